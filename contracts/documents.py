@@ -1,0 +1,234 @@
+"""Reads YAML (the JSON-compatible subset, with 1.2 scalars) and JSON into a value that remembers its positions."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from interlock.contracts.errors import Diagnostic, FieldPath, InterlockError, path_text
+from interlock.contracts.sources import Document, Span
+from interlock.contracts.values import INTEGER_LIMIT, MAX_DEPTH, MAX_VALUE_BYTES, Json, admit, flaw
+
+MAX_ALIASED_VALUES = 100_000
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_WORDS: dict[str, Json] = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_INTEGER = re.compile(r"[-+]?[0-9]+|0o[0-7]+|0x[0-9a-fA-F]+")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+
+
+def decode(data: bytes, name: str, code: str) -> str:
+    """The text of a file as editors save it: UTF-8, or UTF-16 or UTF-32 with a byte-order mark."""
+    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in data[:2] and len(data) % 2 == 0:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InterlockError(code, f"{name} is not UTF-8 text (see line {line}); save it as UTF-8") from None
+
+
+def load(text: str, code: str) -> Document:
+    """Raises `code` with a diagnostic for each problem in the text."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    reader = _Reader(text, code)
+    value = reader.read()
+    if reader.problems:
+        first = reader.problems[0]
+        raise InterlockError(code, first.message, path=first.path, diagnostics=reader.problems)
+    return Document(text, value, reader.spans)
+
+
+def load_value(text: str, code: str) -> Json:
+    """The value alone. Sound JSON, which may be large, skips the work of noting positions."""
+    try:
+        value = json.loads(text, object_pairs_hook=_without_repeats)
+        admit(value, code, "value")
+    except (ValueError, RecursionError, InterlockError):
+        if len(text) > MAX_VALUE_BYTES:
+            raise InterlockError(code, f"it is larger than {MAX_VALUE_BYTES // 2**20} MB") from None
+        return load(text, code).value
+    return value
+
+
+def _without_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return mapping
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text, parse_int=str)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _plain_scalar(text: str, in_json: bool) -> Json:
+    if in_json and text in ("NaN", "Infinity", "-Infinity"):
+        return float(text)
+    if text in _WORDS:
+        return _WORDS[text]
+    if _INTEGER.fullmatch(text):
+        return INTEGER_LIMIT if len(text) > 40 else int(text, 0 if text[1:2] in ("o", "x") else 10)
+    if _FLOAT.fullmatch(text):
+        return float(text)
+    return float("nan") if _NOT_FINITE.fullmatch(text) else text
+
+
+def _end_of(event: Any) -> int:
+    return int(event.end_mark.index)
+
+
+class _GiveUp(Exception):
+    pass
+
+
+class _Reader:
+    def __init__(self, text: str, code: str) -> None:
+        self.source = Document(text, None, {})
+        self.code = code
+        self.spans: dict[FieldPath, Span] = {}
+        self.problems: list[Diagnostic] = []
+        # Per anchor: its value, how many values that holds, and how deep they go.
+        self.anchors: dict[str, tuple[Json, int, int]] = {}
+        self.count = self.aliased = self.deepest = 0
+        # libyaml refuses some strings that JSON allows, such as an escaped emoji, and tabs at the start of a line. So
+        # in JSON it sees blanks of the same length, which keeps the positions, and `scalar` reads the original.
+        self.is_json = _is_json(text)
+        if self.is_json:
+            text = _JSON_STRING.sub(lambda match: '"' + " " * (len(match[0]) - 2) + '"', text).replace("\t", " ")
+        self.text = text
+
+    def read(self) -> Json:
+        try:
+            events: Iterator[Any] = yaml.parse(self.text, Loader=yaml.CSafeLoader)
+            next(events)
+            if isinstance(next(events), yaml.StreamEndEvent):
+                return None
+            value = self.node(events, next(events), (), 0)
+            next(events)
+            extra = next(events)
+            if type(extra) is not yaml.StreamEndEvent:
+                self.report("there is more than one document here", "remove the second '---'", extra.start_mark.index)
+            return value
+        except yaml.MarkedYAMLError as error:
+            at = error.problem_mark.index if error.problem_mark else 0
+            self.report(f"this is not valid YAML or JSON: {error.problem}", self.syntax_hint(at), at)
+        except (yaml.YAMLError, UnicodeEncodeError):
+            found = re.search("[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", self.text)
+            self.report("the text holds a control character", "remove it", found.start() if found else 0)
+        except _GiveUp:
+            pass
+        return None
+
+    def syntax_hint(self, at: int) -> str:
+        line = self.source.line_at(at)
+        if line.lstrip(" ").startswith("\t"):
+            return "indent with spaces, not tabs"
+        if re.search(r"""[\[{].*(?<!["'])\$\{""", line):
+            return 'inside {...} or [...], put an expression in quotes: "${...}"'
+        if re.search(r":\s+!", line):
+            return "put a condition that starts with '!' in quotes"
+        return "check the indentation and brackets, and quote text that holds ': ' or ' #'"
+
+    def report(self, message: str, hint: str | None, start: int, length: int = 1, path: FieldPath = ()) -> None:
+        found = Diagnostic(code=self.code, message=message, hint=hint, path=path_text(path) or None)
+        self.problems.append(self.source.place(found, start, length))
+        if len(self.problems) >= 100:
+            raise _GiveUp
+
+    def node(self, events: Iterator[Any], event: Any, path: FieldPath, key_start: int) -> Json:
+        start, count_before, deepest_before = event.start_mark.index, self.count, self.deepest
+        self.count += 1
+        self.deepest = len(path)
+        self.require_depth(start)
+        if getattr(event, "tag", None) is not None:
+            hint = "put the value in quotes; unquoted, YAML reads a leading '!' as a tag and drops it"
+            self.report("YAML tags are not allowed", hint, start, len(event.tag), path)
+        end = event.end_mark.index
+        if isinstance(event, yaml.AliasEvent):
+            value = self.alias(event, path)
+        elif isinstance(event, yaml.ScalarEvent):
+            value = self.scalar(event) if event.style else _plain_scalar(event.value, self.is_json)
+            if reason := flaw(value):
+                self.report(f"{path_text(path) or 'the value'} {reason}", None, start, end - start, path)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = []
+            while not isinstance(item := next(events), yaml.SequenceEndEvent):
+                value.append(self.node(events, item, (*path, len(value)), item.start_mark.index))
+            end = _end_of(item)
+        else:
+            value, end = self.mapping(events, path)
+        if event.anchor and not isinstance(event, yaml.AliasEvent):
+            self.anchors[event.anchor] = (value, self.count - count_before, self.deepest - len(path))
+        self.deepest = max(self.deepest, deepest_before)
+        self.spans[path] = (key_start if path else start, start, end)
+        return value
+
+    def require_depth(self, at: int) -> None:
+        if self.deepest > MAX_DEPTH:
+            self.report(f"the document is nested more than {MAX_DEPTH} deep", "flatten it", at)
+            raise _GiveUp
+
+    def scalar(self, event: Any) -> str:
+        if self.is_json and event.style:
+            return str(json.loads(self.source.text[event.start_mark.index : event.end_mark.index]))
+        return str(event.value)
+
+    def alias(self, event: Any, path: FieldPath) -> Json:
+        start = event.start_mark.index
+        if event.anchor not in self.anchors:
+            hint = "define the anchor above, or quote text that starts with '*'"
+            self.report(f"no finished anchor is named {event.anchor!r}", hint, start, len(event.anchor) + 1, path)
+            return None
+        value, size, depth = self.anchors[event.anchor]
+        self.count += size
+        self.aliased += size
+        self.deepest += depth
+        self.require_depth(start)
+        if self.aliased > MAX_ALIASED_VALUES:
+            self.report(f"aliases expand to more than {MAX_ALIASED_VALUES:,} values", "use fewer aliases", start)
+            raise _GiveUp
+        return value
+
+    def mapping(self, events: Iterator[Any], path: FieldPath) -> tuple[dict[str, Json], int]:
+        own: dict[str, Json] = {}
+        merged: dict[str, Json] = {}
+        while not isinstance(event := next(events), yaml.MappingEndEvent):
+            start = event.start_mark.index
+            if not isinstance(event, yaml.ScalarEvent) or event.tag is not None:
+                self.report("a key must be plain text", self.syntax_hint(start), start, path=path)
+                raise _GiveUp
+            key = self.scalar(event)
+            if reason := flaw(key):
+                self.report(f"this key {reason}", None, start, path=path)
+                raise _GiveUp
+            if key in own:
+                self.report(f"the key {key!r} is repeated", "keep one of them", start, len(key), (*path, key))
+            value = self.node(events, next(events), (*path, key), start)
+            if key != "<<" or event.style:
+                own[key] = value
+                continue
+            for source in value if isinstance(value, list) else [value]:
+                if isinstance(source, dict):
+                    merged = source | merged
+                else:
+                    self.report("'<<' merges mappings only", "give it an alias of a mapping", start, 2, path)
+        return merged | own, _end_of(event)

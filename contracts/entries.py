@@ -1,0 +1,57 @@
+"""What the effect ledger can say about one capability and key. An attempt is named by the command that started it."""
+
+from typing import Literal
+
+from interlock.contracts.errors import Failure
+from interlock.contracts.events import Event, Grant
+from interlock.contracts.values import Json
+
+Witness = Literal["tool", "lookup", "person"]
+
+
+class Entry(Event, frozen=True):
+    pass
+
+
+class Started(Entry, frozen=True):
+    command: str
+    args: dict[str, Json]
+    preview: Json
+    hash: str
+    at: float
+    deadline: float
+    grants: tuple[Grant, ...] = ()
+
+
+class Applied(Entry, frozen=True):
+    attempts: tuple[str, ...]
+    receipt: Json
+    witness: Witness
+    resolver: str | None = None
+
+
+class NotApplied(Entry, frozen=True):
+    attempts: tuple[str, ...]
+    failure: Failure
+    witness: Witness
+    resolver: str | None = None
+    retry_after_s: float | None = None
+
+
+class Closed(Entry, frozen=True):
+    """The command can never start. With no `failure`, it was outdated."""
+
+    command: str
+    failure: Failure | None = None
+    void: tuple[str, ...] = ()
+    retry_after_s: float | None = None
+
+
+class Reused(Entry, frozen=True):
+    command: str
+
+
+class Undone(Entry, frozen=True):
+    """Stored before the undo is sent, so that nothing reuses a receipt that is about to be void."""
+
+    command: str

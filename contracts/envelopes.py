@@ -1,0 +1,81 @@
+"""The envelope: the bytes of one journal or ledger record."""
+
+from typing import TYPE_CHECKING, Union
+
+import msgspec
+from msgspec import Struct
+
+from interlock.contracts import entries, events
+from interlock.contracts.errors import InterlockError
+
+FORMAT_VERSION = 1
+
+
+def _leaves(base: type) -> list[type]:
+    kinds: list[type] = base.__subclasses__()
+    return [leaf for kind in kinds for leaf in _leaves(kind) or [kind]]
+
+
+if TYPE_CHECKING:
+    AnyEvent = events.Event | entries.Entry
+else:
+    AnyEvent = Union[*_leaves(events.Event)]
+
+
+class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    v: int
+    run: str
+    at: float
+    writer: str
+    """Unique to one append, so that a writer who got no answer can tell whether the stored record is its own."""
+    ir: str | None = None
+    trace: str | None = None
+    """W3C `traceparent`."""
+    causes: tuple[str, ...] = ()
+    events: tuple[AnyEvent, ...] = ()
+    blob: str | None = None
+    """The digest of the events, where they are too large to be stored in the record."""
+
+
+class _Versioned(Struct):
+    v: int
+
+
+class Malformed(InterlockError):
+    def __init__(self, reason: str) -> None:
+        super().__init__("malformed_record", reason)
+
+
+class NewerFormat(InterlockError):
+    def __init__(self, what: str, version: int) -> None:
+        super().__init__("newer_format", f"{what} has format {version}, which needs a newer Interlock")
+
+
+_ENVELOPE = msgspec.json.Decoder(Envelope)
+_EVENTS = msgspec.json.Decoder(tuple[AnyEvent, ...])
+_UNREADABLE = (msgspec.MsgspecError, UnicodeError, RecursionError)
+
+
+def decode(data: bytes) -> Envelope:
+    try:
+        try:
+            envelope = _ENVELOPE.decode(data)
+        except msgspec.ValidationError:
+            _require_version(msgspec.json.decode(data, type=_Versioned).v)
+            raise
+    except _UNREADABLE as error:
+        raise Malformed(f"not an envelope: {error}") from None
+    _require_version(envelope.v)
+    return envelope
+
+
+def decode_events(data: bytes) -> tuple[events.Event, ...]:
+    try:
+        return _EVENTS.decode(data)
+    except _UNREADABLE as error:
+        raise Malformed(f"not a list of events: {error}") from None
+
+
+def _require_version(version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise NewerFormat("a record", version)

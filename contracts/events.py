@@ -1,0 +1,417 @@
+"""Everything that a run's journal can say, grouped by who may say it.
+
+Plan numbers each command it gives a step with a `turn`, and a result names the turn it answers.
+"""
+
+import re
+from typing import Literal
+
+from msgspec import UNSET, Struct
+
+from interlock.contracts.errors import Diagnostic, Failure
+from interlock.contracts.ir import Requirement
+from interlock.contracts.values import Json
+
+Status = Literal["succeeded", "failed", "cancelled"]
+# Until when a value is fresh, and the input or step whose `fresh` says so.
+Expiry = tuple[float, str]
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+class Event(Struct, frozen=True, omit_defaults=True, tag_field="type", tag=_snake_case):
+    pass
+
+
+# The gateway, for a principal
+
+
+class Request(Event, frozen=True):
+    principal: str
+
+
+class Submitted(Request, frozen=True):
+    spec: str
+    """The digest of the spec's text."""
+    inputs: dict[str, Json]
+    fingerprint: str
+
+
+class TaskDecided(Request, frozen=True):
+    task: str
+    verdict: Literal["approved", "rejected", "answered", "applied", "not_applied"]
+    hash: str | None = None
+    value: Json = None
+    reason: str | None = None
+
+
+class Signalled(Request, frozen=True):
+    name: str
+    value: Json = None
+    id: str | None = None
+
+
+class CancelRequested(Request, frozen=True):
+    round: int
+    rollback: bool = False
+
+
+class ResumeRequested(Request, frozen=True):
+    round: int
+    """The round to start. A run that is not being reopened gives its present one."""
+    retried: tuple[str, ...] = ()
+    """The hashes of the `set_aside` records whose messages were delivered again."""
+
+
+# Parse and check
+
+
+class Parsed(Event, frozen=True):
+    document: str
+
+
+class Compiled(Event, frozen=True):
+    ir: str
+    workflow: str
+    inputs: dict[str, Json]
+    escalation: str | None = None
+
+
+class Rejected(Event, frozen=True):
+    failure: Failure
+    diagnostics: tuple[Diagnostic, ...] = ()
+    workflow: str | None = None
+
+
+# Plan: where the run stands. A thread is the run's own line of control (named ""), or one item of a fan-out.
+
+
+class Control(Event, frozen=True):
+    pass
+
+
+class Decided(Control, frozen=True):
+    """Opens each of plan's records: its version, the clock it was given, and the last record it had read."""
+
+    planner: int
+    now: float
+    seen: int
+
+
+class Began(Control, frozen=True):
+    at: float
+    expiry: dict[str, Expiry] = {}
+    task: str | None = None
+    labels: dict[str, Json] = {}
+
+
+class Spawned(Control, frozen=True):
+    thread: str
+    step: str | None = None
+    """The fan-out that it is the next item of."""
+
+
+class Moved(Control, frozen=True):
+    thread: str
+    node: int
+    ready: tuple[str, ...] = ()
+    loops: tuple[tuple[int, int], ...] = ()
+    """The open `while` loops: each one's node and index."""
+    arm: int | None = None
+    """Which way the node that it leaves sent it."""
+    caught: int | None = None
+
+
+class Rested(Control, frozen=True):
+    """An item that waits gives up its slot."""
+
+    thread: str
+
+
+class Roused(Control, frozen=True):
+    thread: str
+
+
+class Collected(Control, frozen=True):
+    thread: str
+    value: Json = None
+
+
+class Raised(Control, frozen=True):
+    thread: str
+    failure: Failure
+    step: str | None = None
+
+
+class Spread(Control, frozen=True):
+    step: str
+    item: str
+    items: list[Json]
+    expiry: Expiry | None = None
+
+
+class Gated(Control, frozen=True):
+    """The result of turn `candidate` has passed its conditions and the first `passed` assessors."""
+
+    step: str
+    candidate: int
+    passed: int = 0
+
+
+class Paused(Control, frozen=True):
+    step: str
+    until: float | None = None
+    signal: str | None = None
+
+
+class BackedOff(Control, frozen=True):
+    step: str
+    until: float
+    failure: Failure
+
+
+class Doubted(Control, frozen=True):
+    """These ledger attempts may have taken effect. With none, the doubt is over."""
+
+    step: str
+    attempts: tuple[str, ...] = ()
+    sent: Json = None
+
+
+class Restarted(Control, frozen=True):
+    step: str
+    reason: Literal["changed", "person"]
+    void: tuple[str, ...] = ()
+    """Tasks whose approval no longer counts."""
+
+
+class Completed(Control, frozen=True):
+    step: str
+    writes: str | None = None
+    turn: int | None = None
+    """The turn whose result is the artifact, where `value` is not given."""
+    value: Json = UNSET
+    unlocks: tuple[str, ...] = ()
+    expiry: Expiry | None = None
+
+
+class Dropped(Control, frozen=True):
+    step: str
+
+
+class TaskOpened(Control, frozen=True):
+    id: str
+    kind: Literal["approval", "review", "question", "reconcile"]
+    step: str
+    message: str
+    roles: tuple[str, ...] = ()
+    expires_at: float | None = None
+    on_approve: Literal["pass", "retry", "accept"] = "pass"
+    hash: str | None = None
+    args: Json = None
+    preview: Json = None
+    show: Json = None
+    reasons: tuple[str, ...] = ()
+    candidate: Json = None
+    failure: Failure | None = None
+
+
+class TaskClosed(Control, frozen=True):
+    task: str
+    outcome: Literal["decided", "expired", "withdrawn"] = "decided"
+
+
+class Announced(Control, frozen=True):
+    tasks: tuple[str, ...]
+
+
+class Parked(Control, frozen=True):
+    """Nothing more can happen without a person, a signal or a long pause."""
+
+
+class Renewed(Control, frozen=True):
+    at: float
+
+
+class Halted(Control, frozen=True):
+    """No step starts from here on. The run finishes once its effects in flight are settled."""
+
+    status: Status
+    failure: Failure | None = None
+    output: Json = None
+    rollback: bool = False
+
+
+class Finished(Control, frozen=True):
+    round: int
+    failure: Failure | None = None
+
+
+class Reopened(Control, frozen=True):
+    at: float
+
+
+# Plan: commands
+
+
+class Command(Control, frozen=True):
+    step: str
+    turn: int
+
+
+class Invoke(Command, frozen=True):
+    capability: str
+    principal: str
+    attempt: int
+    args: dict[str, Json]
+    reads: dict[str, Json] = {}
+    assessor: int | None = None
+
+
+class Propose(Command, frozen=True):
+    """A value that no tool produced, for the gate."""
+
+    value: Json
+    reads: dict[str, Json] = {}
+    origin: Literal["step", "fallback", "person"] = "step"
+    signal: str | None = None
+
+
+class Mutation(Struct, frozen=True, omit_defaults=True):
+    capability: str
+    key: str
+    args: dict[str, Json]
+    principal: str
+    attempt: int
+    reads: dict[str, Json] = {}
+
+
+class Grant(Struct, frozen=True):
+    """A person's approval of one hash."""
+
+    task: str
+    principal: str
+    roles: tuple[str, ...]
+    hash: str
+
+
+class EffectCommand(Command, frozen=True):
+    mutation: Mutation
+
+
+class Prepare(EffectCommand, frozen=True):
+    pass
+
+
+class Apply(EffectCommand, frozen=True):
+    hash: str
+    grants: tuple[Grant, ...] = ()
+    required: tuple[Requirement, ...] = ()
+    expiry: Expiry | None = None
+
+
+class Withdraw(EffectCommand, frozen=True):
+    """Bars the `Apply` of the same turn, if it has not started."""
+
+
+class Resolve(EffectCommand, frozen=True):
+    attempts: tuple[str, ...]
+    resolver: str
+    applied: bool
+    receipt: Json = None
+
+
+# Execute and commit, to verify
+
+
+class Report(Event, frozen=True):
+    step: str
+    turn: int
+
+
+class Produced(Report, frozen=True):
+    value: Json
+    reads: dict[str, Json] = {}
+    assessor: int | None = None
+
+
+class Previewed(Report, frozen=True):
+    hash: str
+    args: dict[str, Json]
+    preview: Json
+    required: tuple[Requirement, ...] = ()
+    reads: dict[str, Json] = {}
+
+
+class Received(Report, frozen=True):
+    receipt: Json
+    args: dict[str, Json]
+    reused: bool = False
+    reads: dict[str, Json] = {}
+
+
+# Results, to plan
+
+
+class Result(Report, frozen=True):
+    pass
+
+
+class Verified(Result, frozen=True):
+    value: Json
+    checks: tuple[str, ...] = ()
+
+
+class Cleared(Result, frozen=True):
+    hash: str
+    preview: Json
+    required: tuple[Requirement, ...] = ()
+    checks: tuple[str, ...] = ()
+
+
+class Confirmed(Result, frozen=True):
+    """The effect is applied, even if `failure` says that its receipt did not pass."""
+
+    value: Json
+    reused: bool = False
+    checks: tuple[str, ...] = ()
+    failure: Failure | None = None
+
+
+class Failed(Result, frozen=True):
+    """From commit, this also says that nothing the step sent has taken effect, or still might."""
+
+    failure: Failure
+    retry_after_s: float | None = None
+    candidate: Json = None
+
+
+class Outdated(Result, frozen=True):
+    """Nothing was sent, because the preview or the approvals needed have changed."""
+
+    void: tuple[str, ...] = ()
+
+
+class Unknown(Result, frozen=True):
+    attempts: tuple[str, ...]
+    sent: Json
+    reason: str
+    retry: bool = False
+    """Whether another attempt might settle it without a person."""
+
+
+# The end, and any stage's host
+
+
+class Attested(Event, frozen=True):
+    round: int
+    attestation: dict[str, Json]
+
+
+class SetAside(Event, frozen=True):
+    record: int
+    reason: str
+    blocks: bool = True
+    """False for bytes that were never part of the run."""

@@ -1,0 +1,142 @@
+"""CEL evaluation. Everything that goes in or comes out is a storable JSON value."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+from functools import cache, lru_cache
+from typing import Any
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_lists, ext_math, ext_optional, ext_strings
+
+from interlock.contracts import syntax
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.values import Json, flaw
+
+Scope = Mapping[str, Json]
+
+_ADVICE = {
+    "Iteration budget exceeded": "it took more than 10,000 iterations (a nested scan gets there at 100 items); "
+    "move this work into a tool",
+    "Expression recursion limit exceeded": "it is nested or chained more than 32 deep; "
+    "split it with a set step, or use sum([...])",
+    "Unimplemented type": "the result is an optional; finish it with .orValue(...)",
+}
+_MIXED_NUMBERS = re.compile(r"\((int(64)?, double|double, int(64)?)\)")
+
+
+class ExpressionError(InterlockError):
+    """`offset` is where in the source the fault lies, if it is known."""
+
+    def __init__(self, message: str, offset: int | None = None) -> None:
+        super().__init__("expression_error", message)
+        self.offset = offset
+
+
+def _sum(items: list[Any]) -> int | float:
+    if not all(isinstance(item, int | float) and not isinstance(item, bool) for item in items):
+        raise TypeError("sum() takes a list of numbers")
+    total: int | float = sum(items)
+    if reason := flaw(total):
+        raise OverflowError(f"the sum {reason}")
+    return total
+
+
+def environment(names: Iterable[str] = ()) -> cel.Env:
+    """An environment in which `names` are declared, for type checking. It takes 3 ms to make."""
+    anything = cel.Type.DYN
+    items, mapping = cel.Type.List(anything), cel.Type.Map(anything, anything)
+    overloads = {
+        "sum": cel.Overload("sum_list", anything, [items], impl=_sum),
+        "merge": cel.Overload("merge_maps", mapping, [mapping, mapping], impl=lambda first, second: first | second),
+        "sorted_keys": cel.Overload("sorted_keys_map", items, [mapping], impl=sorted),
+    }
+    return cel.NewEnv(
+        variables=dict.fromkeys(names, anything),
+        extensions=[ext_strings.ExtStrings(), ext_lists.ExtLists(), ext_math.ExtMath(), ext_optional.ExtOptional()],
+        functions=[cel.FunctionDecl(name, [overload]) for name, overload in overloads.items()],
+    )
+
+
+@cache
+def _shared_environment() -> cel.Env:
+    return environment()
+
+
+def _explain(raw: str) -> str:
+    for sign, advice in _ADVICE.items():
+        if sign in raw:
+            return advice
+    message = re.sub(r"^([A-Z_]+: )+(<input>:-?\d+:-?\d+: )?| \[[A-Z_]+\]$", "", raw.partition("\n")[0])
+    message = re.sub(r'Key not found in map : "?(.*?)"?$', r"there is no field '\1'", message)
+    message = message.replace(" (in container '')", "")
+    if _MIXED_NUMBERS.search(message):
+        message += "; CEL does not mix whole and decimal numbers, so convert one with double() or int()"
+    return message
+
+
+def _compile(env: cel.Env, source: str, check: bool) -> cel.Expression:
+    try:
+        return env.compile(source, disable_check=not check)
+    except RuntimeError as error:
+        offset = None
+        if at := re.search(r"<input>:(\d+):(\d+):", str(error)):
+            offset = sum(len(line) + 1 for line in source.split("\n")[: int(at[1]) - 1]) + int(at[2]) - 1
+        raise ExpressionError(_explain(str(error)), offset) from None
+
+
+def type_check(env: cel.Env, source: str) -> str:
+    """The name of the expression's type. Raises for an unknown function, or one applied to the wrong types."""
+    try:
+        return _compile(env, source, check=True).return_type().name()
+    except RuntimeError as error:
+        raise ExpressionError(_explain(str(error))) from None
+
+
+@lru_cache(maxsize=65_536)
+def _program(source: str) -> cel.Expression:
+    return _compile(_shared_environment(), source, check=False)
+
+
+def parse(source: str) -> syntax.Node:
+    return syntax.decode(_program(source).serialize())
+
+
+@lru_cache(maxsize=4096)
+def names_in(source: str) -> frozenset[str]:
+    return frozenset(syntax.free_names(parse(source)))
+
+
+def evaluate(source: str, scope: Scope) -> Json:
+    try:
+        result = _program(source).eval(data=scope)
+        # CEL returns most faults as values, which `plain_value` would turn into ordinary strings.
+        if result.type() == cel.Type.ERROR:
+            raise RuntimeError(result.plain_value())
+        return _to_json(result.plain_value())
+    except (RuntimeError, SystemError, ValueError, OverflowError) as error:
+        raise ExpressionError(f"cannot evaluate `{source}`: {_explain(str(error.__cause__ or error))}") from None
+
+
+def holds(condition: str, scope: Scope) -> bool:
+    value = evaluate(condition, scope)
+    if not isinstance(value, bool):
+        raise ExpressionError(f"the condition `{condition}` is neither true nor false")
+    return value
+
+
+def _to_json(value: object) -> Json:
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) and not flaw(key) for key in value):
+            raise ValueError("a map's keys must be text")
+        # Map order differs between processes, and replay compares what was computed.
+        return {key: _to_json(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_to_json(item) for item in value]
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).isoformat().replace("+00:00", "Z")
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f}".rstrip("0").rstrip(".") + "s"
+    if reason := flaw(value):
+        raise ValueError(f"the result {reason}")
+    return value

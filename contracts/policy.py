@@ -1,0 +1,78 @@
+"""Policy: nothing is allowed by default, `deny` beats `require_approval`, and that beats `allow`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from interlock.contracts import expressions
+from interlock.contracts.expressions import Scope
+from interlock.contracts.ir import Requirement, Use
+from interlock.contracts.settings import RULE_VARIABLES, Rule, Settings
+from interlock.contracts.values import Json
+
+
+@dataclass(frozen=True)
+class Ruling:
+    denial: str | None = None
+    required: tuple[Requirement, ...] = ()
+    """Approvals needed, and, while facts are missing, those that may be."""
+
+
+def matches(capability: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(capability, pattern) for pattern in patterns)
+
+
+def facts(workflow: str, use: Use) -> dict[str, Json]:
+    """What a rule can read before the run starts."""
+    return {"workflow": workflow, "untrusted": use.untrusted, "classification": use.classification}
+
+
+def rule_on(settings: Settings, principal: str, capability: str, facts: Scope, *, mutates: bool) -> Ruling:
+    """Decides as far as `facts` allow: a rule that reads a missing one (`args`, `preview`) denies nothing yet."""
+    roles = settings.roles_of(principal)
+    facts = {**facts, "principal": principal, "roles": roles}
+    allowed = False
+    required: list[Requirement] = []
+    for rule in settings.policy:
+        named = matches(capability, (*rule.allow, *rule.deny, *rule.require_approval))
+        if not named or (rule.roles is not None and not set(rule.roles) & set(roles)):
+            continue
+        try:
+            applies = _applies(rule, facts)
+        except expressions.ExpressionError as error:
+            return Ruling(f"the rule {rule.name!r} failed, which denies {capability}: {error.message}")
+        if applies is False:
+            continue
+        if applies and matches(capability, rule.deny):
+            return Ruling(f"the rule {rule.name!r} denies {capability} to {principal}")
+        if matches(capability, rule.require_approval):
+            if applies and not mutates:
+                return Ruling(f"the rule {rule.name!r} wants approval for {capability}, and a read cannot be approved")
+            required.append(Requirement(tuple(sorted(rule.approvers)), (rule.name,), rule.expires))
+        allowed = allowed or matches(capability, rule.allow)
+    if not allowed:
+        return Ruling(f"no rule allows {principal} to use {capability}")
+    return Ruling(required=merge(required) if mutates else ())
+
+
+def _applies(rule: Rule, facts: Scope) -> bool | None:
+    if rule.when is None:
+        return True
+    if (expressions.names_in(rule.when) & RULE_VARIABLES) - facts.keys():
+        return None
+    return expressions.holds(rule.when, facts)
+
+
+def merge(requirements: Iterable[Requirement]) -> tuple[Requirement, ...]:
+    """One requirement per set of roles, with all of its reasons and the shortest expiry."""
+    grouped: dict[tuple[str, ...], list[Requirement]] = {}
+    for requirement in requirements:
+        grouped.setdefault(requirement.roles, []).append(requirement)
+    return tuple(
+        Requirement(
+            roles,
+            tuple(reason for each in group for reason in each.reasons),
+            min((each.expires_s for each in group if each.expires_s is not None), default=None),
+        )
+        for roles, group in grouped.items()
+    )

@@ -1,0 +1,81 @@
+"""`interlock.yaml`: what the operator says exists, and who may use it."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from interlock.contracts import expressions
+from interlock.contracts.errors import did_you_mean
+from interlock.contracts.models import Condition, Model, Names, PositiveSeconds, Token
+from interlock.contracts.syntax import BUILT_IN_NAMES
+
+RULE_VARIABLES = frozenset({"principal", "roles", "workflow", "args", "preview", "untrusted", "classification"})
+LOCAL_PRINCIPAL = "local"
+
+
+def _rule_condition(source: str) -> str:
+    try:
+        if unknown := sorted(expressions.names_in(source) - RULE_VARIABLES - BUILT_IN_NAMES):
+            hint = did_you_mean(unknown[0], RULE_VARIABLES) or f"a rule reads {', '.join(sorted(RULE_VARIABLES))}"
+            raise ValueError(f"a rule cannot read {unknown[0]!r}; {hint}")
+        expressions.type_check(expressions.environment(RULE_VARIABLES), source)
+    except expressions.ExpressionError as error:
+        raise ValueError(error.message) from None
+    return source
+
+
+class Rule(Model):
+    name: str
+    allow: Names = []
+    deny: Names = []
+    require_approval: Names = []
+    roles: Names | None = None
+    when: Annotated[Condition, AfterValidator(_rule_condition)] | None = None
+    approvers: Names = []
+    expires: PositiveSeconds | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not (self.allow or self.deny or self.require_approval):
+            raise ValueError(f"the rule {self.name!r} does nothing; give it allow, deny or require_approval")
+        if bool(self.require_approval) != bool(self.approvers):
+            raise ValueError(f"the rule {self.name!r} is incomplete; require_approval and approvers go together")
+        return self
+
+
+class Principal(Model):
+    roles: Names = []
+
+
+class ToolSource(Model):
+    python: str
+
+
+class Workers(Model):
+    concurrency: int = Field(default=64, ge=1, le=10_000)
+    """Messages in hand at once, per stage and capability, in each process."""
+    lease: PositiveSeconds = 10.0
+    """How long a dead worker's message waits before another takes it. A live worker keeps renewing it."""
+
+
+class Settings(Model):
+    journal: str = ".interlock/journal.db"
+    signing_key: str = ".interlock/signing-key.pem"
+    shards: int = Field(default=1, ge=1, le=64)
+    """Read only when a JetStream journal is created, as is `replicas`."""
+    replicas: int = Field(default=1, ge=1, le=5)
+    workers: Workers = Field(default_factory=Workers)
+    tools: list[ToolSource] = []
+    principals: dict[Token, Principal] = {}
+    policy: list[Rule] = []
+
+    @property
+    def on_nats(self) -> bool:
+        return self.journal.startswith(("nats://", "tls://"))
+
+    @property
+    def default_principal(self) -> str:
+        return next(iter(self.principals), LOCAL_PRINCIPAL)
+
+    def roles_of(self, principal: str) -> list[str]:
+        return self.principals[principal].roles if principal in self.principals else []

@@ -1,0 +1,121 @@
+"""The syntax tree of a CEL expression.
+
+The CEL library gives its tree only as a serialized `cel.expr.ParsedExpr`, and ships no Python classes for that
+message, so the few fields needed are read from the protobuf wire format. Field numbers are from `syntax.proto`.
+"""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+# Identifiers that CEL itself defines: type names, and the namespaces of the extensions.
+BUILT_IN_NAMES = frozenset(
+    {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "type", "null_type", "dyn"}
+    | {"math", "strings", "lists", "optional"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """By kind, `name` and `children` are:
+
+    - ident: the identifier.
+    - select, has: the field; the operand.
+    - call: the function; the receiver, if any, then the arguments.
+    - list: the items. map: keys and values in turn.
+    - loop (what macros such as `all` expand to): the variable; range, initial value, condition, step and result.
+      `value` is the accumulator's name.
+    """
+
+    kind: Literal["constant", "ident", "select", "has", "call", "list", "map", "loop"]
+    offset: int
+    name: str = ""
+    children: tuple["Node", ...] = ()
+    value: Any = None
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = shift = 0
+    while data[at] & 0x80:
+        value |= (data[at] & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+    return value | data[at] << shift, at + 1
+
+
+def _fields(data: bytes) -> dict[int, list[Any]]:
+    fields: dict[int, list[Any]] = {}
+    at = 0
+    while at < len(data):
+        tag, at = _varint(data, at)
+        value: Any
+        if tag & 7 == 0:
+            value, at = _varint(data, at)
+        else:
+            size, at = _varint(data, at) if tag & 7 == 2 else (8 if tag & 7 == 1 else 4, at)
+            value, at = data[at : at + size], at + size
+        fields.setdefault(tag >> 3, []).append(value)
+    return fields
+
+
+def _constant(fields: dict[int, list[Any]]) -> Any:
+    [(number, [raw])] = fields.items()
+    match number:
+        case 1:
+            return None
+        case 2:
+            return bool(raw)
+        case 3:
+            return raw - 2**64 if raw >= 2**63 else raw
+        case 5:
+            return struct.unpack("<d", raw)[0]
+        case 6:
+            return raw.decode()
+    return raw
+
+
+def decode(serialized: bytes) -> Node:
+    parsed = _fields(_fields(serialized)[2][0])
+    entries = (_fields(entry) for entry in _fields(parsed[3][0]).get(4, ()))
+    offsets = {entry[1][0]: entry.get(2, [0])[0] for entry in entries}
+
+    def node(data: bytes) -> Node:
+        outer = _fields(data)
+        offset = offsets.get(outer.pop(2, [0])[0], 0)
+        [(number, [body])] = outer.items()
+        inner = _fields(body)
+
+        def children(*numbers: int) -> tuple[Node, ...]:
+            return tuple(node(child) for each in numbers for child in inner.get(each, ()))
+
+        match number:
+            case 3:
+                return Node("constant", offset, value=_constant(inner))
+            case 4:
+                return Node("ident", offset, inner[1][0].decode())
+            case 5:
+                return Node("has" if 3 in inner else "select", offset, inner[2][0].decode(), children(1))
+            case 6:
+                return Node("call", offset, inner[2][0].decode(), children(1, 3))
+            case 7:
+                return Node("list", offset, children=children(1))
+            case 8:
+                pairs = [_fields(entry) for entry in inner.get(2, ())]
+                return Node("map", offset, children=tuple(node(p[n][0]) for p in pairs if 3 in p for n in (3, 4)))
+        return Node("loop", offset, inner[1][0].decode(), children(2, 4, 5, 6, 7), inner[3][0].decode())
+
+    return node(parsed[2][0])
+
+
+def free_names(node: Node, bound: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Each identifier that the expression does not bind itself, built-in names included."""
+    if node.kind == "ident" and node.name not in bound:
+        yield node.name
+    for index, child in enumerate(node.children):
+        yield from free_names(child, bound | {node.name, node.value} if node.kind == "loop" and index > 1 else bound)
+
+
+def walk(node: Node) -> Iterator[Node]:
+    yield node
+    for child in node.children:
+        yield from walk(child)

@@ -1,0 +1,158 @@
+"""The tool author's API: declare reads and effects in a `Toolbox`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from interlock.contracts.durations import seconds
+from interlock.contracts.names import is_capability
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+Duration = str | float | timedelta
+
+
+def _optional_seconds(duration: Duration | None) -> float | None:
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    if isinstance(duration, int | float):
+        if not 0 <= duration < 1e9:
+            raise ValueError(f"{duration!r} is not a duration in seconds")
+        return float(duration)
+    return None if duration is None else seconds(duration)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """Handed to a tool that has a parameter named `ctx`."""
+
+    run: str
+    step: str
+    principal: str
+    attempt: int
+    deadline: float
+    """Seconds since the epoch. Send nothing after it."""
+    idempotency_key: str = ""
+    """The effect's `key`, the same on every attempt and in every run. Empty for a read."""
+
+
+class ToolError(Exception):
+    """Raised by a read: it failed, and trying again will not help."""
+
+
+class TransientError(Exception):
+    """Raised by a read: try again, no sooner than `retry_after`."""
+
+    def __init__(self, message: str = "", *, retry_after: Duration | None = None) -> None:
+        super().__init__(message)
+        self.retry_after_s = _optional_seconds(retry_after)
+
+
+class NotApplied(Exception):
+    """Raised by an effect: a promise that nothing happened. Any other exception leaves the effect unknown."""
+
+    def __init__(self, message: str = "", *, retry: bool = False, retry_after: Duration | None = None) -> None:
+        super().__init__(message)
+        self.retry_after_s = _optional_seconds(retry_after)
+        self.retry = bool(retry) or retry_after is not None
+
+
+class Tool(Generic[P, R]):
+    """A declared function. It can still be called directly, as in the author's own tests."""
+
+    def __init__(
+        self, name: str, function: Callable[P, R], authoritative: bool, untrusted: bool | Sequence[str]
+    ) -> None:
+        self.name = name
+        self.function = function
+        self.authoritative = authoritative
+        self.untrusted = (untrusted,) if isinstance(untrusted, str) else untrusted
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+
+class Effect(Tool[P, R]):
+    """A mutation, with the functions that describe it, find it afterwards and undo it."""
+
+    idempotent_for_s: float | None = None
+    settles_within_s: float | None = None
+    previewer: Callable[..., Any] | None = None
+    reconciler: Callable[..., Any] | None = None
+    undoer: Callable[..., Any] | None = None
+
+    def preview(self, function: F) -> F:
+        """Describes what the effect would do, changing nothing. Approvals bind to what it returns."""
+        self.previewer = function
+        return function
+
+    def reconcile(self, function: F) -> F:
+        """Returns the receipt of an earlier call, or None where the provider has no trace of it."""
+        self.reconciler = function
+        return function
+
+    def rollback(self, function: F) -> F:
+        """Undoes the effect, given its receipt."""
+        self.undoer = function
+        return function
+
+
+class Toolbox:
+    """A set of tools. Settings name the file or module that holds it."""
+
+    def __init__(self) -> None:
+        self.tools: dict[str, Tool[..., Any]] = {}
+
+    def read(
+        self, name: str, *, authoritative: bool = False, untrusted: bool | Sequence[str] = False
+    ) -> Callable[[Callable[P, R]], Tool[P, R]]:
+        """Declares a tool that is safe to repeat.
+
+        An `authoritative` tool is a system of record: its result is trusted whatever it was asked. `untrusted` marks
+        the whole result, or the fields at those dotted paths, as text from outside.
+        """
+        self._require_name(name)
+
+        def declare(function: Callable[P, R]) -> Tool[P, R]:
+            tool = Tool(name, function, authoritative, untrusted)
+            self._add(tool)
+            return tool
+
+        return declare
+
+    def effect(
+        self,
+        name: str,
+        *,
+        idempotent_for: Duration | None = None,
+        settles_within: Duration | None = None,
+        untrusted: bool | Sequence[str] = False,
+    ) -> Callable[[Callable[P, R]], Effect[P, R]]:
+        """Declares a mutation.
+
+        `settles_within` is how long after a call's deadline the provider might still act on it; without it, nothing
+        unknown is sent again automatically. `idempotent_for` is how long the provider honours the key.
+        """
+        self._require_name(name)
+
+        def declare(function: Callable[P, R]) -> Effect[P, R]:
+            effect = Effect(name, function, False, untrusted)
+            effect.idempotent_for_s = _optional_seconds(idempotent_for)
+            effect.settles_within_s = _optional_seconds(settles_within)
+            self._add(effect)
+            return effect
+
+        return declare
+
+    def _add(self, tool: Tool[..., Any]) -> None:
+        if tool.name in self.tools:
+            raise ValueError(f"{tool.name} is declared twice")
+        self.tools[tool.name] = tool
+
+    @staticmethod
+    def _require_name(name: str) -> None:
+        if not is_capability(name):
+            raise ValueError(f'a tool needs a dotted name, as in @tools.read("orders.get"), not {name!r}')

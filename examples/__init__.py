@@ -1,0 +1,1 @@
+"""Example projects. `interlock init` and `interlock demo` copy from here."""

@@ -1,0 +1,14 @@
+tools:
+  - python: tools.py
+principals:
+  support-bot: {roles: [support]}
+  finance-lead: {roles: [finance]}
+policy:
+  - name: support-work
+    allow: ["mail.*", accounts.find, orders.get, refunds.policy, payments.refund]
+    roles: [support]
+  - name: large-refunds
+    require_approval: [payments.refund]
+    when: args.amount > 10000
+    approvers: finance
+    expires: 3d

@@ -1,0 +1,65 @@
+"""Checks an exported run against its attestation, with the public key alone."""
+
+from collections.abc import Iterator, Sequence
+
+from interlock.contracts.events import Attested
+from interlock.contracts.values import digest
+from interlock.contracts.views import AuditReport
+from interlock.journal import attestation
+from interlock.journal.attestation import Link
+from interlock.journal.export import Export
+from interlock.journal.ledger import History
+from interlock.journal.port import Record
+
+
+def audit(export: Export, pems: Sequence[str]) -> AuditReport:
+    keys = [attestation.read_public_key(pem) for pem in pems]
+    attested = [(each.record, each.event) for each in export.messages() if isinstance(each.event, Attested)]
+    if not attested:
+        return AuditReport(ok=False, problems=("there is no attestation: the run has not ended, or it was removed",))
+    seal, event = attested[-1]
+    verified = attestation.verify(event.attestation, keys)
+    if verified is None:
+        return AuditReport(ok=False, problems=("the attestation was changed, or was not signed with this key",))
+    claim, key_id = verified
+    problems = [*_differences("record", claim.records, export.records)]
+    for history, expected in claim.ledgers.items():
+        records = export.ledgers.get(history, [])
+        problems += _differences(f"ledger {history[-64:-52]}, record", expected, records)
+        problems += _contradictions(export, records)
+    for blob in claim.blobs:
+        if blob not in export.blobs or digest(export.blobs[blob]) != blob:
+            problems.append(f"the stored value {blob} was {'changed' if blob in export.blobs else 'removed'}")
+    return AuditReport(
+        ok=not problems,
+        run=claim.run,
+        status=claim.status,
+        key_id=key_id,
+        records=len(claim.records),
+        ledger_records=sum(len(expected) for expected in claim.ledgers.values()),
+        unattested=sum(record is not seal for record in export.records[len(claim.records) :]),
+        problems=tuple(problems),
+    )
+
+
+def _differences(noun: str, expected: Sequence[Link], records: Sequence[Record]) -> Iterator[str]:
+    """Names the first difference, counting from 1. Records after the attested ones are not differences."""
+    found = attestation.links(records)
+    for index, link in enumerate(expected):
+        here = found[index] if index < len(found) else None
+        if here == link:
+            continue
+        if link in found[index:]:
+            verb = "reordered" if here in expected[index:] else "added"
+        else:
+            verb = "changed" if here and (here[0] == link[0] or here[1] == link[1]) else "removed"
+        yield f"{noun} {index + 1} (sequence {here[0] if here and verb == 'added' else link[0]}) was {verb}"
+        return
+
+
+def _contradictions(export: Export, records: list[Record]) -> Iterator[str]:
+    history = History()
+    for message in export.messages(records):
+        history.add(message.event)
+    for attempt in history.contradicted:
+        yield f"{attempt} gave a receipt after it was recorded as not applied: check the provider for a repeat"

@@ -1,0 +1,150 @@
+"""One SQLite connection on its own thread. Writes that arrive together share a transaction, and so one sync."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from interlock.contracts.envelopes import NewerFormat
+from interlock.contracts.errors import InterlockError, Unavailable
+
+T = TypeVar("T")
+
+MEMORY = ":memory:"
+FILE_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"ILCK")
+_BUSY_TIMEOUT_S = 10
+_TABLES = (
+    "CREATE TABLE records (sequence INTEGER PRIMARY KEY, history TEXT NOT NULL, subject TEXT NOT NULL, data BLOB)",
+    "CREATE INDEX records_by_history ON records (history, sequence)",
+    # AUTOINCREMENT, so that a late acknowledgement cannot delete a newer delivery that took over its id.
+    "CREATE TABLE deliveries (id INTEGER PRIMARY KEY AUTOINCREMENT, queue TEXT NOT NULL, sequence INTEGER NOT NULL,"
+    " due_at REAL NOT NULL, timer INTEGER NOT NULL DEFAULT 0, name TEXT, owner TEXT)",
+    "CREATE INDEX deliveries_by_queue ON deliveries (queue, due_at)",
+    "CREATE UNIQUE INDEX deliveries_by_name ON deliveries (name) WHERE name IS NOT NULL",
+    "CREATE INDEX deliveries_by_owner ON deliveries (owner) WHERE owner IS NOT NULL",
+    "CREATE TABLE blobs (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
+    "CREATE TABLE pairs (name TEXT, key TEXT, value BLOB NOT NULL, expires_at REAL, PRIMARY KEY (name, key))",
+)
+
+
+class _Job(NamedTuple):
+    work: Callable[[sqlite3.Connection], Any]
+    writes: bool
+    last: bool
+    done: "asyncio.Future[Any]"
+
+
+class Database:
+    def __init__(self, path: str, thread: ThreadPoolExecutor, connection: sqlite3.Connection) -> None:
+        self._path = path
+        self._thread = thread
+        self._connection = connection
+        self._jobs: list[_Job] = []
+        self._pump: asyncio.Task[None] | None = None
+
+    @staticmethod
+    async def open(path: str) -> "Database":
+        thread = ThreadPoolExecutor(1, "sqlite")
+        try:
+            return Database(path, thread, await asyncio.wrap_future(thread.submit(_connect, path)))
+        except (sqlite3.Error, OSError) as error:
+            raise InterlockError("invalid_settings", f"cannot open the journal {path}: {error}") from None
+
+    def read(self, work: Callable[[sqlite3.Connection], T]) -> "asyncio.Future[T]":
+        return self._submit(work, False, False)
+
+    def write(self, work: Callable[[sqlite3.Connection], T], *, last: bool = False) -> "asyncio.Future[T]":
+        """Resolves once it is on disk. With `last`, it runs after the rest of its transaction."""
+        return self._submit(work, True, last)
+
+    async def rows(self, query: str, *values: object) -> list[Any]:
+        return await self.read(lambda db: db.execute(query, values).fetchall())
+
+    async def change(self, statement: str, *values: object) -> None:
+        await self.write(lambda db: db.execute(statement, values).rowcount)
+
+    def _submit(self, work: Callable[[sqlite3.Connection], T], writes: bool, last: bool) -> "asyncio.Future[T]":
+        job = _Job(work, writes, last, asyncio.get_running_loop().create_future())
+        self._jobs.append(job)
+        self._pump = self._pump or asyncio.create_task(self._run_jobs())
+        return job.done
+
+    async def _run_jobs(self) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            while self._jobs:
+                jobs, self._jobs = sorted(self._jobs, key=lambda job: job.last), []
+                results = await loop.run_in_executor(self._thread, self._transact, jobs)
+                for job, result in zip(jobs, results, strict=True):
+                    if job.done.cancelled():
+                        continue
+                    if isinstance(result, Exception):
+                        job.done.set_exception(result)
+                    else:
+                        job.done.set_result(result)
+        finally:
+            self._pump = None
+
+    def _transact(self, jobs: list[_Job]) -> list[Any]:
+        db = self._connection
+        try:
+            if not any(job.writes for job in jobs):
+                return [job.work(db) for job in jobs]
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                return [job.work(db) for job in jobs]
+        except sqlite3.Error as error:
+            return [Unavailable(f"the journal {self._path} cannot be used: {error}") for _ in jobs]
+        except Exception as error:
+            # One job's own fault must not fail those that happened to share its transaction.
+            return [error] if len(jobs) == 1 else [self._transact([job])[0] for job in jobs]
+
+    async def close(self) -> None:
+        while self._pump:
+            await self._pump
+        await asyncio.wrap_future(self._thread.submit(self._connection.close))
+        self._thread.shutdown()
+
+
+def _connect(path: str) -> sqlite3.Connection:
+    if path != MEMORY:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        # The file's permissions are the boundary: whoever can write it can act as any principal.
+        if not Path(path).exists():
+            Path(path).touch(0o600)
+    db = sqlite3.connect(path, timeout=_BUSY_TIMEOUT_S, isolation_level=None)
+    try:
+        _prepare(db, path)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _prepare(db: sqlite3.Connection, path: str) -> None:
+    db.execute("PRAGMA synchronous = FULL")
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            for statement in _TABLES:
+                db.execute(statement)
+            db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {FILE_VERSION}")
+    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+        raise sqlite3.DatabaseError("it is another program's database")
+    if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FILE_VERSION:
+        raise NewerFormat(path, version)
+    # Switching to WAL does not wait for a lock as other statements do.
+    give_up_at = time.monotonic() + _BUSY_TIMEOUT_S
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError:
+            if time.monotonic() > give_up_at:
+                raise
+            time.sleep(0.01)

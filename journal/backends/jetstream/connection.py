@@ -1,0 +1,53 @@
+"""Connecting to NATS: quickly refused at first, then reconnected without limit."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import nats.errors
+from nats.aio.client import Client
+
+from interlock.contracts.errors import InterlockError, Unavailable
+
+OLDEST_SERVER = (2, 12)
+NATS_FAULTS = (nats.errors.Error, OSError, TimeoutError)
+
+
+def without_credentials(url: str) -> str:
+    return re.sub(r"//[^/,]*@", "//", url)
+
+
+async def connect(url: str, opener: Callable[..., Awaitable[Client]], **extra: Any) -> Client:
+    """`opener` takes nats-py's connection options. `url` may list several servers, with commas."""
+    faults: list[Exception] = []
+
+    async def note(error: Exception) -> None:
+        faults[:] = [error]
+
+    try:
+        client = await opener(
+            servers=[server.strip() for server in url.split(",")],
+            error_cb=note,
+            connect_timeout=3,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0.2,
+            ping_interval=10,
+            **extra,
+        )
+    except (*NATS_FAULTS, ValueError) as error:
+        reason = faults[0] if faults else error
+        raise Unavailable(
+            f"cannot reach NATS at {without_credentials(url)} ({str(reason) or 'no answer'}); "
+            "check the address, or start the services with `interlock up`"
+        ) from None
+    client.options["max_reconnect_attempts"] = -1
+    return client
+
+
+def require_version(major: int, minor: int) -> None:
+    if (major, minor) < OLDEST_SERVER:
+        raise InterlockError(
+            "invalid_settings",
+            f"nats-server {major}.{minor} is too old: it silently ignores the compare-and-set header that keeps an "
+            "effect from being applied twice. Use 2.12 or newer",
+        )

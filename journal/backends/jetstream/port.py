@@ -1,0 +1,180 @@
+"""The port on JetStream. Appending to the journal is the hand-off: each queue is a durable consumer with a filter."""
+
+import asyncio
+import math
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+from faststream.nats import NatsBroker
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from interlock.contracts.durations import instant_text
+from interlock.contracts.errors import InterlockError, Unavailable
+from interlock.contracts.values import digest
+from interlock.journal.backends.jetstream import connection, streams
+from interlock.journal.backends.jetstream.api import Api, Refused
+from interlock.journal.backends.jetstream.pull import Puller
+from interlock.journal.port import Conflict, Delivery, Handler, Record
+from interlock.journal.subjects import Address, Queue
+
+_WRONG_LAST_SEQUENCE = (10071, 10164)
+_CHUNK_BYTES = 256 * 1024
+_TOMBSTONE_TTL_S = 60
+
+
+def _stream_of(subject: str) -> str:
+    _, kind, shard, *_ = subject.split(".")
+    return streams.LEDGER if kind == "ledger" else streams.journal_stream(shard)
+
+
+class JetStreamPort:
+    def __init__(self, broker: NatsBroker, api: Api, shards: int, lease_s: float) -> None:
+        self.broker = broker
+        self.client = api.client
+        self.shards = shards
+        self._api = api
+        self._lease_s = lease_s
+        self._pullers: list[Puller] = []
+
+    @staticmethod
+    async def open(url: str, lease_s: float = 10.0, shards: int = 1, replicas: int = 1) -> "JetStreamPort":
+        brokers: list[NatsBroker] = []
+
+        async def open_broker(**options: Any) -> Client:
+            brokers.append(NatsBroker(**options, logger=None, apply_types=False))
+            return await brokers[0].connect()
+
+        client = await connection.connect(url, open_broker, name="interlock")
+        try:
+            connection.require_version(client.connected_server_version.major, client.connected_server_version.minor)
+            api = Api(client)
+            await api.start()
+            await _require_jetstream(api, url)
+            await brokers[0].start()
+            return JetStreamPort(brokers[0], api, await streams.prepare(api, shards, replicas), lease_s)
+        except BaseException:
+            await client.close()
+            raise
+
+    async def append(self, address: Address, data: bytes, expect: int | None = None) -> int:
+        headers = {
+            "Nats-Expected-Last-Subject-Sequence": str(expect),
+            "Nats-Expected-Last-Subject-Sequence-Subject": address.lane,
+        }
+        try:
+            return int((await self._api.publish(address.subject, data, None if expect is None else headers))["seq"])
+        except Refused as refusal:
+            if refusal.number in _WRONG_LAST_SEQUENCE:
+                raise Conflict from None
+            raise
+
+    async def read(self, history: str, after: int = 0) -> list[Record]:
+        return await self._api.many(_stream_of(history), f"{history}.>", after)
+
+    async def head(self, history: str) -> int:
+        record = await self._api.one(_stream_of(history), last_by_subj=f"{history}.>")
+        return record.sequence if record else 0
+
+    async def consume(self, queue: Queue, handler: Handler, concurrency: int) -> None:
+        for shard in range(self.shards):
+            pattern = f"interlock.journal.{shard}.*.*.{queue.token}"
+            await self._pull(streams.journal_stream(shard), queue, pattern, partial(_deliver, handler), concurrency)
+        due = f"interlock.timer.due.{queue.token}"
+        await self._pull(streams.TIMERS, queue, due, partial(self._deliver_again, handler), concurrency)
+
+    async def _pull(
+        self, stream: str, queue: Queue, pattern: str, handler: Callable[[Msg], Awaitable[bool]], concurrency: int
+    ) -> None:
+        durable = queue.token.replace(".", "~")
+        await streams.ensure_consumer(self._api, stream, durable, pattern, self._lease_s)
+        puller = Puller(self.client, handler, concurrency, self._lease_s)
+        await puller.start(self.broker, stream, durable, pattern)
+        self._pullers.append(puller)
+
+    async def schedule(self, queue: Queue, record: Record, at: float) -> None:
+        """A message schedule, where a delayed nak would hold a place in `max_ack_pending` and fire early on restart."""
+        stream, at_ms = _stream_of(record.subject), math.ceil(at * 1000)
+        headers = {
+            "Nats-Schedule": f"@at {instant_text((at_ms + 1) / 1000)}",
+            "Nats-Schedule-Target": f"interlock.timer.due.{queue.token}",
+        }
+        subject = f"interlock.timer.at.{stream}.{record.sequence}.{at_ms}"
+        await self._api.publish(subject, msgspec.json.encode((stream, record.sequence)), headers)
+
+    async def _deliver_again(self, handler: Handler, message: Msg) -> bool:
+        try:
+            stream, sequence = msgspec.json.decode(message.data, type=tuple[str, int])
+            record = await self._api.one(stream, seq=sequence)
+        except msgspec.MsgspecError:
+            return True
+        except Unavailable:
+            return False
+        return record is None or await handler(Delivery(record, timer=True))
+
+    async def put_blob(self, data: bytes) -> str:
+        """In chunks, the first of which is written last and holds their number."""
+        blob = digest(data)
+        prefix = f"interlock.blob.{blob.removeprefix('sha256:')}"
+        if await self._api.one(streams.BLOBS, last_by_subj=f"{prefix}.0") is None:
+            chunks = [data[at : at + _CHUNK_BYTES] for at in range(0, len(data) or 1, _CHUNK_BYTES)]
+            chunks[0] = b"%d\n%b" % (len(chunks), chunks[0])
+            for index in reversed(range(len(chunks))):
+                await self._api.publish(f"{prefix}.{index}", chunks[index])
+        return blob
+
+    async def get_blob(self, blob: str) -> bytes | None:
+        if not re.fullmatch("sha256:[0-9a-f]{64}", blob):
+            return None
+        prefix = f"interlock.blob.{blob.removeprefix('sha256:')}"
+        if (first := await self._api.one(streams.BLOBS, last_by_subj=f"{prefix}.0")) is None:
+            return None
+        count, _, data = first.data.partition(b"\n")
+        rest = [await self._api.one(streams.BLOBS, last_by_subj=f"{prefix}.{n}") for n in range(1, int(count))]
+        return b"".join([data, *(chunk.data for chunk in rest if chunk)])
+
+    async def put(self, table: str, key: str, value: bytes, ttl_s: float | None = None) -> None:
+        headers = {"Nats-TTL": f"{math.ceil(ttl_s)}s"} if ttl_s else None
+        await self._api.publish(f"interlock.table.{table}.{key}", value, headers)
+
+    async def get(self, table: str, key: str) -> bytes | None:
+        record = await self._api.one(streams.TABLES, last_by_subj=f"interlock.table.{table}.{key}")
+        return record.data if record and record.data else None
+
+    async def delete(self, table: str, key: str) -> None:
+        """An empty value that expires, so that no service needs the right to purge."""
+        await self.put(table, key, b"", _TOMBSTONE_TTL_S)
+
+    async def scan(self, table: str) -> dict[str, bytes]:
+        records = await self._api.many(streams.TABLES, f"interlock.table.{table}.*", 0)
+        latest = {record.subject.rpartition(".")[2]: record.data for record in records}
+        return {key: value for key, value in latest.items() if value}
+
+    async def drain(self, timeout_s: float) -> None:
+        pullers, self._pullers = self._pullers, []
+        await asyncio.gather(*(puller.stop(timeout_s) for puller in pullers))
+
+    async def close(self) -> None:
+        await self.drain(0)
+        with suppress(*connection.NATS_FAULTS):
+            if self.client.is_connected:
+                await self.client.flush(2)
+        with suppress(*connection.NATS_FAULTS):
+            await self.client.close()
+
+
+async def _deliver(handler: Handler, message: Msg) -> bool:
+    return await handler(Delivery(Record(message.metadata.sequence.stream, message.subject, message.data)))
+
+
+async def _require_jetstream(api: Api, url: str) -> None:
+    try:
+        await api.call("INFO")
+    except Unavailable as error:
+        address = connection.without_credentials(url)
+        message = f"JetStream is not available at {address} ({error.message}); start nats-server with -js"
+        raise InterlockError("unavailable", message) from None

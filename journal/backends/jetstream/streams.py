@@ -1,0 +1,88 @@
+"""The streams and consumers that Interlock needs: created if absent, and never trusted to be right."""
+
+from typing import Any
+
+from interlock.contracts.errors import InterlockError
+from interlock.journal.backends.jetstream.api import STREAM_NOT_FOUND, Api, Refused
+
+LEDGER = "INTERLOCK_LEDGER"
+BLOBS = "INTERLOCK_BLOBS"
+TIMERS = "INTERLOCK_TIMERS"
+TABLES = "INTERLOCK_TABLES"
+
+_SHARDS = "interlock.shards"
+_NAME_IN_USE = 10058
+_CONSUMER_NOT_FOUND = 10014
+# With any limit, a trimmed subject would accept "expect nothing" again, and an effect could repeat.
+_PERMANENT = {
+    "retention": "limits",
+    "deny_delete": True,
+    "deny_purge": True,
+    "allow_direct": True,
+    "allow_rollup_hdrs": False,
+    "max_msgs": -1,
+    "max_bytes": -1,
+    "max_age": 0,
+    "max_msgs_per_subject": -1,
+}
+
+
+def journal_stream(shard: int | str) -> str:
+    return f"INTERLOCK_JOURNAL_{shard}"
+
+
+async def prepare(api: Api, shards: int, replicas: int) -> int:
+    """Returns the number of shards, which is fixed by whoever creates the first stream."""
+
+    async def ensure(name: str, subject: str, wanted: dict[str, Any], **initial: Any) -> dict[str, Any]:
+        wanted = {"name": name, "subjects": [subject], "storage": "file", **wanted}
+        config = await _stream(api, wanted | initial | {"num_replicas": replicas})
+        _require_same(f"stream {name}", wanted, config)
+        return config
+
+    ledger = await ensure(LEDGER, "interlock.ledger.>", _PERMANENT, metadata={_SHARDS: str(shards)})
+    shards = int(ledger["metadata"].get(_SHARDS, 1))
+    for shard in range(shards):
+        await ensure(journal_stream(shard), f"interlock.journal.{shard}.>", _PERMANENT)
+    await ensure(BLOBS, "interlock.blob.>", _PERMANENT | {"max_msgs_per_subject": 1})
+    await ensure(TABLES, "interlock.table.>", {"max_msgs_per_subject": 1, "allow_direct": True, "allow_msg_ttl": True})
+    # Schedules need a stream of their own, because they switch `deny_purge` off.
+    await ensure(TIMERS, "interlock.timer.>", {"retention": "workqueue", "allow_msg_schedules": True})
+    return shards
+
+
+async def _stream(api: Api, config: dict[str, Any]) -> dict[str, Any]:
+    for operation, tolerated in (("INFO", STREAM_NOT_FOUND), ("CREATE", _NAME_IN_USE), ("INFO", None)):
+        try:
+            answer = await api.call(f"STREAM.{operation}.{config['name']}", config if operation == "CREATE" else None)
+            break
+        except Refused as refusal:
+            if refusal.number != tolerated:
+                raise
+    return dict(answer["config"])
+
+
+async def ensure_consumer(api: Api, stream: str, name: str, pattern: str, lease_s: float) -> None:
+    fixed = {"durable_name": name, "filter_subject": pattern, "ack_policy": "explicit", "deliver_policy": "all"}
+    tunable = {"ack_wait": int(lease_s * 1e9), "max_deliver": -1, "max_ack_pending": 20_000}
+    try:
+        config = (await api.call(f"CONSUMER.INFO.{stream}.{name}"))["config"]
+    except Refused as refusal:
+        if refusal.number != _CONSUMER_NOT_FOUND:
+            raise
+    else:
+        # Changing the filter in place would skip the records that the old one passed over.
+        _require_same(f"consumer {name} of {stream}", fixed, config)
+        if all(config.get(key) == value for key, value in tunable.items()):
+            return
+    await api.call(f"CONSUMER.CREATE.{stream}.{name}", {"stream_name": stream, "config": fixed | tunable})
+
+
+def _require_same(what: str, wanted: dict[str, Any], found: dict[str, Any]) -> None:
+    differences = [
+        f"{key} is {found.get(key)!r} and must be {value!r}"
+        for key, value in wanted.items()
+        if found.get(key, False) != value
+    ]
+    if differences:
+        raise InterlockError("invalid_settings", f"the {what} has other settings: {'; '.join(differences)}")

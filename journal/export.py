@@ -1,0 +1,132 @@
+"""A run with all that it refers to, and its form as JSON Lines."""
+
+import base64
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec import Raw, Struct
+
+from interlock.contracts import envelopes
+from interlock.contracts import events as e
+from interlock.contracts.envelopes import Malformed
+from interlock.contracts.errors import InterlockError
+from interlock.journal import ledger
+from interlock.journal.port import Record
+from interlock.journal.store import Journal, Message, require_genuine
+
+
+class Line(Struct, omit_defaults=True):
+    """`kind` is record, ledger or blob. Stored bytes stand as they are where they are one line of JSON."""
+
+    kind: str
+    sequence: int = 0
+    subject: str = ""
+    hash: str = ""
+    envelope: Raw = Raw(b"")
+    text: str | None = None
+    base64: str | None = None
+
+
+@dataclass
+class Export:
+    records: list[Record] = field(default_factory=list)
+    ledgers: dict[str, list[Record]] = field(default_factory=dict)
+    blobs: dict[str, bytes] = field(default_factory=dict)
+
+    def messages(self, records: list[Record] | None = None) -> Iterator[Message]:
+        """The run's records, or those given, that can be read."""
+        for record in self.records if records is None else records:
+            with suppress(Malformed):
+                envelope = envelopes.decode(record.data)
+                if envelope.blob:
+                    events = envelopes.decode_events(self.blobs.get(envelope.blob, b""))
+                    envelope = msgspec.structs.replace(envelope, events=events)
+                require_genuine(record, envelope)
+                yield Message(record, envelope)
+
+    def lines(self) -> Iterator[Line]:
+        for record in self.records:
+            yield _record_line("record", record)
+        for records in self.ledgers.values():
+            yield from (_record_line("ledger", record) for record in records)
+        for blob, data in self.blobs.items():
+            yield Line("blob", hash=blob, text=data.decode(errors="replace"))
+
+    def add(self, line: Line) -> None:
+        if line.kind == "blob":
+            self.blobs[line.hash] = (line.text or "").encode()
+            return
+        data = bytes(line.envelope) if line.base64 is None else base64.b64decode(line.base64)
+        record = Record(line.sequence, line.subject, data)
+        if line.kind == "ledger":
+            self.ledgers.setdefault(line.subject.rpartition(".")[0], []).append(record)
+        else:
+            self.records.append(record)
+
+    def encode(self) -> bytes:
+        return b"".join(msgspec.json.encode(line) + b"\n" for line in self.lines())
+
+    @staticmethod
+    def decode(text: str) -> "Export":
+        """Reads JSON Lines, or the one document that `journal --json` prints."""
+        export = Export()
+        for number, row in enumerate(text.split("\n"), 1):
+            try:
+                if row.strip():
+                    whole = msgspec.json.decode(row, type=_Document).journal
+                    for line in [msgspec.json.decode(row, type=Line)] if whole is None else whole:
+                        export.add(line)
+            except ValueError as error:
+                raise InterlockError("invalid_input", f"line {number} is not part of a journal: {error}") from None
+        return export
+
+
+class _Document(Struct):
+    journal: list[Line] | None = None
+
+
+def _record_line(kind: str, record: Record) -> Line:
+    line = Line(kind, record.sequence, record.subject, record.hash)
+    if _is_one_json_line(record.data):
+        line.envelope = Raw(record.data)
+    else:
+        line.base64 = base64.b64encode(record.data).decode()
+    return line
+
+
+def _is_one_json_line(data: bytes) -> bool:
+    try:
+        msgspec.json.decode(data)
+    except (ValueError, RecursionError):
+        return False
+    return data == data.strip() and b"\n" not in data and b"\r" not in data
+
+
+async def gather(journal: Journal, run: str) -> Export:
+    export = Export(await journal.read_fresh(journal.history(run)))
+    await _fetch_offloaded(journal, export, export.records)
+    for event in [event for message in export.messages() for event in message.envelope.events]:
+        match event:
+            case e.Submitted(spec=blob) | e.Parsed(document=blob) | e.Compiled(ir=blob):
+                await _fetch(journal, export, blob)
+            case e.EffectCommand():
+                history = ledger.address_of(event.step, event.mutation).history
+                if history not in export.ledgers:
+                    export.ledgers[history] = await journal.read_fresh(history)
+                    await _fetch_offloaded(journal, export, export.ledgers[history])
+    return export
+
+
+async def _fetch_offloaded(journal: Journal, export: Export, records: list[Record]) -> None:
+    for record in records:
+        with suppress(Malformed):
+            if blob := envelopes.decode(record.data).blob:
+                await _fetch(journal, export, blob)
+
+
+async def _fetch(journal: Journal, export: Export, blob: str) -> None:
+    """Takes the bytes as they are: whether they are the right ones is for the audit to say."""
+    if blob not in export.blobs and (data := await journal.port.get_blob(blob)) is not None:
+        export.blobs[blob] = data

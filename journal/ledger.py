@@ -1,0 +1,86 @@
+"""The effect ledger: one history per capability and key, across all runs, appended by compare-and-set."""
+
+from dataclasses import dataclass, field
+
+from interlock.contracts.entries import Applied, Closed, Entry, NotApplied, Reused, Started, Undone
+from interlock.contracts.events import Event, Mutation
+from interlock.contracts.ir import UNDO
+from interlock.journal import subjects
+from interlock.journal.store import Journal, Origin
+from interlock.journal.subjects import Address
+
+
+def command_name(run: str, step: str, turn: int) -> str:
+    return f"{run}/{step}/{turn}"
+
+
+def owner(command: str) -> str:
+    """The run and step that gave the command."""
+    return command.rpartition("/")[0]
+
+
+def address_of(step: str, mutation: Mutation) -> Address:
+    """An undo is an effect too, with a history of its own."""
+    return subjects.ledger_address(mutation.capability + (UNDO if step.endswith(UNDO) else ""), mutation.key)
+
+
+@dataclass
+class History:
+    position: int = 0
+    started: dict[str, Started] = field(default_factory=dict)
+    applied: dict[str, Applied] = field(default_factory=dict)
+    not_applied: dict[str, NotApplied] = field(default_factory=dict)
+    closed: dict[str, Closed] = field(default_factory=dict)
+    reused: list[str] = field(default_factory=list)
+    undone: bool = False
+
+    def add(self, entry: Event) -> None:
+        # Rule 5: an outcome closes only the attempts it names, and nothing takes an attempt out of `applied`.
+        match entry:
+            case Started():
+                self.started[entry.command] = entry
+            case Applied():
+                self.applied |= {attempt: entry for attempt in entry.attempts if attempt not in self.applied}
+            case NotApplied():
+                self.not_applied |= {attempt: entry for attempt in entry.attempts if attempt not in self.not_applied}
+            case Closed():
+                self.closed.setdefault(entry.command, entry)
+            case Reused():
+                self.reused.append(entry.command)
+            case Undone():
+                self.undone = True
+
+    @property
+    def open(self) -> list[Started]:
+        """Attempts with no outcome, oldest first."""
+        return [
+            each for name, each in self.started.items() if name not in self.applied and name not in self.not_applied
+        ]
+
+    @property
+    def contradicted(self) -> list[str]:
+        """Attempts that gave a receipt after they were found not to have been applied."""
+        return [attempt for attempt in self.applied if attempt in self.not_applied]
+
+
+class Ledger:
+    """One key's history, as far as it has been read."""
+
+    def __init__(self, journal: Journal, address: Address, origin: Origin) -> None:
+        self._journal = journal
+        self._address = address
+        self._origin = origin
+        self.history = History()
+
+    async def refresh(self) -> History:
+        for record in await self._journal.read_fresh(self._address.history, self.history.position):
+            for entry in (await self._journal.open(record)).envelope.events:
+                self.history.add(entry)
+            self.history.position = record.sequence
+        return self.history
+
+    async def append(self, entry: Entry) -> None:
+        """Raises `Conflict` if anything has been added since the last read."""
+        record = await self._journal.append_at(self._address, self._origin, [entry], self.history.position)
+        self.history.add(entry)
+        self.history.position = record.sequence

@@ -1,0 +1,57 @@
+"""Who may write each event, and whom it is handed to."""
+
+from collections.abc import Iterable, Iterator
+
+from interlock.contracts import entries
+from interlock.contracts import events as e
+from interlock.journal.subjects import ATTEST, Queue
+
+STAGES = ("parse", "check", "plan", "execute", "verify", "commit")
+GATEWAY = Queue("gateway")
+PLAN = Queue("plan")
+
+# The first match counts, in both tables.
+_WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
+    (e.Control, ("plan",)),
+    (e.Produced, ("execute",)),
+    ((e.Verified, e.Cleared, e.Confirmed), ("verify",)),
+    (e.Failed, ("execute", "verify", "commit")),
+    ((e.Report, e.Attested, entries.Entry), ("commit",)),
+    (e.Request, ("gateway",)),
+    (e.Parsed, ("parse",)),
+    (e.Compiled, ("check",)),
+    (e.Rejected, ("parse", "check")),
+    (e.SetAside, (*STAGES, "gateway")),
+)
+_READERS: tuple[tuple[type | tuple[type, ...], Queue], ...] = (
+    (e.Submitted, Queue("parse")),
+    (e.Parsed, Queue("check")),
+    ((e.Result, e.Request, e.Compiled, e.Rejected), PLAN),
+    ((e.Report, e.Propose), Queue("verify")),
+    (e.Finished, ATTEST),
+    ((e.Announced, e.Parked, e.Attested, e.SetAside), GATEWAY),
+)
+
+
+def may_write(sender: str, event: e.Event) -> bool:
+    return sender in next((senders for kinds, senders in _WRITERS if isinstance(event, kinds)), ())
+
+
+def reader(event: e.Event) -> Queue | None:
+    if isinstance(event, e.Invoke):
+        return Queue("execute", event.capability)
+    if isinstance(event, e.EffectCommand):
+        return Queue("commit", event.mutation.capability)
+    return next((queue for kinds, queue in _READERS if isinstance(event, kinds)), None)
+
+
+def hand_offs(events: Iterable[e.Event]) -> Iterator[tuple[Queue | None, list[e.Event]]]:
+    """Splits events into records. Each ends with the one event that its reader acts on, and those left go to no one."""
+    batch: list[e.Event] = []
+    for event in events:
+        batch.append(event)
+        if queue := reader(event):
+            yield queue, batch
+            batch = []
+    if batch:
+        yield None, batch

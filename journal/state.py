@@ -1,0 +1,154 @@
+"""A run's state, which `fold` builds from its journal.
+
+It has two halves. The inbox is written only by other stages' events, and the rest only by plan's. So the two kinds
+commute, and a planner that applied its own decision before reading a result stored just ahead of it holds the same
+state as any later reader.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from interlock.contracts import events as e
+from interlock.contracts.errors import Failure
+from interlock.contracts.ir import IR, NOWHERE
+from interlock.contracts.values import Json
+
+ROOT = ""
+OVERTIME = "(overtime)"
+ROLLBACK = "(rollback)"
+
+StepStatus = Literal["ready", "running", "retrying", "paused", "waiting", "verified", "failed", "cancelled"]
+
+
+@dataclass(slots=True)
+class Inbox:
+    submitted: e.Submitted | None = None
+    submitted_at: float = 0.0
+    trace: str | None = None
+    parsed: e.Parsed | None = None
+    checked: e.Compiled | e.Rejected | None = None
+    results: dict[tuple[str, int], e.Result] = field(default_factory=dict)
+    receipts: dict[str, e.Confirmed] = field(default_factory=dict)
+    """By step, oldest first. A receipt counts whichever turn it answers."""
+    decisions: dict[str, e.TaskDecided] = field(default_factory=dict)
+    signals: dict[str, list[e.Signalled]] = field(default_factory=dict)
+    cancels: dict[int, e.CancelRequested] = field(default_factory=dict)
+    round: int = 0
+    attestations: dict[int, e.Attested] = field(default_factory=dict)
+    set_aside: dict[str, tuple[str, e.SetAside]] = field(default_factory=dict)
+    """By the hash of its own record: the stage that gave up, and on what."""
+    last_request: int = 0
+
+
+@dataclass(slots=True)
+class Fan:
+    spread: e.Spread
+    started: int = 0
+    collected: dict[int, Json] = field(default_factory=dict)
+    live: dict[str, None] = field(default_factory=dict)
+    busy: set[str] = field(default_factory=set)
+    failed: dict[str, Failure] = field(default_factory=dict)
+    expiry: e.Expiry | None = None
+
+
+@dataclass(slots=True)
+class StepState:
+    name: str
+    thread: str
+    status: StepStatus = "ready"
+    turn: int = 0
+    command: e.Command | None = None
+    attempts: int = 0
+    retries: int = 0
+    changes: int = 0
+    """Times in a row that the preview changed with no person in between."""
+    origin: str = "step"
+    candidate: int | None = None
+    passed: int = 0
+    until: float | None = None
+    signal: str | None = None
+    task: str | None = None
+    failures: tuple[Failure, ...] = ()
+    mutation: e.Mutation | None = None
+    approvals: tuple[str, ...] = ()
+    doubt: e.Doubted | None = None
+    fan: Fan | None = None
+
+
+@dataclass(slots=True)
+class Thread:
+    name: str
+    parent: str | None = None
+    step: str | None = None
+    index: int = 0
+    node: int = NOWHERE
+    loops: tuple[tuple[int, int], ...] = ()
+    active: dict[str, None] = field(default_factory=dict)
+    """The names of the node's steps that can run and are not yet verified."""
+    artifacts: dict[str, Json] = field(default_factory=dict)
+    expiry: dict[str, e.Expiry | None] = field(default_factory=dict)
+    error: Failure | None = None
+    resting: bool = False
+
+
+@dataclass(slots=True)
+class RunState:
+    run: str
+    inbox: Inbox = field(default_factory=Inbox)
+    began: e.Began | None = None
+    budget_from: float = 0.0
+    threads: dict[str, Thread] = field(default_factory=dict)
+    steps: dict[str, StepState] = field(default_factory=dict)
+    in_flight: set[str] = field(default_factory=set)
+    """Steps that will move without a person or a signal."""
+    paused: dict[str, None] = field(default_factory=dict)
+    signals_taken: dict[str, int] = field(default_factory=dict)
+    tasks: dict[str, e.TaskOpened] = field(default_factory=dict)
+    open_tasks: dict[str, None] = field(default_factory=dict)
+    unannounced: list[str] = field(default_factory=list)
+    roles: set[str] = field(default_factory=set)
+    seen: int = 0
+    parked: bool = False
+    round: int = 0
+    halted: e.Halted | None = None
+    finished: e.Finished | None = None
+    touched: dict[str, None] = field(default_factory=dict)
+    """Threads that something has happened to. The planner empties it, so that it looks at no others."""
+
+    @property
+    def principal(self) -> str:
+        return self.inbox.submitted.principal if self.inbox.submitted else ""
+
+    @property
+    def ir(self) -> str | None:
+        return self.inbox.checked.ir if isinstance(self.inbox.checked, e.Compiled) else None
+
+    @property
+    def escalation(self) -> str | None:
+        return self.inbox.checked.escalation if isinstance(self.inbox.checked, e.Compiled) else None
+
+    @property
+    def ended(self) -> bool:
+        """Finished and attested, with no request to resume."""
+        return self.inbox.round in self.inbox.attestations
+
+    def result(self, step: StepState) -> e.Result | None:
+        return self.inbox.results.get((step.name, step.turn))
+
+    def read(self, ir: IR, thread: Thread, name: str) -> Json:
+        """An artifact, as that thread sees it."""
+        if name == "error":
+            name = f"error@{ir.nodes[thread.node].caught}"
+        for each in self.lineage(thread):
+            if name == "loop" and (each.loops or each.step):
+                return {"index": each.loops[-1][1] if each.loops else each.index}
+            if name in each.artifacts:
+                return each.artifacts[name]
+        raise LookupError(f"the IR reads {name!r} before it is written")
+
+    def lineage(self, thread: Thread) -> Iterator[Thread]:
+        yield thread
+        while thread.parent is not None:
+            thread = self.threads[thread.parent]
+            yield thread

@@ -1,0 +1,163 @@
+"""Envelopes over the port: large ones offloaded, unknown outcomes settled, stale reads waited out."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from interlock.contracts import envelopes
+from interlock.contracts.envelopes import FORMAT_VERSION, Envelope, Malformed, NewerFormat
+from interlock.contracts.errors import InterlockError, Unavailable
+from interlock.contracts.events import Event
+from interlock.contracts.ir import IR, IR_VERSION
+from interlock.contracts.values import digest
+from interlock.journal import routing, subjects
+from interlock.journal.port import Clock, Conflict, Port, Record
+from interlock.journal.recent import Recent
+from interlock.journal.subjects import Address, Queue
+
+# Well below the 1 MB that a NATS server allows by default, since a message that is too large only with its headers
+# closes the connection.
+INLINE_BYTES = 256 * 1024
+_APPEND_TRIES = 3
+_STALE_READ_TRIES = 50
+
+
+class Message(NamedTuple):
+    """A record with its envelope, whose events are in place even if they were offloaded."""
+
+    record: Record
+    envelope: Envelope
+
+    @property
+    def event(self) -> Event:
+        """The event that the record was addressed for."""
+        return self.envelope.events[-1]
+
+
+class Origin(NamedTuple):
+    """What a new envelope inherits."""
+
+    run: str
+    ir: str | None = None
+    trace: str | None = None
+    causes: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(message: Message) -> "Origin":
+        envelope = message.envelope
+        return Origin(envelope.run, envelope.ir, envelope.trace, (message.record.hash,))
+
+
+def require_genuine(record: Record, envelope: Envelope) -> None:
+    sender = subjects.sender_of(record.subject)
+    if not envelope.events or not all(routing.may_write(sender, event) for event in envelope.events):
+        raise Malformed(f"it holds no event, or one that {sender} may not write")
+    if record.subject.startswith("interlock.journal.") and envelope.run != subjects.run_of(record.subject):
+        raise Malformed("its envelope names another run than its subject does")
+
+
+class Journal:
+    def __init__(self, port: Port, clock: Clock = time.time) -> None:
+        self.port = port
+        self.now = clock
+        self._stored: Recent[str, bool] = Recent(4096)
+        self._irs: Recent[str, IR] = Recent(256)
+
+    def history(self, run: str) -> str:
+        return subjects.run_history(run, self.port.shards)
+
+    async def append(
+        self, sender: str, queue: Queue | None, origin: Origin, events: Sequence[Event], expect: int | None = None
+    ) -> Record:
+        address = subjects.run_address(origin.run, self.port.shards, sender, queue)
+        return await self.append_at(address, origin, events, expect)
+
+    async def hand_off(self, sender: str, origin: Origin, events: Sequence[Event]) -> None:
+        for queue, batch in routing.hand_offs(events):
+            await self.append(sender, queue, origin, batch)
+
+    async def append_at(self, address: Address, origin: Origin, events: Sequence[Event], expect: int | None) -> Record:
+        """Returns only once the record is known to be stored. Raises `Conflict` only if it is known not to be."""
+        data = await self._seal(origin, events)
+        in_doubt = 0
+        while True:
+            try:
+                return Record(await self.port.append(address, data, expect), address.subject, data)
+            except Unavailable:
+                in_doubt += 1
+                if in_doubt == _APPEND_TRIES:
+                    raise
+                await asyncio.sleep(0.05 * in_doubt)
+            except Conflict:
+                # The record in the way may be this one, from a try that got no answer. Its writer token tells.
+                later = await self.read_fresh(address.history, expect or 0) if in_doubt else []
+                if own := next((record for record in later if record.data == data), None):
+                    return own
+                raise
+
+    async def _seal(self, origin: Origin, events: Sequence[Event]) -> bytes:
+        envelope = Envelope(
+            v=FORMAT_VERSION,
+            run=origin.run,
+            at=round(self.now(), 3),
+            writer=secrets.token_urlsafe(9),
+            ir=origin.ir,
+            trace=origin.trace,
+            causes=origin.causes,
+            events=tuple(events),
+        )
+        data = msgspec.json.encode(envelope)
+        if len(data) <= INLINE_BYTES:
+            return data
+        blob = await self.put_blob(msgspec.json.encode(events))
+        return msgspec.json.encode(msgspec.structs.replace(envelope, events=(), blob=blob))
+
+    async def open(self, record: Record) -> Message:
+        """Raises `Malformed` for bytes that are not a genuine envelope, and `NewerFormat`."""
+        envelope = envelopes.decode(record.data)
+        if envelope.blob:
+            events = envelopes.decode_events(await self.get_blob(envelope.blob))
+            envelope = msgspec.structs.replace(envelope, events=events)
+        require_genuine(record, envelope)
+        return Message(record, envelope)
+
+    async def read(self, history: str, after: int = 0, through: int = 0) -> list[Record]:
+        """The records after one sequence, up to another that is known to exist, and perhaps beyond."""
+        for attempt in range(_STALE_READ_TRIES):
+            records = await self.port.read(history, after)
+            if (records[-1].sequence if records else after) >= through:
+                return records
+            await asyncio.sleep(0.002 * attempt)
+        raise Unavailable("the journal's replica is behind")
+
+    async def read_fresh(self, history: str, after: int = 0) -> list[Record]:
+        """Everything stored before this call."""
+        head = await self.port.head(history)
+        return await self.read(history, after, head) if head > after else []
+
+    async def put_blob(self, data: bytes) -> str:
+        blob = digest(data)
+        if not self._stored.get(blob):
+            await self.port.put_blob(data)
+            self._stored.put(blob, True)
+        return blob
+
+    async def get_blob(self, blob: str) -> bytes:
+        data = await self.port.get_blob(blob)
+        if data is None or digest(data) != blob:
+            raise InterlockError("damaged_journal", f"the stored value {blob} is missing or has been changed")
+        return data
+
+    async def ir(self, blob: str | None) -> IR:
+        if blob is None:
+            raise Malformed("it names no IR")
+        if (ir := self._irs.get(blob)) is None:
+            data = await self.get_blob(blob)
+            if (version := msgspec.json.decode(data)["version"]) > IR_VERSION:
+                raise NewerFormat("the run's IR", version)
+            ir = self._irs.put(blob, msgspec.json.decode(data, type=IR))
+        return ir

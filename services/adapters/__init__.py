@@ -1,0 +1,1 @@
+"""Tools as execute and commit call them."""

@@ -1,0 +1,1 @@
+"""Check: six passes over a parsed spec, and lowering to the IR."""

@@ -1,0 +1,106 @@
+"""What one walk through a spec finds out. The passes, lowering and the burden metrics all read it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from interlock.contracts import spec as s
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.errors import FieldPath, path_text
+from interlock.contracts.ir import Use
+from interlock.contracts.values import Json
+from interlock.services.check import outline
+from interlock.services.check.form import Form
+from interlock.services.check.reading import Reading
+from interlock.services.check.shapes import ANY, LEVELS, Shape
+
+
+@dataclass
+class Usage:
+    """One use of a capability. `path` is that of its name, and `args_path` that of `with`."""
+
+    capability: str
+    path: FieldPath
+    args_path: FieldPath
+    template: dict[str, Json]
+    args: Shape
+    mutates: bool = False
+
+    def lowered(self, scope: str | None) -> Use:
+        marks = self.args.all_marks
+        return Use(self.capability, self.template, scope, bool(marks.untrusted), LEVELS[marks.level])
+
+
+@dataclass
+class Facts:
+    """About one step."""
+
+    step: s.AnyStep
+    path: FieldPath
+    loops: tuple[FieldPath, ...]
+    """The loops around it, outermost first."""
+    readings: list[Reading] = field(default_factory=list)
+    gate_readings: list[Reading] = field(default_factory=list)
+    collect_readings: list[Reading] = field(default_factory=list)
+    usages: list[Usage] = field(default_factory=list)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    """Those of its own templates, by key: `set`, `end`, `key`, `for_each`, `fallback`."""
+    artifact: Shape = ANY
+    overwrites_outer: bool = False
+    """Inside a fan-out, it writes a name that exists outside."""
+    final_in: set[FieldPath] = field(default_factory=set)
+    """The loops that never come round again once it has run."""
+
+    @property
+    def name(self) -> str:
+        return self.step.id or f"the {outline.kind(self.step)} at {path_text(self.path)}"
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return names_read([*self.readings, *self.gate_readings])
+
+    @property
+    def all_readings(self) -> list[Reading]:
+        return [*self.readings, *self.gate_readings, *self.collect_readings]
+
+
+def names_read(readings: list[Reading]) -> tuple[str, ...]:
+    return tuple(sorted({name for reading in readings for name in reading.names}))
+
+
+@dataclass
+class Analysis:
+    form: Form
+    spec: s.Spec
+    catalog: Catalog
+    facts: dict[FieldPath, Facts] = field(default_factory=dict)
+    """Of every step, top to bottom."""
+    inputs: dict[str, Shape] = field(default_factory=dict)
+    header: list[Reading] = field(default_factory=list)
+    """The expressions outside the steps, apart from acceptance."""
+    acceptance: list[Reading] = field(default_factory=list)
+    unreachable: list[FieldPath] = field(default_factory=list)
+    falls_off: bool = False
+
+    @cached_property
+    def by_id(self) -> dict[str, Facts]:
+        return {facts.step.id: facts for facts in reversed(self.facts.values()) if facts.step.id}
+
+    @cached_property
+    def writers(self) -> dict[str, list[Facts]]:
+        found: dict[str, list[Facts]] = {}
+        for facts in self.facts.values():
+            if name := outline.artifact(facts.step):
+                found.setdefault(name, []).append(facts)
+        return found
+
+    @cached_property
+    def scopes(self) -> dict[str, str | None]:
+        return {grant.name: grant.scope for grant in self.spec.capabilities}
+
+    def usages(self) -> Iterator[tuple[Facts, Usage]]:
+        return ((facts, usage) for facts in self.facts.values() for usage in facts.usages)
+
+    def readings(self) -> Iterator[tuple[Facts | None, Reading]]:
+        yield from ((None, reading) for reading in (*self.header, *self.acceptance))
+        yield from ((facts, reading) for facts in self.facts.values() for reading in facts.all_readings)

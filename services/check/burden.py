@@ -1,0 +1,153 @@
+"""The burden metrics. docs/compiler.md gives their formulas."""
+
+from collections.abc import Iterable, Iterator
+
+from interlock.contracts import spec as s
+from interlock.contracts.errors import FieldPath, path_text
+from interlock.contracts.sources import Finding
+from interlock.contracts.views import Burden, StepBurden
+from interlock.services.check import inference, outline
+from interlock.services.check.analysis import Analysis, Facts, names_read
+from interlock.services.check.shapes import Shape
+
+_CHARACTERS_PER_TOKEN = 4
+_TOKENS = {"null": 1, "bool": 1, "int": 2, "double": 3, "string": 16, "list": 0, "map": 0}
+_TOKENS_WHEN_UNKNOWN = 64
+_ITEMS_PER_LIST = 5
+_ADVICE = {
+    "cyclomatic": "move some of its conditions into `set` steps of another workflow, or into a tool",
+    "context_tokens": "have it produce less, or split it",
+    "live_artifacts": "combine what is still needed there into one `set`, or split the workflow",
+}
+
+
+def measure(analysis: Analysis) -> Burden:
+    own_tokens = {path: _step_tokens(facts) for path, facts in analysis.facts.items()}
+    liveness = _Liveness(analysis)
+    live_at_start = liveness.before(analysis.spec.steps, outline.STEPS, 0, 0, record=True).bit_count()
+    steps = tuple(
+        StepBurden(
+            id=facts.step.id or path_text(path),
+            cyclomatic=1 + _decisions(facts),
+            context_tokens=own_tokens[path],
+            live_artifacts=liveness.counts[path],
+        )
+        for path, facts in analysis.facts.items()
+    )
+    intent = analysis.spec.intent
+    fixed = _text_tokens([intent.objective, intent.task or "", *intent.constraints])
+    fixed += sum(map(value_tokens, analysis.inputs.values()))
+    return Burden(
+        cyclomatic=1 + sum(step.cyclomatic - 1 for step in steps),
+        context_tokens=fixed + max(_longest(analysis.spec.steps, outline.STEPS, own_tokens)),
+        live_artifacts=max([live_at_start, *liveness.counts.values()]),
+        steps=steps,
+    )
+
+
+def findings(analysis: Analysis, burden: Burden) -> Iterator[Finding]:
+    for metric, advice in _ADVICE.items():
+        limit, total = getattr(analysis.spec.limits, metric), getattr(burden, metric)
+        if limit is not None and total > limit and burden.steps:
+            values = [getattr(step, metric) for step in burden.steps]
+            heaviest = list(analysis.facts.values())[values.index(max(values))]
+            message = (
+                f"{metric} is {total}, past its limit of {limit}; the step to split is {heaviest.name} ({max(values)})"
+            )
+            yield Finding("invalid_spec", message, heaviest.path, advice)
+
+
+def _decisions(facts: Facts) -> int:
+    step = facts.step
+    count = sum(inference.decisions(reading.tree) for reading in facts.all_readings if reading.tree)
+    if isinstance(step, s.WhileStep | s.ForEachStep):
+        return count + 1
+    if isinstance(step, s.EffectStep) and step.approval and step.approval.when is not None:
+        return count + 1
+    return count + max(0, len(outline.blocks(step, facts.path)) - 1)
+
+
+def _text_tokens(texts: Iterable[str]) -> int:
+    return -(-sum(map(len, texts)) // _CHARACTERS_PER_TOKEN)
+
+
+def value_tokens(shape: Shape) -> int:
+    if len(shape.kinds) == len(_TOKENS) or (shape.kinds & {"list", "map"} and not shape.parts and not shape.closed):
+        return _TOKENS_WHEN_UNKNOWN
+    fields = _text_tokens(shape.fields) + sum(map(value_tokens, shape.fields.values()))
+    rest = _ITEMS_PER_LIST * value_tokens(shape.rest) if shape.rest else 0
+    return max([fields + rest, *(_TOKENS[kind] for kind in shape.kinds)])
+
+
+def _step_tokens(facts: Facts) -> int:
+    text = _text_tokens(reading.source for reading in facts.all_readings)
+    return text + (value_tokens(facts.artifact) if outline.artifact(facts.step) else 0)
+
+
+def _longest(block: outline.Block, path: FieldPath, own: dict[FieldPath, int]) -> tuple[int, int]:
+    """The tokens on the heaviest path that gets past the block (-1 for none), and on the heaviest that ends in it."""
+    passing, ending = 0, 0
+    for step, here in outline.placed(block, path):
+        passing += own[here]
+        inner = [_longest(*each, own) for each in outline.blocks(step, here)] or [(0, 0)]
+        past, within = max(each[0] for each in inner), max(each[1] for each in inner)
+        if isinstance(step, s.WhileStep):
+            past, within = max(past, 0) * step.max, max(past, 0) * (step.max - 1) + within
+        elif isinstance(step, s.ForEachStep):
+            past, within = 0, max(past, within)
+        elif isinstance(step, s.TryStep):
+            body, caught = max(inner[0]), max(each[0] for each in inner[1:])
+            past, within = (
+                max(inner[0][0], body + caught if caught >= 0 else -1),
+                body + max(each[1] for each in inner[1:]),
+            )
+        elif isinstance(step, s.EndStep | s.FailStep):
+            past = -1
+        ending = max(ending, passing + within)
+        if past < 0:
+            return -1, ending
+        passing += past
+    return passing, ending
+
+
+class _Liveness:
+    """Backward live-variable analysis. A set of artifacts is an integer with one bit for each."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        self._bits: dict[str, int] = {}
+        self.counts: dict[FieldPath, int] = {}
+        self._at_end = self._set(names_read(analysis.acceptance))
+
+    def _set(self, names: Iterable[str | None]) -> int:
+        artifacts = (name for name in names if name and name not in s.RESERVED_NAMES)
+        return sum(1 << self._bits.setdefault(name, len(self._bits)) for name in artifacts)
+
+    def before(self, block: outline.Block, path: FieldPath, live: int, on_error: int, record: bool) -> int:
+        """`on_error` is what the catches around the block read."""
+        for step, here in reversed(outline.placed(block, path)):
+            facts, inner = self._analysis.facts[here], outline.blocks(step, here)
+            if isinstance(step, s.EndStep | s.FailStep):
+                live = 0
+            after, reads = live, self._set(facts.reads)
+            live &= ~self._set([outline.artifact(step)])
+            if isinstance(step, s.WhileStep):
+                live |= reads | self.before(*inner[0], 0, on_error, False)
+                if record:
+                    self.before(*inner[0], live, on_error, True)
+            elif isinstance(step, s.ForEachStep):
+                collected, item = self._set(names_read(facts.collect_readings)), self._set([step.as_])
+                live |= self.before(*inner[0], live | collected, on_error, record) & ~item
+            elif isinstance(step, s.TryStep):
+                caught = on_error
+                for catch in inner[1:]:
+                    caught |= self.before(*catch, live, on_error, record)
+                live = self.before(*inner[0], live, caught, record)
+            elif inner:
+                live = 0
+                for branch in inner:
+                    live |= self.before(*branch, after, on_error, record)
+            live |= reads | on_error | (self._at_end if isinstance(step, s.EndStep) else 0)
+            if record:
+                self.counts[here] = after.bit_count()
+        return live

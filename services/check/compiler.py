@@ -1,0 +1,69 @@
+"""A parsed spec to an IR, or to everything that is wrong with it."""
+
+from dataclasses import dataclass, field
+
+from interlock.contracts import policy as rules
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.errors import Diagnostic
+from interlock.contracts.ir import IR
+from interlock.contracts.settings import Settings
+from interlock.contracts.sources import Document, Finding
+from interlock.contracts.values import digest
+from interlock.contracts.views import Burden, CheckReport
+from interlock.services.check import burden
+from interlock.services.check.analysis import Analysis
+from interlock.services.check.flow import analyse
+from interlock.services.check.form import read_form
+from interlock.services.check.lowering import lower
+from interlock.services.check.passes import acceptance, capability, dependency, effect, policy, schema
+
+MAX_DIAGNOSTICS = 200
+_SEVERITIES = ("error", "warning", "note")
+
+
+@dataclass(frozen=True)
+class Compilation:
+    diagnostics: tuple[Diagnostic, ...]
+    """Errors first, then by position."""
+    workflow: str | None = None
+    ir: IR | None = None
+    burden: Burden = field(default_factory=Burden)
+    analysis: Analysis | None = None
+
+    def report(self) -> CheckReport:
+        return CheckReport(
+            ok=self.ir is not None,
+            diagnostics=self.diagnostics,
+            burden=self.burden,
+            workflow=self.workflow,
+            ir=digest(self.ir.encode()) if self.ir else None,
+        )
+
+
+def compile_spec(document: Document, catalog: Catalog, settings: Settings, principal: str | None) -> Compilation:
+    """With no principal, policy is left to the run."""
+    form = read_form(document.value)
+    if form.spec is None:
+        return Compilation(_locate(document, form.findings))
+    analysis = analyse(form, form.spec, catalog)
+    measured = burden.measure(analysis)
+    patterns = [pattern for rule in settings.policy for pattern in rule.require_approval]
+    findings = [
+        *form.findings,
+        *schema.findings(analysis),
+        *capability.findings(analysis),
+        *(policy.findings(analysis, settings, principal) if principal else ()),
+        *dependency.findings(analysis),
+        *effect.findings(analysis),
+        *acceptance.findings(analysis, {name for name in analysis.scopes if rules.matches(name, patterns)}),
+        *burden.findings(analysis, measured),
+    ]
+    passed = not any(finding.severity == "error" for finding in findings)
+    workflow = None if ("workflow",) in form.broken else form.spec.workflow
+    return Compilation(_locate(document, findings), workflow, lower(analysis) if passed else None, measured, analysis)
+
+
+def _locate(document: Document, findings: list[Finding]) -> tuple[Diagnostic, ...]:
+    located = [document.locate(finding) for finding in dict.fromkeys(findings)]
+    located.sort(key=lambda each: (_SEVERITIES.index(each.severity), each.line, each.column))
+    return tuple(located[:MAX_DIAGNOSTICS])

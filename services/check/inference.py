@@ -1,0 +1,223 @@
+"""The shape of an expression, and the mistakes that shapes reveal in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from interlock.contracts import expressions, syntax
+from interlock.contracts.errors import Severity, did_you_mean
+from interlock.contracts.syntax import Node
+from interlock.services.check import shapes
+from interlock.services.check.shapes import ANY, NUMBERS, STRING, Shape
+
+ARITHMETIC = frozenset({"_+_", "_-_", "_*_", "_/_", "_%_"})
+ORDERINGS = frozenset({"_<_", "_<=_", "_>_", "_>=_"})
+EQUALITIES = frozenset({"_==_", "_!=_"})
+CHOICES = frozenset({"_&&_", "_||_", "_?_:_"})
+_RETURNS = {
+    "bool": "@in !_ _&&_ _||_ @not_strictly_false contains startsWith endsWith matches hasValue bool isNaN isInf",
+    "int": "size int indexOf lastIndexOf",
+    "double": "double",
+    "string": "string lowerAscii upperAscii trim replace substring join format charAt",
+}
+_RESULT_KINDS = {function: kind for kind, functions in _RETURNS.items() for function in functions.split()}
+FUNCTIONS = frozenset(
+    {name for name in _RESULT_KINDS if name.isalpha()}
+    | {"sum", "merge", "sorted_keys", "split", "sort", "sortBy", "distinct", "reverse", "slice", "flatten", "orValue"}
+    | {"has", "all", "exists", "exists_one", "map", "filter", "timestamp", "duration"}
+)
+# Functions whose constant argument CEL looks at only when it runs.
+_PROBES = {"matches": "''.matches(text)", "timestamp": "timestamp(text)", "duration": "duration(text)"}
+
+
+class Problem(NamedTuple):
+    start: int
+    length: int
+    message: str
+    hint: str | None = None
+    severity: Severity = "error"
+
+
+def spelled(node: Node) -> str:
+    """A path such as `order.lines` as it was written, for messages."""
+    if node.kind == "select":
+        return f"{spelled(node.children[0])}.{node.name}"
+    if node.kind == "call" and node.name == "_[_]":
+        return f"{spelled(node.children[0])}[...]"
+    return node.name if node.kind == "ident" else "the value"
+
+
+@dataclass
+class Inference:
+    """`resolve` gives the shape of a name at an offset. `tested` holds the fields that some `has()` has asked about."""
+
+    resolve: Callable[[str, int], Shape]
+    tested: set[str]
+    problems: list[Problem] = field(default_factory=list)
+    _bound: dict[str, Shape] = field(default_factory=dict)
+    _guards: int = 0
+
+    def shape(self, node: Node) -> Shape:
+        match node.kind:
+            case "constant":
+                return shapes.of_constant(node.value)
+            case "ident" if node.name in self._bound:
+                return self._bound[node.name]
+            case "ident":
+                return ANY if node.name in syntax.BUILT_IN_NAMES else self.resolve(node.name, node.offset)
+            case "select":
+                return self._field(node.children[0], self.shape(node.children[0]), node.name, node.offset + 1)
+            case "has":
+                self.tested.add(node.name)
+                operand = self.shape(node.children[0])
+                found = self._field(node.children[0], operand, node.name, node.offset + 1, "warning")
+                return shapes.of("bool", marks=found.marks)
+            case "list":
+                return shapes.list_of(shapes.join(map(self.shape, node.children)))
+            case "map":
+                return self._mapping(node)
+            case "loop":
+                return self._comprehension(node)
+        self._guards += node.name in CHOICES
+        operands = [self.shape(child) for child in node.children]
+        self._guards -= node.name in CHOICES
+        return self._call(node, operands)
+
+    def _field(self, node: Node, operand: Shape, name: str, at: int, severity: Severity = "error") -> Shape:
+        if (found := operand.get(name)) is not None:
+            if name in operand.patchy and name not in self.tested and not self._guards:
+                message = f"{spelled(node)} has the field {name!r} only on some of the paths that lead here"
+                hint = f"write it on every path, or test has({spelled(node)}.{name}) first"
+                self.problems.append(Problem(at, len(name), message, hint, "warning"))
+            return found
+        if operand.cannot_be("map"):
+            message = f"{spelled(node)} is {operand.words}, so it has no field {name!r}"
+            hint = "pick an item, as in [0], or use .map(each, ...)" if "list" in operand.kinds else "read it whole"
+        else:
+            message = f"{spelled(node)} has no field {name!r}"
+            hint = did_you_mean(name, operand.fields) or f"its fields are: {', '.join(operand.fields) or 'none'}"
+        if severity == "warning" or name not in self.tested:
+            self.problems.append(Problem(at, len(name), message, hint, severity))
+        return ANY.marked(operand.marks)
+
+    def _mapping(self, node: Node) -> Shape:
+        keys, values = node.children[::2], [self.shape(child) for child in node.children[1::2]]
+        if all(key.kind == "constant" and isinstance(key.value, str) for key in keys):
+            return shapes.record({key.value: value for key, value in zip(keys, values, strict=True)})
+        return Shape(frozenset({"map"}), rest=shapes.join(values), marks=shapes.marks_of(map(self.shape, keys)))
+
+    def _comprehension(self, node: Node) -> Shape:
+        over, start, _, step, result = node.children
+        source, gathered, outer = self.shape(over), self.shape(start), self._bound
+        if source.cannot_be("list", "map"):
+            self._report(over, f"{spelled(over)} is {source.words}, so it has no items", "give it a list")
+        elif source.is_only("map") and gathered.is_only("list"):
+            hint = f"go through sorted_keys({spelled(over)})"
+            self._report(over, "this list would depend on the order of a mapping's keys", hint)
+        item = STRING.marked(source.marks) if source.is_only("map") else source.element()
+        self._bound = outer | {node.name: item, node.value: gathered}
+        self._bound[node.value] = shapes.join([gathered, self.shape(step)])
+        found = self.shape(result).marked(source.marks)
+        self._bound = outer
+        return found
+
+    def _call(self, node: Node, operands: list[Shape]) -> Shape:
+        name, marks = node.name, shapes.marks_of(operands)
+        if name in ("_[_]", "_[?_]", "_?._"):
+            return self._index(node, *operands)
+        if name in ARITHMETIC:
+            return self._arithmetic(node, *operands)
+        if name in ORDERINGS or name in EQUALITIES:
+            self._comparison(node, *operands)
+            return shapes.of("bool", marks=marks)
+        if name in CHOICES or name == "!_":
+            for child, operand in list(zip(node.children, operands, strict=True))[: 1 if name == "_?_:_" else 2]:
+                if operand.cannot_be("bool"):
+                    message = f"{spelled(child)} is {operand.words}, where true or false is needed"
+                    self._report(child, message, "compare it with something")
+        if name in _PROBES and node.children and isinstance(text := node.children[-1].value, str):
+            self._probe(node, text)
+        match name, operands:
+            case "_?_:_", [condition, first, second]:
+                return shapes.join([first, second]).marked(condition.all_marks)
+            case "orValue", [first, second]:
+                return shapes.join([first, second])
+            case "merge", [first, second] if first.closed and second.closed:
+                kept = {key: shapes.join(filter(None, [first.get(key), second.get(key)])) for key in first.fields}
+                fields = kept | {key: second.get(key) or ANY for key in second.fields if key not in kept}
+                return shapes.record(fields | {key: second.get(key) or ANY for key in second.required})
+            case (("sort" | "distinct" | "reverse" | "slice" | "@sortByAssociatedKeys"), [first, *others]):
+                return first.marked(shapes.marks_of(others))
+            case (("sorted_keys" | "split"), _):
+                return shapes.list_of(STRING).marked(marks)
+            case "-_", [first]:
+                return first
+            case "sum", _:
+                return shapes.of(*NUMBERS, marks=marks)
+        return shapes.of(_RESULT_KINDS[name], marks=marks) if name in _RESULT_KINDS else ANY.marked(marks)
+
+    def _index(self, node: Node, operand: Shape, index: Shape) -> Shape:
+        container, key = node.children
+        optional = node.name != "_[_]"
+        if optional and key.kind == "constant" and isinstance(key.value, str):
+            self.tested.add(key.value)
+        if key.kind == "constant" and isinstance(key.value, str):
+            found = self._field(container, operand, key.value, node.offset + 1, "warning" if optional else "error")
+        elif operand.cannot_be("list", "map"):
+            self._report(node, f"{spelled(container)} is {operand.words}, so it has no items", "read it whole")
+            found = ANY.marked(operand.marks)
+        else:
+            found = operand.element().marked(index.all_marks)
+        # An optional is no JSON kind, so nothing may be concluded from its kind.
+        return replace(found, kinds=shapes.EVERY_KIND) if optional else found
+
+    def _arithmetic(self, node: Node, first: Shape, second: Shape) -> Shape:
+        symbol, marks = node.name.strip("_"), first.all_marks | second.all_marks
+        usable = {"+": NUMBERS | {"string", "list"}, "%": frozenset({"int"})}.get(symbol, NUMBERS)
+        kinds = first.kinds & second.kinds & usable
+        if not kinds and first.kinds and second.kinds:
+            hint = "convert one side with int(), double() or string()"
+            if first.kinds <= NUMBERS and second.kinds <= NUMBERS:
+                hint = "CEL does not mix the two: convert one side with double() or int()"
+            self._report(node, f"'{symbol}' cannot join {_operand_words(first)} and {_operand_words(second)}", hint)
+        if kinds == {"list"}:
+            return shapes.join([replace(first, kinds=kinds), replace(second, kinds=kinds)])
+        # Times and durations are computed too, and have no kind here.
+        return shapes.of(*kinds, marks=marks) if kinds and kinds != usable else ANY.marked(marks)
+
+    def _comparison(self, node: Node, first: Shape, second: Shape) -> None:
+        comparable = second.kinds | NUMBERS if second.kinds & NUMBERS else second.kinds
+        if not second.kinds or not first.cannot_be(*comparable):
+            return
+        if node.name in ORDERINGS:
+            self._report(node, f"{first.words} cannot be compared with {second.words}", "convert one side")
+        elif not (first.is_only("null") or second.is_only("null")):
+            self._report(node, f"{first.words} is never equal to {second.words}", "convert one side, or fix its quotes")
+
+    def _probe(self, node: Node, text: str) -> None:
+        try:
+            expressions.evaluate(_PROBES[node.name], {"text": text})
+        except expressions.ExpressionError:
+            example = {
+                "matches": "RE2 syntax",
+                "timestamp": "2026-01-31T09:00:00Z",
+                "duration": "h, m and s, as in 72h",
+            }
+            self._report(node.children[-1], f"{node.name}() cannot take {text!r}", f"use {example[node.name]}")
+
+    def _report(self, node: Node, message: str, hint: str) -> None:
+        start = node.offset + (node.kind == "select")
+        self.problems.append(Problem(start, len(node.name.strip("_")) or 1, message, hint))
+
+
+def _operand_words(shape: Shape) -> str:
+    return "anything" if shape.kinds == shapes.EVERY_KIND else shape.words
+
+
+def decisions(node: Node) -> int:
+    """How many times evaluating it can go one way or another."""
+    if node.kind != "loop":
+        return (node.name in CHOICES and node.kind == "call") + sum(map(decisions, node.children))
+    over, _, _, step, _ = node.children
+    # The macro's own operator is the test that the loop already counts.
+    return 1 + decisions(over) + decisions(step) - (step.name in CHOICES)

@@ -1,0 +1,25 @@
+"""The order among the steps of a group: what their reads and writes need, and what `after` adds."""
+
+from interlock.contracts import spec as s
+from interlock.services.check import outline
+from interlock.services.check.analysis import Facts
+
+
+def predecessors(group: list[Facts]) -> dict[str, list[str]]:
+    """Per step, those that must be verified before it starts, so that the group acts as if read top to bottom."""
+    members = {facts.step.id for facts in group}
+    last_writer: dict[str, str] = {}
+    readers: dict[str, list[str]] = {}
+    order: dict[str, list[str]] = {}
+    for facts in group:
+        step, reads = facts.step, facts.reads
+        assert isinstance(step, s.ValueStep) and step.id
+        written = outline.artifact(step) or ""
+        before = [last_writer[name] for name in (*reads, written) if name in last_writer]
+        before += [*readers.pop(written, ()), *(other for other in step.after if other in members)]
+        order[step.id] = list(dict.fromkeys(before))
+        for name in reads:
+            if name != written:
+                readers.setdefault(name, []).append(step.id)
+        last_writer[written] = step.id
+    return order

@@ -1,0 +1,66 @@
+"""The nesting of a spec's steps."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from interlock.contracts import spec as s
+from interlock.contracts.errors import FieldPath
+
+Block = Sequence[s.AnyStep]
+Placed = tuple[s.AnyStep, FieldPath]
+
+STEPS: FieldPath = ("steps",)
+_KIND_NAMES = {model: key for key, model in s.STEP_KINDS.items()}
+
+
+def kind(step: s.AnyStep) -> str:
+    return _KIND_NAMES[type(step)]
+
+
+def blocks(step: s.AnyStep, path: FieldPath) -> list[tuple[Block, FieldPath]]:
+    """The blocks directly inside a step, in the order in which they are tried."""
+    match step:
+        case s.IfStep():
+            return [(step.then, (*path, "then")), (step.else_, (*path, "else"))]
+        case s.SwitchStep():
+            cases = [(case.then, (*path, "switch", index, "then")) for index, case in enumerate(step.switch)]
+            return [*cases, (step.default, (*path, "default"))]
+        case s.WhileStep() | s.ForEachStep():
+            return [(step.do, (*path, "do"))]
+        case s.TryStep():
+            catches = [(each.then, (*path, "catch", index, "then")) for index, each in enumerate(step.catch)]
+            return [(step.try_, (*path, "try")), *catches]
+    return []
+
+
+def conditions(step: s.IfStep | s.SwitchStep, path: FieldPath) -> list[tuple[str, FieldPath]]:
+    if isinstance(step, s.IfStep):
+        return [(step.if_, (*path, "if"))]
+    return [(case.when, (*path, "switch", index, "when")) for index, case in enumerate(step.switch)]
+
+
+def placed(block: Block, path: FieldPath) -> list[Placed]:
+    return [(step, (*path, index)) for index, step in enumerate(block)]
+
+
+def walk(block: Block, path: FieldPath = STEPS) -> Iterator[Placed]:
+    """Every step, top to bottom."""
+    for step, here in placed(block, path):
+        yield step, here
+        for inner in blocks(step, here):
+            yield from walk(*inner)
+
+
+def runs_alongside(step: s.AnyStep) -> bool:
+    return isinstance(step, s.CallStep | s.SetStep)
+
+
+def groups(block: Block, path: FieldPath) -> Iterator[list[Placed]]:
+    """Adjacent steps that may run at the same time. A barrier is a group of one."""
+    for together, members in groupby(placed(block, path), lambda each: runs_alongside(each[0])):
+        adjacent = list(members)
+        yield from [adjacent] if together else ([each] for each in adjacent)
+
+
+def artifact(step: s.AnyStep) -> str | None:
+    return (step.writes or step.id) if isinstance(step, s.ValueStep) else None

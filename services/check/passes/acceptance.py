@@ -1,0 +1,32 @@
+"""The acceptance pass: something must be able to tell a good outcome from a bad one."""
+
+from collections.abc import Iterator
+
+from interlock.contracts import spec as s
+from interlock.contracts import syntax
+from interlock.contracts.sources import Finding
+from interlock.services.check.analysis import Analysis
+
+CODE = "unverifiable_outcome"
+
+
+def findings(analysis: Analysis, approved: set[str]) -> Iterator[Finding]:
+    """`approved` holds the capabilities for which policy may ask a person."""
+    if not analysis.spec.acceptance and ("acceptance",) not in analysis.form.broken:
+        hint = "add, for example, acceptance: {has_status: has(output.status)}"
+        yield Finding(
+            CODE, "the spec has no acceptance check, so no run could be attested as a success", ("acceptance",), hint
+        )
+    gates = (reading for facts in analysis.facts.values() for reading in facts.gate_readings)
+    for reading in (*analysis.acceptance, *gates):
+        if reading.tree and not set(syntax.free_names(reading.tree)) - syntax.BUILT_IN_NAMES:
+            subject = "output" if reading.path[0] == "acceptance" else "the value that it guards"
+            message = f"the check {reading.path[-1]} reads nothing, so it tells no outcome from another"
+            yield Finding(CODE, message, reading.path, f"make it read {subject}")
+    for facts in analysis.facts.values():
+        step = facts.step
+        if not isinstance(step, s.EffectStep) or step.rollback != "none":
+            continue
+        if not (step.checks or step.approval or analysis.scopes.get(step.effect) or step.effect in approved):
+            message = f"{step.id} is irreversible, and has no check, scope or approval"
+            yield Finding(CODE, message, (*facts.path, "effect"), "add a check on args or preview", "warning")

@@ -1,0 +1,39 @@
+"""The capability pass: every capability that is used is declared, and some worker offers it."""
+
+from collections.abc import Iterator
+
+from interlock.contracts.errors import did_you_mean
+from interlock.contracts.sources import Finding
+from interlock.services.check.analysis import Analysis
+
+CODE = "unsupported_capability"
+NOT_OFFERED = "no worker offers"
+
+
+def findings(analysis: Analysis) -> Iterator[Finding]:
+    catalog, broken = analysis.catalog, analysis.form.broken
+    used = {usage.capability for _, usage in analysis.usages()}
+
+    def offer_hint(name: str) -> str:
+        return did_you_mean(name, catalog) or "add its tool under `tools` in interlock.yaml, or start its worker"
+
+    seen: set[str] = set()
+    for index, grant in enumerate(analysis.spec.capabilities):
+        path = ("capabilities", index)
+        if grant.name in seen:
+            yield Finding("invalid_spec", f"{grant.name} is declared twice", path, "keep one, and join scopes with &&")
+        elif grant.name not in catalog:
+            yield Finding(CODE, f"{NOT_OFFERED} {grant.name}", path, offer_hint(grant.name))
+        elif grant.name not in used and not broken:
+            yield Finding(CODE, f"{grant.name} is declared, but no step uses it", path, "remove it", "warning")
+        seen.add(grant.name)
+    for facts, usage in analysis.usages():
+        name = usage.capability
+        if name in seen or ("capabilities",) in broken:
+            continue
+        if name in catalog:
+            yield Finding(
+                CODE, f"{facts.name} uses {name}, which is not declared", usage.path, "add it to `capabilities`"
+            )
+        else:
+            yield Finding(CODE, f"{NOT_OFFERED} {name}", usage.path, offer_hint(name))

@@ -1,0 +1,124 @@
+"""The dependency pass: every read has a write above it on every path, every step is reached, every path ends."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from interlock.contracts import spec as s
+from interlock.contracts.errors import FieldPath, did_you_mean, path_text
+from interlock.contracts.sources import Finding
+from interlock.services.check import ordering, outline
+from interlock.services.check.analysis import Analysis, Facts
+from interlock.services.check.reading import Gap
+
+CODE = "invalid_graph"
+# Suggestions cost time in proportion to the size of the spec.
+_MAX_SUGGESTIONS = 50
+
+
+def findings(analysis: Analysis) -> Iterator[Finding]:
+    yield from _reads(analysis)
+    yield from _order(analysis)
+    for path in analysis.unreachable:
+        name = analysis.facts[path].name
+        yield Finding(CODE, f"no path reaches {name}", path, "remove it, or change the end or condition above it")
+    if analysis.falls_off:
+        steps = analysis.spec.steps
+        last = ("steps", len(steps) - 1) if steps else ("steps",)
+        yield Finding(
+            CODE, "a path gets past the last step without an end", last, "add `- end: {...}` or `- fail: REASON`"
+        )
+    for path, facts in analysis.facts.items():
+        if isinstance(facts.step, s.EndStep) and _fan_out_around(analysis, facts):
+            hint = "return the item's value with `collect`, and end after the for_each"
+            yield Finding(CODE, "an item of a for_each cannot end the run", (*path, "end"), hint, on_key=True)
+        if facts.overwrites_outer:
+            message = f"{facts.name} cannot write {outline.artifact(facts.step)!r}, which lives outside its for_each"
+            yield Finding(CODE, message, path, "items run apart: `collect` their values, and combine them afterwards")
+        if isinstance(facts.step, s.TryStep):
+            yield from _shadowed_catches(facts.step, path)
+
+
+def _fan_out_around(analysis: Analysis, facts: Facts) -> list[FieldPath]:
+    return [loop for loop in facts.loops if isinstance(analysis.facts[loop].step, s.ForEachStep)]
+
+
+def _reads(analysis: Analysis) -> Iterator[Finding]:
+    suggestions = 0
+    for facts, reading in analysis.readings():
+        for name, (offset, gap) in reading.unwritten.items():
+            if name in s.RESERVED_NAMES or reading.path[0] == "capabilities" or ("inputs",) in analysis.form.broken:
+                continue
+            who = facts.name if facts else path_text(reading.path)
+            suggestions += 1
+            message, hint = _why_unwritten(analysis, facts, name, gap, suggestions <= _MAX_SUGGESTIONS)
+            yield Finding(
+                CODE, f"{who} reads {name!r}{message}", reading.path, hint, part=reading.part(offset, len(name))
+            )
+
+
+def _why_unwritten(
+    analysis: Analysis, reader: Facts | None, name: str, gap: Gap | None, suggest: bool
+) -> tuple[str, str]:
+    if gap:
+        return f", which is not written by {gap.reason}", f"write it on every path, with `writes: {name}`"
+    if name not in analysis.writers:
+        if (step := analysis.by_id.get(name)) and (written := outline.artifact(step.step)):
+            return ", which is a step and not an artifact", f"that step writes {written!r}"
+        guess = did_you_mean(name, [*analysis.inputs, *analysis.writers]) if suggest else None
+        return ", which no input or step provides", guess or f"declare it, or write '{name}' in quotes if it is text"
+    writer = analysis.writers[name][0]
+    if writer is reader:
+        return ", which is its own result", "a check calls the candidate `self`"
+    if set(_fan_out_around(analysis, writer)) - set(reader.loops if reader else ()):
+        return ", which exists only inside a for_each", "pass it out with `collect`"
+    own = outline.artifact(reader.step) if reader else None
+    if own and own in writer.reads:
+        return f", and {writer.name} reads {own!r}: a cycle", "break the cycle, or give one of them a first value above"
+    return f" before {writer.name} writes it", "a read sees only what is written above it on its own path"
+
+
+def _order(analysis: Analysis) -> Iterator[Finding]:
+    position = {path: index for index, path in enumerate(analysis.facts)}
+    blocks = [(analysis.spec.steps, outline.STEPS)]
+    inner = [block for path, facts in analysis.facts.items() for block in outline.blocks(facts.step, path)]
+    for group in (group for block in (*blocks, *inner) for group in outline.groups(*block)):
+        members = {path for _, path in group}
+        named = [(step, path) for step, path in group if isinstance(step, s.ValueStep) and step.after]
+        for step, path in named:
+            for index, other in enumerate(step.after):
+                here, target = (*path, "after", index), analysis.by_id.get(other)
+                if target is None and other not in analysis.form.vague:
+                    hint = did_you_mean(other, analysis.by_id) or "name a step's id"
+                    yield Finding(CODE, f"there is no step {other!r} to come after", here, hint)
+                elif target and (
+                    target.path == path or (position[target.path] > position[path] and target.path not in members)
+                ):
+                    message = f"{analysis.facts[path].name} cannot come after {other}, which waits for it: a cycle"
+                    yield Finding(CODE, message, here, "move the step down, or remove `after`")
+        if named and len(group) > 1:
+            yield from _cycle(analysis, [analysis.facts[path] for _, path in group])
+
+
+def _cycle(analysis: Analysis, group: list[Facts]) -> Iterator[Finding]:
+    order = {
+        step: [other for other in before if other != step] for step, before in ordering.predecessors(group).items()
+    }
+    try:
+        TopologicalSorter(order).prepare()
+    except CycleError as error:
+        cycle = error.args[1]
+        culprit = next(
+            (each for each in group if each.step.id in cycle and getattr(each.step, "after", None)), group[0]
+        )
+        message = f"these steps wait for each other in a cycle: {' -> '.join(cycle)}"
+        yield Finding(CODE, message, (*culprit.path, "after"), "remove an `after`")
+
+
+def _shadowed_catches(step: s.TryStep, path: FieldPath) -> Iterator[Finding]:
+    caught: set[str] | None = set()
+    for index, catch in enumerate(step.catch):
+        if caught is None or (catch.codes and caught.issuperset(catch.codes)):
+            yield Finding(
+                CODE, "no error reaches this catch", (*path, "catch", index), "those above it take all its codes"
+            )
+        caught = None if caught is None or catch.codes is None else caught | set(catch.codes)

@@ -1,0 +1,112 @@
+"""The effect pass: every mutation has a key, says how it is undone, and is handed no untrusted data by accident."""
+
+from collections.abc import Iterator
+
+from interlock.contracts import spec as s
+from interlock.contracts.errors import did_you_mean, path_text
+from interlock.contracts.sources import Finding
+from interlock.services.check.analysis import Analysis, Facts
+from interlock.services.check.reading import Reading
+
+CODE = "unsafe_effect"
+
+
+def findings(analysis: Analysis) -> Iterator[Finding]:
+    for facts, usage in analysis.usages():
+        tool = analysis.catalog.get(usage.capability)
+        if tool and tool.kind == "effect" and not usage.mutates:
+            hint = "use it in an `effect` step, with a key and a rollback"
+            yield Finding(CODE, f"{tool.name} is a mutation, so {facts.name} cannot call it", usage.path, hint)
+        elif tool and tool.kind != "effect" and usage.mutates:
+            yield Finding(
+                "invalid_spec", f"{tool.name} changes nothing, so it is not an effect", usage.path, "use `call`"
+            )
+    above: set[str] = set()
+    for facts in analysis.facts.values():
+        if isinstance(step := facts.step, s.EffectStep):
+            above.add(step.id)
+            yield from _options(analysis, facts, step)
+            yield from _key(analysis, facts, step)
+            yield from _arguments(facts, step)
+        elif isinstance(step, s.UndoStep):
+            yield from _undo(analysis, facts, step, above)
+
+
+def _options(analysis: Analysis, facts: Facts, step: s.EffectStep) -> Iterator[Finding]:
+    path, tool = facts.path, analysis.catalog.get(step.effect)
+    if step.rollback is None:
+        hint = "add `rollback: tool` to use the tool's own undo, or `rollback: none` if it is irreversible"
+        yield Finding(CODE, f"{step.id} does not say how it is rolled back", (*path, "rollback"), hint)
+    elif step.rollback == "tool" and tool and not tool.can_undo:
+        hint = "give the tool a rollback function, or say `rollback: none`"
+        yield Finding(CODE, f"{step.effect} has no undo", (*path, "rollback"), hint)
+    degrading = [(*path, "on_error", code) for code, action in step.on_error.items() if action == "degrade"]
+    for here in degrading or ([(*path, "fallback")] if "fallback" in facts.shapes else []):
+        yield Finding(CODE, f"{step.id} cannot degrade: a receipt cannot be made up", here, "use try and catch")
+
+
+def _key(analysis: Analysis, facts: Facts, step: s.EffectStep) -> Iterator[Finding]:
+    path = (*facts.path, "key")
+    if step.key is None:
+        hint = 'add one that names what is changed, such as key: "refund:${order.id}"'
+        yield Finding(CODE, f"{step.id} has no key, so a retry could apply it twice", path, hint)
+        return
+    readings = [reading for reading in facts.readings if reading.path == path]
+    if any(reading.unwritten or reading.problems for reading in readings):
+        return
+    marks = facts.shapes["key"].all_marks
+    if constant_in := [loop for loop in facts.loops if loop not in marks.varies and loop not in facts.final_in]:
+        loop = analysis.facts[constant_in[-1]]
+        message = f"the key of {step.id} is the same on every turn of {loop.name}, so only the first would be applied"
+        part = f"${{{loop.step.as_}.id}}" if isinstance(loop.step, s.ForEachStep) else "${loop.index}"
+        yield Finding(CODE, message, path, f"add something that differs each time, such as {part}")
+    elif not readings:
+        message = f"the key of {step.id} is the same in every run, so it would be applied once, ever"
+        yield Finding(CODE, message, path, "add ${run.id}, or the id of what is changed", "warning")
+    elif tainted := _first_untrusted(readings):
+        message = f"the key of {step.id} holds untrusted data, so its sender decides what counts as a repeat"
+        hint = "build it from an authoritative tool's result"
+        yield Finding(CODE, message, path, hint, "warning", tainted.part(), label=_provenance(tainted))
+
+
+def _first_untrusted(readings: list[Reading]) -> Reading | None:
+    return next((reading for reading in readings if reading.shape.all_marks.untrusted), None)
+
+
+def _provenance(reading: Reading) -> str:
+    origin, *steps = reading.shape.all_marks.untrusted
+    return f"comes from {origin}" + (f", through {', '.join(steps)}" if steps else "")
+
+
+def _arguments(facts: Facts, step: s.EffectStep) -> Iterator[Finding]:
+    for index, name in enumerate(step.allow_untrusted):
+        if name not in step.with_:
+            hint = did_you_mean(name, step.with_) or "name one of the keys of `with`"
+            yield Finding(
+                "invalid_spec", f"{step.id} has no argument {name!r}", (*facts.path, "allow_untrusted", index), hint
+            )
+    for name in step.with_:
+        path = (*facts.path, "with", name)
+        tainted = _first_untrusted([reading for reading in facts.readings if reading.path[: len(path)] == path])
+        if tainted and name not in step.allow_untrusted:
+            label = _provenance(tainted)
+            message = f"{step.id} sends untrusted data to {step.effect}: {name} {label}"
+            hint = f"look it up with an authoritative tool, or accept the risk with `allow_untrusted: [{name}]`"
+            yield Finding(CODE, message, tainted.path, hint, part=tainted.part(), label=label)
+
+
+def _undo(analysis: Analysis, facts: Facts, step: s.UndoStep, above: set[str]) -> Iterator[Finding]:
+    for index, name in enumerate(step.undo):
+        path, target = (*facts.path, "undo", index), analysis.by_id.get(name)
+        if target is None:
+            if name not in analysis.form.vague:
+                hint = did_you_mean(name, above) or "name the id of an effect"
+                yield Finding("invalid_graph", f"there is no step {name!r} to undo", path, hint)
+        elif not isinstance(target.step, s.EffectStep):
+            yield Finding(
+                CODE, f"{name} is not an effect, so there is nothing to undo", path, "remove it from the list"
+            )
+        elif target.step.rollback == "none":
+            yield Finding(CODE, f"{name} is irreversible", path, f"say `rollback: tool` at {path_text(target.path)}")
+        elif name not in above and not set(facts.loops) & set(target.loops):
+            yield Finding("invalid_graph", f"{name} cannot have run by here", path, "move the undo below it")

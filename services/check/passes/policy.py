@@ -1,0 +1,49 @@
+"""The policy pass: what the rules say before the run starts. They are asked again before each call."""
+
+from collections.abc import Iterator
+
+from interlock.contracts import policy, templates
+from interlock.contracts import spec as s
+from interlock.contracts.errors import FieldPath, did_you_mean
+from interlock.contracts.settings import Settings
+from interlock.contracts.sources import Finding
+from interlock.services.check.analysis import Analysis
+
+
+def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator[Finding]:
+    denied: set[tuple[str, str]] = set()
+    for facts, usage in analysis.usages():
+        if usage.capability not in analysis.catalog:
+            continue
+        known = policy.facts(analysis.spec.workflow, usage.lowered(None))
+        if not any("${" in text for _, text in templates.strings_in(usage.template)):
+            known["args"] = usage.template
+        ruling = policy.rule_on(settings, principal, usage.capability, known, mutates=usage.mutates)
+        if ruling.denial and (usage.capability, ruling.denial) not in denied:
+            denied.add((usage.capability, ruling.denial))
+            hint = "run it --as a principal whom the policy allows, or have the operator change interlock.yaml"
+            yield Finding("policy_denied", ruling.denial, usage.path, hint)
+        for requirement in ruling.required:
+            message = f"{facts.name} may wait for approval by {' or '.join(requirement.roles)}"
+            hint = f"the policy rule {', '.join(requirement.reasons)} asks for it"
+            yield Finding("approval_required", message, usage.path, hint, "note")
+    held = {role for each in settings.principals.values() for role in each.roles}
+    for role, path in _roles(analysis):
+        if role not in held:
+            hint = did_you_mean(role, held) or "give it to a principal in interlock.yaml"
+            yield Finding(
+                "policy_denied", f"nobody has the role {role!r}, so its tasks would wait", path, hint, "warning"
+            )
+
+
+def _roles(analysis: Analysis) -> Iterator[tuple[str, FieldPath]]:
+    holders: list[tuple[s.Escalation | s.Approval | s.Question | None, FieldPath]]
+    holders = [(analysis.spec.escalation, ("escalation",))]
+    for path, facts in analysis.facts.items():
+        step = facts.step
+        holders += [(getattr(step, key, None), (*path, key)) for key in ("escalation", "approval", "ask")]
+        checks = step.checks.items() if isinstance(step, s.ValueStep) else ()
+        holders += [
+            (each.ask, (*path, "checks", name, "ask")) for name, each in checks if isinstance(each, s.HumanCheck)
+        ]
+    return ((holder.role, (*path, "role")) for holder, path in holders if holder and holder.role)

@@ -1,0 +1,188 @@
+"""The schema pass: names, options, expressions, and values against the schemas that they flow into."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from interlock.contracts import schemas, templates
+from interlock.contracts import spec as s
+from interlock.contracts.errors import ACTIONS, FieldPath, Severity, did_you_mean, path_text
+from interlock.contracts.sources import Finding
+from interlock.contracts.values import Json
+from interlock.services.check import declared, outline, shapes
+from interlock.services.check.analysis import Analysis, Facts
+from interlock.services.check.shapes import Shape
+
+_WHERE_READABLE = {
+    "self": "in a step's checks, confirm and fresh; an effect's checks read args and preview",
+    "args": "in a scope, and in an effect's checks, approval and confirm",
+    "preview": "in an effect's checks and approval",
+    "output": "in acceptance",
+    "error": "inside a catch",
+    "loop": "inside while and for_each",
+    "run": "everywhere but in a scope",
+}
+
+
+def _invalid(
+    message: str, path: FieldPath, hint: str | None, on_key: bool = False, severity: Severity = "error"
+) -> Finding:
+    return Finding("invalid_spec", message, path, hint, severity, on_key=on_key)
+
+
+def findings(analysis: Analysis) -> Iterator[Finding]:
+    spec = analysis.spec
+    yield from _expressions(analysis)
+    yield from _schema(spec.output, ("output",))
+    yield from _actions(spec.on_error, ("on_error",))
+    yield from _inputs(analysis)
+    yield from _redactions(analysis)
+    wanted = cache(lambda name, part: declared.shape_of(getattr(analysis.catalog[name], part), strict=True))
+    output = declared.shape_of(spec.output, strict=True)
+    for facts in analysis.facts.values():
+        step, path = facts.step, facts.path
+        yield from _identity(analysis, facts)
+        for usage in facts.usages:
+            if tool := analysis.catalog.get(usage.capability):
+                where = usage.args_path if usage.template else usage.path
+                yield from _fit(
+                    usage.template, usage.args, tool.arguments, wanted(tool.name, "arguments"), where, tool.name
+                )
+        if isinstance(step, s.ValueStep | s.WhileStep):
+            yield from _actions(step.on_error, (*path, "on_error"))
+        if isinstance(step, s.ValueStep):
+            yield from _value_step(analysis, facts, step)
+        elif isinstance(step, s.TryStep):
+            yield from _catches(step, path)
+        elif isinstance(step, s.EndStep) and spec.output is not None:
+            filled = schemas.with_defaults(spec.output, step.end)
+            yield from _fit(filled, facts.shapes["end"], spec.output, output, (*path, "end"), "the output")
+
+
+def _expressions(analysis: Analysis) -> Iterator[Finding]:
+    for _, reading in analysis.readings():
+        for problem in reading.problems:
+            part = reading.part(problem.start, problem.length)
+            yield Finding("invalid_spec", problem.message, reading.path, problem.hint, problem.severity, part)
+        for name, (offset, _) in reading.unwritten.items():
+            in_scope = reading.path[0] == "capabilities"
+            if name in _WHERE_READABLE or in_scope:
+                hint = "a scope reads only args" if in_scope else f"it can be read {_WHERE_READABLE[name]}"
+                part = reading.part(offset, len(name))
+                yield Finding("invalid_spec", f"{name!r} cannot be read here", reading.path, hint, part=part)
+
+
+def _schema(schema: Json, path: FieldPath) -> Iterator[Finding]:
+    if schema is not None and (problem := schemas.schema_problem(schema)):
+        hint = "write JSON Schema 2020-12, with local references only"
+        if problem[0][-1:] == ("type",):
+            hint = "the types are string, integer, number, boolean, array, object and 'null'"
+        yield _invalid(f"this is not a valid schema: {problem[1]}", (*path, *problem[0]), hint)
+
+
+def _actions(on_error: dict[str, str], path: FieldPath) -> Iterator[Finding]:
+    for code, action in on_error.items():
+        if code not in ACTIONS:
+            hint = did_you_mean(code, ACTIONS) or f"the codes are: {', '.join(ACTIONS)}"
+            yield _invalid(f"there is no error code {code!r}", (*path, code), hint, on_key=True)
+        elif action not in ACTIONS[code]:
+            yield _invalid(
+                f"{code} cannot be met with {action!r}", (*path, code), f"choose from: {', '.join(ACTIONS[code])}"
+            )
+
+
+def _inputs(analysis: Analysis) -> Iterator[Finding]:
+    for name, given in analysis.spec.inputs.items():
+        yield from _schema(given.schema_, ("inputs", name, "schema"))
+        for index, field in enumerate([] if isinstance(given.untrusted, bool) else given.untrusted):
+            yield from _field_path(
+                analysis.inputs[name], name, shapes.path_parts(field), ("inputs", name, "untrusted", index)
+            )
+
+
+def _redactions(analysis: Analysis) -> Iterator[Finding]:
+    for index, text in enumerate(analysis.spec.telemetry.redact):
+        root, *parts = shapes.path_parts(text) or [""]
+        found = [facts.artifact for facts in analysis.writers.get(root, ())]
+        found += [analysis.inputs[root]] if root in analysis.inputs else []
+        path = ("telemetry", "redact", index)
+        if found:
+            yield from _field_path(shapes.join(found), root, parts, path)
+        elif root != "output" and root not in analysis.form.vague:
+            hint = did_you_mean(root, [*analysis.inputs, *analysis.writers]) or "start the path with one"
+            yield _invalid(f"there is no input or artifact {root!r} to redact", path, hint)
+
+
+def _field_path(shape: Shape, name: str, parts: list[str], path: FieldPath) -> Iterator[Finding]:
+    if stuck := shapes.dead_end(shape, parts):
+        part, holder = stuck
+        hint = did_you_mean(part, holder.fields) or f"the fields there are: {', '.join(holder.fields) or 'none'}"
+        yield _invalid(f"{name} has no field {'.'.join(parts)!r}", path, hint)
+
+
+def _identity(analysis: Analysis, facts: Facts) -> Iterator[Finding]:
+    step, path = facts.step, (*facts.path, "id")
+    if step.id and (first := analysis.by_id[step.id]) is not facts:
+        hint = f"give each step its own id; to write one artifact from both, add `writes: {step.id}`"
+        yield _invalid(f"the id {step.id!r} is already used at {path_text(first.path)}", path, hint)
+    elif isinstance(step, s.ValueStep) and step.id in analysis.spec.inputs and not step.writes:
+        hint = f"choose another id, or say that you mean it with `writes: {step.id}`"
+        yield _invalid(f"this step replaces the input {step.id!r}", path, hint, severity="warning")
+
+
+def _value_step(analysis: Analysis, facts: Facts, step: s.ValueStep) -> Iterator[Finding]:
+    path = facts.path
+    yield from _schema(step.schema_, (*path, "schema"))
+    degrades = [
+        code for code, action in step.on_error.items() if action == "degrade" and action in ACTIONS.get(code, ())
+    ]
+    if degrades and "fallback" not in facts.shapes and not isinstance(step, s.EffectStep):
+        yield _invalid(f"{facts.name} has nothing to degrade to", (*path, "on_error", degrades[0]), "add a fallback")
+    if "fallback" in facts.shapes and not isinstance(step, s.EffectStep):
+        if not degrades and "degrade" not in analysis.spec.on_error.values():
+            hint = "add, for example, on_error: {tool_error: degrade}"
+            yield _invalid("this fallback is never used", (*path, "fallback"), hint, True, "warning")
+        tool = analysis.catalog.get(step.call) if isinstance(step, s.CallStep) else None
+        schema = tool.result if tool and step.schema_ is None else step.schema_
+        wanted = declared.shape_of(schema, strict=True)
+        yield from _fit(step.fallback, facts.shapes["fallback"], schema, wanted, (*path, "fallback"), "the fallback")
+    if isinstance(step, s.SetStep) and step.schema_ is not None:
+        wanted = declared.shape_of(step.schema_, strict=True)
+        yield from _fit(step.set, facts.shapes["set"], step.schema_, wanted, (*path, "set"), step.id)
+    if isinstance(step, s.ForEachStep) and (items := facts.shapes["for_each"]).cannot_be("list"):
+        hint = "go through sorted_keys(...)" if "map" in items.kinds else 'write the list as "${name}"'
+        yield _invalid(f"for_each needs a list, but this is {items.words}", (*path, "for_each"), hint)
+    if outline.artifact(step) is None and step.checks:
+        yield _invalid("a wait with no id writes nothing to check", (*path, "checks"), "give it an id", on_key=True)
+
+
+def _catches(step: s.TryStep, path: FieldPath) -> Iterator[Finding]:
+    catchable = [code for code in ACTIONS if code != "effect_unknown"]
+    for index, catch in enumerate(step.catch):
+        here = (*path, "catch", index, "codes")
+        if catch.codes == []:
+            yield _invalid("this catch names no code", here, "name some, or leave `codes` out to catch them all")
+        for position, code in enumerate(catch.codes or ()):
+            if code == "effect_unknown":
+                hint = "the run cannot go on until it is known what happened; it is reconciled, or a person resolves it"
+                yield _invalid("effect_unknown cannot be caught", (*here, position), hint)
+            elif code not in catchable:
+                hint = did_you_mean(code, catchable) or f"the codes are: {', '.join(catchable)}"
+                yield _invalid(f"there is no error code {code!r} to catch", (*here, position), hint)
+
+
+def _fit(template: Json, value: Shape, schema: Json, wanted: Shape, path: FieldPath, name: str) -> Iterator[Finding]:
+    """Shapes judge what is computed, and the schema itself judges what is written out."""
+    reported: set[FieldPath] = set()
+    for inner, message, hint in declared.misfits(value, wanted, ("",)):
+        reported.add(inner)
+        subject, _, rest = message.removeprefix(".").partition(" ")
+        message = f"{name} {rest}" if not subject else f"{subject} of {name} {rest}"
+        yield _invalid(message, (*path, *inner), hint or "pass a value of that type", on_key=" takes no " in message)
+    if schema is None or schemas.schema_problem(schema):
+        return
+    computed = [inner for inner, text in templates.strings_in(template) if "${" in text]
+    for inner, reason in schemas.violations(schema, template):
+        if not any(other[: len(inner)] == inner for other in (*computed, *reported)):
+            reported.add(inner)
+            subject = f"{path_text(inner)} of {name}" if inner else name
+            yield _invalid(f"{subject} does not fit: {reason}", (*path, *inner), "give a value that its schema allows")

@@ -1,0 +1,216 @@
+"""What the compiler knows about a value: its kinds and fields, and where it came from."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import NamedTuple, get_args
+
+from interlock.contracts.errors import FieldPath
+from interlock.contracts.spec import Classification
+
+LEVELS: tuple[str, ...] = get_args(Classification)
+EVERY_KIND = frozenset({"null", "bool", "int", "double", "string", "list", "map"})
+NUMBERS = frozenset({"int", "double"})
+# Past these, a shape forgets its parts. Steps that nest each other's values could otherwise double it every time.
+_MAX_SIZE = 4000
+_MAX_DEPTH = 24
+_WORDS = {
+    "null": "null",
+    "bool": "true or false",
+    "int": "a whole number",
+    "double": "a decimal number",
+    "string": "text",
+    "list": "a list",
+    "map": "a mapping",
+}
+
+
+class Marks(NamedTuple):
+    """On a shape, these hold for all of its parts too."""
+
+    untrusted: tuple[str, ...] = ()
+    """Where untrusted data came from, then the first few steps that it went through."""
+    level: int = 0
+    varies: frozenset[FieldPath] = frozenset()
+    """The loops whose iterations may each see another value."""
+
+    def __or__(self, other: "Marks") -> "Marks":
+        if other == UNMARKED:
+            return self
+        return Marks(self.untrusted or other.untrusted, max(self.level, other.level), self.varies | other.varies)
+
+
+UNMARKED = Marks()
+
+
+@dataclass(frozen=True)
+class Shape:
+    kinds: frozenset[str] = EVERY_KIND
+    """Empty for the items of an empty list."""
+    fields: Mapping[str, "Shape"] = field(default_factory=dict)
+    closed: bool = False
+    """Whether `fields` are all that a mapping has."""
+    rest: "Shape | None" = None
+    """A list's items, or a mapping's other values, where anything is known of them."""
+    required: frozenset[str] = frozenset()
+    patchy: frozenset[str] = frozenset()
+    """Fields that only some of the paths to here wrote."""
+    marks: Marks = UNMARKED
+
+    @property
+    def parts(self) -> list["Shape"]:
+        return [*self.fields.values(), *filter(None, [self.rest])]
+
+    @cached_property
+    def all_marks(self) -> Marks:
+        return marks_of(self.parts, self.marks)
+
+    @cached_property
+    def extent(self) -> tuple[int, int]:
+        extents = [part.extent for part in self.parts]
+        return 1 + sum(size for size, _ in extents), 1 + max((depth for _, depth in extents), default=0)
+
+    @property
+    def words(self) -> str:
+        return " or ".join(words for kind, words in _WORDS.items() if kind in self.kinds)
+
+    def is_only(self, *kinds: str) -> bool:
+        return bool(self.kinds) and self.kinds <= set(kinds)
+
+    def cannot_be(self, *kinds: str) -> bool:
+        return bool(self.kinds) and self.kinds.isdisjoint(kinds)
+
+    def marked(self, marks: Marks) -> "Shape":
+        return self if marks == UNMARKED else replace(self, marks=self.marks | marks)
+
+    def get(self, name: str) -> "Shape | None":
+        """None where it cannot have that field."""
+        if name in self.fields:
+            return self.fields[name].marked(self.marks)
+        return None if self.closed or self.cannot_be("map") else (self.rest or ANY).marked(self.marks)
+
+    def element(self) -> "Shape":
+        """Any one item of a list, or value of a mapping."""
+        others = [] if self.closed and "list" not in self.kinds else [self.rest or ANY]
+        return join([*self.fields.values(), *others]).marked(self.marks)
+
+    def blurred(self) -> "Shape":
+        return Shape(self.kinds, marks=self.all_marks)
+
+    def bounded(self) -> "Shape":
+        size, depth = self.extent
+        return self.blurred() if size > _MAX_SIZE or depth > _MAX_DEPTH else self
+
+    def remarked(self, change: Callable[[Marks], Marks]) -> "Shape":
+        fields = {name: each.remarked(change) for name, each in self.fields.items()}
+        return replace(self, fields=fields, rest=self.rest and self.rest.remarked(change), marks=change(self.marks))
+
+
+def of(*kinds: str, marks: Marks = UNMARKED) -> Shape:
+    return Shape(frozenset(kinds), marks=marks)
+
+
+ANY = Shape()
+NOTHING = of()
+STRING = of("string")
+
+
+def marks_of(shapes: Iterable[Shape], start: Marks = UNMARKED) -> Marks:
+    return reduce(lambda marks, shape: marks | shape.all_marks, shapes, start)
+
+
+def record(fields: Mapping[str, Shape]) -> Shape:
+    return Shape(frozenset({"map"}), fields, closed=True, required=frozenset(fields)).bounded()
+
+
+def list_of(item: Shape) -> Shape:
+    return Shape(frozenset({"list"}), rest=item).bounded()
+
+
+def of_constant(value: object) -> Shape:
+    kind = {type(None): "null", bool: "bool", int: "int", float: "double", str: "string"}.get(type(value))
+    return of(kind) if kind else ANY
+
+
+def join(shapes: Iterable[Shape]) -> Shape:
+    """A value that is one of these."""
+    return reduce(_either, shapes, NOTHING)
+
+
+def _either(first: Shape, second: Shape) -> Shape:
+    if first is second or not second.kinds:
+        return first.marked(second.marks)
+    if not first.kinds:
+        return second.marked(first.marks)
+    maps = [each for each in (first, second) if "map" in each.kinds]
+    fields: dict[str, Shape] = {}
+    patchy = set(first.patchy | second.patchy)
+    for name in {**first.fields, **second.fields}:
+        found = [each.fields.get(name) or (None if each.closed else each.rest or ANY) for each in maps]
+        fields[name] = join(filter(None, found))
+        if None in found:
+            patchy.add(name)
+    holders = [each for each in (first, second) if "list" in each.kinds or ("map" in each.kinds and not each.closed)]
+    return Shape(
+        first.kinds | second.kinds,
+        fields,
+        closed=bool(maps) and all(each.closed for each in maps),
+        rest=join(each.rest or ANY for each in holders) if first.rest or second.rest else None,
+        required=frozenset.intersection(*(each.required for each in maps)) if maps else frozenset(),
+        patchy=frozenset(patchy),
+        marks=first.marks | second.marks,
+    ).bounded()
+
+
+def narrowed(value: Shape, declared: Shape) -> Shape:
+    """A value once it has passed a schema. It keeps its marks, and whatever fields the schema is silent on."""
+    if declared == ANY:
+        return value
+    # The gate retypes numbers as their schema says.
+    kinds = (value.kinds | NUMBERS if value.kinds & NUMBERS else value.kinds) & declared.kinds or declared.kinds
+    if declared.kinds >= NUMBERS and value.kinds & NUMBERS:
+        kinds = kinds - NUMBERS | value.kinds & NUMBERS
+    unlisted = (ANY if value.closed else value.rest) or ANY
+    fields = {
+        name: narrowed(value.fields.get(name, unlisted), declared.fields.get(name) or declared.rest or ANY)
+        for name in {**declared.fields, **value.fields}
+    }
+    rest = narrowed(value.rest or ANY, declared.rest or ANY) if value.rest or declared.rest else None
+    closed, required = value.closed or declared.closed, value.required | declared.required
+    return Shape(kinds, fields, closed, rest, required, value.patchy - declared.required, value.marks).bounded()
+
+
+def distrusted(shape: Shape, where: bool | Iterable[str], origin: str) -> Shape:
+    """Marks all of a value, or the fields at those dotted paths. A path passes through lists."""
+    if isinstance(where, bool):
+        return shape.marked(Marks((origin,))) if where else shape
+    for path in where:
+        shape = _distrust(shape, path_parts(path), Marks((f"{origin}.{path}",)))
+    return shape
+
+
+def path_parts(path: str) -> list[str]:
+    return [part for part in path.replace("[*]", "").replace("[]", "").split(".") if part != "*"]
+
+
+def _distrust(shape: Shape, parts: list[str], marks: Marks) -> Shape:
+    if not parts:
+        return shape.marked(marks)
+    if "list" in shape.kinds and "map" not in shape.kinds:
+        return replace(shape, rest=_distrust(shape.rest or ANY, parts, marks))
+    inner = shape.fields.get(parts[0]) or (None if shape.closed else shape.rest or ANY)
+    # Where the path cannot be followed, or it may lead through a list, no part is known to be clean.
+    if inner is None or "list" in shape.kinds:
+        return shape.marked(marks)
+    return replace(shape, fields={**shape.fields, parts[0]: _distrust(inner, parts[1:], marks)})
+
+
+def dead_end(shape: Shape, parts: list[str]) -> tuple[str, Shape] | None:
+    """The first part of a dotted path that cannot be followed, and what it was looked for in."""
+    for part in parts:
+        while shape.is_only("list", "null") and "list" in shape.kinds:
+            shape = shape.element()
+        if (inner := shape.get(part)) is None:
+            return part, shape
+        shape = inner
+    return None

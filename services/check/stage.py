@@ -1,0 +1,67 @@
+"""The check stage."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.errors import Failure, InterlockError
+from interlock.contracts.events import Compiled, Parsed, Rejected, Submitted
+from interlock.contracts.ir import IR
+from interlock.contracts.settings import Settings
+from interlock.contracts.sources import Document
+from interlock.journal.recent import Recent
+from interlock.journal.stage import Outcome
+from interlock.journal.store import Journal, Message
+from interlock.services.check.compiler import compile_spec
+from interlock.services.check.inputs import accept_inputs
+from interlock.services.check.passes.capability import NOT_OFFERED
+
+
+class Check:
+    def __init__(
+        self, journal: Journal, settings: Settings, catalog: Callable[[], Awaitable[Catalog]], patient_until: float = 0
+    ) -> None:
+        """Until `patient_until`, a capability that nobody offers may be one whose worker is still starting."""
+        self._patient_until = patient_until
+        self._journal = journal
+        self._settings = settings
+        self._catalog = catalog
+        self._compiled: Recent[tuple[str, str], tuple[Catalog, tuple[IR, str] | Rejected]] = Recent(256)
+        self._compiling = asyncio.Lock()
+
+    async def __call__(self, message: Message, timer: bool) -> Outcome:
+        assert isinstance(message.event, Parsed)
+        records = await self._journal.read(self._journal.history(message.envelope.run), 0, message.record.sequence)
+        submitted = (await self._journal.open(records[0])).event
+        assert isinstance(submitted, Submitted)
+        found = await self._compile(message.event.document, submitted.principal)
+        if isinstance(found, Rejected):
+            unoffered = any(each.message.startswith(NOT_OFFERED) for each in found.diagnostics)
+            now = self._journal.now()
+            return Outcome(again_at=now + 0.25) if unoffered and now < self._patient_until else Outcome([found])
+        ir, blob = found
+        try:
+            return Outcome([Compiled(blob, ir.workflow, accept_inputs(ir, submitted.inputs), ir.escalation.role)])
+        except InterlockError as error:
+            return Outcome([Rejected(error.failure("check"), workflow=ir.workflow)])
+
+    async def _compile(self, document: str, principal: str) -> tuple[IR, str] | Rejected:
+        """Once per spec, principal and catalog."""
+        catalog = await self._catalog()
+        async with self._compiling:
+            cached = self._compiled.get((document, principal))
+            if cached is None or (cached[0] is not catalog and cached[0] != catalog):
+                cached = self._compiled.put(
+                    (document, principal), (catalog, await self._fresh(document, principal, catalog))
+                )
+        return cached[1]
+
+    async def _fresh(self, document: str, principal: str, catalog: Catalog) -> tuple[IR, str] | Rejected:
+        parsed = Document.decode(await self._journal.get_blob(document))
+        result = await asyncio.to_thread(compile_spec, parsed, catalog, self._settings, principal)
+        if result.ir is None:
+            first = result.diagnostics[0]
+            return Rejected(
+                Failure(first.code, first.message, "check", path=first.path), result.diagnostics, result.workflow
+            )
+        return result.ir, await self._journal.put_blob(result.ir.encode())

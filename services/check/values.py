@@ -1,0 +1,112 @@
+"""Reads one step that yields a value, and works out the shape of its artifact."""
+
+from functools import cache
+
+from interlock.contracts import spec as s
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.errors import FieldPath
+from interlock.contracts.values import Json
+from interlock.services.check import declared, shapes
+from interlock.services.check.analysis import Facts, Usage
+from interlock.services.check.reading import Locals, Reader
+from interlock.services.check.shapes import ANY, Marks, Shape
+
+_INTERNAL = shapes.LEVELS.index("internal")
+_LONGEST_TRAIL = 5
+
+
+class Values:
+    def __init__(self, reader: Reader, catalog: Catalog) -> None:
+        self._reader = reader
+        self._catalog = catalog
+        self._tool_shape = cache(lambda name, part: declared.shape_of(getattr(catalog[name], part)))
+
+    def produced(self, facts: Facts, repeats: frozenset[FieldPath]) -> Shape:
+        """The value before its gate. `repeats` are the `while` loops around it, between whose turns the world moves."""
+        step, path, read = facts.step, facts.path, self._reader.template
+        fresh_each_time = Marks(level=_INTERNAL, varies=frozenset(facts.loops))
+        match step:
+            case s.SetStep():
+                facts.shapes["set"] = read(step.set, (*path, "set"), {})
+                return facts.shapes["set"]
+            case s.CallStep():
+                return self.result(self._use(facts, step.call, "call", path, step.with_, {})).marked(
+                    Marks(varies=repeats)
+                )
+            case s.EffectStep():
+                usage = self._use(facts, step.effect, "effect", path, step.with_, {})
+                facts.shapes["key"] = read(step.key, (*path, "key"), {})
+                return self.result(usage).marked(Marks(varies=facts.shapes["key"].all_marks.varies))
+            case s.AskStep():
+                shown = [read(step.ask.question, (*path, "ask", "question"), {}), read(step.with_, (*path, "with"), {})]
+                return ANY.marked(shapes.marks_of(shown)._replace(untrusted=()) | fresh_each_time)
+            case s.WaitStep() if step.wait.signal:
+                return ANY.marked(Marks((f"the signal {step.wait.signal}",)) | fresh_each_time)
+        return shapes.of("null")
+
+    def _use(self, facts: Facts, name: str, key: str, path: FieldPath, template: Json, local: Locals) -> Usage:
+        args = self._reader.template(template, (*path, "with"), local)
+        facts.usages.append(Usage(name, (*path, key), (*path, "with"), template, args, key == "effect"))
+        return facts.usages[-1]
+
+    def result(self, usage: Usage, part: str = "result") -> Shape:
+        marks = usage.args.all_marks | Marks(level=_INTERNAL)
+        if (tool := self._catalog.get(usage.capability)) is None:
+            return ANY.marked(marks._replace(untrusted=()))
+        shape = shapes.distrusted(
+            self._tool_shape(tool.name, part), tool.untrusted if part == "result" else False, tool.name
+        )
+        return shape.marked(marks._replace(untrusted=()) if tool.authoritative else marks)
+
+    def gated(self, facts: Facts, value: Shape) -> Shape:
+        """Reads the step's checks and other options. Returns its artifact."""
+        step, path, reader = facts.step, facts.path, self._reader
+        assert isinstance(step, s.ValueStep)
+        schema = declared.shape_of(step.schema_)
+        value = shapes.narrowed(value, schema)
+        if "fallback" in step.model_fields_set:
+            fallback = facts.shapes["fallback"] = reader.template(step.fallback, (*path, "fallback"), {})
+            # It passes the same schema, so only its marks are news, unless the step has none.
+            known = step.schema_ is not None or facts.usages
+            value = value.marked(fallback.all_marks) if known else shapes.join([value, fallback])
+        subject: Locals = {"self": value}
+        if step.fresh:
+            reader.expression(step.fresh.as_of, (*path, "fresh", "as_of"), subject)
+        if isinstance(step, s.EffectStep):
+            subject = self._effect_options(facts, step, value)
+        for name, check in step.checks.items():
+            here = (*path, "checks", name)
+            if isinstance(check, s.EvaluatorCheck):
+                self._use(facts, check.call, "call", here, check.with_, subject)
+            elif isinstance(check, s.HumanCheck):
+                reader.template(check.ask.question, (*here, "ask", "question"), subject)
+            else:
+                self._gate_condition(facts, check, here, subject)
+        return _passed_through(value, step.id or "")
+
+    def _effect_options(self, facts: Facts, step: s.EffectStep, receipt: Shape) -> Locals:
+        usage = facts.usages[0]
+        subject = {"args": usage.args, "preview": self.result(usage, "preview")}
+        if step.approval:
+            self._reader.template(step.approval.show, (*facts.path, "approval", "show"), subject)
+            if step.approval.when is not None:
+                self._reader.condition(step.approval.when, (*facts.path, "approval", "when"), subject)
+        for name, condition in step.confirm.items():
+            self._gate_condition(
+                facts, condition, (*facts.path, "confirm", name), {"args": usage.args, "self": receipt}
+            )
+        return subject
+
+    def _gate_condition(self, facts: Facts, source: str, path: FieldPath, local: Locals) -> None:
+        self._reader.readings = facts.gate_readings
+        self._reader.condition(source, path, local)
+        self._reader.readings = facts.readings
+
+
+def _passed_through(shape: Shape, step: str) -> Shape:
+    def extend(marks: Marks) -> Marks:
+        trail = marks.untrusted
+        grows = trail and step not in trail and len(trail) < _LONGEST_TRAIL
+        return marks._replace(untrusted=(*trail, step)) if grows else marks
+
+    return shape.remarked(extend) if shape.all_marks.untrusted else shape

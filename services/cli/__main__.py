@@ -1,0 +1,3 @@
+from interlock.services.cli.main import main
+
+main()

@@ -1,0 +1,35 @@
+"""`demo` and `init`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from interlock.services.cli.invocation import Invocation, run_async
+from interlock.services.cli.terminal import DONE, FAILED
+
+
+def demo(call: Invocation, nats: Annotated[bool, Option("--nats", help="Use NATS and six processes.")] = False) -> int:
+    """Watch a refund get rejected, paid, approved, and survive a crash."""
+    from interlock.services.cli.demo import perform
+
+    report = run_async(perform(call.terminal, nats))
+    call.terminal.result(report, "Each refund was paid once." if report["ok"] else "The demo did NOT go as it should.")
+    return DONE if report["ok"] else FAILED
+
+
+def init(call: Invocation, folder: Annotated[Path, Argument(metavar="[DIR]")] = Path()) -> int:
+    """Start a project: a spec, its tools and settings."""
+    from interlock.services.cli.examples import copy_example
+
+    files = copy_example("starter", folder)
+    steps = [f"cd {folder}"] * (folder != Path()) + [
+        "interlock check workflow.yaml",
+        "interlock run workflow.yaml --input input.json",
+    ]
+    lines = [f"wrote {', '.join(file.name for file in files)}. Next:", *(f"  {step}" for step in steps)]
+    call.terminal.result({"ok": True, "files": [str(file) for file in files]}, "\n".join(lines))
+    return DONE
+
+
+COMMANDS = (demo, init)

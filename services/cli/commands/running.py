@@ -1,0 +1,97 @@
+"""Commands that start, steer and show runs."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.names import TOKEN
+from interlock.services.cli import text
+from interlock.services.cli.invocation import Invocation, exit_status
+from interlock.services.cli.options import Detach
+from interlock.services.cli.terminal import DONE
+
+RunId = Annotated[str, Argument(metavar="RUN")]
+
+
+def run(
+    call: Invocation,
+    spec: Annotated[str, Argument(metavar="SPEC", help="A file, or a published NAME or NAME@sha256:...")],
+    input: Annotated[
+        str | None, Option(metavar="FILE", help="The inputs by name, in JSON or YAML; - is stdin.")
+    ] = None,
+    id: Annotated[
+        str | None, Option("--id", metavar="ID", help="The same id, spec and inputs are the same run.")
+    ] = None,
+    detach: Detach = False,
+) -> int:
+    """Run a spec until it ends or waits."""
+    inputs = call.read_value(input) if input else None
+    if not isinstance(inputs, dict | None):
+        raise InterlockError("invalid_input", "the input must be a mapping of the spec's input names to their values")
+    call.source = spec
+    if re.fullmatch(f"{TOKEN}(@.*)?", spec) and not Path(spec).is_file():
+        return exit_status(call.follow(lambda client: client.run(None, inputs, workflow=spec, id=id, detach=detach)))
+    return exit_status(call.follow(lambda client: client.run(Path(spec), inputs, id=id, detach=detach)))
+
+
+def publish(call: Invocation, spec: Annotated[Path, Argument(metavar="SPEC")]) -> int:
+    """Store a spec, so that it can be run by name."""
+    call.source = str(spec)
+    published = call.ask(lambda client: client.publish(spec))
+    call.terminal.result(published, f"published {published.reference}")
+    return DONE
+
+
+def runs(
+    call: Invocation,
+    status: Annotated[str | None, Option(help="running, waiting, succeeded, failed or cancelled.")] = None,
+    workflow: Annotated[str | None, Option(metavar="NAME")] = None,
+    limit: Annotated[int, Option(min=1, max=100_000)] = 50,
+) -> int:
+    """List runs, newest first."""
+    wanted: Any = status
+    found = call.ask(lambda client: client.runs(status=wanted, workflow=workflow, limit=limit))
+    more = f"\nonly the newest {limit} are shown; see --limit" if len(found) == limit else ""
+    call.terminal.result({"runs": found}, text.runs(found) + more)
+    return DONE
+
+
+def show(call: Invocation, run: RunId) -> int:
+    """Show a run's steps, effects and tasks."""
+    view = call.ask(lambda client: client.show(run))
+    call.terminal.result(view, text.run(view))
+    return DONE
+
+
+def resume(call: Invocation, run: RunId, detach: Detach = False) -> int:
+    """Carry on with an interrupted run, or retry a failed one's step."""
+    return exit_status(call.follow(lambda client: client.resume(run, detach=detach)))
+
+
+def cancel(
+    call: Invocation,
+    run: RunId,
+    rollback: Annotated[bool, Option("--rollback", help="Also undo its effects, newest first.")] = False,
+    detach: Detach = False,
+) -> int:
+    """Stop a run, once its effects in flight are settled."""
+    view = call.follow(lambda client: client.cancel(run, rollback=rollback, detach=detach))
+    return DONE if view.status == "cancelled" and view.error is None else exit_status(view)
+
+
+def signal(
+    call: Invocation,
+    run: RunId,
+    name: Annotated[str, Argument(metavar="NAME")],
+    value: Annotated[str | None, Option(metavar="FILE", help="Its payload, in JSON or YAML; - is stdin.")] = None,
+    detach: Detach = False,
+) -> int:
+    """Send a run a signal. One that comes early is kept."""
+    payload = call.read_value(value) if value else None
+    return exit_status(call.follow(lambda client: client.signal(run, name, payload, detach=detach)))
+
+
+COMMANDS = (run, publish, runs, show, resume, cancel, signal)

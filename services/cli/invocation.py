@@ -1,0 +1,81 @@
+"""One call of one command: its common options, and what they open."""
+
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from interlock.contracts.errors import InterlockError
+from interlock.services.cli.terminal import DONE, FAILED, WAITING, Terminal
+
+if TYPE_CHECKING:
+    from interlock.contracts.views import Run
+    from interlock.services.client import Client
+    from interlock.services.host.project import Project
+
+T = TypeVar("T")
+
+_EXIT = {"succeeded": DONE, "running": DONE, "waiting": WAITING, "failed": FAILED, "cancelled": FAILED}
+
+
+def run_async(work: Coroutine[Any, Any, T]) -> T:
+    import uvloop
+
+    return uvloop.run(work)
+
+
+@dataclass
+class Invocation:
+    terminal: Terminal
+    config: Path | None
+    principal: str | None
+    source: str = "spec"
+    """The file that diagnostics are about."""
+
+    def project(self) -> "Project":
+        from interlock.services.host.project import Project
+
+        return Project.load(self.config)
+
+    def ask(self, request: "Callable[[Client], Awaitable[T]]") -> T:
+        from interlock.services.client import Client
+
+        async def connected() -> T:
+            async with Client(self.project(), principal=self.principal) as client:
+                return await request(client)
+
+        return run_async(connected())
+
+    def follow(self, request: "Callable[[Client], Awaitable[Run]]") -> "Run":
+        """Shows progress meanwhile, and then the run."""
+        from interlock.services.cli import progress, text
+
+        async def watched(client: "Client") -> "Run":
+            with progress.watching(self.terminal) as client.on_progress:
+                return await request(client)
+
+        run = self.ask(watched)
+        self.terminal.result(run, text.run(run, self.source))
+        return run
+
+    def read_value(self, file: str) -> Any:
+        """JSON or YAML. `-` is standard input."""
+        from interlock.contracts import documents
+        from interlock.services.host.project import MAX_FILE_BYTES, read_text
+
+        code, name = "invalid_input", "standard input" if file == "-" else file
+        text = (
+            documents.decode(sys.stdin.buffer.read(MAX_FILE_BYTES), name, code)
+            if file == "-"
+            else read_text(Path(file), code)
+        )
+        try:
+            return documents.load_value(text, code)
+        except InterlockError as error:
+            error.source = name
+            raise
+
+
+def exit_status(run: "Run") -> int:
+    return _EXIT[run.status]

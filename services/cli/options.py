@@ -1,0 +1,45 @@
+"""The options that every command takes."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from interlock.contracts.errors import InterlockError
+from interlock.services.cli.invocation import Invocation
+from interlock.services.cli.terminal import Terminal
+
+Detach = Annotated[bool, Option("--detach", help="Return once it is stored, without following the run.")]
+
+
+def _common(
+    *,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON document.")] = False,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="The settings file, instead of ./interlock.yaml.")
+    ] = None,
+    principal: Annotated[str | None, Option("--as", metavar="NAME", help="The principal to act as.")] = None,
+) -> None:
+    """Only its signature is used."""
+
+
+def with_common_options(command: Callable[..., int]) -> Callable[..., int]:
+    """A command takes an `Invocation` first, and returns its exit status."""
+
+    def run(as_json: bool, config: Path | None, principal: str | None, **own: Any) -> int:
+        invocation = Invocation(Terminal(as_json), config, principal)
+        try:
+            return command(invocation, **own)
+        except InterlockError as error:
+            return invocation.terminal.refuse(error, invocation.source)
+
+    parameters = [
+        *list(inspect.signature(command).parameters.values())[1:],
+        *inspect.signature(_common).parameters.values(),
+    ]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__doc__ = command.__doc__
+    return run

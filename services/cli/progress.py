@@ -1,0 +1,48 @@
+"""Progress while a command follows a run: live on a terminal, and otherwise only what holds it up."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from interlock.contracts.views import Run
+from interlock.services.cli import text
+from interlock.services.cli.terminal import Terminal, inert
+
+_QUIET_S = 2.0
+_LINES = 12
+
+
+@contextmanager
+def watching(terminal: Terminal) -> Iterator[Callable[[Run], None]]:
+    if not sys.stderr.isatty():
+        yield _reporter(terminal)
+        return
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    spinner = Spinner("dots", Text("starting"))
+    with Live(spinner, console=Console(stderr=True), transient=True, redirect_stdout=False) as live:
+
+        def show(run: Run) -> None:
+            done = sum(step.status == "verified" for step in run.steps)
+            spinner.update(text=Text(f"{run.workflow or 'checking'} {run.run}: {done} steps verified"))
+            lines = [*text.steps(run.steps[-_LINES:]), *(f"  waiting for {each}" for each in run.waiting_for[:_LINES])]
+            live.update(Group(spinner, *(Text(inert(line)) for line in lines)))
+
+        yield show
+
+
+def _reporter(terminal: Terminal) -> Callable[[Run], None]:
+    first_seen: dict[str, float] = {}
+    told: set[str] = set()
+
+    def report(run: Run) -> None:
+        for reason in run.waiting_for[:_LINES]:
+            if reason not in told and time.monotonic() - first_seen.setdefault(reason, time.monotonic()) > _QUIET_S:
+                told.add(reason)
+                terminal.note(f"{run.run} is waiting for {reason}")
+
+    return report

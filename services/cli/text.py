@@ -1,0 +1,132 @@
+"""Runs, tasks and reports as people read them."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from interlock.contracts.views import AuditReport, CheckReport, Run, RunSummary, StepView, Task
+from interlock.services.cli import diagnostics
+
+_MARKS = {"verified": "ok", "failed": "FAILED"}
+_MAX_ROWS = 40
+
+
+def value(item: Any) -> str:
+    """On one line, so that no value can pass for a line of the report."""
+    return json.dumps(item, ensure_ascii=False)
+
+
+def one_line(text: str) -> str:
+    return text.replace("\n", "\\n")
+
+
+def table(rows: Iterable[Sequence[object]], indent: str = "") -> list[str]:
+    cells = [[one_line(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _some(lines: list[str]) -> list[str]:
+    hidden = len(lines) - _MAX_ROWS
+    return [f"  ... {hidden:,} more, which --json lists", *lines[hidden:]] if hidden > 0 else lines
+
+
+def steps(shown: Iterable[StepView]) -> list[str]:
+    rows = (
+        (each.id, _MARKS.get(each.status, each.status), f"{each.attempts} attempts" * (each.attempts > 1))
+        for each in shown
+    )
+    return table(rows, "  ")
+
+
+def run(view: Run, source: str = "spec") -> str:
+    lines = [f"{view.workflow or 'run'} {view.run}: {view.status}", *_some(steps(view.steps))]
+    if view.effects:
+        lines += ["effects:", *_some(table(((e.step, e.capability, e.key, e.state) for e in view.effects), "  "))]
+    if view.status == "succeeded":
+        lines.append(f"output: {value(view.output)}")
+    if errors := [each for each in view.diagnostics if each.severity == "error"]:
+        lines += ["", diagnostics.render_all(errors, source)]
+    elif view.error and not view.tasks:
+        where = f" in {view.error.step}" if view.error.step else ""
+        lines.append(f"error[{view.error.code}]{where}: {one_line(view.error.message)}")
+    lines += _some([f"waiting for {each}" for each in view.waiting_for])
+    if view.tasks:
+        lines += ["", tasks(view.tasks[:_MAX_ROWS])]
+    if len(view.tasks) > _MAX_ROWS:
+        lines.append(f"\nand more: interlock tasks --run {view.run}")
+    return "\n".join(lines)
+
+
+def runs(found: Sequence[RunSummary]) -> str:
+    rows = [
+        (each.run, each.workflow or "-", each.status, each.principal, each.submitted_at, each.error or "")
+        for each in found
+    ]
+    return (
+        "\n".join(table([("RUN", "WORKFLOW", "STATUS", "PRINCIPAL", "SUBMITTED", "ERROR"), *rows]))
+        if rows
+        else "no runs"
+    )
+
+
+def tasks(found: Sequence[Task]) -> str:
+    return "\n\n".join("\n".join(_task(each)) for each in found) or "no open tasks"
+
+
+def _task(task: Task) -> Iterator[str]:
+    audience = f"the role {' or '.join(task.roles)}" if task.roles else "the submitter"
+    yield f"task {task.id}: {task.kind} of {task.step}, for {audience}"
+    yield f"  {one_line(task.message)}"
+    values = {
+        "key": task.key,
+        "arguments": task.args,
+        "preview": task.preview,
+        "evidence": task.show,
+        "candidate": task.candidate,
+    }
+    rows = [(label, value(item)) for label, item in values.items() if item is not None]
+    rows += [("asked by", reason) for reason in task.reasons if task.kind != "reconcile"]
+    rows += [("earlier", f"{each.code}: {each.message}") for each in task.history[-6:] if each != task.error]
+    rows += [("schema", value(task.schema))] if task.schema is not None and task.kind == "question" else []
+    rows += [("expires", task.expires_at)] if task.expires_at else []
+    yield from table(rows, "  ")
+    commands = {
+        "approval": [f"approve {task.id} --hash {task.hash}", f"reject {task.id}"],
+        "review": [
+            f"approve {task.id}",
+            *([] if task.key else [f"answer {task.id} --value FILE"]),
+            f"reject {task.id}",
+        ],
+        "question": [f"answer {task.id} --value FILE", f"reject {task.id}"],
+        "reconcile": [f"resolve {task.id} --receipt FILE", f"resolve {task.id} --not-applied"],
+    }
+    yield from (f"  $ interlock {command}{' --as NAME' if task.roles else ''}" for command in commands[task.kind])
+
+
+def check(report: CheckReport, source: str) -> str:
+    lines = [diagnostics.render_all(report.diagnostics, source), ""] if report.diagnostics else []
+    errors = sum(each.severity == "error" for each in report.diagnostics)
+    if not report.ok:
+        return "\n".join([*lines, f"{source} is rejected: {count(errors, 'error')}"])
+    burden = report.burden
+    rows = [(each.id, each.cyclomatic, each.context_tokens, each.live_artifacts) for each in burden.steps]
+    if len(rows) > _MAX_ROWS:
+        rows = sorted(rows, key=lambda row: row[1:], reverse=True)[:10]
+    total = ("the workflow", burden.cyclomatic, burden.context_tokens, burden.live_artifacts)
+    lines += table([("STEP", "CYCLOMATIC", "CONTEXT TOKENS", "LIVE ARTIFACTS"), *rows, total])
+    return "\n".join([*lines, "", f"{source} is ok: {count(len(burden.steps), 'step')}"])
+
+
+def audit(report: AuditReport) -> str:
+    if not report.ok:
+        return "\n".join(["the audit FAILED", *(f"  {problem}" for problem in report.problems)])
+    covered = f"{count(report.records, 'record')} and {count(report.ledger_records, 'ledger record')}"
+    later = f"\n{count(report.unattested, 'later record')} not attested" if report.unattested else ""
+    return (
+        f"the audit passed: {report.run} {report.status}; {covered} match the attestation by key {report.key_id}{later}"
+    )

@@ -1,0 +1,7 @@
+"""The Python client: async, typed, the command line's verbs, on either journal."""
+
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.views import AuditReport, CheckReport, Publication, Run, RunSummary, Task
+from interlock.services.client.client import Client
+
+__all__ = ["AuditReport", "CheckReport", "Client", "InterlockError", "Publication", "Run", "RunSummary", "Task"]

@@ -1,0 +1,244 @@
+"""`Client`."""
+
+import asyncio
+import copy
+import os
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from msgspec import UNSET, Struct
+
+from interlock.contracts.errors import InterlockError, Unavailable
+from interlock.contracts.ir import IR
+from interlock.contracts.values import Json, admit
+from interlock.contracts.views import AuditReport, CheckReport, Publication, Run, RunStatus, RunSummary, Task
+from interlock.journal.audit import audit
+from interlock.journal.export import Export, Line
+from interlock.journal.store import Journal
+from interlock.services.client.transport import Transport
+from interlock.services.gateway.submissions import compile_text, spec_text
+from interlock.services.host.project import Project, read_text
+
+T = TypeVar("T")
+SpecSource = Path | str | Mapping[str, Any]
+
+_POLL_S = 0.25
+_OUTAGE_PATIENCE_S = 60.0
+
+
+class _Moved(Struct):
+    run: str
+
+
+class _Answer(Struct):
+    """The fields of the replies that are not one view."""
+
+    runs: list[RunSummary] = []
+    tasks: list[Task] = []
+    journal: list[Line] = []
+    attestation: dict[str, Json] = {}
+    key: str = ""
+    keys: list[str] = []
+    report: CheckReport | None = None
+    ir: IR | None = None
+
+
+class Client:
+    """Use it with `async with`. Refusals raise `InterlockError`; a run that fails is returned, with its `error`.
+
+    A spec is a file's path, its text, or a mapping. The verbs that move a run follow it until it ends or waits, unless
+    `detach` is set; on an embedded journal the stages run in this process from then until the client is closed.
+    """
+
+    def __init__(
+        self,
+        config: str | Path | Project | None = None,
+        *,
+        principal: str | None = None,
+        journal: str | None = None,
+        on_progress: Callable[[Run], None] | None = None,
+        transport: Transport | None = None,
+    ) -> None:
+        self.project = config if isinstance(config, Project) else Project.load(config, journal)
+        self.principal = principal or os.environ.get("INTERLOCK_PRINCIPAL") or None
+        self.on_progress = on_progress
+        # A list, so that the clients made by `acting_as` share what is opened later.
+        self._opened: list[Transport] = [transport] if transport else []
+        self._opening = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._opened:
+            await self._opened.pop().close()
+
+    def acting_as(self, principal: str) -> Self:
+        """The same connection, for another principal."""
+        other = copy.copy(self)
+        other.principal = principal
+        return other
+
+    async def _transport(self) -> Transport:
+        async with self._opening:
+            if not self._opened:
+                settings = self.project.settings
+                if settings.on_nats:
+                    from interlock.services.client.remote import Remote
+
+                    self._opened.append(await Remote.open(settings.journal, settings.default_principal))
+                else:
+                    from interlock.services.client.embedded import Embedded
+
+                    self._opened.append(Embedded(self.project, Journal(await self.project.open_port())))
+        return self._opened[0]
+
+    async def _ask(self, verb: str, answer: type[T], **body: Json) -> T:
+        for name, value in body.items():
+            if name != "spec":
+                admit(value, "invalid_input", name)
+        return await (await self._transport()).request(self.principal, verb, body, answer)
+
+    async def _move(self, verb: str, detach: bool, **body: Json) -> Run:
+        if not detach and not self.project.settings.on_nats:
+            self.project.tools  # noqa: B018 - a broken tool file should be refused before anything is stored.
+        run = (await self._ask(verb, _Moved, **body)).run
+        return await (self.show(run) if detach else self.wait(run))
+
+    async def _compile(self, spec: SpecSource) -> _Answer:
+        project, text = self.project, _text_of(spec)
+        if project.settings.on_nats and not project.settings.tools:
+            return await self._ask("check", _Answer, spec=text)
+        result = compile_text(
+            text, project.catalog, project.settings, self.principal or project.settings.default_principal
+        )
+        return _Answer(report=result.report(), ir=result.ir)
+
+    async def check(self, spec: SpecSource) -> CheckReport:
+        """Against the project's own tools and policy. With no tools listed, against those on the bus."""
+        report = (await self._compile(spec)).report
+        assert report is not None
+        return report
+
+    async def lower(self, spec: SpecSource) -> IR:
+        compiled = await self._compile(spec)
+        if compiled.ir is None:
+            assert compiled.report is not None
+            first, diagnostics = compiled.report.diagnostics[0], compiled.report.diagnostics
+            raise InterlockError(first.code, first.message, path=first.path, diagnostics=diagnostics)
+        return compiled.ir
+
+    async def publish(self, spec: SpecSource) -> Publication:
+        return await self._ask("publish", Publication, spec=_text_of(spec))
+
+    async def run(
+        self,
+        spec: SpecSource | None = None,
+        inputs: Mapping[str, Json] | None = None,
+        *,
+        workflow: str | None = None,
+        id: str | None = None,
+        detach: bool = False,
+    ) -> Run:
+        """Runs a spec, or a published `workflow`. The same `id` with the same spec and inputs is the same run."""
+        run = f"r-{secrets.token_hex(6)}" if id is None else id
+        text = None if spec is None else _text_of(spec)
+        return await self._move("submit", detach, id=run, spec=text, workflow=workflow, inputs=dict(inputs or {}))
+
+    async def wait(self, run: str) -> Run:
+        """Follows a run until it ends or waits, through an outage of up to a minute."""
+        transport, clock = await self._transport(), asyncio.get_running_loop().time
+        await transport.host()
+        heard_at, pause_s = clock(), 0.02
+        with transport.changes.of(run) as changed:
+            while True:
+                changed.clear()
+                try:
+                    if self.on_progress or (await self._ask("status", RunSummary, run=run)).status != "running":
+                        if (view := await self.show(run)).status != "running":
+                            return view
+                        if self.on_progress:
+                            self.on_progress(view)
+                    heard_at = clock()
+                except Unavailable as error:
+                    if clock() - heard_at > _OUTAGE_PATIENCE_S:
+                        raise Unavailable(
+                            f"{error.message}. The run {run} is stored, and goes on when that is mended"
+                        ) from None
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), pause_s)
+                pause_s = min(pause_s * 2, _POLL_S)
+
+    async def show(self, run: str) -> Run:
+        return await self._ask("show", Run, run=run)
+
+    async def runs(
+        self, *, status: RunStatus | None = None, workflow: str | None = None, limit: int = 50
+    ) -> list[RunSummary]:
+        """Newest first."""
+        return (await self._ask("runs", _Answer, status=status, workflow=workflow, limit=limit)).runs
+
+    async def tasks(self, run: str | None = None, *, limit: int = 1000) -> list[Task]:
+        return (await self._ask("tasks", _Answer, run=run, limit=limit)).tasks
+
+    async def resume(self, run: str, *, detach: bool = False) -> Run:
+        return await self._move("resume", detach, run=run)
+
+    async def cancel(self, run: str, *, rollback: bool = False, detach: bool = False) -> Run:
+        return await self._move("cancel", detach, run=run, rollback=rollback)
+
+    async def signal(
+        self, run: str, name: str, value: Json = None, *, id: str | None = None, detach: bool = False
+    ) -> Run:
+        """A signal sent again with the same `id` counts once."""
+        return await self._move("signal", detach, run=run, name=name, value=value, id=id or secrets.token_hex(8))
+
+    async def approve(self, task: str, hash: str | None = None, *, detach: bool = False) -> Run:
+        """An effect's approval needs the `hash` that its task showed."""
+        return await self._move("approve", detach, task=task, hash=hash)
+
+    async def reject(self, task: str, reason: str | None = None, *, detach: bool = False) -> Run:
+        return await self._move("reject", detach, task=task, reason=reason)
+
+    async def answer(self, task: str, value: Json, *, detach: bool = False) -> Run:
+        return await self._move("answer", detach, task=task, value=value)
+
+    async def resolve(
+        self, task: str, *, receipt: Json = UNSET, not_applied: bool = False, detach: bool = False
+    ) -> Run:
+        """Says what became of an unknown effect: give its `receipt`, or vouch that it was `not_applied`."""
+        given = {} if receipt is UNSET else {"receipt": receipt}
+        return await self._move("resolve", detach, task=task, not_applied=not_applied, **given)
+
+    async def journal(self, run: str) -> Export:
+        """`encode()` gives it as JSON Lines."""
+        export = Export()
+        for line in (await self._ask("journal", _Answer, run=run)).journal:
+            export.add(line)
+        return export
+
+    async def attestation(self, run: str) -> dict[str, Json]:
+        return (await self._ask("attestation", _Answer, run=run)).attestation
+
+    async def key(self) -> str:
+        """The newest public key, as PEM."""
+        return (await self._ask("key", _Answer)).key
+
+    async def audit(self, run: str | Export, key: str | None = None) -> AuditReport:
+        """Verified here, not by the services. With no `key`, against those that the journal lists."""
+        export = run if isinstance(run, Export) else await self.journal(run)
+        return audit(export, [key] if key else (await self._ask("key", _Answer)).keys)
+
+
+def _text_of(spec: SpecSource) -> str:
+    if isinstance(spec, Mapping):
+        return spec_text(dict(spec))
+    if isinstance(spec, str) and ("\n" in spec or spec.lstrip().startswith("{")):
+        return spec_text(spec)
+    return read_text(Path(spec), "invalid_spec")

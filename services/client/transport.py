@@ -1,0 +1,42 @@
+"""How the client reaches a gateway."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Changes:
+    """Wakes whoever follows a run as soon as its status goes out. Polling covers what is missed."""
+
+    def __init__(self) -> None:
+        self._followers: dict[str, set[asyncio.Event]] = {}
+
+    @contextmanager
+    def of(self, run: str) -> Iterator[asyncio.Event]:
+        event = asyncio.Event()
+        self._followers.setdefault(run, set()).add(event)
+        try:
+            yield event
+        finally:
+            self._followers[run].remove(event)
+            if not self._followers[run]:
+                del self._followers[run]
+
+    def heard(self, subject: str) -> None:
+        for event in self._followers.get(subject.rpartition(".")[2], ()):
+            event.set()
+
+
+class Transport(Protocol):
+    changes: Changes
+
+    async def request(self, principal: str | None, verb: str, body: dict[str, Any], answer: type[T]) -> T:
+        """With no principal, the project's default. Raises `InterlockError`."""
+
+    async def host(self) -> None:
+        """Makes sure that runs can move: on an embedded journal, by hosting the stages here."""
+
+    async def close(self) -> None: ...

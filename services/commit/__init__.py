@@ -1,0 +1,1 @@
+"""Commit: the only stage that mutates, and the only one that signs."""

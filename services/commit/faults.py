@@ -1,0 +1,14 @@
+"""The named points around a mutation at which a test, or the demo, can have a worker die."""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal, get_args
+
+Point = Literal["before_started", "after_started", "after_provider", "after_applied", "before_ack"]
+POINTS: tuple[Point, ...] = get_args(Point)
+
+# Called with the point and the capability.
+Faults = Callable[[Point, str], Awaitable[None]]
+
+
+async def no_faults(point: Point, capability: str) -> None:
+    return None

@@ -1,0 +1,276 @@
+"""The effect protocol: given a key's history and one command, the next move. Pure.
+
+The rules are numbered as in docs/effects.md. Rule 3 is in plan, and rule 10 in the host.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from interlock.contracts import events as e
+from interlock.contracts.entries import Applied, Closed, Entry, NotApplied, Reused, Started, Undone
+from interlock.contracts.errors import Failure
+from interlock.contracts.ir import Requirement
+from interlock.contracts.values import Json, canonical_digest
+from interlock.journal.ledger import History, command_name, owner
+
+_SHORTEST_POLL_S = 0.25
+
+
+@dataclass(frozen=True)
+class Order:
+    """A command, with what its tool and step allow."""
+
+    run: str
+    command: e.EffectCommand
+    timeout_s: float
+    can_reconcile: bool = False
+    settles_within_s: float | None = None
+    idempotent_for_s: float | None = None
+    denial: str | None = None
+    """Policy's answer to the arguments alone."""
+
+    @property
+    def name(self) -> str:
+        return command_name(self.run, self.command.step, self.command.turn)
+
+    def owns(self, command: str) -> bool:
+        return owner(command) == owner(self.name)
+
+    def failure(self, code: str, message: str) -> Failure:
+        return Failure(code, message, "commit", self.command.step)
+
+
+class Lookup(NamedTuple):
+    """What the reconcile function said about these attempts. `error` is set where it said nothing."""
+
+    attempts: tuple[str, ...]
+    began_at: float
+    receipt: Json = None
+    error: str | None = None
+
+
+class Clearance(NamedTuple):
+    """A preview taken just now, and policy's answer to it."""
+
+    hash: str = ""
+    preview: Json = None
+    required: tuple[Requirement, ...] = ()
+    refusal: Failure | None = None
+    retry_after_s: float | None = None
+    approved: bool = True
+    void: tuple[str, ...] = ()
+
+
+class Knowledge(NamedTuple):
+    """What this worker has found out while handling the command."""
+
+    lookup: Lookup | None = None
+    clearance: Clearance | None = None
+    call_error: str | None = None
+
+
+class LookUp(NamedTuple):
+    attempts: tuple[str, ...]
+    args: dict[str, Json]
+
+
+class Preview:
+    pass
+
+
+class Wait(NamedTuple):
+    until: float
+
+
+Move = Entry | e.Report | LookUp | Preview | Wait
+
+
+def next_move(history: History, order: Order, known: Knowledge, now: float) -> Move:
+    command, lookup = order.command, known.lookup
+    if isinstance(command, e.Withdraw) and _may_start(history, order):
+        return Closed(order.name, order.failure("cancelled", "the run stopped before this was sent"))  # Rule 7.
+    if lookup and lookup.receipt is not None and not history.applied.keys() & lookup.attempts:
+        return Applied(lookup.attempts, lookup.receipt, "lookup")
+    if isinstance(command, e.Resolve) and (move := _resolution(history, order, command, now)):
+        return move
+    if receipt := _own_receipt(history, order):
+        return receipt
+    in_doubt = any(order.owns(attempt.command) for attempt in history.open)
+    if not in_doubt and (move := _earlier_outcome(history, order) or _policy_refusal(history, order)):
+        return move
+    if _same_applied(history, order) and not history.undone:
+        return Reused(order.name)
+    if not in_doubt and (conflict := _conflict(history, order)):
+        return _refuse(history, order, order.failure("effect_conflict", conflict))
+    if history.open:
+        return _settle(history, order, known, now)
+    if isinstance(command, e.Resolve):
+        return _failed(
+            order, order.failure("transient_tool_error", f"{command.resolver} found that it was not applied")
+        )
+    return _proceed(history, order, known, now)
+
+
+def _may_start(history: History, order: Order) -> bool:
+    return order.name not in history.started and order.name not in history.closed
+
+
+def _failed(order: Order, failure: Failure, retry_after_s: float | None = None) -> e.Failed:
+    return e.Failed(order.command.step, order.command.turn, failure, retry_after_s)
+
+
+def _same_arguments(attempt: Started, order: Order) -> bool:
+    # Python's own equality would take `true` for `1`.
+    return canonical_digest(attempt.args) == canonical_digest(order.command.mutation.args)
+
+
+def _same_applied(history: History, order: Order) -> Applied | None:
+    same = (entry for name, entry in history.applied.items() if _same_arguments(history.started[name], order))
+    return next(same, None)
+
+
+def _own_receipt(history: History, order: Order) -> e.Received | None:
+    own = next((entry for name, entry in history.applied.items() if order.owns(name)), None)
+    entry = own or (_same_applied(history, order) if any(map(order.owns, history.reused)) else None)
+    if entry is None:
+        return None
+    command = order.command
+    return e.Received(
+        command.step, command.turn, entry.receipt, command.mutation.args, own is None, command.mutation.reads
+    )
+
+
+def _earlier_outcome(history: History, order: Order) -> e.Result | None:
+    """Rule 6: a command that has had its outcome never starts again, and repeats it."""
+    if outcome := history.not_applied.get(order.name):
+        failure = order.failure(outcome.failure.code, outcome.failure.message)
+        return _failed(order, failure, outcome.retry_after_s)
+    if closed := history.closed.get(order.name):
+        if closed.failure:
+            return _failed(order, closed.failure, closed.retry_after_s)
+        return e.Outdated(order.command.step, order.command.turn, closed.void)
+    return None
+
+
+def _policy_refusal(history: History, order: Order) -> Move | None:
+    return _refuse(history, order, order.failure("policy_denied", order.denial)) if order.denial else None
+
+
+def _conflict(history: History, order: Order) -> str | None:
+    key = order.command.mutation.key
+    if history.undone:
+        return f"the effect with the key {key!r} was undone, so its receipt cannot be reused"  # Rule 11.
+    if history.applied:
+        return f"the key {key!r} has been applied with other arguments"
+    if not all(_same_arguments(attempt, order) for attempt in history.open):
+        return f"the key {key!r} has been sent with other arguments, and may have been applied"  # Rule 4.
+    return None
+
+
+def _refuse(history: History, order: Order, failure: Failure, retry_after_s: float | None = None) -> Move:
+    """Rule 8: a command that could still start is barred before its refusal is reported."""
+    if isinstance(order.command, e.Apply) and _may_start(history, order):
+        return Closed(order.name, failure, retry_after_s=retry_after_s)
+    if any(order.owns(attempt.command) for attempt in history.open):
+        return _unknown(history, order, f"it cannot be sent again: {failure.message}", retry=False)
+    return _failed(order, failure, retry_after_s)
+
+
+def _unknown(history: History, order: Order, reason: str, retry: bool) -> e.Unknown:
+    attempts = tuple(attempt.command for attempt in history.open)
+    return e.Unknown(order.command.step, order.command.turn, attempts, history.open[0].args, reason, retry)
+
+
+def _resolution(history: History, order: Order, command: e.Resolve, now: float) -> Move | None:
+    """Rule 9: a person's word closes only the attempts that they were shown, and none before its deadline."""
+    named = [attempt for attempt in history.open if attempt.command in command.attempts]
+    if any(now <= attempt.deadline for attempt in named):
+        return _unknown(history, order, "it was resolved before its deadline, when it could still take effect", False)
+    known = tuple(attempt for attempt in command.attempts if attempt in history.started)
+    if command.applied and known and not history.applied.keys() & known:
+        return Applied(known, command.receipt, "person", command.resolver)
+    if not command.applied and named:
+        failure = order.failure("transient_tool_error", f"{command.resolver} found that it was not applied")
+        return NotApplied(tuple(attempt.command for attempt in named), failure, "person", command.resolver)
+    return None
+
+
+def _settle(history: History, order: Order, known: Knowledge, now: float) -> Move:
+    attempts = tuple(attempt.command for attempt in history.open)
+    deadline = max(attempt.deadline for attempt in history.open)
+    lookup = known.lookup if known.lookup and known.lookup.attempts == attempts else None
+    own = order.name in history.started
+    # A receipt settles an attempt at any time, so a worker that finds its own command open asks at once.
+    if order.can_reconcile and (
+        (own and lookup is None) or (now > deadline and not (lookup and lookup.began_at > deadline))
+    ):
+        return LookUp(attempts, history.open[0].args)  # Rule 4.
+    if now <= deadline:
+        # Another run's attempt is likely to end long before its deadline.
+        soon = now + max(_SHORTEST_POLL_S, now - history.open[-1].at)
+        return Wait(deadline + 0.001 if own else min(soon, deadline + 0.001))
+    if lookup and lookup.error is None and order.settles_within_s is not None:
+        settled_at = deadline + order.settles_within_s
+        if lookup.began_at <= settled_at:
+            return Wait(settled_at + 0.001)  # Rule 1.
+        failure = order.failure("transient_tool_error", "the provider has no trace of it, so it was not applied")
+        return NotApplied(attempts, failure, "lookup")
+    resendable = _may_resend(history, order, now)
+    if isinstance(order.command, e.Prepare | e.Apply) and _may_start(history, order):
+        if resendable:
+            return _proceed(history, order, known, now)
+        if isinstance(order.command, e.Apply):
+            return Closed(order.name)  # Rule 8.
+    return _unknown(history, order, _doubt(order, known, lookup), resendable or bool(lookup and lookup.error))
+
+
+def _may_resend(history: History, order: Order, now: float) -> bool:
+    """Rule 2: the provider must still know the key when the last effect of the new attempt could arrive."""
+    if order.idempotent_for_s is None or order.settles_within_s is None or history.applied:
+        return False
+    return now + order.timeout_s + order.settles_within_s <= history.open[0].at + order.idempotent_for_s
+
+
+def _doubt(order: Order, known: Knowledge, lookup: Lookup | None) -> str:
+    cause = known.call_error or "no outcome was recorded"
+    if lookup and lookup.error:
+        return f"{cause}, and {lookup.error}"
+    if lookup:
+        return f"{cause}; the provider has no trace of it, but the tool gives no settles_within to make that final"
+    return f"{cause}, and it cannot be looked up"
+
+
+def _proceed(history: History, order: Order, known: Knowledge, now: float) -> Move:
+    command, clearance = order.command, known.clearance
+    if clearance is None:
+        return Preview()
+    if clearance.refusal:
+        return _refuse(history, order, clearance.refusal, clearance.retry_after_s)
+    mutation = command.mutation
+    if not isinstance(command, e.Apply):
+        return e.Previewed(
+            command.step,
+            command.turn,
+            clearance.hash,
+            mutation.args,
+            clearance.preview,
+            clearance.required,
+            mutation.reads,
+        )
+    if command.expiry and now > command.expiry[0]:
+        return _refuse(
+            history, order, order.failure("invalid_input", f"{command.expiry[1]} went stale before this was sent")
+        )
+    if clearance.hash != command.hash or not clearance.approved:
+        return Closed(order.name, void=clearance.void)
+    return Started(
+        order.name, mutation.args, clearance.preview, clearance.hash, now, now + order.timeout_s, command.grants
+    )
+
+
+def claim_undo(original: History, order: Order, step: str) -> Undone | Failure | None:
+    """Rule 11. `step` is the one to undo. None where the claim is already stored."""
+    applier = owner(command_name(order.run, step, 0))
+    if original.reused or {owner(attempt) for attempt in original.applied} != {applier}:
+        return order.failure("effect_conflict", "another run or step relies on this effect, so it cannot be undone")
+    return None if original.undone else Undone(order.name)

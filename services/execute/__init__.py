@@ -1,0 +1,1 @@
+"""Execute: reads, with their credentials."""

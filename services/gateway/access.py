@@ -1,0 +1,41 @@
+"""Who may see a run, steer it, and decide its tasks. Pure."""
+
+from typing import NamedTuple
+
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.events import TaskOpened
+from interlock.contracts.views import RunSummary
+from interlock.journal.state import RunState
+
+OPERATOR = "operator"
+AUDITOR = "auditor"
+
+
+class Caller(NamedTuple):
+    name: str
+    roles: frozenset[str]
+    sees_all: bool = False
+    """For whoever has opened an embedded journal without naming a principal: they could read the file anyway."""
+
+
+def may_see(caller: Caller, run: RunSummary) -> bool:
+    return caller.sees_all or caller.name == run.principal or bool(caller.roles & {OPERATOR, AUDITOR, *run.roles})
+
+
+def require_steering(caller: Caller, state: RunState, verb: str) -> None:
+    if caller.name != state.principal and not caller.roles & {OPERATOR, state.escalation}:
+        who = "its submitter, an operator" + (f" or the role {state.escalation}" if state.escalation else "")
+        raise InterlockError("forbidden", f"{caller.name} may not {verb} the run {state.run}; {who} may")
+
+
+def why_not_decide(caller: Caller, state: RunState, task: TaskOpened) -> str | None:
+    clears_effect = (
+        task.on_approve == "pass" and task.kind != "reconcile" and state.steps[task.step].mutation is not None
+    )
+    if clears_effect and caller.name == state.principal:
+        return f"{caller.name} submitted this run, and so cannot approve its effects"
+    if caller.roles & set(task.roles) or (OPERATOR in caller.roles and (task.kind == "reconcile" or not task.roles)):
+        return None
+    if not task.roles:
+        return None if caller.name == state.principal else f"this task is for {state.principal} or an operator"
+    return f"this task is for the role {' or '.join(task.roles)}, which {caller.name} does not have"

@@ -1,0 +1,141 @@
+"""What a person's request adds to a run: events, nothing if it is a repeat, or a refusal. Pure."""
+
+from msgspec import UNSET
+
+from interlock.contracts import events as e
+from interlock.contracts import schemas
+from interlock.contracts.errors import InterlockError, did_you_mean
+from interlock.contracts.ir import IR, UNDO, Effect, Overrun, Wait
+from interlock.contracts.names import require_token
+from interlock.contracts.values import Json, admit, canonical_digest, storable_text
+from interlock.journal.state import RunState
+from interlock.services.gateway import access, requests
+from interlock.services.gateway.access import Caller
+from interlock.services.verify.gate import pass_value
+
+_VERBS = {
+    "approved": "approve",
+    "rejected": "reject",
+    "answered": "answer",
+    "applied": "resolve",
+    "not_applied": "resolve",
+}
+_TAKES = {
+    "approval": ("approve", "reject"),
+    "review": ("approve", "reject", "answer"),
+    "question": ("answer", "reject"),
+    "reconcile": ("resolve",),
+}
+
+
+def decision_of(caller: Caller, request: requests.AboutTask) -> e.TaskDecided:
+    who, task = caller.name, request.task
+    match request:
+        case requests.Approve():
+            return e.TaskDecided(who, task, "approved", request.hash)
+        case requests.Reject():
+            return e.TaskDecided(
+                who, task, "rejected", request.hash, reason=request.reason and storable_text(request.reason)
+            )
+        case requests.Answer():
+            admit(request.value, "invalid_input", "value")
+            return e.TaskDecided(who, task, "answered", value=request.value)
+    assert isinstance(request, requests.Resolve)
+    if (request.receipt is UNSET) != request.not_applied:
+        raise InterlockError("invalid_request", "give either the receipt or not_applied")
+    if request.not_applied:
+        return e.TaskDecided(who, task, "not_applied")
+    admit(request.receipt, "invalid_input", "receipt")
+    return e.TaskDecided(who, task, "applied", value=request.receipt)
+
+
+def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.TaskDecided, now: float) -> list[e.Event]:
+    task = state.tasks.get(decision.task)
+    if task is None or ir is None:
+        raise InterlockError("not_found", f"there is no task {decision.task!r}")
+    if refusal := access.why_not_decide(caller, state, task):
+        raise InterlockError("forbidden", refusal)
+    if _VERBS[decision.verdict] not in _TAKES[task.kind]:
+        raise InterlockError(
+            "invalid_request", f"this is a task of the kind {task.kind}: {' or '.join(_TAKES[task.kind])} it"
+        )
+    if task.kind == "approval" and decision.verdict == "approved" and decision.hash is None:
+        raise InterlockError("invalid_request", "an approval must name the hash of what it approves")
+    if decision.hash is not None and decision.hash != task.hash:
+        raise InterlockError("hash_mismatch", f"that is not the hash of what {task.id} shows; look at the task again")
+    if earlier := state.inbox.decisions.get(task.id):
+        if (earlier.verdict, canonical_digest(earlier.value)) == (decision.verdict, canonical_digest(decision.value)):
+            return []
+        raise InterlockError("conflict", f"{earlier.principal} has already decided {task.id}: {earlier.verdict}")
+    stopping = state.round in state.inbox.cancels and not state.halted and task.kind != "reconcile"
+    if task.id not in state.open_tasks or stopping or (task.expires_at is not None and now >= task.expires_at):
+        raise InterlockError("conflict", f"{task.id} is no longer open: it expired, or its run moved on")
+    if decision.verdict == "answered":
+        _require_answerable(state, ir, task, decision.value)
+    elif decision.verdict == "applied" and not task.step.endswith(UNDO):
+        schemas.conform(ir.step(task.step).schema, decision.value, "invalid_input", "receipt")
+    return [decision]
+
+
+def _require_answerable(state: RunState, ir: IR, task: e.TaskOpened, value: Json) -> None:
+    """Refused here, a slip leaves the task open. The gate judges the answer again."""
+    step = ir.step(task.step)
+    if isinstance(step, Effect | Overrun):
+        raise InterlockError("invalid_request", f"{task.step} takes no answer: approve or reject it")
+    thread = state.threads[state.steps[task.step].thread]
+    try:
+        pass_value(step, value, {name: state.read(ir, thread, name) for name in step.gate_reads})
+    except InterlockError as error:
+        raise InterlockError("invalid_input", f"the answer does not pass: {error.message}", path=error.path) from None
+
+
+def signal(caller: Caller, state: RunState, ir: IR | None, request: requests.Signal) -> list[e.Event]:
+    access.require_steering(caller, state, "signal")
+    name, signal_id = require_token(request.name, "a signal's name"), request.id and require_token(request.id, "its id")
+    admit(request.value, "invalid_input", "value")
+    if signal_id and any(each.id == signal_id for each in state.inbox.signals.get(name, ())):
+        return []
+    if state.halted and state.round == state.inbox.round and (state.halted.status != "failed" or ir is None):
+        raise InterlockError("conflict", f"the run {state.run} has ended")
+    if ir:
+        waits = [step for step in ir.steps.values() if isinstance(step, Wait) and step.signal]
+        names = {step.signal or "" for step in waits}
+        if name not in names:
+            hint = did_you_mean(name, names) or f"its signals are: {', '.join(sorted(names)) or 'none'}"
+            raise InterlockError("invalid_input", f"{ir.workflow} never waits for {name!r}; {hint}")
+        accepted = [step.schema for step in waits if step.signal == name]
+        if all(schema is not None and schemas.violations(schema, request.value) for schema in accepted):
+            schemas.conform(accepted[0], request.value, "invalid_input", name)
+    return [e.Signalled(caller.name, name, request.value, signal_id)]
+
+
+def cancel(caller: Caller, state: RunState, rollback: bool) -> list[e.Event]:
+    access.require_steering(caller, state, "cancel")
+    present = state.inbox.round
+    halted = state.halted if state.round == present else None
+    earlier = state.inbox.cancels.get(present)
+    if halted is None and earlier is None:
+        return [e.CancelRequested(caller.name, present, rollback)]
+    if halted and halted.status == "succeeded":
+        raise InterlockError("conflict", f"the run {state.run} has already succeeded")
+    if earlier and (halted is None or halted.status == "cancelled") and (earlier.rollback or not rollback):
+        return []
+    if not rollback or state.ir is None:
+        hint = "; cancel it with rollback to undo its effects" if state.ir else ""
+        raise InterlockError("conflict", f"the run {state.run} has already failed{hint}")
+    # A run that has stopped is opened again, only to be rolled back.
+    return [e.CancelRequested(caller.name, present + 1, True), e.ResumeRequested(caller.name, present + 1)]
+
+
+def resume(caller: Caller, state: RunState) -> list[e.Event]:
+    access.require_steering(caller, state, "resume")
+    present = state.inbox.round
+    if not state.ended:
+        return [e.ResumeRequested(caller.name, present, tuple(state.inbox.set_aside))]
+    if state.halted is None or state.halted.status == "succeeded":
+        return []
+    if state.halted.status == "cancelled":
+        raise InterlockError("conflict", f"the run {state.run} was cancelled; submit a new one")
+    if state.began is None:
+        raise InterlockError("conflict", f"the run {state.run} never started; correct it, and submit it under a new id")
+    return [e.ResumeRequested(caller.name, present + 1)]

@@ -1,0 +1,113 @@
+"""Taking in specs: to run, to check, and to publish."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import Awaitable, Callable
+
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.durations import instant_text
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.events import Submitted
+from interlock.contracts.names import require_token
+from interlock.contracts.settings import Settings
+from interlock.contracts.values import Json, admit, canonical_digest
+from interlock.contracts.views import Publication, RunSummary
+from interlock.journal import catalog, routing, views
+from interlock.journal.port import Conflict
+from interlock.journal.runs import Runs
+from interlock.journal.store import Journal, Origin
+from interlock.services.check.compiler import Compilation, compile_spec
+from interlock.services.gateway import access, index, requests
+from interlock.services.gateway.access import Caller
+from interlock.services.parse.stage import MAX_SPEC_BYTES, parse
+
+
+def spec_text(spec: requests.SpecBody) -> str:
+    if not isinstance(spec, str):
+        admit(spec, "invalid_spec", "spec")
+        spec = json.dumps(spec, indent=1, ensure_ascii=False)
+    try:
+        size = len(spec.encode())
+    except UnicodeEncodeError:
+        raise InterlockError("invalid_spec", "the spec holds a lone surrogate, which is not text") from None
+    if size > MAX_SPEC_BYTES:
+        parse(spec)
+    return spec
+
+
+def compile_text(text: str, offered: Catalog, settings: Settings, principal: str | None) -> Compilation:
+    try:
+        return compile_spec(parse(text), offered, settings, principal)
+    except InterlockError as error:
+        return Compilation(error.diagnostics)
+
+
+class Submissions:
+    def __init__(
+        self, journal: Journal, settings: Settings, runs: Runs, offered: Callable[[], Awaitable[Catalog]]
+    ) -> None:
+        self._journal = journal
+        self._settings = settings
+        self._runs = runs
+        self._offered = offered
+
+    async def submit(self, caller: Caller, request: requests.Submit) -> RunSummary:
+        run = f"r-{secrets.token_hex(6)}" if request.id is None else require_token(request.id, "a run's id")
+        if (request.spec is None) == (request.workflow is None):
+            raise InterlockError("invalid_request", "give either a spec, or the name of a published workflow")
+        inputs = request.inputs or {}
+        admit(inputs, "invalid_input", "inputs")
+        if request.spec is None:
+            spec = await catalog.published(self._journal, request.workflow or "")
+        else:
+            spec = await self._journal.put_blob(spec_text(request.spec).encode())
+        # By name, so that a resend is the same run even if a new revision was published in between.
+        fingerprint = canonical_digest([caller.name, request.workflow or spec, inputs])
+        event = Submitted(caller.name, spec, inputs, fingerprint)
+        submitted_at = instant_text(self._journal.now())
+        summary = RunSummary(run=run, workflow=None, status="running", principal=caller.name, submitted_at=submitted_at)
+        origin = Origin(run, trace=f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01")
+        stored, listed = await asyncio.gather(
+            self._journal.append("gateway", routing.reader(event), origin, [event], expect=0),
+            index.enter(self._journal, summary),
+            return_exceptions=True,
+        )
+        if isinstance(stored, Conflict):
+            return await self._existing(run, event)
+        for outcome in (stored, listed):
+            if isinstance(outcome, BaseException):
+                raise outcome
+        return summary
+
+    async def _existing(self, run: str, wanted: Submitted) -> RunSummary:
+        async with self._runs.hold(run) as folded:
+            found = folded.state.inbox.submitted
+            await index.update(self._journal, folded.state)
+            if found is None or found.fingerprint != wanted.fingerprint:
+                raise InterlockError(
+                    "conflict", f"the id {run} belongs to a run with another principal, spec or inputs"
+                )
+            return views.summary(folded.state)
+
+    async def _compile(self, text: str, principal: str | None) -> Compilation:
+        return await asyncio.to_thread(compile_text, text, await self._offered(), self._settings, principal)
+
+    async def check(self, caller: Caller, request: requests.AboutSpec) -> dict[str, Json]:
+        result = await self._compile(spec_text(request.spec), caller.name)
+        return {"report": result.report(), "ir": result.ir}
+
+    async def publish(self, caller: Caller, request: requests.AboutSpec) -> Publication:
+        """Policy is left to each run, since it depends on who submits it."""
+        text = spec_text(request.spec)
+        result = await self._compile(text, None)
+        if result.ir is None:
+            first = result.diagnostics[0]
+            raise InterlockError(first.code, first.message, path=first.path, diagnostics=result.diagnostics)
+        # Whoever runs a workflow by name lends it their authority, so not just anyone may replace it.
+        owner = await catalog.claim(self._journal, result.ir.workflow, caller.name)
+        if owner != caller.name and access.OPERATOR not in caller.roles:
+            raise InterlockError(
+                "forbidden", f"{result.ir.workflow} belongs to {owner}; they or an operator may publish it"
+            )
+        return await catalog.publish(self._journal, result.ir.workflow, text)

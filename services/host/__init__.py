@@ -1,0 +1,1 @@
+"""The host runs any set of stages on either journal."""

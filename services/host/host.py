@@ -1,0 +1,113 @@
+"""Binds stages to their queues, and announces what this process offers."""
+
+import asyncio
+import secrets
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from interlock.contracts import policy
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.errors import InterlockError, Unavailable
+from interlock.journal import attestation, catalog, routing
+from interlock.journal.stage import Stage
+from interlock.journal.store import Journal
+from interlock.journal.subjects import ATTEST, Queue
+from interlock.services.check.stage import Check
+from interlock.services.commit.attest import Attest, load_signing_key
+from interlock.services.commit.faults import Faults, no_faults
+from interlock.services.commit.stage import Commit
+from interlock.services.execute.stage import Execute
+from interlock.services.gateway.api import Gateway
+from interlock.services.gateway.notify import Notify, Publish
+from interlock.services.host.handling import Handling
+from interlock.services.host.project import Project
+from interlock.services.parse.stage import Parse
+from interlock.services.plan.stage import Plan
+from interlock.services.verify.stage import Verify
+
+EVERY_PART = ("gateway", *routing.STAGES, "attest")
+# Services started together come up in any order, so check waits this long for a capability before it rejects a spec.
+_START_GRACE_S = 5.0
+
+
+class Host:
+    def __init__(self, project: Project, journal: Journal, publish: Publish, faults: Faults = no_faults) -> None:
+        self.project = project
+        self.journal = journal
+        self.gateway = Gateway(journal, project.settings, self._offered)
+        self.queues: list[Queue] = []
+        self._publish = publish
+        self._faults = faults
+        self._name = secrets.token_hex(8)
+        self._commit: Commit | None = None
+        self._heartbeat: asyncio.Task[None] | None = None
+
+    async def _offered(self) -> Catalog:
+        return await catalog.capabilities(self.journal) if self.project.settings.on_nats else self.project.catalog
+
+    async def start(self, parts: Collection[str] = EVERY_PART, capabilities: Sequence[str] = ()) -> None:
+        """`capabilities` are globs. Each match gets its own consumer: overlapping filters would run work twice."""
+        journal, settings = self.journal, self.project.settings
+        patient_until = journal.now() + _START_GRACE_S if settings.on_nats else 0
+        simple: dict[str, Stage] = {
+            "gateway": Notify(journal, settings, self.gateway.runs, self._publish),
+            "parse": Parse(journal),
+            "check": Check(journal, settings, self._offered, patient_until),
+            "plan": Plan(journal),
+            "verify": Verify(journal),
+        }
+        stages = {Queue(part): stage for part, stage in simple.items() if part in parts}
+        stages |= await self._pools(parts, capabilities)
+        if "attest" in parts:
+            stages[ATTEST] = await self.attester()
+        for queue, stage in stages.items():
+            await journal.port.consume(
+                queue, Handling(journal, queue, stage, self._faults), settings.workers.concurrency
+            )
+        self.queues = list(stages)
+        await catalog.announce_presence(journal, self._name, self.queues)
+        self._heartbeat = asyncio.create_task(self._stay_present())
+
+    async def _pools(self, parts: Collection[str], patterns: Sequence[str]) -> dict[Queue, Stage]:
+        if "execute" not in parts and "commit" not in parts:
+            return {}
+        journal, settings, tools = self.journal, self.project.settings, self.project.tools
+        self._commit = Commit(journal, settings, tools, self._faults)
+        stages: dict[str, Stage] = {"execute": Execute(journal, settings, tools), "commit": self._commit}
+        queues = [
+            Queue("commit" if each.kind == "effect" else "execute", name) for name, each in self.project.catalog.items()
+        ]
+        queues = [queue for queue in queues if queue.stage in parts]
+        for pattern in patterns:
+            if not any(policy.matches(queue.pool, [pattern]) for queue in queues):
+                offered = ", ".join(queue.pool for queue in queues) or "none"
+                raise InterlockError(
+                    "invalid_settings", f"no capability matches {pattern!r}; these stages have: {offered}"
+                )
+        queues = [queue for queue in queues if policy.matches(queue.pool, patterns or ["*"])]
+        await asyncio.gather(*(catalog.announce(journal, tools[queue.pool].capability) for queue in queues))
+        return {queue: stages[queue.stage] for queue in queues}
+
+    async def attester(self) -> Attest:
+        key = load_signing_key(self.project.folder / self.project.settings.signing_key)
+        await catalog.announce_key(
+            self.journal, attestation.key_id(key.public_key()), attestation.public_pem(key.public_key())
+        )
+        return Attest(self.journal, key)
+
+    async def _stay_present(self) -> None:
+        while True:
+            await asyncio.sleep(catalog.PRESENCE_TTL_S / 3)
+            with suppress(Unavailable):
+                await catalog.announce_presence(self.journal, self._name, self.queues)
+
+    async def stop(self, timeout_s: float) -> None:
+        """Takes no more messages, and gives those in hand that long to finish."""
+        await self.journal.port.drain(timeout_s)
+        if self._commit:
+            await self._commit.sender.abandon_late_calls()
+        if self._heartbeat:
+            self._heartbeat.cancel()
+            self._heartbeat = None
+            with suppress(Unavailable):
+                await catalog.withdraw_presence(self.journal, self._name)

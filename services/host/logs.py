@@ -1,0 +1,24 @@
+"""Services log to standard error: JSON lines, or plain ones on a terminal."""
+
+import logging
+import sys
+
+import structlog
+
+
+def configure() -> None:
+    renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=[
+                structlog.stdlib.add_log_level,
+                structlog.stdlib.ExtraAdder(),
+                structlog.processors.TimeStamper("iso"),
+            ],
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, renderer],
+        )
+    )
+    logger = logging.getLogger("interlock")
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)

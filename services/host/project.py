@@ -1,0 +1,111 @@
+"""A project: its settings file, and what that points to."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from interlock.contracts import documents, models
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.settings import Settings
+from interlock.journal.backends.database import MEMORY
+from interlock.services.adapters.adapter import Adapter
+from interlock.services.adapters.loading import load_tools
+
+if TYPE_CHECKING:
+    from interlock.journal.port import Port
+
+SETTINGS_FILE = "interlock.yaml"
+MAX_FILE_BYTES = 64 * 1024 * 1024
+
+
+def read_text(path: Path, code: str, limit: int = MAX_FILE_BYTES) -> str:
+    """A file that a person wrote. `code` is for one that is not text."""
+    try:
+        with path.open("rb") as file:
+            data = b"".join(islice(iter(partial(file.read, 2**20), b""), limit // 2**20 + 1))
+    except OSError as error:
+        raise InterlockError("invalid_request", f"cannot read {path}: {error.strerror}") from None
+    if len(data) > limit:
+        raise InterlockError(code, f"{path} is larger than {limit // 2**20} MB")
+    return documents.decode(data, str(path), code)
+
+
+@dataclass
+class Project:
+    settings: Settings
+    file: Path
+    """Relative paths in the settings start from its folder."""
+
+    @staticmethod
+    def load(config: str | Path | None = None, journal: str | None = None) -> "Project":
+        """A client of a NATS journal needs no settings file."""
+        file = Path(config or SETTINGS_FILE)
+        file = file / SETTINGS_FILE if file.is_dir() else file
+        journal = journal or os.environ.get("INTERLOCK_JOURNAL")
+        if config is None and not file.exists():
+            if not (journal and Settings(journal=journal).on_nats):
+                raise InterlockError(
+                    "invalid_settings",
+                    f"there is no {SETTINGS_FILE} here; start a project with `interlock init`, or pass --config",
+                )
+            settings = Settings()
+        else:
+            settings = _read_settings(file)
+        if journal:
+            location = journal if "://" in journal or journal == MEMORY else str(Path(journal).absolute())
+            settings = settings.model_copy(update={"journal": location})
+        if "://" in settings.journal and not settings.on_nats:
+            raise InterlockError(
+                "invalid_settings", "the journal must be a file's path, or start with nats:// or tls://"
+            )
+        return Project(settings, file.absolute())
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    @cached_property
+    def tools(self) -> dict[str, Adapter]:
+        return load_tools(self.settings.tools, self.folder)
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return {name: tool.capability for name, tool in self.tools.items()}
+
+    async def open_port(self) -> "Port":
+        settings = self.settings
+        # Imported here, since FastStream takes longer to import than an embedded run takes to finish.
+        if settings.on_nats:
+            from interlock.journal.backends.jetstream.port import JetStreamPort
+
+            return await JetStreamPort.open(
+                settings.journal, settings.workers.lease, settings.shards, settings.replicas
+            )
+        from interlock.journal.backends.sqlite import SqlitePort
+
+        path = MEMORY if settings.journal == MEMORY else str(self.folder / settings.journal)
+        return await SqlitePort.open(path, settings.workers.lease)
+
+
+def _read_settings(file: Path) -> Settings:
+    code = "invalid_settings"
+    try:
+        document = documents.load(read_text(file, code), code)
+        value = {} if document.value is None else document.value
+        return Settings.model_validate(value)
+    except InterlockError as error:
+        diagnostics = error.diagnostics
+        if not diagnostics:
+            raise InterlockError(code, error.message) from None
+    except ValidationError as error:
+        diagnostics = tuple(map(document.locate, models.findings(error, Settings, value, code)))
+    first = diagnostics[0]
+    raise InterlockError(
+        code, f"{file}:{first.line}: {first.message}", path=first.path, diagnostics=diagnostics, source=str(file)
+    )

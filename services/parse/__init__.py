@@ -1,0 +1,1 @@
+"""Parse: text to a document with source positions."""

@@ -1,0 +1,43 @@
+"""The parse stage."""
+
+import asyncio
+
+from interlock.contracts import documents
+from interlock.contracts.errors import Diagnostic, InterlockError
+from interlock.contracts.events import Event, Parsed, Rejected, Submitted
+from interlock.contracts.sources import Document
+from interlock.journal.recent import Recent
+from interlock.journal.stage import Outcome
+from interlock.journal.store import Journal, Message
+
+MAX_SPEC_BYTES = 5 * 1024 * 1024
+
+
+def parse(text: str) -> Document:
+    """Raises `invalid_spec`, with diagnostics."""
+    if len(text.encode(errors="replace")) > MAX_SPEC_BYTES:
+        message = f"the spec is larger than {MAX_SPEC_BYTES // 2**20} MB"
+        hint = "pass data as inputs, or split the workflow"
+        raise InterlockError(
+            "invalid_spec", message, diagnostics=[Diagnostic(code="invalid_spec", message=message, hint=hint)]
+        )
+    return documents.load(text, "invalid_spec")
+
+
+class Parse:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._parsed: Recent[str, Event] = Recent(256)
+
+    async def __call__(self, message: Message, timer: bool) -> Outcome:
+        assert isinstance(message.event, Submitted)
+        spec = message.event.spec
+        return Outcome([self._parsed.get(spec) or self._parsed.put(spec, await self._parse(spec))])
+
+    async def _parse(self, spec: str) -> Event:
+        text = (await self._journal.get_blob(spec)).decode()
+        try:
+            document = await asyncio.to_thread(parse, text)
+        except InterlockError as error:
+            return Rejected(error.failure("parse"), error.diagnostics)
+        return Parsed(await self._journal.put_blob(document.encode()))

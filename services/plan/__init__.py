@@ -1,0 +1,1 @@
+"""Plan: order, branches, retries, tasks and budgets. The one stage that decides."""

@@ -1,0 +1,133 @@
+"""Plan's side of an effect: preview, approvals, apply, and never ending a run on an attempt that is still open."""
+
+import msgspec
+
+from interlock.contracts import events as e
+from interlock.contracts import expressions, policy, templates
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.ir import UNDO, Effect
+from interlock.journal.ledger import command_name, owner
+from interlock.journal.state import StepState
+from interlock.services.plan import commands, tasks
+from interlock.services.plan.recovery import back_off, recover
+from interlock.services.plan.situation import Events, Situation
+
+MAX_KEY_LENGTH = 255
+MAX_PREVIEW_CHANGES = 5
+
+
+def prepare(situation: Situation, step: StepState, effect: Effect) -> e.Prepare:
+    """Every attempt starts here, so a resend passes the checks and approvals again (rule 3)."""
+    state = situation.state
+    attempt = step.attempts + (0 if isinstance(state.result(step), e.Outdated) else 1)
+    if step.name.endswith(UNDO):
+        original = state.steps[step.name.removesuffix(UNDO)].mutation
+        assert original is not None
+        return e.Prepare(step.name, step.turn + 1, msgspec.structs.replace(original, attempt=attempt, reads={}))
+    args = commands.arguments(situation, effect, effect.use, None)
+    key, reads = _key(situation, effect), situation.scope(effect.gate_reads)
+    mutation = e.Mutation(effect.use.capability, key, args, state.principal, attempt, reads)
+    return e.Prepare(step.name, step.turn + 1, mutation)
+
+
+def _key(situation: Situation, effect: Effect) -> str:
+    scope = situation.scope(effect.reads)
+    for part in templates.split(effect.key):
+        # Unrelated effects would share such a key, and all but the first be skipped.
+        if isinstance(part, templates.Hole) and expressions.evaluate(part.source, scope) in (None, ""):
+            raise expressions.ExpressionError(f"`{part.source}` is empty, so it cannot be part of a key")
+    key = templates.render_text(effect.key, scope)
+    if len(key) > MAX_KEY_LENGTH or not key.isprintable():
+        raise expressions.ExpressionError(f"a key is at most {MAX_KEY_LENGTH} printable characters")
+    return key
+
+
+def approve_or_apply(situation: Situation, step: StepState, cleared: e.Cleared) -> e.Control:
+    effect, state, mutation = situation.ir.step(step.name), situation.state, step.mutation
+    assert isinstance(effect, Effect) and mutation is not None
+    if step.name.endswith(UNDO):
+        return e.Apply(step.name, step.turn + 1, mutation, cleared.hash)
+    subject, own = {"args": mutation.args, "preview": cleared.preview}, effect.approval
+    asks = own and (own.when is None or expressions.holds(own.when, situation.scope(effect.reads) | subject))
+    required = (own.requirement,) if own and asks else ()
+    decided = ((state.tasks[task], state.inbox.decisions[task]) for task in step.approvals)
+    grants = tuple(
+        e.Grant(task.id, decision.principal, task.roles, cleared.hash)
+        for task, decision in decided
+        if decision.verdict == "approved" and decision.hash == cleared.hash
+    )
+    for requirement in policy.merge((*cleared.required, *required)):
+        if not any(grant.roles == requirement.roles for grant in grants):
+            show = situation.render(own.show, effect.reads, subject) if own else None
+            return tasks.approval(situation, step, cleared, requirement, show)
+    return e.Apply(step.name, step.turn + 1, mutation, cleared.hash, grants, required, situation.expiry(effect.reads))
+
+
+def on_result(situation: Situation, step: StepState, result: e.Result) -> Events:
+    match result:
+        case e.Cleared():
+            return [e.Gated(step.name, step.turn)]
+        case e.Outdated() if step.changes < MAX_PREVIEW_CHANGES:
+            return [e.Restarted(step.name, "changed", result.void)]
+        case e.Outdated():
+            raise InterlockError("verification_failed", "the preview differs every time, so none can be applied")
+        case e.Unknown():
+            doubt = e.Doubted(step.name, result.attempts, result.sent)
+            failure = situation.failure(step, "effect_unknown", result.reason)
+            retry = back_off(situation, step, failure, None) if result.retry else None
+            return [doubt, retry or tasks.reconcile(situation, step, doubt, result.reason)]
+        case e.Failed() if isinstance(step.command, e.Resolve) and result.failure.code == "transient_tool_error":
+            return [e.Doubted(step.name), e.Restarted(step.name, "person")]
+    assert isinstance(result, e.Failed)
+    return recover(situation, step, result.failure, result.retry_after_s, result.candidate)
+
+
+def on_receipt(situation: Situation, step: StepState) -> Events | None:
+    """A receipt ends the step whenever it comes. None where there is none, or a person is looking at it."""
+    receipt = situation.state.inbox.receipts.get(step.name)
+    under_review = step.task and situation.state.tasks[step.task].on_approve == "accept"
+    if receipt is None or under_review or step.status == "failed":
+        return None
+    events = [*_withdraw_task(step), *([e.Doubted(step.name)] if step.doubt else [])]
+    if receipt.failure:
+        return [*events, tasks.review(situation, step, receipt.failure, receipt.value)]
+    return [*events, commands.complete(situation, step, receipt.value)]
+
+
+def resolve(step: StepState, decision: e.TaskDecided) -> e.Resolve:
+    assert step.mutation is not None and step.doubt is not None
+    applied = decision.verdict == "applied"
+    attempts = step.doubt.attempts
+    return e.Resolve(step.name, step.turn + 1, step.mutation, attempts, decision.principal, applied, decision.value)
+
+
+def wind_down(situation: Situation, step: StepState) -> Events:
+    """Stops any step. One that may have sent something stops only once commit or a person says what happened."""
+    if step.status in ("failed", "cancelled"):
+        return []
+    state = situation.state
+    receipt = state.inbox.receipts.get(step.name)
+    if receipt and not receipt.failure:
+        return [*_withdraw_task(step), commands.complete(situation, step, receipt.value)]
+    doubt, command, result = None if receipt else step.doubt, step.command, state.result(step)
+    reason = "the run is stopping"
+    if step.status == "running" and not receipt:
+        if result is None and isinstance(command, e.Apply):
+            return [e.Withdraw(step.name, step.turn, command.mutation)]
+        if result is None and isinstance(command, e.Withdraw | e.Resolve):
+            return []
+        if isinstance(result, e.Unknown):
+            doubt, reason = e.Doubted(step.name, result.attempts, result.sent), result.reason
+        elif isinstance(result, e.Failed) and result.failure.stage == "commit":
+            doubt = None
+    own = owner(command_name(state.run, step.name, 0))
+    if doubt is None or all(owner(attempt) != own for attempt in doubt.attempts):
+        return [*_withdraw_task(step), *([e.Doubted(step.name)] if step.doubt else []), e.Dropped(step.name)]
+    if step.task and state.tasks[step.task].kind == "reconcile":
+        decision = state.inbox.decisions.get(step.task)
+        return [e.TaskClosed(step.task), resolve(step, decision)] if decision else []
+    return [*_withdraw_task(step), doubt, tasks.reconcile(situation, step, doubt, reason)]
+
+
+def _withdraw_task(step: StepState) -> Events:
+    return [e.TaskClosed(step.task, "withdrawn")] if step.task else []

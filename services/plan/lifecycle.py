@@ -1,0 +1,81 @@
+"""Decisions about a run as a whole: starting, cancelling, running out of time, parking and finishing."""
+
+from interlock.contracts import events as e
+from interlock.contracts import expressions, templates
+from interlock.contracts.durations import instant_text
+from interlock.contracts.errors import Failure, InterlockError
+from interlock.contracts.ir import IR
+from interlock.journal.state import OVERTIME, ROLLBACK, ROOT, RunState, Thread
+from interlock.services.plan import freshness
+from interlock.services.plan.decide import Decision
+from interlock.services.plan.situation import Events, Situation
+
+# A run in a pause that ends sooner than this counts as running, so that a command follows it through.
+SHORT_PAUSE_S = 60.0
+
+
+def steer(ir: IR | None, state: RunState, now: float) -> Decision:
+    """What comes before any thread moves."""
+    checked = state.inbox.checked
+    if state.finished and state.inbox.round > state.round:
+        return Decision([e.Reopened(now)])
+    if state.halted or checked is None:
+        return Decision([])
+    if isinstance(checked, e.Rejected):
+        return Decision([e.Halted("failed", checked.failure)])
+    if cancel := state.inbox.cancels.get(state.round):
+        return Decision([e.Halted("cancelled", rollback=cancel.rollback)])
+    assert ir is not None
+    situation = Situation(ir, state, Thread(ROOT), now)
+    if state.began is None:
+        return Decision(_begin(situation, checked))
+    if ir.overtime is None or ir.telemetry.time_s is None or OVERTIME in state.threads:
+        return Decision([])
+    if situation.has_passed(state.budget_from + ir.telemetry.time_s):
+        return Decision([e.Spawned(OVERTIME), e.Moved(OVERTIME, ir.overtime, situation.move(ir.overtime).ready)])
+    return Decision([], situation.wake_at)
+
+
+def _begin(situation: Situation, compiled: e.Compiled) -> Events:
+    ir, state, now = situation.ir, situation.state, situation.now
+    scope = {**compiled.inputs, "run": {"id": state.run, "principal": state.principal, "started_at": instant_text(now)}}
+    try:
+        expiry = {
+            name: freshness.expiry(declared.fresh, scope | {"self": scope[name]}, name, now)
+            for name, declared in ir.inputs.items()
+            if declared.fresh
+        }
+        task = None if ir.intent.task is None else templates.render_text(ir.intent.task, scope)
+        labels = {label: expressions.evaluate(source, scope) for label, source in ir.telemetry.trace.items()}
+    except InterlockError as error:
+        return [e.Halted("failed", error.failure("plan"))]
+    return [e.Began(now, expiry, task, labels), situation.move(ir.entry)]
+
+
+def conclude(state: RunState, now: float) -> Events:
+    """What follows once no thread can move."""
+    if state.unannounced:
+        return [e.Announced(tuple(state.unannounced))]
+    if state.finished:
+        return []
+    if state.halted and not state.in_flight and not state.open_tasks:
+        if state.halted.rollback and state.began and ROLLBACK not in state.threads:
+            return [e.Spawned(ROLLBACK)]
+        return [e.Finished(state.round, state.halted.failure or _failed_undo(state))]
+    if _only_waits(state, now) and not (state.parked and state.seen >= state.inbox.last_request):
+        return [e.Parked()]
+    return []
+
+
+def _failed_undo(state: RunState) -> Failure | None:
+    undos = (step for step in state.steps.values() if step.thread == ROLLBACK) if ROLLBACK in state.threads else ()
+    return next((step.failures[-1] for step in undos if step.status == "failed"), None)
+
+
+def _only_waits(state: RunState, now: float) -> bool:
+    if OVERTIME in state.threads and not state.halted:
+        return True
+    if state.in_flight or not (state.open_tasks or state.paused):
+        return False
+    pauses = (state.steps[name] for name in state.paused)
+    return not any(step.signal is None and (step.until or now) - now <= SHORT_PAUSE_S for step in pauses)

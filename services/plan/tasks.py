@@ -1,0 +1,108 @@
+"""The tasks that plan opens for people."""
+
+from typing import Literal
+
+from interlock.contracts import events as e
+from interlock.contracts import templates
+from interlock.contracts.errors import Failure
+from interlock.contracts.ir import Ask, Audience, Overrun, Requirement, Reviewer
+from interlock.contracts.values import Json, canonical_digest
+from interlock.journal.state import StepState
+from interlock.services.plan.situation import Situation
+
+
+def _roles(audience: Audience) -> tuple[str, ...]:
+    return (audience.role,) if audience.role else ()
+
+
+def _expires_at(situation: Situation, expires_s: float | None) -> float | None:
+    return None if expires_s is None else situation.now + expires_s
+
+
+def approval(
+    situation: Situation, step: StepState, cleared: e.Cleared, requirement: Requirement, show: Json
+) -> e.TaskOpened:
+    assert step.mutation is not None
+    return e.TaskOpened(
+        situation.new_task_id(),
+        "approval",
+        step.name,
+        f"{step.mutation.capability} needs approval",
+        requirement.roles,
+        _expires_at(situation, requirement.expires_s or situation.ir.step(step.name).escalation.expires_s),
+        hash=cleared.hash,
+        args=step.mutation.args,
+        preview=cleared.preview,
+        show=show,
+        reasons=requirement.reasons,
+    )
+
+
+def question(situation: Situation, step: StepState, ask: Ask) -> e.TaskOpened:
+    message = templates.render_text(ask.question, situation.scope(ask.reads))
+    show = situation.render(ask.show, ask.reads)
+    expires_at = _expires_at(situation, ask.audience.expires_s)
+    return e.TaskOpened(
+        situation.new_task_id(), "question", step.name, message, _roles(ask.audience), expires_at, show=show
+    )
+
+
+def human_check(situation: Situation, step: StepState, reviewer: Reviewer, subject: dict[str, Json]) -> e.TaskOpened:
+    message = templates.render_text(reviewer.question, situation.scope(situation.ir.step(step.name).reads) | subject)
+    return e.TaskOpened(
+        situation.new_task_id(),
+        "review",
+        step.name,
+        message,
+        _roles(reviewer.audience),
+        _expires_at(situation, reviewer.audience.expires_s),
+        hash=canonical_digest(subject),
+        args=subject.get("args"),
+        preview=subject.get("preview"),
+        candidate=subject.get("self"),
+        reasons=(reviewer.name,),
+    )
+
+
+def review(situation: Situation, step: StepState, failure: Failure, candidate: Json = None) -> e.TaskOpened:
+    definition, inbox = situation.ir.step(step.name), situation.state.inbox
+    on_approve: Literal["pass", "retry", "accept"] = "retry"
+    advice = "Approve to try again"
+    if step.name in inbox.receipts:
+        on_approve, advice = "accept", "The effect is applied and will not be sent again. Approve to accept its receipt"
+    elif isinstance(definition, Overrun):
+        on_approve, advice = "accept", "Approve to allow as much again"
+    elif step.candidate is not None and failure.code == "verification_failed" and isinstance(step.command, e.Invoke):
+        on_approve, advice = "pass", "Approve to accept it anyway"
+        held = inbox.results[step.name, step.candidate]
+        candidate = held.value if isinstance(held, e.Verified) else None
+    return e.TaskOpened(
+        situation.new_task_id(),
+        "review",
+        step.name,
+        f"{failure.message}. {advice}.",
+        _roles(definition.escalation),
+        _expires_at(situation, definition.escalation.expires_s),
+        on_approve,
+        hash=canonical_digest([step.name, step.turn, failure.code, candidate]),
+        args=step.mutation.args if step.mutation else None,
+        candidate=candidate,
+        failure=failure,
+    )
+
+
+def reconcile(situation: Situation, step: StepState, doubt: e.Doubted, reason: str) -> e.TaskOpened:
+    """It never expires: no answer would be true by default."""
+    assert step.mutation is not None
+    message = f"{step.mutation.capability} may or may not have been applied: {reason}"
+    definition = situation.ir.step(step.name)
+    return e.TaskOpened(
+        situation.new_task_id(),
+        "reconcile",
+        step.name,
+        message,
+        _roles(definition.escalation),
+        args=doubt.sent,
+        reasons=doubt.attempts,
+        failure=Failure("effect_unknown", message, "commit", step.name, definition.path),
+    )

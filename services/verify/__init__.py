@@ -1,0 +1,1 @@
+"""Verify: the gate, and acceptance. Pure."""

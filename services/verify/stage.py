@@ -1,0 +1,13 @@
+"""The verify stage."""
+
+from interlock.journal.stage import Outcome
+from interlock.journal.store import Journal, Message
+from interlock.services.verify.gate import judge
+
+
+class Verify:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    async def __call__(self, message: Message, timer: bool) -> Outcome:
+        return Outcome([judge(await self._journal.ir(message.envelope.ir), message.event)])

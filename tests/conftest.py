@@ -1,0 +1,55 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support import servers
+from tests.support.commands import Shell
+from tests.support.desk import Desk
+from tests.support.workshop import Workshop
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# The tests must never reach the journal that a developer's shell points to.
+for name in ("INTERLOCK_JOURNAL", "INTERLOCK_PRINCIPAL", "INTERLOCK_CRASH_AT", "REFUND_PROVIDER_KEY"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture
+def nats(tmp_path):
+    with servers.nats(tmp_path / "nats") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def stripe_url():
+    with servers.announced(servers.ROOT / "tests/support/run_localstripe.py") as url:
+        yield url
+
+
+@pytest.fixture
+def shell(tmp_path):
+    (tmp_path / "project").mkdir()
+    shell = Shell(tmp_path / "project")
+    yield shell
+    shell.close()
+
+
+@pytest.fixture
+def desk(shell, stripe_url):
+    return Desk(shell, stripe_url)
+
+
+@pytest.fixture(params=["sqlite", "jetstream"])
+def backend(request, shell):
+    if request.param == "jetstream":
+        shell.env["INTERLOCK_JOURNAL"] = request.getfixturevalue("nats").url
+    return request.param
+
+
+@pytest.fixture
+async def shop(tmp_path):
+    workshop = Workshop(tmp_path)
+    yield workshop
+    await workshop.close()

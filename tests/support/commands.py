@@ -1,0 +1,51 @@
+"""The `interlock` program, run as a user runs it."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+
+from interlock.services.host.children import INTERLOCK
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Shell:
+    def __init__(self, folder):
+        self.folder, self.env, self.started = folder, {}, []
+
+    def _options(self, env):
+        return {"cwd": self.folder, "env": os.environ | self.env | (env or {}), "text": True}
+
+    def __call__(self, *arguments, status=0, env=None, stdin=""):
+        command = [*INTERLOCK, *map(str, arguments)]
+        done = subprocess.run(command, input=stdin, capture_output=True, timeout=150, **self._options(env))
+        assert "Traceback" not in done.stderr, done.stderr
+        assert status is None or done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return Result(done.returncode, done.stdout, done.stderr)
+
+    def json(self, *arguments, **options):
+        return self(*arguments, "--json", **options).json
+
+    def start(self, *arguments, env=None):
+        """`serve` or `up`. Returns once it says that it is ready, with what it said as `ready`."""
+        process = subprocess.Popen([*INTERLOCK, *arguments, "--json"], stdout=subprocess.PIPE, **self._options(env))
+        self.started.append(process)
+        process.ready = json.loads(process.stdout.readline())
+        assert process.ready["ok"], process.ready
+        return process
+
+    def close(self):
+        for process in self.started:
+            process.kill()
+            process.wait()
+            process.stdout.close()

@@ -1,0 +1,118 @@
+"""Real servers for the tests, all on loopback."""
+
+import fcntl
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from interlock.contracts.errors import InterlockError
+from interlock.services.host import nats_server
+
+ROOT = Path(__file__).parents[2]
+TOOLS = ROOT / ".tools"
+NATS_IMAGE = "nats:2.15.1"
+NO_SERVER = (
+    "The tests need nats-server 2.12 or newer. Put it on PATH or name it in INTERLOCK_NATS_SERVER; "
+    "on Debian, ops/fetch-nats-server.sh unpacks one. "
+)
+
+
+@cache
+def _look_for_binary():
+    try:
+        return nats_server.find(), ""
+    except InterlockError as error:
+        if os.environ.get(nats_server.VARIABLE):
+            pytest.fail(error.message)
+    TOOLS.mkdir(exist_ok=True)
+    with (TOOLS / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (TOOLS / "nats-server").exists():
+            fetch = subprocess.run(["bash", ROOT / "ops/fetch-nats-server.sh", TOOLS], capture_output=True, text=True)
+            if fetch.returncode:
+                return None, fetch.stderr
+    return str(TOOLS / "nats-server"), ""
+
+
+def nats_binary():
+    binary, reason = _look_for_binary()
+    return binary or pytest.fail(NO_SERVER + reason)
+
+
+def wait_for(condition, what, timeout_s=90):
+    give_up_at = time.monotonic() + timeout_s
+    while not (found := condition()):
+        assert time.monotonic() < give_up_at, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return found
+
+
+class NatsServer:
+    """Configured as `interlock up` configures it. It comes back on the same port."""
+
+    def __init__(self, folder, extra=""):
+        self.folder, self.extra, self.port, self.process = folder, extra, 0, None
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def start(self):
+        (self.folder / "server.conf").write_text(nats_server.configuration(self.folder, self.port) + self.extra)
+        command = [nats_binary(), "-c", self.folder / "server.conf", "-l", self.folder / "server.log"]
+        self.process = subprocess.Popen(command)
+
+        def address():
+            assert self.process.poll() is None, (self.folder / "server.log").read_text()
+            written = "".join(file.read_text() for file in self.folder.glob(f"*_{self.process.pid}.ports"))
+            return next((part for part in written.split('"') if part.startswith("nats://")), None)
+
+        self.url = wait_for(address, "nats-server")
+        self.port = int(self.url.rpartition(":")[2])
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class NatsContainer:
+    """Where there is Docker and no binary. Tests that start or restart the binary themselves still need one."""
+
+    def start(self):
+        from testcontainers.nats import NatsContainer as Container
+
+        self.container = Container(NATS_IMAGE).with_command("-js -m 8222")
+        self.container.ports = dict.fromkeys(self.container.ports, ("127.0.0.1", None))
+        self.url = self.container.start().nats_uri()
+
+    def kill(self):
+        self.container.stop()
+
+
+@contextmanager
+def nats(folder):
+    binary, reason = _look_for_binary()
+    server = NatsServer(folder) if binary else NatsContainer()
+    try:
+        server.start()
+    except Exception as error:
+        if binary:
+            raise
+        pytest.fail(f"{NO_SERVER}{reason} Docker did not work either: {error}")
+    try:
+        yield server
+    finally:
+        server.kill()
+
+
+@contextmanager
+def announced(*command):
+    """A Python server that prints its address last on its first line."""
+    with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().split()[-1]
+        finally:
+            process.kill()

@@ -1,0 +1,41 @@
+"""A port that does everything a real one is allowed to do, and often."""
+
+import random
+
+from interlock.contracts.errors import Unavailable
+
+
+class Unreliable:
+    def __init__(self, port, seed, rate=0.25):
+        self._port, self._random, self._rate = port, random.Random(seed), rate
+        self._just_failed = set()
+        self.injected = {"duplicate": 0, "unknown": 0, "stale": 0}
+
+    def __getattr__(self, name):
+        return getattr(self._port, name)
+
+    def _happens(self, fault):
+        happens = self._random.random() < self._rate
+        self.injected[fault] += happens
+        return happens
+
+    async def append(self, address, data, expect=None):
+        """An unknown outcome, stored or not. Never twice in a row for one record, so that every run can finish."""
+        if data in self._just_failed or not self._happens("unknown"):
+            self._just_failed.discard(data)
+            return await self._port.append(address, data, expect)
+        if self._random.random() < 0.5:
+            await self._port.append(address, data, expect)
+        self._just_failed.add(data)
+        raise Unavailable("no answer")
+
+    async def read(self, history, after=0):
+        records = await self._port.read(history, after)
+        return records[: self._random.randrange(len(records))] if records and self._happens("stale") else records
+
+    async def consume(self, queue, handler, concurrency):
+        async def twice(delivery):
+            done = await handler(delivery)
+            return await handler(delivery) if done and self._happens("duplicate") else done
+
+        await self._port.consume(queue, twice, concurrency)
