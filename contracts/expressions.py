@@ -88,7 +88,7 @@ def _compile(env: cel.Env, source: str, check: bool) -> cel.Expression:
 def type_check(env: cel.Env, source: str) -> str:
     """The name of the expression's type. Raises for an unknown function, or one applied to the wrong types."""
     try:
-        return _compile(env, source, check=True).return_type().name()
+        return str(_compile(env, source, check=True).return_type().name())
     except RuntimeError as error:
         raise ExpressionError(_explain(str(error))) from None
 

@@ -14,7 +14,7 @@ class Desk:
         shell.env["REFUND_PROVIDER_URL"] = stripe_url
         self.edit("interlock.yaml", "tools:", "workers: {lease: 1s}\ntools:")
         self.shop = json.loads((self.folder / "shop.json").read_text())
-        card = {"card[number]": "4242424242424242", "card[exp_month]": 12, "card[exp_year]": 2090, "card[cvc]": "123"}
+        card = {"card[number]": "4242424242424242", "card[exp_month]": 12, "card[exp_year]": 2040, "card[cvc]": "123"}
         for order in self.shop["orders"].values():
             source = self.stripe("/v1/tokens", card)["id"]
             order["charge"] = self.stripe(

@@ -1,0 +1,1 @@
+"""Tools for authors: dry runs, evaluation, graphs, schemas and imports."""
