@@ -22,6 +22,7 @@ _ADVICE = {
     "split it with a set step, or use sum([...])",
     "Unimplemented type": "the result is an optional; finish it with .orValue(...)",
 }
+_LOOP_WORD = re.compile(rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])loop(?=\s*[.\[])", re.DOTALL)
 _MIXED_NUMBERS = re.compile(r"\((int(64)?, double|double, int(64)?)\)")
 
 
@@ -52,7 +53,7 @@ def environment(names: Iterable[str] = ()) -> cel.Env:
         "sorted_keys": cel.Overload("sorted_keys_map", items, [mapping], impl=sorted),
     }
     return cel.NewEnv(
-        variables=dict.fromkeys(names, anything),
+        variables=dict.fromkeys((syntax.LOOP_ALIAS if name == "loop" else name for name in names), anything),
         extensions=[ext_strings.ExtStrings(), ext_lists.ExtLists(), ext_math.ExtMath(), ext_optional.ExtOptional()],
         functions=[cel.FunctionDecl(name, [overload]) for name, overload in overloads.items()],
     )
@@ -69,13 +70,15 @@ def _explain(raw: str) -> str:
             return advice
     message = re.sub(r"^([A-Z_]+: )+(<input>:-?\d+:-?\d+: )?| \[[A-Z_]+\]$", "", raw.partition("\n")[0])
     message = re.sub(r'Key not found in map : "?(.*?)"?$', r"there is no field '\1'", message)
-    message = message.replace(" (in container '')", "")
+    message = message.replace(" (in container '')", "").replace(syntax.LOOP_ALIAS, "loop")
     if _MIXED_NUMBERS.search(message):
         message += "; CEL does not mix whole and decimal numbers, so convert one with double() or int()"
     return message
 
 
 def _compile(env: cel.Env, source: str, check: bool) -> cel.Expression:
+    if "loop" in source:
+        source = _LOOP_WORD.sub(lambda match: syntax.LOOP_ALIAS if match[0] == "loop" else match[0], source)
     try:
         return env.compile(source, disable_check=not check)
     except RuntimeError as error:
@@ -108,6 +111,8 @@ def names_in(source: str) -> frozenset[str]:
 
 
 def evaluate(source: str, scope: Scope) -> Json:
+    if "loop" in source and "loop" in scope:
+        scope = {**scope, syntax.LOOP_ALIAS: scope["loop"]}
     try:
         result = _program(source).eval(data=scope)
         # CEL returns most faults as values, which `plain_value` would turn into ordinary strings.

@@ -14,6 +14,12 @@ BUILT_IN_NAMES = frozenset(
     {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "type", "null_type", "dyn"}
     | {"math", "strings", "lists", "optional"}
 )
+# CEL reserves the word `loop`, so it is shown this instead. The length is the same, which keeps the offsets.
+LOOP_ALIAS = "_lp_"
+# A string literal: raw or not, triple-quoted or not. An unclosed one runs to the end, so that no text is scanned twice.
+STRING_LITERAL = (
+    r"""(?<!\w)[bB]?[rR]('''|\"\"\"|'|").*?(?:\1|\Z)|('''|\"\"\"|'|")(?:\\.|[^\\])*?(?:\2|\\?\Z)"""
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +98,8 @@ def decode(serialized: bytes) -> Node:
             case 3:
                 return Node("constant", offset, value=_constant(inner))
             case 4:
-                return Node("ident", offset, inner[1][0].decode())
+                name = inner[1][0].decode()
+                return Node("ident", offset, "loop" if name == LOOP_ALIAS else name)
             case 5:
                 return Node("has" if 3 in inner else "select", offset, inner[2][0].decode(), children(1))
             case 6:

@@ -9,10 +9,11 @@ import msgspec
 
 from interlock.contracts.errors import FieldPath
 from interlock.contracts.expressions import ExpressionError, Scope, evaluate
+from interlock.contracts.syntax import STRING_LITERAL
 from interlock.contracts.values import Json
 
-# What matters when looking for the closing brace: CEL's string literals (raw or not, triple-quoted or not), and braces.
-_TOKEN = re.compile(r"""(?<!\w)[rR]('''|\"\"\"|'|").*?\1|('''|\"\"\"|'|")(?:\\.|[^\\])*?\2|[{}]""", re.DOTALL)
+# A brace within a string literal closes nothing.
+_TOKEN = re.compile(STRING_LITERAL + "|[{}]", re.DOTALL)
 
 
 class Hole(NamedTuple):
@@ -31,7 +32,8 @@ def split(text: str) -> tuple[str | Hole, ...]:
             if depth == 0:
                 break
         if depth:
-            raise ExpressionError("this '${' is never closed; add '}', or write ${'${'} for the text itself", opening)
+            advice = "close its quotes and add '}', or write ${'${'} for the text itself"
+            raise ExpressionError(f"this '${{' is never closed; {advice}", opening)
         parts += [text[at:opening], Hole(text[opening + 2 : token.start()], opening + 2)]
         at = token.end()
     return tuple(part for part in [*parts, text[at:]] if part)
