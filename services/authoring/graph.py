@@ -1,0 +1,252 @@
+"""The IR as a Mermaid flowchart."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from interlock.contracts import ir as i
+from interlock.contracts import policy, templates
+from interlock.contracts.settings import Settings
+
+_LINE_LENGTH = 160
+# Mermaid reads syntax even inside quotes (`%%`, `$$`, Markdown, HTML, `direction TB`), so all but the plainest
+# characters are written as entities.
+_SYNTAX = re.compile(r"[^\w .,'()=+/?!-]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) |(?<=www)\.")
+_SHAPES = {
+    "effect": "[[{}]]",
+    "set": "({})",
+    "ask": "[/{}/]",
+    "wait": ">{}]",
+    "for_each": "[/{}\\]",
+    "collect": "[\\{}/]",
+    "branch": "{{{}}}",
+    "approval": "{{{{{}}}}}",
+    "undo": "[[{}]]",
+    **dict.fromkeys(("start", "end", "fail", "overrun"), "([{}])"),
+}
+_CLASSES = {"effect": "effect", "undo": "effect", "approval": "person", "ask": "person"} | dict.fromkeys(
+    ("fail", "overrun"), "failure"
+)
+_COLOURS = {
+    "effect": "fill:#ffe3c2,stroke:#b45309,color:#000",
+    "person": "fill:#dbeafe,stroke:#1d4ed8,color:#000",
+    "failure": "fill:#fee2e2,stroke:#b91c1c,color:#000",
+}
+
+
+class _Box(NamedTuple):
+    id: str
+    title: str
+
+
+def mermaid(ir: i.IR, settings: Settings, principal: str) -> str:
+    """The approvals drawn are the spec's own, and those that the policy may ask of this principal's run."""
+    return "\n".join(_Chart(ir, settings, principal).lines()) + "\n"
+
+
+def _text(line: str) -> str:
+    line = " ".join(line.split())
+    line = line if len(line) <= _LINE_LENGTH else line[:_LINE_LENGTH] + "..."
+    visible = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+    return _SYNTAX.sub(lambda found: f"#{ord(found[0])};", visible)
+
+
+def _label(lines: Iterable[str]) -> str:
+    return '"' + "<br/>".join(_text(line) for line in lines if line) + '"'
+
+
+def _vertex_id(name: str) -> str:
+    """The prefix keeps clear of Mermaid's keywords, and keeps the compiler's `end-1` apart from an author's `end_1`."""
+    return f"auto_{name.replace('-', '__')}" if "-" in name else f"step_{name}"
+
+
+def _listed(word: str, names: Iterable[str]) -> str:
+    return f"{word} {joined}" if (joined := ", ".join(names)) else ""
+
+
+def _enclosing(path: str) -> list[_Box]:
+    """The IR is flat, but a path such as `steps[2].do[0].try[1]` still says what is inside what."""
+    return [
+        _Box(f"{found[1]}_" + re.sub(r"\W+", "_", path[: found.start()]).rstrip("_"), found[1].replace("do", "repeat"))
+        for found in re.finditer(r"\.(do|try)\[", path)
+    ]
+
+
+def _action(step: i.Step) -> list[str]:
+    match step:
+        case i.Call():
+            return [f"call {step.use.capability}"]
+        case i.Effect():
+            undo = "can be undone" if step.rollback == "tool" else "irreversible"
+            return [f"effect {step.use.capability}, {undo}", f"key {step.key}"]
+        case i.Ask():
+            return [f"ask {step.audience.role}", step.question]
+        case i.Wait():
+            return [f"wait for signal {step.signal}" if step.signal else f"wait {step.for_s or 0:.10g}s"]
+        case i.ForEach():
+            return [f"for each {step.item}, at most {step.max}, {step.concurrency} at a time"]
+        case i.Fail():
+            return ["fail", step.reason]
+        case i.Overrun():
+            return ["over budget", step.reason]
+    return [str(step.__struct_config__.tag)]
+
+
+def _description(step: i.Step) -> list[str]:
+    checks = [*step.checks, *(step.confirm if isinstance(step, i.Effect) else ())]
+    assessors = [
+        f"{each.name} reviewed by {each.audience.role}"
+        if isinstance(each, i.Reviewer)
+        else f"{each.name} scored by {each.use.capability}"
+        for each in step.assessors
+    ]
+    return [
+        "" if "-" in step.id else step.id,
+        *_action(step),
+        _listed("reads", step.reads),
+        f"writes {step.writes}" if step.writes else "",
+        _listed("checks", checks),
+        *assessors,
+    ]
+
+
+class _Chart:
+    def __init__(self, ir: i.IR, settings: Settings, principal: str) -> None:
+        self.ir, self.settings, self.principal = ir, settings, principal
+        self.contents: dict[_Box | None, dict[_Box | str, None]] = defaultdict(dict)
+        self.edges: list[str] = []
+        self.classes: dict[str, list[str]] = defaultdict(list)
+        self.tries: dict[int, _Box] = {}
+        self.approvals = {
+            step.id: approval
+            for step in ir.steps.values()
+            if isinstance(step, i.Effect) and (approval := list(self._approvals(step)))
+        }
+
+    def lines(self) -> Iterator[str]:
+        ir = self.ir
+        self._vertex("start", "start", [f"workflow {ir.workflow}", _listed("inputs", ir.inputs)], [])
+        self._go("start", ir.entry)
+        if ir.overtime is not None:
+            self._go("start", ir.overtime, "out of time", "-.->")
+        for index, node in sorted(enumerate(ir.nodes), key=lambda each: self._position(each[1])):
+            self._node(node, index)
+        for index, box in self.tries.items():
+            for codes, target in ir.handlers[index].catches:
+                self._go(box.id, target, _listed("catch", codes) or "catch any error", "-.->")
+        yield "flowchart TD"
+        yield from self._inside(None, "  ")
+        yield from (f"  {edge}" for edge in self.edges)
+        for name, members in self.classes.items():
+            yield f"  classDef {name} {_COLOURS[name]}"
+            yield f"  class {','.join(members)} {name}"
+
+    def _path(self, node: i.AnyNode) -> str:
+        return self.ir.steps[node.steps[0]].path if isinstance(node, i.Group) else node.path
+
+    def _position(self, node: i.AnyNode) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", self._path(node))]
+
+    def _inside(self, box: _Box | None, indent: str) -> Iterator[str]:
+        for content in self.contents[box]:
+            if isinstance(content, str):
+                yield indent + content
+            else:
+                yield f"{indent}subgraph {content.id} [{_label([content.title])}]"
+                yield from self._inside(content, indent + "  ")
+                yield f"{indent}end"
+
+    def _vertex(self, name: str, kind: str, lines: list[str], boxes: list[_Box]) -> None:
+        declaration = name + _SHAPES.get(kind, "[{}]").format(_label(lines))
+        chain: list[_Box | str] = [*boxes, declaration]
+        for outer, inner in zip([None, *boxes], chain, strict=True):
+            self.contents[outer][inner] = None
+        if kind in _CLASSES:
+            self.classes[_CLASSES[kind]].append(name)
+
+    def _edge(self, source: str, target: str, label: str = "", arrow: str = "-->") -> None:
+        self.edges.append(f"{source} {arrow}{f'|{_label([label])}|' if label else ''} {target}")
+
+    def _go(self, source: str, index: int, label: str = "", arrow: str = "-->") -> None:
+        if index == i.NOWHERE:
+            return
+        node = self.ir.nodes[index]
+        first = (
+            [name for name in node.steps if not self.ir.steps[name].after] if isinstance(node, i.Group) else [node.id]
+        )
+        for name in first:
+            self._edge(source, f"approve_{name}" if name in self.approvals else _vertex_id(name), label, arrow)
+
+    def _node(self, node: i.AnyNode, index: int) -> None:
+        path = self._path(node)
+        boxes = _enclosing(path.removesuffix(".collect") + ".do[" if isinstance(node, i.Collect) else path)
+        handler = node.handler
+        for box in reversed(boxes):
+            if box.title == "try" and handler is not None:
+                self.tries[handler] = box
+                handler = self.ir.handlers[handler].outer
+        if isinstance(node, i.Group):
+            self._group(node, index, boxes)
+        else:
+            self._control(node, boxes)
+
+    def _control(self, node: i.Branch | i.Loop | i.Collect | i.Undo, boxes: list[_Box]) -> None:
+        name, title, reads = _vertex_id(node.id), "" if "-" in node.id else node.id, _listed("reads", node.reads)
+        match node:
+            case i.Branch(arms=[(condition, target)]):
+                self._vertex(name, "branch", [title, f"if {condition}", reads], boxes)
+                self._go(name, target, "yes")
+                self._go(name, node.otherwise, "no")
+            case i.Branch():
+                self._vertex(name, "branch", [title, "switch", reads], boxes)
+                for number, (condition, target) in enumerate(node.arms, 1):
+                    self._go(name, target, f"case {number}, when {condition}")
+                self._go(name, node.otherwise, "default")
+            case i.Loop():
+                self._vertex(name, "branch", [title, f"while {node.condition}", reads], boxes)
+                self._go(name, node.body, "yes")
+                self._go(name, node.next, "no")
+                self._go(name, node.at_max, f"after {node.max} rounds", "-.->")
+            case i.Collect():
+                self._vertex(name, "collect", ["collect", reads], boxes)
+            case i.Undo():
+                self._vertex(name, "undo", [title, _listed("undo", node.targets)], boxes)
+                self._go(name, node.next)
+
+    def _group(self, group: i.Group, index: int, boxes: list[_Box]) -> None:
+        steps = [self.ir.steps[name] for name in group.steps]
+        is_chain = all(above.id in below.after for above, below in pairwise(steps))
+        if not is_chain:
+            boxes = [*boxes, _Box(f"group_{index}", "in parallel")]
+        for step in steps:
+            name = _vertex_id(step.id)
+            if step.id in self.approvals:
+                self._vertex(f"approve_{step.id}", "approval", self.approvals[step.id], boxes)
+                self._edge(f"approve_{step.id}", name)
+            self._vertex(name, str(step.__struct_config__.tag), _description(step), boxes)
+            for before in step.after:
+                self._edge(_vertex_id(before), name)
+            if isinstance(step, i.ForEach):
+                self._go(name, step.body, f"each {step.item}", "==>")
+                self._go(_vertex_id(f"{step.id}-collect"), group.next, "all items done")
+            elif isinstance(step, i.Overrun):
+                if step.on_error.get("budget_exceeded") == "escalate":
+                    self._go(name, group.next, "if a person allows more", "-.->")
+            elif not step.unlocks:
+                self._go(name, group.next)
+
+    def _approvals(self, step: i.Effect) -> Iterator[str]:
+        if own := step.approval:
+            yield f"approval by {' or '.join(own.requirement.roles)} (spec)"
+            yield f"when {own.when}" if own.when else "always"
+        facts = policy.facts(self.ir.workflow, step.use)
+        if not any("${" in text for _, text in templates.strings_in(step.use.args)):
+            facts["args"] = step.use.args
+        ruling = policy.rule_on(self.settings, self.principal, step.use.capability, facts, mutates=True)
+        conditions = {rule.name: rule.when for rule in self.settings.policy}
+        for requirement in ruling.required:
+            for rule in requirement.reasons:
+                yield f"approval by {' or '.join(requirement.roles)} (policy {rule})"
+                yield f"when {conditions[rule]}" if conditions.get(rule) else "always"
