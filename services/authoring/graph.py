@@ -14,6 +14,9 @@ _LINE_LENGTH = 160
 # Mermaid reads syntax even inside quotes (`%%`, `$$`, Markdown, HTML, `direction TB`), so all but the plainest
 # characters are written as entities.
 _SYNTAX = re.compile(r"[^\w .,'()=+/?!-]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) |(?<=www)\.")
+# These are read even after entities are decoded: maths, icons, line breaks and Mermaid's own marks for entities.
+# An invisible word joiner splits them.
+_READ_TWICE = re.compile(r"(?<=\$)(?=\$)|(?<=:)(?=fa-)|(?<=\\)(?=n)|(?<=\ufb02)(?=\xb0)|(?<=\xb6)(?=\xdf)")
 _SHAPES = {
     "effect": "[[{}]]",
     "set": "({})",
@@ -50,7 +53,7 @@ def _text(line: str) -> str:
     line = " ".join(line.split())
     line = line if len(line) <= _LINE_LENGTH else line[:_LINE_LENGTH] + "..."
     visible = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
-    return _SYNTAX.sub(lambda found: f"#{ord(found[0])};", visible)
+    return _SYNTAX.sub(lambda found: f"#{ord(found[0])};", _READ_TWICE.sub("\u2060", visible))
 
 
 def _label(lines: Iterable[str]) -> str:

@@ -48,7 +48,7 @@ def draft(document: Json) -> Draft:
 
 
 def _text(value: Json) -> str:
-    return value if isinstance(value, str) else shown(value)
+    return value.strip() if isinstance(value, str) else shown(value)
 
 
 class _Import:
@@ -105,8 +105,8 @@ class _Import:
         fields = self.source.section("intent", shorthand="objective")
         intent: dict[str, Json] = {}
         for key in ("owner", "objective"):
-            intent[key] = _text(given) if (given := fields.take(key)) else None
-            if not given:
+            intent[key] = _text(fields.take(key) or "") or None
+            if intent[key] is None:
                 self._note(("intent", key), f"give the workflow's {key}")
         if success := fields.take("success"):
             intent["success"] = _text(success)

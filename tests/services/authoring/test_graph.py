@@ -120,7 +120,7 @@ async def test_an_effect_shows_its_data_and_who_may_have_to_approve(shop, draw):
 
 @pytest.mark.parametrize(
     "text",
-    ['"]) --> x(["', "a\nend\n%% b", "%%{init: {}}%%", "<b>x</b> &amp; #35;", "`**x**` _y_ $$z$$", "direction LR"],
+    ['"]) --> x(["', "a\nend\n%% b", "%%{init: {}}%%", "<b>x</b> &amp; #35;", "`**x**` _y_ $z", "direction LR"],
 )
 async def test_text_stays_text(draw, text):
     source = spec("[{id: one, call: stock.count}, {if: one > 0, then: [{end: 1}]}]")
@@ -128,6 +128,11 @@ async def test_text_stays_text(draw, text):
     chart = await draw(source)
     assert label(chart, "step_refusal") == ["refusal", "fail", text.replace("\n", " ")]
     assert not re.search(r"%%|<b>|&|`|\*|\$|\b_y|direction ", chart)
+
+
+async def test_what_mermaid_reads_through_entities_is_split(draw):
+    chart = await draw(spec(r"[{id: refusal, fail: '$$x fa:fa-user C:\new'}]"))
+    assert label(chart, "step_refusal")[2] == "$\u2060$x fa:\u2060fa-user C:\\\u2060new"
 
 
 def test_the_command_prints_a_chart_or_the_diagnostics(shell):
