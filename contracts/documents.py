@@ -13,7 +13,10 @@ from interlock.contracts.sources import Document, Span
 from interlock.contracts.values import INTEGER_LIMIT, MAX_DEPTH, MAX_VALUE_BYTES, Json, admit, flaw
 
 MAX_ALIASED_VALUES = 100_000
+# Long text counts as several values, or a few aliases of it could expand to gigabytes.
+_CHARACTERS_PER_VALUE = 100
 
+_TOO_DEEP = f"the document is nested more than {MAX_DEPTH} deep"
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -130,7 +133,10 @@ class _Reader:
             return value
         except yaml.MarkedYAMLError as error:
             at = error.problem_mark.index if error.problem_mark else 0
-            self.report(f"this is not valid YAML or JSON: {error.problem}", self.syntax_hint(at), at)
+            if "nesting depth" in str(error.problem):
+                self.report(_TOO_DEEP, "flatten it", at)
+            else:
+                self.report(f"this is not valid YAML or JSON: {error.problem}", self.syntax_hint(at), at)
         except (yaml.YAMLError, UnicodeEncodeError):
             found = re.search("[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", self.text)
             self.report("the text holds a control character", "remove it", found.start() if found else 0)
@@ -166,9 +172,12 @@ class _Reader:
         if isinstance(event, yaml.AliasEvent):
             value = self.alias(event, path)
         elif isinstance(event, yaml.ScalarEvent):
-            value = self.scalar(event) if event.style else _plain_scalar(event.value, self.is_json)
+            text = self.scalar(event)
+            value = text if event.style else _plain_scalar(text, self.is_json)
             if reason := flaw(value):
-                self.report(f"{path_text(path) or 'the value'} {reason}", None, start, end - start, path)
+                reason, _, advice = reason.partition("; ")
+                hint = advice or ("remove it" if isinstance(value, str) else "put it in quotes if it is text")
+                self.report(f"{path_text(path) or 'the value'} {reason}", hint, start, end - start, path)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = []
             while not isinstance(item := next(events), yaml.SequenceEndEvent):
@@ -184,10 +193,11 @@ class _Reader:
 
     def require_depth(self, at: int) -> None:
         if self.deepest > MAX_DEPTH:
-            self.report(f"the document is nested more than {MAX_DEPTH} deep", "flatten it", at)
+            self.report(_TOO_DEEP, "flatten it", at)
             raise _GiveUp
 
     def scalar(self, event: Any) -> str:
+        self.count += len(event.value) // _CHARACTERS_PER_VALUE
         if self.is_json and event.style:
             return str(json.loads(self.source.text[event.start_mark.index : event.end_mark.index]))
         return str(event.value)
@@ -218,7 +228,7 @@ class _Reader:
                 raise _GiveUp
             key = self.scalar(event)
             if reason := flaw(key):
-                self.report(f"this key {reason}", None, start, path=path)
+                self.report(f"this key {reason}", "remove it", start, path=path)
                 raise _GiveUp
             if key in own:
                 self.report(f"the key {key!r} is repeated", "keep one of them", start, len(key), (*path, key))

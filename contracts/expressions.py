@@ -22,7 +22,7 @@ _ADVICE = {
     "split it with a set step, or use sum([...])",
     "Unimplemented type": "the result is an optional; finish it with .orValue(...)",
 }
-_LOOP_WORD = re.compile(rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])loop(?=\s*[.\[])", re.DOTALL)
+_LOOP_WORD = re.compile(rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])(?<!\.\?)loop\b", re.DOTALL)
 _MIXED_NUMBERS = re.compile(r"\((int(64)?, double|double, int(64)?)\)")
 
 

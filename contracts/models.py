@@ -54,12 +54,24 @@ _EXPECTED = {
     "model_type": "a mapping",
     "model_attributes_type": "a mapping",
 }
+_BOUNDS = {
+    "greater_than_equal": ("is too small", "write {ge} or more"),
+    "less_than_equal": ("is too large", "write {le} or less"),
+    "literal_error": ("cannot have this value", "write {expected}"),
+    "string_too_short": ("is empty", "write some text here"),
+    "too_short": ("is empty", "list at least {min_length}"),
+}
 
 
 def findings(error: ValidationError, model: type[BaseModel], value: Json, code: str) -> Iterator[Finding]:
     """One finding for each field at fault, in the author's words."""
     seen: set[FieldPath] = set()
-    for problem in error.errors(include_url=False):
+    problems = error.errors(include_url=False)
+    unknown: dict[FieldPath, list[str]] = {}
+    for problem in problems:
+        if problem["type"] == "extra_forbidden":
+            unknown.setdefault(problem["loc"][:-1], []).append(str(problem["loc"][-1]))
+    for problem in problems:
         kind, location = problem["type"], problem["loc"]
         path, parent = _written_path(value, location, kind == "missing")
         if path in seen:
@@ -67,7 +79,10 @@ def findings(error: ValidationError, model: type[BaseModel], value: Json, code: 
         seen.add(path)
         where = path_text(path) or "the document"
         if kind == "missing":
-            yield Finding(code, f"{where} is missing", path, f"add '{path[-1]}'")
+            # A misspelt key is one mistake, and is reported where it is written.
+            guesses = (did_you_mean(key, _fields_beside(model, location)) for key in unknown.get(location[:-1], ()))
+            if not any(repr(path[-1]) in (guess or "") for guess in guesses):
+                yield Finding(code, f"{where} is missing", path, f"add '{path[-1]}'")
         elif kind == "extra_forbidden":
             known = _fields_beside(model, location)
             hint = did_you_mean(str(path[-1]), known - set(parent)) or f"the keys here are: {', '.join(sorted(known))}"
@@ -75,7 +90,12 @@ def findings(error: ValidationError, model: type[BaseModel], value: Json, code: 
         elif kind in _EXPECTED:
             quote = kind == "string_type" and isinstance(problem["input"], int | float)
             hint = "put it in quotes" if quote else f"write {_EXPECTED[kind]} here"
+            if kind == "model_type" and location:
+                hint = f"its keys are: {', '.join(sorted(_fields_beside(model, (*location, ''))))}"
             yield Finding(code, f"{where} must be {_EXPECTED[kind]}", path, hint)
+        elif kind in _BOUNDS:
+            message, hint = (text.format(**problem["ctx"]) for text in _BOUNDS[kind])
+            yield Finding(code, f"{where} {message}", path, hint)
         else:
             message, _, advice = problem["msg"].removeprefix("Value error, ").partition("; ")
             message = re.sub(r"^(Input|String|List) should", f"{where} should", message)

@@ -26,11 +26,16 @@ def schema_problem(schema: Json) -> tuple[FieldPath, str] | None:
     return None
 
 
-def violations(schema: Json, value: Json) -> list[tuple[FieldPath, str]]:
+def violations(schema: Json, value: Json, conditional: bool = True) -> list[tuple[FieldPath, str]]:
+    """Without `conditional`, leaves out those that hang on an `if`, for a value that is only partly known."""
     validator = _validator(msgspec.json.encode(schema))
     if validator.is_valid(value):
         return []
-    return [(tuple(error.instance_path), error.message) for error in validator.iter_errors(value)]
+    return [
+        (tuple(error.instance_path), error.message)
+        for error in validator.iter_errors(value)
+        if conditional or not {"then", "else"} & set(error.evaluation_path)
+    ]
 
 
 def conform(schema: Json, value: Json, code: str, name: str) -> Json:
@@ -43,16 +48,17 @@ def conform(schema: Json, value: Json, code: str, name: str) -> Json:
     return _type_numbers(value, [schema], schema)
 
 
-def with_defaults(schema: Json, value: Json) -> Json:
+def with_defaults(schema: Json, value: Json, root: Json = None) -> Json:
     """Fills the keys that an object lacks from its schema's defaults, at every level."""
     if not isinstance(value, dict) or not isinstance(schema, dict):
         return value
-    filled = dict(value)
-    for name, field in schema.get("properties", {}).items():
-        if name in filled:
-            filled[name] = with_defaults(field, filled[name])
-        elif isinstance(field, dict) and "default" in field:
-            filled[name] = field["default"]
+    filled, root = dict(value), root or schema
+    for part in _reached([schema], root, ("allOf",)):
+        for name, field in part.get("properties", {}).items():
+            if name in filled:
+                filled[name] = with_defaults(field, filled[name], root)
+            elif defaults := [each["default"] for each in _reached([field], root, ("allOf",)) if "default" in each]:
+                filled[name] = defaults[0]
     return filled
 
 
@@ -67,14 +73,15 @@ def follow(reference: str, root: Json) -> Json:
     return target
 
 
-def _alternatives(schemas: list[Json], root: Json) -> list[dict[str, Json]]:
+def _reached(schemas: list[Json], root: Json, through: tuple[str, ...]) -> list[dict[str, Json]]:
+    """These schemas, and those that apply to the same value by `$ref` or by those keywords."""
     found: dict[int, dict[str, Json]] = {}
     pending = list(schemas)
     while pending:
         schema = pending.pop()
         if isinstance(schema, dict) and id(schema) not in found:
             found[id(schema)] = schema
-            pending += [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
+            pending += [each for keyword in through for each in schema.get(keyword, ())]
             if "$ref" in schema:
                 pending.append(follow(schema["$ref"], root))
     return list(found.values())
@@ -82,7 +89,7 @@ def _alternatives(schemas: list[Json], root: Json) -> list[dict[str, Json]]:
 
 def _type_numbers(value: Json, schemas: list[Json], root: Json) -> Json:
     """JSON has one kind of number and CEL has two that do not mix, so `100` under `type: number` becomes `100.0`."""
-    if isinstance(value, str | bool | None) or not (options := _alternatives(schemas, root)):
+    if isinstance(value, str | bool | None) or not (options := _reached(schemas, root, ("anyOf", "oneOf", "allOf"))):
         return value
     if isinstance(value, dict):
         return {

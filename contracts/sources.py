@@ -73,6 +73,8 @@ class Document:
             path = path[:-1]
         key_start, start, end = self.spans.get(path, (0, 0, 0))
         exact = path == finding.path
+        if path == finding.path[:-1] and finding.path[-1:] == (0,):
+            exact = True  # One name, written where a list of names may be.
         if finding.on_key or not exact or ("\n" in self.text[key_start:start]):
             end = key_start + len(path[-1]) if path and isinstance(path[-1], str) else end
             start = key_start

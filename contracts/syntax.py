@@ -17,9 +17,7 @@ BUILT_IN_NAMES = frozenset(
 # CEL reserves the word `loop`, so it is shown this instead. The length is the same, which keeps the offsets.
 LOOP_ALIAS = "_lp_"
 # A string literal: raw or not, triple-quoted or not. An unclosed one runs to the end, so that no text is scanned twice.
-STRING_LITERAL = (
-    r"""(?<!\w)[bB]?[rR]('''|\"\"\"|'|").*?(?:\1|\Z)|('''|\"\"\"|'|")(?:\\.|[^\\])*?(?:\2|\\?\Z)"""
-)
+STRING_LITERAL = r"""(?<!\w)[bB]?[rR]('''|\"\"\"|'|").*?(?:\1|\Z)|('''|\"\"\"|'|")(?:\\.|[^\\])*?(?:\2|\\?\Z)"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +78,11 @@ def _constant(fields: dict[int, list[Any]]) -> Any:
     return raw
 
 
+def _variable(raw: bytes) -> str:
+    name = raw.decode()
+    return "loop" if name == LOOP_ALIAS else name
+
+
 def decode(serialized: bytes) -> Node:
     parsed = _fields(_fields(serialized)[2][0])
     entries = (_fields(entry) for entry in _fields(parsed[3][0]).get(4, ()))
@@ -98,8 +101,7 @@ def decode(serialized: bytes) -> Node:
             case 3:
                 return Node("constant", offset, value=_constant(inner))
             case 4:
-                name = inner[1][0].decode()
-                return Node("ident", offset, "loop" if name == LOOP_ALIAS else name)
+                return Node("ident", offset, _variable(inner[1][0]))
             case 5:
                 return Node("has" if 3 in inner else "select", offset, inner[2][0].decode(), children(1))
             case 6:
@@ -109,7 +111,7 @@ def decode(serialized: bytes) -> Node:
             case 8:
                 pairs = [_fields(entry) for entry in inner.get(2, ())]
                 return Node("map", offset, children=tuple(node(p[n][0]) for p in pairs if 3 in p for n in (3, 4)))
-        return Node("loop", offset, inner[1][0].decode(), children(2, 4, 5, 6, 7), inner[3][0].decode())
+        return Node("loop", offset, _variable(inner[1][0]), children(2, 4, 5, 6, 7), inner[3][0].decode())
 
     return node(parsed[2][0])
 

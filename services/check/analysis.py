@@ -1,18 +1,20 @@
 """What one walk through a spec finds out. The passes, lowering and the burden metrics all read it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Catalog
-from interlock.contracts.errors import FieldPath, path_text
+from interlock.contracts.errors import FieldPath, did_you_mean, path_text
 from interlock.contracts.ir import Use
 from interlock.contracts.values import Json
 from interlock.services.check import outline
 from interlock.services.check.form import Form
 from interlock.services.check.reading import Reading
 from interlock.services.check.shapes import ANY, LEVELS, Shape
+
+_MAX_SUGGESTIONS = 30
 
 
 @dataclass
@@ -81,6 +83,12 @@ class Analysis:
     acceptance: list[Reading] = field(default_factory=list)
     unreachable: list[FieldPath] = field(default_factory=list)
     falls_off: bool = False
+    _suggestions: int = 0
+
+    def suggest(self, name: str, known: Iterable[str]) -> str | None:
+        """Only the first few mistakes get a suggestion, since each costs time in proportion to the spec."""
+        self._suggestions += 1
+        return did_you_mean(name, known) if self._suggestions <= _MAX_SUGGESTIONS else None
 
     @cached_property
     def by_id(self) -> dict[str, Facts]:

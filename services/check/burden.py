@@ -15,7 +15,7 @@ _TOKENS = {"null": 1, "bool": 1, "int": 2, "double": 3, "string": 16, "list": 0,
 _TOKENS_WHEN_UNKNOWN = 64
 _ITEMS_PER_LIST = 5
 _ADVICE = {
-    "cyclomatic": "move some of its conditions into `set` steps of another workflow, or into a tool",
+    "cyclomatic": "move some of its conditions into a tool, or split the workflow",
     "context_tokens": "have it produce less, or split it",
     "live_artifacts": "combine what is still needed there into one `set`, or split the workflow",
 }

@@ -1,5 +1,8 @@
 """A parsed spec to an IR, or to everything that is wrong with it."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from interlock.contracts import policy as rules
@@ -40,6 +43,20 @@ class Compilation:
         )
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nearly all that compiling makes lives until it ends, so the cycle collector would only rescan it as it grows."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_collector_paused()
 def compile_spec(document: Document, catalog: Catalog, settings: Settings, principal: str | None) -> Compilation:
     """With no principal, policy is left to the run."""
     form = read_form(document.value)

@@ -1,10 +1,11 @@
 """Walks a spec top to bottom, following which artifacts are written and with what shapes."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
 
-from interlock.contracts import expressions
+from interlock.contracts import expressions, schemas
 from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import FieldPath, path_text
@@ -17,8 +18,8 @@ from interlock.services.check.shapes import ANY, STRING, Marks, Shape
 from interlock.services.check.values import Values
 
 _RUN = shapes.record({"id": STRING, "principal": STRING, "started_at": STRING})
-# A shape that a loop is still changing after this many rounds is growing, and is cut down to its marks.
-_ROUNDS_BEFORE_BLURRING = 4
+# A shape that a loop has changed this many times is growing, and is cut down to its marks.
+_CHANGES_BEFORE_BLURRING = 6
 
 
 class Exit(Enum):
@@ -51,6 +52,7 @@ class _Flow:
         self.loops: tuple[FieldPath, ...] = ()
         self.outside_item: Layer | None = None
         self.carried: dict[FieldPath, dict[str, Shape]] = {}
+        self.changes: Counter[tuple[FieldPath, str]] = Counter()
         self.ends: dict[FieldPath, tuple[Shape, dict[str, Shape | Gap | None]]] = {}
         self.visited: list[Facts] = []
         self.unreachable: dict[FieldPath, None] = {}
@@ -91,6 +93,8 @@ class _Flow:
     def _acceptance(self) -> None:
         output = shapes.join(shape for shape, _ in self.ends.values()) if self.ends else ANY
         output = shapes.narrowed(output, declared.shape_of(self.spec.output))
+        defaulted = {} if schemas.schema_problem(self.spec.output) else schemas.with_defaults(self.spec.output, {})
+        output = replace(output, patchy=output.patchy.difference(defaulted))
         seen: Layer = {}
         for name in self.acceptance_names:
             options = [(f"the end at {path_text(path)}", found[name]) for path, (_, found) in self.ends.items()]
@@ -185,9 +189,17 @@ class _Flow:
             start[name] = either([(f"{path_text(body[1])}, if it fails before writing it", before), ("", shape)])
         inside = self.visited[first_step:]
         handled = [*(each.artifact for each in inside), *(use.args for each in inside for use in each.usages)]
-        message = STRING.marked(shapes.marks_of(handled))
+        handled += [reading.shape for each in inside for reading in each.all_readings]
+        # A message may quote any value that the body touched, and a path any of its keys.
+        quoted = shapes.marks_of(handled)
         start["error"] = shapes.record(
-            {"code": STRING, "message": message, "step": STRING, "stage": STRING, "path": ANY}
+            {
+                "code": STRING,
+                "step": STRING,
+                "stage": STRING,
+                "message": STRING.marked(quoted),
+                "path": ANY.marked(quoted),
+            }
         )
         survivors = [] if leaves is Exit.NEVER else [(path_text(body[1]), finished)]
         for block, here in catches:
@@ -206,7 +218,7 @@ class _Flow:
         index = shapes.record({"index": shapes.of("int", marks=each_turn)})
         # Kept between visits, so that nested loops do not multiply each other's rounds.
         carried = self.carried.setdefault(path, {})
-        rounds, changed = 0, True
+        changed = True
         while changed:
             start: Layer = {
                 name: either([("", self.artifacts.get(name)), ("", shape)]) for name, shape in carried.items()
@@ -219,11 +231,14 @@ class _Flow:
                 leaves = self._block(step.do, (*path, "do"))
                 self.loops = outer
             del layer["loop"]
-            rounds, changed = rounds + 1, False
+            changed = False
             for name, shape in layer.items() if leaves is not Exit.NEVER else ():
                 if isinstance(shape, Shape) and isinstance(self.artifacts.get(name), Shape):
                     grown = shapes.join([carried.get(name, shapes.NOTHING), shape]).marked(each_turn)
-                    grown = replace(ANY, marks=grown.all_marks) if rounds > _ROUNDS_BEFORE_BLURRING else grown
+                    if grown != carried.get(name):
+                        self.changes[path, name] += 1
+                    if self.changes[path, name] > _CHANGES_BEFORE_BLURRING:
+                        grown = replace(ANY, marks=grown.all_marks)
                     changed, carried[name] = changed or grown != carried.get(name), grown
         constant = tree.value if tree and tree.kind == "constant" else None
         if constant is False and step.do:

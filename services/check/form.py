@@ -14,6 +14,8 @@ from interlock.contracts.values import Json
 
 MAX_STEPS = 20_000
 _BLOCK_KEYS = ("steps", "then", "else", "default", "do", "try")
+# Options that no other check depends on, so that a step is still checked when one of them is wrong.
+_INERT = ("timeout", "retry", "max", "concurrency", "on_max", "fresh", "escalation", "clause", "after")
 _STAND_INS: dict[str, Json] = {"version": 1, "workflow": "_", "intent": {"owner": "_", "objective": "_"}}
 
 
@@ -40,7 +42,8 @@ def read_form(value: Json) -> Form:
         form = Form(None, [_sharpen(each, value) for each in models.findings(error, Spec, value, "invalid_spec")])
     repaired = deepcopy(value)
     for finding in sorted(form.findings, key=lambda each: -len(_step_around(each.path, value))):
-        _stand_in(form, repaired, value, finding.path)
+        if not _drop_option(form, repaired, finding):
+            _stand_in(form, repaired, value, finding.path)
     try:
         form.spec = Spec.model_validate(repaired)
     except ValidationError:
@@ -89,6 +92,20 @@ def _names_in(value: Json) -> Iterator[str]:
             yield from _names_in(child)
 
 
+def _drop_option(form: Form, repaired: Json, finding: Finding) -> bool:
+    path = _step_around(finding.path, repaired)
+    if not path or path == finding.path or path in form.broken:
+        return False
+    step, key = _at(repaired, path), finding.path[len(path)]
+    misspelt = finding.on_key and any(finding.hint == did_you_mean(name, [name]) for name in _INERT)
+    if key not in _INERT and not (misspelt and finding.path == (*path, key)):
+        return False
+    step.pop(key, None)
+    if "while" in step:
+        step.setdefault("max", 1)
+    return True
+
+
 def _stand_in(form: Form, repaired: dict[str, Json], original: Json, path: FieldPath) -> None:
     if step := _step_around(path, original):
         form.broken.add(step)
@@ -104,5 +121,5 @@ def _stand_in(form: Form, repaired: dict[str, Json], original: Json, path: Field
     misspelt = (did_you_mean(section, Spec.model_fields) or "").split("'")[1:2]
     form.broken.update((name,) for name in (section, *misspelt))
     repaired.pop(section, None)
-    if section in _STAND_INS:
-        repaired[section] = _STAND_INS[section]
+    for name in _STAND_INS.keys() - repaired.keys():
+        repaired[name] = _STAND_INS[name]

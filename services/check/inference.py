@@ -56,10 +56,14 @@ class Inference:
     problems: list[Problem] = field(default_factory=list)
     _bound: dict[str, Shape] = field(default_factory=dict)
     _guards: int = 0
+    _order_ignored: set[int] = field(default_factory=set)
+    """The ids of the nodes whose items are only counted, searched or sorted."""
 
     def shape(self, node: Node) -> Shape:
         match node.kind:
             case "constant":
+                if isinstance(node.value, str) and "\0" in node.value:
+                    self._report(node, "this text holds a NUL character, where CEL would cut it short", "remove it")
                 return shapes.of_constant(node.value)
             case "ident" if node.name in self._bound:
                 return self._bound[node.name]
@@ -78,6 +82,10 @@ class Inference:
                 return self._mapping(node)
             case "loop":
                 return self._comprehension(node)
+        if node.name in ("size", "sort", "@in"):
+            self._order_ignored.update(map(id, node.children[-1:]))
+        if node.name == "@in" and isinstance(key := node.children[0].value, str):
+            self.tested.add(key)
         self._guards += node.name in CHOICES
         operands = [self.shape(child) for child in node.children]
         self._guards -= node.name in CHOICES
@@ -108,10 +116,12 @@ class Inference:
 
     def _comprehension(self, node: Node) -> Shape:
         over, start, _, step, result = node.children
+        if any_order := id(node) in self._order_ignored or start.kind == "constant":
+            self._order_ignored.add(id(over))
         source, gathered, outer = self.shape(over), self.shape(start), self._bound
         if source.cannot_be("list", "map"):
             self._report(over, f"{spelled(over)} is {source.words}, so it has no items", "give it a list")
-        elif source.is_only("map") and gathered.is_only("list"):
+        elif source.is_only("map") and gathered.is_only("list") and not any_order:
             hint = f"go through sorted_keys({spelled(over)})"
             self._report(over, "this list would depend on the order of a mapping's keys", hint)
         item = STRING.marked(source.marks) if source.is_only("map") else source.element()
@@ -143,9 +153,7 @@ class Inference:
             case "orValue", [first, second]:
                 return shapes.join([first, second])
             case "merge", [first, second] if first.closed and second.closed:
-                kept = {key: shapes.join(filter(None, [first.get(key), second.get(key)])) for key in first.fields}
-                fields = kept | {key: second.get(key) or ANY for key in second.fields if key not in kept}
-                return shapes.record(fields | {key: second.get(key) or ANY for key in second.required})
+                return shapes.merged(first, second)
             case (("sort" | "distinct" | "reverse" | "slice" | "@sortByAssociatedKeys"), [first, *others]):
                 return first.marked(shapes.marks_of(others))
             case (("sorted_keys" | "split"), _):

@@ -147,6 +147,9 @@ def _syntax_problem(source: str, error: ExpressionError) -> Problem:
 def _type_problem(source: str, error: ExpressionError) -> Problem:
     if unknown := _UNKNOWN_FUNCTION.search(error.message):
         name = unknown[1]
+        if name in inference.FUNCTIONS:
+            advice = "check its arguments, and what goes before the dot"
+            return Problem(max(source.find(name), 0), len(name), f"{name}() cannot be called like this", advice)
         hint = "use size()" if name in ("len", "length", "count") else did_you_mean(name, inference.FUNCTIONS)
         return Problem(max(source.find(name), 0), len(name), f"there is no function {name!r}", hint or "check its name")
     message, _, hint = error.message.partition("; ")

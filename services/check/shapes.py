@@ -1,5 +1,6 @@
 """What the compiler knows about a value: its kinds and fields, and where it came from."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -134,7 +135,12 @@ def of_constant(value: object) -> Shape:
 
 def join(shapes: Iterable[Shape]) -> Shape:
     """A value that is one of these."""
-    return reduce(_either, shapes, NOTHING)
+    options = list(shapes)
+    if len(options) <= 2:
+        return reduce(_either, options) if options else NOTHING
+    # By halves: one at a time, the fields gathered so far would be copied for each.
+    middle = len(options) // 2
+    return _either(join(options[:middle]), join(options[middle:]))
 
 
 def _either(first: Shape, second: Shape) -> Shape:
@@ -176,8 +182,21 @@ def narrowed(value: Shape, declared: Shape) -> Shape:
         for name in {**declared.fields, **value.fields}
     }
     rest = narrowed(value.rest or ANY, declared.rest or ANY) if value.rest or declared.rest else None
-    closed, required = value.closed or declared.closed, value.required | declared.required
+    # The gate lets unlisted fields through, and a closed shape would lose sight of those that are untrusted.
+    closed = value.closed or (declared.closed and not unlisted.all_marks.untrusted)
+    required = value.required | declared.required
     return Shape(kinds, fields, closed, rest, required, value.patchy - declared.required, value.marks).bounded()
+
+
+def merged(first: Shape, second: Shape) -> Shape:
+    """`merge()` of two closed mappings. Either may hold fields that its schema did not list, under its own marks."""
+    fields = {}
+    for key in {**first.fields, **second.fields}:
+        sources = [second.get(key)] if key in second.required else [first.get(key), second.get(key)]
+        fields[key] = join(filter(None, sources)).marked(second.marks)
+    unlisted = first.marks | second.marks
+    shape = record(fields)
+    return replace(shape, closed=False, rest=ANY.marked(unlisted)) if unlisted.untrusted else shape
 
 
 def distrusted(shape: Shape, where: bool | Iterable[str], origin: str) -> Shape:
@@ -185,17 +204,24 @@ def distrusted(shape: Shape, where: bool | Iterable[str], origin: str) -> Shape:
     if isinstance(where, bool):
         return shape.marked(Marks((origin,))) if where else shape
     for path in where:
-        shape = _distrust(shape, path_parts(path), Marks((f"{origin}.{path}",)))
+        # Shapes do not tell one item from another.
+        shape = _distrust(shape, path_parts(re.sub(r"\[\d+\]", "[*]", path)), Marks((f"{origin}.{path}",)))
     return shape
 
 
 def path_parts(path: str) -> list[str]:
-    return [part for part in path.replace("[*]", "").replace("[]", "").split(".") if part != "*"]
+    """`*` stands for each item of a list or value of a mapping."""
+    return re.sub(r"\[\*?\]", ".*", path).removeprefix(".").split(".")
 
 
 def _distrust(shape: Shape, parts: list[str], marks: Marks) -> Shape:
     if not parts:
         return shape.marked(marks)
+    if parts[0] == "*":
+        fields = {name: _distrust(each, parts[1:], marks) for name, each in shape.fields.items()}
+        # A closed shape has nowhere to mark the values that its schema did not list.
+        rest = _distrust(shape.rest or ANY, parts[1:], marks)
+        return shape.marked(marks) if shape.closed else replace(shape, fields=fields, rest=rest)
     if "list" in shape.kinds and "map" not in shape.kinds:
         return replace(shape, rest=_distrust(shape.rest or ANY, parts, marks))
     inner = shape.fields.get(parts[0]) or (None if shape.closed else shape.rest or ANY)
@@ -208,6 +234,9 @@ def _distrust(shape: Shape, parts: list[str], marks: Marks) -> Shape:
 def dead_end(shape: Shape, parts: list[str]) -> tuple[str, Shape] | None:
     """The first part of a dotted path that cannot be followed, and what it was looked for in."""
     for part in parts:
+        if part == "*":
+            shape = shape.element()
+            continue
         while shape.is_only("list", "null") and "list" in shape.kinds:
             shape = shape.element()
         if (inner := shape.get(part)) is None:

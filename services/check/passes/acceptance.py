@@ -27,6 +27,8 @@ def findings(analysis: Analysis, approved: set[str]) -> Iterator[Finding]:
         step = facts.step
         if not isinstance(step, s.EffectStep) or step.rollback != "none":
             continue
+        if (tool := analysis.catalog.get(step.effect)) and tool.kind != "effect":
+            continue
         if not (step.checks or step.approval or analysis.scopes.get(step.effect) or step.effect in approved):
             message = f"{step.id} is irreversible, and has no check, scope or approval"
             yield Finding(CODE, message, (*facts.path, "effect"), "add a check on args or preview", "warning")

@@ -17,6 +17,9 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
     def offer_hint(name: str) -> str:
         return did_you_mean(name, catalog) or "add its tool under `tools` in interlock.yaml, or start its worker"
 
+    # A misspelt name is one mistake, though the name that was meant then looks unused or undeclared.
+    guesses = {offer_hint(name) for name in (used | analysis.scopes.keys()) - catalog.keys()}
+    meant = {name for name in catalog if guesses and did_you_mean(name, [name]) in guesses}
     seen: set[str] = set()
     for index, grant in enumerate(analysis.spec.capabilities):
         path = ("capabilities", index)
@@ -24,12 +27,12 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
             yield Finding("invalid_spec", f"{grant.name} is declared twice", path, "keep one, and join scopes with &&")
         elif grant.name not in catalog:
             yield Finding(CODE, f"{NOT_OFFERED} {grant.name}", path, offer_hint(grant.name))
-        elif grant.name not in used and not broken:
+        elif grant.name not in used and grant.name not in meant and not broken:
             yield Finding(CODE, f"{grant.name} is declared, but no step uses it", path, "remove it", "warning")
         seen.add(grant.name)
     for facts, usage in analysis.usages():
         name = usage.capability
-        if name in seen or ("capabilities",) in broken:
+        if name in seen or name in meant or ("capabilities",) in broken:
             continue
         if name in catalog:
             yield Finding(

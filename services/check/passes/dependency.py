@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 
 from interlock.contracts import spec as s
-from interlock.contracts.errors import FieldPath, did_you_mean, path_text
+from interlock.contracts.errors import FieldPath, path_text
 from interlock.contracts.sources import Finding
 from interlock.services.check import ordering, outline
 from interlock.services.check.analysis import Analysis, Facts
 from interlock.services.check.reading import Gap
 
 CODE = "invalid_graph"
-# Suggestions cost time in proportion to the size of the spec.
-_MAX_SUGGESTIONS = 50
 
 
 def findings(analysis: Analysis) -> Iterator[Finding]:
@@ -43,32 +42,30 @@ def _fan_out_around(analysis: Analysis, facts: Facts) -> list[FieldPath]:
 
 
 def _reads(analysis: Analysis) -> Iterator[Finding]:
-    suggestions = 0
     for facts, reading in analysis.readings():
         for name, (offset, gap) in reading.unwritten.items():
             if name in s.RESERVED_NAMES or reading.path[0] == "capabilities" or ("inputs",) in analysis.form.broken:
                 continue
             who = facts.name if facts else path_text(reading.path)
-            suggestions += 1
-            message, hint = _why_unwritten(analysis, facts, name, gap, suggestions <= _MAX_SUGGESTIONS)
+            message, hint = _why_unwritten(analysis, facts, name, gap)
             yield Finding(
                 CODE, f"{who} reads {name!r}{message}", reading.path, hint, part=reading.part(offset, len(name))
             )
 
 
-def _why_unwritten(
-    analysis: Analysis, reader: Facts | None, name: str, gap: Gap | None, suggest: bool
-) -> tuple[str, str]:
+def _why_unwritten(analysis: Analysis, reader: Facts | None, name: str, gap: Gap | None) -> tuple[str, str]:
     if gap:
-        return f", which is not written by {gap.reason}", f"write it on every path, with `writes: {name}`"
+        hint = f"give it a first value above, or write it on every path with `writes: {name}`"
+        return f", which is not written by {gap.reason}", hint
     if name not in analysis.writers:
         if (step := analysis.by_id.get(name)) and (written := outline.artifact(step.step)):
             return ", which is a step and not an artifact", f"that step writes {written!r}"
-        guess = did_you_mean(name, [*analysis.inputs, *analysis.writers]) if suggest else None
+        guess = analysis.suggest(name, chain(analysis.inputs, analysis.writers))
         return ", which no input or step provides", guess or f"declare it, or write '{name}' in quotes if it is text"
     writer = analysis.writers[name][0]
     if writer is reader:
-        return ", which is its own result", "a check calls the candidate `self`"
+        hint = f"a check calls the candidate `self`; to revise {name!r}, give it a first value above"
+        return ", which is its own result", hint
     if set(_fan_out_around(analysis, writer)) - set(reader.loops if reader else ()):
         return ", which exists only inside a for_each", "pass it out with `collect`"
     own = outline.artifact(reader.step) if reader else None
@@ -88,7 +85,7 @@ def _order(analysis: Analysis) -> Iterator[Finding]:
             for index, other in enumerate(step.after):
                 here, target = (*path, "after", index), analysis.by_id.get(other)
                 if target is None and other not in analysis.form.vague:
-                    hint = did_you_mean(other, analysis.by_id) or "name a step's id"
+                    hint = analysis.suggest(other, analysis.by_id) or "name a step's id"
                     yield Finding(CODE, f"there is no step {other!r} to come after", here, hint)
                 elif target and (
                     target.path == path or (position[target.path] > position[path] and target.path not in members)

@@ -25,6 +25,8 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
     for facts in analysis.facts.values():
         if isinstance(step := facts.step, s.EffectStep):
             above.add(step.id)
+            if (tool := analysis.catalog.get(step.effect)) and tool.kind != "effect":
+                continue
             yield from _options(analysis, facts, step)
             yield from _key(analysis, facts, step)
             yield from _arguments(facts, step)
@@ -100,7 +102,7 @@ def _undo(analysis: Analysis, facts: Facts, step: s.UndoStep, above: set[str]) -
         path, target = (*facts.path, "undo", index), analysis.by_id.get(name)
         if target is None:
             if name not in analysis.form.vague:
-                hint = did_you_mean(name, above) or "name the id of an effect"
+                hint = analysis.suggest(name, above) or "name the id of an effect"
                 yield Finding("invalid_graph", f"there is no step {name!r} to undo", path, hint)
         elif not isinstance(target.step, s.EffectStep):
             yield Finding(

@@ -53,7 +53,7 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
             yield from _value_step(analysis, facts, step)
         elif isinstance(step, s.TryStep):
             yield from _catches(step, path)
-        elif isinstance(step, s.EndStep) and spec.output is not None:
+        elif isinstance(step, s.EndStep) and not schemas.schema_problem(spec.output):
             filled = schemas.with_defaults(spec.output, step.end)
             yield from _fit(filled, facts.shapes["end"], spec.output, output, (*path, "end"), "the output")
 
@@ -75,6 +75,7 @@ def _schema(schema: Json, path: FieldPath) -> Iterator[Finding]:
     if schema is not None and (problem := schemas.schema_problem(schema)):
         hint = "write JSON Schema 2020-12, with local references only"
         if problem[0][-1:] == ("type",):
+            problem = problem[0], "there is no such type"
             hint = "the types are string, integer, number, boolean, array, object and 'null'"
         yield _invalid(f"this is not a valid schema: {problem[1]}", (*path, *problem[0]), hint)
 
@@ -108,7 +109,7 @@ def _redactions(analysis: Analysis) -> Iterator[Finding]:
         if found:
             yield from _field_path(shapes.join(found), root, parts, path)
         elif root != "output" and root not in analysis.form.vague:
-            hint = did_you_mean(root, [*analysis.inputs, *analysis.writers]) or "start the path with one"
+            hint = analysis.suggest(root, [*analysis.inputs, *analysis.writers]) or "start the path with one"
             yield _invalid(f"there is no input or artifact {root!r} to redact", path, hint)
 
 
@@ -181,7 +182,7 @@ def _fit(template: Json, value: Shape, schema: Json, wanted: Shape, path: FieldP
     if schema is None or schemas.schema_problem(schema):
         return
     computed = [inner for inner, text in templates.strings_in(template) if "${" in text]
-    for inner, reason in schemas.violations(schema, template):
+    for inner, reason in schemas.violations(schema, template, conditional=not computed):
         if not any(other[: len(inner)] == inner for other in (*computed, *reported)):
             reported.add(inner)
             subject = f"{path_text(inner)} of {name}" if inner else name
