@@ -23,6 +23,8 @@ _ADVICE = {
     "Unimplemented type": "the result is an optional; finish it with .orValue(...)",
 }
 _LOOP_WORD = re.compile(rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])(?<!\.\?)loop\b", re.DOTALL)
+# The library crashes the process when it hands Python an optional in a mapping, or in a function's argument.
+_MAY_MAKE_OPTIONALS = re.compile(r"\?|optional|first|last")
 _MIXED_NUMBERS = re.compile(r"\((int(64)?, double|double, int(64)?)\)")
 
 
@@ -98,7 +100,15 @@ def type_check(env: cel.Env, source: str) -> str:
 
 @lru_cache(maxsize=65_536)
 def _program(source: str) -> cel.Expression:
-    return _compile(_shared_environment(), source, check=False)
+    program = _compile(_shared_environment(), source, check=False)
+    if _MAY_MAKE_OPTIONALS.search(source):
+        for node in syntax.walk(syntax.decode(program.serialize())):
+            is_ours = node.kind == "call" and node.name in ("sum", "merge", "sorted_keys")
+            if is_ours and any(map(syntax.holds_optional, node.children)):
+                raise ExpressionError(
+                    f"{node.name}() cannot take an optional; finish it with .orValue(...)", node.offset
+                )
+    return program
 
 
 def parse(source: str) -> syntax.Node:
@@ -118,7 +128,7 @@ def evaluate(source: str, scope: Scope) -> Json:
         # CEL returns most faults as values, which `plain_value` would turn into ordinary strings.
         if result.type() == cel.Type.ERROR:
             raise RuntimeError(result.plain_value())
-        return _to_json(result.plain_value())
+        return _to_json(_unwrapped(result) if _MAY_MAKE_OPTIONALS.search(source) else result.plain_value())
     except (RuntimeError, SystemError, ValueError, OverflowError) as error:
         raise ExpressionError(f"cannot evaluate `{source}`: {_explain(str(error.__cause__ or error))}") from None
 
@@ -128,6 +138,14 @@ def holds(condition: str, scope: Scope) -> bool:
     if not isinstance(value, bool):
         raise ExpressionError(f"the condition `{condition}` is neither true nor false")
     return value
+
+
+def _unwrapped(result: Any) -> object:
+    """Slower than `plain_value`, but raises for an optional."""
+    value = result.value()
+    if isinstance(value, dict):
+        return {key: _unwrapped(child) for key, child in value.items()}
+    return [_unwrapped(item) for item in value] if isinstance(value, list) else value
 
 
 def _to_json(value: object) -> Json:

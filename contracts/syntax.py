@@ -27,7 +27,7 @@ class Node:
     - ident: the identifier.
     - select, has: the field; the operand.
     - call: the function; the receiver, if any, then the arguments.
-    - list: the items. map: keys and values in turn.
+    - list: the items. map: keys and values in turn. `value` holds the positions marked with `?`.
     - loop (what macros such as `all` expand to): the variable; range, initial value, condition, step and result.
       `value` is the accumulator's name.
     """
@@ -45,6 +45,13 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
         value |= (data[at] & 0x7F) << shift
         at, shift = at + 1, shift + 7
     return value | data[at] << shift, at + 1
+
+
+def _varints(data: bytes) -> Iterator[int]:
+    at = 0
+    while at < len(data):
+        value, at = _varint(data, at)
+        yield value
 
 
 def _fields(data: bytes) -> dict[int, list[Any]]:
@@ -107,10 +114,13 @@ def decode(serialized: bytes) -> Node:
             case 6:
                 return Node("call", offset, inner[2][0].decode(), children(1, 3))
             case 7:
-                return Node("list", offset, children=children(1))
+                marked = [index for packed in inner.get(2, ()) for index in _varints(packed)]
+                return Node("list", offset, children=children(1), value=tuple(marked))
             case 8:
                 pairs = [_fields(entry) for entry in inner.get(2, ())]
-                return Node("map", offset, children=tuple(node(p[n][0]) for p in pairs if 3 in p for n in (3, 4)))
+                items = tuple(node(pair[n][0]) for pair in pairs if 3 in pair for n in (3, 4))
+                marked = [2 * index + 1 for index, pair in enumerate(pairs) if 5 in pair]
+                return Node("map", offset, children=items, value=tuple(marked))
         return Node("loop", offset, _variable(inner[1][0]), children(2, 4, 5, 6, 7), inner[3][0].decode())
 
     return node(parsed[2][0])
@@ -122,6 +132,22 @@ def free_names(node: Node, bound: frozenset[str] = frozenset()) -> Iterator[str]
         yield node.name
     for index, child in enumerate(node.children):
         yield from free_names(child, bound | {node.name, node.value} if node.kind == "loop" and index > 1 else bound)
+
+
+def holds_optional(node: Node) -> bool:
+    """Whether, going by its form, its value is an optional or has one inside."""
+    carriers = node.children
+    if node.kind in ("list", "map"):
+        carriers = tuple(child for index, child in enumerate(carriers) if index not in node.value)
+    elif node.kind == "loop":
+        carriers = carriers[3:]
+    elif node.kind == "call" and node.name in ("_?._", "_[?_]", "of", "ofNonZeroValue", "none", "first", "last"):
+        return True
+    elif node.kind == "call" and node.name in ("orValue", "_?_:_"):
+        carriers = carriers[1:]
+    elif node.kind != "select" and node.name not in ("_+_", "_[_]", "or", "dyn", "slice", "reverse", "flatten"):
+        return False
+    return any(map(holds_optional, carriers))
 
 
 def walk(node: Node) -> Iterator[Node]:

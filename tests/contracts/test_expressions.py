@@ -10,6 +10,9 @@ SCOPE = {"m": {"b": 1, "c": 2, "a": 3}, "xs": list(range(200)), "loop": {"index"
     ("source", "expected"),
     [
         ("sum([])", 0),
+        ("sum([1, ?m.?a, ?m.?z]) + sum([m].map(each, each.?z.orValue(5)))", 9),
+        ("merge({'x': 1, ?'a': m.?a}, {?'z': m.?z})", {"a": 3, "x": 1}),
+        ("true ? [loop, null, 1.5, text, [duration('1s')]] : []", [{"index": 4}, None, 1.5, "${m}", ["1s"]]),
         ("sum([1, 2])", 3),
         ("sum([1, 2.5])", 3.5),
         ("sorted_keys(m)", ["a", "b", "c"]),
@@ -48,6 +51,11 @@ def test_values(source, expected):
         ("b'a'", "not JSON"),
         ("{1: 2}", "keys must be text"),
         ("m.?z", "orValue"),
+        ("{'a': m.?a}", "orValue"),
+        ("{9223372036854775807: optional.none()}", "orValue"),
+        ("sum([m].map(each, each.?a))", "orValue"),
+        ("merge(m, {'a': m.?a})", "orValue"),
+        ("sorted_keys({'a': m.?a.b})", "orValue"),
         ("xs.map(a, xs.map(b, a + b))", "10,000 iterations"),
     ],
 )

@@ -55,6 +55,11 @@ def test_fuzzed_specs_raise_nothing(first):
         fuzz.attempt(seed)
 
 
+@pytest.mark.parametrize("seed", [1047, 1003838])
+def test_seeds_that_once_crashed(seed):
+    fuzz.attempt(seed)
+
+
 def test_the_fuzzer_reports_a_crash_with_its_seed(monkeypatch):
     monkeypatch.setattr(fuzz, "compile_text", lambda *arguments: 1 / 0)
     finding = fuzz.examine(1)
