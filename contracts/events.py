@@ -120,7 +120,7 @@ class Moved(Control, frozen=True):
     loops: tuple[tuple[int, int], ...] = ()
     """The open `while` loops: each one's node and index."""
     arm: int | None = None
-    """Which way the node that it leaves sent it."""
+    """Which way the node that it leaves sent it, or which catch of `caught` took it."""
     caught: int | None = None
 
 

@@ -1,7 +1,9 @@
 """CEL evaluation. Everything that goes in or comes out is a storable JSON value."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
 from typing import Any
@@ -15,6 +17,7 @@ from interlock.contracts.values import Json, flaw
 
 Scope = Mapping[str, Json]
 
+_WATCHER: ContextVar[Callable[[str, Scope], None] | None] = ContextVar("watcher", default=None)
 _ADVICE = {
     "Iteration budget exceeded": "it took more than 10,000 iterations (a nested scan gets there at 100 items); "
     "move this work into a tool",
@@ -102,9 +105,12 @@ def type_check(env: cel.Env, source: str) -> str:
 def _program(source: str) -> cel.Expression:
     program = _compile(_shared_environment(), source, check=False)
     if _MAY_MAKE_OPTIONALS.search(source):
-        for node in syntax.walk(syntax.decode(program.serialize())):
+        nodes = list(syntax.walk(syntax.decode(program.serialize())))
+        # Once in a list or a mapping, an optional can reach the function through any macro's variable.
+        stored = any(node.kind in ("list", "map") and syntax.holds_optional(node) for node in nodes)
+        for node in nodes:
             is_ours = node.kind == "call" and node.name in ("sum", "merge", "sorted_keys")
-            if is_ours and any(map(syntax.holds_optional, node.children)):
+            if is_ours and (stored or any(map(syntax.holds_optional, node.children))):
                 raise ExpressionError(
                     f"{node.name}() cannot take an optional; finish it with .orValue(...)", node.offset
                 )
@@ -120,7 +126,19 @@ def names_in(source: str) -> frozenset[str]:
     return frozenset(syntax.free_names(parse(source)))
 
 
+@contextmanager
+def watched(watcher: Callable[[str, Scope], None]) -> Iterator[None]:
+    """Shows the watcher each evaluation by this task, and by the tasks that it starts."""
+    token = _WATCHER.set(watcher)
+    try:
+        yield
+    finally:
+        _WATCHER.reset(token)
+
+
 def evaluate(source: str, scope: Scope) -> Json:
+    if watcher := _WATCHER.get():
+        watcher(source, scope)
     if "loop" in source and "loop" in scope:
         scope = {**scope, syntax.LOOP_ALIAS: scope["loop"]}
     try:

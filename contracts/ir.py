@@ -209,6 +209,7 @@ class Handler(Part, frozen=True):
     outer: int | None
     loops: int
     """How many `while` loops are open around the `try`."""
+    path: str = ""
 
 
 class Input(Part, frozen=True):

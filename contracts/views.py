@@ -48,6 +48,13 @@ class StepView(Struct, frozen=True, kw_only=True):
     attempts: int
 
 
+class Usage(Struct, frozen=True):
+    """What its model calls used, failed ones too."""
+
+    tokens: int = 0
+    usd: float = 0.0
+
+
 class Run(Struct, frozen=True, kw_only=True):
     run: str
     workflow: str | None
@@ -63,6 +70,7 @@ class Run(Struct, frozen=True, kw_only=True):
     """Whatever holds the run up apart from its tasks: a signal, a time, a worker."""
     diagnostics: tuple[Diagnostic, ...] = ()
     labels: dict[str, Json] = {}
+    usage: Usage = Usage()
     truncated: bool = False
     """True on a status message that would not fit on the bus: ask with `show`."""
 

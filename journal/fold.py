@@ -263,6 +263,8 @@ def _run(state: RunState, event: e.Control) -> None:
             _renew(state, event.at)
             for thread in state.threads.values():
                 _reopen(state, thread)
+            # Items first, so that one that failed has its slot back before a new one can start.
+            state.touched = dict.fromkeys(sorted(state.threads, key=lambda name: -name.count("[")))
         case _:
             return
     state.touched.update(dict.fromkeys(state.threads))

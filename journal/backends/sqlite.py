@@ -62,7 +62,7 @@ class SqlitePort:
 
         stored = self._database.write(store)
         if address.queue and address.queue.token in self._consumers:
-            self._claim()
+            self.claim()
         if (sequence := await stored) is None:
             raise Conflict
         return sequence
@@ -125,7 +125,7 @@ class SqlitePort:
             with suppress(Unavailable):
                 due_at = await self._database.read(partial(_earliest, list(self._free_slots())))
                 if due_at is not None and due_at <= self._now():
-                    self._claim()
+                    self.claim()
                 if self._now() - renewed_at > self._lease_s / 3:
                     renewed_at = self._now()
                     await self._renew(renewed_at + self._lease_s)
@@ -141,8 +141,8 @@ class SqlitePort:
         free = {queue: each.concurrency - len(each.running) for queue, each in self._consumers.items()}
         return {queue: slots for queue, slots in free.items() if slots > 0}
 
-    def _claim(self) -> None:
-        """Joins the commit being gathered, so that a hand-off within one process costs a single sync."""
+    def claim(self) -> None:
+        """Takes what is due. It joins the commit being gathered, so a hand-off within one process costs one sync."""
         self._claim_wanted = self._claiming
         if self._claiming or not (free := self._free_slots()):
             return
@@ -175,7 +175,7 @@ class SqlitePort:
                 self._handlers.add(task)
                 task.add_done_callback(self._handlers.discard)
         if self._claim_wanted:
-            self._claim()
+            self.claim()
 
     async def _deliver(self, consumer: _Consumer, row: int, delivery: Delivery) -> None:
         # If neither write is stored, the lease runs out and the record is delivered again.
@@ -190,7 +190,7 @@ class SqlitePort:
             was_full = len(consumer.running) >= consumer.concurrency
             consumer.running.discard(row)
             if was_full:
-                self._claim()
+                self.claim()
 
     async def drain(self, timeout_s: float) -> None:
         if not self._consumers:

@@ -155,7 +155,9 @@ class _Lowering:
         body, *catches = outline.blocks(step, path)
         targets = (self._block(*block, following, replace(around, caught=index)) for block in catches)
         codes = (tuple(catch.codes or ()) for catch in step.catch)
-        self.handlers[index] = i.Handler(tuple(zip(codes, targets, strict=True)), around.handler, around.loops)
+        self.handlers[index] = i.Handler(
+            tuple(zip(codes, targets, strict=True)), around.handler, around.loops, path_text(path)
+        )
         return self._block(*body, following, replace(around, handler=index))
 
     def _overrun(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from interlock.contracts.errors import InterlockError
 
-_SUFFIXES = (".py", ".yaml", ".json")
+_SUFFIXES = (".py", ".yaml", ".json", ".csv")
 
 
 def copy_example(name: str, folder: Path) -> list[Path]:

@@ -6,7 +6,16 @@ from typing import NoReturn
 import typer
 
 from interlock.contracts.errors import InterlockError
-from interlock.services.cli.commands import auditing, authoring, first_use, operating, people, running, translating
+from interlock.services.cli.commands import (
+    auditing,
+    authoring,
+    first_use,
+    operating,
+    people,
+    running,
+    testing,
+    translating,
+)
 from interlock.services.cli.options import with_common_options
 from interlock.services.cli.terminal import USAGE, Terminal
 
@@ -21,7 +30,7 @@ def application() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for module in (first_use, authoring, translating, running, people, auditing, operating):
+    for module in (first_use, authoring, testing, translating, running, people, auditing, operating):
         for command in module.COMMANDS:
             app.command(command.__name__.rstrip("_"))(with_common_options(command))
     return app

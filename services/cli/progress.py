@@ -46,3 +46,27 @@ def _reporter(terminal: Terminal) -> Callable[[Run], None]:
                 terminal.note(f"{run.run} is waiting for {reason}")
 
     return report
+
+
+@contextmanager
+def bar(label: str, total: int) -> Iterator[Callable[[], None]]:
+    """Yields what to call as each is done. Off a terminal, it prints a line every few seconds."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as drawn:
+            task = drawn.add_task(label, total=total)
+            yield lambda: drawn.advance(task)
+        return
+    done, printed_at = 0, time.monotonic()
+
+    def advance() -> None:
+        nonlocal done, printed_at
+        done += 1
+        if time.monotonic() - printed_at > 2 * _QUIET_S:
+            printed_at = time.monotonic()
+            print(f"{label}: {done} of {total}", file=sys.stderr, flush=True)
+
+    yield advance

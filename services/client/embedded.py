@@ -28,7 +28,7 @@ class Embedded:
 
     async def request(self, principal: str | None, verb: str, body: dict[str, Any], answer: type[T]) -> T:
         gateway = self._host.gateway
-        if verb == "key":
+        if verb == "key" and not self._host.queues:
             await self._host.attester()
         caller = gateway.caller(principal or self._host.project.settings.default_principal, sees_all=principal is None)
         result = await gateway.handle(caller, verb, body)

@@ -5,10 +5,13 @@ import secrets
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from interlock.contracts import policy
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.journal import attestation, catalog, routing
+from interlock.journal.backends.database import MEMORY
 from interlock.journal.stage import Stage
 from interlock.journal.store import Journal
 from interlock.journal.subjects import ATTEST, Queue
@@ -89,7 +92,13 @@ class Host:
         return {queue: stages[queue.stage] for queue in queues}
 
     async def attester(self) -> Attest:
-        key = load_signing_key(self.project.folder / self.project.settings.signing_key)
+        settings = self.project.settings
+        # What is kept nowhere is no run of the project's, and is not signed as one.
+        key = (
+            Ed25519PrivateKey.generate()
+            if settings.journal == MEMORY
+            else load_signing_key(self.project.folder / settings.signing_key)
+        )
         await catalog.announce_key(
             self.journal, attestation.key_id(key.public_key()), attestation.public_pem(key.public_key())
         )

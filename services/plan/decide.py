@@ -106,9 +106,9 @@ def _unwind(situation: Situation, error: Failure) -> Events:
     index = None if error.code in UNCATCHABLE else situation.ir.nodes[thread.node].handler
     while index is not None:
         handler = situation.ir.handlers[index]
-        for codes, target in handler.catches:
+        for arm, (codes, target) in enumerate(handler.catches):
             if not codes or error.code in codes:
-                return [situation.move(target, loops=thread.loops[: handler.loops], caught=index)]
+                return [situation.move(target, loops=thread.loops[: handler.loops], arm=arm, caught=index)]
         index = handler.outer
     return [e.Collected(thread.name)] if thread.step else [e.Halted("failed", error)]
 

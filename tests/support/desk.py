@@ -16,7 +16,7 @@ class Desk:
         self.shop = json.loads((self.folder / "shop.json").read_text())
         card = {"card[number]": "4242424242424242", "card[exp_month]": 12, "card[exp_year]": 2040, "card[cvc]": "123"}
         for order in self.shop["orders"].values():
-            source = self.stripe("/v1/tokens", card)["id"]
+            source = self.stripe("/v1/tokens", card)["card"]["id"]
             order["charge"] = self.stripe(
                 "/v1/charges", {"amount": order["total"], "currency": "usd", "source": source}
             )["id"]

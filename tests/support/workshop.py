@@ -32,7 +32,7 @@ def spec(steps, **sections):
         "intent": {"owner": "tests", "objective": "Show one behaviour."},
         "capabilities": sorted(set(_capabilities(steps))),
         "steps": steps,
-        "acceptance": {"ends": "output != 'unacceptable'"},
+        "acceptance": {"ends": "output != null"},
     } | sections
 
 

@@ -1,0 +1,101 @@
+"""A scenario file: what the world says during a dry run, and what should come of it."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from interlock.contracts.models import Model, Token
+from interlock.contracts.views import RunStatus
+
+T = TypeVar("T")
+
+# Used one after another. The last goes on for ever.
+Turns = Annotated[
+    list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value]), Field(min_length=1)
+]
+_WORDS = ("approve", "reject", "expire", "not_applied")
+
+
+class Reply(Model):
+    """`returns` and `preview` may read `args`."""
+
+    returns: Any = None
+    preview: Any = None
+    error: Literal["tool_error", "transient_tool_error", "effect_unknown"] | None = None
+
+
+class Response(Model):
+    """What a person does with a task."""
+
+    does: Literal["approve", "reject", "expire", "not_applied"] | None = None
+    answer: Any = None
+    receipt: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _word(cls, value: Any) -> Any:
+        if isinstance(value, str) and value not in _WORDS:
+            raise ValueError(
+                f"a person cannot {value!r}; write {', '.join(_WORDS)}, {{answer: ...}} or {{receipt: ...}}"
+            )
+        return {"does": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one(self) -> Self:
+        if len(self.model_fields_set) != 1:
+            raise ValueError(f"a person does one thing; write {', '.join(_WORDS)}, {{answer: ...}} or {{receipt: ...}}")
+        return self
+
+
+class ExpectedEffect(Model):
+    step: str
+    key: str | None = None
+    args: dict[str, Any] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name(cls, value: Any) -> Any:
+        return {"step": value} if isinstance(value, str) else value
+
+
+class Expect(Model):
+    status: RunStatus | None = None
+    """Without it: failed if there is an `error`, waiting if there are `tasks`, and otherwise succeeded."""
+    error: str | None = None
+    output: Any = None
+    path: list[str] | None = None
+    effects: list[ExpectedEffect] | None = None
+    tasks: list[str] | None = None
+
+
+class World(Model):
+    as_: Token | None = Field(default=None, alias="as")
+    now: str | None = None
+    inputs: dict[str, Any] = {}
+    tools: dict[str, Turns[Reply]] = {}
+    """By a step's name, its id, or its capability: the first of those that is here."""
+    people: dict[str, Turns[Response]] = {}
+    signals: dict[str, list[Any]] = {}
+
+
+class Scenario(World):
+    name: str
+    expect: Expect = Field(default_factory=Expect)
+
+
+class ScenarioFile(Model):
+    defaults: World = Field(default_factory=World)
+    scenarios: list[Scenario]
+
+    def filled(self) -> list[Scenario]:
+        """Each scenario over the defaults, entry by entry."""
+        base = self.defaults
+        return [
+            each.model_copy(
+                update={
+                    key: getattr(base, key) | getattr(each, key) for key in ("inputs", "tools", "people", "signals")
+                }
+                | {"as_": each.as_ or base.as_, "now": each.now or base.now}
+            )
+            for each in self.scenarios
+        ]

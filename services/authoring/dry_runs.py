@@ -1,0 +1,218 @@
+"""`interlock test`: a spec's scenario files, run and reported, and new ones written."""
+
+import glob
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import yaml
+from msgspec import Struct
+from pydantic import ValidationError
+
+from interlock.contracts import documents, models
+from interlock.contracts.errors import InterlockError, did_you_mean
+from interlock.contracts.ir import IR, UNDO, Wait, step_id
+from interlock.contracts.scenarios import Scenario, ScenarioFile, World
+from interlock.contracts.sources import Finding
+from interlock.contracts.values import Json
+from interlock.services.authoring import coverage, expectations
+from interlock.services.authoring.comparisons import Comparison
+from interlock.services.authoring.generation import Goal, Search, Trial
+from interlock.services.authoring.rehearsal import Rehearsal, rehearse
+from interlock.services.authoring.worlds import Worlds
+from interlock.services.gateway.submissions import compile_text
+from interlock.services.host.project import Project, read_text
+
+_CODE = "invalid_input"
+_TRIAL_MOVES = 60
+_HEADER = """\
+# Written by `interlock test --generate`. Each `expect` records what the spec did, not what it ought to do:
+# read them against your procedure before you keep them.
+"""
+
+
+class Verdict(Struct):
+    name: str
+    file: str
+    ok: bool
+    problems: list[str]
+
+
+class Coverage(Struct):
+    covered: int
+    total: int
+    missing: list[str]
+
+
+class Generated(Struct):
+    file: str | None
+    scenarios: int
+    trials: int
+    thresholds_not_reached: list[str]
+
+
+class Report(Struct, omit_defaults=True):
+    ok: bool
+    passed: int
+    failed: int
+    scenarios: list[Verdict]
+    coverage: Coverage
+    generated: Generated | None = None
+
+
+class DryRuns:
+    def __init__(self, project: Project, spec: Path, principal: str | None) -> None:
+        self._project, self._spec, self._text = project, spec, read_text(spec, "invalid_spec")
+        self._principal = principal or project.settings.default_principal
+        compiled = compile_text(self._text, project.catalog, project.settings, None)
+        if compiled.ir is None or compiled.analysis is None:
+            first = compiled.diagnostics[0]
+            raise InterlockError(first.code, first.message, diagnostics=compiled.diagnostics, source=str(spec))
+        self._ir, self._analysis = compiled.ir, compiled.analysis
+        self._order = expectations.Order(self._ir, self._analysis)
+        self._ways = coverage.ways(self._ir, self._analysis)
+
+    def files(self) -> list[Path]:
+        found = self._spec.parent.glob(f"{glob.escape(self._spec.stem)}.scenarios*")
+        return sorted((file for file in found if file.suffix in (".yaml", ".yml", ".json")), key=lambda file: file.stem)
+
+    def read(self, file: Path) -> list[Scenario]:
+        try:
+            document = documents.load(read_text(file, _CODE), _CODE)
+        except InterlockError as error:
+            error.source = str(file)
+            raise
+        try:
+            parsed = ScenarioFile.model_validate(document.value)
+            found = list(_unknown_names(parsed, self._ir, set(self._project.catalog)))
+        except ValidationError as error:
+            found = list(models.findings(error, ScenarioFile, document.value, _CODE))
+        if found:
+            raise InterlockError(_CODE, found[0].message, diagnostics=map(document.locate, found), source=str(file))
+        return parsed.filled()
+
+    async def run(self, files: Sequence[Path], on_verdict: Callable[[Verdict], None]) -> Report:
+        verdicts, every = [], [(file, scenario) for file in files for scenario in self.read(file)]
+        taken: set[coverage.Way] = set()
+        for file, scenario in every:
+            rehearsal = await rehearse(self._project, self._text, scenario, self._principal)
+            problems = list(expectations.differences(scenario.expect, rehearsal, self._order))
+            taken |= coverage.taken(self._ir, rehearsal.events)
+            verdicts.append(Verdict(scenario.name, str(file), not problems, problems))
+            on_verdict(verdicts[-1])
+        missing = [words for way, words in self._ways.items() if way not in taken]
+        passed = sum(verdict.ok for verdict in verdicts)
+        covered = Coverage(len(self._ways) - len(missing), len(self._ways), missing)
+        return Report(passed == len(verdicts) > 0, passed, len(verdicts) - passed, verdicts, covered)
+
+    async def generate(self, files: Sequence[Path], budget: int, on_trial: Callable[[], None]) -> Generated:
+        """Writes a new file, so that nothing a person has read or changed is replaced."""
+
+        async def trial(world: World) -> Rehearsal:
+            on_trial()
+            return await rehearse(self._project, self._text, world, self._principal, _TRIAL_MOVES)
+
+        scenarios = [scenario for file in files for scenario in self.read(file)]
+        seeds: list[dict[str, Json]] = [
+            {"inputs": {}, "tools": {}, "people": {}, "signals": {}} | _as_data(each) for each in scenarios
+        ]
+        made_up = Worlds(self._ir, self._analysis, self._project.catalog)
+        search = Search(self._ir, made_up, trial, budget + len(seeds))
+        for seed in seeds:
+            await search.trial(seed)
+        covered = set(search.reached)
+        search.forget_leads()
+        await search.explore(seeds, set(self._ways))
+        if not any(search.trials.values()):
+            message = "no made-up world got through the spec; write one scenario that runs, and more are built from it"
+            raise InterlockError(_CODE, message)
+        chosen = search.choose(covered)
+        if not chosen and not scenarios:
+            chosen = [(next(filter(None, search.trials.values())), set())]
+        unreached = [
+            _edge_words(each, side)
+            for each in search.thresholds
+            for side in (True, False)
+            if (each, side) not in search.reached
+        ]
+        file = self._write([self._scenario(*each) for each in chosen]) if chosen else None
+        return Generated(str(file) if file else None, len(chosen), len(search.trials), list(dict.fromkeys(unreached)))
+
+    def _scenario(self, trial: Trial, goals: set[Goal]) -> dict[str, Json]:
+        reasons = [words.partition(": ")[2] for way, words in self._ways.items() if way in goals]
+        reasons += sorted({_edge_words(goal[0], bool(goal[1])) for goal in goals if isinstance(goal[0], Comparison)})
+        used, world = trial.rehearsal.script.used, dict(trial.world)
+        for section in ("tools", "people", "signals"):
+            kept = {name: turns for name, turns in world[section].items() if (section, name) in used}
+            world[section] = {
+                name: turns[0] if len(turns) == 1 and section != "signals" else turns for name, turns in kept.items()
+            }
+        expect = expectations.observed(trial.rehearsal, self._order)
+        return {
+            "name": "; ".join(reasons) or "it runs",
+            **{key: value for key, value in world.items() if value},
+            "expect": expect,
+        }
+
+    def _write(self, scenarios: list[dict[str, Json]]) -> Path:
+        text = _HEADER + yaml.dump(
+            {"scenarios": scenarios},
+            Dumper=_Dumper,
+            sort_keys=False,
+            allow_unicode=True,
+            default_flow_style=None,
+            width=120,
+        )
+        number = 1
+        while (
+            file := self._spec.with_name(f"{self._spec.stem}.scenarios.generated{f'-{number}' * (number > 1)}.yaml")
+        ).exists():
+            number += 1
+        try:
+            file.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise InterlockError("invalid_request", f"cannot write {file}: {error.strerror}") from None
+        return file
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+# PyYAML writes YAML 1.1, in which `1e3` is text that needs no quotes. It is read back as 1.2.
+_Dumper.add_representer(
+    str,
+    lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, None if text[:1].isalpha() else '"'),
+)
+
+
+def _edge_words(comparison: Comparison, holds: bool) -> str:
+    return f"{comparison.text} {'just holds' if holds else 'just fails'}"
+
+
+def _as_data(scenario: Scenario) -> dict[str, Json]:
+    data = scenario.model_dump(by_alias=True, exclude_unset=True, exclude={"name", "expect"})
+    data["people"] = {
+        name: [turn.get("does", turn) for turn in turns] for name, turns in data.get("people", {}).items()
+    }
+    return {key: value for key, value in data.items() if value is not None}
+
+
+def _unknown_names(parsed: ScenarioFile, ir: IR, capabilities: set[str]) -> Iterator[Finding]:
+    """A misspelt name would silently script nothing."""
+    known = {
+        "tools": {*ir.steps, *capabilities},
+        "people": set(ir.steps),
+        "signals": {step.signal for step in ir.steps.values() if isinstance(step, Wait) and step.signal},
+    }
+    for path, world in [
+        (("defaults",), parsed.defaults),
+        *((("scenarios", n), each) for n, each in enumerate(parsed.scenarios)),
+    ]:
+        for section, names in known.items():
+            for name in getattr(world, section):
+                if name.removesuffix(UNDO) not in names and not ("]." in name and step_id(name) in names):
+                    hint = did_you_mean(name, names) or f"choose from: {', '.join(sorted(names)) or 'none'}"
+                    yield Finding(
+                        _CODE, f"the spec has nothing called {name!r}", (*path, section, name), hint, on_key=True
+                    )

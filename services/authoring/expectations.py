@@ -1,0 +1,70 @@
+"""What a dry run did, in a scenario's terms, and how that differs from what was expected. Pure."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+from interlock.contracts.errors import path_text
+from interlock.contracts.ir import IR, UNDO, Loop
+from interlock.contracts.scenarios import Expect
+from interlock.contracts.values import Json, canonical_digest
+from interlock.services.authoring.rehearsal import Rehearsal
+from interlock.services.check.analysis import Analysis
+
+
+class Order:
+    """Steps that run at the same time finish in any order, so names are put in the order that the spec reads."""
+
+    def __init__(self, ir: IR, analysis: Analysis) -> None:
+        rank = {path_text(path): index for index, path in enumerate(analysis.facts)}
+        loops = [node for node in ir.nodes if isinstance(node, Loop)]
+        self._rank = {step.id: rank.get(step.path, 0) for step in ir.steps.values()} | {
+            n.id: rank[n.path] for n in loops
+        }
+
+    def __call__(self, name: str) -> list[float]:
+        parts = re.findall(r"\[(\d+)\]|([^.\[]+)", name.removesuffix(UNDO))
+        # A fan-out is verified after its items.
+        return [*(int(index) if index else self._rank[step] for index, step in parts), float("inf")]
+
+
+def observed(rehearsal: Rehearsal, order: Order) -> dict[str, Json]:
+    """As a scenario's `expect`."""
+    run = rehearsal.run
+    verified = [step.id for step in run.steps if step.status == "verified" and not step.id.endswith(UNDO)]
+    effects = []
+    for undoes, stretch in groupby(rehearsal.script.sent, lambda sent: sent.step.endswith(UNDO)):
+        effects += sorted(stretch, key=lambda sent: [] if undoes else order(sent.step))
+    seen: dict[str, Json] = {"status": run.status, "path": sorted(verified, key=order)}
+    seen["effects"] = [{"step": sent.step, "key": sent.key, "args": sent.args} for sent in effects]
+    if run.tasks:
+        seen["tasks"] = sorted((task.step for task in run.tasks), key=order)
+    if run.error:
+        seen["error"] = run.error.code
+    return seen | ({"output": run.output} if run.status == "succeeded" else {})
+
+
+def differences(expect: Expect, rehearsal: Rehearsal, order: Order) -> Iterator[str]:
+    yield from rehearsal.trouble
+    seen, run = observed(rehearsal, order), rehearsal.run
+    status = expect.status or ("waiting" if expect.tasks else "failed" if expect.error else "succeeded")
+    if status != run.status:
+        reasons = [run.error.message] if run.error else [f"a person at {task.step}" for task in run.tasks]
+        why = "; ".join([*reasons, *run.waiting_for])
+        yield f"status: expected {status}, got {run.status}" + (f" ({why})" if why else "")
+    for key in ("error", "output", "path", "tasks"):
+        if key in expect.model_fields_set:
+            yield from _compare(key, getattr(expect, key), seen.get(key, [] if key == "tasks" else None))
+    if expect.effects is not None:
+        wanted, applied = [each.step for each in expect.effects], [each["step"] for each in seen["effects"]]
+        yield from _compare("effects", wanted, applied)
+        for each, actual in zip(expect.effects, seen["effects"], strict=True) if wanted == applied else ():
+            for key in sorted(each.model_fields_set - {"step"}):
+                yield from _compare(f"{key} of {each.step}", getattr(each, key), actual[key])
+
+
+def _compare(what: str, expected: Json, actual: Json) -> Iterator[str]:
+    if canonical_digest(expected) != canonical_digest(actual):
+        wanted, got = (json.dumps(each, ensure_ascii=False) for each in (expected, actual))
+        yield f"{what}: expected {wanted}, got {got}"

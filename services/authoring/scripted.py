@@ -1,0 +1,97 @@
+"""Tools that answer from a scenario. They have the real tools' schemas, and call nothing."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from interlock.contracts import schemas, templates
+from interlock.contracts.capabilities import Capability
+from interlock.contracts.errors import InterlockError, path_text
+from interlock.contracts.ir import UNDO, step_id
+from interlock.contracts.scenarios import Reply, World
+from interlock.contracts.tools import Context, NotApplied, ToolError, TransientError
+from interlock.contracts.values import Json
+from interlock.services.adapters.adapter import Arguments
+from interlock.services.authoring.samples import Samples, receipt_for
+
+T = TypeVar("T")
+
+
+class Sent(NamedTuple):
+    step: str
+    key: str
+    args: Arguments
+
+
+class Script:
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.sent: list[Sent] = []
+        self.unscripted: list[str] = []
+        self.used: set[tuple[str, str]] = set()
+        self.samples = Samples()
+        self._turns: Counter[tuple[str, str]] = Counter()
+
+    def turn(
+        self, section: str, entries: Mapping[str, Sequence[T]], names: Sequence[str], take: bool = True
+    ) -> T | None:
+        if (name := next((name for name in names if name in entries), None)) is None:
+            return None
+        found = entries[name][min(self._turns[section, name], len(entries[name]) - 1)]
+        self._turns[section, name] += take
+        self.used.add((section, name))
+        return found
+
+
+def names_of(step: str) -> list[str]:
+    return [step, step_id(step) + UNDO * step.endswith(UNDO)]
+
+
+class ScriptedTool:
+    def __init__(self, capability: Capability, script: Script) -> None:
+        self.capability = capability
+        self._script = script
+
+    def validate(self, args: Arguments) -> None:
+        for path, reason in schemas.violations(self.capability.arguments, args):
+            where = path_text(("args", *path))
+            raise InterlockError("tool_error", f"{self.capability.name} cannot take {where}: {reason}", path=where)
+
+    def _reply(self, context: Context, take: bool = True) -> Reply:
+        names = [*names_of(context.step), self.capability.name + UNDO * context.step.endswith(UNDO)]
+        return self._script.turn("tools", self._script.world.tools, names, take) or Reply()
+
+    async def call(self, args: Arguments, context: Context) -> Json:
+        reply = self._reply(context)
+        if self.capability.kind == "effect":
+            self._mutate(reply, args, context)
+        elif reply.error:
+            raise (TransientError if reply.error == "transient_tool_error" else ToolError)("the scenario says so")
+        if "returns" in reply.model_fields_set:
+            return templates.render(reply.returns, {"args": args})
+        if self.capability.kind == "effect":
+            return receipt_for(self.capability.result, args, self._script.samples, step_id(context.step))
+        self._script.unscripted.append(f"{self.capability.name} (step {context.step})")
+        raise ToolError("the scenario has no reply for it")
+
+    def _mutate(self, reply: Reply, args: Arguments, context: Context) -> None:
+        if reply.error == "effect_unknown":
+            raise ConnectionError("the scenario says that the connection was lost")
+        if reply.error:
+            raise NotApplied("the scenario says so", retry=reply.error == "transient_tool_error")
+        self._script.sent.append(Sent(context.step, context.idempotency_key, args))
+
+    async def preview(self, args: Arguments, context: Context) -> Json:
+        reply = self._reply(context, take=False)
+        if "preview" in reply.model_fields_set:
+            return templates.render(reply.preview, {"args": args})
+        if self.capability.preview == self.capability.arguments:
+            return args
+        return receipt_for(self.capability.preview, args, Samples(), "preview")
+
+    async def reconcile(self, args: Arguments, context: Context) -> Json:
+        raise ToolError("a dry run leaves an unknown effect to a person")
+
+    async def undo(self, args: Arguments, receipt: Json, context: Context) -> Json:
+        self._mutate(self._reply(context), args, context)
+        return None
