@@ -8,6 +8,7 @@ from interlock.contracts import expressions
 from interlock.contracts.errors import did_you_mean
 from interlock.contracts.models import Condition, Model, Names, PositiveSeconds, Token
 from interlock.contracts.syntax import BUILT_IN_NAMES
+from interlock.contracts.tool_sources import ToolSource
 
 RULE_VARIABLES = frozenset({"principal", "roles", "workflow", "args", "preview", "untrusted", "classification"})
 LOCAL_PRINCIPAL = "local"
@@ -45,10 +46,6 @@ class Rule(Model):
 
 class Principal(Model):
     roles: Names = []
-
-
-class ToolSource(Model):
-    python: str
 
 
 class Workers(Model):

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.settings import ToolSource
+from interlock.contracts.tool_sources import ToolSource
 from interlock.contracts.tools import Toolbox
 from interlock.services.adapters.adapter import Adapter, describe
 from interlock.services.adapters.python import PythonAdapter

@@ -1,0 +1,7 @@
+"""The entries of `tools` in `interlock.yaml`."""
+
+from interlock.contracts.models import Model
+
+
+class ToolSource(Model):
+    python: str
