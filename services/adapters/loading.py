@@ -14,26 +14,57 @@ from interlock.contracts.tool_sources import ToolSource
 from interlock.contracts.tools import Toolbox
 from interlock.services.adapters.adapter import Adapter, describe
 from interlock.services.adapters.python import PythonAdapter
+from interlock.services.adapters.remote import RemoteAdapter
 
 
 def load_tools(sources: Iterable[ToolSource], folder: Path) -> dict[str, Adapter]:
     adapters: dict[str, Adapter] = {}
     loaded: set[Toolbox] = set()
+    remote: list[RemoteAdapter] = []
     for source in sources:
-        toolboxes = [value for value in vars(_import(source.python, folder)).values() if isinstance(value, Toolbox)]
-        if not toolboxes:
-            raise InterlockError("invalid_settings", f"{source.python} holds no Toolbox")
-        for toolbox in (each for each in toolboxes if each not in loaded):
-            loaded.add(toolbox)
-            for name, tool in toolbox.tools.items():
-                if name in adapters:
-                    raise InterlockError("invalid_settings", f"two toolboxes declare {name}; one is in {source.python}")
-                try:
-                    adapters[name] = PythonAdapter(tool)
-                except Exception as error:
-                    reason = describe(error).partition("\n")[0]
-                    raise InterlockError("invalid_settings", f"{source.python}: cannot use {name}: {reason}") from None
+        if source.python is not None:
+            _add_python_tools(source.python, folder, adapters, loaded)
+        else:
+            remote += _remote_tools(source, folder)
+    for adapter in remote:
+        if adapters.setdefault(adapter.capability.name, adapter) is not adapter:
+            raise InterlockError("invalid_settings", f"two tool sources declare {adapter.capability.name}")
+    for adapter in remote:
+        adapter.link(adapters)
     return adapters
+
+
+def _remote_tools(source: ToolSource, folder: Path) -> list[RemoteAdapter]:
+    # Imported here, since either library takes longer to import than an embedded run takes to finish.
+    if source.http:
+        from interlock.services.adapters.http_endpoint import HttpEndpoint
+
+        endpoint = HttpEndpoint(source.http)
+        return [RemoteAdapter(source.http, source.http.kind, endpoint.arguments, endpoint)]
+    assert source.mcp
+    try:
+        from interlock.services.adapters.mcp_endpoint import load_mcp_tools
+    except ImportError as error:
+        advice = "install it with: pip install 'interlock[mcp]'"
+        message = f"the MCP server {source.mcp.name} needs the mcp extra ({error}); {advice}"
+        raise InterlockError("invalid_settings", message) from None
+    return load_mcp_tools(source.mcp, folder)
+
+
+def _add_python_tools(source: str, folder: Path, adapters: dict[str, Adapter], loaded: set[Toolbox]) -> None:
+    toolboxes = [value for value in vars(_import(source, folder)).values() if isinstance(value, Toolbox)]
+    if not toolboxes:
+        raise InterlockError("invalid_settings", f"{source} holds no Toolbox")
+    for toolbox in (each for each in toolboxes if each not in loaded):
+        loaded.add(toolbox)
+        for name, tool in toolbox.tools.items():
+            if name in adapters:
+                raise InterlockError("invalid_settings", f"two toolboxes declare {name}; one is in {source}")
+            try:
+                adapters[name] = PythonAdapter(tool)
+            except Exception as error:
+                reason = describe(error).partition("\n")[0]
+                raise InterlockError("invalid_settings", f"{source}: cannot use {name}: {reason}") from None
 
 
 def _import(source: str, folder: Path) -> ModuleType:
