@@ -10,7 +10,7 @@ from interlock.contracts.values import Json
 
 class Capability(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
-    kind: Literal["read", "effect"]
+    kind: Literal["read", "effect", "model"]
     description: str = ""
     arguments: Json
     result: Json
@@ -21,6 +21,9 @@ class Capability(Struct, frozen=True, kw_only=True, omit_defaults=True):
     can_undo: bool = False
     idempotent_for_s: float | None = None
     settles_within_s: float | None = None
+    max_tokens: int = 0
+    usd_per_token: tuple[float, float] | None = None
+    """A model's highest rates, for input and output, where they are known."""
 
 
 Catalog = Mapping[str, Capability]

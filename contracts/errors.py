@@ -17,7 +17,7 @@ ACTIONS: dict[str, tuple[str, ...]] = {
     "transient_tool_error": ("retry", "degrade", "escalate"),
     "tool_error": ("stop", "degrade", "escalate"),
     "expression_error": ("stop", "degrade", "escalate"),
-    "verification_failed": ("stop", "degrade", "escalate"),
+    "verification_failed": ("stop", "repair", "degrade", "escalate"),
     "low_confidence": ("escalate", "stop", "degrade"),
     "effect_unknown": ("reconcile", "escalate"),
     "effect_conflict": ("stop", "escalate"),

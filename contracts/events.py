@@ -10,7 +10,9 @@ from msgspec import UNSET, Struct
 
 from interlock.contracts.errors import Diagnostic, Failure
 from interlock.contracts.ir import Requirement
+from interlock.contracts.prompts import Finish, Message, Prompt, ToolCall
 from interlock.contracts.values import Json
+from interlock.contracts.views import Usage
 
 Status = Literal["succeeded", "failed", "cancelled"]
 # Until when a value is fresh, and the input or step whose `fresh` says so.
@@ -172,6 +174,20 @@ class BackedOff(Control, frozen=True):
     failure: Failure
 
 
+class Noted(Control, frozen=True):
+    """Adds to a step's conversation. With a `failure`, this is a repair."""
+
+    step: str
+    messages: tuple[Message, ...] = ()
+    failure: Failure | None = None
+
+
+class Deferred(Control, frozen=True):
+    """Its model call waits for those in flight to give back the budget that they do not use."""
+
+    step: str
+
+
 class Doubted(Control, frozen=True):
     """These ledger attempts may have taken effect. With none, the doubt is over."""
 
@@ -261,13 +277,26 @@ class Command(Control, frozen=True):
     turn: int
 
 
-class Invoke(Command, frozen=True):
+class Query(Command, frozen=True):
+    """For execute."""
+
     capability: str
     principal: str
     attempt: int
     args: dict[str, Json]
     reads: dict[str, Json] = {}
     assessor: int | None = None
+
+
+class Invoke(Query, frozen=True):
+    tool: int | None = None
+    """Which of an agent's tools this is."""
+    feedback: tuple[str, ...] = ()
+
+
+class Consult(Query, frozen=True, kw_only=True):
+    prompt: Prompt
+    reserved: Usage
 
 
 class Propose(Command, frozen=True):
@@ -337,6 +366,22 @@ class Produced(Report, frozen=True):
     assessor: int | None = None
 
 
+class Replied(Report, frozen=True):
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    finish: Finish = "complete"
+    reads: dict[str, Json] = {}
+    assessor: int | None = None
+
+
+class Spent(Event, frozen=True):
+    """Comes with every outcome of a `Consult`."""
+
+    step: str
+    turn: int
+    usage: Usage
+
+
 class Previewed(Report, frozen=True):
     hash: str
     args: dict[str, Json]
@@ -362,6 +407,20 @@ class Result(Report, frozen=True):
 class Verified(Result, frozen=True):
     value: Json
     checks: tuple[str, ...] = ()
+    confidence: float | None = None
+
+
+class Requested(Result, frozen=True):
+    """The model wants tools before it answers."""
+
+    text: str
+    calls: tuple[ToolCall, ...]
+
+
+class Observed(Result, frozen=True):
+    """What one of an agent's tools returned. It is no artifact, so it passes no gate."""
+
+    value: Json
 
 
 class Cleared(Result, frozen=True):

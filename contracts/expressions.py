@@ -106,8 +106,8 @@ def _program(source: str) -> cel.Expression:
     program = _compile(_shared_environment(), source, check=False)
     if _MAY_MAKE_OPTIONALS.search(source):
         nodes = list(syntax.walk(syntax.decode(program.serialize())))
-        # Once in a list or a mapping, an optional can reach the function through any macro's variable.
-        stored = any(node.kind in ("list", "map") and syntax.holds_optional(node) for node in nodes)
+        # Once inside another value, an optional can reach the function through any macro's variable.
+        stored = any(map(syntax.stores_optional, nodes))
         for node in nodes:
             is_ours = node.kind == "call" and node.name in ("sum", "merge", "sorted_keys")
             if is_ours and (stored or any(map(syntax.holds_optional, node.children))):

@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 from msgspec import UNSET, Struct
 
+from interlock.contracts.prompts import OfferedTool
 from interlock.contracts.values import Json
 
 IR_VERSION = 1
@@ -68,10 +69,36 @@ class Evaluator(Part, frozen=True, tag="evaluator"):
     minimum: float
 
 
+class Oracle(Part, frozen=True):
+    """One use of a model. Prices are per token, as they stood when the spec was compiled."""
+
+    use: Use
+    text: str
+    max_tokens: int
+    untrusted: tuple[str, ...] = ()
+    """The expressions in `text` whose values are set apart as data."""
+    input_usd: float = 0.0
+    output_usd: float = 0.0
+
+
+class Confidence(Part, frozen=True, tag="confidence"):
+    name: str
+    minimum: float
+
+
+class Judge(Part, frozen=True, tag="judge"):
+    name: str
+    oracle: Oracle
+    minimum: float
+
+
 class Reviewer(Part, frozen=True, tag="reviewer"):
     name: str
     audience: Audience
     question: str
+
+
+Assessor = Evaluator | Confidence | Judge | Reviewer
 
 
 class Step(Part, frozen=True, kw_only=True, tag_field="kind"):
@@ -87,12 +114,13 @@ class Step(Part, frozen=True, kw_only=True, tag_field="kind"):
     """The steps of its group that name it in `after`."""
     schema: Json = None
     checks: dict[str, str] = {}
-    assessors: tuple[Evaluator | Reviewer, ...] = ()
+    assessors: tuple[Assessor, ...] = ()
     """The checks that cost something, cheapest first."""
     fresh: Fresh | None = None
     timeout_s: float | None = None
     attempts: int = 3
     backoff_s: float = 1.0
+    repairs: int = 0
     on_error: dict[str, str] = {}
     escalation: Audience = Audience()
     fallback: Json = UNSET
@@ -101,9 +129,27 @@ class Step(Part, frozen=True, kw_only=True, tag_field="kind"):
     def tool_timeout_s(self) -> float:
         return self.timeout_s or 30.0
 
+    @property
+    def asks_confidence(self) -> bool:
+        return any(isinstance(each, Confidence) for each in self.assessors)
+
 
 class Call(Step, frozen=True, kw_only=True, tag="call"):
     use: Use
+
+
+class AgentTool(Part, frozen=True):
+    use: Use
+    offered: OfferedTool
+    untrusted: bool = False
+    """Whether its result is."""
+
+
+class Agent(Step, frozen=True, kw_only=True, tag="agent"):
+    oracle: Oracle
+    max_turns: int
+    untrusted_args: tuple[str, ...] = ()
+    tools: tuple[AgentTool, ...] = ()
 
 
 class Effect(Step, frozen=True, kw_only=True, tag="effect"):
@@ -153,7 +199,7 @@ class Overrun(Step, frozen=True, kw_only=True, tag="overrun"):
     reason: str
 
 
-AnyStep = Call | Effect | Set | Ask | Wait | ForEach | End | Fail | Overrun
+AnyStep = Call | Agent | Effect | Set | Ask | Wait | ForEach | End | Fail | Overrun
 
 
 class Node(Part, frozen=True, kw_only=True, tag_field="kind"):
@@ -225,6 +271,8 @@ class Intent(Part, frozen=True):
     success: str | None = None
     constraints: tuple[str, ...] = ()
     task: str | None = None
+    untrusted: tuple[str, ...] = ()
+    """The expressions in `task` whose values are set apart as data."""
 
 
 class Telemetry(Part, frozen=True):

@@ -21,6 +21,9 @@ class Reply(Model):
 
     returns: Any = None
     preview: Any = None
+    confidence: float = 1.0
+    text: str | None = None
+    """A model's own words, in place of `returns`."""
     error: Literal["tool_error", "transient_tool_error", "effect_unknown"] | None = None
 
 
@@ -73,7 +76,7 @@ class World(Model):
     now: str | None = None
     inputs: dict[str, Any] = {}
     tools: dict[str, Turns[Reply]] = {}
-    """By a step's name, its id, or its capability: the first of those that is here."""
+    """By a step's name, its id, or its capability: the first that is here. A check's is `step/check`."""
     people: dict[str, Turns[Response]] = {}
     signals: dict[str, list[Any]] = {}
 

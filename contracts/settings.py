@@ -1,5 +1,6 @@
 """`interlock.yaml`: what the operator says exists, and who may use it."""
 
+import re
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -7,6 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from interlock.contracts import expressions
 from interlock.contracts.errors import did_you_mean
 from interlock.contracts.models import Condition, Model, Names, PositiveSeconds, Token
+from interlock.contracts.spec import CapabilityName
 from interlock.contracts.syntax import BUILT_IN_NAMES
 from interlock.contracts.tool_sources import ToolSource
 
@@ -48,6 +50,40 @@ class Principal(Model):
     roles: Names = []
 
 
+class Price(Model):
+    """Dollars per million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+
+
+def _model_name(name: str) -> str:
+    if not re.fullmatch(r"(openai|anthropic):\S+", name):
+        raise ValueError(
+            f"{name!r} names no provider; write openai:MODEL (for any compatible server too) or anthropic:MODEL"
+        )
+    return name
+
+
+class ModelSource(Model):
+    name: Annotated[str, AfterValidator(_model_name)]
+    base_url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+    api_key_env: str | None = None
+    price: Price | None = None
+    max_tokens: int = Field(default=4096, ge=1)
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    enforce_schema: bool = True
+    """False for a server that refuses `response_format`. The gate checks the schema either way."""
+
+    @property
+    def provider(self) -> str:
+        return self.name.partition(":")[0]
+
+    @property
+    def model(self) -> str:
+        return self.name.partition(":")[2]
+
+
 class Workers(Model):
     concurrency: int = Field(default=64, ge=1, le=10_000)
     """Messages in hand at once, per stage and capability, in each process."""
@@ -63,6 +99,7 @@ class Settings(Model):
     replicas: int = Field(default=1, ge=1, le=5)
     workers: Workers = Field(default_factory=Workers)
     tools: list[ToolSource] = []
+    models: dict[CapabilityName, ModelSource] = {}
     principals: dict[Token, Principal] = {}
     policy: list[Rule] = []
 

@@ -99,15 +99,24 @@ class HumanCheck(Model):
     ask: Question
 
 
+class JudgeCheck(Model):
+    judge: Text
+    model: CapabilityName
+    min: float = Field(ge=0, le=1)
+
+
 def _check_kind(check: Any) -> str:
     if isinstance(check, dict):
-        return "HumanCheck" if "ask" in check else "EvaluatorCheck"
+        return (
+            "HumanCheck" if "ask" in check else "JudgeCheck" if check.keys() & {"judge", "model"} else "EvaluatorCheck"
+        )
     return type(check).__name__ if isinstance(check, Model) else "Condition"
 
 
 Check = Annotated[
     Annotated[Condition, Tag("Condition")]
     | Annotated[EvaluatorCheck, Tag("EvaluatorCheck")]
+    | Annotated[JudgeCheck, Tag("JudgeCheck")]
     | Annotated[HumanCheck, Tag("HumanCheck")],
     Discriminator(_check_kind),
 ]
@@ -131,7 +140,26 @@ class ValueStep(AnyStep):
     fallback: Any = None
 
 
-class CallStep(ValueStep):
+class RepairableStep(ValueStep):
+    repairs: int | None = Field(default=None, ge=0, le=20)
+    min_confidence: float | None = Field(default=None, ge=0, le=1)
+
+
+class Agent(Model):
+    model: CapabilityName
+    prompt: Text
+    tools: list[CapabilityName] = []
+    max_turns: int = Field(default=8, ge=1, le=100)
+    max_tokens: int | None = Field(default=None, ge=1)
+
+
+class AgentStep(RepairableStep):
+    id: Identifier
+    agent: Agent
+    with_: dict[str, Any] = Field(default={}, alias="with")
+
+
+class CallStep(RepairableStep):
     id: Identifier
     call: CapabilityName
     with_: dict[str, Any] = Field(default={}, alias="with")
@@ -237,6 +265,7 @@ class FailStep(AnyStep):
 STEP_KINDS: dict[str, type[AnyStep]] = {
     "call": CallStep,
     "effect": EffectStep,
+    "agent": AgentStep,
     "set": SetStep,
     "ask": AskStep,
     "wait": WaitStep,
@@ -261,6 +290,7 @@ def _step_kind(step: Any) -> str | None:
 Step = Annotated[
     Annotated[CallStep, Tag("CallStep")]
     | Annotated[EffectStep, Tag("EffectStep")]
+    | Annotated[AgentStep, Tag("AgentStep")]
     | Annotated[SetStep, Tag("SetStep")]
     | Annotated[AskStep, Tag("AskStep")]
     | Annotated[WaitStep, Tag("WaitStep")]

@@ -150,6 +150,13 @@ def holds_optional(node: Node) -> bool:
     return any(map(holds_optional, carriers))
 
 
+def stores_optional(node: Node) -> bool:
+    """Whether it puts an optional into a list, a mapping or another optional."""
+    if node.kind == "call" and node.name in ("of", "ofNonZeroValue"):
+        return any(map(holds_optional, node.children))
+    return node.kind in ("list", "map") and holds_optional(node)
+
+
 def walk(node: Node) -> Iterator[Node]:
     yield node
     for child in node.children:

@@ -37,6 +37,10 @@ class Context:
     """Seconds since the epoch. Send nothing after it."""
     idempotency_key: str = ""
     """The effect's `key`, the same on every attempt and in every run. Empty for a read."""
+    check: str | None = None
+    """The check that this call scores, if it is an evaluator's."""
+    feedback: tuple[str, ...] = ()
+    """On a repair, why each earlier result was refused."""
 
 
 class ToolError(Exception):

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from interlock.contracts.errors import Diagnostic, Failure
+from interlock.contracts.prompts import Message, Prompt
 from interlock.contracts.values import Json
 
 RunStatus = Literal["running", "waiting", "succeeded", "failed", "cancelled"]
@@ -30,6 +31,7 @@ class Task(Struct, frozen=True, kw_only=True):
     schema: Json
     error: Failure | None
     history: tuple[Failure, ...]
+    conversation: tuple[Message, ...] = ()
     truncated: bool = False
     """True on a message that would not fit on the bus: ask with `tasks`."""
 
@@ -53,6 +55,20 @@ class Usage(Struct, frozen=True):
 
     tokens: int = 0
     usd: float = 0.0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.tokens + other.tokens, self.usd + other.usd)
+
+
+class Exchange(Struct, frozen=True, kw_only=True):
+    """One model call."""
+
+    step: str
+    model: str
+    prompt: Prompt
+    reply: Message | None = None
+    error: Failure | None = None
+    usage: Usage = Usage()
 
 
 class Run(Struct, frozen=True, kw_only=True):

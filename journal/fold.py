@@ -29,6 +29,14 @@ def _receive(state: RunState, event: e.Event, message: Message) -> None:
             if isinstance(event, e.Confirmed):
                 inbox.receipts.setdefault(event.step, event)
             _touch_step(state, event.step)
+        case e.Replied():
+            inbox.replies.setdefault((event.step, event.turn), event.text)
+        case e.Spent() if message.envelope.writer not in inbox.billed:
+            inbox.billed.add(message.envelope.writer)
+            inbox.usage += event.usage
+            state.reserved.pop((event.step, event.turn), None)
+            for name in state.deferred:
+                _touch_step(state, name)
         case e.Submitted() if inbox.submitted is None:
             inbox.submitted, inbox.submitted_at, inbox.trace = event, message.envelope.at, message.envelope.trace
         case e.Parsed():
@@ -67,6 +75,8 @@ def advance(state: RunState, event: e.Control) -> None:
             _command(state, state.steps[event.step], event)
         case e.Spread() | e.Gated() | e.Paused() | e.BackedOff() | e.Doubted() | e.Restarted() | e.Dropped():
             _step(state, state.steps[event.step], event)
+        case e.Noted() | e.Deferred():
+            _converse(state, state.steps[event.step], event)
         case e.Completed():
             _complete(state, state.steps[event.step], event)
         case e.Spawned():
@@ -90,22 +100,30 @@ def _set_status(state: RunState, step: StepState, status: StepStatus) -> None:
     step.status = status
     state.touched[step.thread] = None
     state.paused.pop(step.name, None)
+    state.deferred.pop(step.name, None)
     state.in_flight.discard(step.name)
+    if status == "deferred":
+        state.deferred[step.name] = None
     if status == "paused":
         state.paused[step.name] = None
-    elif status in ("running", "retrying"):
+    elif status in ("running", "retrying", "deferred"):
         state.in_flight.add(step.name)
 
 
 def _start_over(state: RunState, step: StepState) -> None:
     step.candidate, step.passed, step.origin = None, 0, "step"
+    step.consulted, step.notes, step.repaired = None, (), ()
     _set_status(state, step, "ready")
 
 
 def _command(state: RunState, step: StepState, command: e.Command) -> None:
     step.turn, step.command = command.turn, command
-    if isinstance(command, e.Invoke):
+    if isinstance(command, e.Query):
         step.attempts = command.attempt
+        if isinstance(command, e.Consult):
+            state.reserved[step.name, command.turn] = command.reserved
+            if command.assessor is None:
+                step.consulted, step.notes = command, ()
     elif isinstance(command, e.EffectCommand):
         step.attempts, step.mutation = command.mutation.attempt, command.mutation
     elif isinstance(command, e.Propose):
@@ -144,6 +162,14 @@ def _step(state: RunState, step: StepState, event: e.Control) -> None:
             _set_status(state, step, "cancelled")
 
 
+def _converse(state: RunState, step: StepState, event: e.Noted | e.Deferred) -> None:
+    if isinstance(event, e.Noted):
+        step.notes, step.candidate, step.passed = (*step.notes, *event.messages), None, 0
+        if event.failure:
+            step.repaired, step.failures = (*step.repaired, event.failure.message), (*step.failures, event.failure)
+    _set_status(state, step, "ready" if isinstance(event, e.Noted) else "deferred")
+
+
 def _complete(state: RunState, step: StepState, event: e.Completed) -> None:
     thread = state.threads[step.thread]
     if event.writes:
@@ -153,7 +179,7 @@ def _complete(state: RunState, step: StepState, event: e.Completed) -> None:
             assert isinstance(result, e.Verified | e.Confirmed)
             value = result.value
         thread.artifacts[event.writes], thread.expiry[event.writes] = value, event.expiry
-    step.attempts, step.command, step.doubt = step.attempts or 1, None, None
+    step.attempts, step.command, step.doubt, step.consulted = step.attempts or 1, None, None, None
     _drop_items(state, step)
     _set_status(state, step, "verified")
     del thread.active[step.name]

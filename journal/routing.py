@@ -13,8 +13,8 @@ PLAN = Queue("plan")
 # The first match counts, in both tables.
 _WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
     (e.Control, ("plan",)),
-    (e.Produced, ("execute",)),
-    ((e.Verified, e.Cleared, e.Confirmed), ("verify",)),
+    ((e.Produced, e.Replied, e.Spent, e.Observed), ("execute",)),
+    ((e.Verified, e.Requested, e.Cleared, e.Confirmed), ("verify",)),
     (e.Failed, ("execute", "verify", "commit")),
     ((e.Report, e.Attested, entries.Entry), ("commit",)),
     (e.Request, ("gateway",)),
@@ -38,7 +38,7 @@ def may_write(sender: str, event: e.Event) -> bool:
 
 
 def reader(event: e.Event) -> Queue | None:
-    if isinstance(event, e.Invoke):
+    if isinstance(event, e.Query):
         return Queue("execute", event.capability)
     if isinstance(event, e.EffectCommand):
         return Queue("commit", event.mutation.capability)

@@ -12,13 +12,15 @@ from typing import Literal
 from interlock.contracts import events as e
 from interlock.contracts.errors import Failure
 from interlock.contracts.ir import IR, NOWHERE
+from interlock.contracts.prompts import Message
 from interlock.contracts.values import Json
+from interlock.contracts.views import Usage
 
 ROOT = ""
 OVERTIME = "(overtime)"
 ROLLBACK = "(rollback)"
 
-StepStatus = Literal["ready", "running", "retrying", "paused", "waiting", "verified", "failed", "cancelled"]
+StepStatus = Literal["ready", "running", "retrying", "deferred", "paused", "waiting", "verified", "failed", "cancelled"]
 
 
 @dataclass(slots=True)
@@ -39,6 +41,10 @@ class Inbox:
     set_aside: dict[str, tuple[str, e.SetAside]] = field(default_factory=dict)
     """By the hash of its own record: the stage that gave up, and on what."""
     last_request: int = 0
+    replies: dict[tuple[str, int], str] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+    billed: set[str] = field(default_factory=set)
+    """The writer tokens of the records in `usage`: one stored twice counts once, and a call made twice counts twice."""
 
 
 @dataclass(slots=True)
@@ -74,6 +80,11 @@ class StepState:
     approvals: tuple[str, ...] = ()
     doubt: e.Doubted | None = None
     fan: Fan | None = None
+    consulted: e.Consult | None = None
+    notes: tuple[Message, ...] = ()
+    """What has been said since `consulted`."""
+    repaired: tuple[str, ...] = ()
+    """Why each repair was needed."""
 
 
 @dataclass(slots=True)
@@ -103,6 +114,9 @@ class RunState:
     in_flight: set[str] = field(default_factory=set)
     """Steps that will move without a person or a signal."""
     paused: dict[str, None] = field(default_factory=dict)
+    deferred: dict[str, None] = field(default_factory=dict)
+    reserved: dict[tuple[str, int], Usage] = field(default_factory=dict)
+    """For the model calls in flight. Execute's reports remove from it, but only ever after plan has added."""
     signals_taken: dict[str, int] = field(default_factory=dict)
     tasks: dict[str, e.TaskOpened] = field(default_factory=dict)
     open_tasks: dict[str, None] = field(default_factory=dict)

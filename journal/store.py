@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -11,7 +12,7 @@ import msgspec
 from interlock.contracts import envelopes
 from interlock.contracts.envelopes import FORMAT_VERSION, Envelope, Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError, Unavailable
-from interlock.contracts.events import Event
+from interlock.contracts.events import Command, Event, Report
 from interlock.contracts.ir import IR, IR_VERSION
 from interlock.contracts.values import digest
 from interlock.journal import routing, subjects
@@ -138,6 +139,17 @@ class Journal:
         """Everything stored before this call."""
         head = await self.port.head(history)
         return await self.read(history, after, head) if head > after else []
+
+    async def answered(self, message: Message) -> bool:
+        """Whether a report on this command is already stored."""
+        command = message.event
+        assert isinstance(command, Command)
+        for later in await self.read_fresh(self.history(message.envelope.run), message.record.sequence):
+            with suppress(Malformed):
+                event = (await self.open(later)).event
+                if isinstance(event, Report) and (event.step, event.turn) == (command.step, command.turn):
+                    return True
+        return False
 
     async def put_blob(self, data: bytes) -> str:
         blob = digest(data)

@@ -6,6 +6,7 @@ from interlock.contracts import events as e
 from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import Failure
 from interlock.contracts.ir import IR, UNDO, step_id
+from interlock.contracts.prompts import Message
 from interlock.contracts.views import EffectState, EffectView, Run, RunStatus, RunSummary, StepView, Task
 from interlock.journal import routing
 from interlock.journal.state import RunState, StepState
@@ -63,6 +64,7 @@ def run_view(state: RunState, ir: IR | None, attended: set[Queue] | None = None)
         waiting_for=(*_pauses(state), *(_worker(queue) for queue in missing)),
         diagnostics=checked.diagnostics if isinstance(checked, e.Rejected) else (),
         labels=state.began.labels if state.began else {},
+        usage=state.inbox.usage,
     )
 
 
@@ -87,7 +89,16 @@ def task_view(state: RunState, ir: IR, task: e.TaskOpened) -> Task:
         schema=None if task.kind == "approval" or task.step.endswith(UNDO) else ir.step(task.step).schema,
         error=task.failure,
         history=step.failures,
+        conversation=_conversation(state, step),
     )
+
+
+def _conversation(state: RunState, step: StepState) -> tuple[Message, ...]:
+    if step.consulted is None:
+        return ()
+    said = state.inbox.replies.get((step.name, step.consulted.turn))
+    last = step.notes or (() if said is None else (Message("assistant", said),))
+    return (*step.consulted.prompt.messages, *last)
 
 
 def awaited_queues(state: RunState) -> list[Queue]:
@@ -108,7 +119,7 @@ def _worker(queue: Queue) -> str:
 
 
 def _step(step: StepState) -> StepView:
-    shown = {"ready": "running", "paused": "waiting"}.get(step.status, step.status)
+    shown = {"ready": "running", "deferred": "running", "paused": "waiting"}.get(step.status, step.status)
     return StepView(id=step.name, status=shown, attempts=step.attempts)
 
 

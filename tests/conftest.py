@@ -6,6 +6,7 @@ from hypothesis import settings
 from tests.support import servers
 from tests.support.commands import Shell
 from tests.support.desk import Desk
+from tests.support.providers import ModelServer
 from tests.support.workshop import Workshop
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -53,3 +54,15 @@ async def shop(tmp_path):
     workshop = Workshop(tmp_path)
     yield workshop
     await workshop.close()
+
+
+@pytest.fixture
+def model(shop):
+    """The capability `llm`, at a dollar per thousand tokens."""
+    server = ModelServer()
+    price = {"input": 1000, "output": 1000}
+    shop.settings["models"] = {
+        "llm": {"name": "openai:local", "base_url": server.url, "price": price, "max_tokens": 100}
+    }
+    yield server
+    server.stop()

@@ -10,9 +10,10 @@ from interlock.services.adapters.adapter import describe
 
 
 class ReadFailed(InterlockError):
-    def __init__(self, code: str, message: str, retry_after_s: float | None = None) -> None:
+    def __init__(self, code: str, message: str, retry_after_s: float | None = None, unanswered: bool = False) -> None:
         super().__init__(code, message)
         self.retry_after_s = retry_after_s
+        self.unanswered = unanswered
 
 
 def start(call: Awaitable[Json]) -> "asyncio.Task[Json]":
@@ -37,12 +38,11 @@ async def read(what: str, call: Awaitable[Json], timeout_s: float) -> Json:
     finally:
         finished = not task.cancel()
     if not finished or task.cancelled():
-        raise ReadFailed("transient_tool_error", f"{what} did not answer within {timeout_s:g}s")
+        raise ReadFailed("transient_tool_error", f"{what} did not answer within {timeout_s:g}s", unanswered=True)
     if (error := task.exception()) is None:
         return task.result()
     message = f"{what} failed: {describe(error)}"
     if isinstance(error, TransientError) or (isinstance(error, NotApplied) and error.retry):
         raise ReadFailed("transient_tool_error", message, error.retry_after_s)
-    raise ReadFailed(
-        "transient_tool_error" if isinstance(error, ConnectionError | TimeoutError) else "tool_error", message
-    )
+    lost = isinstance(error, ConnectionError | TimeoutError)
+    raise ReadFailed("transient_tool_error" if lost else "tool_error", message, unanswered=lost)

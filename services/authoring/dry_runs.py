@@ -94,7 +94,7 @@ class DryRuns:
         verdicts, every = [], [(file, scenario) for file in files for scenario in self.read(file)]
         taken: set[coverage.Way] = set()
         for file, scenario in every:
-            rehearsal = await rehearse(self._project, self._text, scenario, self._principal)
+            rehearsal = await rehearse(self._project, self._text, self._ir, scenario, self._principal)
             problems = list(expectations.differences(scenario.expect, rehearsal, self._order))
             taken |= coverage.taken(self._ir, rehearsal.events)
             verdicts.append(Verdict(scenario.name, str(file), not problems, problems))
@@ -109,7 +109,7 @@ class DryRuns:
 
         async def trial(world: World) -> Rehearsal:
             on_trial()
-            return await rehearse(self._project, self._text, world, self._principal, _TRIAL_MOVES)
+            return await rehearse(self._project, self._text, self._ir, world, self._principal, _TRIAL_MOVES)
 
         scenarios = [scenario for file in files for scenario in self.read(file)]
         seeds: list[dict[str, Json]] = [
@@ -201,7 +201,11 @@ def _as_data(scenario: Scenario) -> dict[str, Json]:
 def _unknown_names(parsed: ScenarioFile, ir: IR, capabilities: set[str]) -> Iterator[Finding]:
     """A misspelt name would silently script nothing."""
     known = {
-        "tools": {*ir.steps, *capabilities},
+        "tools": {
+            *ir.steps,
+            *capabilities,
+            *(f"{step.id}/{each.name}" for step in ir.steps.values() for each in step.assessors),
+        },
         "people": set(ir.steps),
         "signals": {step.signal for step in ir.steps.values() if isinstance(step, Wait) and step.signal},
     }

@@ -81,6 +81,11 @@ def _action(step: i.Step) -> list[str]:
     match step:
         case i.Call():
             return [f"call {step.use.capability}"]
+        case i.Agent():
+            return [
+                f"agent {step.oracle.use.capability}",
+                _listed("may call", [tool.use.capability for tool in step.tools]),
+            ]
         case i.Effect():
             undo = "can be undone" if step.rollback == "tool" else "irreversible"
             return [f"effect {step.use.capability}, {undo}", f"key {step.key}"]
@@ -97,14 +102,20 @@ def _action(step: i.Step) -> list[str]:
     return [str(step.__struct_config__.tag)]
 
 
+def _assessment(check: i.Assessor) -> str:
+    match check:
+        case i.Reviewer():
+            return f"{check.name} reviewed by {check.audience.role}"
+        case i.Judge():
+            return f"{check.name} judged by {check.oracle.use.capability}"
+        case i.Evaluator():
+            return f"{check.name} scored by {check.use.capability}"
+    return f"confidence of at least {check.minimum:g}"
+
+
 def _description(step: i.Step) -> list[str]:
     checks = [*step.checks, *(step.confirm if isinstance(step, i.Effect) else ())]
-    assessors = [
-        f"{each.name} reviewed by {each.audience.role}"
-        if isinstance(each, i.Reviewer)
-        else f"{each.name} scored by {each.use.capability}"
-        for each in step.assessors
-    ]
+    assessors = [_assessment(each) for each in step.assessors]
     return [
         "" if "-" in step.id else step.id,
         *_action(step),

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from interlock.contracts import events as e
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.ir import IR
 from interlock.contracts.scenarios import Response, World
 from interlock.contracts.settings import Principal
 from interlock.contracts.values import Json
@@ -16,7 +17,7 @@ from interlock.journal.backends.sqlite import SqlitePort
 from interlock.journal.state import RunState
 from interlock.journal.store import Journal
 from interlock.services.authoring.samples import START
-from interlock.services.authoring.scripted import Script, ScriptedTool, names_of
+from interlock.services.authoring.scripted import Script, ScriptedModel, ScriptedTool, names_of
 from interlock.services.host.host import Host
 from interlock.services.host.project import Project
 
@@ -35,8 +36,10 @@ class Rehearsal:
     """What the scenario itself got wrong."""
 
 
-async def rehearse(project: Project, spec: str, world: World, principal: str, max_moves: int = _MAX_MOVES) -> Rehearsal:
-    stagehand = _Stagehand(project, world, world.as_ or principal)
+async def rehearse(
+    project: Project, spec: str, ir: IR, world: World, principal: str, max_moves: int = _MAX_MOVES
+) -> Rehearsal:
+    stagehand = _Stagehand(project, ir, world, world.as_ or principal)
     return await stagehand.perform(spec, max_moves)
 
 
@@ -45,12 +48,15 @@ async def _tell_nobody(subject: str, view: Run | Task) -> None:
 
 
 class _Stagehand:
-    def __init__(self, project: Project, world: World, principal: str) -> None:
+    def __init__(self, project: Project, ir: IR, world: World, principal: str) -> None:
         self.world, self.principal, self.script = world, principal, Script(world)
         self.principals = dict(project.settings.principals)
         settings = project.settings.model_copy(update={"journal": MEMORY, "principals": self.principals})
         self.project = replace(project, settings=settings)
-        self.project.tools = {name: ScriptedTool(each, self.script) for name, each in project.catalog.items()}
+        self.project.tools = {name: ScriptedTool(each.capability, self.script) for name, each in project.tools.items()}
+        self.project.models = {
+            name: ScriptedModel(each.capability, self.script, ir) for name, each in project.models.items()
+        }
         self.now = _instant(world.now or START)
         self.expiring: set[str] = set()
         self.signalled: dict[str, int] = {}

@@ -1,13 +1,14 @@
 """Tools that answer from a scenario. They have the real tools' schemas, and call nothing."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from interlock.contracts import schemas, templates
+from interlock.contracts import prompts, schemas, templates
 from interlock.contracts.capabilities import Capability
 from interlock.contracts.errors import InterlockError, path_text
-from interlock.contracts.ir import UNDO, step_id
+from interlock.contracts.ir import IR, UNDO, step_id
 from interlock.contracts.scenarios import Reply, World
 from interlock.contracts.tools import Context, NotApplied, ToolError, TransientError
 from interlock.contracts.values import Json
@@ -42,6 +43,13 @@ class Script:
         self.used.add((section, name))
         return found
 
+    def reply(self, capability: str, context: Context, take: bool = True) -> Reply:
+        own = [f"{name}/{context.check}" if context.check else name for name in names_of(context.step)]
+        return (
+            self.turn("tools", self.world.tools, [*own, capability + UNDO * context.step.endswith(UNDO)], take)
+            or Reply()
+        )
+
 
 def names_of(step: str) -> list[str]:
     return [step, step_id(step) + UNDO * step.endswith(UNDO)]
@@ -58,8 +66,7 @@ class ScriptedTool:
             raise InterlockError("tool_error", f"{self.capability.name} cannot take {where}: {reason}", path=where)
 
     def _reply(self, context: Context, take: bool = True) -> Reply:
-        names = [*names_of(context.step), self.capability.name + UNDO * context.step.endswith(UNDO)]
-        return self._script.turn("tools", self._script.world.tools, names, take) or Reply()
+        return self._script.reply(self.capability.name, context, take)
 
     async def call(self, args: Arguments, context: Context) -> Json:
         reply = self._reply(context)
@@ -95,3 +102,30 @@ class ScriptedTool:
     async def undo(self, args: Arguments, receipt: Json, context: Context) -> Json:
         self._mutate(self._reply(context), args, context)
         return None
+
+
+class ScriptedModel:
+    def __init__(self, capability: Capability, script: Script, ir: IR) -> None:
+        self.capability = capability
+        self._script, self._ir = script, ir
+
+    async def prepare(self) -> None:
+        """There is nothing to connect to."""
+
+    async def consult(self, prompt: prompts.Prompt, context: Context) -> prompts.Reply:
+        reply, step = self._script.reply(self.capability.name, context), self._ir.step(context.step)
+        if reply.error:
+            raise (TransientError if reply.error == "transient_tool_error" else ToolError)("the scenario says so")
+        if reply.text is not None:
+            return prompts.Reply(reply.text)
+        if "returns" not in reply.model_fields_set:
+            self._script.unscripted.append(
+                f"{context.step}{f'/{context.check}' if context.check else ''} (a model call)"
+            )
+            raise ToolError("the scenario has no reply for it")
+        said = reply.returns
+        if context.check:
+            said = said if isinstance(said, dict) else {"score": said}
+        elif prompts.is_wrapped(step.schema, step.asks_confidence):
+            said = {"value": said} | ({"confidence": reply.confidence} if step.asks_confidence else {})
+        return prompts.Reply(said if isinstance(said, str) else json.dumps(said))

@@ -59,15 +59,11 @@ class Worlds:
 
     def _script(self, step: i.AnyStep) -> None:
         tools, people = self._blank["tools"], self._blank["people"]
-        for evaluator in (each for each in step.assessors if isinstance(each, i.Evaluator)):
-            name = evaluator.use.capability
-            score = self._sample(("tools", name, "returns"), self._catalog[name].result, None)
-            tools[name] = [
-                {"returns": score | {"score": evaluator.minimum} if isinstance(score, dict) else evaluator.minimum}
-            ]
+        for check in (each for each in step.assessors if isinstance(each, i.Evaluator | i.Judge)):
+            tools[f"{step.id}/{check.name}"] = [{"returns": check.minimum}]
         if isinstance(step, i.Effect) or any(isinstance(each, i.Reviewer) for each in step.assessors):
             people[step.id] = ["approve"]
-        if isinstance(step, i.Call):
+        if isinstance(step, i.Call | i.Agent):
             tools[step.id] = [{"returns": self._sample(("tools", step.id, "returns"), step.schema, step.writes)}]
         elif isinstance(step, i.Effect):
             tool, echoes = (

@@ -12,7 +12,7 @@ from interlock.contracts.values import Json
 from interlock.services.check import outline
 from interlock.services.check.form import Form
 from interlock.services.check.reading import Reading
-from interlock.services.check.shapes import ANY, LEVELS, Shape
+from interlock.services.check.shapes import ANY, LEVELS, UNMARKED, Marks, Shape
 
 _MAX_SUGGESTIONS = 30
 
@@ -26,10 +26,19 @@ class Usage:
     args_path: FieldPath
     template: dict[str, Json]
     args: Shape
-    mutates: bool = False
+    kind: str = "read"
+    """What the capability must be."""
+    seen: Marks = UNMARKED
+    """Those of all else that reaches it: a model's prompt, and whatever a model may pass to its tool."""
+    is_chosen: bool = False
+    """Whether a model chooses its arguments."""
+
+    @property
+    def mutates(self) -> bool:
+        return self.kind == "effect"
 
     def lowered(self, scope: str | None) -> Use:
-        marks = self.args.all_marks
+        marks = self.args.all_marks | self.seen
         return Use(self.capability, self.template, scope, bool(marks.untrusted), LEVELS[marks.level])
 
 

@@ -81,6 +81,8 @@ def value_tokens(shape: Shape) -> int:
 
 def _step_tokens(facts: Facts) -> int:
     text = _text_tokens(reading.source for reading in facts.all_readings)
+    if isinstance(facts.step, s.AgentStep):
+        text += _text_tokens([facts.step.agent.prompt]) + sum(value_tokens(each.shape) for each in facts.readings)
     return text + (value_tokens(facts.artifact) if outline.artifact(facts.step) else 0)
 
 

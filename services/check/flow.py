@@ -86,7 +86,7 @@ class _Flow:
                 reader.expression(
                     given.fresh.as_of, ("inputs", name, "fresh", "as_of"), {"self": analysis.inputs[name]}
                 )
-        reader.template(spec.intent.task, ("intent", "task"), {})
+        self.values.task = reader.template(spec.intent.task, ("intent", "task"), {}).all_marks
         for label, source in spec.telemetry.trace.items():
             reader.expression(source, ("telemetry", "trace", label), {})
 

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from interlock.contracts import ir as i
 from interlock.contracts import spec as s
 from interlock.contracts.errors import FieldPath, path_text
-from interlock.services.check import ordering, outline
+from interlock.services.check import gates, ordering, outline
 from interlock.services.check.analysis import Analysis, Facts, Usage, names_read
 
 
@@ -57,7 +57,14 @@ class _Lowering:
         return i.IR(
             version=i.IR_VERSION,
             workflow=spec.workflow,
-            intent=i.Intent(intent.owner, intent.objective, intent.success, tuple(intent.constraints), intent.task),
+            intent=i.Intent(
+                intent.owner,
+                intent.objective,
+                intent.success,
+                tuple(intent.constraints),
+                intent.task,
+                gates.untrusted_in(self.analysis.header, ("intent", "task")),
+            ),
             inputs=inputs,
             steps=dict(sorted(self.steps.items(), key=lambda item: order.get(item[0], len(order)))),
             nodes=tuple(self.nodes),
@@ -103,6 +110,8 @@ class _Lowering:
             }
             if isinstance(facts.step, s.SetStep):
                 steps.append(i.Set(value=facts.step.set, **options))
+            elif isinstance(facts.step, s.AgentStep):
+                steps.append(gates.agent(self.analysis, facts, facts.step, options))
             else:
                 steps.append(i.Call(use=self._use(facts.usages[0]), **options))
         return self._group(steps, following, around)
@@ -216,7 +225,8 @@ class _Lowering:
             "gate_reads": names_read(facts.gate_readings),
             "schema": schema,
             "checks": {name: check for name, check in step.checks.items() if isinstance(check, str)},
-            "assessors": self._assessors(facts, step, escalation),
+            "assessors": gates.assessors(self.analysis, facts, step, escalation),
+            "repairs": gates.repairs(step),
             "fresh": _fresh(step.fresh),
             "timeout_s": step.timeout,
             "attempts": step.retry.attempts,
@@ -225,22 +235,6 @@ class _Lowering:
             "escalation": escalation,
             "fallback": step.fallback if has_fallback else UNSET,
         }
-
-    def _assessors(
-        self, facts: Facts, step: s.ValueStep, escalation: i.Audience
-    ) -> tuple[i.Evaluator | i.Reviewer, ...]:
-        usages = {usage.path[-2]: usage for usage in facts.usages if len(usage.path) > len(facts.path) + 1}
-        evaluators = [
-            i.Evaluator(name, self._use(usages[name]), check.min)
-            for name, check in step.checks.items()
-            if isinstance(check, s.EvaluatorCheck)
-        ]
-        reviewers = [
-            i.Reviewer(name, i.Audience(check.ask.role, check.ask.expires or escalation.expires_s), check.ask.question)
-            for name, check in step.checks.items()
-            if isinstance(check, s.HumanCheck)
-        ]
-        return (*evaluators, *reviewers)
 
     def _use(self, usage: Usage) -> i.Use:
         return usage.lowered(self.analysis.scopes[usage.capability])

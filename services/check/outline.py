@@ -52,7 +52,7 @@ def walk(block: Block, path: FieldPath = STEPS) -> Iterator[Placed]:
 
 
 def runs_alongside(step: s.AnyStep) -> bool:
-    return isinstance(step, s.CallStep | s.SetStep)
+    return isinstance(step, s.CallStep | s.AgentStep | s.SetStep)
 
 
 def groups(block: Block, path: FieldPath) -> Iterator[list[Placed]]:

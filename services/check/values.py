@@ -9,7 +9,7 @@ from interlock.contracts.values import Json
 from interlock.services.check import declared, shapes
 from interlock.services.check.analysis import Facts, Usage
 from interlock.services.check.reading import Locals, Reader
-from interlock.services.check.shapes import ANY, Marks, Shape
+from interlock.services.check.shapes import ANY, UNMARKED, Marks, Shape
 
 _INTERNAL = shapes.LEVELS.index("internal")
 _LONGEST_TRAIL = 5
@@ -19,6 +19,8 @@ class Values:
     def __init__(self, reader: Reader, catalog: Catalog) -> None:
         self._reader = reader
         self._catalog = catalog
+        self.task = UNMARKED
+        """The marks of the run's task, which every model is shown."""
         self._tool_shape = cache(lambda name, part: declared.shape_of(getattr(catalog[name], part)))
 
     def produced(self, facts: Facts, repeats: frozenset[FieldPath]) -> Shape:
@@ -33,6 +35,8 @@ class Values:
                 return self.result(self._use(facts, step.call, "call", path, step.with_, {})).marked(
                     Marks(varies=repeats)
                 )
+            case s.AgentStep():
+                return self._agent(facts, step).marked(Marks(level=_INTERNAL, varies=frozenset(facts.loops)))
             case s.EffectStep():
                 usage = self._use(facts, step.effect, "effect", path, step.with_, {})
                 facts.shapes["key"] = read(step.key, (*path, "key"), {})
@@ -46,8 +50,28 @@ class Values:
 
     def _use(self, facts: Facts, name: str, key: str, path: FieldPath, template: Json, local: Locals) -> Usage:
         args = self._reader.template(template, (*path, "with"), local)
-        facts.usages.append(Usage(name, (*path, key), (*path, "with"), template, args, key == "effect"))
+        facts.usages.append(
+            Usage(name, (*path, key), (*path, "with"), template, args, "effect" if key == "effect" else "read")
+        )
         return facts.usages[-1]
+
+    def _agent(self, facts: Facts, step: s.AgentStep) -> Shape:
+        """Whatever the model sees can be in what it says, and in what it asks of any of its tools."""
+        path, read = (*facts.path, "agent"), self._reader.template
+        args = read(step.with_, (*facts.path, "with"), {})
+        seen = self.task | args.all_marks | read(step.agent.prompt, (*path, "prompt"), {}).all_marks
+        tools = [
+            Usage(name, (*path, "tools", index), path, {}, ANY, is_chosen=True)
+            for index, name in enumerate(step.agent.tools)
+        ]
+        seen = shapes.marks_of(map(self.result, tools), seen)
+        for tool in tools:
+            tool.seen = seen
+        facts.usages += [
+            Usage(step.agent.model, (*path, "model"), (*facts.path, "with"), step.with_, args, "model", seen),
+            *tools,
+        ]
+        return (shapes.STRING if step.schema_ is None else ANY).marked(seen)
 
     def result(self, usage: Usage, part: str = "result") -> Shape:
         marks = usage.args.all_marks | Marks(level=_INTERNAL)
@@ -67,7 +91,7 @@ class Values:
         if "fallback" in step.model_fields_set:
             fallback = facts.shapes["fallback"] = reader.template(step.fallback, (*path, "fallback"), {})
             # It passes the same schema, so only its marks are news, unless the step has none.
-            known = step.schema_ is not None or facts.usages
+            known = step.schema_ is not None or isinstance(step, s.CallStep)
             value = value.marked(fallback.all_marks) if known else shapes.join([value, fallback])
         subject: Locals = {"self": value}
         if step.fresh:
@@ -78,6 +102,11 @@ class Values:
             here = (*path, "checks", name)
             if isinstance(check, s.EvaluatorCheck):
                 self._use(facts, check.call, "call", here, check.with_, subject)
+            elif isinstance(check, s.JudgeCheck):
+                seen = shapes.marks_of(
+                    [*subject.values(), reader.template(check.judge, (*here, "judge"), subject)], self.task
+                )
+                facts.usages.append(Usage(check.model, (*here, "model"), here, {}, ANY, "model", seen))
             elif isinstance(check, s.HumanCheck):
                 reader.template(check.ask.question, (*here, "ask", "question"), subject)
             else:

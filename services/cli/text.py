@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from interlock.contracts.views import AuditReport, CheckReport, Run, RunSummary, StepView, Task
+from interlock.contracts.views import AuditReport, CheckReport, Exchange, Run, RunSummary, StepView, Task
 from interlock.services.cli import diagnostics
 
 _MARKS = {"verified": "ok", "failed": "FAILED"}
@@ -49,6 +49,8 @@ def run(view: Run, source: str = "spec") -> str:
         lines += ["effects:", *_some(table(((e.step, e.capability, e.key, e.state) for e in view.effects), "  "))]
     if view.status == "succeeded":
         lines.append(f"output: {value(view.output)}")
+    if view.usage.tokens:
+        lines.append(f"models: {count(view.usage.tokens, 'token')}, ${view.usage.usd:.4f}")
     if errors := [each for each in view.diagnostics if each.severity == "error"]:
         lines += ["", diagnostics.render_all(errors, source)]
     elif view.error and not view.tasks:
@@ -59,6 +61,19 @@ def run(view: Run, source: str = "spec") -> str:
         lines += ["", tasks(view.tasks[:_MAX_ROWS])]
     if len(view.tasks) > _MAX_ROWS:
         lines.append(f"\nand more: interlock tasks --run {view.run}")
+    return "\n".join(lines)
+
+
+def exchange(call: Exchange) -> str:
+    prompt = call.prompt
+    lines = [f"{call.step} to {call.model}: {count(call.usage.tokens, 'token')}, max_tokens {prompt.max_tokens}"]
+    lines += [f"  tool {tool.name}: {value(tool.description)} {value(tool.schema)}" for tool in prompt.tools]
+    parts = [("system", prompt.instructions)]
+    for message in filter(None, (*prompt.messages, call.reply)):
+        asked = [f"{each.name}({value(each.args)})" for each in message.calls if message.role == "assistant"]
+        parts.append(("reply" if message is call.reply else message.role, "\n".join([message.text, *asked]).strip()))
+    for role, words in [*parts, *([("refused", call.error.message)] if call.error else [])]:
+        lines += [f"  {role}:", *(f"    | {line}" for line in words.split("\n"))]
     return "\n".join(lines)
 
 

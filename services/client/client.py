@@ -14,7 +14,7 @@ from msgspec import UNSET, Struct
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.ir import IR
 from interlock.contracts.values import Json, admit
-from interlock.contracts.views import AuditReport, CheckReport, Publication, Run, RunStatus, RunSummary, Task
+from interlock.contracts.views import AuditReport, CheckReport, Exchange, Publication, Run, RunStatus, RunSummary, Task
 from interlock.journal.audit import audit
 from interlock.journal.export import Export, Line
 from interlock.journal.store import Journal
@@ -38,6 +38,7 @@ class _Answer(Struct):
 
     runs: list[RunSummary] = []
     tasks: list[Task] = []
+    prompts: list[Exchange] = []
     journal: list[Line] = []
     attestation: dict[str, Json] = {}
     key: str = ""
@@ -107,13 +108,13 @@ class Client:
 
     async def _move(self, verb: str, detach: bool, **body: Json) -> Run:
         if not detach and not self.project.settings.on_nats:
-            self.project.tools  # noqa: B018 - a broken tool file should be refused before anything is stored.
+            self.project.catalog  # noqa: B018 - a broken tool file should be refused before anything is stored.
         run = (await self._ask(verb, _Moved, **body)).run
         return await (self.show(run) if detach else self.wait(run))
 
     async def _compile(self, spec: SpecSource) -> _Answer:
         project, text = self.project, _text_of(spec)
-        if project.settings.on_nats and not project.settings.tools:
+        if project.settings.on_nats and not (project.settings.tools or project.settings.models):
             return await self._ask("check", _Answer, spec=text)
         result = compile_text(
             text, project.catalog, project.settings, self.principal or project.settings.default_principal
@@ -177,6 +178,10 @@ class Client:
 
     async def show(self, run: str) -> Run:
         return await self._ask("show", Run, run=run)
+
+    async def prompts(self, run: str) -> list[Exchange]:
+        """Each of the run's model calls: what was sent, what came back, and what it cost."""
+        return (await self._ask("prompts", _Answer, run=run)).prompts
 
     async def runs(
         self, *, status: RunStatus | None = None, workflow: str | None = None, limit: int = 50

@@ -6,7 +6,6 @@ from contextlib import suppress
 from interlock.contracts import events as e
 from interlock.contracts import policy
 from interlock.contracts.entries import Entry, Started
-from interlock.contracts.envelopes import Malformed
 from interlock.contracts.errors import Failure, InterlockError, Unavailable
 from interlock.contracts.ir import IR, UNDO, Effect
 from interlock.contracts.settings import Settings
@@ -70,7 +69,8 @@ class _Handling:
 
     async def run(self, timer: bool) -> Outcome:
         history = await self.ledger.refresh()
-        if (timer or self.order.name in history.started) and await self._answered():
+        # Or a leftover timer would add records to a run that has ended.
+        if (timer or self.order.name in history.started) and await self.journal.answered(self.message):
             return Outcome()
         known = Knowledge()
         while True:
@@ -89,16 +89,6 @@ class _Handling:
                 await self.ledger.refresh()
             else:
                 known = known._replace(clearance=await self._clear())
-
-    async def _answered(self) -> bool:
-        """Saves a leftover timer from adding records to a run that has ended."""
-        record, command = self.message.record, self.command
-        for later in await self.journal.read_fresh(self.journal.history(self.order.run), record.sequence):
-            with suppress(Malformed):
-                event = (await self.journal.open(later)).event
-                if isinstance(event, e.Report) and (event.step, event.turn) == (command.step, command.turn):
-                    return True
-        return False
 
     def _context(self, deadline: float | None = None) -> Context:
         return Context(

@@ -1,54 +1,101 @@
-"""The execute stage: check policy with the real arguments, and call one read."""
+"""The execute stage: check policy with the real arguments, and make one read or one model call."""
 
 from collections.abc import Mapping
 
+from interlock.contracts import events as e
+from interlock.contracts import ir as i
 from interlock.contracts import policy
 from interlock.contracts.errors import Failure, InterlockError
-from interlock.contracts.events import Failed, Invoke, Produced
-from interlock.contracts.ir import Call, Evaluator, Step, Use
+from interlock.contracts.prompts import Reply
 from interlock.contracts.settings import Settings
 from interlock.contracts.tools import Context
 from interlock.contracts.values import admit
+from interlock.contracts.views import Usage
 from interlock.journal.stage import Outcome
 from interlock.journal.store import Journal, Message
 from interlock.services.adapters.adapter import Adapter
+from interlock.services.adapters.models import ModelAdapter
 from interlock.services.adapters.reading import ReadFailed, read
+
+_MODEL_TIMEOUT_S = 120.0
 
 
 class Execute:
-    def __init__(self, journal: Journal, settings: Settings, tools: Mapping[str, Adapter]) -> None:
+    def __init__(
+        self, journal: Journal, settings: Settings, tools: Mapping[str, Adapter], models: Mapping[str, ModelAdapter]
+    ) -> None:
         self._journal = journal
         self._settings = settings
         self._tools = tools
+        self._models = models
 
     async def __call__(self, message: Message, timer: bool) -> Outcome:
         command = message.event
-        assert isinstance(command, Invoke)
+        assert isinstance(command, e.Invoke | e.Consult)
+        # A read is safe to repeat, but a model charges for it.
+        if isinstance(command, e.Consult) and await self._journal.answered(message):
+            return Outcome()
         ir = await self._journal.ir(message.envelope.ir)
-        step, tool = ir.step(command.step), self._tools[command.capability]
+        step = ir.step(command.step)
         facts = policy.facts(ir.workflow, _use(step, command)) | {"args": command.args, "preview": command.args}
-        context = Context(
-            run=message.envelope.run,
-            step=command.step,
-            principal=command.principal,
-            attempt=command.attempt,
-            deadline=self._journal.now() + step.tool_timeout_s,
-        )
         try:
             ruling = policy.rule_on(self._settings, command.principal, command.capability, facts, mutates=False)
             if ruling.denial:
                 raise InterlockError("policy_denied", ruling.denial)
-            tool.validate(command.args)
-            value = await read(command.capability, tool.call(command.args, context), step.tool_timeout_s)
-            admit(value, "tool_error", "result")
+            if isinstance(command, e.Consult):
+                return Outcome(await self._consult(message, command, step))
+            return Outcome([await self._read(message, command, step)])
         except InterlockError as error:
             failure = Failure(error.code, error.message, "execute", command.step, error.path or step.path)
-            retry_after_s = error.retry_after_s if isinstance(error, ReadFailed) else None
-            return Outcome([Failed(command.step, command.turn, failure, retry_after_s)])
-        return Outcome([Produced(command.step, command.turn, value, command.reads, command.assessor)])
+            unanswered = isinstance(error, ReadFailed) and error.unanswered
+            failed = e.Failed(
+                command.step, command.turn, failure, error.retry_after_s if isinstance(error, ReadFailed) else None
+            )
+            if isinstance(command, e.Consult):
+                # What an unanswered call cost is not known, so it counts as the most that it could have.
+                return Outcome(
+                    [e.Spent(command.step, command.turn, command.reserved if unanswered else Usage()), failed]
+                )
+            return Outcome([failed])
+
+    def _context(self, message: Message, command: e.Query, step: i.Step, timeout_s: float) -> Context:
+        return Context(
+            run=message.envelope.run,
+            step=command.step,
+            principal=command.principal,
+            attempt=command.attempt,
+            deadline=self._journal.now() + timeout_s,
+            check=None if command.assessor is None else step.assessors[command.assessor].name,
+            feedback=command.feedback if isinstance(command, e.Invoke) else (),
+        )
+
+    async def _read(self, message: Message, command: e.Invoke, step: i.Step) -> e.Report:
+        tool = self._tools[command.capability]
+        tool.validate(command.args)
+        context = self._context(message, command, step, step.tool_timeout_s)
+        value = await read(command.capability, tool.call(command.args, context), step.tool_timeout_s)
+        admit(value, "tool_error", "result")
+        if command.tool is not None:
+            return e.Observed(command.step, command.turn, value)
+        return e.Produced(command.step, command.turn, value, command.reads, command.assessor)
+
+    async def _consult(self, message: Message, command: e.Consult, step: i.Step) -> list[e.Event]:
+        model, timeout_s = self._models[command.capability], step.timeout_s or _MODEL_TIMEOUT_S
+        await model.prepare()
+        context = self._context(message, command, step, timeout_s)
+        reply: Reply = await read(command.capability, model.consult(command.prompt, context), timeout_s)
+        return [
+            e.Spent(command.step, command.turn, Usage(reply.input_tokens + reply.output_tokens, reply.usd)),
+            e.Replied(
+                command.step, command.turn, reply.text, reply.calls, reply.finish, command.reads, command.assessor
+            ),
+        ]
 
 
-def _use(step: Step, command: Invoke) -> Use:
+def _use(step: i.Step, command: e.Query) -> i.Use:
+    if isinstance(command, e.Invoke) and command.tool is not None:
+        assert isinstance(step, i.Agent)
+        return step.tools[command.tool].use
     user = step if command.assessor is None else step.assessors[command.assessor]
-    assert isinstance(user, Call | Evaluator)
-    return user.use
+    assert isinstance(user, i.Call | i.Evaluator | i.Agent | i.Judge)
+    return user.oracle.use if isinstance(user, i.Agent | i.Judge) else user.use

@@ -15,6 +15,7 @@ from interlock.contracts.values import Json
 from interlock.contracts.views import AuditReport, Run, RunSummary, Task
 from interlock.journal import catalog, export, routing, views
 from interlock.journal.audit import audit
+from interlock.journal.exchanges import exchanges
 from interlock.journal.port import Conflict
 from interlock.journal.runs import Folded, Runs
 from interlock.journal.state import RunState
@@ -39,6 +40,7 @@ class Gateway:
             "publish": (requests.AboutSpec, submissions.publish),
             "status": (requests.AboutRun, self._status),
             "show": (requests.AboutRun, self._show),
+            "prompts": (requests.AboutRun, self._prompts),
             "runs": (requests.ListRuns, self._list_runs),
             "tasks": (requests.ListTasks, self._list_tasks),
             "approve": (requests.Approve, self._decide),
@@ -87,6 +89,11 @@ class Gateway:
             moving = views.status(folded.state) == "running"
             attended = await catalog.attended_queues(self._journal) if moving else None
             return views.run_view(folded.state, await self._ir(folded.state), attended)
+
+    async def _prompts(self, caller: Caller, request: requests.AboutRun) -> dict[str, Json]:
+        await self._status(caller, request)
+        messages = (await export.gather(self._journal, request.run)).messages()
+        return {"prompts": exchanges(event for message in messages for event in message.envelope.events)}
 
     async def _list_runs(self, caller: Caller, request: requests.ListRuns) -> dict[str, list[RunSummary]]:
         """Newest first."""

@@ -127,7 +127,9 @@ def _accepted(result: Any) -> dict[str, Any]:
 def _abridged(view: Run | Task) -> Run | Task:
     if isinstance(view, Task):
         emptied: dict[str, Any] = dict.fromkeys(("args", "preview", "show", "candidate", "schema", "error", "hash"))
-        return msgspec.structs.replace(view, **emptied, history=(), message=view.message[:1000], truncated=True)
+        return msgspec.structs.replace(
+            view, **emptied, history=(), conversation=(), message=view.message[:1000], truncated=True
+        )
     return Run(
         run=view.run,
         workflow=view.workflow,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from interlock.contracts.envelopes import Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError, Unavailable
-from interlock.contracts.events import Apply, SetAside
+from interlock.contracts.events import Apply, Consult, SetAside
 from interlock.journal import routing, subjects
 from interlock.journal.port import Delivery, Record
 from interlock.journal.stage import Stage
@@ -51,7 +51,7 @@ class Handling:
         await self._journal.hand_off(self._queue.stage, Origin.of(message), outcome.events)
         if outcome.again_at is not None:
             await self._journal.port.schedule(self._queue, message.record, outcome.again_at)
-        elif isinstance(message.event, Apply):
+        elif isinstance(message.event, Apply | Consult):
             await self._faults("before_ack", self._queue.pool)
 
     async def _set_aside(self, record: Record, message: Message | None, error: Exception) -> None:

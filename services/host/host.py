@@ -76,7 +76,10 @@ class Host:
             return {}
         journal, settings, tools = self.journal, self.project.settings, self.project.tools
         self._commit = Commit(journal, settings, tools, self._faults)
-        stages: dict[str, Stage] = {"execute": Execute(journal, settings, tools), "commit": self._commit}
+        stages: dict[str, Stage] = {
+            "execute": Execute(journal, settings, tools, self.project.models),
+            "commit": self._commit,
+        }
         queues = [
             Queue("commit" if each.kind == "effect" else "execute", name) for name, each in self.project.catalog.items()
         ]
@@ -88,7 +91,7 @@ class Host:
                     "invalid_settings", f"no capability matches {pattern!r}; these stages have: {offered}"
                 )
         queues = [queue for queue in queues if policy.matches(queue.pool, patterns or ["*"])]
-        await asyncio.gather(*(catalog.announce(journal, tools[queue.pool].capability) for queue in queues))
+        await asyncio.gather(*(catalog.announce(journal, self.project.catalog[queue.pool]) for queue in queues))
         return {queue: stages[queue.stage] for queue in queues}
 
     async def attester(self) -> Attest:

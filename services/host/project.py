@@ -16,6 +16,7 @@ from interlock.contracts.settings import Settings
 from interlock.journal.backends.database import MEMORY
 from interlock.services.adapters.adapter import Adapter
 from interlock.services.adapters.loading import load_tools
+from interlock.services.adapters.models import ModelAdapter, load_models
 
 if TYPE_CHECKING:
     from interlock.journal.port import Port
@@ -75,8 +76,14 @@ class Project:
         return load_tools(self.settings.tools, self.folder)
 
     @cached_property
+    def models(self) -> dict[str, ModelAdapter]:
+        return load_models(self.settings.models)
+
+    @cached_property
     def catalog(self) -> Catalog:
-        return {name: tool.capability for name, tool in self.tools.items()}
+        for name in self.tools.keys() & self.models.keys():
+            raise InterlockError("invalid_settings", f"{name} is both a tool and a model")
+        return {name: each.capability for offered in (self.tools, self.models) for name, each in offered.items()}
 
     async def open_port(self) -> "Port":
         settings = self.settings

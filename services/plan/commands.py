@@ -16,6 +16,11 @@ from interlock.services.plan.situation import Situation
 
 def arguments(situation: Situation, definition: Step, use: Use, subject: dict[str, Json] | None) -> dict[str, Json]:
     args: dict[str, Json] = situation.render(use.args, definition.reads, subject)
+    require_scope(use, args)
+    return args
+
+
+def require_scope(use: Use, args: dict[str, Json]) -> None:
     if use.scope is not None:
         try:
             within = expressions.holds(use.scope, {"args": args})
@@ -25,7 +30,6 @@ def arguments(situation: Situation, definition: Step, use: Use, subject: dict[st
             raise InterlockError(
                 "policy_denied", f"the arguments are outside the scope of {use.capability}: {use.scope}"
             )
-    return args
 
 
 def invoke(situation: Situation, step: StepState, use: Use, subject: dict[str, Json] | None = None) -> e.Invoke:
@@ -40,6 +44,7 @@ def invoke(situation: Situation, step: StepState, use: Use, subject: dict[str, J
         args=arguments(situation, definition, use, subject),
         reads={} if subject else situation.scope(definition.gate_reads),
         assessor=step.passed if subject else None,
+        feedback=() if subject else step.repaired,
     )
 
 

@@ -1,4 +1,4 @@
-"""What a step does about an error: retry, degrade, escalate or stop."""
+"""What a step does about an error: retry, repair, degrade, escalate or stop."""
 
 import zlib
 
@@ -6,10 +6,10 @@ from msgspec import UNSET
 
 from interlock.contracts import events as e
 from interlock.contracts.errors import ACTIONS, Failure, InterlockError
-from interlock.contracts.ir import UNDO
+from interlock.contracts.ir import UNDO, Agent
 from interlock.contracts.values import Json
 from interlock.journal.state import StepState
-from interlock.services.plan import commands, tasks
+from interlock.services.plan import commands, prompting, tasks
 from interlock.services.plan.situation import Events, Situation
 
 LONGEST_BACKOFF_S = 300.0
@@ -32,6 +32,12 @@ def _act(
     if failure.code == "transient_tool_error" and (retry := back_off(situation, step, failure, retry_after_s)):
         return retry
     action = definition.on_error.get(failure.code, ACTIONS.get(failure.code, ("stop",))[0])
+    if failure.code == "verification_failed":
+        if step.origin == "step" and len(step.repaired) < definition.repairs:
+            said = situation.state.inbox.replies.get((step.name, step.consulted.turn), "") if step.consulted else None
+            return e.Noted(step.name, () if said is None else prompting.repair(said, failure), failure)
+        if isinstance(definition, Agent) and definition.on_error.get(failure.code, "repair") == "repair":
+            action = "escalate"
     if step.name.endswith(UNDO):
         action = "stop" if failure.code == "approval_denied" else "escalate"
     if action == "escalate":

@@ -8,6 +8,7 @@ from interlock.contracts import templates
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import IR, NOWHERE, Group, Loop
 from interlock.contracts.values import Json, admit
+from interlock.contracts.views import Usage
 from interlock.journal.state import RunState, StepState, Thread
 
 Events = list[e.Control]
@@ -23,6 +24,7 @@ class Situation:
     # What this decision has done so far, which the state does not show yet.
     tasks_opened: int = 0
     completed: set[str] = field(default_factory=set)
+    reserved: list[Usage] = field(default_factory=list)
 
     def has_passed(self, at: float) -> bool:
         """If not, the thread is looked at again then."""

@@ -8,7 +8,7 @@ from interlock.contracts import templates
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.values import Json
 from interlock.journal.state import StepState
-from interlock.services.plan import commands, effects, fan_out, tasks
+from interlock.services.plan import agents, commands, effects, fan_out, tasks
 from interlock.services.plan.recovery import recover
 from interlock.services.plan.situation import Events, Situation
 
@@ -25,7 +25,7 @@ def _advance(situation: Situation, step: StepState) -> Events:
     if (received := effects.on_receipt(situation, step)) is not None:
         return received
     match step.status:
-        case "ready":
+        case "ready" | "deferred":
             return _proceed(situation, step)
         case "retrying":
             return _proceed(situation, step) if situation.has_passed(step.until or 0) else []
@@ -46,7 +46,7 @@ def _proceed(situation: Situation, step: StepState) -> Events:
     candidate = situation.state.inbox.results[step.name, step.candidate]
     skips_assessors = step.origin == "person" or step.name.endswith(i.UNDO)
     if step.passed < len(definition.assessors) and not skips_assessors:
-        return [_assess(situation, step, definition, candidate)]
+        return _assess(situation, step, definition, candidate)
     if isinstance(candidate, e.Cleared):
         return [effects.approve_or_apply(situation, step, candidate)]
     assert isinstance(candidate, e.Verified)
@@ -59,6 +59,8 @@ def _start(situation: Situation, step: StepState, definition: i.AnyStep) -> Even
     match definition:
         case i.Call():
             return [commands.invoke(situation, step, definition.use)]
+        case i.Agent():
+            return agents.advance(situation, step, definition)
         case i.Effect():
             return [effects.prepare(situation, step, definition)]
         case i.Set():
@@ -79,22 +81,34 @@ def _start(situation: Situation, step: StepState, definition: i.AnyStep) -> Even
             raise InterlockError("budget_exceeded", definition.reason)
 
 
-def _assess(situation: Situation, step: StepState, definition: i.Step, candidate: e.Result) -> e.Control:
+def _assess(situation: Situation, step: StepState, definition: i.Step, candidate: e.Result) -> Events:
     subject: dict[str, Json]
     if isinstance(candidate, e.Cleared) and step.mutation:
         subject = {"args": step.mutation.args, "preview": candidate.preview}
     else:
         assert isinstance(candidate, e.Verified)
         subject = {"self": candidate.value}
-    assessor = definition.assessors[step.passed]
-    if isinstance(assessor, i.Evaluator):
-        return commands.invoke(situation, step, assessor.use, subject)
-    return tasks.human_check(situation, step, assessor, subject)
+    match assessor := definition.assessors[step.passed]:
+        case i.Evaluator():
+            return [commands.invoke(situation, step, assessor.use, subject)]
+        case i.Judge():
+            return agents.judge(situation, step, assessor, subject)
+        case i.Reviewer():
+            return [tasks.human_check(situation, step, assessor, subject)]
+    assert isinstance(candidate, e.Verified)
+    # A fallback has no confidence, and needs none.
+    if candidate.confidence is not None and candidate.confidence < assessor.minimum:
+        raise InterlockError(
+            "low_confidence", f"its confidence is {candidate.confidence:g}, and it needs {assessor.minimum:g}"
+        )
+    return [e.Gated(step.name, candidate.turn, step.passed + 1)]
 
 
 def _on_result(situation: Situation, step: StepState, result: e.Result) -> Events:
     if isinstance(step.command, e.EffectCommand):
         return effects.on_result(situation, step, result)
+    if isinstance(agent := situation.ir.step(step.name), i.Agent) and (noted := agents.on_result(step, agent, result)):
+        return [noted]
     if isinstance(result, e.Failed):
         return recover(situation, step, result.failure, result.retry_after_s, result.candidate)
     if step.candidate is None:

@@ -64,6 +64,13 @@ def human_check(situation: Situation, step: StepState, reviewer: Reviewer, subje
     )
 
 
+def _was_assessed(step: StepState, failure: Failure) -> bool:
+    """Whether it fell at an evaluator, its confidence or a judge: matters of opinion, which a person may overrule."""
+    return failure.code == "low_confidence" or (
+        failure.code == "verification_failed" and isinstance(step.command, e.Query)
+    )
+
+
 def review(situation: Situation, step: StepState, failure: Failure, candidate: Json = None) -> e.TaskOpened:
     definition, inbox = situation.ir.step(step.name), situation.state.inbox
     on_approve: Literal["pass", "retry", "accept"] = "retry"
@@ -72,7 +79,7 @@ def review(situation: Situation, step: StepState, failure: Failure, candidate: J
         on_approve, advice = "accept", "The effect is applied and will not be sent again. Approve to accept its receipt"
     elif isinstance(definition, Overrun):
         on_approve, advice = "accept", "Approve to allow as much again"
-    elif step.candidate is not None and failure.code == "verification_failed" and isinstance(step.command, e.Invoke):
+    elif step.candidate is not None and _was_assessed(step, failure):
         on_approve, advice = "pass", "Approve to accept it anyway"
         held = inbox.results[step.name, step.candidate]
         candidate = held.value if isinstance(held, e.Verified) else None

@@ -3,10 +3,11 @@
 from interlock.contracts import events as e
 from interlock.contracts import expressions, schemas
 from interlock.contracts.errors import Failure, InterlockError
-from interlock.contracts.ir import IR, UNDO, Effect, End, Evaluator, Step
+from interlock.contracts.ir import IR, UNDO, Effect, End, Evaluator, Judge, Step
+from interlock.contracts.prompts import JUDGE_SCHEMA
 from interlock.contracts.values import Json
-
-FAILED = "verification_failed"
+from interlock.services.verify import answers
+from interlock.services.verify.answers import FAILED
 
 
 def pass_value(step: Step, value: Json, reads: expressions.Scope) -> Json:
@@ -34,10 +35,12 @@ def _require(conditions: dict[str, str], scope: expressions.Scope, noun: str, pa
 
 
 def judge(ir: IR, event: e.Event) -> e.Result:
-    assert isinstance(event, e.Produced | e.Propose | e.Previewed | e.Received)
+    assert isinstance(event, e.Produced | e.Replied | e.Propose | e.Previewed | e.Received)
     step = ir.step(event.step)
     if isinstance(event, e.Received):
         return _confirm(step, event)
+    if isinstance(event, e.Replied):
+        return _hear(step, event)
     try:
         if isinstance(event, e.Previewed):
             checks = {} if event.step.endswith(UNDO) else step.checks
@@ -45,24 +48,62 @@ def judge(ir: IR, event: e.Event) -> e.Result:
             _require(checks, scope, "check", f"{step.path}.checks")
             return e.Cleared(event.step, event.turn, event.hash, event.preview, event.required, tuple(checks))
         if isinstance(event, e.Produced) and event.assessor is not None:
-            return _score(step, event, event.assessor)
-        return e.Verified(event.step, event.turn, pass_value(step, event.value, event.reads), tuple(step.checks))
+            return _score(step, event, event.assessor, event.value)
+        value = pass_value(step, event.value, event.reads)
+        confidence = _stated_confidence(value) if step.asks_confidence and isinstance(event, e.Produced) else None
+        return e.Verified(event.step, event.turn, value, tuple(step.checks), confidence)
     except InterlockError as error:
         candidate = event.preview if isinstance(event, e.Previewed) else event.value
         return e.Failed(event.step, event.turn, error.failure("verify", event.step), candidate=candidate)
 
 
-def _score(step: Step, event: e.Produced, assessor: int) -> e.Verified:
-    evaluator = step.assessors[assessor]
-    assert isinstance(evaluator, Evaluator)
-    path = f"{step.path}.checks.{evaluator.name}"
-    score = event.value.get("score") if isinstance(event.value, dict) else event.value
+def _stated_confidence(result: Json) -> float:
+    """A tool that does not say has none."""
+    stated = result.get("confidence") if isinstance(result, dict) else None
+    return float(stated) if isinstance(stated, int | float) else 0.0
+
+
+def _hear(step: Step, reply: e.Replied) -> e.Result:
+    candidate: Json = reply.text
+    try:
+        if reply.assessor is not None:
+            return _score(step, reply, reply.assessor, _verdict(reply))
+        answers.require_finished(reply)
+        if reply.calls:
+            return e.Requested(reply.step, reply.turn, reply.text, reply.calls)
+        candidate, confidence = answers.answer_in(reply.text, step.schema, step.asks_confidence)
+        return e.Verified(
+            reply.step, reply.turn, pass_value(step, candidate, reply.reads), tuple(step.checks), confidence
+        )
+    except InterlockError as error:
+        return e.Failed(reply.step, reply.turn, error.failure("verify", reply.step), candidate=candidate)
+
+
+def _verdict(reply: e.Replied) -> Json:
+    """A judge that cannot be understood says nothing about the candidate, so it is the judge that is tried again."""
+    try:
+        answers.require_finished(reply)
+        return schemas.conform(
+            JUDGE_SCHEMA | {"required": ["score"], "additionalProperties": True},
+            answers.one_object(reply.text),
+            FAILED,
+            "verdict",
+        )
+    except InterlockError as error:
+        raise InterlockError("transient_tool_error", f"the judge gave no score: {error.message}") from None
+
+
+def _score(step: Step, event: e.Report, assessor: int, result: Json) -> e.Verified:
+    check = step.assessors[assessor]
+    assert isinstance(check, Evaluator | Judge)
+    path = f"{step.path}.checks.{check.name}"
+    score, reason = (result.get("score"), result.get("reason")) if isinstance(result, dict) else (result, None)
     if not isinstance(score, int | float):
-        raise InterlockError("tool_error", f"{evaluator.use.capability} did not return a score", path=path)
-    if score < evaluator.minimum:
-        message = f"the check {evaluator.name} failed: it scored {score:g}, and needs {evaluator.minimum:g}"
-        raise InterlockError(FAILED, message, path=path)
-    return e.Verified(event.step, event.turn, score, (evaluator.name,))
+        raise InterlockError("tool_error", f"the check {check.name} was given no score", path=path)
+    if score < check.minimum:
+        message = f"the check {check.name} failed: it scored {score:g}, and needs {check.minimum:g}"
+        raise InterlockError(FAILED, message + (f" ({reason!s:.1000})" if reason else ""), path=path)
+    return e.Verified(event.step, event.turn, score, (check.name,))
 
 
 def _confirm(step: Step, event: e.Received) -> e.Confirmed:

@@ -53,6 +53,8 @@ def test_values(source, expected):
         ("m.?z", "orValue"),
         ("{'a': m.?a}", "orValue"),
         ("{9223372036854775807: optional.none()}", "orValue"),
+        ("[optional.none()].map(x, sum([x]))", "cannot take an optional"),
+        ("sum([optional.of(optional.none()).value()])", "cannot take an optional"),
         ("sum([m].map(each, each.?a))", "orValue"),
         ("merge(m, {'a': m.?a})", "orValue"),
         ("sorted_keys({'a': m.?a.b})", "orValue"),

@@ -21,6 +21,7 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
     guesses = {offer_hint(name) for name in (used | analysis.scopes.keys()) - catalog.keys()}
     meant = {name for name in catalog if guesses and did_you_mean(name, [name]) in guesses}
     seen: set[str] = set()
+    told: set[str] = set()
     for index, grant in enumerate(analysis.spec.capabilities):
         path = ("capabilities", index)
         if grant.name in seen:
@@ -32,6 +33,11 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
         seen.add(grant.name)
     for facts, usage in analysis.usages():
         name = usage.capability
+        unpriced = name in catalog and catalog[name].kind == "model" and catalog[name].usd_per_token is None
+        if unpriced and analysis.spec.telemetry.budget.usd is not None and name not in told:
+            told.add(name)
+            hint = "give it `price: {input: ..., output: ...}` in interlock.yaml, in dollars per million tokens"
+            yield Finding(CODE, f"{name} has no known price, so the dollar budget cannot be enforced", usage.path, hint)
         if name in seen or name in meant or ("capabilities",) in broken:
             continue
         if name in catalog:

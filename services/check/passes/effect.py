@@ -17,6 +17,13 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
         if tool and tool.kind == "effect" and not usage.mutates:
             hint = "use it in an `effect` step, with a key and a rollback"
             yield Finding(CODE, f"{tool.name} is a mutation, so {facts.name} cannot call it", usage.path, hint)
+        elif tool and tool.kind != usage.kind and "model" in (tool.kind, usage.kind):
+            hint = (
+                "name one from `models` in interlock.yaml"
+                if usage.kind == "model"
+                else "use it in an `agent` step or a judge"
+            )
+            yield Finding("invalid_spec", f"{tool.name} is {'not ' * (usage.kind == 'model')}a model", usage.path, hint)
         elif tool and tool.kind != "effect" and usage.mutates:
             yield Finding(
                 "invalid_spec", f"{tool.name} changes nothing, so it is not an effect", usage.path, "use `call`"

@@ -16,7 +16,7 @@ def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator
         if usage.capability not in analysis.catalog:
             continue
         known = policy.facts(analysis.spec.workflow, usage.lowered(None))
-        if not any("${" in text for _, text in templates.strings_in(usage.template)):
+        if not usage.is_chosen and not any("${" in text for _, text in templates.strings_in(usage.template)):
             known["args"] = usage.template
         ruling = policy.rule_on(settings, principal, usage.capability, known, mutates=usage.mutates)
         if ruling.denial and (usage.capability, ruling.denial) not in denied:

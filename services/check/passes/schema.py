@@ -42,7 +42,7 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
         step, path = facts.step, facts.path
         yield from _identity(analysis, facts)
         for usage in facts.usages:
-            if tool := analysis.catalog.get(usage.capability):
+            if (tool := analysis.catalog.get(usage.capability)) and usage.kind != "model" and not usage.is_chosen:
                 where = usage.args_path if usage.template else usage.path
                 yield from _fit(
                     usage.template, usage.args, tool.arguments, wanted(tool.name, "arguments"), where, tool.name
@@ -152,6 +152,9 @@ def _value_step(analysis: Analysis, facts: Facts, step: s.ValueStep) -> Iterator
     if isinstance(step, s.ForEachStep) and (items := facts.shapes["for_each"]).cannot_be("list"):
         hint = "go through sorted_keys(...)" if "map" in items.kinds else 'write the list as "${name}"'
         yield _invalid(f"for_each needs a list, but this is {items.words}", (*path, "for_each"), hint)
+    if isinstance(step, s.CallStep) and step.min_confidence is not None and facts.artifact.get("confidence") is None:
+        hint = "have it return a `confidence` field from 0 to 1, or use a check"
+        yield _invalid(f"{step.call} does not say how confident it is", (*path, "min_confidence"), hint, on_key=True)
     if outline.artifact(step) is None and step.checks:
         yield _invalid("a wait with no id writes nothing to check", (*path, "checks"), "give it an id", on_key=True)
 

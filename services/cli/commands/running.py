@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
+from msgspec.structs import asdict
 from typer import Argument, Option
 
 from interlock.contracts.errors import InterlockError
@@ -59,10 +60,20 @@ def runs(
     return DONE
 
 
-def show(call: Invocation, run: RunId) -> int:
+def show(
+    call: Invocation,
+    run: RunId,
+    prompts: Annotated[bool, Option("--prompts", help="Also each model call, as sent and answered.")] = False,
+) -> int:
     """Show a run's steps, effects and tasks."""
     view = call.ask(lambda client: client.show(run))
-    call.terminal.result(view, text.run(view))
+    if prompts:
+        calls = call.ask(lambda client: client.prompts(run))
+        call.terminal.result(
+            asdict(view) | {"prompts": calls}, "\n\n".join([text.run(view), *map(text.exchange, calls)])
+        )
+    else:
+        call.terminal.result(view, text.run(view))
     return DONE
 
 

@@ -55,11 +55,11 @@ def test_mistakes_in_a_scenario_are_named(shell):
     assert len(report["coverage"]["missing"]) == 2
 
 
-async def generated(folder, spec):
+async def generated(folder, spec, *unreachable):
     runs = DryRuns(Project.load(folder), folder / spec, None)
     made = await runs.generate(runs.files(), 600, lambda: None)
     report = await runs.run(runs.files(), lambda verdict: None)
-    assert (report.failed, report.coverage.missing, made.thresholds_not_reached) == (0, [], [])
+    assert (report.failed, report.coverage.missing, made.thresholds_not_reached) == (0, [], list(unreachable))
     return made.file and documents.load((folder / made.file).read_text(), "invalid_input").value["scenarios"]
 
 
@@ -100,5 +100,6 @@ async def test_generating_through_text_flags_lists_loops_people_and_values_with_
           - end: e
         acceptance: {ends: output != ''}
     """)
-    scenarios = await generated(tmp_path, "w.yaml")
+    # An odd number is never 500.
+    scenarios = await generated(tmp_path, "w.yaml", "doubled > 500 just fails")
     assert {each["expect"].get("output") for each in scenarios} >= set("abcde")

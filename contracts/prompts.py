@@ -1,0 +1,96 @@
+"""What is sent to a model and what comes back, in no provider's form."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from interlock.contracts.values import Json
+
+Finish = Literal["complete", "truncated", "refused"]
+
+_BYTES_PER_TOKEN = 3
+JUDGE_SCHEMA: Json = {
+    "type": "object",
+    "properties": {"reason": {"type": "string"}, "score": {"type": "number", "minimum": 0, "maximum": 1}},
+    "required": ["reason", "score"],
+    "additionalProperties": False,
+}
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class ToolCall(Part, frozen=True):
+    id: str
+    name: str
+    args: Json
+
+
+class Message(Part, frozen=True):
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    """Those that the assistant asks for, or the one that a tool's message answers."""
+
+
+class OfferedTool(Part, frozen=True):
+    name: str
+    description: str
+    schema: Json
+
+
+class Prompt(Part, frozen=True):
+    instructions: str
+    messages: tuple[Message, ...]
+    max_tokens: int
+    schema: Json = None
+    tools: tuple[OfferedTool, ...] = ()
+
+    @property
+    def estimated_tokens(self) -> int:
+        """On the high side for prose, which takes about four bytes a token."""
+        return len(msgspec.json.encode(self)) // _BYTES_PER_TOKEN
+
+
+class Reply(Part, frozen=True):
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    finish: Finish = "complete"
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usd: float = 0.0
+
+
+def is_wrapped(schema: Json, with_confidence: bool) -> bool:
+    """Providers enforce only schemas of objects, so any other value is asked for as `{"value": ...}`."""
+    return with_confidence or (schema is not None and not (isinstance(schema, dict) and schema.get("type") == "object"))
+
+
+def reply_schema(schema: Json, with_confidence: bool) -> Json:
+    """What the model is asked for. None is plain text."""
+    if not is_wrapped(schema, with_confidence):
+        return schema
+    inner = _rebased(schema) if isinstance(schema, dict) else {"type": "string"} if schema is None else {}
+    shared = {"$defs": inner.pop("$defs")} if "$defs" in inner else {}
+    fields = {"value": inner} | (
+        {"confidence": {"type": "number", "minimum": 0, "maximum": 1}} if with_confidence else {}
+    )
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False, **shared}
+
+
+def _rebased(schema: Json) -> Json:
+    """Its references, for when it lies under `value` and its `$defs` have moved to the top."""
+    if isinstance(schema, list):
+        return [_rebased(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    moved = {key: _rebased(each) for key, each in schema.items()}
+    if (
+        isinstance(reference := schema.get("$ref"), str)
+        and reference.startswith("#")
+        and not reference.startswith("#/$defs")
+    ):
+        moved["$ref"] = "#/properties/value" + reference[1:]
+    return moved

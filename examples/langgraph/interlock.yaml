@@ -1,0 +1,4 @@
+tools:
+  - python: tools.py
+policy:
+  - {name: reading, allow: [invoices.read]}

@@ -1,0 +1,15 @@
+from interlock.contracts import Toolbox
+
+tools = Toolbox()
+ARTICLES = {
+    "kb-1": "Delivery: parcels arrive within five working days, and the tracking link is in the confirmation mail.",
+    "kb-2": "Returns: anything unused can be sent back within 30 days, with the label from the orders page.",
+    "kb-3": "Account: a forgotten password can be reset from the sign-in page.",
+}
+
+
+@tools.read("articles.search", authoritative=True)
+def search(words: str) -> dict[str, str]:
+    """The help articles that hold any of these words, by id."""
+    wanted = words.lower().split()
+    return {name: text for name, text in ARTICLES.items() if any(word in text.lower() for word in wanted)}

@@ -1,0 +1,75 @@
+"""Finds the value in what a model wrote. Pure."""
+
+import json
+import re
+
+from interlock.contracts import prompts, schemas
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.events import Replied
+from interlock.contracts.values import Json, admit, canonical_digest
+
+FAILED = "verification_failed"
+_OBJECT_START = re.compile(r'\{\s*["}]')
+_UNFINISHED = {
+    "truncated": "the answer was truncated at its token limit; give a shorter one",
+    "refused": "the model refused to answer, or its provider filtered the answer",
+}
+
+
+def require_finished(reply: Replied) -> None:
+    """Even if what there is would parse: a list cut short is still a list."""
+    if reply.finish in _UNFINISHED:
+        raise InterlockError(FAILED, _UNFINISHED[reply.finish])
+
+
+def answer_in(text: str, schema: Json, with_confidence: bool) -> tuple[Json, float | None]:
+    """The value, not yet checked against its schema, and the model's confidence in it."""
+    if not prompts.is_wrapped(schema, with_confidence):
+        if schema is None and not text.strip():
+            raise InterlockError(FAILED, "the answer is empty")
+        return text.strip() if schema is None else one_object(text), None
+    if not with_confidence and (bare := _bare(text, schema)):
+        return bare[0], None
+    found = schemas.conform(
+        prompts.reply_schema(True, with_confidence) | {"additionalProperties": True}, one_object(text), FAILED, "answer"
+    )
+    if schema is None and not isinstance(found["value"], str):
+        raise InterlockError(FAILED, "answer.value must be text")
+    return found["value"], found["confidence"] if with_confidence else None
+
+
+def _bare(text: str, schema: Json) -> list[Json]:
+    """A model that leaves the wrapper out has still answered, if that is all it wrote."""
+    try:
+        value = _DECODER.decode(re.sub(r"^```\w*|```$", "", text.strip()).strip())
+        admit(value, FAILED, "answer")
+    except (ValueError, RecursionError, InterlockError):
+        return []
+    return (
+        [] if (isinstance(value, dict) and list(value) == ["value"]) or schemas.violations(schema, value) else [value]
+    )
+
+
+def _without_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return mapping
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def one_object(text: str) -> Json:
+    """Alone, in a fence or among prose. A broken one is refused, since an object inside it is not the answer."""
+    found: dict[str, Json] = {}
+    at = 0
+    while start := _OBJECT_START.search(text, at):
+        try:
+            value, at = _DECODER.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            raise InterlockError(FAILED, f"the answer is not valid JSON: {getattr(error, 'msg', error)}") from None
+        admit(value, FAILED, "answer")
+        found[canonical_digest(value)] = value
+    if len(found) != 1:
+        raise InterlockError(FAILED, f"the answer must hold one JSON object, and holds {len(found) or 'none'}")
+    return found.popitem()[1]
