@@ -16,6 +16,7 @@ class Entry(Event, frozen=True):
 class Started(Entry, frozen=True):
     command: str
     args: dict[str, Json]
+    args_hash: str
     preview: Json
     hash: str
     at: float
@@ -28,6 +29,8 @@ class Applied(Entry, frozen=True):
     receipt: Json
     witness: Witness
     resolver: str | None = None
+    erased: bool = False
+    """The receipt went with the key of the run that recorded it."""
 
 
 class NotApplied(Entry, frozen=True):

@@ -35,6 +35,10 @@ class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
     events: tuple[AnyEvent, ...] = ()
     blob: str | None = None
     """The digest of the events, where they are too large to be stored in the record."""
+    key: str | None = None
+    """The name of the run's data key, if it has one."""
+    sealed: str | None = None
+    """The events, encrypted under that key. `events` then holds only what must outlive it."""
 
 
 class _Versioned(Struct):

@@ -12,7 +12,7 @@ from interlock.contracts.errors import Diagnostic, Failure
 from interlock.contracts.ir import Requirement
 from interlock.contracts.prompts import Finish, Message, Prompt, ToolCall
 from interlock.contracts.values import Json
-from interlock.contracts.views import Usage
+from interlock.contracts.views import RunSummary, Usage
 
 Status = Literal["succeeded", "failed", "cancelled"]
 # Until when a value is fresh, and the input or step whose `fresh` says so.
@@ -65,6 +65,19 @@ class ResumeRequested(Request, frozen=True):
     """The round to start. A run that is not being reopened gives its present one."""
     retried: tuple[str, ...] = ()
     """The hashes of the `set_aside` records whose messages were delivered again."""
+
+
+class Seen(Event, frozen=True):
+    """The first time that someone other than its submitter was shown the run's values."""
+
+    principal: str
+
+
+class Erased(Event, frozen=True):
+    """The run's data key is destroyed. `summary` is all that can be said of it from here on."""
+
+    principal: str
+    summary: RunSummary
 
 
 # Parse and check

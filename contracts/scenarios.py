@@ -16,6 +16,11 @@ Turns = Annotated[
 _WORDS = ("approve", "reject", "expire", "not_applied")
 
 
+class Call(Model):
+    name: str
+    args: Any = {}
+
+
 class Reply(Model):
     """`returns` and `preview` may read `args`."""
 
@@ -24,6 +29,8 @@ class Reply(Model):
     confidence: float = 1.0
     text: str | None = None
     """A model's own words, in place of `returns`."""
+    calls: list[Call] = []
+    truncated: bool = False
     error: Literal["tool_error", "transient_tool_error", "effect_unknown"] | None = None
 
 

@@ -1,7 +1,7 @@
 """`interlock.yaml`: what the operator says exists, and who may use it."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -94,6 +94,9 @@ class Workers(Model):
 class Settings(Model):
     journal: str = ".interlock/journal.db"
     signing_key: str = ".interlock/signing-key.pem"
+    encrypt: Literal["classified", "all"] = "classified"
+    master_key_env: str | None = None
+    """The variable that holds the secret under which the runs' data keys are stored."""
     shards: int = Field(default=1, ge=1, le=64)
     """Read only when a JetStream journal is created, as is `replicas`."""
     replicas: int = Field(default=1, ge=1, le=5)

@@ -87,6 +87,7 @@ class Run(Struct, frozen=True, kw_only=True):
     diagnostics: tuple[Diagnostic, ...] = ()
     labels: dict[str, Json] = {}
     usage: Usage = Usage()
+    erased: bool = False
     truncated: bool = False
     """True on a status message that would not fit on the bus: ask with `show`."""
 

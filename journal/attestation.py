@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -31,7 +32,6 @@ class Claim(Struct, frozen=True, kw_only=True):
     status: str
     error: str | None
     ir: str | None
-    output: str
     records: tuple[Link, ...]
     ledgers: dict[str, tuple[Link, ...]]
     blobs: tuple[str, ...]
@@ -54,7 +54,12 @@ def public_pem(key: Ed25519PublicKey) -> str:
     return key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
 
 
-def read_public_key(pem: str) -> Ed25519PublicKey:
+def read_public_keys(text: str) -> list[Ed25519PublicKey]:
+    """One PEM, or several one after another."""
+    return [_public_key(pem) for pem in re.findall(r"-----BEGIN .*?-----END [A-Z ]+-----", text, re.DOTALL) or [text]]
+
+
+def _public_key(pem: str) -> Ed25519PublicKey:
     try:
         key = serialization.load_pem_public_key(pem.encode())
     except (ValueError, UnsupportedAlgorithm):
@@ -81,6 +86,14 @@ def sign(claim: Claim, key: Ed25519PrivateKey) -> dict[str, Json]:
         "payload": base64.b64encode(payload).decode(),
         "signatures": [{"keyid": key_id(key.public_key()), "sig": signature}],
     }
+
+
+def claim_in(envelope: dict[str, Json]) -> Claim | None:
+    """Unverified."""
+    try:
+        return msgspec.json.decode(base64.b64decode(envelope["payload"]), type=_Statement).predicate
+    except (KeyError, TypeError, ValueError):
+        return None
 
 
 def verify(envelope: dict[str, Json], keys: Sequence[Ed25519PublicKey]) -> tuple[Claim, str] | None:

@@ -13,7 +13,7 @@ from interlock.journal.port import Record
 
 
 def audit(export: Export, pems: Sequence[str]) -> AuditReport:
-    keys = [attestation.read_public_key(pem) for pem in pems]
+    keys = [key for pem in pems for key in attestation.read_public_keys(pem)]
     attested = [(each.record, each.event) for each in export.messages() if isinstance(each.event, Attested)]
     if not attested:
         return AuditReport(ok=False, problems=("there is no attestation: the run has not ended, or it was removed",))

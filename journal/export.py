@@ -12,13 +12,13 @@ from interlock.contracts import envelopes
 from interlock.contracts import events as e
 from interlock.contracts.envelopes import Malformed
 from interlock.contracts.errors import InterlockError
-from interlock.journal import ledger
+from interlock.journal import attestation, ledger, sealing
 from interlock.journal.port import Record
 from interlock.journal.store import Journal, Message, require_genuine
 
 
 class Line(Struct, omit_defaults=True):
-    """`kind` is record, ledger or blob. Stored bytes stand as they are where they are one line of JSON."""
+    """`kind` is record, ledger, blob or key. Stored bytes stand as they are where they are one line of JSON."""
 
     kind: str
     sequence: int = 0
@@ -34,15 +34,16 @@ class Export:
     records: list[Record] = field(default_factory=list)
     ledgers: dict[str, list[Record]] = field(default_factory=dict)
     blobs: dict[str, bytes] = field(default_factory=dict)
+    keys: dict[str, bytes] = field(default_factory=dict)
+    """The run's own data key, if it has one. An audit does not need it."""
 
     def messages(self, records: list[Record] | None = None) -> Iterator[Message]:
         """The run's records, or those given, that can be read."""
         for record in self.records if records is None else records:
             with suppress(Malformed):
                 envelope = envelopes.decode(record.data)
-                if envelope.blob:
-                    events = envelopes.decode_events(self.blobs.get(envelope.blob, b""))
-                    envelope = msgspec.structs.replace(envelope, events=events)
+                offloaded = self.blobs.get(envelope.blob, b"") if envelope.blob else None
+                envelope = sealing.unpacked(envelope, offloaded, self.keys.get(envelope.key or ""))
                 require_genuine(record, envelope)
                 yield Message(record, envelope)
 
@@ -53,12 +54,17 @@ class Export:
             yield from (_record_line("ledger", record) for record in records)
         for blob, data in self.blobs.items():
             yield Line("blob", hash=blob, text=data.decode(errors="replace"))
+        for name, key in self.keys.items():
+            yield Line("key", subject=name, base64=base64.b64encode(key).decode())
 
     def add(self, line: Line) -> None:
         if line.kind == "blob":
             self.blobs[line.hash] = (line.text or "").encode()
             return
         data = bytes(line.envelope) if line.base64 is None else base64.b64decode(line.base64)
+        if line.kind == "key":
+            self.keys[line.subject] = data
+            return
         record = Record(line.sequence, line.subject, data)
         if line.kind == "ledger":
             self.ledgers.setdefault(line.subject.rpartition(".")[0], []).append(record)
@@ -104,18 +110,30 @@ def _is_one_json_line(data: bytes) -> bool:
     return data == data.strip() and b"\n" not in data and b"\r" not in data
 
 
-async def gather(journal: Journal, run: str) -> Export:
+async def gather(journal: Journal, run: str, current_key: bool = True) -> Export:
+    """Without `current_key`, a cached key will do: for a run that cannot have been erased yet."""
     export = Export(await journal.read_fresh(journal.history(run)))
     await _fetch_offloaded(journal, export, export.records)
-    for event in [event for message in export.messages() for event in message.envelope.events]:
+    with suppress(Malformed):
+        name = envelopes.decode(export.records[0].data).key if export.records else None
+        if name and (key := await journal.vault.get(name, cached=not current_key)):
+            export.keys[name] = key
+    blobs: list[str] = []
+    histories: list[str] = []
+    for event in (event for message in export.messages() for event in message.envelope.events):
         match event:
             case e.Submitted(spec=blob) | e.Parsed(document=blob) | e.Compiled(ir=blob):
-                await _fetch(journal, export, blob)
+                blobs.append(blob)
             case e.EffectCommand():
-                history = ledger.address_of(event.step, event.mutation).history
-                if history not in export.ledgers:
-                    export.ledgers[history] = await journal.read_fresh(history)
-                    await _fetch_offloaded(journal, export, export.ledgers[history])
+                histories.append(ledger.address_of(event.step, event.mutation).history)
+            # Once the run is erased, only its attestation says what it refers to.
+            case e.Attested() if claim := attestation.claim_in(event.attestation):
+                blobs, histories = [*blobs, *claim.blobs], [*histories, *claim.ledgers]
+    for history in dict.fromkeys(histories):
+        export.ledgers[history] = await journal.read_fresh(history)
+        await _fetch_offloaded(journal, export, export.ledgers[history])
+    for blob in blobs:
+        await _fetch(journal, export, blob)
     return export
 
 

@@ -6,13 +6,25 @@ from msgspec import UNSET
 from interlock.contracts import events as e
 from interlock.contracts.durations import instant_text
 from interlock.journal import subjects
-from interlock.journal.state import OVERTIME, ROOT, Fan, RunState, StepState, StepStatus, Thread
+from interlock.journal.state import OVERTIME, ROOT, Fan, Inbox, RunState, StepState, StepStatus, Thread
 from interlock.journal.store import Message
 
 
 def fold(state: RunState, message: Message) -> None:
     for event in message.envelope.events:
-        if isinstance(event, e.Control):
+        if isinstance(event, e.Erased):
+            # As it looks to a reader who never had the key.
+            kept = Inbox(
+                key=message.envelope.key,
+                erased=event,
+                attestations=state.inbox.attestations,
+                seen_by=state.inbox.seen_by,
+            )
+            for name in RunState.__slots__:
+                setattr(state, name, getattr(RunState(state.run, kept), name))
+        elif state.inbox.erased and not isinstance(event, e.Seen):
+            continue
+        elif isinstance(event, e.Control):
             advance(state, event)
         else:
             _receive(state, event, message)
@@ -39,6 +51,9 @@ def _receive(state: RunState, event: e.Event, message: Message) -> None:
                 _touch_step(state, name)
         case e.Submitted() if inbox.submitted is None:
             inbox.submitted, inbox.submitted_at, inbox.trace = event, message.envelope.at, message.envelope.trace
+            inbox.key = message.envelope.key
+        case e.Seen():
+            inbox.seen_by.add(event.principal)
         case e.Parsed():
             inbox.parsed = inbox.parsed or event
         case e.Compiled() | e.Rejected():
@@ -58,8 +73,8 @@ def _receive(state: RunState, event: e.Event, message: Message) -> None:
             inbox.round = max(inbox.round, event.round)
             for retried in event.retried:
                 inbox.set_aside.pop(retried, None)
-        case e.Attested():
-            inbox.attestations.setdefault(event.round, event)
+        case e.Attested() if event.round not in inbox.attestations:
+            inbox.attestations[event.round], inbox.attested_at = event, message.envelope.at
         case e.SetAside() if event.blocks:
             inbox.set_aside[message.record.hash] = (subjects.sender_of(message.record.subject), event)
 

@@ -74,7 +74,7 @@ class Ledger:
 
     async def refresh(self) -> History:
         for record in await self._journal.read_fresh(self._address.history, self.history.position):
-            for entry in (await self._journal.open(record)).envelope.events:
+            for entry in (await self._journal.open(record, self._origin.run)).envelope.events:
                 self.history.add(entry)
             self.history.position = record.sequence
         return self.history

@@ -67,6 +67,14 @@ class Port(Protocol):
     async def scan(self, table: str) -> dict[str, bytes]:
         """Oldest write first."""
 
+    async def put_secret(self, name: str, value: bytes) -> None: ...
+
+    async def get_secret(self, name: str) -> bytes | None:
+        """Never stale."""
+
+    async def destroy_secret(self, name: str) -> None:
+        """Overwrites it in storage."""
+
     async def drain(self, timeout_s: float) -> None:
         """Stops delivering, and waits for the handlers that are running. Those still running then are cancelled."""
 

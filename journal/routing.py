@@ -17,7 +17,7 @@ _WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
     ((e.Verified, e.Requested, e.Cleared, e.Confirmed), ("verify",)),
     (e.Failed, ("execute", "verify", "commit")),
     ((e.Report, e.Attested, entries.Entry), ("commit",)),
-    (e.Request, ("gateway",)),
+    ((e.Request, e.Seen, e.Erased), ("gateway",)),
     (e.Parsed, ("parse",)),
     (e.Compiled, ("check",)),
     (e.Rejected, ("parse", "check")),
@@ -29,7 +29,7 @@ _READERS: tuple[tuple[type | tuple[type, ...], Queue], ...] = (
     ((e.Result, e.Request, e.Compiled, e.Rejected), PLAN),
     ((e.Report, e.Propose), Queue("verify")),
     (e.Finished, ATTEST),
-    ((e.Announced, e.Parked, e.Attested, e.SetAside), GATEWAY),
+    ((e.Announced, e.Parked, e.Attested, e.SetAside, e.Erased), GATEWAY),
 )
 
 

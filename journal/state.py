@@ -28,6 +28,10 @@ class Inbox:
     submitted: e.Submitted | None = None
     submitted_at: float = 0.0
     trace: str | None = None
+    key: str | None = None
+    erased: e.Erased | None = None
+    seen_by: set[str] = field(default_factory=set)
+    attested_at: float = 0.0
     parsed: e.Parsed | None = None
     checked: e.Compiled | e.Rejected | None = None
     results: dict[tuple[str, int], e.Result] = field(default_factory=dict)
@@ -145,7 +149,11 @@ class RunState:
     @property
     def ended(self) -> bool:
         """Finished and attested, with no request to resume."""
-        return self.inbox.round in self.inbox.attestations
+        return self.inbox.round in self.inbox.attestations or self.inbox.erased is not None
+
+    @property
+    def exists(self) -> bool:
+        return self.inbox.submitted is not None or self.inbox.erased is not None
 
     def result(self, step: StepState) -> e.Result | None:
         return self.inbox.results.get((step.name, step.turn))

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from interlock.contracts import envelopes
 from interlock.contracts.envelopes import FORMAT_VERSION, Envelope, Malformed, NewerFormat
@@ -15,10 +16,11 @@ from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.events import Command, Event, Report
 from interlock.contracts.ir import IR, IR_VERSION
 from interlock.contracts.values import digest
-from interlock.journal import routing, subjects
+from interlock.journal import routing, sealing, subjects
 from interlock.journal.port import Clock, Conflict, Port, Record
 from interlock.journal.recent import Recent
 from interlock.journal.subjects import Address, Queue
+from interlock.journal.vault import Vault
 
 # Well below the 1 MB that a NATS server allows by default, since a message that is too large only with its headers
 # closes the connection.
@@ -46,11 +48,12 @@ class Origin(NamedTuple):
     ir: str | None = None
     trace: str | None = None
     causes: tuple[str, ...] = ()
+    key: str | None = None
 
     @staticmethod
     def of(message: Message) -> "Origin":
         envelope = message.envelope
-        return Origin(envelope.run, envelope.ir, envelope.trace, (message.record.hash,))
+        return Origin(envelope.run, envelope.ir, envelope.trace, (message.record.hash,), envelope.key)
 
 
 def require_genuine(record: Record, envelope: Envelope) -> None:
@@ -62,8 +65,9 @@ def require_genuine(record: Record, envelope: Envelope) -> None:
 
 
 class Journal:
-    def __init__(self, port: Port, clock: Clock = time.time) -> None:
+    def __init__(self, port: Port, clock: Clock = time.time, master_key: str | None = None) -> None:
         self.port = port
+        self.vault = Vault(port, master_key)
         self.now = clock
         self._stored: Recent[str, bool] = Recent(4096)
         self._irs: Recent[str, IR] = Recent(256)
@@ -109,20 +113,33 @@ class Journal:
             ir=origin.ir,
             trace=origin.trace,
             causes=origin.causes,
-            events=tuple(events),
+            key=origin.key,
         )
-        data = msgspec.json.encode(envelope)
+        payload = None
+        if origin.key and not sealing.is_public(events):
+            if (key := await self.vault.get(origin.key)) is None:
+                # The ledger must still hear of a receipt that comes after its run was erased.
+                if not (kept := sealing.residue(events)):
+                    raise sealing.KeyGone
+                return msgspec.json.encode(replace(envelope, events=kept))
+            payload = sealing.encrypt(key, msgspec.json.encode(events), f"{envelope.run}/{envelope.writer}")
+            envelope = replace(envelope, events=sealing.residue(events))
+        data = msgspec.json.encode(
+            replace(envelope, sealed=payload.decode()) if payload else replace(envelope, events=tuple(events))
+        )
         if len(data) <= INLINE_BYTES:
             return data
-        blob = await self.put_blob(msgspec.json.encode(events))
-        return msgspec.json.encode(msgspec.structs.replace(envelope, events=(), blob=blob))
+        return msgspec.json.encode(replace(envelope, blob=await self.put_blob(payload or msgspec.json.encode(events))))
 
-    async def open(self, record: Record) -> Message:
-        """Raises `Malformed` for bytes that are not a genuine envelope, and `NewerFormat`."""
+    async def open(self, record: Record, reader: str | None = None) -> Message:
+        """Raises `Malformed` for bytes that are not a genuine envelope, and `NewerFormat`.
+
+        `reader` is the run that is asking, where it may be another: no cache then hides that the writer was erased.
+        """
         envelope = envelopes.decode(record.data)
-        if envelope.blob:
-            events = envelopes.decode_events(await self.get_blob(envelope.blob))
-            envelope = msgspec.structs.replace(envelope, events=events)
+        if envelope.blob or envelope.sealed:
+            key = await self.vault.get(envelope.key, cached=reader in (None, envelope.run)) if envelope.key else None
+            envelope = sealing.unpacked(envelope, await self.get_blob(envelope.blob) if envelope.blob else None, key)
         require_genuine(record, envelope)
         return Message(record, envelope)
 
@@ -168,8 +185,18 @@ class Journal:
         if blob is None:
             raise Malformed("it names no IR")
         if (ir := self._irs.get(blob)) is None:
-            data = await self.get_blob(blob)
-            if (version := msgspec.json.decode(data)["version"]) > IR_VERSION:
-                raise NewerFormat("the run's IR", version)
-            ir = self._irs.put(blob, msgspec.json.decode(data, type=IR))
+            ir = self._irs.put(blob, decode_ir(await self.get_blob(blob)))
         return ir
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def decode_ir(data: bytes) -> IR:
+    try:
+        if (version := msgspec.json.decode(data, type=_Versioned).version) > IR_VERSION:
+            raise NewerFormat("the run's IR", version)
+        return msgspec.json.decode(data, type=IR)
+    except msgspec.MsgspecError as error:
+        raise InterlockError("damaged_journal", f"the run's IR cannot be read: {error}") from None

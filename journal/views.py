@@ -14,6 +14,8 @@ from interlock.journal.subjects import ATTEST, Queue
 
 
 def status(state: RunState) -> RunStatus:
+    if state.inbox.erased:
+        return state.inbox.erased.summary.status
     if state.ended and state.halted:
         return state.halted.status
     parked = state.parked and state.seen >= state.inbox.last_request
@@ -34,6 +36,8 @@ def open_tasks(state: RunState) -> list[e.TaskOpened]:
 
 
 def summary(state: RunState) -> RunSummary:
+    if state.inbox.erased:
+        return state.inbox.erased.summary
     failure = error(state)
     return RunSummary(
         run=state.run,
@@ -65,6 +69,7 @@ def run_view(state: RunState, ir: IR | None, attended: set[Queue] | None = None)
         diagnostics=checked.diagnostics if isinstance(checked, e.Rejected) else (),
         labels=state.began.labels if state.began else {},
         usage=state.inbox.usage,
+        erased=state.inbox.erased is not None,
     )
 
 

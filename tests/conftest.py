@@ -53,7 +53,7 @@ def backend(request, shell):
 async def shop(tmp_path):
     workshop = Workshop(tmp_path)
     yield workshop
-    await workshop.close()
+    await workshop.require_replays()
 
 
 @pytest.fixture

@@ -27,6 +27,7 @@ _TABLES = (
     "CREATE UNIQUE INDEX deliveries_by_name ON deliveries (name) WHERE name IS NOT NULL",
     "CREATE INDEX deliveries_by_owner ON deliveries (owner) WHERE owner IS NOT NULL",
     "CREATE TABLE blobs (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
+    "CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
     "CREATE TABLE pairs (name TEXT, key TEXT, value BLOB NOT NULL, expires_at REAL, PRIMARY KEY (name, key))",
 )
 
@@ -66,6 +67,18 @@ class Database:
 
     async def change(self, statement: str, *values: object) -> None:
         await self.write(lambda db: db.execute(statement, values).rowcount)
+
+    async def empty_log(self) -> None:
+        """The write-ahead log keeps old pages, and so what was deleted from them."""
+        checkpoint = self._thread.submit(
+            lambda: self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        )
+        try:
+            busy = await asyncio.wrap_future(checkpoint)
+        except sqlite3.Error:
+            busy = True
+        if busy:
+            raise Unavailable(f"the log of {self._path} cannot be emptied just now")
 
     def _submit(self, work: Callable[[sqlite3.Connection], T], writes: bool, last: bool) -> "asyncio.Future[T]":
         job = _Job(work, writes, last, asyncio.get_running_loop().create_future())
@@ -127,6 +140,7 @@ def _connect(path: str) -> sqlite3.Connection:
 
 def _prepare(db: sqlite3.Connection, path: str) -> None:
     db.execute("PRAGMA synchronous = FULL")
+    db.execute("PRAGMA secure_delete = ON")
     with db:
         db.execute("BEGIN IMMEDIATE")
         if not db.execute("SELECT 1 FROM sqlite_master").fetchone():

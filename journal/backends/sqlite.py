@@ -110,6 +110,17 @@ class SqlitePort:
         query = f"SELECT key, value FROM pairs WHERE name = ? AND {_LIVE} ORDER BY rowid"
         return dict(await self._database.rows(query, table, self._now()))
 
+    async def put_secret(self, name: str, value: bytes) -> None:
+        await self._database.change("REPLACE INTO secrets VALUES (?, ?)", name, value)
+
+    async def get_secret(self, name: str) -> bytes | None:
+        rows = await self._database.rows("SELECT value FROM secrets WHERE name = ?", name)
+        return rows[0][0] if rows else None
+
+    async def destroy_secret(self, name: str) -> None:
+        await self._database.change("DELETE FROM secrets WHERE name = ?", name)
+        await self._database.empty_log()
+
     async def consume(self, queue: Queue, handler: Handler, concurrency: int) -> None:
         self._consumers[queue.token] = _Consumer(handler, concurrency)
         self._poller = self._poller or asyncio.create_task(self._poll())

@@ -18,6 +18,7 @@ from interlock.services.authoring import coverage, expectations
 from interlock.services.authoring.comparisons import Comparison
 from interlock.services.authoring.generation import Goal, Search, Trial
 from interlock.services.authoring.rehearsal import Rehearsal, rehearse
+from interlock.services.authoring.scripted import Script
 from interlock.services.authoring.worlds import Worlds
 from interlock.services.gateway.submissions import compile_text
 from interlock.services.host.project import Project, read_text
@@ -94,7 +95,7 @@ class DryRuns:
         verdicts, every = [], [(file, scenario) for file in files for scenario in self.read(file)]
         taken: set[coverage.Way] = set()
         for file, scenario in every:
-            rehearsal = await rehearse(self._project, self._text, self._ir, scenario, self._principal)
+            rehearsal = await rehearse(self._project, self._text, self._ir, Script(scenario), self._principal)
             problems = list(expectations.differences(scenario.expect, rehearsal, self._order))
             taken |= coverage.taken(self._ir, rehearsal.events)
             verdicts.append(Verdict(scenario.name, str(file), not problems, problems))
@@ -109,7 +110,7 @@ class DryRuns:
 
         async def trial(world: World) -> Rehearsal:
             on_trial()
-            return await rehearse(self._project, self._text, self._ir, world, self._principal, _TRIAL_MOVES)
+            return await rehearse(self._project, self._text, self._ir, Script(world), self._principal, _TRIAL_MOVES)
 
         scenarios = [scenario for file in files for scenario in self.read(file)]
         seeds: list[dict[str, Json]] = [

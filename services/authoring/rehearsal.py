@@ -7,7 +7,7 @@ from datetime import datetime
 from interlock.contracts import events as e
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import IR
-from interlock.contracts.scenarios import Response, World
+from interlock.contracts.scenarios import Response
 from interlock.contracts.settings import Principal
 from interlock.contracts.values import Json
 from interlock.contracts.views import Run, Task
@@ -21,7 +21,6 @@ from interlock.services.authoring.scripted import Script, ScriptedModel, Scripte
 from interlock.services.host.host import Host
 from interlock.services.host.project import Project
 
-RUN = "dry-run"
 _PERSON = "dry-run-person"
 # Decisions and skips, after which a scenario that approves the same failure for ever is given up.
 _MAX_MOVES = 5000
@@ -37,10 +36,15 @@ class Rehearsal:
 
 
 async def rehearse(
-    project: Project, spec: str, ir: IR, world: World, principal: str, max_moves: int = _MAX_MOVES
+    project: Project,
+    spec: str,
+    ir: IR,
+    script: Script,
+    principal: str,
+    max_moves: int = _MAX_MOVES,
+    run: str = "dry-run",
 ) -> Rehearsal:
-    stagehand = _Stagehand(project, ir, world, world.as_ or principal)
-    return await stagehand.perform(spec, max_moves)
+    return await _Stagehand(project, ir, script, script.world.as_ or principal, run).perform(spec, max_moves)
 
 
 async def _tell_nobody(subject: str, view: Run | Task) -> None:
@@ -48,8 +52,8 @@ async def _tell_nobody(subject: str, view: Run | Task) -> None:
 
 
 class _Stagehand:
-    def __init__(self, project: Project, ir: IR, world: World, principal: str) -> None:
-        self.world, self.principal, self.script = world, principal, Script(world)
+    def __init__(self, project: Project, ir: IR, script: Script, principal: str, run: str) -> None:
+        self.world, self.principal, self.script, self.run = script.world, principal, script, run
         self.principals = dict(project.settings.principals)
         settings = project.settings.model_copy(update={"journal": MEMORY, "principals": self.principals})
         self.project = replace(project, settings=settings)
@@ -57,7 +61,7 @@ class _Stagehand:
         self.project.models = {
             name: ScriptedModel(each.capability, self.script, ir) for name, each in project.models.items()
         }
-        self.now = _instant(world.now or START)
+        self.now = _instant(self.world.now or START)
         self.expiring: set[str] = set()
         self.signalled: dict[str, int] = {}
 
@@ -68,7 +72,7 @@ class _Stagehand:
         trouble: list[str] = []
         try:
             await self.host.start()
-            await self._ask(self.principal, "submit", id=RUN, spec=spec, inputs=self.world.inputs)
+            await self._ask(self.principal, "submit", id=self.run, spec=spec, inputs=self.world.inputs)
             try:
                 for _ in range(max_moves):
                     if not await self._move():
@@ -77,8 +81,8 @@ class _Stagehand:
                     trouble.append(f"it was still going after {max_moves:,} decisions and pauses")
             except InterlockError as error:
                 trouble.append(f"a person or signal in the scenario was refused: {error.message}")
-            run: Run = await self._ask(self.principal, "show", run=RUN)
-            records = await journal.read_fresh(journal.history(RUN))
+            run: Run = await self._ask(self.principal, "show", run=self.run)
+            records = await journal.read_fresh(journal.history(self.run))
             events = [event for record in records for event in (await journal.open(record)).envelope.events]
         finally:
             await self.host.stop(0)
@@ -94,7 +98,7 @@ class _Stagehand:
         while (due_at := await self.port.next_due()) is not None and due_at <= self.now:
             self.port.claim()
             await asyncio.sleep(0.001)
-        async with self.host.gateway.runs.hold(RUN) as folded:
+        async with self.host.gateway.runs.hold(self.run) as folded:
             state = folded.state
         if state.ended:
             return False
@@ -129,7 +133,7 @@ class _Stagehand:
             if sent < len(payloads):
                 self.signalled[name] = sent + 1
                 self.script.used.add(("signals", name))
-                await self._ask(self.principal, "signal", run=RUN, name=name, value=payloads[sent])
+                await self._ask(self.principal, "signal", run=self.run, name=name, value=payloads[sent])
                 return True
         return False
 

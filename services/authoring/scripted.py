@@ -43,7 +43,7 @@ class Script:
         self.used.add((section, name))
         return found
 
-    def reply(self, capability: str, context: Context, take: bool = True) -> Reply:
+    def reply(self, capability: str, context: Context, args: Json, take: bool = True) -> Reply:
         own = [f"{name}/{context.check}" if context.check else name for name in names_of(context.step)]
         return (
             self.turn("tools", self.world.tools, [*own, capability + UNDO * context.step.endswith(UNDO)], take)
@@ -65,11 +65,11 @@ class ScriptedTool:
             where = path_text(("args", *path))
             raise InterlockError("tool_error", f"{self.capability.name} cannot take {where}: {reason}", path=where)
 
-    def _reply(self, context: Context, take: bool = True) -> Reply:
-        return self._script.reply(self.capability.name, context, take)
+    def _reply(self, args: Arguments, context: Context, take: bool = True) -> Reply:
+        return self._script.reply(self.capability.name, context, args, take)
 
     async def call(self, args: Arguments, context: Context) -> Json:
-        reply = self._reply(context)
+        reply = self._reply(args, context)
         if self.capability.kind == "effect":
             self._mutate(reply, args, context)
         elif reply.error:
@@ -89,7 +89,7 @@ class ScriptedTool:
         self._script.sent.append(Sent(context.step, context.idempotency_key, args))
 
     async def preview(self, args: Arguments, context: Context) -> Json:
-        reply = self._reply(context, take=False)
+        reply = self._reply(args, context, take=False)
         if "preview" in reply.model_fields_set:
             return templates.render(reply.preview, {"args": args})
         if self.capability.preview == self.capability.arguments:
@@ -100,8 +100,13 @@ class ScriptedTool:
         raise ToolError("a dry run leaves an unknown effect to a person")
 
     async def undo(self, args: Arguments, receipt: Json, context: Context) -> Json:
-        self._mutate(self._reply(context), args, context)
+        self._mutate(self._reply(args, context), args, context)
         return None
+
+
+def gist(prompt: prompts.Prompt) -> list[str]:
+    """Its words, without the ids and limits that differ from one sending to the next."""
+    return [prompt.instructions, *(message.text for message in prompt.messages)]
 
 
 class ScriptedModel:
@@ -113,11 +118,12 @@ class ScriptedModel:
         """There is nothing to connect to."""
 
     async def consult(self, prompt: prompts.Prompt, context: Context) -> prompts.Reply:
-        reply, step = self._script.reply(self.capability.name, context), self._ir.step(context.step)
+        reply, step = self._script.reply(self.capability.name, context, gist(prompt)), self._ir.step(context.step)
         if reply.error:
             raise (TransientError if reply.error == "transient_tool_error" else ToolError)("the scenario says so")
-        if reply.text is not None:
-            return prompts.Reply(reply.text)
+        if reply.text is not None or reply.calls:
+            calls = tuple(prompts.ToolCall(str(index), each.name, each.args) for index, each in enumerate(reply.calls))
+            return prompts.Reply(reply.text or "", calls, "truncated" if reply.truncated else "complete")
         if "returns" not in reply.model_fields_set:
             self._script.unscripted.append(
                 f"{context.step}{f'/{context.check}' if context.check else ''} (a model call)"

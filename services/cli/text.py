@@ -44,10 +44,10 @@ def steps(shown: Iterable[StepView]) -> list[str]:
 
 
 def run(view: Run, source: str = "spec") -> str:
-    lines = [f"{view.workflow or 'run'} {view.run}: {view.status}", *_some(steps(view.steps))]
+    lines = [f"{view.workflow or 'run'} {view.run}: {view.status}{', erased' * view.erased}", *_some(steps(view.steps))]
     if view.effects:
         lines += ["effects:", *_some(table(((e.step, e.capability, e.key, e.state) for e in view.effects), "  "))]
-    if view.status == "succeeded":
+    if view.status == "succeeded" and not view.erased:
         lines.append(f"output: {value(view.output)}")
     if view.usage.tokens:
         lines.append(f"models: {count(view.usage.tokens, 'token')}, ${view.usage.usd:.4f}")

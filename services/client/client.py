@@ -17,7 +17,6 @@ from interlock.contracts.values import Json, admit
 from interlock.contracts.views import AuditReport, CheckReport, Exchange, Publication, Run, RunStatus, RunSummary, Task
 from interlock.journal.audit import audit
 from interlock.journal.export import Export, Line
-from interlock.journal.store import Journal
 from interlock.services.client.transport import Transport
 from interlock.services.gateway.submissions import compile_text, spec_text
 from interlock.services.host.project import Project, read_text
@@ -97,7 +96,7 @@ class Client:
                 else:
                     from interlock.services.client.embedded import Embedded
 
-                    self._opened.append(Embedded(self.project, Journal(await self.project.open_port())))
+                    self._opened.append(Embedded(self.project, await self.project.open_journal()))
         return self._opened[0]
 
     async def _ask(self, verb: str, answer: type[T], **body: Json) -> T:
@@ -221,10 +220,14 @@ class Client:
         given = {} if receipt is UNSET else {"receipt": receipt}
         return await self._move("resolve", detach, task=task, not_applied=not_applied, **given)
 
-    async def journal(self, run: str) -> Export:
-        """`encode()` gives it as JSON Lines."""
+    async def erase(self, run: str) -> Run:
+        """Destroys an ended run's data key."""
+        return await self._ask("erase", Run, run=run)
+
+    async def journal(self, run: str, *, sealed: bool = False) -> Export:
+        """`encode()` gives it as JSON Lines. `sealed` leaves out the key of an encrypted run."""
         export = Export()
-        for line in (await self._ask("journal", _Answer, run=run)).journal:
+        for line in (await self._ask("journal", _Answer, run=run, sealed=sealed)).journal:
             export.add(line)
         return export
 
@@ -235,10 +238,14 @@ class Client:
         """The newest public key, as PEM."""
         return (await self._ask("key", _Answer)).key
 
+    async def keys(self) -> list[str]:
+        """Every public key that has been in use, oldest first."""
+        return (await self._ask("key", _Answer)).keys
+
     async def audit(self, run: str | Export, key: str | None = None) -> AuditReport:
         """Verified here, not by the services. With no `key`, against those that the journal lists."""
-        export = run if isinstance(run, Export) else await self.journal(run)
-        return audit(export, [key] if key else (await self._ask("key", _Answer)).keys)
+        export = run if isinstance(run, Export) else await self.journal(run, sealed=True)
+        return audit(export, [key] if key else await self.keys())
 
 
 def _text_of(spec: SpecSource) -> str:

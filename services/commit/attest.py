@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,8 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Attested, Finished
-from interlock.contracts.values import canonical_digest
-from interlock.journal import attestation, export
+from interlock.journal import attestation, catalog, export
 from interlock.journal.fold import fold
 from interlock.journal.stage import Outcome
 from interlock.journal.state import RunState
@@ -20,14 +20,28 @@ from interlock.journal.store import Journal, Message
 
 
 class Attest:
-    def __init__(self, journal: Journal, key: Ed25519PrivateKey) -> None:
+    def __init__(self, journal: Journal, key_file: Path | None) -> None:
+        """With no file, it signs with a key that is kept nowhere."""
         self._journal = journal
-        self._key = key
+        self._key_file = key_file
+        self._loaded: tuple[int | None, Ed25519PrivateKey] | None = None
+
+    async def key(self) -> Ed25519PrivateKey:
+        """Read again once the file is replaced, and announced before it signs anything."""
+        file = self._key_file
+        if self._loaded is None or (file and file.exists() and file.stat().st_mtime_ns != self._loaded[0]):
+            changed_at = file.stat().st_mtime_ns if file and file.exists() else None
+            key = load_signing_key(file) if file else Ed25519PrivateKey.generate()
+            await catalog.announce_key(
+                self._journal, attestation.key_id(key.public_key()), attestation.public_pem(key.public_key())
+            )
+            self._loaded = changed_at, key
+        return self._loaded[1]
 
     async def __call__(self, message: Message, timer: bool) -> Outcome:
         finished, state = message.event, RunState(message.envelope.run)
         assert isinstance(finished, Finished)
-        covered = await export.gather(self._journal, state.run)
+        covered = await export.gather(self._journal, state.run, current_key=False)
         for each in covered.messages():
             fold(state, each)
         if finished.round in state.inbox.attestations:
@@ -40,19 +54,18 @@ class Attest:
             status=state.halted.status,
             error=finished.failure.code if finished.failure else None,
             ir=state.ir,
-            output=canonical_digest(state.halted.output),
             records=attestation.links(covered.records),
             ledgers={history: attestation.links(records) for history, records in covered.ledgers.items()},
             blobs=tuple(covered.blobs),
         )
-        return Outcome([Attested(finished.round, attestation.sign(claim, self._key))])
+        return Outcome([Attested(finished.round, attestation.sign(claim, await self.key()))])
 
 
 def load_signing_key(path: Path) -> Ed25519PrivateKey:
     """Creates it if there is none. Of two processes that do so at once, both end up with the same key."""
     try:
         if not path.exists():
-            _create(path)
+            _create(path, os.link)
         key = serialization.load_pem_private_key(path.read_bytes(), None)
     except (OSError, ValueError, TypeError, UnsupportedAlgorithm) as error:
         raise InterlockError("invalid_settings", f"cannot use the signing key {path}: {error}") from None
@@ -61,13 +74,26 @@ def load_signing_key(path: Path) -> Ed25519PrivateKey:
     return key
 
 
-def _create(path: Path) -> None:
+def rotate_signing_key(path: Path) -> Ed25519PrivateKey:
+    """The old private key is gone after this. Its public half stays in the journal, for what it has signed."""
+    load_signing_key(path)
+    try:
+        _create(path, os.replace)
+    except OSError as error:
+        raise InterlockError("invalid_settings", f"cannot replace the signing key {path}: {error}") from None
+    return load_signing_key(path)
+
+
+def _create(path: Path, place: Callable[[Path, Path], None]) -> None:
     pem = Ed25519PrivateKey.generate().private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent) as draft, suppress(FileExistsError):
-        draft.write(pem)
-        draft.flush()
-        os.fsync(draft.fileno())
-        os.link(draft.name, path)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder, suppress(FileExistsError):
+        draft = Path(folder, "key")
+        draft.touch(0o600)
+        with draft.open("wb") as file:
+            file.write(pem)
+            file.flush()
+            os.fsync(file.fileno())
+        place(draft, path)

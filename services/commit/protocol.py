@@ -98,7 +98,7 @@ def next_move(history: History, order: Order, known: Knowledge, now: float) -> M
     in_doubt = any(order.owns(attempt.command) for attempt in history.open)
     if not in_doubt and (move := _earlier_outcome(history, order) or _policy_refusal(history, order)):
         return move
-    if _same_applied(history, order) and not history.undone:
+    if (same := _same_applied(history, order)) and not same.erased and not history.undone:
         return Reused(order.name)
     if not in_doubt and (conflict := _conflict(history, order)):
         return _refuse(history, order, order.failure("effect_conflict", conflict))
@@ -121,7 +121,7 @@ def _failed(order: Order, failure: Failure, retry_after_s: float | None = None) 
 
 def _same_arguments(attempt: Started, order: Order) -> bool:
     # Python's own equality would take `true` for `1`.
-    return canonical_digest(attempt.args) == canonical_digest(order.command.mutation.args)
+    return attempt.args_hash == canonical_digest(order.command.mutation.args)
 
 
 def _same_applied(history: History, order: Order) -> Applied | None:
@@ -160,6 +160,8 @@ def _conflict(history: History, order: Order) -> str | None:
     key = order.command.mutation.key
     if history.undone:
         return f"the effect with the key {key!r} was undone, so its receipt cannot be reused"  # Rule 11.
+    if _same_applied(history, order):
+        return f"the key {key!r} has been applied by a run that was since erased, so there is no receipt to reuse"
     if history.applied:
         return f"the key {key!r} has been applied with other arguments"
     if not all(_same_arguments(attempt, order) for attempt in history.open):
@@ -264,7 +266,14 @@ def _proceed(history: History, order: Order, known: Knowledge, now: float) -> Mo
     if clearance.hash != command.hash or not clearance.approved:
         return Closed(order.name, void=clearance.void)
     return Started(
-        order.name, mutation.args, clearance.preview, clearance.hash, now, now + order.timeout_s, command.grants
+        order.name,
+        mutation.args,
+        canonical_digest(mutation.args),
+        clearance.preview,
+        clearance.hash,
+        now,
+        now + order.timeout_s,
+        command.grants,
     )
 
 

@@ -20,7 +20,7 @@ from interlock.journal.port import Conflict
 from interlock.journal.runs import Folded, Runs
 from interlock.journal.state import RunState
 from interlock.journal.store import Journal, Origin
-from interlock.services.gateway import access, decisions, index, requests
+from interlock.services.gateway import access, decisions, erasure, index, requests
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.submissions import Submissions
 
@@ -50,7 +50,8 @@ class Gateway:
             "signal": (requests.Signal, self._signal),
             "cancel": (requests.Cancel, self._cancel),
             "resume": (requests.AboutRun, self._resume),
-            "journal": (requests.AboutRun, self._export),
+            "erase": (requests.AboutRun, self._erase),
+            "journal": (requests.Export, self._export),
             "attestation": (requests.AboutRun, self._attestation),
             "key": (requests.Body, self._key),
             "audit": (requests.Audit, self._audit),
@@ -71,11 +72,20 @@ class Gateway:
     @asynccontextmanager
     async def _visible(self, caller: Caller, run: str) -> AsyncIterator[Folded]:
         async with self.runs.hold(require_token(run, "a run's id")) as folded:
-            if folded.state.inbox.submitted is None:
+            if not folded.state.exists:
                 raise InterlockError("not_found", f"there is no run {run!r}")
             if not access.may_see(caller, views.summary(folded.state)):
                 raise InterlockError("forbidden", f"{caller.name} has no role that may see the run {run}")
             yield folded
+
+    async def _note_seen(self, caller: Caller, state: RunState) -> None:
+        if not (caller.sees_all or state.inbox.erased or caller.name in (state.principal, *state.inbox.seen_by)):
+            await self._journal.append("gateway", None, Origin(state.run, key=state.inbox.key), [e.Seen(caller.name)])
+
+    async def _gather(self, caller: Caller, run: str) -> export.Export:
+        async with self._visible(caller, run) as folded:
+            await self._note_seen(caller, folded.state)
+        return await export.gather(self._journal, run)
 
     async def _ir(self, state: RunState) -> IR | None:
         return await self._journal.ir(state.ir) if state.ir else None
@@ -86,13 +96,13 @@ class Gateway:
 
     async def _show(self, caller: Caller, request: requests.AboutRun) -> Run:
         async with self._visible(caller, request.run) as folded:
+            await self._note_seen(caller, folded.state)
             moving = views.status(folded.state) == "running"
             attended = await catalog.attended_queues(self._journal) if moving else None
             return views.run_view(folded.state, await self._ir(folded.state), attended)
 
     async def _prompts(self, caller: Caller, request: requests.AboutRun) -> dict[str, Json]:
-        await self._status(caller, request)
-        messages = (await export.gather(self._journal, request.run)).messages()
+        messages = (await self._gather(caller, request.run)).messages()
         return {"prompts": exchanges(event for message in messages for event in message.envelope.events)}
 
     async def _list_runs(self, caller: Caller, request: requests.ListRuns) -> dict[str, list[RunSummary]]:
@@ -101,7 +111,7 @@ class Gateway:
         for summary in reversed(await index.everything(self._journal)):
             if summary.status in ("running", "waiting"):
                 async with self.runs.hold(summary.run) as folded:
-                    if folded.state.inbox.submitted is None:
+                    if not folded.state.exists:
                         continue
                     summary = views.summary(folded.state)
             wanted = request.status in (None, summary.status) and request.workflow in (None, summary.workflow)
@@ -131,8 +141,10 @@ class Gateway:
         while True:
             async with self._visible(caller, run) as folded:
                 state = folded.state
+                if state.inbox.erased:
+                    raise InterlockError("conflict", f"the run {run} has been erased")
                 events, was_ended = decide(state, await self._ir(state)), state.ended
-                origin = Origin(run, state.ir, state.inbox.trace)
+                origin = Origin(run, state.ir, state.inbox.trace, key=state.inbox.key)
                 try:
                     if events:
                         await self._deliver_again(state, events[-1])
@@ -170,9 +182,24 @@ class Gateway:
     async def _resume(self, caller: Caller, request: requests.AboutRun) -> Run:
         return await self._add(caller, request.run, lambda state, _: decisions.resume(caller, state))
 
-    async def _export(self, caller: Caller, request: requests.AboutRun) -> dict[str, Json]:
+    async def _export(self, caller: Caller, request: requests.Export) -> dict[str, Json]:
         await self._status(caller, request)
-        return {"run": request.run, "journal": list((await export.gather(self._journal, request.run)).lines())}
+        found = await (
+            export.gather(self._journal, request.run) if request.sealed else self._gather(caller, request.run)
+        )
+        return {
+            "run": request.run,
+            "journal": [line for line in found.lines() if line.kind != "key" or not request.sealed],
+        }
+
+    async def _erase(self, caller: Caller, request: requests.AboutRun) -> Run:
+        if not (caller.sees_all or access.OPERATOR in caller.roles):
+            raise InterlockError("forbidden", f"{caller.name} may not erase runs; the role {access.OPERATOR} may")
+        while True:
+            with suppress(Conflict):
+                async with self._visible(caller, request.run) as folded:
+                    await erasure.erase(self._journal, folded, caller.name)
+                return await self._show(caller, request)
 
     async def _attestation(self, caller: Caller, request: requests.AboutRun) -> dict[str, Json]:
         async with self._visible(caller, request.run) as folded:

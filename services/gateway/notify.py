@@ -6,10 +6,11 @@ from interlock.contracts.events import Announced
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import Run, Task
 from interlock.journal import views
+from interlock.journal.port import Conflict
 from interlock.journal.runs import Runs
 from interlock.journal.stage import Outcome
 from interlock.journal.store import Journal, Message
-from interlock.services.gateway import access, index
+from interlock.services.gateway import access, erasure, index
 
 # Called with a subject, and what to send there.
 Publish = Callable[[str, Run | Task], Awaitable[None]]
@@ -23,18 +24,27 @@ class Notify:
         self._publish = publish
 
     async def __call__(self, message: Message, timer: bool) -> Outcome:
-        async with self._runs.hold(message.envelope.run, message.record.sequence) as folded:
+        async with self._runs.hold(message.envelope.run, 0 if timer else message.record.sequence) as folded:
             state, event = folded.state, message.event
-            if state.inbox.submitted is None:
+            if not state.exists:
                 return Outcome()
             ir = await self._journal.ir(state.ir) if state.ir else None
+            retention_s = ir.telemetry.retention_s if ir and state.ended else None
+            erase_at = None if retention_s is None else state.inbox.attested_at + retention_s
+            if state.inbox.erased or (timer and erase_at and self._journal.now() >= erase_at):
+                try:
+                    await erasure.erase(self._journal, folded, erasure.RETENTION)
+                except Conflict:
+                    return Outcome(again_at=self._journal.now())
+                await index.update(self._journal, state)
+                return Outcome()
             if isinstance(event, Announced) and ir:
                 for task in (task for task in views.open_tasks(state) if task.id in event.tasks):
                     for name in {*self._settings.principals, state.principal}:
                         caller = access.Caller(name, frozenset(self._settings.roles_of(name)))
                         if not access.why_not_decide(caller, state, task):
                             await self._publish(f"interlock.tasks.{name}", views.task_view(state, ir, task))
-            elif views.status(state) != "running":
+            elif views.status(state) != "running" and not timer:
                 await self._publish(f"interlock.status.{state.principal}.{state.run}", views.run_view(state, ir))
             await index.update(self._journal, state)
-        return Outcome()
+        return Outcome(again_at=erase_at)

@@ -43,6 +43,11 @@ class ListTasks(Body, frozen=True):
     limit: Limit = 1000
 
 
+class Export(AboutRun, frozen=True):
+    sealed: bool = False
+    """Leaves the run's data key out."""
+
+
 class Cancel(AboutRun, frozen=True):
     rollback: bool = False
 

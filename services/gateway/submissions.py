@@ -15,10 +15,11 @@ from interlock.contracts.values import Json, admit, canonical_digest
 from interlock.contracts.views import Publication, RunSummary
 from interlock.journal import catalog, routing, views
 from interlock.journal.port import Conflict
+from interlock.journal.recent import Recent
 from interlock.journal.runs import Runs
 from interlock.journal.store import Journal, Origin
 from interlock.services.check.compiler import Compilation, compile_spec
-from interlock.services.gateway import access, index, requests
+from interlock.services.gateway import access, erasure, index, requests
 from interlock.services.gateway.access import Caller
 from interlock.services.parse.stage import MAX_SPEC_BYTES, parse
 
@@ -51,6 +52,7 @@ class Submissions:
         self._settings = settings
         self._runs = runs
         self._offered = offered
+        self._classified: Recent[str, bool] = Recent(1024)
 
     async def submit(self, caller: Caller, request: requests.Submit) -> RunSummary:
         run = f"r-{secrets.token_hex(6)}" if request.id is None else require_token(request.id, "a run's id")
@@ -67,7 +69,8 @@ class Submissions:
         event = Submitted(caller.name, spec, inputs, fingerprint)
         submitted_at = instant_text(self._journal.now())
         summary = RunSummary(run=run, workflow=None, status="running", principal=caller.name, submitted_at=submitted_at)
-        origin = Origin(run, trace=f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01")
+        key = await self._journal.vault.create() if await self._needs_key(spec) else None
+        origin = Origin(run, trace=f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01", key=key)
         stored, listed = await asyncio.gather(
             self._journal.append("gateway", routing.reader(event), origin, [event], expect=0),
             index.enter(self._journal, summary),
@@ -80,10 +83,20 @@ class Submissions:
                 raise outcome
         return summary
 
+    async def _needs_key(self, spec: str) -> bool:
+        if self._settings.encrypt == "all":
+            return True
+        if (known := self._classified.get(spec)) is None:
+            text = (await self._journal.get_blob(spec)).decode()
+            known = self._classified.put(spec, await asyncio.to_thread(erasure.needs_key, text))
+        return known
+
     async def _existing(self, run: str, wanted: Submitted) -> RunSummary:
         async with self._runs.hold(run) as folded:
             found = folded.state.inbox.submitted
             await index.update(self._journal, folded.state)
+            if folded.state.inbox.erased:
+                raise InterlockError("conflict", f"the id {run} belongs to a run that has been erased")
             if found is None or found.fingerprint != wanted.fingerprint:
                 raise InterlockError(
                     "conflict", f"the id {run} belongs to a run with another principal, spec or inputs"

@@ -9,6 +9,7 @@ from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.events import Apply, Consult, SetAside
 from interlock.journal import routing, subjects
 from interlock.journal.port import Delivery, Record
+from interlock.journal.sealing import KeyGone
 from interlock.journal.stage import Stage
 from interlock.journal.store import Journal, Message, Origin
 from interlock.journal.subjects import Queue
@@ -33,6 +34,8 @@ class Handling:
                 await self._run(message, delivery.timer)
             except (Unavailable, NewerFormat):
                 raise
+            except KeyGone:
+                return True  # A leftover timer of an erased run.
             except Exception as error:
                 await self._set_aside(record, message, error)
         except (Unavailable, NewerFormat) as error:

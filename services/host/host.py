@@ -5,18 +5,16 @@ import secrets
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
 from interlock.contracts import policy
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import InterlockError, Unavailable
-from interlock.journal import attestation, catalog, routing
+from interlock.journal import catalog, routing
 from interlock.journal.backends.database import MEMORY
 from interlock.journal.stage import Stage
 from interlock.journal.store import Journal
 from interlock.journal.subjects import ATTEST, Queue
 from interlock.services.check.stage import Check
-from interlock.services.commit.attest import Attest, load_signing_key
+from interlock.services.commit.attest import Attest
 from interlock.services.commit.faults import Faults, no_faults
 from interlock.services.commit.stage import Commit
 from interlock.services.execute.stage import Execute
@@ -97,15 +95,11 @@ class Host:
     async def attester(self) -> Attest:
         settings = self.project.settings
         # What is kept nowhere is no run of the project's, and is not signed as one.
-        key = (
-            Ed25519PrivateKey.generate()
-            if settings.journal == MEMORY
-            else load_signing_key(self.project.folder / settings.signing_key)
+        attest = Attest(
+            self.journal, None if settings.journal == MEMORY else self.project.folder / settings.signing_key
         )
-        await catalog.announce_key(
-            self.journal, attestation.key_id(key.public_key()), attestation.public_pem(key.public_key())
-        )
-        return Attest(self.journal, key)
+        await attest.key()
+        return attest
 
     async def _stay_present(self) -> None:
         while True:

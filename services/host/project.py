@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
@@ -14,14 +13,14 @@ from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.settings import Settings
 from interlock.journal.backends.database import MEMORY
+from interlock.journal.port import Port
+from interlock.journal.store import Journal
 from interlock.services.adapters.adapter import Adapter
 from interlock.services.adapters.loading import load_tools
 from interlock.services.adapters.models import ModelAdapter, load_models
 
-if TYPE_CHECKING:
-    from interlock.journal.port import Port
-
 SETTINGS_FILE = "interlock.yaml"
+_SHORTEST_MASTER_KEY = 32
 MAX_FILE_BYTES = 64 * 1024 * 1024
 
 
@@ -85,7 +84,16 @@ class Project:
             raise InterlockError("invalid_settings", f"{name} is both a tool and a model")
         return {name: each.capability for offered in (self.tools, self.models) for name, each in offered.items()}
 
-    async def open_port(self) -> "Port":
+    async def open_journal(self) -> Journal:
+        variable = self.settings.master_key_env
+        if variable and len(os.environ.get(variable, "")) < _SHORTEST_MASTER_KEY:
+            raise InterlockError(
+                "invalid_settings",
+                f"{variable} must hold the master key: {_SHORTEST_MASTER_KEY} or more random characters",
+            )
+        return Journal(await self._open_port(), master_key=os.environ[variable] if variable else None)
+
+    async def _open_port(self) -> Port:
         settings = self.settings
         # Imported here, since FastStream takes longer to import than an embedded run takes to finish.
         if settings.on_nats:

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack
 
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.views import Run, Task
-from interlock.journal.store import Journal
 from interlock.services.host import crashes
 from interlock.services.host.host import EVERY_PART, Host
 from interlock.services.host.project import Project
@@ -42,7 +41,8 @@ async def serve(
 ) -> None:
     stop, faults = stop_signal(), crashes.from_environment()
     async with AsyncExitStack() as stack:
-        port = await project.open_port()
+        journal = await project.open_journal()
+        port = journal.port
         stack.push_async_callback(port.close)
         bus = None
         if project.settings.on_nats:
@@ -51,7 +51,7 @@ async def serve(
 
             assert isinstance(port, JetStreamPort)
             bus = Bus(port)
-        host = Host(project, Journal(port), bus.publish if bus else _tell_nobody, faults)
+        host = Host(project, journal, bus.publish if bus else _tell_nobody, faults)
         stack.push_async_callback(host.stop, DRAIN_S)
         await host.start(parts, capabilities)
         if bus and "gateway" in parts:

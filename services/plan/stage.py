@@ -57,7 +57,7 @@ class Plan:
         moves = list(islice(stream, _MOVES_PER_ROUND))
         decided = Decided(PLANNER_VERSION, now, folded.position)
         for queue, events in routing.hand_offs(event for move in moves for event in move):
-            origin = Origin(state.run, state.ir, state.inbox.trace, tuple(folded.causes))
+            origin = Origin(state.run, state.ir, state.inbox.trace, tuple(folded.causes), state.inbox.key)
             record = await self._journal.append("plan", queue, origin, [decided, *events], folded.lanes.get("plan", 0))
             folded.wrote("plan", record)
             folded.causes = [record.hash]

@@ -205,6 +205,6 @@ async def test_runs_that_share_keys_finish_with_one_payment_each(connect, tmp_pa
     assert sorted(paid) == ["k0", "k1", "k2", "k3"]
     assert [(await clients[0].audit(run.run)).problems for run in runs] == [()] * 12
     if connect.unreliable:
-        assert all(journals[0].port.injected.values())
+        assert all(sum(each.port.injected[fault] for each in journals) for fault in ("duplicate", "unknown", "stale"))
     for host in hosts:
         await host._host.stop(5)

@@ -5,12 +5,16 @@ import textwrap
 import time
 
 from interlock.contracts import Toolbox, documents
+from interlock.contracts.events import Submitted
 from interlock.contracts.settings import Settings
+from interlock.journal import export
 from interlock.journal.backends.sqlite import SqlitePort
 from interlock.journal.store import Journal
 from interlock.services.adapters.python import PythonAdapter
+from interlock.services.authoring.replay import Replay
 from interlock.services.client import Client
 from interlock.services.client.embedded import Embedded
+from interlock.services.gateway import index
 from interlock.services.host.project import Project
 
 PRINCIPALS = {
@@ -109,3 +113,13 @@ class Workshop:
         if self._client:
             await self._client.close()
             self._client = None
+
+    async def require_replays(self):
+        """Whatever a test made happen, the planner must decide the same way again."""
+        await self.close()
+        if (self.folder / "journal.db").exists():
+            journal = Journal(await SqlitePort.open(str(self.folder / "journal.db")))
+            exports = [await export.gather(journal, each.run) for each in await index.everything(journal)]
+            await journal.port.close()
+            readable = [each for each in exports if any(isinstance(m.event, Submitted) for m in each.messages())]
+            assert [problem for each in readable if (problem := Replay(each).problem)] == []

@@ -154,6 +154,22 @@ class JetStreamPort:
         latest = {record.subject.rpartition(".")[2]: record.data for record in records}
         return {key: value for key, value in latest.items() if value}
 
+    async def put_secret(self, name: str, value: bytes) -> None:
+        await self._api.publish(f"interlock.secret.{name}", value)
+
+    async def get_secret(self, name: str) -> bytes | None:
+        record = await self._api.one(streams.SECRETS, last_by_subj=f"interlock.secret.{name}")
+        return record.data if record else None
+
+    async def destroy_secret(self, name: str) -> None:
+        """Without `no_erase`, the server overwrites the message with random bytes."""
+        while record := await self._api.one(streams.SECRETS, last_by_subj=f"interlock.secret.{name}"):
+            try:
+                await self._api.call(f"STREAM.MSG.DELETE.{streams.SECRETS}", {"seq": record.sequence})
+            except Refused:
+                if await self.get_secret(name):
+                    raise
+
     async def drain(self, timeout_s: float) -> None:
         pullers, self._pullers = self._pullers, []
         await asyncio.gather(*(puller.stop(timeout_s) for puller in pullers))

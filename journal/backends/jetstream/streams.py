@@ -9,6 +9,7 @@ LEDGER = "INTERLOCK_LEDGER"
 BLOBS = "INTERLOCK_BLOBS"
 TIMERS = "INTERLOCK_TIMERS"
 TABLES = "INTERLOCK_TABLES"
+SECRETS = "INTERLOCK_SECRETS"
 
 _SHARDS = "interlock.shards"
 _NAME_IN_USE = 10058
@@ -46,6 +47,7 @@ async def prepare(api: Api, shards: int, replicas: int) -> int:
         await ensure(journal_stream(shard), f"interlock.journal.{shard}.>", _PERMANENT)
     await ensure(BLOBS, "interlock.blob.>", _PERMANENT | {"max_msgs_per_subject": 1})
     await ensure(TABLES, "interlock.table.>", {"max_msgs_per_subject": 1, "allow_direct": True, "allow_msg_ttl": True})
+    await ensure(SECRETS, "interlock.secret.>", _PERMANENT | {"deny_delete": False, "allow_direct": False})
     # Schedules need a stream of their own, because they switch `deny_purge` off.
     await ensure(TIMERS, "interlock.timer.>", {"retention": "workqueue", "allow_msg_schedules": True})
     return shards

@@ -10,18 +10,26 @@ from interlock.contracts.errors import InterlockError
 from interlock.contracts.names import TOKEN
 from interlock.services.cli import text
 from interlock.services.cli.commands.running import RunId
-from interlock.services.cli.invocation import Invocation
+from interlock.services.cli.invocation import Invocation, run_async
 from interlock.services.cli.terminal import DONE, FAILED
 
 if TYPE_CHECKING:
     from interlock.journal.export import Export
 
+_LONGEST_VALUE = 200
+
 RunOrFile = Annotated[str, Argument(metavar="RUN|FILE", help="A run's id, or a file that `journal` wrote.")]
 
 
-def journal(call: Invocation, run: RunId) -> int:
+def journal(
+    call: Invocation,
+    run: RunId,
+    sealed: Annotated[
+        bool, Option("--sealed", help="Leave out its data key: it can be audited, but not read.")
+    ] = False,
+) -> int:
     """Print a run and all that it refers to, as JSON Lines."""
-    export = call.ask(lambda client: client.journal(run))
+    export = call.ask(lambda client: client.journal(run, sealed=sealed))
     if call.terminal.as_json:
         call.terminal.result({"run": run, "journal": list(export.lines())})
     else:
@@ -35,10 +43,22 @@ def attestation(call: Invocation, run: RunId) -> int:
     return DONE
 
 
-def key(call: Invocation) -> int:
+def key(
+    call: Invocation,
+    every: Annotated[bool, Option("--all", help="Every key that has been in use, oldest first.")] = False,
+    rotate: Annotated[bool, Option("--rotate", help="First replace the signing key on this machine.")] = False,
+) -> int:
     """Print the public key that attestations are checked with."""
-    pem = call.ask(lambda client: client.key())
-    call.terminal.result({"key": pem}, pem.rstrip())
+    from interlock.journal.attestation import public_pem
+    from interlock.services.commit.attest import rotate_signing_key
+
+    pems = call.ask(lambda client: client.keys())
+    if rotate:
+        project = call.project()
+        if not (file := project.folder / project.settings.signing_key).exists():
+            raise InterlockError("invalid_request", f"{file} is not here; rotate the key where commit runs")
+        pems.append(public_pem(rotate_signing_key(file).public_key()))
+    call.terminal.result({"key": pems[-1], "keys": pems}, "".join(pems if every else pems[-1:]).rstrip())
     return DONE
 
 
@@ -62,6 +82,70 @@ def audit(
     return DONE if report.ok else FAILED
 
 
+def replay(
+    call: Invocation,
+    subject: RunOrFile,
+    spec: Annotated[
+        Path | None, Option(metavar="NEW", help="Show where this spec would have gone another way.")
+    ] = None,
+) -> int:
+    """Tell a run's history, and check each of its decisions against the planner. Calls no tool or model."""
+    from interlock.services.authoring.account import account
+    from interlock.services.authoring.replay import Replay
+    from interlock.services.authoring.revision import divergences
+    from interlock.services.host.project import read_text
+
+    found = Replay(_exported(subject) or call.ask(lambda client: client.journal(subject)))
+    history = list(account(found.messages))
+    document = {
+        "ok": not found.problem,
+        "run": found.state.run,
+        "decisions": found.decisions,
+        "problem": found.problem,
+        "history": history,
+    }
+    lines = text.table(
+        (
+            each.at,
+            each.step or "",
+            " ".join(filter(None, [each.kind, each.principal and f"by {each.principal}"])),
+            _details(each.detail),
+        )
+        for each in history
+    )
+    lines += [
+        "",
+        f"the replay FAILED: {found.problem}"
+        if found.problem
+        else f"all {found.decisions} decisions are the planner's",
+    ]
+    if spec and not found.problem:
+        call.source = str(spec)
+        document["divergences"] = other = run_async(divergences(found, call.project(), read_text(spec, "invalid_spec")))
+        lines += [
+            "",
+            f"{spec} would have gone {'another way:' if other else 'the same way'}",
+            *(f"  {text.one_line(each)}" for each in other),
+        ]
+    call.terminal.result(document, "\n".join(lines))
+    return FAILED if found.problem else DONE
+
+
+def _details(detail: dict[str, object]) -> str:
+    shown = {key: text.value(value) for key, value in detail.items()}
+    return " ".join(
+        f"{key}={value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + '...'}"
+        for key, value in shown.items()
+    )
+
+
+def erase(call: Invocation, run: RunId) -> int:
+    """Destroy an ended run's data key, for good. Its audit still passes, and its effects cannot repeat."""
+    view = call.ask(lambda client: client.erase(run))
+    call.terminal.result(view, text.run(view))
+    return DONE
+
+
 def _exported(subject: str) -> "Export | None":
     """None for a run's id."""
     from interlock.journal.export import Export
@@ -72,4 +156,4 @@ def _exported(subject: str) -> "Export | None":
     return Export.decode(read_text(Path(subject), "invalid_input", limit=2**31))
 
 
-COMMANDS = (journal, attestation, key, audit)
+COMMANDS = (journal, attestation, key, audit, replay, erase)

@@ -93,7 +93,7 @@ def test_an_exported_journal_is_audited_with_the_key_alone(desk, backend, tmp_pa
     journal = shell("journal", "r").out
     (tmp_path / "key.pem").write_text(shell("key").out)
     (tmp_path / "r.jsonl").write_text(journal)
-    (tmp_path / "edited.jsonl").write_text(journal.replace('"amount":2500', '"amount":25', 1))
+    (tmp_path / "edited.jsonl").write_text(journal.replace('"sealed":"', '"sealed":"A', 1))
     shell.folder, shell.env = tmp_path, {}
     assert shell.json("audit", "r.jsonl", "--key", "key.pem")["ok"]
     assert "was changed" in shell("audit", "edited.jsonl", "--key", "key.pem", status=1).out
