@@ -1,0 +1,34 @@
+"""A model whose replies are kept on disk, so that both arms get the same ones and a stopped run resumes."""
+
+import asyncio
+import hashlib
+from pathlib import Path
+
+import msgspec
+
+from interlock.contracts.prompts import Prompt, Reply
+from interlock.contracts.tools import Context
+from interlock.services.adapters.models import ModelAdapter
+
+
+class StoredModel:
+    """The key is the exact prompt, so each model needs a folder of its own."""
+
+    def __init__(self, model: ModelAdapter, folder: Path) -> None:
+        self.capability = model.capability
+        self._model, self._folder = model, folder
+        # One call at a time: a server that batches them can change an answer even at temperature 0.
+        self._turn = asyncio.Lock()
+        folder.mkdir(parents=True, exist_ok=True)
+
+    async def prepare(self) -> None:
+        await self._model.prepare()
+
+    async def consult(self, prompt: Prompt, context: Context) -> Reply:
+        file = self._folder / f"{hashlib.sha256(msgspec.json.encode(prompt)).hexdigest()}.json"
+        async with self._turn:
+            if not file.exists():
+                partial = file.with_suffix(".partial")
+                partial.write_bytes(msgspec.json.encode(await self._model.consult(prompt, context)))
+                partial.replace(file)
+        return msgspec.json.decode(file.read_bytes(), type=Reply)
