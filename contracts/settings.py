@@ -84,6 +84,25 @@ class ModelSource(Model):
         return self.name.partition(":")[2]
 
 
+class Certificate(Model):
+    cert: str
+    key: str
+
+
+class Tls(Model):
+    ca: str | None = None
+    cert: str | None = None
+    key: str | None = None
+
+
+class Nats(Model):
+    logins: str | None = None
+    """A folder with a password file for each login. Naming one turns logins on."""
+    tls: Tls | None = None
+    server_tls: Certificate | None = None
+    """For the configuration that `nats-config` and `up` write."""
+
+
 class Workers(Model):
     concurrency: int = Field(default=64, ge=1, le=10_000)
     """Messages in hand at once, per stage and capability, in each process."""
@@ -100,6 +119,7 @@ class Settings(Model):
     shards: int = Field(default=1, ge=1, le=64)
     """Read only when a JetStream journal is created, as is `replicas`."""
     replicas: int = Field(default=1, ge=1, le=5)
+    nats: Nats = Field(default_factory=Nats)
     workers: Workers = Field(default_factory=Workers)
     tools: list[ToolSource] = []
     models: dict[CapabilityName, ModelSource] = {}

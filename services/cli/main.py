@@ -32,7 +32,7 @@ def application() -> typer.Typer:
     )
     for module in (first_use, authoring, testing, translating, running, people, auditing, operating):
         for command in module.COMMANDS:
-            app.command(command.__name__.rstrip("_"))(with_common_options(command))
+            app.command(command.__name__.rstrip("_").replace("_", "-"))(with_common_options(command))
     return app
 
 

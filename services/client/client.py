@@ -92,7 +92,7 @@ class Client:
                 if settings.on_nats:
                     from interlock.services.client.remote import Remote
 
-                    self._opened.append(await Remote.open(settings.journal, settings.default_principal))
+                    self._opened.append(Remote(self.project))
                 else:
                     from interlock.services.client.embedded import Embedded
 

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import msgspec
 import nats
-from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from interlock.contracts import replies
@@ -15,6 +14,8 @@ from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.names import require_token
 from interlock.journal.backends.jetstream import connection
 from interlock.services.client.transport import Changes
+from interlock.services.host import logins
+from interlock.services.host.project import Project
 
 T = TypeVar("T")
 
@@ -22,82 +23,98 @@ _REPLY_TIMEOUT_S = 20.0
 _TRIES = 6
 
 
-class Remote:
-    def __init__(self, client: Client, url: str, default_principal: str) -> None:
-        self.changes = Changes()
-        self._client = client
-        self._url = connection.without_credentials(url)
-        self._default_principal = default_principal
-        self._token = client.new_inbox().rpartition(".")[2]
+class _Line:
+    """One principal's connection."""
+
+    def __init__(self, principal: str, changes: Changes) -> None:
+        self.principal, self._changes = principal, changes
         self._numbers = count()
-        self._listening: set[str] = set()
-        self._subscribing = asyncio.Lock()
-        self._replies: dict[str, asyncio.Queue[Msg]] = {}
+        self._replies: dict[str, asyncio.Queue[Msg | None]] = {}
 
-    @staticmethod
-    async def open(url: str, default_principal: str) -> "Remote":
-        return Remote(await connection.connect(url, nats.connect, name="interlock client"), url, default_principal)
+    async def open(self, project: Project) -> None:
+        self.url = connection.without_credentials(project.settings.journal)
+        options = logins.connection_options(project.settings, project.folder, self.principal)
+        prefix = f"_INBOX.{self.principal}"
+        self.client = await connection.connect(
+            project.settings.journal, nats.connect, self._on_fault, inbox_prefix=prefix, **options
+        )
+        self._inbox = self.client.new_inbox()
+        await self.client.subscribe(f"{self._inbox}.*", cb=self._on_reply)
+        await self.client.subscribe(f"interlock.status.{self.principal}.*", cb=self._on_status)
 
-    async def request(self, principal: str | None, verb: str, body: dict[str, Any], answer: type[T]) -> T:
-        """Every request is safe to send again, so one that meets an outage is."""
-        principal = require_token(principal or self._default_principal, "a principal's name")
-        subject = f"interlock.submit.{principal}" if verb == "submit" else f"interlock.api.{principal}.{verb}"
-        data = msgspec.json.encode(body | {"parts": True})
-        if len(data) > self._client.max_payload:
-            raise InterlockError(
-                "too_large",
-                f"the request is {len(data):,} bytes, and the server's max_payload is {self._client.max_payload:,}",
-            )
-        attempt = 0
-        while True:
-            try:
-                return replies.read(await self._exchange(principal, subject, data), answer)
-            except InterlockError as error:
-                attempt += 1
-                if error.code not in ("unavailable", "overloaded") or attempt == _TRIES:
-                    raise
-            await asyncio.sleep(0.05 * 2**attempt)
-
-    async def _exchange(self, principal: str, subject: str, data: bytes) -> bytes:
-        if not self._client.is_connected:
-            raise Unavailable(f"the connection to NATS at {self._url} is down")
-        inbox = f"_INBOX.{principal}.{self._token}.{next(self._numbers)}"
+    async def exchange(self, subject: str, data: bytes) -> bytes:
+        if len(data) > self.client.max_payload:
+            message = f"the request is {len(data):,} bytes, and the server's max_payload is {self.client.max_payload:,}"
+            raise InterlockError("too_large", message)
+        if not self.client.is_connected:
+            raise Unavailable(f"the connection to NATS at {self.url} is down")
+        inbox = f"{self._inbox}.{next(self._numbers)}"
         parts = self._replies[inbox] = asyncio.Queue()
         try:
             async with asyncio.timeout(_REPLY_TIMEOUT_S):
-                await self._listen(principal)
-                await self._client.publish(subject, data, inbox)
-                first = await parts.get()
+                await self.client.publish(subject, data, inbox)
+                if (first := await parts.get()) is None:
+                    raise InterlockError("forbidden", f"this NATS login may not act as {self.principal}")
                 if (headers := first.headers or {}).get("Status") == "503":
                     raise Unavailable(
-                        f"no gateway answers at {self._url}; start the services with `interlock up` or `serve`"
+                        f"no gateway answers at {self.url}; start the services with `interlock up` or `serve`"
                     )
                 whole = bytearray(first.data)
                 while len(whole) < int(headers.get(replies.SIZE_HEADER, 0)):
-                    whole += (await parts.get()).data
+                    whole += part.data if (part := await parts.get()) else b""
                 return bytes(whole)
         except connection.NATS_FAULTS:
-            raise Unavailable(f"the gateway at {self._url} did not answer") from None
+            raise Unavailable(f"the gateway at {self.url} did not answer") from None
         finally:
             del self._replies[inbox]
 
-    async def _listen(self, principal: str) -> None:
-        async with self._subscribing:
-            if principal not in self._listening:
-                await self._client.subscribe(f"_INBOX.{principal}.{self._token}.*", cb=self._on_reply)
-                await self._client.subscribe(f"interlock.status.{principal}.*", cb=self._on_status)
-                self._listening.add(principal)
+    def _on_fault(self, error: Exception) -> None:
+        for parts in self._replies.values() if "permissions violation for publish" in str(error).lower() else ():
+            parts.put_nowait(None)
 
     async def _on_reply(self, message: Msg) -> None:
         if parts := self._replies.get(message.subject):
             parts.put_nowait(message)
 
     async def _on_status(self, message: Msg) -> None:
-        self.changes.heard(message.subject)
+        self._changes.heard(message.subject)
+
+
+class Remote:
+    def __init__(self, project: Project) -> None:
+        self.changes = Changes()
+        self._project = project
+        self._default = logins.user_in_address(project.settings) or project.settings.default_principal
+        self._lines: dict[str, _Line] = {}
+        self._connecting = asyncio.Lock()
+
+    async def _line(self, principal: str) -> _Line:
+        async with self._connecting:
+            if principal not in self._lines:
+                line = _Line(principal, self.changes)
+                await line.open(self._project)
+                self._lines[principal] = line
+        return self._lines[principal]
+
+    async def request(self, principal: str | None, verb: str, body: dict[str, Any], answer: type[T]) -> T:
+        """Every request is safe to send again, so one that meets an outage is."""
+        line = await self._line(require_token(principal or self._default, "a principal's name"))
+        subject = f"interlock.submit.{line.principal}" if verb == "submit" else f"interlock.api.{line.principal}.{verb}"
+        data = msgspec.json.encode(body | {"parts": True})
+        attempt = 0
+        while True:
+            try:
+                return replies.read(await line.exchange(subject, data), answer)
+            except InterlockError as error:
+                attempt += 1
+                if error.code not in ("unavailable", "overloaded") or attempt == _TRIES:
+                    raise
+            await asyncio.sleep(0.05 * 2**attempt)
 
     async def host(self) -> None:
         """The services do."""
 
     async def close(self) -> None:
-        with suppress(*connection.NATS_FAULTS):
-            await self._client.close()
+        for line in self._lines.values():
+            with suppress(*connection.NATS_FAULTS):
+                await line.client.close()

@@ -13,7 +13,9 @@ from interlock.contracts import replies
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.views import AuditReport, Run, Task
 from interlock.journal.backends.jetstream.connection import NATS_FAULTS
+from interlock.journal.backends.jetstream.names import PROVISION
 from interlock.journal.backends.jetstream.port import JetStreamPort
+from interlock.journal.backends.jetstream.provisioning import Direct
 from interlock.journal.backends.jetstream.pull import raw_subscriber
 from interlock.services.gateway.api import Gateway
 
@@ -42,6 +44,14 @@ class Bus:
             await self._subscribers[-1].start()
         await self._port.client.flush()
 
+    async def provide(self) -> None:
+        """Creates consumers for the stages that may not. They wait for this, so it starts before anything else."""
+        if isinstance(provisioner := self._port.provisioner, Direct):
+            self._subscribers.append(
+                raw_subscriber(self._port.broker, provisioner.answer, f"{PROVISION}.*.*", queue="gateway")
+            )
+            await self._subscribers[-1].start()
+
     async def stop(self, timeout_s: float) -> None:
         for subscriber in self._subscribers:
             with suppress(*NATS_FAULTS):
@@ -59,6 +69,9 @@ class Bus:
             raise Unavailable(f"NATS did not take a status message ({error})") from None
 
     async def _receive(self, message: Msg) -> None:
+        # A consumer can deliver here under its message's own subject, which names no principal.
+        if not message.subject.startswith(("interlock.submit.", "interlock.api.")):
+            return
         if len(self._in_hand) >= _MAX_IN_HAND or self._bytes_in_hand >= _MAX_BYTES_IN_HAND:
             busy = InterlockError("overloaded", "the gateway has too many requests in hand; send this again shortly")
             await self._reply(message, replies.refusal(busy), False)

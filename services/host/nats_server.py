@@ -9,8 +9,9 @@ import subprocess
 from pathlib import Path
 
 from interlock.contracts.errors import InterlockError
-from interlock.services.host import children
+from interlock.services.host import accounts, children, logins
 from interlock.services.host.children import Child
+from interlock.services.host.project import Project
 
 VARIABLE = "INTERLOCK_NATS_SERVER"
 OLDEST = (2, 12)
@@ -49,10 +50,26 @@ jetstream {{
 """
 
 
-async def start(binary: str, folder: Path, port: int) -> tuple[Child, str]:
+def access(project: Project) -> str:
+    """The logins and TLS that the settings ask for. It holds the passwords."""
+    nats, text = project.settings.nats, ""
+    if nats.logins:
+        names = [*accounts.SERVICE_LOGINS, *project.settings.principals]
+        text = accounts.configuration(project.settings, logins.passwords(project.folder / nats.logins, names))
+    if nats.server_tls:
+        files = {
+            "cert_file": str(project.folder / nats.server_tls.cert),
+            "key_file": str(project.folder / nats.server_tls.key),
+        }
+        text += f"tls: {json.dumps(files, ensure_ascii=False)}\n"
+    return text
+
+
+async def start(binary: str, folder: Path, port: int, access: str = "") -> tuple[Child, str]:
     """Port 0 takes a free one. Returns the process and its address."""
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    (folder / "server.conf").write_text(configuration(folder, port), encoding="utf-8")
+    (folder / "server.conf").touch(0o600)
+    (folder / "server.conf").write_text(configuration(folder, port) + access, encoding="utf-8")
     for stale in folder.glob("*.ports"):
         stale.unlink()
     with (folder / "server.log").open("wb") as log:
@@ -61,7 +78,7 @@ async def start(binary: str, folder: Path, port: int) -> tuple[Child, str]:
         if server.poll() is not None:
             break
         for written in folder.glob("*.ports"):
-            if found := re.search(r'"(nats://[^"]+)"', written.read_text()):
+            if found := re.search(r'"((?:nats|tls)://[^"]+)"', written.read_text()):
                 return server, found[1]
         await asyncio.sleep(0.02)
     await children.stop([server], 5)

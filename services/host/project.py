@@ -18,6 +18,7 @@ from interlock.journal.store import Journal
 from interlock.services.adapters.adapter import Adapter
 from interlock.services.adapters.loading import load_tools
 from interlock.services.adapters.models import ModelAdapter, load_models
+from interlock.services.host import accounts, logins
 
 SETTINGS_FILE = "interlock.yaml"
 _SHORTEST_MASTER_KEY = 32
@@ -84,23 +85,26 @@ class Project:
             raise InterlockError("invalid_settings", f"{name} is both a tool and a model")
         return {name: each.capability for offered in (self.tools, self.models) for name, each in offered.items()}
 
-    async def open_journal(self) -> Journal:
+    async def open_journal(self, login: str = accounts.EVERYTHING) -> Journal:
         variable = self.settings.master_key_env
         if variable and len(os.environ.get(variable, "")) < _SHORTEST_MASTER_KEY:
             raise InterlockError(
                 "invalid_settings",
                 f"{variable} must hold the master key: {_SHORTEST_MASTER_KEY} or more random characters",
             )
-        return Journal(await self._open_port(), master_key=os.environ[variable] if variable else None)
+        return Journal(await self._open_port(login), master_key=os.environ[variable] if variable else None)
 
-    async def _open_port(self) -> Port:
+    async def _open_port(self, login: str) -> Port:
         settings = self.settings
         # Imported here, since FastStream takes longer to import than an embedded run takes to finish.
         if settings.on_nats:
             from interlock.journal.backends.jetstream.port import JetStreamPort
 
+            options = logins.connection_options(settings, self.folder, login)
+            stage = (logins.user_in_address(settings) or options.get("user", "")).removeprefix("service.")
+            confined = stage if stage in accounts.WORKERS and settings.nats.logins else None
             return await JetStreamPort.open(
-                settings.journal, settings.workers.lease, settings.shards, settings.replicas
+                settings.journal, settings.workers.lease, settings.shards, settings.replicas, options, confined
             )
         from interlock.journal.backends.sqlite import SqlitePort
 

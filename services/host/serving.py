@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.views import Run, Task
-from interlock.services.host import crashes
+from interlock.services.host import accounts, crashes
 from interlock.services.host.host import EVERY_PART, Host
 from interlock.services.host.project import Project
 
@@ -41,7 +41,7 @@ async def serve(
 ) -> None:
     stop, faults = stop_signal(), crashes.from_environment()
     async with AsyncExitStack() as stack:
-        journal = await project.open_journal()
+        journal = await project.open_journal(accounts.login_for(parts))
         port = journal.port
         stack.push_async_callback(port.close)
         bus = None
@@ -53,6 +53,8 @@ async def serve(
             bus = Bus(port)
         host = Host(project, journal, bus.publish if bus else _tell_nobody, faults)
         stack.push_async_callback(host.stop, DRAIN_S)
+        if bus and "gateway" in parts:
+            await bus.provide()
         await host.start(parts, capabilities)
         if bus and "gateway" in parts:
             stack.push_async_callback(bus.stop, DRAIN_S)

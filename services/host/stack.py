@@ -31,7 +31,9 @@ class Stack:
         self._stderr = subprocess.DEVNULL if quiet else None
 
     async def start_server(self, port: int) -> None:
-        self.server, self.url = await nats_server.start(nats_server.find(), self.folder, port)
+        self.server, self.url = await nats_server.start(
+            nats_server.find(), self.folder, port, nats_server.access(self.project)
+        )
 
     async def start_service(self, stage: str, env: Mapping[str, str] | None = None) -> None:
         """Returns once it is taking messages."""

@@ -39,8 +39,9 @@ def transport_faults() -> Iterator[None]:
 
 
 class Api:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, prefix: str = "$JS.API") -> None:
         self.client = client
+        self.prefix = prefix
         self._inbox = client.new_inbox()
         self._numbers = count()
         self._batches: dict[str, tuple[list[Msg], asyncio.Future[None]]] = {}
@@ -61,7 +62,7 @@ class Api:
         return answer
 
     async def call(self, operation: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
-        return await self.publish(f"$JS.API.{operation}", msgspec.json.encode(body) if body else b"")
+        return await self.publish(f"{self.prefix}.{operation}", msgspec.json.encode(body) if body else b"")
 
     async def one(self, stream: str, **selector: object) -> Record | None:
         """Asks the stream's leader, so the answer is never stale."""
@@ -97,7 +98,7 @@ class Api:
         messages, done = self._batches[reply] = ([], asyncio.get_running_loop().create_future())
         try:
             with transport_faults():
-                await self.client.publish(f"$JS.API.DIRECT.GET.{stream}", msgspec.json.encode(request), reply)
+                await self.client.publish(f"{self.prefix}.DIRECT.GET.{stream}", msgspec.json.encode(request), reply)
                 await asyncio.wait_for(done, TIMEOUT_S)
         finally:
             del self._batches[reply]

@@ -17,12 +17,19 @@ def without_credentials(url: str) -> str:
     return re.sub(r"//[^/,]*@", "//", url)
 
 
-async def connect(url: str, opener: Callable[..., Awaitable[Client]], **extra: Any) -> Client:
+async def connect(
+    url: str,
+    opener: Callable[..., Awaitable[Client]],
+    on_fault: Callable[[Exception], None] | None = None,
+    **extra: Any,
+) -> Client:
     """`opener` takes nats-py's connection options. `url` may list several servers, with commas."""
     faults: list[Exception] = []
 
     async def note(error: Exception) -> None:
         faults[:] = [error]
+        if on_fault:
+            on_fault(error)
 
     try:
         client = await opener(
@@ -36,6 +43,10 @@ async def connect(url: str, opener: Callable[..., Awaitable[Client]], **extra: A
         )
     except (*NATS_FAULTS, ValueError) as error:
         reason = faults[0] if faults else error
+        if "authorization" in str(reason).lower():
+            who = f"the login {extra['user']}" if "user" in extra else "this connection"
+            message = f"NATS at {without_credentials(url)} refused {who}; check `nats.logins` in the settings"
+            raise InterlockError("invalid_settings", message) from None
         raise Unavailable(
             f"cannot reach NATS at {without_credentials(url)} ({str(reason) or 'no answer'}); "
             "check the address, or start the services with `interlock up`"

@@ -3,20 +3,21 @@
 import asyncio
 import math
 import re
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from ssl import SSLContext
 from typing import Any
 
 import msgspec
 from faststream.nats import NatsBroker
+from faststream.security import BaseSecurity, SASLPlaintext
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.values import digest
-from interlock.journal.backends.jetstream import connection, streams
+from interlock.journal.backends.jetstream import connection, names, provisioning
 from interlock.journal.backends.jetstream.api import Api, Refused
 from interlock.journal.backends.jetstream.pull import Puller
 from interlock.journal.port import Conflict, Delivery, Handler, Record
@@ -29,34 +30,51 @@ _TOMBSTONE_TTL_S = 60
 
 def _stream_of(subject: str) -> str:
     _, kind, shard, *_ = subject.split(".")
-    return streams.LEDGER if kind == "ledger" else streams.journal_stream(shard)
+    return names.LEDGER if kind == "ledger" else names.journal_stream(shard)
 
 
 class JetStreamPort:
-    def __init__(self, broker: NatsBroker, api: Api, shards: int, lease_s: float) -> None:
+    def __init__(
+        self, broker: NatsBroker, api: Api, provisioner: provisioning.Provisioner, shards: int, lease_s: float
+    ) -> None:
         self.broker = broker
         self.client = api.client
         self.shards = shards
+        self.provisioner = provisioner
         self._api = api
         self._lease_s = lease_s
         self._pullers: list[Puller] = []
 
     @staticmethod
-    async def open(url: str, lease_s: float = 10.0, shards: int = 1, replicas: int = 1) -> "JetStreamPort":
+    async def open(
+        url: str,
+        lease_s: float = 10.0,
+        shards: int = 1,
+        replicas: int = 1,
+        login: dict[str, Any] | None = None,
+        confined: str | None = None,
+    ) -> "JetStreamPort":
+        """`login` is nats-py's options for signing in. `confined` names the stage, if it has an account of its own."""
         brokers: list[NatsBroker] = []
 
         async def open_broker(**options: Any) -> Client:
-            brokers.append(NatsBroker(**options, logger=None, apply_types=False))
+            secured = {key: options.pop(key) for key in ("user", "password", "tls") if key in options}
+            brokers.append(NatsBroker(**options, security=_security(**secured), logger=None, apply_types=False))
             return await brokers[0].connect()
 
-        client = await connection.connect(url, open_broker, name="interlock")
+        client = await connection.connect(url, open_broker, name="interlock", **(login or {}))
         try:
             connection.require_version(client.connected_server_version.major, client.connected_server_version.minor)
-            api = Api(client)
+            api = Api(client, names.IMPORTED_API) if confined else Api(client)
             await api.start()
-            await _require_jetstream(api, url)
+            provisioner: provisioning.Provisioner
+            if confined:
+                provisioner = provisioning.ThroughGateway(api, confined)
+            else:
+                await _require_jetstream(api, url)
+                provisioner = provisioning.Direct(api, lease_s, shards, replicas)
             await brokers[0].start()
-            return JetStreamPort(brokers[0], api, await streams.prepare(api, shards, replicas), lease_s)
+            return JetStreamPort(brokers[0], api, provisioner, await provisioner.provide(None), lease_s)
         except BaseException:
             await client.close()
             raise
@@ -81,20 +99,12 @@ class JetStreamPort:
         return record.sequence if record else 0
 
     async def consume(self, queue: Queue, handler: Handler, concurrency: int) -> None:
-        for shard in range(self.shards):
-            pattern = f"interlock.journal.{shard}.*.*.{queue.token}"
-            await self._pull(streams.journal_stream(shard), queue, pattern, partial(_deliver, handler), concurrency)
-        due = f"interlock.timer.due.{queue.token}"
-        await self._pull(streams.TIMERS, queue, due, partial(self._deliver_again, handler), concurrency)
-
-    async def _pull(
-        self, stream: str, queue: Queue, pattern: str, handler: Callable[[Msg], Awaitable[bool]], concurrency: int
-    ) -> None:
-        durable = queue.token.replace(".", "~")
-        await streams.ensure_consumer(self._api, stream, durable, pattern, self._lease_s)
-        puller = Puller(self.client, handler, concurrency, self._lease_s)
-        await puller.start(self.broker, stream, durable, pattern)
-        self._pullers.append(puller)
+        await self.provisioner.provide(queue)
+        for stream, pattern in provisioning.sources(queue, self.shards):
+            deliver = partial(self._deliver_again if stream == names.TIMERS else _deliver, handler)
+            puller = Puller(self.client, deliver, concurrency, self._lease_s)
+            await puller.start(self.broker, self._api.prefix, stream, provisioning.durable_name(queue), pattern)
+            self._pullers.append(puller)
 
     async def schedule(self, queue: Queue, record: Record, at: float) -> None:
         """A message schedule, where a delayed nak would hold a place in `max_ack_pending` and fire early on restart."""
@@ -120,21 +130,26 @@ class JetStreamPort:
         """In chunks, the first of which is written last and holds their number."""
         blob = digest(data)
         prefix = f"interlock.blob.{blob.removeprefix('sha256:')}"
-        if await self._api.one(streams.BLOBS, last_by_subj=f"{prefix}.0") is None:
+        if await self._api.one(names.BLOBS, last_by_subj=f"{prefix}.0") is None:
             chunks = [data[at : at + _CHUNK_BYTES] for at in range(0, len(data) or 1, _CHUNK_BYTES)]
             chunks[0] = b"%d\n%b" % (len(chunks), chunks[0])
             for index in reversed(range(len(chunks))):
-                await self._api.publish(f"{prefix}.{index}", chunks[index])
+                try:
+                    await self._api.publish(f"{prefix}.{index}", chunks[index])
+                except Refused:
+                    # A chunk is written once, so this may only mean that another writer got there first.
+                    if await self._api.one(names.BLOBS, last_by_subj=f"{prefix}.{index}") is None:
+                        raise
         return blob
 
     async def get_blob(self, blob: str) -> bytes | None:
         if not re.fullmatch("sha256:[0-9a-f]{64}", blob):
             return None
         prefix = f"interlock.blob.{blob.removeprefix('sha256:')}"
-        if (first := await self._api.one(streams.BLOBS, last_by_subj=f"{prefix}.0")) is None:
+        if (first := await self._api.one(names.BLOBS, last_by_subj=f"{prefix}.0")) is None:
             return None
         count, _, data = first.data.partition(b"\n")
-        rest = [await self._api.one(streams.BLOBS, last_by_subj=f"{prefix}.{n}") for n in range(1, int(count))]
+        rest = [await self._api.one(names.BLOBS, last_by_subj=f"{prefix}.{n}") for n in range(1, int(count))]
         return b"".join([data, *(chunk.data for chunk in rest if chunk)])
 
     async def put(self, table: str, key: str, value: bytes, ttl_s: float | None = None) -> None:
@@ -142,7 +157,7 @@ class JetStreamPort:
         await self._api.publish(f"interlock.table.{table}.{key}", value, headers)
 
     async def get(self, table: str, key: str) -> bytes | None:
-        record = await self._api.one(streams.TABLES, last_by_subj=f"interlock.table.{table}.{key}")
+        record = await self._api.one(names.TABLES, last_by_subj=f"interlock.table.{table}.{key}")
         return record.data if record and record.data else None
 
     async def delete(self, table: str, key: str) -> None:
@@ -150,7 +165,7 @@ class JetStreamPort:
         await self.put(table, key, b"", _TOMBSTONE_TTL_S)
 
     async def scan(self, table: str) -> dict[str, bytes]:
-        records = await self._api.many(streams.TABLES, f"interlock.table.{table}.*", 0)
+        records = await self._api.many(names.TABLES, f"interlock.table.{table}.*", 0)
         latest = {record.subject.rpartition(".")[2]: record.data for record in records}
         return {key: value for key, value in latest.items() if value}
 
@@ -158,14 +173,14 @@ class JetStreamPort:
         await self._api.publish(f"interlock.secret.{name}", value)
 
     async def get_secret(self, name: str) -> bytes | None:
-        record = await self._api.one(streams.SECRETS, last_by_subj=f"interlock.secret.{name}")
+        record = await self._api.one(names.SECRETS, last_by_subj=f"interlock.secret.{name}")
         return record.data if record else None
 
     async def destroy_secret(self, name: str) -> None:
         """Without `no_erase`, the server overwrites the message with random bytes."""
-        while record := await self._api.one(streams.SECRETS, last_by_subj=f"interlock.secret.{name}"):
+        while record := await self._api.one(names.SECRETS, last_by_subj=f"interlock.secret.{name}"):
             try:
-                await self._api.call(f"STREAM.MSG.DELETE.{streams.SECRETS}", {"seq": record.sequence})
+                await self._api.call(f"STREAM.MSG.DELETE.{names.SECRETS}", {"seq": record.sequence})
             except Refused:
                 if await self.get_secret(name):
                     raise
@@ -181,6 +196,10 @@ class JetStreamPort:
                 await self.client.flush(2)
         with suppress(*connection.NATS_FAULTS):
             await self.client.close()
+
+
+def _security(user: str | None = None, password: str = "", tls: SSLContext | None = None) -> BaseSecurity:
+    return SASLPlaintext(user, password, tls) if user else BaseSecurity(tls)
 
 
 async def _deliver(handler: Handler, message: Msg) -> bool:

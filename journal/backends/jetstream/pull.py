@@ -50,8 +50,8 @@ class Puller:
         self._may_ask = asyncio.Event()
         self._stopping = False
 
-    async def start(self, broker: NatsBroker, stream: str, durable: str, pattern: str) -> None:
-        self._next = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{durable}"
+    async def start(self, broker: NatsBroker, prefix: str, stream: str, durable: str, pattern: str) -> None:
+        self._next = f"{prefix}.CONSUMER.MSG.NEXT.{stream}.{durable}"
         self._subscriber = raw_subscriber(
             broker,
             self._handle,

@@ -4,12 +4,7 @@ from typing import Any
 
 from interlock.contracts.errors import InterlockError
 from interlock.journal.backends.jetstream.api import STREAM_NOT_FOUND, Api, Refused
-
-LEDGER = "INTERLOCK_LEDGER"
-BLOBS = "INTERLOCK_BLOBS"
-TIMERS = "INTERLOCK_TIMERS"
-TABLES = "INTERLOCK_TABLES"
-SECRETS = "INTERLOCK_SECRETS"
+from interlock.journal.backends.jetstream.names import BLOBS, LEDGER, SECRETS, TABLES, TIMERS, journal_stream
 
 _SHARDS = "interlock.shards"
 _NAME_IN_USE = 10058
@@ -26,10 +21,7 @@ _PERMANENT = {
     "max_age": 0,
     "max_msgs_per_subject": -1,
 }
-
-
-def journal_stream(shard: int | str) -> str:
-    return f"INTERLOCK_JOURNAL_{shard}"
+_WRITE_ONCE = {"max_msgs_per_subject": 1, "discard": "new", "discard_new_per_subject": True}
 
 
 async def prepare(api: Api, shards: int, replicas: int) -> int:
@@ -45,7 +37,7 @@ async def prepare(api: Api, shards: int, replicas: int) -> int:
     shards = int(ledger["metadata"].get(_SHARDS, 1))
     for shard in range(shards):
         await ensure(journal_stream(shard), f"interlock.journal.{shard}.>", _PERMANENT)
-    await ensure(BLOBS, "interlock.blob.>", _PERMANENT | {"max_msgs_per_subject": 1})
+    await ensure(BLOBS, "interlock.blob.>", _PERMANENT | _WRITE_ONCE)
     await ensure(TABLES, "interlock.table.>", {"max_msgs_per_subject": 1, "allow_direct": True, "allow_msg_ttl": True})
     await ensure(SECRETS, "interlock.secret.>", _PERMANENT | {"deny_delete": False, "allow_direct": False})
     # Schedules need a stream of their own, because they switch `deny_purge` off.

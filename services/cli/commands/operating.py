@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from interlock.contracts.errors import InterlockError
 from interlock.services.cli.invocation import Invocation, run_async
 from interlock.services.cli.terminal import DONE
 
@@ -60,4 +61,18 @@ def up(
     return DONE
 
 
-COMMANDS = (serve, up)
+def nats_config(call: Invocation) -> int:
+    """Print the logins and permissions for your own nats-server, creating the passwords that are missing."""
+    from interlock.services.host import nats_server
+
+    project = call.project()
+    if project.settings.nats.logins is None:
+        raise InterlockError(
+            "invalid_settings", "name a folder for the passwords first: nats: {logins: .interlock/logins}"
+        )
+    text = nats_server.access(project)
+    call.terminal.result({"config": text}, text.rstrip())
+    return DONE
+
+
+COMMANDS = (serve, up, nats_config)

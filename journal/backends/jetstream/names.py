@@ -1,0 +1,15 @@
+"""The names of the streams, and of the subjects that only services use."""
+
+LEDGER = "INTERLOCK_LEDGER"
+BLOBS = "INTERLOCK_BLOBS"
+TIMERS = "INTERLOCK_TIMERS"
+TABLES = "INTERLOCK_TABLES"
+SECRETS = "INTERLOCK_SECRETS"
+
+# A stage in an account of its own reaches the JetStream API under this prefix, and asks here for its consumers.
+IMPORTED_API = "interlock.js"
+PROVISION = "interlock.provision"
+
+
+def journal_stream(shard: int | str) -> str:
+    return f"INTERLOCK_JOURNAL_{shard}"

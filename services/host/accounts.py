@@ -1,0 +1,104 @@
+"""The server's accounts, logins and permissions, from the settings. Pure.
+
+Permissions alone are not enough. A server does not check reply subjects, so whoever may use the JetStream API can have
+it send bytes of their choosing to any subject of their account: an approval, say. So each stage gets an account of its
+own, which imports only what that stage may write, and only the gateway creates streams and consumers.
+"""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from interlock.contracts.settings import Settings
+from interlock.journal.backends.jetstream import names
+from interlock.journal.routing import STAGES
+
+HOME = "INTERLOCK"
+WORKERS = ("check", "plan", "execute", "verify", "commit")
+GATEWAY, EVERYTHING = "service.gateway", "service.all"
+SERVICE_LOGINS = (GATEWAY, EVERYTHING, *(f"service.{stage}" for stage in WORKERS))
+
+_READS = ("DIRECT.GET.*", "STREAM.MSG.GET.*", "CONSUMER.MSG.NEXT.*.*")
+_SHARED_WRITES = ("interlock.blob.*.*", "interlock.timer.at.*.*.*", "interlock.table.workers.*")
+_OWN_WRITES = {
+    "execute": ("interlock.table.catalog.*",),
+    "commit": ("interlock.table.catalog.*", "interlock.table.keys.*", "interlock.ledger.*.commit"),
+    "gateway": (
+        *(f"interlock.table.{table}.*" for table in ("live", "runs", "owners", "workflows", "revisions")),
+        "interlock.secret.*",
+        "interlock.status.*.*",
+        "interlock.tasks.*",
+    ),
+}
+_PROVISIONING = ("INFO", "STREAM.INFO.*", "STREAM.CREATE.*", "CONSUMER.INFO.*.*", "CONSUMER.CREATE.*.*")
+
+
+def login_for(parts: Collection[str]) -> str:
+    """The narrowest login that can run these parts."""
+    stages = {{"parse": "gateway", "attest": "commit"}.get(part, part) for part in parts}
+    return f"service.{stages.pop()}" if len(stages) == 1 else EVERYTHING
+
+
+def _writes(stage: str) -> list[str]:
+    return [f"interlock.journal.*.*.{stage}.*.*", *_SHARED_WRITES, *_OWN_WRITES.get(stage, ())]
+
+
+def _trusted(stages: Collection[str]) -> dict[str, Any]:
+    api = (*_READS, *_PROVISIONING, f"STREAM.MSG.DELETE.{names.SECRETS}")
+    writes = dict.fromkeys(subject for stage in stages for subject in _writes(stage))
+    return {"publish": {"allow": [*writes, *(f"$JS.API.{each}" for each in api), "$JS.ACK.>", "_INBOX.>", "_R_.>"]}}
+
+
+def _principal(name: str) -> dict[str, Any]:
+    return {
+        "publish": {"allow": [f"interlock.submit.{name}", f"interlock.api.{name}.*"]},
+        "subscribe": {"allow": [f"_INBOX.{name}.>", f"interlock.status.{name}.*", f"interlock.tasks.{name}"]},
+    }
+
+
+def _imports(stage: str) -> dict[str, str]:
+    """From a subject in the home account, to what the stage calls it."""
+    same = [*_writes(stage), f"{names.PROVISION}.{stage}.*", "$JS.ACK.>"]
+    return {subject: subject for subject in same} | {
+        f"$JS.API.{each}": f"{names.IMPORTED_API}.{each}" for each in _READS
+    }
+
+
+def configuration(settings: Settings, passwords: Mapping[str, str]) -> str:
+    """A block for nats-server's configuration file."""
+
+    def user(name: str, permissions: dict[str, Any] | None) -> dict[str, Any]:
+        return {"user": name, "password": passwords[name]} | ({"permissions": permissions} if permissions else {})
+
+    importers: dict[str, list[str]] = {}
+    accounts: dict[str, Any] = {}
+    for stage in WORKERS:
+        imports = _imports(stage)
+        for subject in imports:
+            importers.setdefault(subject, []).append(f"{HOME}_{stage}")
+        others = [
+            f"{names.IMPORTED_API}.CONSUMER.MSG.NEXT.*.{other}~_" for other in ("gateway", *STAGES) if other != stage
+        ]
+        accounts[f"{HOME}_{stage}"] = {
+            "users": [user(f"service.{stage}", {"publish": {"deny": others}})],
+            "imports": [
+                {"service": {"account": HOME, "subject": subject}, "to": local} for subject, local in imports.items()
+            ],
+        }
+    home = {
+        "jetstream": "enabled",
+        "users": [
+            user(GATEWAY, _trusted(("gateway", "parse"))),
+            user(EVERYTHING, _trusted(("gateway", *STAGES))),
+            *(user(name, _principal(name)) for name in settings.principals),
+        ],
+        "exports": [
+            {
+                "service": subject,
+                "accounts": allowed,
+                "response_type": "stream" if subject.startswith("$JS.API") else "singleton",
+            }
+            for subject, allowed in importers.items()
+        ],
+    }
+    return f"accounts: {json.dumps({HOME: home, **accounts}, indent=1)}\n"
