@@ -25,7 +25,8 @@ _ADVICE = {
     "split it with a set step, or use sum([...])",
     "Unimplemented type": "the result is an optional; finish it with .orValue(...)",
 }
-_LOOP_WORD = re.compile(rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])(?<!\.\?)loop\b", re.DOTALL)
+_ALIASES = {"loop": syntax.LOOP_ALIAS, "substring": syntax.SUBSTRING_ALIAS}
+_ALIASED = re.compile(rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])(?<!\.\?)loop\b|\bsubstring(?=\s*\()", re.DOTALL)
 # The library crashes the process when it hands Python an optional in a mapping, or in a function's argument.
 _MAY_MAKE_OPTIONALS = re.compile(r"\?|optional|first|last")
 _MIXED_NUMBERS = re.compile(r"\((int(64)?, double|double, int(64)?)\)")
@@ -48,6 +49,12 @@ def _sum(items: list[Any]) -> int | float:
     return total
 
 
+def _substring(text: str, start: int, end: int | None = None) -> str:
+    if not 0 <= start <= (len(text) if end is None else end) <= len(text):
+        raise ValueError("substring() was given a range that is not within the text")
+    return text[start:end]
+
+
 def environment(names: Iterable[str] = ()) -> cel.Env:
     """An environment in which `names` are declared, for type checking. It takes 3 ms to make."""
     anything = cel.Type.DYN
@@ -57,10 +64,17 @@ def environment(names: Iterable[str] = ()) -> cel.Env:
         "merge": cel.Overload("merge_maps", mapping, [mapping, mapping], impl=lambda first, second: first | second),
         "sorted_keys": cel.Overload("sorted_keys_map", items, [mapping], impl=sorted),
     }
+    text, number = cel.Type.STRING, cel.Type.INT
+    substring = [
+        cel.Overload(f"substring_{n}", text, [text, *[number] * n], is_member=True, impl=_substring) for n in (1, 2)
+    ]
     return cel.NewEnv(
         variables=dict.fromkeys((syntax.LOOP_ALIAS if name == "loop" else name for name in names), anything),
         extensions=[ext_strings.ExtStrings(), ext_lists.ExtLists(), ext_math.ExtMath(), ext_optional.ExtOptional()],
-        functions=[cel.FunctionDecl(name, [overload]) for name, overload in overloads.items()],
+        functions=[
+            cel.FunctionDecl(syntax.SUBSTRING_ALIAS, substring),
+            *(cel.FunctionDecl(name, [overload]) for name, overload in overloads.items()),
+        ],
     )
 
 
@@ -76,14 +90,15 @@ def _explain(raw: str) -> str:
     message = re.sub(r"^([A-Z_]+: )+(<input>:-?\d+:-?\d+: )?| \[[A-Z_]+\]$", "", raw.partition("\n")[0])
     message = re.sub(r'Key not found in map : "?(.*?)"?$', r"there is no field '\1'", message)
     message = message.replace(" (in container '')", "").replace(syntax.LOOP_ALIAS, "loop")
+    message = message.replace(syntax.SUBSTRING_ALIAS, "substring")
     if _MIXED_NUMBERS.search(message):
         message += "; CEL does not mix whole and decimal numbers, so convert one with double() or int()"
     return message
 
 
 def _compile(env: cel.Env, source: str, check: bool) -> cel.Expression:
-    if "loop" in source:
-        source = _LOOP_WORD.sub(lambda match: syntax.LOOP_ALIAS if match[0] == "loop" else match[0], source)
+    if "loop" in source or "substring" in source:
+        source = _ALIASED.sub(lambda match: _ALIASES.get(match[0], match[0]), source)
     try:
         return env.compile(source, disable_check=not check)
     except RuntimeError as error:

@@ -18,6 +18,8 @@ BUILT_IN_NAMES = frozenset(
 LOOP_ALIAS = "_lp_"
 # A string literal: raw or not, triple-quoted or not. An unclosed one runs to the end, so that no text is scanned twice.
 STRING_LITERAL = r"""(?<!\w)[bB]?[rR]('''|\"\"\"|'|").*?(?:\1|\Z)|('''|\"\"\"|'|")(?:\\.|[^\\])*?(?:\2|\\?\Z)"""
+# The library's own substring refuses a range that reaches the end of the text. Ours has a name of the same length.
+SUBSTRING_ALIAS = "subs7ring"
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +114,7 @@ def decode(serialized: bytes) -> Node:
             case 5:
                 return Node("has" if 3 in inner else "select", offset, inner[2][0].decode(), children(1))
             case 6:
-                return Node("call", offset, inner[2][0].decode(), children(1, 3))
+                return Node("call", offset, inner[2][0].decode().replace(SUBSTRING_ALIAS, "substring"), children(1, 3))
             case 7:
                 marked = [index for packed in inner.get(2, ()) for index in _varints(packed)]
                 return Node("list", offset, children=children(1), value=tuple(marked))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from interlock.contracts.events import Attested
+from interlock.contracts.events import Attested, Submitted
 from interlock.contracts.values import digest
 from interlock.contracts.views import AuditReport
 from interlock.journal import attestation
@@ -14,8 +14,10 @@ from interlock.journal.port import Record
 
 def audit(export: Export, pems: Sequence[str]) -> AuditReport:
     keys = [key for pem in pems for key in attestation.read_public_keys(pem)]
-    attested = [(each.record, each.event) for each in export.messages() if isinstance(each.event, Attested)]
+    messages = list(export.messages(of_any_format=True))
+    attested = [(each.record, each.event) for each in messages if isinstance(each.event, Attested)]
     if not attested:
+        list(export.messages())  # Raises if that is because a newer Interlock wrote it.
         return AuditReport(ok=False, problems=("there is no attestation: the run has not ended, or it was removed",))
     seal, event = attested[-1]
     verified = attestation.verify(event.attestation, keys)
@@ -30,6 +32,10 @@ def audit(export: Export, pems: Sequence[str]) -> AuditReport:
     for blob in claim.blobs:
         if blob not in export.blobs or digest(export.blobs[blob]) != blob:
             problems.append(f"the stored value {blob} was {'changed' if blob in export.blobs else 'removed'}")
+    if not problems and export.mislabelled:
+        problems.append(f"the hash shown beside sequence {export.mislabelled[0]} was changed")
+    if not problems and export.keys and not any(isinstance(each.event, Submitted) for each in messages):
+        problems.append("the data key in the file was changed: it does not open the records")
     return AuditReport(
         ok=not problems,
         run=claim.run,
@@ -59,7 +65,7 @@ def _differences(noun: str, expected: Sequence[Link], records: Sequence[Record])
 
 def _contradictions(export: Export, records: list[Record]) -> Iterator[str]:
     history = History()
-    for message in export.messages(records):
+    for message in export.messages(records, of_any_format=True):
         history.add(message.event)
     for attempt in history.contradicted:
         yield f"{attempt} gave a receipt after it was recorded as not applied: check the provider for a repeat"

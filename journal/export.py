@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 
 from interlock.contracts import envelopes
 from interlock.contracts import events as e
-from interlock.contracts.envelopes import Malformed
+from interlock.contracts.envelopes import Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError
 from interlock.journal import attestation, ledger, sealing
 from interlock.journal.port import Record
@@ -36,11 +36,13 @@ class Export:
     blobs: dict[str, bytes] = field(default_factory=dict)
     keys: dict[str, bytes] = field(default_factory=dict)
     """The run's own data key, if it has one. An audit does not need it."""
+    mislabelled: list[int] = field(default_factory=list)
+    """The sequences of the lines whose `hash` is not that of their record."""
 
-    def messages(self, records: list[Record] | None = None) -> Iterator[Message]:
-        """The run's records, or those given, that can be read."""
+    def messages(self, records: list[Record] | None = None, *, of_any_format: bool = False) -> Iterator[Message]:
+        """The run's records, or those given, that can be read. `of_any_format` skips newer ones instead of raising."""
         for record in self.records if records is None else records:
-            with suppress(Malformed):
+            with suppress(Malformed, NewerFormat if of_any_format else Malformed):
                 envelope = envelopes.decode(record.data)
                 offloaded = self.blobs.get(envelope.blob, b"") if envelope.blob else None
                 envelope = sealing.unpacked(envelope, offloaded, self.keys.get(envelope.key or ""))
@@ -66,6 +68,8 @@ class Export:
             self.keys[line.subject] = data
             return
         record = Record(line.sequence, line.subject, data)
+        if line.hash != record.hash:
+            self.mislabelled.append(line.sequence)
         if line.kind == "ledger":
             self.ledgers.setdefault(line.subject.rpartition(".")[0], []).append(record)
         else:

@@ -42,6 +42,7 @@ class CaseFile:
 def read_cases(text: str, ir: IR, outputs: Collection[str]) -> CaseFile:
     """`outputs` are the fields that the spec's ends return. Every case is checked before any is run."""
     columns, text = _Columns(ir, outputs), text.replace("\r\n", "\n").replace("\r", "\n")
+    text = re.sub(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", r"\1\2", text, flags=re.DOTALL)
     is_json = re.match(r'\s*\[?\s*\{\s*"', text)
     cases = []
     for line, row in _json_rows(text) if is_json else _csv_rows(text, columns):
@@ -213,7 +214,7 @@ class _Columns:
 
 
 def _number(text: str) -> int | float | None:
-    text = text.replace(",", ".").replace("\u2212", "-")
+    text = re.sub(r"(?<=\d)[ \xa0\u202f](?=\d{3}\b)", "", text).replace(",", ".").replace("\u2212", "-")
     if re.fullmatch(r"[-+]?\d{1,30}", text):
         return int(text)
     return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) else None

@@ -30,7 +30,7 @@ def application() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for module in (first_use, authoring, testing, translating, running, people, auditing, operating):
+    for module in (first_use, authoring, testing, translating, running, people, browsing, auditing, operating):
         for command in module.COMMANDS:
             app.command(command.__name__.rstrip("_").replace("_", "-"))(with_common_options(command))
     return app

@@ -183,10 +183,15 @@ class Client:
         return (await self._ask("prompts", _Answer, run=run)).prompts
 
     async def runs(
-        self, *, status: RunStatus | None = None, workflow: str | None = None, limit: int = 50
+        self,
+        *,
+        status: RunStatus | None = None,
+        workflow: str | None = None,
+        limit: int = 50,
+        before: str | None = None,
     ) -> list[RunSummary]:
-        """Newest first."""
-        return (await self._ask("runs", _Answer, status=status, workflow=workflow, limit=limit)).runs
+        """Those that started or ended last come first. `before` is the last run of the previous page."""
+        return (await self._ask("runs", _Answer, status=status, workflow=workflow, limit=limit, before=before)).runs
 
     async def tasks(self, run: str | None = None, *, limit: int = 1000) -> list[Task]:
         return (await self._ask("tasks", _Answer, run=run, limit=limit)).tasks

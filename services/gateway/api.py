@@ -108,7 +108,8 @@ class Gateway:
     async def _list_runs(self, caller: Caller, request: requests.ListRuns) -> dict[str, list[RunSummary]]:
         """Newest first."""
         found: list[RunSummary] = []
-        for summary in reversed(await index.everything(self._journal)):
+        listed = (await index.everything(self._journal))[::-1]
+        for summary in listed[next((n + 1 for n, each in enumerate(listed) if each.run == request.before), 0) :]:
             if summary.status in ("running", "waiting"):
                 async with self.runs.hold(summary.run) as folded:
                     if not folded.state.exists:

@@ -36,6 +36,7 @@ class ListRuns(Body, frozen=True):
     status: RunStatus | None = None
     workflow: str | None = None
     limit: Limit = 50
+    before: str | None = None
 
 
 class ListTasks(Body, frozen=True):

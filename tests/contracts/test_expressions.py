@@ -99,3 +99,18 @@ def test_templates(template, expected):
 def test_an_unclosed_template_is_refused(template):
     with pytest.raises(ExpressionError, match="never closed"):
         render(template, SCOPE)
+
+
+@pytest.mark.parametrize(
+    ("source", "value"),
+    [
+        ("w.substring(0, size(w))", "aéc"),
+        ("w.substring(1, 3)", "éc"),
+        ("w.substring(3)", ""),
+        ("'substring(' + w.substring(2)", "substring(c"),
+    ],
+)
+def test_a_substring_may_reach_the_end_of_its_text(source, value):
+    assert evaluate(source, {"w": "aéc"}) == value
+    with pytest.raises(ExpressionError, match="not within the text"):
+        evaluate("w.substring(2, 4)", {"w": "aéc"})

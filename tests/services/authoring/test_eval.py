@@ -29,6 +29,8 @@ def read(tmp_path):
     [
         CLEAN,
         CLEAN.encode("utf-8-sig"),
+        f"```csv\n{CLEAN}```\n",
+        CLEAN.replace("90000", "90\xa0000"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
         "sep=;\n" + CLEAN.replace(",", ";"),

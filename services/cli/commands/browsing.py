@@ -1,0 +1,5 @@
+"""`console`."""
+
+from collections.abc import Callable
+
+COMMANDS: tuple[Callable[..., int], ...] = ()
