@@ -9,6 +9,7 @@ from interlock.contracts.errors import InterlockError
 from interlock.services.cli.commands import (
     auditing,
     authoring,
+    browsing,
     first_use,
     operating,
     people,
