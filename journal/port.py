@@ -22,6 +22,8 @@ class Delivery(NamedTuple):
     record: Record
     timer: bool = False
     """Whether `schedule` caused it."""
+    redelivered: bool = False
+    """Whether a consumer has had it before, and did not acknowledge it."""
 
 
 class Conflict(Exception):
@@ -36,6 +38,10 @@ Clock = Callable[[], float]
 class Port(Protocol):
     @property
     def shards(self) -> int: ...
+
+    @property
+    def connected(self) -> bool:
+        """Whether the storage can be reached just now."""
 
     async def append(self, address: Address, data: bytes, expect: int | None = None) -> int:
         """Stores a record durably and returns its sequence. `expect` is that of the lane's last record, 0 for none."""
@@ -52,6 +58,9 @@ class Port(Protocol):
     async def schedule(self, queue: Queue, record: Record, at: float) -> None:
         """Delivers the record again at about that time. Survives a restart."""
 
+    async def backlog(self, queue: Queue) -> tuple[int, float | None]:
+        """How many records wait or are in hand, and the oldest one's age in seconds. A timer counts once it is due."""
+
     async def put_blob(self, data: bytes) -> str:
         """Returns its digest."""
 
@@ -65,7 +74,10 @@ class Port(Protocol):
     async def delete(self, table: str, key: str) -> None: ...
 
     async def scan(self, table: str) -> dict[str, bytes]:
-        """Oldest write first."""
+        """Oldest write first. Holds every write that was confirmed before the call."""
+
+    async def page(self, table: str, limit: int, before: str | None = None) -> list[tuple[str, bytes]]:
+        """The newest writes, newest first. With `before`, those before that key's, and none if it has no entry."""
 
     async def put_secret(self, name: str, value: bytes) -> None: ...
 

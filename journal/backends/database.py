@@ -30,6 +30,8 @@ _TABLES = (
     "CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
     "CREATE TABLE pairs (name TEXT, key TEXT, value BLOB NOT NULL, expires_at REAL, PRIMARY KEY (name, key))",
 )
+# An index changes no format, so a file gets one that it lacks when it is opened.
+_LATER_INDEXES = ("CREATE INDEX IF NOT EXISTS pairs_by_name ON pairs (name)",)
 
 
 class _Job(NamedTuple):
@@ -152,6 +154,8 @@ def _prepare(db: sqlite3.Connection, path: str) -> None:
         raise sqlite3.DatabaseError("it is another program's database")
     if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FILE_VERSION:
         raise NewerFormat(path, version)
+    for statement in _LATER_INDEXES:
+        db.execute(statement)
     # Switching to WAL does not wait for a lock as other statements do.
     give_up_at = time.monotonic() + _BUSY_TIMEOUT_S
     while True:

@@ -28,9 +28,13 @@ class _Consumer:
 
 
 class SqlitePort:
-    """A delivery is a row with a due time. Claiming it moves that on by a lease; acknowledging deletes it."""
+    """A delivery is a row with a due time. Claiming it moves that on by a lease; acknowledging deletes it.
+
+    Its owner is null until it is first claimed, and empty once it has been given back.
+    """
 
     shards = 1
+    connected = True
 
     def __init__(self, database: Database, lease_s: float, clock: Clock) -> None:
         self._database = database
@@ -79,6 +83,18 @@ class SqlitePort:
         query = "INSERT OR IGNORE INTO deliveries (queue, sequence, due_at, timer, name) VALUES (?, ?, ?, 1, ?)"
         await self._database.change(query, queue.token, record.sequence, at, f"{record.sequence}@{at}")
 
+    async def backlog(self, queue: Queue) -> tuple[int, float | None]:
+        """A claim overwrites the due time, so a record that has been claimed is as old as its envelope says."""
+        now = self._now()
+        query = (
+            "SELECT count(*), min(CASE WHEN owner IS NULL THEN due_at WHEN NOT timer THEN (SELECT"
+            " json_extract(CAST(data AS TEXT), '$.at') FROM records WHERE records.sequence = deliveries.sequence"
+            " AND json_valid(CAST(data AS TEXT))) END)"
+            " FROM deliveries WHERE queue = ? AND (due_at <= ? OR owner IS NOT NULL)"
+        )
+        [(count, since)] = await self._database.rows(query, queue.token, now)
+        return count, (max(0.0, now - since) if isinstance(since, int | float) else 0.0) if count else None
+
     async def put_blob(self, data: bytes) -> str:
         blob = digest(data)
         await self._database.change("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blob, data)
@@ -109,6 +125,12 @@ class SqlitePort:
     async def scan(self, table: str) -> dict[str, bytes]:
         query = f"SELECT key, value FROM pairs WHERE name = ? AND {_LIVE} ORDER BY rowid"
         return dict(await self._database.rows(query, table, self._now()))
+
+    async def page(self, table: str, limit: int, before: str | None = None) -> list[tuple[str, bytes]]:
+        earlier = "" if before is None else "AND rowid < (SELECT rowid FROM pairs WHERE name = ? AND key = ?)"
+        query = f"SELECT key, value FROM pairs WHERE name = ? AND {_LIVE} {earlier} ORDER BY rowid DESC LIMIT ?"
+        bound = () if before is None else (table, before)
+        return await self._database.rows(query, table, self._now(), *bound, max(0, limit))
 
     async def put_secret(self, name: str, value: bytes) -> None:
         await self._database.change("REPLACE INTO secrets VALUES (?, ?)", name, value)
@@ -162,14 +184,14 @@ class SqlitePort:
 
     def _take(self, free: dict[str, int], db: sqlite3.Connection) -> list[tuple[str, int, Delivery]]:
         query = (
-            "SELECT id, timer, sequence, subject, data FROM deliveries JOIN records USING (sequence) "
+            "SELECT id, timer, owner, sequence, subject, data FROM deliveries JOIN records USING (sequence) "
             "WHERE queue = ? AND due_at <= ? ORDER BY due_at LIMIT ?"
         )
         now = self._now()
         taken = [
-            (queue, row, Delivery(Record(*record), bool(timer)))
+            (queue, row, Delivery(Record(*record), bool(timer), owner is not None))
             for queue, slots in free.items()
-            for row, timer, *record in db.execute(query, (queue, now, slots)).fetchall()
+            for row, timer, owner, *record in db.execute(query, (queue, now, slots)).fetchall()
         ]
         # Clearing the name lets the handler set the same timer again.
         lease = "UPDATE deliveries SET due_at = ?, owner = ?, name = NULL WHERE id = ?"
@@ -195,7 +217,7 @@ class SqlitePort:
                 if await consumer.handler(delivery):
                     await self._database.change("DELETE FROM deliveries WHERE id = ?", row)
                 else:
-                    query = "UPDATE deliveries SET due_at = ?, owner = NULL WHERE id = ? AND owner = ?"
+                    query = "UPDATE deliveries SET due_at = ?, owner = '' WHERE id = ? AND owner = ?"
                     await self._database.change(query, self._now() + _RETRY_S, row, self._owner)
         finally:
             was_full = len(consumer.running) >= consumer.concurrency
@@ -219,7 +241,7 @@ class SqlitePort:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         with suppress(Unavailable):
-            query = "UPDATE deliveries SET due_at = ?, owner = NULL WHERE owner = ?"
+            query = "UPDATE deliveries SET due_at = ?, owner = '' WHERE owner = ?"
             await self._database.change(query, self._now(), self._owner)
 
     async def close(self) -> None:

@@ -2,10 +2,12 @@
 
 import asyncio
 import base64
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from nats.aio.client import Client
@@ -15,9 +17,15 @@ from interlock.contracts.errors import Unavailable
 from interlock.journal.backends.jetstream.connection import NATS_FAULTS
 from interlock.journal.port import Record
 
+T = TypeVar("T")
+
 TIMEOUT_S = 5.0
+# A cluster takes up to about ten seconds to replace a leader, and drops or refuses requests meanwhile.
+ELECTION_S = 15.0
 STREAM_NOT_FOUND = 10059
 _NO_MESSAGE = 10037
+# No leader yet, no peers to place it on yet, a stream or consumer that is offline, and too many requests.
+_PASSING = (10005, 10008, 10009, 10118, 10119, 10167)
 _BATCH = 1000
 _BATCH_BYTES = 8 * 1024 * 1024
 
@@ -28,6 +36,10 @@ class Refused(Unavailable):
     def __init__(self, error: dict[str, Any]) -> None:
         super().__init__(f"NATS refused a request: {error.get('description')}")
         self.number = error.get("err_code")
+
+
+def may_pass(error: Unavailable) -> bool:
+    return not isinstance(error, Refused) or error.number in _PASSING
 
 
 @contextmanager
@@ -41,6 +53,7 @@ def transport_faults() -> Iterator[None]:
 class Api:
     def __init__(self, client: Client, prefix: str = "$JS.API") -> None:
         self.client = client
+        self.clustered = bool(client._server_info.get("cluster"))
         self.prefix = prefix
         self._inbox = client.new_inbox()
         self._numbers = count()
@@ -50,10 +63,13 @@ class Api:
         with transport_faults():
             await self.client.subscribe(f"{self._inbox}.*", cb=self._collect)
 
-    async def publish(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> dict[str, Any]:
+    def _require_connection(self) -> None:
         # While it reconnects, nats-py buffers what it is given and sends it at any time later.
         if not self.client.is_connected:
             raise Unavailable("the connection to NATS is down")
+
+    async def publish(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> dict[str, Any]:
+        self._require_connection()
         with transport_faults():
             reply = await self.client.request(subject, data, TIMEOUT_S, headers=headers)
         answer: dict[str, Any] = msgspec.json.decode(reply.data)
@@ -61,39 +77,75 @@ class Api:
             raise Refused(answer["error"])
         return answer
 
+    async def patiently(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Outlasts an election. Only for a request that is safe to repeat."""
+        clock = asyncio.get_running_loop().time
+        give_up_at, pause_s = clock() + ELECTION_S, 0.05
+        while True:
+            try:
+                return await request()
+            except Unavailable as error:
+                if not (self.clustered and self.client.is_connected and may_pass(error)) or clock() > give_up_at:
+                    raise
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, 0.5)
+
+    async def store(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> None:
+        """A write that may be repeated."""
+        await self.patiently(partial(self.publish, subject, data, headers))
+
     async def call(self, operation: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
-        return await self.publish(f"{self.prefix}.{operation}", msgspec.json.encode(body) if body else b"")
+        data = msgspec.json.encode(body) if body else b""
+        return await self.patiently(partial(self.publish, f"{self.prefix}.{operation}", data))
 
     async def one(self, stream: str, **selector: object) -> Record | None:
         """Asks the stream's leader, so the answer is never stale."""
+        message = await self._message(stream, selector)
+        return (
+            Record(message["seq"], message["subject"], base64.b64decode(message.get("data", ""))) if message else None
+        )
+
+    async def stored_at(self, stream: str, **selector: object) -> float | None:
+        message = await self._message(stream, selector)
+        return datetime.fromisoformat(message["time"]).timestamp() if message else None
+
+    async def _message(self, stream: str, selector: dict[str, object]) -> dict[str, Any] | None:
         try:
-            message = (await self.call(f"STREAM.MSG.GET.{stream}", selector))["message"]
+            return dict((await self.call(f"STREAM.MSG.GET.{stream}", selector))["message"])
         except Refused as refusal:
             if refusal.number == _NO_MESSAGE:
                 return None
             raise
-        return Record(message["seq"], message["subject"], base64.b64decode(message.get("data", "")))
 
     async def many(self, stream: str, pattern: str, after: int) -> list[Record]:
         """Batched direct gets, which any replica may answer."""
         records: list[Record] = []
         while True:
-            request = {"seq": after + 1, "next_by_subj": pattern, "batch": _BATCH, "max_bytes": _BATCH_BYTES}
-            *messages, last = await self._batch(stream, request)
-            previous = 0
-            for message in messages:
-                headers = message.headers or {}
-                if int(headers["Nats-Last-Sequence"]) != previous:
-                    raise Unavailable("part of a read from NATS was lost")
-                previous = after = int(headers["Nats-Sequence"])
-                records.append(Record(after, headers["Nats-Subject"], message.data))
-            status = last.headers or {}
-            if status["Status"] not in ("204", "404"):
-                raise Unavailable(f"NATS refused a read (status {status['Status']})")
-            if status["Status"] == "404" or status.get("Nats-Num-Pending") == "0":
+            batch, more = await self.some(stream, pattern, records[-1].sequence if records else after, _BATCH)
+            records += batch
+            if not more:
                 return records
 
+    async def some(self, stream: str, pattern: str, after: int, limit: int) -> tuple[list[Record], bool]:
+        """One batch, and whether more follow it."""
+        request = {"seq": after + 1, "next_by_subj": pattern, "batch": min(limit, _BATCH), "max_bytes": _BATCH_BYTES}
+        return await self.patiently(partial(self._read, stream, request))
+
+    async def _read(self, stream: str, request: dict[str, Any]) -> tuple[list[Record], bool]:
+        *messages, last = await self._batch(stream, request)
+        records: list[Record] = []
+        for message in messages:
+            headers = message.headers or {}
+            if int(headers["Nats-Last-Sequence"]) != (records[-1].sequence if records else 0):
+                raise Unavailable("part of a read from NATS was lost")
+            records.append(Record(int(headers["Nats-Sequence"]), headers["Nats-Subject"], message.data))
+        status = last.headers or {}
+        if status.get("Status") not in ("204", "404"):
+            raise Unavailable(f"NATS refused a read (status {status.get('Status')})")
+        return records, status["Status"] == "204" and status.get("Nats-Num-Pending") != "0"
+
     async def _batch(self, stream: str, request: dict[str, Any]) -> list[Msg]:
+        self._require_connection()
         reply = f"{self._inbox}.{next(self._numbers)}"
         messages, done = self._batches[reply] = ([], asyncio.get_running_loop().create_future())
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import re
+import time
 from contextlib import suppress
 from functools import partial
 from ssl import SSLContext
@@ -17,13 +18,14 @@ from nats.aio.msg import Msg
 from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.values import digest
-from interlock.journal.backends.jetstream import connection, names, provisioning
+from interlock.journal.backends.jetstream import connection, names, provisioning, streams, tables
 from interlock.journal.backends.jetstream.api import Api, Refused
 from interlock.journal.backends.jetstream.pull import Puller
 from interlock.journal.port import Conflict, Delivery, Handler, Record
 from interlock.journal.subjects import Address, Queue
 
-_WRONG_LAST_SEQUENCE = (10071, 10164)
+_WRONG_LAST_SEQUENCE, _RIVAL_IN_FLIGHT = 10071, 10164
+_IN_FLIGHT_TRIES = 12
 _CHUNK_BYTES = 256 * 1024
 _TOMBSTONE_TTL_S = 60
 
@@ -44,6 +46,10 @@ class JetStreamPort:
         self._api = api
         self._lease_s = lease_s
         self._pullers: list[Puller] = []
+
+    @property
+    def connected(self) -> bool:
+        return self.client.is_connected
 
     @staticmethod
     async def open(
@@ -84,12 +90,17 @@ class JetStreamPort:
             "Nats-Expected-Last-Subject-Sequence": str(expect),
             "Nats-Expected-Last-Subject-Sequence-Subject": address.lane,
         }
-        try:
-            return int((await self._api.publish(address.subject, data, None if expect is None else headers))["seq"])
-        except Refused as refusal:
-            if refusal.number in _WRONG_LAST_SEQUENCE:
-                raise Conflict from None
-            raise
+        for attempt in range(_IN_FLIGHT_TRIES):
+            try:
+                return int((await self._api.publish(address.subject, data, None if expect is None else headers))["seq"])
+            except Refused as refusal:
+                if refusal.number == _WRONG_LAST_SEQUENCE:
+                    raise Conflict from None
+                if refusal.number != _RIVAL_IN_FLIGHT:
+                    raise
+            # No conflict yet: the rival cannot be read until it is replicated, and may be lost with its leader.
+            await asyncio.sleep(min(0.002 * 2**attempt, 0.5))
+        raise Unavailable("another write to this lane is still being replicated")
 
     async def read(self, history: str, after: int = 0) -> list[Record]:
         return await self._api.many(_stream_of(history), f"{history}.>", after)
@@ -114,7 +125,7 @@ class JetStreamPort:
             "Nats-Schedule-Target": f"interlock.timer.due.{queue.token}",
         }
         subject = f"interlock.timer.at.{stream}.{record.sequence}.{at_ms}"
-        await self._api.publish(subject, msgspec.json.encode((stream, record.sequence)), headers)
+        await self._api.store(subject, msgspec.json.encode((stream, record.sequence)), headers)
 
     async def _deliver_again(self, handler: Handler, message: Msg) -> bool:
         try:
@@ -124,7 +135,17 @@ class JetStreamPort:
             return True
         except Unavailable:
             return False
-        return record is None or await handler(Delivery(record, timer=True))
+        return record is None or await handler(Delivery(record, True, message.metadata.num_delivered > 1))
+
+    async def backlog(self, queue: Queue) -> tuple[int, float | None]:
+        count, times = 0, []
+        for stream, pattern in provisioning.sources(queue, self.shards):
+            info = await streams.consumer(self._api, stream, provisioning.durable_name(queue))
+            if info and (held := info["num_pending"] + info["num_ack_pending"]):
+                count += held
+                first = info["ack_floor"]["stream_seq"] + 1
+                times.append(await self._api.stored_at(stream, seq=first, next_by_subj=pattern) or time.time())
+        return count, max(0.0, time.time() - min(times)) if times else None
 
     async def put_blob(self, data: bytes) -> str:
         """In chunks, the first of which is written last and holds their number."""
@@ -135,7 +156,7 @@ class JetStreamPort:
             chunks[0] = b"%d\n%b" % (len(chunks), chunks[0])
             for index in reversed(range(len(chunks))):
                 try:
-                    await self._api.publish(f"{prefix}.{index}", chunks[index])
+                    await self._api.store(f"{prefix}.{index}", chunks[index])
                 except Refused:
                     # A chunk is written once, so this may only mean that another writer got there first.
                     if await self._api.one(names.BLOBS, last_by_subj=f"{prefix}.{index}") is None:
@@ -154,10 +175,10 @@ class JetStreamPort:
 
     async def put(self, table: str, key: str, value: bytes, ttl_s: float | None = None) -> None:
         headers = {"Nats-TTL": f"{math.ceil(ttl_s)}s"} if ttl_s else None
-        await self._api.publish(f"interlock.table.{table}.{key}", value, headers)
+        await self._api.store(tables.subject(table, key), value, headers)
 
     async def get(self, table: str, key: str) -> bytes | None:
-        record = await self._api.one(names.TABLES, last_by_subj=f"interlock.table.{table}.{key}")
+        record = await self._api.one(names.TABLES, last_by_subj=tables.subject(table, key))
         return record.data if record and record.data else None
 
     async def delete(self, table: str, key: str) -> None:
@@ -165,12 +186,13 @@ class JetStreamPort:
         await self.put(table, key, b"", _TOMBSTONE_TTL_S)
 
     async def scan(self, table: str) -> dict[str, bytes]:
-        records = await self._api.many(names.TABLES, f"interlock.table.{table}.*", 0)
-        latest = {record.subject.rpartition(".")[2]: record.data for record in records}
-        return {key: value for key, value in latest.items() if value}
+        return await tables.scan(self._api, table)
+
+    async def page(self, table: str, limit: int, before: str | None = None) -> list[tuple[str, bytes]]:
+        return await tables.page(self._api, table, limit, before)
 
     async def put_secret(self, name: str, value: bytes) -> None:
-        await self._api.publish(f"interlock.secret.{name}", value)
+        await self._api.store(f"interlock.secret.{name}", value)
 
     async def get_secret(self, name: str) -> bytes | None:
         record = await self._api.one(names.SECRETS, last_by_subj=f"interlock.secret.{name}")
@@ -203,10 +225,14 @@ def _security(user: str | None = None, password: str = "", tls: SSLContext | Non
 
 
 async def _deliver(handler: Handler, message: Msg) -> bool:
-    return await handler(Delivery(Record(message.metadata.sequence.stream, message.subject, message.data)))
+    record = Record(message.metadata.sequence.stream, message.subject, message.data)
+    return await handler(Delivery(record, redelivered=message.metadata.num_delivered > 1))
 
 
 async def _require_jetstream(api: Api, url: str) -> None:
+    # A cluster that has no leader yet does not answer, and provisioning waits for it.
+    if api.clustered:
+        return
     try:
         await api.call("INFO")
     except Unavailable as error:

@@ -12,13 +12,14 @@ from interlock.contracts import replies
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.names import is_capability
 from interlock.journal.backends.jetstream import names, streams
-from interlock.journal.backends.jetstream.api import TIMEOUT_S, Api, transport_faults
+from interlock.journal.backends.jetstream.api import TIMEOUT_S, Api, may_pass, transport_faults
 from interlock.journal.backends.jetstream.connection import NATS_FAULTS
 from interlock.journal.subjects import ATTEST, NOBODY, Queue
 
 log = logging.getLogger("interlock")
 
 _GATEWAY_PATIENCE_S = 120
+_CLUSTER_PATIENCE_S = 120
 
 
 class Source(NamedTuple):
@@ -46,6 +47,18 @@ class Direct:
         self._api, self._lease_s, self._wanted, self._shards = api, lease_s, (shards, replicas), 0
 
     async def provide(self, queue: Queue | None) -> int:
+        """Services and servers start in any order, so this waits for a cluster to form."""
+        give_up_at = asyncio.get_running_loop().time() + _CLUSTER_PATIENCE_S
+        while True:
+            try:
+                return await self._provide(queue)
+            except Unavailable as error:
+                if not (self._api.clustered and may_pass(error)) or asyncio.get_running_loop().time() > give_up_at:
+                    raise
+                log.warning("waiting for the JetStream cluster", extra={"reason": error.message})
+            await asyncio.sleep(1)
+
+    async def _provide(self, queue: Queue | None) -> int:
         self._shards = self._shards or await streams.prepare(self._api, *self._wanted)
         for stream, pattern in sources(queue, self._shards) if queue else ():
             assert queue is not None

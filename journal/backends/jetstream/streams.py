@@ -56,15 +56,20 @@ async def _stream(api: Api, config: dict[str, Any]) -> dict[str, Any]:
     return dict(answer["config"])
 
 
-async def ensure_consumer(api: Api, stream: str, name: str, pattern: str, lease_s: float) -> None:
-    fixed = {"durable_name": name, "filter_subject": pattern, "ack_policy": "explicit", "deliver_policy": "all"}
-    tunable = {"ack_wait": int(lease_s * 1e9), "max_deliver": -1, "max_ack_pending": 20_000}
+async def consumer(api: Api, stream: str, name: str) -> dict[str, Any] | None:
     try:
-        config = (await api.call(f"CONSUMER.INFO.{stream}.{name}"))["config"]
+        return await api.call(f"CONSUMER.INFO.{stream}.{name}")
     except Refused as refusal:
         if refusal.number != _CONSUMER_NOT_FOUND:
             raise
-    else:
+        return None
+
+
+async def ensure_consumer(api: Api, stream: str, name: str, pattern: str, lease_s: float) -> None:
+    fixed = {"durable_name": name, "filter_subject": pattern, "ack_policy": "explicit", "deliver_policy": "all"}
+    tunable = {"ack_wait": int(lease_s * 1e9), "max_deliver": -1, "max_ack_pending": 20_000}
+    if found := await consumer(api, stream, name):
+        config = found["config"]
         # Changing the filter in place would skip the records that the old one passed over.
         _require_same(f"consumer {name} of {stream}", fixed, config)
         if all(config.get(key) == value for key, value in tunable.items()):

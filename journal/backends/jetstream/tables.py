@@ -1,0 +1,58 @@
+"""Reading a table whole, or a page at a time, from replicas that may be behind."""
+
+import asyncio
+
+from interlock.contracts.errors import Unavailable
+from interlock.journal.backends.jetstream.api import Api
+from interlock.journal.backends.jetstream.names import TABLES
+from interlock.journal.port import Record
+
+_STALE_READ_TRIES = 50
+
+
+def subject(table: str, key: str = "*") -> str:
+    return f"interlock.table.{table}.{key}"
+
+
+def _key(record: Record) -> str:
+    return record.subject.rpartition(".")[2]
+
+
+async def scan(api: Api, table: str) -> dict[str, bytes]:
+    """A replica that is behind would hide a capability or a signing key, so it must reach the leader's last write."""
+    for attempt in range(_STALE_READ_TRIES):
+        if (newest := await api.one(TABLES, last_by_subj=subject(table))) is None:
+            return {}
+        records = await api.many(TABLES, subject(table), 0)
+        if records and records[-1].sequence >= newest.sequence:
+            latest = {_key(record): record.data for record in records}
+            return {key: value for key, value in latest.items() if value}
+        await asyncio.sleep(0.002 * attempt)
+    raise Unavailable("the journal's replica is behind")
+
+
+async def page(api: Api, table: str, limit: int, before: str | None) -> list[tuple[str, bytes]]:
+    """A stream reads only forwards, so this steps back in windows: wider over gaps, narrower where one overflows."""
+    edge = await api.one(TABLES, last_by_subj=subject(table, before or "*"))
+    if edge is None or (before and not edge.data):
+        return []
+    found = {_key(edge): edge.data} if edge.data and not before else {}
+    end, width, stale = edge.sequence, 4 * limit, 0
+    while len(found) < limit and end > 1:
+        start = max(1, end - width)
+        records, more = await api.some(TABLES, subject(table), start - 1, 2 * limit + 16)
+        if records and records[-1].sequence >= end - 1:
+            for record in reversed(records):
+                if record.sequence < end and record.data:
+                    found.setdefault(_key(record), record.data)
+            end, width = start, 2 * width
+        elif more and records:
+            width = max(1, (end - records[-1].sequence) // 2)
+        elif (stale := stale + 1) < _STALE_READ_TRIES:
+            # The read stopped short of the edge: this replica is behind, or the edge has expired since.
+            if await api.one(TABLES, seq=edge.sequence) is None:
+                return await page(api, table, limit, before)
+            await asyncio.sleep(0.002 * stale)
+        else:
+            raise Unavailable("the journal's replica is behind")
+    return list(found.items())[: max(0, limit)]
