@@ -1,0 +1,140 @@
+"""One trial: start everything, pace the refunds and the faults against each other, then check."""
+
+import asyncio
+import os
+import random
+import shutil
+import signal
+import socket
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvloop
+
+from interlock.services.host import nats_server
+from interlock.services.host.project import Project
+from ops.chaos import checks, desk, faults, processes, provider
+from ops.chaos.checks import Refund
+from ops.chaos.cluster import NODES, Cluster
+
+
+@dataclass
+class Options:
+    refunds: int
+    faults: int
+    leader_kills: int
+    restarts: int
+    in_flight: int
+    patience_s: float
+    seed: int
+
+
+def run(options: Options, folder: Path) -> list[str]:
+    """Returns the violations."""
+    shutil.copytree(Path(__file__).with_name("project"), folder, dirs_exist_ok=True)
+    with ExitStack() as stack:
+        with socket.create_server(("127.0.0.1", 0), backlog=512) as listener:
+            port = listener.getsockname()[1]
+            stack.callback(processes.kill, processes.fork(lambda: provider.serve(listener, options.seed)))
+        cluster = Cluster(folder / "nats", nats_server.find())
+        stack.callback(cluster.kill, *NODES)
+        for name in [name for name in os.environ if name.startswith("INTERLOCK_")]:
+            del os.environ[name]
+        os.environ["INTERLOCK_JOURNAL"] = ",".join(cluster.urls)
+        os.environ["CHAOS_PROVIDER_PORT"] = str(port)
+        os.environ["CHAOS_SETTLES_WITHIN"] = f"{faults.SETTLES_WITHIN_S}s"
+        nursery = processes.Nursery()
+        stack.callback(nursery.close)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler)
+        return uvloop.run(_Trial(options, folder, cluster, nursery, port).run())
+
+
+class _Trial:
+    def __init__(self, options: Options, folder: Path, cluster: Cluster, nursery: processes.Nursery, port: int) -> None:
+        chance = random.Random(options.seed)
+        self._options, self._cluster, self._provider_port = options, cluster, port
+        self._refunds = desk.requests(options.refunds, chance)
+        self._schedule = faults.schedule(options.faults, options.leader_kills, options.restarts, chance)
+        self._faults = faults.Faults(cluster, nursery, folder, chance)
+        self._desk = desk.Desk(Project.load(folder), port, options.patience_s)
+        self._pace = asyncio.Condition()
+        self._started = self._finished = 0
+        self._began = time.monotonic()
+
+    def _say(self, text: str) -> None:
+        print(f"{time.monotonic() - self._began:6.0f}s  {text}", flush=True)
+
+    async def run(self) -> list[str]:
+        await self._cluster.start(*NODES)
+        async with self._desk.client, asyncio.TaskGroup() as group:
+            background = [group.create_task(self._faults.supervise()), group.create_task(self._report_progress())]
+            await asyncio.wait_for(self._faults.all_ready(), self._options.patience_s)
+            self._say(f"{len(NODES)} servers and {len(self._faults.workers)} workers are up")
+            await asyncio.gather(self._inject(), self._each(self._follow))
+            self._say("the faults are over, and every run has been followed; auditing")
+            await self._each(self._desk.audit)
+            for task in background:
+                task.cancel()
+        payments = provider.record(self._provider_port)
+        self._summarize(len(payments))
+        exits = [f"a worker exited by itself: {each}" for each in self._faults.exits]
+        return [*checks.violations(self._refunds, payments), *exits]
+
+    async def _each(self, work: Callable[[Refund], Awaitable[None]]) -> None:
+        waiting = iter(self._refunds)
+
+        async def lane() -> None:
+            for refund in waiting:
+                await work(refund)
+
+        await asyncio.gather(*(lane() for _ in range(self._options.in_flight)))
+
+    def _due_at(self, fault: int) -> float:
+        """How many runs have started when this fault comes."""
+        return (fault + 1) * len(self._refunds) / (len(self._schedule) + 1)
+
+    async def _follow(self, refund: Refund) -> None:
+        """Runs do not get far ahead of the faults, so that every fault meets work."""
+        async with self._pace:
+            await self._pace.wait_for(lambda: self._started < self._due_at(self._faults.injected.total() + 1))
+            self._started += 1
+            self._pace.notify_all()
+        await self._desk.follow(refund)
+        self._finished += 1
+        for problem in refund.problems:
+            self._say(problem)
+
+    async def _inject(self) -> None:
+        for kind in self._schedule:
+            async with self._pace:
+                await self._pace.wait_for(lambda: self._started >= self._due_at(self._faults.injected.total()))
+            await asyncio.sleep(random.uniform(0.1, 0.6))
+            await asyncio.wait_for(self._faults.inject(kind), self._options.patience_s)
+            async with self._pace:
+                self._pace.notify_all()
+
+    async def _report_progress(self) -> None:
+        while True:
+            await asyncio.sleep(15)
+            audited = sum(refund.audited for refund in self._refunds)
+            self._say(f"{self._finished} runs followed, {self._faults.injected.total()} faults, {audited} audited")
+
+    def _summarize(self, payments: int) -> None:
+        ends = Counter(f"runs {each.ended.status if each.ended else 'not ended'}" for each in self._refunds)
+        checked = {"refunds": self._options.refunds, "runs, with those that repeat a refund": len(self._refunds)}
+        checked |= ends | self._desk.counts
+        checked["payments at the provider"] = payments
+        checked["refunds that were due"] = len({each.order for each in self._refunds if each.verdict != "reject"})
+        checked["audits passed"] = sum(refund.audited for refund in self._refunds)
+        self._say(f"done; the slowest run took {self._desk.slowest_s:.0f}s")
+        for title, counts in (("Injected", self._faults.injected), ("Checked", checked)):
+            print(title, *(f"{count:8,}  {name}" for name, count in counts.items()), sep="\n")
+        print(
+            f"A pause lasted at most {faults.LONGEST_PAUSE_S}s, and settles_within was {faults.SETTLES_WITHIN_S}s. "
+            "The promise does not cover a request held up beyond its deadline plus settles_within."
+        )
