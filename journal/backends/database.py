@@ -1,6 +1,7 @@
 """One SQLite connection on its own thread. Writes that arrive together share a transaction, and so one sync."""
 
 import asyncio
+import errno
 import sqlite3
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ MEMORY = ":memory:"
 FILE_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"ILCK")
 _BUSY_TIMEOUT_S = 10
+_DISK_ERRORS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _TABLES = (
     "CREATE TABLE records (sequence INTEGER PRIMARY KEY, history TEXT NOT NULL, subject TEXT NOT NULL, data BLOB)",
     "CREATE INDEX records_by_history ON records (history, sequence)",
@@ -41,6 +43,19 @@ class _Job(NamedTuple):
     done: "asyncio.Future[Any]"
 
 
+class DiskFault(NamedTuple):
+    message: str
+    at: float
+    """On the monotonic clock."""
+
+
+def _disk_message(path: str, error: Exception) -> str | None:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in _DISK_ERRORS or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        return f"the journal {path} cannot be written ({error}); check that its disk has room"
+    return None
+
+
 class Database:
     def __init__(self, path: str, thread: ThreadPoolExecutor, connection: sqlite3.Connection) -> None:
         self._path = path
@@ -48,6 +63,8 @@ class Database:
         self._connection = connection
         self._jobs: list[_Job] = []
         self._pump: asyncio.Task[None] | None = None
+        self.disk_fault: DiskFault | None = None
+        """The latest."""
 
     @staticmethod
     async def open(path: str) -> "Database":
@@ -55,6 +72,8 @@ class Database:
         try:
             return Database(path, thread, await asyncio.wrap_future(thread.submit(_connect, path)))
         except (sqlite3.Error, OSError) as error:
+            if message := _disk_message(path, error):
+                raise Unavailable(message) from None
             raise InterlockError("invalid_settings", f"cannot open the journal {path}: {error}") from None
 
     def read(self, work: Callable[[sqlite3.Connection], T]) -> "asyncio.Future[T]":
@@ -113,7 +132,9 @@ class Database:
                 db.execute("BEGIN IMMEDIATE")
                 return [job.work(db) for job in jobs]
         except sqlite3.Error as error:
-            return [Unavailable(f"the journal {self._path} cannot be used: {error}") for _ in jobs]
+            if message := _disk_message(self._path, error):
+                self.disk_fault = DiskFault(message, time.monotonic())
+            return [Unavailable(message or f"the journal {self._path} cannot be used: {error}") for _ in jobs]
         except Exception as error:
             # One job's own fault must not fail those that happened to share its transaction.
             return [error] if len(jobs) == 1 else [self._transact([job])[0] for job in jobs]

@@ -17,6 +17,7 @@ from interlock.journal.subjects import Address, Queue
 # How soon a timer, or work from another process, is noticed. This process's own work is claimed as it is stored.
 _POLL_S = 0.05
 _RETRY_S = 1.0
+_DISK_FAULT_LASTS_S = 5.0
 _LIVE = "(expires_at IS NULL OR expires_at > ?)"
 
 
@@ -34,7 +35,6 @@ class SqlitePort:
     """
 
     shards = 1
-    connected = True
 
     def __init__(self, database: Database, lease_s: float, clock: Clock) -> None:
         self._database = database
@@ -46,6 +46,16 @@ class SqlitePort:
         self._claiming = False
         self._claim_wanted = False
         self._poller: asyncio.Task[None] | None = None
+
+    @property
+    def disk_fault(self) -> str | None:
+        """Why the disk has just refused a write. A later success does not clear it, as a smaller write may fit."""
+        fault = self._database.disk_fault
+        return fault.message if fault and time.monotonic() - fault.at < _DISK_FAULT_LASTS_S else None
+
+    @property
+    def connected(self) -> bool:
+        return self.disk_fault is None
 
     @staticmethod
     async def open(path: str, lease_s: float = 10.0, clock: Clock = time.time) -> "SqlitePort":

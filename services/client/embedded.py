@@ -5,15 +5,18 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from interlock.contracts.views import Run, Task
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.views import Run, RunSummary, Task
+from interlock.journal.backends.sqlite import SqlitePort
 from interlock.journal.store import Journal
 from interlock.services.client.transport import Changes
 from interlock.services.host import crashes
-from interlock.services.host.host import Host
+from interlock.services.host.host import DRAIN_S, Host
 from interlock.services.host.project import Project
-from interlock.services.host.serving import DRAIN_S
 
 T = TypeVar("T")
+
+_DRAIN_WITHOUT_DISK_S = 3.0
 
 
 class Embedded:
@@ -32,8 +35,18 @@ class Embedded:
             await self._host.attester()
         caller = gateway.caller(principal or self._host.project.settings.default_principal, sees_all=principal is None)
         result = await gateway.handle(caller, verb, body)
+        following = verb in ("status", "show") and isinstance(result, Run | RunSummary) and result.status == "running"
+        if following and self._host.queues and (fault := self._disk_fault):
+            # Not `Unavailable`, which a follower waits out: reads still work, so it would wait for ever.
+            message = f"{fault}. The run {result.run} is stored: `interlock resume {result.run}` goes on with it"
+            raise InterlockError("unavailable", message)
         # Through bytes, so that the caller gets copies: the views share values with the cached state.
         return msgspec.json.decode(msgspec.json.encode(result), type=answer)
+
+    @property
+    def _disk_fault(self) -> str | None:
+        port = self._host.journal.port
+        return port.disk_fault if isinstance(port, SqlitePort) else None
 
     async def host(self) -> None:
         async with self._starting:
@@ -41,5 +54,5 @@ class Embedded:
                 await self._host.start()
 
     async def close(self) -> None:
-        await self._host.stop(DRAIN_S)
+        await self._host.stop(_DRAIN_WITHOUT_DISK_S if self._disk_fault else DRAIN_S)
         await self._host.journal.port.close()

@@ -1,6 +1,7 @@
 """The port on JetStream. Appending to the journal is the hand-off: each queue is a durable consumer with a filter."""
 
 import asyncio
+import logging
 import math
 import re
 import time
@@ -24,9 +25,12 @@ from interlock.journal.backends.jetstream.pull import Puller
 from interlock.journal.port import Conflict, Delivery, Handler, Record
 from interlock.journal.subjects import Address, Queue
 
+log = logging.getLogger("interlock")
+
 _WRONG_LAST_SEQUENCE, _RIVAL_IN_FLIGHT = 10071, 10164
 _IN_FLIGHT_TRIES = 12
 _CHUNK_BYTES = 256 * 1024
+_SMALLEST_MAX_PAYLOAD = 2 * _CHUNK_BYTES
 _TOMBSTONE_TTL_S = 60
 
 
@@ -46,6 +50,7 @@ class JetStreamPort:
         self._api = api
         self._lease_s = lease_s
         self._pullers: list[Puller] = []
+        self._mending: dict[Queue, asyncio.Task[None]] = {}
 
     @property
     def connected(self) -> bool:
@@ -71,6 +76,7 @@ class JetStreamPort:
         client = await connection.connect(url, open_broker, name="interlock", **(login or {}))
         try:
             connection.require_version(client.connected_server_version.major, client.connected_server_version.minor)
+            _require_room(client)
             api = Api(client, names.IMPORTED_API) if confined else Api(client)
             await api.start()
             provisioner: provisioning.Provisioner
@@ -113,9 +119,21 @@ class JetStreamPort:
         await self.provisioner.provide(queue)
         for stream, pattern in provisioning.sources(queue, self.shards):
             deliver = partial(self._deliver_again if stream == names.TIMERS else _deliver, handler)
-            puller = Puller(self.client, deliver, concurrency, self._lease_s)
+            puller = Puller(self.client, deliver, concurrency, self._lease_s, partial(self._mend, queue))
             await puller.start(self.broker, self._api.prefix, stream, provisioning.durable_name(queue), pattern)
             self._pullers.append(puller)
+
+    def _mend(self, queue: Queue) -> None:
+        """In the background, so that pulls go on. Creates a consumer again, but never a stream."""
+
+        async def provide() -> None:
+            try:
+                await self.provisioner.provide(queue)
+            except InterlockError as error:
+                log.warning("a queue cannot be read", extra={"queue": queue.token, "reason": error.message})
+
+        if queue not in self._mending or self._mending[queue].done():
+            self._mending[queue] = asyncio.create_task(provide())
 
     async def schedule(self, queue: Queue, record: Record, at: float) -> None:
         """A message schedule, where a delayed nak would hold a place in `max_ack_pending` and fire early on restart."""
@@ -210,6 +228,8 @@ class JetStreamPort:
     async def drain(self, timeout_s: float) -> None:
         pullers, self._pullers = self._pullers, []
         await asyncio.gather(*(puller.stop(timeout_s) for puller in pullers))
+        for task in self._mending.values():
+            task.cancel()
 
     async def close(self) -> None:
         await self.drain(0)
@@ -227,6 +247,13 @@ def _security(user: str | None = None, password: str = "", tls: SSLContext | Non
 async def _deliver(handler: Handler, message: Msg) -> bool:
     record = Record(message.metadata.sequence.stream, message.subject, message.data)
     return await handler(Delivery(record, redelivered=message.metadata.num_delivered > 1))
+
+
+def _require_room(client: Client) -> None:
+    """With less, a large record would look like an outage, and be tried for ever."""
+    if client.max_payload < _SMALLEST_MAX_PAYLOAD:
+        message = f"the server's max_payload is {client.max_payload:,} and must be {_SMALLEST_MAX_PAYLOAD:,} or more"
+        raise InterlockError("invalid_settings", message)
 
 
 async def _require_jetstream(api: Api, url: str) -> None:

@@ -19,6 +19,7 @@ from interlock.journal.backends.jetstream.connection import NATS_FAULTS
 
 _PULL_S = 2.0
 _RETRY_S = 1.0
+_UNANSWERED_PULLS = 2
 
 
 async def _raw_message(message: Any) -> Any:
@@ -39,8 +40,16 @@ def raw_subscriber(broker: NatsBroker, handler: Callable[[Any], Awaitable[None]]
 
 class Puller:
     def __init__(
-        self, client: Client, handler: Callable[[Msg], Awaitable[bool]], concurrency: int, lease_s: float
+        self,
+        client: Client,
+        handler: Callable[[Msg], Awaitable[bool]],
+        concurrency: int,
+        lease_s: float,
+        mend: Callable[[], None],
     ) -> None:
+        """`mend` is called when pulls go unanswered, since the consumer may be gone."""
+        self._mend = mend
+        self._unanswered = 0
         self._client = client
         self._handler = handler
         self._concurrency = concurrency
@@ -71,9 +80,13 @@ class Puller:
     async def _ask(self) -> None:
         """One request at a time, for as many messages as there are free slots."""
         while True:
+            if self._unanswered >= _UNANSWERED_PULLS:
+                self._unanswered = 0
+                self._mend()
             self._may_ask.clear()
             self._asked = self._concurrency - len(self._running)
             if self._asked > 0 and self._client.is_connected:
+                self._unanswered += 1
                 request = msgspec.json.encode({"batch": self._asked, "expires": int(_PULL_S * 1e9)})
                 with suppress(*NATS_FAULTS):
                     await self._client.publish(self._next, request, self._inbox.subject)
@@ -86,6 +99,7 @@ class Puller:
         if not message.reply:
             # The request has expired. After any other status, `_ask` waits out its time instead of spinning.
             if (message.headers or {}).get("Status") == "408":
+                self._unanswered = 0
                 self._may_ask.set()
         elif self._stopping:
             await message.nak()
@@ -93,6 +107,7 @@ class Puller:
             task = asyncio.create_task(self._subscriber.consume(message))
             self._running[task] = message
             task.add_done_callback(self._finished)
+            self._unanswered = 0
             self._asked -= 1
             if self._asked == 0:
                 self._may_ask.set()

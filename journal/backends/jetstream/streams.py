@@ -11,16 +11,19 @@ _NAME_IN_USE = 10058
 _CONSUMER_NOT_FOUND = 10014
 # With any limit, a trimmed subject would accept "expect nothing" again, and an effect could repeat.
 _PERMANENT = {
-    "retention": "limits",
     "deny_delete": True,
     "deny_purge": True,
     "allow_direct": True,
     "allow_rollup_hdrs": False,
-    "max_msgs": -1,
-    "max_bytes": -1,
-    "max_age": 0,
     "max_msgs_per_subject": -1,
 }
+# Every stream: a limit or an expiry would also drop timers, signing keys and published workflows.
+_UNLIMITED = {"max_msgs": -1, "max_bytes": -1, "max_age": 0, "max_msg_size": -1}
+_UNSET_ON_STREAMS = dict.fromkeys(("no_ack", "sealed", "persist_mode", "subject_transform", "mirror", "sources"), False)
+_UNSET_ON_CONSUMERS = dict.fromkeys(
+    ("deliver_subject", "headers_only", "inactive_threshold", "backoff", "max_batch", "max_expires", "mem_storage"),
+    False,
+)
 _WRITE_ONCE = {"max_msgs_per_subject": 1, "discard": "new", "discard_new_per_subject": True}
 
 
@@ -28,11 +31,12 @@ async def prepare(api: Api, shards: int, replicas: int) -> int:
     """Returns the number of shards, which is fixed by whoever creates the first stream."""
 
     async def ensure(name: str, subject: str, wanted: dict[str, Any], **initial: Any) -> dict[str, Any]:
-        wanted = {"name": name, "subjects": [subject], "storage": "file", **wanted}
+        wanted = {"name": name, "subjects": [subject], "storage": "file", "retention": "limits", **_UNLIMITED, **wanted}
         config = await _stream(api, wanted | initial | {"num_replicas": replicas})
-        _require_same(f"stream {name}", wanted, config)
+        _require_same(f"stream {name}", wanted | _UNSET_ON_STREAMS, config)
         return config
 
+    await _require_ledger_of_old_runs(api)
     ledger = await ensure(LEDGER, "interlock.ledger.>", _PERMANENT, metadata={_SHARDS: str(shards)})
     shards = int(ledger["metadata"].get(_SHARDS, 1))
     for shard in range(shards):
@@ -43,6 +47,23 @@ async def prepare(api: Api, shards: int, replicas: int) -> int:
     # Schedules need a stream of their own, because they switch `deny_purge` off.
     await ensure(TIMERS, "interlock.timer.>", {"retention": "workqueue", "allow_msg_schedules": True})
     return shards
+
+
+async def _require_ledger_of_old_runs(api: Api) -> None:
+    """An empty ledger beside a journal that has runs, as after a partial restore, would let every effect repeat."""
+    journal = await _info(api, journal_stream(0))
+    if journal and journal["state"]["messages"] and await _info(api, LEDGER) is None:
+        message = f"the journal has runs, but the stream {LEDGER} is gone; restore all streams from one backup"
+        raise InterlockError("damaged_journal", message)
+
+
+async def _info(api: Api, stream: str) -> dict[str, Any] | None:
+    try:
+        return await api.call(f"STREAM.INFO.{stream}")
+    except Refused as refusal:
+        if refusal.number != STREAM_NOT_FOUND:
+            raise
+        return None
 
 
 async def _stream(api: Api, config: dict[str, Any]) -> dict[str, Any]:
@@ -71,7 +92,7 @@ async def ensure_consumer(api: Api, stream: str, name: str, pattern: str, lease_
     if found := await consumer(api, stream, name):
         config = found["config"]
         # Changing the filter in place would skip the records that the old one passed over.
-        _require_same(f"consumer {name} of {stream}", fixed, config)
+        _require_same(f"consumer {name} of {stream}", fixed | _UNSET_ON_CONSUMERS, config)
         if all(config.get(key) == value for key, value in tunable.items()):
             return
     await api.call(f"CONSUMER.CREATE.{stream}.{name}", {"stream_name": stream, "config": fixed | tunable})
@@ -79,7 +100,7 @@ async def ensure_consumer(api: Api, stream: str, name: str, pattern: str, lease_
 
 def _require_same(what: str, wanted: dict[str, Any], found: dict[str, Any]) -> None:
     differences = [
-        f"{key} is {found.get(key)!r} and must be {value!r}"
+        f"{key} is {found.get(key)!r} and must be {'unset' if value is False else repr(value)}"
         for key, value in wanted.items()
         if found.get(key, False) != value
     ]
