@@ -23,7 +23,8 @@ def _bar(arm: Arm, y: int) -> Iterator[str]:
         if share >= _NARROWEST_LABELLED and grade != "wrong":
             yield _text(x + width / 2, y, f"{share:.0%}", 'fill="#fff" text-anchor="middle"')
         x += width
-    yield _text(x + 6, y, f"{arm.count('wrong') / len(arm.grades):.1%} wrong", f'fill="{_COLOURS["wrong"]}"')
+    wrong = 100 * arm.count("wrong") / len(arm.grades)
+    yield _text(x + 6, y, f"{wrong:.1f}% wrong", f'fill="{_COLOURS["wrong"]}"')
 
 
 def draw(sections: Mapping[str, Sequence[Comparison]]) -> str:
