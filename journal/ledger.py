@@ -59,8 +59,16 @@ class History:
 
     @property
     def contradicted(self) -> list[str]:
-        """Attempts that gave a receipt after they were found not to have been applied."""
-        return [attempt for attempt in self.applied if attempt in self.not_applied]
+        """Attempts that gave a receipt and were also found not to have been applied.
+
+        A look-up or a person finds the key's receipt, so any attempt that may have taken effect accounts for it.
+        """
+        unaccounted = self.started.keys() <= self.not_applied.keys()
+        return [
+            attempt
+            for attempt, entry in self.applied.items()
+            if attempt in self.not_applied and (entry.witness == "tool" or unaccounted)
+        ]
 
 
 class Ledger:

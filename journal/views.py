@@ -159,7 +159,8 @@ def _effect_state(state: RunState, step: StepState) -> EffectState:
         return "undone"
     if receipt := state.inbox.receipts.get(step.name):
         return "reused" if receipt.reused else "applied"
-    if step.doubt or isinstance(result, e.Unknown):
+    # A step is dropped in doubt only where the attempts in question are another's.
+    if step.doubt or (isinstance(result, e.Unknown) and step.status != "cancelled"):
         return "unknown"
     if step.status in ("failed", "cancelled") or isinstance(result, e.Failed):
         return "not_applied"

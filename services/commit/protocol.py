@@ -89,8 +89,8 @@ def next_move(history: History, order: Order, known: Knowledge, now: float) -> M
     command, lookup = order.command, known.lookup
     if isinstance(command, e.Withdraw) and _may_start(history, order):
         return Closed(order.name, order.failure("cancelled", "the run stopped before this was sent"))  # Rule 7.
-    if lookup and lookup.receipt is not None and not history.applied.keys() & lookup.attempts:
-        return Applied(lookup.attempts, lookup.receipt, "lookup")
+    if lookup and lookup.receipt is not None and (credited := _credited(history, lookup.attempts)):
+        return Applied(credited, lookup.receipt, "lookup")
     if isinstance(command, e.Resolve) and (move := _resolution(history, order, command, now)):
         return move
     if receipt := _own_receipt(history, order):
@@ -109,6 +109,19 @@ def next_move(history: History, order: Order, known: Knowledge, now: float) -> M
             order, order.failure("transient_tool_error", f"{command.resolver} found that it was not applied")
         )
     return _proceed(history, order, known, now)
+
+
+def _credited(history: History, asked_about: tuple[str, ...]) -> tuple[str, ...]:
+    """Whose receipt a look-up or a person has found.
+
+    They see the key, not the attempt, and the attempts that they were asked about may have closed since. The receipt is
+    then a later attempt's, perhaps with other arguments. Only where there is none does it contradict the ledger.
+    """
+    known = tuple(attempt for attempt in asked_about if attempt in history.started)
+    if history.applied.keys() & known:
+        return ()
+    still_open = tuple(attempt for attempt in known if attempt not in history.not_applied)
+    return still_open if history.open or history.applied else known
 
 
 def _may_start(history: History, order: Order) -> bool:
@@ -188,9 +201,8 @@ def _resolution(history: History, order: Order, command: e.Resolve, now: float) 
     named = [attempt for attempt in history.open if attempt.command in command.attempts]
     if any(now <= attempt.deadline for attempt in named):
         return _unknown(history, order, "it was resolved before its deadline, when it could still take effect", False)
-    known = tuple(attempt for attempt in command.attempts if attempt in history.started)
-    if command.applied and known and not history.applied.keys() & known:
-        return Applied(known, command.receipt, "person", command.resolver)
+    if command.applied and (credited := _credited(history, command.attempts)):
+        return Applied(credited, command.receipt, "person", command.resolver)
     if not command.applied and named:
         failure = order.failure("transient_tool_error", f"{command.resolver} found that it was not applied")
         return NotApplied(tuple(attempt.command for attempt in named), failure, "person", command.resolver)
@@ -280,6 +292,8 @@ def _proceed(history: History, order: Order, known: Knowledge, now: float) -> Mo
 def claim_undo(original: History, order: Order, step: str) -> Undone | Failure | None:
     """Rule 11. `step` is the one to undo. None where the claim is already stored."""
     applier = owner(command_name(order.run, step, 0))
-    if original.reused or {owner(attempt) for attempt in original.applied} != {applier}:
+    # Where the provider honours keys, another's open attempt may be the very one that took effect.
+    senders = {owner(attempt) for attempt in (*original.applied, *(each.command for each in original.open))}
+    if original.reused or not original.applied or senders != {applier}:
         return order.failure("effect_conflict", "another run or step relies on this effect, so it cannot be undone")
     return None if original.undone else Undone(order.name)

@@ -1,0 +1,124 @@
+"""Each of the ledger's eleven rules, broken from outside the product. Where one has two guards, both are broken."""
+
+import asyncio
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
+
+import msgspec
+
+from interlock.contracts import events as e
+from interlock.contracts.entries import Closed, NotApplied, Started
+from interlock.contracts.values import canonical_digest
+from interlock.journal.ledger import History
+from interlock.journal.store import Journal
+from interlock.services.commit import protocol
+from interlock.services.host.handling import Handling
+
+
+def _no_trace_counts_from_the_deadline(settle, history, order, known, now):
+    hasty = order.can_reconcile and order.settles_within_s and not order.idempotent_for_s
+    return settle(history, replace(order, settles_within_s=0) if hasty else order, known, now)
+
+
+def _the_window_runs_from_the_latest_attempt(may_resend, history, order, now):
+    latest = history.open[-1]
+    return may_resend(replace(history, started={latest.command: latest}), order, now)
+
+
+def _a_resend_is_not_approved_again(proceed, history, order, known, now):
+    if not (history.open and known.clearance):
+        return proceed(history, order, known, now)
+    args, clearance = order.command.mutation.args, known.clearance
+    return Started(order.name, args, canonical_digest(args), clearance.preview, "", now, now + order.timeout_s)
+
+
+def _an_open_attempt_conflicts_with_nothing(conflict, history, order):
+    return conflict(history, order) if history.applied else None
+
+
+def _a_look_up_uses_its_own_arguments(settle, history, order, known, now):
+    move = settle(history, order, known, now)
+    return move._replace(args=order.command.mutation.args) if isinstance(move, protocol.LookUp) else move
+
+
+def _a_refusal_closes_every_attempt(add, history, entry):
+    if isinstance(entry, NotApplied):
+        entry = msgspec.structs.replace(entry, attempts=(*entry.attempts, *(each.command for each in history.open)))
+    add(history, entry)
+
+
+def _a_redelivery_starts_again(earlier_outcome, history, order):
+    redelivered = order.name in history.not_applied and order.name != getattr(history, "sent_here", None)
+    return None if redelivered and isinstance(order.command, e.Apply) else earlier_outcome(history, order)
+
+
+def _note_what_this_delivery_sent(proceed, history, order, known, now):
+    if isinstance(move := proceed(history, order, known, now), Started):
+        history.sent_here = move.command
+    return move
+
+
+async def _nothing_is_answered(answered, journal, message):
+    return False
+
+
+def _unbarred(kind, next_move, history, order, known, now):
+    move, command = next_move(history, order, known, now), order.command
+    if not (isinstance(move, Closed) and isinstance(command, kind)):
+        return move
+    return (
+        e.Failed(command.step, command.turn, move.failure) if move.failure else e.Outdated(command.step, command.turn)
+    )
+
+
+def _a_resolution_closes_whatever_is_open(resolution, history, order, command, now):
+    attempts = (*command.attempts, *(each.command for each in history.open))
+    return resolution(history, order, msgspec.structs.replace(command, attempts=attempts), float("inf"))
+
+
+async def _acknowledge_first(handle, handling, delivery):
+    if ".commit." not in delivery.record.subject.partition(".plan")[2]:
+        return await handle(handling, delivery)
+    handling.unacknowledged = asyncio.create_task(handle(handling, delivery))
+    return True
+
+
+def _an_undo_ignores_reuse(claim_undo, original, order, step):
+    return claim_undo(replace(original, reused=[]), order, step)
+
+
+# What is wrapped, and in what. Each wrapper is given the original first.
+RULES = {
+    1: [(protocol, "_settle", _no_trace_counts_from_the_deadline)],
+    2: [(protocol, "_may_resend", _the_window_runs_from_the_latest_attempt)],
+    3: [(protocol, "_proceed", _a_resend_is_not_approved_again)],
+    4: [
+        (protocol, "_conflict", _an_open_attempt_conflicts_with_nothing),
+        (protocol, "_settle", _a_look_up_uses_its_own_arguments),
+    ],
+    5: [(History, "add", _a_refusal_closes_every_attempt)],
+    6: [
+        (protocol, "_earlier_outcome", _a_redelivery_starts_again),
+        (protocol, "_proceed", _note_what_this_delivery_sent),
+        (Journal, "answered", _nothing_is_answered),
+    ],
+    7: [(protocol, "next_move", partial(_unbarred, e.Withdraw))],
+    8: [(protocol, "next_move", partial(_unbarred, e.Apply))],
+    9: [(protocol, "_resolution", _a_resolution_closes_whatever_is_open)],
+    10: [(Handling, "__call__", _acknowledge_first)],
+    11: [(protocol, "claim_undo", _an_undo_ignores_reuse)],
+}
+
+
+def _wrapped(wrapper, original):
+    return lambda *args: wrapper(original, *args)
+
+
+@contextmanager
+def broken(rule):
+    with ExitStack() as stack:
+        for owner, name, wrapper in RULES[rule]:
+            stack.enter_context(patch.object(owner, name, _wrapped(wrapper, getattr(owner, name))))
+        yield

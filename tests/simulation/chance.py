@@ -1,0 +1,66 @@
+"""Every random choice of one schedule, and the count of the faults that came of them."""
+
+import random
+from collections import Counter
+
+from interlock.services.commit.faults import POINTS
+from tests.simulation.clock import START
+
+STORM_S = 150.0
+# The most that each fault's chance can be, at each place where it could happen.
+RATES = {
+    **{f"{fault} at {point}": 0.2 for fault in ("crash", "pause", "stall") for point in POINTS},
+    "crash at a write": 0.008,
+    "pause at a write": 0.008,
+    "graceful stop": 0.004,
+    "partition": 0.004,
+    "slow storage": 0.03,
+    "storage error": 0.03,
+    "append unknown, stored": 0.08,
+    "append unknown, lost": 0.08,
+    "append unknown, stored later": 0.05,
+    "stale read": 0.25,
+    "delivery duplicated": 0.2,
+    "delivery repeated much later": 0.2,
+    "delivery reordered": 0.12,
+    "acknowledgement lost": 0.1,
+    "request lost": 0.5,
+    "request delayed": 0.5,
+    "request refused": 0.3,
+    "provider busy": 0.4,
+    "reply lost": 0.6,
+    "reply delayed": 0.4,
+    "look-up fails": 0.4,
+    "look-up slow": 0.5,
+    "preview fails": 0.15,
+    "preview slow": 0.3,
+    "preview changes": 0.35,
+    "rival decision": 0.6,
+}
+
+
+class Chance(random.Random):
+    """Each schedule has only some kinds of fault: with all at once, few runs get far enough to be interesting."""
+
+    def __init__(self, seed, loop, rates):
+        super().__init__(seed)
+        self._loop = loop
+        self.counts = Counter()
+        share = self.choice((0.1, 0.3) if rates else (0.25, 0.45, 0.7))
+        self._rates = {fault: most * self.uniform(0.3, 1) for fault, most in RATES.items() if self.random() < share}
+        self._rates |= rates
+
+    @property
+    def stormy(self):
+        return self._loop.now < START + STORM_S
+
+    def strikes(self, fault):
+        rate = self._rates.get(fault)
+        if rate and self.random() < rate and self.stormy:
+            self.counts[fault] += 1
+            return True
+        return False
+
+    def span(self, longest_s):
+        """As likely to race with the next message as with a deadline."""
+        return self.random() * self.choice((min(0.1, longest_s), longest_s / 5, longest_s))

@@ -1,0 +1,215 @@
+"""The port in memory: one broker with leases, and each worker's unreliable connection to it."""
+
+import asyncio
+import contextvars
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+
+from interlock.contracts.errors import Unavailable
+from interlock.contracts.values import digest
+from interlock.journal.port import Conflict, Delivery, Record
+from interlock.journal.subjects import Queue
+
+LEASE_S = 3.0
+# What the provider has shown to the handler of one delivery.
+SHOWN = contextvars.ContextVar("shown")
+
+
+@dataclass(eq=False)
+class Parcel:
+    queue: Queue
+    delivery: Delivery
+    acknowledged: bool = False
+
+
+class Broker:
+    def __init__(self, loop, chance):
+        self.loop, self.chance = loop, chance
+        self.histories, self.tables, self.blobs, self.secrets = defaultdict(list), defaultdict(dict), {}, {}
+        self.stored_at = {}
+        self.ports = []
+        self._lanes, self._timers = {}, set()
+
+    def store(self, address, data, expect):
+        if expect is not None and self._lanes.get(address.lane, 0) != expect:
+            self.chance.counts["(compare-and-set lost)"] += 1
+            raise Conflict
+        record = Record(len(self.stored_at) + 1, address.subject, data)
+        self.stored_at[record.sequence] = self.loop.now
+        self._lanes[address.lane] = record.sequence
+        self.histories[address.history].append(record)
+        if address.queue:
+            self._send(address.queue, Delivery(record))
+        return record.sequence
+
+    def store_unheard(self, address, data, expect):
+        with suppress(Conflict):
+            self.store(address, data, expect)
+
+    def set_timer(self, queue, record, at):
+        if (name := (queue, record.sequence, at)) not in self._timers:
+            self._timers.add(name)
+            self.loop.outside(at - self.loop.now, self._fire, name, record)
+
+    def _fire(self, name, record):
+        self._timers.remove(name)
+        self._send(name[0], Delivery(record, timer=True))
+
+    def _send(self, queue, delivery):
+        chance = self.chance
+        delays = [chance.span(20) if chance.strikes("delivery reordered") else chance.random() * 0.02]
+        if chance.strikes("delivery duplicated"):
+            delays.append(chance.random() * 0.02)
+        if chance.strikes("delivery repeated much later"):
+            delays.append(chance.span(60))
+        for delay in delays:
+            self.loop.outside(delay, self.offer, Parcel(queue, delivery))
+
+    def offer(self, parcel):
+        if parcel.acknowledged:
+            return
+        if ports := [port for port in self.ports if parcel.queue in port.handlers and port.reachable]:
+            self.chance.choice(ports).take(parcel)
+        else:
+            self.loop.outside(1, self.offer, parcel)
+
+
+class SimulatedPort:
+    """Without a worker it is the checkers' port, which has no faults."""
+
+    shards = 1
+
+    def __init__(self, broker, worker=None):
+        self._broker, self._worker, self._chance, self._loop = broker, worker, broker.chance, broker.loop
+        self.handlers, self._held, self._cut_until = {}, {}, 0.0
+
+    @property
+    def reachable(self):
+        return not self._worker.dead and self._loop.now >= max(self._worker.frozen_until, self._cut_until)
+
+    def take(self, parcel):
+        self._held[parcel] = self._worker.spawn(self._handle(parcel, self.handlers[parcel.queue]))
+
+    async def _handle(self, parcel, handler):
+        SHOWN.set({})
+        done = False
+        try:
+            done = await handler(parcel.delivery)
+        finally:
+            self._held.pop(parcel, None)
+            if done and self.reachable and not self._chance.strikes("acknowledgement lost"):
+                parcel.acknowledged = True
+            else:
+                self._loop.outside(LEASE_S if done else 1, self._broker.offer, parcel)
+
+    def stop_renewing(self):
+        self._loop.outside(LEASE_S, self._lose_leases)
+
+    def _lose_leases(self):
+        if not self.reachable:
+            for parcel in list(self._held):
+                self._chance.counts["(lease ran out)"] += 1
+                self._broker.offer(parcel)
+            self._held.clear()
+
+    async def _travel(self, writes=False):
+        """One way, to the broker or back."""
+        chance, worker = self._chance, self._worker
+        if worker is None or not worker.started:
+            return
+        if writes:
+            await worker.at_write()
+            if chance.strikes("partition"):
+                self._cut_until = self._loop.now + chance.span(20)
+                self.stop_renewing()
+        if chance.strikes("slow storage"):
+            await asyncio.sleep(chance.span(8))
+        elif chance.random() < (0.5 if writes else 0.15):
+            await asyncio.sleep(chance.random() * 0.02)
+        if self._loop.now < self._cut_until or chance.strikes("storage error"):
+            raise Unavailable("no answer")
+
+    async def append(self, address, data, expect=None):
+        broker, chance = self._broker, self._chance
+        await self._travel(writes=True)
+        if chance.strikes("append unknown, stored"):
+            broker.store_unheard(address, data, expect)
+        elif chance.strikes("append unknown, stored later"):
+            self._loop.outside(chance.span(10), broker.store_unheard, address, data, expect)
+        elif not chance.strikes("append unknown, lost"):
+            sequence = broker.store(address, data, expect)
+            await self._travel(writes=True)
+            return sequence
+        raise Unavailable("no answer")
+
+    async def read(self, history, after=0):
+        records = [record for record in self._broker.histories.get(history, ()) if record.sequence > after]
+        if records and self._worker and self._chance.strikes("stale read"):
+            del records[self._chance.randrange(len(records)) :]
+        await self._travel()
+        return records
+
+    async def head(self, history):
+        records = self._broker.histories.get(history)
+        head = records[-1].sequence if records else 0
+        await self._travel()
+        return head
+
+    async def consume(self, queue, handler, concurrency):
+        self.handlers[queue] = handler
+
+    async def schedule(self, queue, record, at):
+        await self._travel(writes=True)
+        self._broker.set_timer(queue, record, at)
+        await self._travel(writes=True)
+
+    async def put_blob(self, data):
+        await self._travel()
+        self._broker.blobs[blob := digest(data)] = data
+        return blob
+
+    async def get_blob(self, blob):
+        await self._travel()
+        return self._broker.blobs.get(blob)
+
+    async def put(self, table, key, value, ttl_s=None):
+        if ttl_s and self._worker.started:
+            # A heartbeat, with which the schedule would never go quiet.
+            await self._loop.create_future()
+        await self._travel()
+        self._broker.tables[table].pop(key, None)
+        self._broker.tables[table][key] = value
+
+    async def get(self, table, key):
+        return self._broker.tables[table].get(key)
+
+    async def delete(self, table, key):
+        await self._travel()
+        self._broker.tables[table].pop(key, None)
+
+    async def scan(self, table):
+        return dict(self._broker.tables[table])
+
+    async def put_secret(self, name, value):
+        await self._travel()
+        self._broker.secrets[name] = value
+
+    async def get_secret(self, name):
+        await self._travel()
+        return self._broker.secrets.get(name)
+
+    async def destroy_secret(self, name):
+        self._broker.secrets.pop(name, None)
+
+    async def drain(self, timeout_s):
+        self.handlers = {}
+        if self._held:
+            await asyncio.wait(self._held.values(), timeout=timeout_s)
+        tasks = list(self._held.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def close(self):
+        await self.drain(0)

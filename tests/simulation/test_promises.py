@@ -1,0 +1,43 @@
+"""The quick, fixed set of schedules. `python -m tests.simulation --schedules 100000` is the long one."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+from tests.simulation.chance import RATES
+from tests.simulation.schedule import Schedule
+
+ROOT = Path(__file__).parents[2]
+OUTCOMES = (
+    *(f"(run {status})" for status in ("succeeded", "failed", "cancelled")),
+    *(f"(effect {state})" for state in ("applied", "reused", "not_applied", "undone")),
+    *(f"({verb}: accepted)" for verb in ("approve", "reject", "resolve", "resume", "cancel", "cancel --rollback")),
+    "(approve: conflict)",
+    "(compare-and-set lost)",
+    "(lease ran out)",
+    "(repeat absorbed by its key)",
+    "(call outlived its deadline)",
+    "(encrypted schedule)",
+)
+
+
+def test_the_promises_hold_under_every_fault():
+    counts = Counter()
+    for seed in range(360):
+        schedule = Schedule(seed)
+        assert not schedule.violations, f"python -m tests.simulation --seed {seed} --schedules 1 --timeline"
+        counts += schedule.counts
+    assert [name for name in (*RATES, *OUTCOMES) if not counts[name]] == []
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    command = [sys.executable, "-m", "tests.simulation", "--seed", "9", "--schedules", "18", "--timeline"]
+    printed = subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": "1234"}, capture_output=True, text=True, check=True
+    ).stdout
+    theirs = [line.split()[1] for line in printed.splitlines() if line.startswith("fingerprint ")]
+    # In the other order, so that nothing which one schedule leaves behind can matter to the next.
+    ours = [Schedule(seed).fingerprint() for seed in reversed(range(9, 27))]
+    assert (theirs, len(set(theirs))) == (ours[::-1], 18)

@@ -1,0 +1,62 @@
+"""What a schedule dwells on. Faults drawn evenly seldom come in the runs of three or four that test a ledger rule."""
+
+from typing import NamedTuple
+
+from tests.simulation.provider import CATALOG
+from tests.simulation.workloads import SHAPES
+
+
+class Theme(NamedTuple):
+    name: str
+    rates: dict
+    """On top of the faults that the schedule draws for itself."""
+    providers: tuple = tuple(CATALOG)
+    shapes: tuple = tuple(SHAPES)
+    runs: tuple = (1, 2, 2, 2, 3)
+    steers: tuple = (0, 0, 0, 1, 1, 2)
+    """How many times a run is cancelled or resumed unprompted."""
+
+
+_ANYTHING = Theme("anything", {})
+_THEMES = (
+    _ANYTHING,
+    Theme(
+        "late requests",
+        {"request delayed": 0.8, "reply lost": 0.6, "look-up slow": 0.3},
+        ("pay.searchable", "pay.both", "pay.unhurried"),
+    ),
+    _ANYTHING,
+    Theme(
+        "resends",
+        {"reply lost": 0.8, "request lost": 0.2, "provider busy": 0.25, "request delayed": 0.6, "preview changes": 0.2},
+        ("pay.keyed",),
+        ("plain", "approval", "escalating", "undo"),
+        steers=(0, 0, 0, 1),
+    ),
+    _ANYTHING,
+    Theme(
+        "redeliveries",
+        {"delivery repeated much later": 0.5, "request refused": 0.3, "preview fails": 0.2, "preview changes": 0.4},
+        shapes=("plain", "approval", "failing"),
+        runs=(1, 1, 2),
+    ),
+    Theme(
+        "resolutions",
+        {"request lost": 0.45, "reply lost": 0.7, "request delayed": 0.5, "delivery repeated much later": 0.5},
+        ("pay.blind", "pay.unhurried", "pay.keyed"),
+        ("plain", "by hand"),
+        steers=(0, 0, 0, 1),
+    ),
+    Theme(
+        "cancels",
+        {"stall at before_started": 0.6, "delivery reordered": 0.1},
+        shapes=("plain", "fan-out", "hurried"),
+        runs=(1, 2),
+        steers=(1, 2),
+    ),
+    Theme("undoing", {"reply lost": 0.3}, shapes=("undo", "lingering", "failing", "plain"), runs=(2, 3), steers=(0, 1)),
+)
+
+
+def theme_of(seed):
+    return _THEMES[seed % len(_THEMES)]

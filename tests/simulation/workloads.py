@@ -1,0 +1,70 @@
+"""The specs that are run, and the settings that they run under."""
+
+import json
+from functools import cache
+
+from interlock.contracts.settings import Settings
+from interlock.journal.backends.database import MEMORY
+from tests.support.workshop import ALLOW_ALL, PRINCIPALS, spec
+
+DENIED_OVER = 150
+OPERATOR_OVER = 120
+FAILS_ITS_CHECK = 115
+POLICY = [
+    ALLOW_ALL,
+    {"name": "cap", "deny": "pay.*", "when": f"preview.total > {DENIED_OVER}"},
+    {"name": "big", "require_approval": "pay.*", "approvers": "operator", "when": f"preview.total > {OPERATOR_OVER}"},
+]
+SETTINGS = {
+    encrypt: Settings.model_validate(
+        {"journal": MEMORY, "principals": PRINCIPALS, "policy": POLICY, "encrypt": encrypt}
+    )
+    for encrypt in ("classified", "all")
+}
+
+# Steps with this id need the role finance.
+APPROVED = "approved"
+_APPROVAL = "approval: {role: finance, expires: 50s}"
+_EFFECT = (
+    'effect: CAPABILITY, with: {amount: "${amount}"}, rollback: tool, timeout: 5s, retry: {attempts: 4, backoff: 2s}, '
+    f'checks: {{fair: "preview.total != {FAILS_ITS_CHECK}"}}'
+)
+SHAPES = {
+    "plain": "[{id: paid, PAY, key: a}, end: done]",
+    "approval": f"[{{id: {APPROVED}, PAY, key: a, {_APPROVAL}}}, end: done]",
+    "escalating": """
+        - id: outer
+          try:
+            - {id: paid, PAY, key: a, confirm: {usual: self.amount == 100}, on_error: {
+                tool_error: escalate, transient_tool_error: escalate, effect_conflict: escalate}}
+          catch: [then: [end: caught]]
+        - end: done
+    """,
+    "by hand": "[{id: paid, PAY, key: a, on_error: {effect_unknown: escalate}}, wait: {for: 15s}, end: done]",
+    "fan-out": """
+        - {id: each, for_each: [a, b, c], concurrency: 2, do: [{id: paid, PAY, key: "${item}"}]}
+        - end: done
+    """,
+    "fan-out with approvals": f"""
+        - {{id: each, for_each: [b, a], do: [{{id: {APPROVED}, PAY, key: "${{item}}", {_APPROVAL}}}]}}
+        - end: done
+    """,
+    "undo": """
+        - try:
+            - {id: first, PAY, key: a}
+            - {id: second, PAY, key: b}
+            - {id: verdict, set: "${first.amount}", checks: {never: self < 0}}
+          catch: [then: [undo: [second, first], end: undone]]
+        - end: done
+    """,
+    "failing": "[{id: paid, PAY, key: a}, {if: paid.amount > 0, then: [fail: later]}, end: done]",
+    "lingering": "[{id: paid, PAY, key: a}, wait: {for: 30s}, end: done]",
+    "hurried": "[{id: paid, PAY, key: a}, {id: more, PAY, key: b}, end: done]",
+}
+_SECTIONS = {"hurried": {"telemetry": {"budget": {"time": "4s"}}, "on_error": {"budget_exceeded": "escalate"}}}
+
+
+@cache
+def spec_text(shape, capability):
+    steps = SHAPES[shape].replace("PAY", _EFFECT.replace("CAPABILITY", capability))
+    return json.dumps(spec(steps, inputs={"amount": {"schema": {"type": "integer"}}}, **_SECTIONS.get(shape, {})))
