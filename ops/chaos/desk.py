@@ -66,6 +66,9 @@ class Desk:
                 with self._remote.changes.of(refund.run) as changed:
                     run = await _insist(lambda: self.client.run(spec, inputs, id=refund.run, detach=True))
                     while run.status in ("running", "waiting"):
+                        if run.error and run.error.code == "set_aside":
+                            refund.problems.append(f"stuck: {refund.run} was set aside: {run.error.message}")
+                            return
                         for task in (task for task in run.tasks if task.id not in decided):
                             decided.add(task.id)
                             await self._decide(refund, task)

@@ -32,10 +32,14 @@ class Worker:
     spared_until: float = 0
 
     @property
-    def ready(self) -> bool:
+    def said(self) -> str:
         with self.log.open("rb") as file:
             file.seek(self.log_start)
-            return not self.killed and b"ready: serving" in file.read()
+            return file.read().decode(errors="replace")
+
+    @property
+    def ready(self) -> bool:
+        return not self.killed and "ready: serving" in self.said
 
 
 def schedule(workers: int, leaders: int, restarts: int, chance: random.Random) -> list[str]:
@@ -53,17 +57,25 @@ class Faults:
         self.injected: Counter[str] = Counter()
         self.exits: list[str] = []
         """Workers that ended without being killed."""
+        self.false_starts = 0
+        """Workers that were started during an outage, and said so: `serve` needs a server to begin with."""
 
     async def supervise(self) -> None:
         while True:
             for worker in self.workers:
                 if not worker.pid or self._nursery.has_ended(worker.pid):
                     if worker.pid and not worker.killed:
-                        self.exits.append(f"{worker.log.stem}: {worker.log.read_text().strip()[-200:]!r}")
+                        self._note_exit(worker)
                     worker.log.touch()
                     worker.log_start, worker.killed = worker.log.stat().st_size, False
                     worker.pid = self._nursery.start(["serve", worker.stage, "--config", str(self._folder)], worker.log)
             await asyncio.sleep(0.25)
+
+    def _note_exit(self, worker: Worker) -> None:
+        if self.injected and not worker.ready and "error[unavailable]" in worker.said:
+            self.false_starts += 1
+        else:
+            self.exits.append(f"{worker.log.stem}: {worker.said.strip()[-200:]!r}")
 
     async def all_ready(self) -> None:
         while not all(worker.pid and worker.ready for worker in self.workers):

@@ -15,11 +15,19 @@ from pathlib import Path
 
 import uvloop
 
+from interlock.journal.backends.jetstream.port import JetStreamPort
+from interlock.journal.subjects import ATTEST, Queue
 from interlock.services.host import nats_server
 from interlock.services.host.project import Project
 from ops.chaos import checks, desk, faults, processes, provider
 from ops.chaos.checks import Refund
 from ops.chaos.cluster import NODES, Cluster
+
+_EMPTYING_S = 60
+_QUEUES = (
+    *map(Queue, ("gateway", "parse", "check", "plan", "verify")),
+    *(Queue("execute", "orders.get"), Queue("commit", "payments.refund"), ATTEST),
+)
 
 
 @dataclass
@@ -78,12 +86,25 @@ class _Trial:
             await asyncio.gather(self._inject(), self._each(self._follow))
             self._say("the faults are over, and every run has been followed; auditing")
             await self._each(self._desk.audit)
+            left = await self._left_in_queues()
             for task in background:
                 task.cancel()
         payments = provider.record(self._provider_port)
         self._summarize(len(payments))
         exits = [f"a worker exited by itself: {each}" for each in self._faults.exits]
-        return [*checks.violations(self._refunds, payments), *exits]
+        return [*checks.violations(self._refunds, payments), *left, *exits]
+
+    async def _left_in_queues(self) -> list[str]:
+        """Every run has ended, so every message must come to be acknowledged."""
+        port, give_up_at = await JetStreamPort.open(",".join(self._cluster.urls)), time.monotonic() + _EMPTYING_S
+        try:
+            while True:
+                counts = {queue.token: (await port.backlog(queue))[0] for queue in _QUEUES}
+                if not any(counts.values()) or time.monotonic() > give_up_at:
+                    return [f"stuck: {count} messages wait for {queue}" for queue, count in counts.items() if count]
+                await asyncio.sleep(0.25)
+        finally:
+            await port.close()
 
     async def _each(self, work: Callable[[Refund], Awaitable[None]]) -> None:
         waiting = iter(self._refunds)
@@ -128,6 +149,7 @@ class _Trial:
         ends = Counter(f"runs {each.ended.status if each.ended else 'not ended'}" for each in self._refunds)
         checked = {"refunds": self._options.refunds, "runs, with those that repeat a refund": len(self._refunds)}
         checked |= ends | self._desk.counts
+        checked["workers that met an outage as they started, and were started again"] = self._faults.false_starts
         checked["payments at the provider"] = payments
         checked["refunds that were due"] = len({each.order for each in self._refunds if each.verdict != "reject"})
         checked["audits passed"] = sum(refund.audited for refund in self._refunds)

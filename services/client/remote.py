@@ -23,21 +23,26 @@ _REPLY_TIMEOUT_S = 20.0
 _TRIES = 6
 
 
+async def _next(parts: "asyncio.Queue[Msg | InterlockError]") -> Msg:
+    if isinstance(part := await parts.get(), InterlockError):
+        raise part
+    return part
+
+
 class _Line:
     """One principal's connection."""
 
     def __init__(self, principal: str, changes: Changes) -> None:
         self.principal, self._changes = principal, changes
         self._numbers = count()
-        self._replies: dict[str, asyncio.Queue[Msg | None]] = {}
+        self._replies: dict[str, asyncio.Queue[Msg | InterlockError]] = {}
 
     async def open(self, project: Project) -> None:
         self.url = connection.without_credentials(project.settings.journal)
         options = logins.connection_options(project.settings, project.folder, self.principal)
         prefix = f"_INBOX.{self.principal}"
-        self.client = await connection.connect(
-            project.settings.journal, nats.connect, self._on_fault, inbox_prefix=prefix, **options
-        )
+        options |= {"inbox_prefix": prefix, "disconnected_cb": self._on_disconnect}
+        self.client = await connection.connect(project.settings.journal, nats.connect, self._on_fault, **options)
         self._inbox = self.client.new_inbox()
         await self.client.subscribe(f"{self._inbox}.*", cb=self._on_reply)
         await self.client.subscribe(f"interlock.status.{self.principal}.*", cb=self._on_status)
@@ -53,15 +58,14 @@ class _Line:
         try:
             async with asyncio.timeout(_REPLY_TIMEOUT_S):
                 await self.client.publish(subject, data, inbox)
-                if (first := await parts.get()) is None:
-                    raise InterlockError("forbidden", f"this NATS login may not act as {self.principal}")
+                first = await _next(parts)
                 if (headers := first.headers or {}).get("Status") == "503":
                     raise Unavailable(
                         f"no gateway answers at {self.url}; start the services with `interlock up` or `serve`"
                     )
                 whole = bytearray(first.data)
                 while len(whole) < int(headers.get(replies.SIZE_HEADER, 0)):
-                    whole += part.data if (part := await parts.get()) else b""
+                    whole += (await _next(parts)).data
                 return bytes(whole)
         except connection.NATS_FAULTS:
             raise Unavailable(f"the gateway at {self.url} did not answer") from None
@@ -70,7 +74,12 @@ class _Line:
 
     def _on_fault(self, error: Exception) -> None:
         for parts in self._replies.values() if "permissions violation for publish" in str(error).lower() else ():
-            parts.put_nowait(None)
+            parts.put_nowait(InterlockError("forbidden", f"this NATS login may not act as {self.principal}"))
+
+    async def _on_disconnect(self) -> None:
+        """A reply that was on its way is lost with the connection, so nothing is gained by waiting for it."""
+        for parts in self._replies.values():
+            parts.put_nowait(Unavailable(f"the connection to NATS at {self.url} was lost"))
 
     async def _on_reply(self, message: Msg) -> None:
         if parts := self._replies.get(message.subject):
@@ -90,7 +99,8 @@ class Remote:
 
     async def _line(self, principal: str) -> _Line:
         async with self._connecting:
-            if principal not in self._lines:
+            # nats-py closes for good on some of the server's errors.
+            if principal not in self._lines or self._lines[principal].client.is_closed:
                 line = _Line(principal, self.changes)
                 await line.open(self._project)
                 self._lines[principal] = line

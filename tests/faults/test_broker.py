@@ -8,9 +8,10 @@ import time
 import nats as nats_py
 import pytest
 
+from interlock.contracts.errors import Unavailable
 from interlock.journal.backends.jetstream.port import JetStreamPort
 from interlock.journal.subjects import Queue
-from interlock.services.client import Client
+from interlock.services.client import Client, remote
 from tests.faults.till import SPEC, Till
 from tests.support.servers import NatsServer
 from tests.support.workshop import until
@@ -169,3 +170,14 @@ async def test_a_flood_is_refused_as_overloaded_and_what_was_accepted_is_stored(
     stored = await ask(plain, "$JS.API.STREAM.INFO.INTERLOCK_JOURNAL_0", {"subjects_filter": "interlock.journal.>"})
     runs = {subject.split(".")[3] for subject in stored["state"]["subjects"]}
     assert set() < {reply["run"] for reply in replies if reply["ok"]} <= runs
+
+
+async def test_a_client_asks_again_as_soon_as_its_connection_is_lost(client, plain, server, monkeypatch):
+    monkeypatch.setattr(remote, "_REPLY_TIMEOUT_S", 3600)
+    unanswered = await plain.subscribe("interlock.api.bot.runs")
+    await plain.flush()
+    asking = asyncio.create_task(client.runs())
+    await unanswered.next_msg(60)
+    server.kill()
+    with pytest.raises(Unavailable):
+        await asyncio.wait_for(asking, 60)

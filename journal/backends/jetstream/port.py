@@ -23,6 +23,7 @@ from interlock.journal.backends.jetstream import connection, names, provisioning
 from interlock.journal.backends.jetstream.api import Api, Refused
 from interlock.journal.backends.jetstream.pull import Puller
 from interlock.journal.port import Conflict, Delivery, Handler, Record
+from interlock.journal.recent import Recent
 from interlock.journal.subjects import Address, Queue
 
 log = logging.getLogger("interlock")
@@ -32,6 +33,8 @@ _IN_FLIGHT_TRIES = 12
 _CHUNK_BYTES = 256 * 1024
 _SMALLEST_MAX_PAYLOAD = 2 * _CHUNK_BYTES
 _TOMBSTONE_TTL_S = 60
+_RUNS_IN_HAND = 32_768
+_ORPHAN_TIMER_TRIES = 600
 
 
 def _stream_of(subject: str) -> str:
@@ -50,6 +53,7 @@ class JetStreamPort:
         self._api = api
         self._lease_s = lease_s
         self._pullers: list[Puller] = []
+        self._delivered: Recent[str, int] = Recent(_RUNS_IN_HAND)
         self._mending: dict[Queue, asyncio.Task[None]] = {}
 
     @property
@@ -112,13 +116,14 @@ class JetStreamPort:
         return await self._api.many(_stream_of(history), f"{history}.>", after)
 
     async def head(self, history: str) -> int:
+        """A consumer on a follower can deliver a record before the stream's leader has put it in its own store."""
         record = await self._api.one(_stream_of(history), last_by_subj=f"{history}.>")
-        return record.sequence if record else 0
+        return max(record.sequence if record else 0, self._delivered.get(history) or 0)
 
     async def consume(self, queue: Queue, handler: Handler, concurrency: int) -> None:
         await self.provisioner.provide(queue)
         for stream, pattern in provisioning.sources(queue, self.shards):
-            deliver = partial(self._deliver_again if stream == names.TIMERS else _deliver, handler)
+            deliver = partial(self._deliver_again if stream == names.TIMERS else self._deliver, handler)
             puller = Puller(self.client, deliver, concurrency, self._lease_s, partial(self._mend, queue))
             await puller.start(self.broker, self._api.prefix, stream, provisioning.durable_name(queue), pattern)
             self._pullers.append(puller)
@@ -145,6 +150,12 @@ class JetStreamPort:
         subject = f"interlock.timer.at.{stream}.{record.sequence}.{at_ms}"
         await self._api.store(subject, msgspec.json.encode((stream, record.sequence)), headers)
 
+    async def _deliver(self, handler: Handler, message: Msg) -> bool:
+        record = Record(message.metadata.sequence.stream, message.subject, message.data)
+        history = ".".join(record.subject.split(".")[:4])
+        self._delivered.put(history, max(record.sequence, self._delivered.get(history) or 0))
+        return await handler(Delivery(record, redelivered=message.metadata.num_delivered > 1))
+
     async def _deliver_again(self, handler: Handler, message: Msg) -> bool:
         try:
             stream, sequence = msgspec.json.decode(message.data, type=tuple[str, int])
@@ -153,7 +164,10 @@ class JetStreamPort:
             return True
         except Unavailable:
             return False
-        return record is None or await handler(Delivery(record, True, message.metadata.num_delivered > 1))
+        if record is None:
+            # Records are permanent, so the leader is behind, unless this timer was restored without its journal.
+            return message.metadata.num_delivered >= _ORPHAN_TIMER_TRIES
+        return await handler(Delivery(record, True, message.metadata.num_delivered > 1))
 
     async def backlog(self, queue: Queue) -> tuple[int, float | None]:
         count, times = 0, []
@@ -242,11 +256,6 @@ class JetStreamPort:
 
 def _security(user: str | None = None, password: str = "", tls: SSLContext | None = None) -> BaseSecurity:
     return SASLPlaintext(user, password, tls) if user else BaseSecurity(tls)
-
-
-async def _deliver(handler: Handler, message: Msg) -> bool:
-    record = Record(message.metadata.sequence.stream, message.subject, message.data)
-    return await handler(Delivery(record, redelivered=message.metadata.num_delivered > 1))
 
 
 def _require_room(client: Client) -> None:
