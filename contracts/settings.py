@@ -80,6 +80,11 @@ class ModelSource(Model):
         return self.name.partition(":")[0]
 
     @property
+    def key_variable(self) -> str | None:
+        """A provider's usual variable is read only for its own address: it must not go to some other server."""
+        return self.api_key_env or (None if self.base_url else f"{self.provider.upper()}_API_KEY")
+
+    @property
     def model(self) -> str:
         return self.name.partition(":")[2]
 
@@ -101,6 +106,8 @@ class Nats(Model):
     tls: Tls | None = None
     server_tls: Certificate | None = None
     """For the configuration that `nats-config` and `up` write."""
+    monitor: str | None = None
+    """The server's HTTP monitoring address, for `doctor`."""
 
 
 class Workers(Model):

@@ -132,6 +132,13 @@ class Publication(Struct, frozen=True, kw_only=True):
     """What to submit as `workflow` to get exactly this revision."""
 
 
+class Diagnosis(Struct, frozen=True):
+    check: str
+    status: Literal["ok", "warning", "error"]
+    message: str
+    fix: str | None = None
+
+
 class AuditReport(Struct, frozen=True, kw_only=True):
     ok: bool
     run: str | None = None

@@ -1,6 +1,7 @@
 """What workers announce (capabilities, signing keys, their own presence) and what authors publish."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 import msgspec
@@ -41,9 +42,10 @@ async def withdraw_presence(journal: Journal, worker: str) -> None:
     await journal.port.delete("workers", worker)
 
 
-async def attended_queues(journal: Journal) -> set[Queue]:
-    workers = (await journal.port.scan("workers")).values()
-    return {queue for worker in workers for queue in msgspec.json.decode(worker, type=list[Queue])}
+async def workers(journal: Journal) -> Counter[Queue]:
+    """How many live workers each queue has."""
+    present = (await journal.port.scan("workers")).values()
+    return Counter(queue for worker in present for queue in msgspec.json.decode(worker, type=list[Queue]))
 
 
 async def claim(journal: Journal, workflow: str, principal: str) -> str:

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 
 from interlock.contracts import entries
 from interlock.contracts import events as e
+from interlock.contracts.capabilities import Capability
 from interlock.journal.subjects import ATTEST, Queue
 
 STAGES = ("parse", "check", "plan", "execute", "verify", "commit")
 GATEWAY = Queue("gateway")
 PLAN = Queue("plan")
+FIXED_QUEUES = (GATEWAY, Queue("parse"), Queue("check"), PLAN, Queue("verify"), ATTEST)
 
 # The first match counts, in both tables.
 _WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
@@ -31,6 +33,10 @@ _READERS: tuple[tuple[type | tuple[type, ...], Queue], ...] = (
     (e.Finished, ATTEST),
     ((e.Announced, e.Parked, e.Attested, e.SetAside, e.Erased), GATEWAY),
 )
+
+
+def pool_of(capability: Capability) -> Queue:
+    return Queue("commit" if capability.kind == "effect" else "execute", capability.name)
 
 
 def may_write(sender: str, event: e.Event) -> bool:

@@ -1,6 +1,6 @@
 """A payment provider that does the worst thing allowed: it ignores idempotency keys, and pays whatever it is asked.
 
-Run it as `python provider.py [PORT]`. It speaks the small part of Stripe's API that tools.py uses.
+Run it as `python provider.py [[HOST:]PORT]`. It speaks the small part of Stripe's API that tools.py uses.
 """
 
 import json
@@ -48,7 +48,8 @@ class Provider(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    server = HTTPServer(("127.0.0.1", int(sys.argv[1]) if sys.argv[1:] else 8742), Provider)
-    print(f"listening on http://127.0.0.1:{server.server_port}", flush=True)
+    host, _, port = (sys.argv[1] if sys.argv[1:] else "8742").rpartition(":")
+    server = HTTPServer((host or "127.0.0.1", int(port)), Provider)
+    print(f"listening on http://{host or '127.0.0.1'}:{server.server_port}", flush=True)
     with suppress(KeyboardInterrupt):
         server.serve_forever()

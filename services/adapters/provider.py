@@ -28,8 +28,7 @@ _NO_TIMEOUT_S = 86_400.0
 
 
 def _api_key(source: ModelSource) -> str:
-    """A provider's usual variable is read only for its own address: it must not go to some other server."""
-    variable = source.api_key_env or (None if source.base_url else f"{source.provider.upper()}_API_KEY")
+    variable = source.key_variable
     if variable and not os.environ.get(variable, "").strip():
         raise InterlockError("tool_error", f"{source.name} needs its key in the environment variable {variable}")
     return os.environ[variable].strip() if variable else "none"

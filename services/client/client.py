@@ -190,10 +190,10 @@ class Client:
         limit: int = 50,
         before: str | None = None,
     ) -> list[RunSummary]:
-        """Those that started or ended last come first. `before` is the last run of the previous page."""
+        """Those that changed last come first. `before` is the last run of the previous page."""
         return (await self._ask("runs", _Answer, status=status, workflow=workflow, limit=limit, before=before)).runs
 
-    async def tasks(self, run: str | None = None, *, limit: int = 1000) -> list[Task]:
+    async def tasks(self, run: str | None = None, *, limit: int = 100) -> list[Task]:
         return (await self._ask("tasks", _Answer, run=run, limit=limit)).tasks
 
     async def resume(self, run: str, *, detach: bool = False) -> Run:

@@ -11,9 +11,8 @@ from interlock.journal.backends.sqlite import SqlitePort
 from interlock.journal.store import Journal
 from interlock.services.client.transport import Changes
 from interlock.services.host import crashes
-from interlock.services.host.host import Host
+from interlock.services.host.host import DRAIN_S, Host
 from interlock.services.host.project import Project
-from interlock.services.host.serving import DRAIN_S
 
 T = TypeVar("T")
 

@@ -22,6 +22,7 @@ from interlock.journal.state import RunState
 from interlock.journal.store import Journal, Origin
 from interlock.services.gateway import access, decisions, erasure, index, requests
 from interlock.services.gateway.access import Caller
+from interlock.services.gateway.lists import Lists
 from interlock.services.gateway.submissions import Submissions
 
 Verb = tuple[type[requests.Body], Callable[[Caller, Any], Awaitable[Any]]]
@@ -32,6 +33,7 @@ class Gateway:
         self._journal = journal
         self._settings = settings
         self.runs = Runs(journal)
+        self._lists = Lists(journal, self.runs)
         submissions = Submissions(journal, settings, self.runs, offered)
         self._verbs: dict[str, Verb] = {
             "submit": (requests.Submit, submissions.submit),
@@ -41,7 +43,7 @@ class Gateway:
             "status": (requests.AboutRun, self._status),
             "show": (requests.AboutRun, self._show),
             "prompts": (requests.AboutRun, self._prompts),
-            "runs": (requests.ListRuns, self._list_runs),
+            "runs": (requests.ListRuns, self._lists.runs),
             "tasks": (requests.ListTasks, self._list_tasks),
             "approve": (requests.Approve, self._decide),
             "reject": (requests.Reject, self._decide),
@@ -98,44 +100,17 @@ class Gateway:
         async with self._visible(caller, request.run) as folded:
             await self._note_seen(caller, folded.state)
             moving = views.status(folded.state) == "running"
-            attended = await catalog.attended_queues(self._journal) if moving else None
+            attended = set(await catalog.workers(self._journal)) if moving else None
             return views.run_view(folded.state, await self._ir(folded.state), attended)
 
     async def _prompts(self, caller: Caller, request: requests.AboutRun) -> dict[str, Json]:
         messages = (await self._gather(caller, request.run)).messages()
         return {"prompts": exchanges(event for message in messages for event in message.envelope.events)}
 
-    async def _list_runs(self, caller: Caller, request: requests.ListRuns) -> dict[str, list[RunSummary]]:
-        """Newest first."""
-        found: list[RunSummary] = []
-        listed = (await index.everything(self._journal))[::-1]
-        for summary in listed[next((n + 1 for n, each in enumerate(listed) if each.run == request.before), 0) :]:
-            if summary.status in ("running", "waiting"):
-                async with self.runs.hold(summary.run) as folded:
-                    if not folded.state.exists:
-                        continue
-                    summary = views.summary(folded.state)
-            wanted = request.status in (None, summary.status) and request.workflow in (None, summary.workflow)
-            if wanted and access.may_see(caller, summary):
-                found.append(summary)
-            if len(found) == request.limit:
-                break
-        return {"runs": found}
-
     async def _list_tasks(self, caller: Caller, request: requests.ListTasks) -> dict[str, list[Task]]:
-        """The open tasks of the runs that the caller may see, oldest run first."""
         if request.run is not None:
             await self._status(caller, requests.AboutRun(request.run))
-        found: list[Task] = []
-        for run in [request.run] if request.run else [each.run for each in await index.live(self._journal)]:
-            async with self.runs.hold(run) as folded:
-                state, now = folded.state, self._journal.now()
-                if (ir := await self._ir(state)) and access.may_see(caller, views.summary(state)):
-                    unexpired = (task for task in views.open_tasks(state) if now < (task.expires_at or now + 1))
-                    found += [views.task_view(state, ir, task) for task in unexpired]
-            if len(found) >= request.limit:
-                break
-        return {"tasks": found[: request.limit]}
+        return await self._lists.tasks(caller, request)
 
     async def _add(self, caller: Caller, run: str, decide: Callable[[RunState, IR | None], list[e.Event]]) -> Run:
         """By compare-and-set on the gateway's lane, so that of two rival decisions one is refused."""

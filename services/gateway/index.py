@@ -1,41 +1,73 @@
-"""The list of runs. It only says where to look: what is shown of a run that may still move comes from its journal."""
+"""The lists of runs and tasks. They say where to look: what is shown of a live run comes from its journal."""
 
 import asyncio
+from collections.abc import AsyncIterator
 
 import msgspec
+from msgspec import Struct
 
-from interlock.contracts.views import RunSummary
+from interlock.contracts.views import RunStatus, RunSummary
 from interlock.journal import views
 from interlock.journal.state import RunState
 from interlock.journal.store import Journal
 
-_LIVE, _ENDED = "live", "runs"
+# Every run; and the few kinds that would be slow to find among them.
+ALL, LIVE, FAILED, NEEDY = "runs", "live", "failed", "needy"
+_PAGE = 100
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    summary: RunSummary
+    tasks: dict[str, tuple[str, float]] = {}
+    """The kind of each open task, and when it was opened."""
+    set_aside: int = 0
+
+
+_DECODER = msgspec.json.Decoder(Entry)
 
 
 async def enter(journal: Journal, summary: RunSummary) -> None:
-    await journal.port.put(_LIVE, summary.run, msgspec.json.encode(summary))
+    entry = msgspec.json.encode(Entry(summary))
+    await asyncio.gather(*(journal.port.put(table, summary.run, entry) for table in (ALL, LIVE)))
 
 
 async def update(journal: Journal, state: RunState) -> None:
-    summary = views.summary(state)
-    if not state.ended:
-        await enter(journal, summary)
-        return
-    await journal.port.put(_ENDED, state.run, msgspec.json.encode(summary))
-    await journal.port.delete(_LIVE, state.run)
+    row = await journal.port.get(NEEDY, state.run)
+    known = _DECODER.decode(row).tasks if row else {}
+    tasks = {task.id: known.get(task.id, (task.kind, journal.now())) for task in views.open_tasks(state)}
+    entry = Entry(views.summary(state), tasks, 0 if state.ended else len(state.inbox.set_aside))
+    belongs = {ALL: True, LIVE: not state.ended}
+    # Most runs never enter these two, and need not be deleted from them.
+    if entry.summary.status == "failed" or state.inbox.round:
+        belongs[FAILED] = entry.summary.status == "failed"
+    if row or tasks or entry.set_aside:
+        belongs[NEEDY] = bool(tasks or entry.set_aside)
+    port, data = journal.port, msgspec.json.encode(entry)
+    await asyncio.gather(
+        *(
+            port.put(table, state.run, data) if wanted else port.delete(table, state.run)
+            for table, wanted in belongs.items()
+        )
+    )
 
 
-async def live(journal: Journal) -> list[RunSummary]:
-    """Oldest first."""
-    return _sorted(await journal.port.scan(_LIVE))
+def table_for(status: RunStatus | None) -> str:
+    return {"running": LIVE, "waiting": LIVE, "failed": FAILED}.get(status or "", ALL)
 
 
-async def everything(journal: Journal) -> list[RunSummary]:
-    # In this order, a run that ends between the two reads is in both, not in neither.
-    moving, ended = await asyncio.gather(journal.port.scan(_LIVE), journal.port.scan(_ENDED))
-    return _sorted(ended | moving)
+async def newest(
+    journal: Journal, table: str, before: str | None = None, first_page: int = _PAGE
+) -> AsyncIterator[Entry]:
+    """Those that changed last come first."""
+    size = min(first_page, 1000)
+    while page := await journal.port.page(table, size, before):
+        for _, row in page:
+            yield _DECODER.decode(row)
+        if len(page) < size:
+            return
+        before, size = page[-1][0], max(size, _PAGE)
 
 
-def _sorted(rows: dict[str, bytes]) -> list[RunSummary]:
-    summaries = (msgspec.json.decode(row, type=RunSummary) for row in rows.values())
-    return sorted(summaries, key=lambda each: (each.submitted_at, each.run))
+async def needy(journal: Journal) -> list[Entry]:
+    """Every run with an open task, or a message set aside."""
+    return [_DECODER.decode(row) for row in (await journal.port.scan(NEEDY)).values()]

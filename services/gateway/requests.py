@@ -41,7 +41,7 @@ class ListRuns(Body, frozen=True):
 
 class ListTasks(Body, frozen=True):
     run: str | None = None
-    limit: Limit = 1000
+    limit: Limit = 100
 
 
 class Export(AboutRun, frozen=True):

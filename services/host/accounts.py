@@ -24,7 +24,10 @@ _OWN_WRITES = {
     "execute": ("interlock.table.catalog.*",),
     "commit": ("interlock.table.catalog.*", "interlock.table.keys.*", "interlock.ledger.*.commit"),
     "gateway": (
-        *(f"interlock.table.{table}.*" for table in ("live", "runs", "owners", "workflows", "revisions")),
+        *(
+            f"interlock.table.{table}.*"
+            for table in ("live", "runs", "failed", "needy", "owners", "workflows", "revisions")
+        ),
         "interlock.secret.*",
         "interlock.status.*.*",
         "interlock.tasks.*",

@@ -22,23 +22,33 @@ from interlock.services.gateway.api import Gateway
 from interlock.services.gateway.notify import Notify, Publish
 from interlock.services.host.handling import Handling
 from interlock.services.host.project import Project
+from interlock.services.host.watching import Watcher
 from interlock.services.parse.stage import Parse
 from interlock.services.plan.stage import Plan
 from interlock.services.verify.stage import Verify
 
 EVERY_PART = ("gateway", *routing.STAGES, "attest")
+DRAIN_S = 45.0
 # Services started together come up in any order, so check waits this long for a capability before it rejects a spec.
 _START_GRACE_S = 5.0
 
 
 class Host:
-    def __init__(self, project: Project, journal: Journal, publish: Publish, faults: Faults = no_faults) -> None:
+    def __init__(
+        self,
+        project: Project,
+        journal: Journal,
+        publish: Publish,
+        faults: Faults = no_faults,
+        watchers: Sequence[Watcher] = (),
+    ) -> None:
         self.project = project
         self.journal = journal
         self.gateway = Gateway(journal, project.settings, self._offered)
         self.queues: list[Queue] = []
         self._publish = publish
         self._faults = faults
+        self._watchers = watchers
         self._name = secrets.token_hex(8)
         self._commit: Commit | None = None
         self._heartbeat: asyncio.Task[None] | None = None
@@ -63,7 +73,7 @@ class Host:
             stages[ATTEST] = await self.attester()
         for queue, stage in stages.items():
             await journal.port.consume(
-                queue, Handling(journal, queue, stage, self._faults), settings.workers.concurrency
+                queue, Handling(journal, queue, stage, self._faults, self._watchers), settings.workers.concurrency
             )
         self.queues = list(stages)
         await catalog.announce_presence(journal, self._name, self.queues)
@@ -78,10 +88,7 @@ class Host:
             "execute": Execute(journal, settings, tools, self.project.models),
             "commit": self._commit,
         }
-        queues = [
-            Queue("commit" if each.kind == "effect" else "execute", name) for name, each in self.project.catalog.items()
-        ]
-        queues = [queue for queue in queues if queue.stage in parts]
+        queues = [queue for queue in map(routing.pool_of, self.project.catalog.values()) if queue.stage in parts]
         for pattern in patterns:
             if not any(policy.matches(queue.pool, [pattern]) for queue in queues):
                 offered = ", ".join(queue.pool for queue in queues) or "none"

@@ -2,8 +2,16 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 
 import structlog
+
+from interlock.contracts import events as e
+from interlock.journal.store import Origin
+from interlock.services.host.handling import trace_id
+from interlock.services.host.watching import Handled
+
+_MILESTONES = (e.Halted, e.TaskOpened, e.TaskDecided, e.CancelRequested, e.Failed, e.Unknown, e.Confirmed, e.Erased)
 
 
 def configure() -> None:
@@ -24,3 +32,22 @@ def configure() -> None:
     logger = logging.getLogger("interlock")
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
+
+
+class Milestones:
+    """Logs what an operator would look for: ends, tasks, effects and failures. Codes only, never messages."""
+
+    def handled(self, handled: Handled) -> None:
+        """`Handling` logs what goes wrong."""
+
+    def stored(self, origin: Origin, events: Sequence[e.Event]) -> None:
+        for event in events:
+            if isinstance(event, _MILESTONES):
+                failure = getattr(event, "failure", None)
+                facts = {
+                    name: getattr(event, name, None) for name in ("step", "status", "kind", "principal", "verdict")
+                }
+                facts |= {"run": origin.run, "trace_id": trace_id(origin.trace), "code": failure and failure.code}
+                logging.getLogger("interlock").info(
+                    event.__struct_config__.tag, extra={k: v for k, v in facts.items() if v}
+                )

@@ -14,11 +14,11 @@ from interlock.contracts.errors import InterlockError
 from interlock.contracts.settings import Settings
 from interlock.journal.backends.database import MEMORY
 from interlock.journal.port import Port
-from interlock.journal.store import Journal
 from interlock.services.adapters.adapter import Adapter
 from interlock.services.adapters.loading import load_tools
 from interlock.services.adapters.models import ModelAdapter, load_models
 from interlock.services.host import accounts, logins
+from interlock.services.host.watching import WatchedJournal
 
 SETTINGS_FILE = "interlock.yaml"
 _SHORTEST_MASTER_KEY = 32
@@ -61,6 +61,10 @@ class Project:
         if journal:
             location = journal if "://" in journal or journal == MEMORY else str(Path(journal).absolute())
             settings = settings.model_copy(update={"journal": location})
+        if replicas := os.environ.get("INTERLOCK_REPLICAS"):
+            if replicas not in ("1", "2", "3", "4", "5"):
+                raise InterlockError("invalid_settings", "INTERLOCK_REPLICAS must be a number from 1 to 5")
+            settings = settings.model_copy(update={"replicas": int(replicas)})
         if "://" in settings.journal and not settings.on_nats:
             raise InterlockError(
                 "invalid_settings", "the journal must be a file's path, or start with nats:// or tls://"
@@ -85,14 +89,14 @@ class Project:
             raise InterlockError("invalid_settings", f"{name} is both a tool and a model")
         return {name: each.capability for offered in (self.tools, self.models) for name, each in offered.items()}
 
-    async def open_journal(self, login: str = accounts.EVERYTHING) -> Journal:
+    async def open_journal(self, login: str = accounts.EVERYTHING) -> WatchedJournal:
         variable = self.settings.master_key_env
         if variable and len(os.environ.get(variable, "")) < _SHORTEST_MASTER_KEY:
             raise InterlockError(
                 "invalid_settings",
                 f"{variable} must hold the master key: {_SHORTEST_MASTER_KEY} or more random characters",
             )
-        return Journal(await self._open_port(login), master_key=os.environ[variable] if variable else None)
+        return WatchedJournal(await self._open_port(login), master_key=os.environ[variable] if variable else None)
 
     async def _open_port(self, login: str) -> Port:
         settings = self.settings

@@ -1,17 +1,30 @@
 """`serve`: hosts stages until it is told to stop."""
 
 import asyncio
+import logging
+import os
 import signal
+import time
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
+from typing import TYPE_CHECKING
 
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.views import Run, Task
+from interlock.journal.port import Port
+from interlock.journal.store import Journal
 from interlock.services.host import accounts, crashes
-from interlock.services.host.host import EVERY_PART, Host
+from interlock.services.host.host import DRAIN_S, EVERY_PART, Host
+from interlock.services.host.logs import Milestones
+from interlock.services.host.metrics import Metrics
+from interlock.services.host.probes import Probes
 from interlock.services.host.project import Project
+from interlock.services.host.watching import Watcher
 
-DRAIN_S = 45.0
+if TYPE_CHECKING:
+    from interlock.services.host.bus import Bus
+
+_SURVEY_S = 3.0
 _BRINGS = {"all": EVERY_PART, "parse": ("gateway", "parse"), "commit": ("commit", "attest")}
 
 
@@ -37,21 +50,34 @@ async def _tell_nobody(subject: str, view: Run | Task) -> None:
 
 
 async def serve(
-    project: Project, parts: Sequence[str], capabilities: Sequence[str], on_ready: Callable[[], None]
+    project: Project,
+    parts: Sequence[str],
+    capabilities: Sequence[str],
+    on_ready: Callable[[str | None], None],
+    http: str | None = None,
 ) -> None:
+    """`on_ready` is given the URL of the metrics and probes, if `http` asked for them."""
     stop, faults = stop_signal(), crashes.from_environment()
     async with AsyncExitStack() as stack:
-        journal = await project.open_journal(accounts.login_for(parts))
-        port = journal.port
-        stack.push_async_callback(port.close)
-        bus = None
-        if project.settings.on_nats:
-            from interlock.journal.backends.jetstream.port import JetStreamPort
-            from interlock.services.host.bus import Bus
+        watchers: list[Watcher] = [Milestones()]
+        metrics = Metrics()
+        probes = Probes(metrics.registry)
+        url = stack.enter_context(probes.listening(http)) if http else None
+        stack.callback(asyncio.create_task(_beat(probes)).cancel)
+        if url:
+            watchers.append(metrics)
+            logging.getLogger("interlock").addFilter(metrics)
+        if any(map(os.environ.get, ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))):
+            from interlock.services.host.tracing import Tracing
 
-            assert isinstance(port, JetStreamPort)
-            bus = Bus(port)
-        host = Host(project, journal, bus.publish if bus else _tell_nobody, faults)
+            watchers.append(
+                stack.enter_context(closing(Tracing(f"interlock-{accounts.login_for(parts).partition('.')[2]}")))
+            )
+        journal = await project.open_journal(accounts.login_for(parts))
+        journal.watchers = watchers
+        stack.push_async_callback(journal.port.close)
+        bus = _bus(journal.port) if project.settings.on_nats else None
+        host = Host(project, journal, bus.publish if bus else _tell_nobody, faults, watchers)
         stack.push_async_callback(host.stop, DRAIN_S)
         if bus and "gateway" in parts:
             await bus.provide()
@@ -59,5 +85,34 @@ async def serve(
         if bus and "gateway" in parts:
             stack.push_async_callback(bus.stop, DRAIN_S)
             await bus.listen(host.gateway)
-        on_ready()
+        metrics.serves(host.queues, project.settings.models)
+        if url and "gateway" in parts:
+            stack.callback(asyncio.create_task(_survey(metrics, journal)).cancel)
+        probes.is_ready = lambda: journal.port.connected and not stop.is_set()
+        on_ready(url)
         await stop.wait()
+
+
+def _bus(port: Port) -> "Bus":
+    from interlock.journal.backends.jetstream.port import JetStreamPort
+    from interlock.services.host.bus import Bus
+
+    assert isinstance(port, JetStreamPort)
+    return Bus(port)
+
+
+async def _beat(probes: Probes) -> None:
+    while True:
+        probes.beat_at = time.monotonic()
+        await asyncio.sleep(1)
+
+
+async def _survey(metrics: Metrics, journal: Journal) -> None:
+    """It reads every open task, so it rests for longer when there are many."""
+    while True:
+        started_at = time.process_time()
+        try:
+            await metrics.survey(journal)
+        except Exception as error:
+            logging.getLogger("interlock").warning("the gauges are stale", extra={"reason": type(error).__name__})
+        await asyncio.sleep(min(max(_SURVEY_S, 20 * (time.process_time() - started_at)), 120))

@@ -13,8 +13,8 @@ from interlock.contracts.errors import InterlockError
 from interlock.journal.routing import STAGES
 from interlock.services.host import children, crashes, nats_server
 from interlock.services.host.children import Child
+from interlock.services.host.host import DRAIN_S
 from interlock.services.host.project import Project
-from interlock.services.host.serving import DRAIN_S
 
 log = logging.getLogger("interlock")
 

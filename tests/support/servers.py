@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -19,7 +20,7 @@ TOOLS = ROOT / ".tools"
 NATS_IMAGE = "nats:2.15.1"
 NO_SERVER = (
     "The tests need nats-server 2.12 or newer. Put it on PATH or name it in INTERLOCK_NATS_SERVER; "
-    "on Debian, ops/fetch-nats-server.sh unpacks one. "
+    "on Debian, ops/fetch-debian.sh unpacks one. "
 )
 
 
@@ -30,14 +31,24 @@ def _look_for_binary():
     except InterlockError as error:
         if os.environ.get(nats_server.VARIABLE):
             pytest.fail(error.message)
+    return _unpacked("nats-server")
+
+
+def _unpacked(name):
+    """Debian's build, or None and why not."""
     TOOLS.mkdir(exist_ok=True)
     with (TOOLS / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (TOOLS / "nats-server").exists():
-            fetch = subprocess.run(["bash", ROOT / "ops/fetch-nats-server.sh", TOOLS], capture_output=True, text=True)
+        if not (TOOLS / name).exists():
+            fetch = subprocess.run(["bash", ROOT / "ops/fetch-debian.sh", TOOLS, name], capture_output=True, text=True)
             if fetch.returncode:
                 return None, fetch.stderr
-    return str(TOOLS / "nats-server"), ""
+    return str(TOOLS / name), ""
+
+
+def program(name):
+    found, reason = (shutil.which(name), "") if shutil.which(name) else _unpacked(name)
+    return found or pytest.fail(f"The tests need {name} on PATH. Debian's could not be unpacked: {reason}")
 
 
 def nats_binary():

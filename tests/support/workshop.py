@@ -119,7 +119,7 @@ class Workshop:
         await self.close()
         if (self.folder / "journal.db").exists():
             journal = Journal(await SqlitePort.open(str(self.folder / "journal.db")))
-            exports = [await export.gather(journal, each.run) for each in await index.everything(journal)]
+            exports = [await export.gather(journal, run) for run in await journal.port.scan(index.ALL)]
             await journal.port.close()
             readable = [each for each in exports if any(isinstance(m.event, Submitted) for m in each.messages())]
             assert [problem for each in readable if (problem := Replay(each).problem)] == []

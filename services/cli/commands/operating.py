@@ -5,8 +5,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.views import Diagnosis
+from interlock.services.cli import text
 from interlock.services.cli.invocation import Invocation, run_async
-from interlock.services.cli.terminal import DONE
+from interlock.services.cli.terminal import DONE, FAILED
 
 
 def serve(
@@ -16,6 +18,9 @@ def serve(
     ],
     capability: Annotated[list[str] | None, Option(metavar="GLOB", help="Only these tools. May be repeated.")] = None,
     attest: Annotated[bool, Option(help="Whether commit also signs. `serve attest` signs and runs no tool.")] = True,
+    http: Annotated[
+        str | None, Option(metavar="[HOST:]PORT", help="Serve /metrics, /healthz and /readyz here.")
+    ] = None,
 ) -> int:
     """Run stages until stopped. Start any number of each."""
     from interlock.services.host import logs, serving
@@ -23,10 +28,13 @@ def serve(
     parts = serving.parts_of(stages, attest)
     logs.configure()
 
-    def ready() -> None:
-        call.terminal.result({"ok": True, "serving": parts}, f"ready: serving {', '.join(parts)}")
+    def ready(url: str | None) -> None:
+        call.terminal.result(
+            {"ok": True, "serving": parts, "http": url},
+            f"ready: serving {', '.join(parts)}" + f"; {url}/metrics" * bool(url),
+        )
 
-    run_async(serving.serve(call.project(), parts, capability or (), ready))
+    run_async(serving.serve(call.project(), parts, capability or (), ready, http))
     return DONE
 
 
@@ -75,4 +83,22 @@ def nats_config(call: Invocation) -> int:
     return DONE
 
 
-COMMANDS = (serve, up, nats_config)
+def doctor(call: Invocation) -> int:
+    """Check the settings, tools, keys, server and workers, and say how to mend each."""
+    from interlock.services.host.doctor import examine
+
+    async def examined() -> list[Diagnosis]:
+        return [found async for found in examine(call.config)]
+
+    checks = run_async(examined())
+    rows = [
+        row
+        for each in checks
+        for row in [(each.status, each.check, each.message), ("", "", f"fix: {each.fix}")][: 1 + bool(each.fix)]
+    ]
+    ok = all(each.status != "error" for each in checks)
+    call.terminal.result({"ok": ok, "checks": checks}, "\n".join(text.table(rows)))
+    return DONE if ok else FAILED
+
+
+COMMANDS = (serve, up, doctor, nats_config)

@@ -16,11 +16,11 @@ TaskId = Annotated[str, Argument(metavar="TASK")]
 def tasks(
     call: Invocation,
     run: Annotated[str | None, Option("--run", metavar="RUN", help="Only this run's.")] = None,
-    limit: Annotated[int, Option(min=1, max=100_000)] = 1000,
+    limit: Annotated[int, Option(min=1, max=100_000)] = 100,
 ) -> int:
     """List the open tasks."""
     found = call.ask(lambda client: client.tasks(run, limit=limit))
-    more = f"\n\nonly the first {limit} are shown; see --limit" if len(found) == limit else ""
+    more = f"\n\nonly the newest {limit} are shown; see --limit" if len(found) == limit else ""
     call.terminal.result({"tasks": found}, text.tasks(found) + more)
     return DONE
 

@@ -51,11 +51,12 @@ def runs(
     status: Annotated[str | None, Option(help="running, waiting, succeeded, failed or cancelled.")] = None,
     workflow: Annotated[str | None, Option(metavar="NAME")] = None,
     limit: Annotated[int, Option(min=1, max=100_000)] = 50,
+    before: Annotated[str | None, Option(metavar="RUN", help="The page after this run.")] = None,
 ) -> int:
-    """List runs, newest first."""
+    """List runs, those that changed last first."""
     wanted: Any = status
-    found = call.ask(lambda client: client.runs(status=wanted, workflow=workflow, limit=limit))
-    more = f"\nonly the newest {limit} are shown; see --limit" if len(found) == limit else ""
+    found = call.ask(lambda client: client.runs(status=wanted, workflow=workflow, limit=limit, before=before))
+    more = f"\nfor more, add --before {found[-1].run}" if len(found) == limit else ""
     call.terminal.result({"runs": found}, text.runs(found) + more)
     return DONE
 

@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Unpacks Debian's build of nats-server into the folder given, as FOLDER/nats-server.
+# Unpacks programs from Debian's packages into a folder: fetch-debian.sh FOLDER PROGRAM...
 #
-# Debian 12 ships 2.9, which Interlock refuses, so this takes the build from the forky suite. It uses a private apt
+# Debian 12's nats-server is too old for Interlock, so this takes the builds from the forky suite. It uses a private apt
 # state with the mirror and keyring that the system already has: it needs no root and changes nothing on the system.
+# It fetches no dependencies, so it suits only self-contained programs whose package has their name.
 set -euo pipefail
 
-destination=${1:?usage: fetch-nats-server.sh FOLDER}
+destination=${1:?usage: fetch-debian.sh FOLDER PROGRAM...}
+shift
 suite=forky
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 
@@ -27,8 +29,10 @@ apt=(apt-get -qq
 # The system's own hooks would refresh its caches, so they are cleared for these two calls.
 printf '#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n' >"$work"/apt.conf
 "${apt[@]}" -c "$work"/apt.conf update
-(cd "$work" && "${apt[@]}" -c "$work"/apt.conf download nats-server)
-dpkg -x "$work"/nats-server_*.deb "$work"/unpacked
-install -m 755 "$(find "$work"/unpacked -type f -name nats-server -path '*bin/*')" "$destination"/nats-server.partial
-mv "$destination"/nats-server.partial "$destination"/nats-server
-"$destination"/nats-server --version
+(cd "$work" && "${apt[@]}" -c "$work"/apt.conf download "$@")
+for program in "$@"; do
+  dpkg -x "$work/$program"_*.deb "$work/$program"
+  binary=$(find "$work/$program/usr" -type f -name "$program" -size +1M)
+  install -m 755 "$binary" "$destination/$program.partial"
+  mv "$destination/$program.partial" "$destination/$program"
+done

@@ -1,0 +1,50 @@
+groups:
+  - name: interlock
+    rules:
+      - alert: UnknownEffect
+        expr: max(interlock_open_tasks{kind="reconcile"}) > 0
+        labels: {severity: page}
+        annotations:
+          summary: An effect may or may not have been applied.
+          runbook: Find the call at the provider, by the key that `interlock tasks` shows, then `resolve` it. Say --not-applied only if it can no longer arrive.
+      - alert: ReceiptContradictsLedger
+        expr: sum(increase(interlock_ledger_contradictions_total[1h])) > 0
+        labels: {severity: page}
+        annotations:
+          summary: A receipt came for an attempt that was recorded as not applied.
+          runbook: Commit's log names the run. Check the provider for a repeat and reverse it there, then raise that tool's settles_within.
+      - alert: NoWorker
+        expr: max by (stage, capability) (interlock_workers) == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: Nothing serves {{ $labels.stage }} {{ $labels.capability }}.
+          runbook: Its runs wait, and lose nothing. `interlock doctor` says what to start.
+      - alert: NoGateway
+        expr: absent(interlock_workers)
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: No gateway is reporting, so requests go unanswered and the other alerts are blind.
+          runbook: Start `interlock serve parse --http ...`, and check that Prometheus reaches it.
+      - alert: BacklogGrowing
+        expr: >-
+          max by (stage, capability) (interlock_oldest_message_age_seconds) > 60
+          and max by (stage, capability) (deriv(interlock_backlog_messages[5m])) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: Work piles up at {{ $labels.stage }} {{ $labels.capability }}.
+          runbook: If its latency has not risen, add workers to that stage or raise workers.concurrency. If it has, look at the tool.
+      - alert: MessagesSetAside
+        expr: max(interlock_set_aside_messages) > 0 or sum(increase(interlock_messages_total{ending="set_aside"}[15m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: A stage could not handle a message.
+          runbook: That stage's log names the run and the reason. Mend the cause, then `interlock resume RUN`.
+      - alert: TasksAgeing
+        expr: max by (kind) (interlock_oldest_task_age_seconds) > 86400
+        labels: {severity: ticket}
+        annotations:
+          summary: A task of the kind {{ $labels.kind }} has waited for over a day.
+          runbook: "`interlock tasks` shows whose it is. Check that somebody has that role, and tell them before it expires."

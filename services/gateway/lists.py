@@ -1,0 +1,58 @@
+"""`runs` and `tasks`. A page costs the same however many runs are stored."""
+
+from interlock.contracts.views import RunSummary, Task
+from interlock.journal import views
+from interlock.journal.runs import Runs
+from interlock.journal.store import Journal
+from interlock.services.gateway import access, index, requests
+from interlock.services.gateway.access import Caller
+
+# The index hears of a task a moment after it is stored, so the runs that changed last are asked directly.
+_RECENT_RUNS = 10
+
+
+class Lists:
+    def __init__(self, journal: Journal, runs: Runs) -> None:
+        self._journal = journal
+        self._runs = runs
+
+    async def runs(self, caller: Caller, request: requests.ListRuns) -> dict[str, list[RunSummary]]:
+        found: list[RunSummary] = []
+        async for entry in index.newest(self._journal, index.table_for(request.status), request.before, request.limit):
+            summary = entry.summary
+            if summary.status in ("running", "waiting"):
+                async with self._runs.hold(summary.run) as folded:
+                    if not folded.state.exists:
+                        continue
+                    summary = views.summary(folded.state)
+            wanted = request.status in (None, summary.status) and request.workflow in (None, summary.workflow)
+            if wanted and access.may_see(caller, summary):
+                found.append(summary)
+            if len(found) == request.limit:
+                break
+        return {"runs": found}
+
+    async def tasks(self, caller: Caller, request: requests.ListTasks) -> dict[str, list[Task]]:
+        """The open tasks of the runs that the caller may see, newest run first."""
+        if request.run is not None:
+            return {"tasks": (await self._open(caller, request.run))[: request.limit]}
+        recent = [run for run, _ in await self._journal.port.page(index.LIVE, _RECENT_RUNS)]
+        found = [task for run in recent for task in await self._open(caller, run)]
+        async for entry in index.newest(self._journal, index.NEEDY):
+            if len(found) >= request.limit:
+                break
+            if entry.summary.run not in recent and access.may_see(caller, entry.summary):
+                found += await self._open(caller, entry.summary.run)
+        return {"tasks": found[: request.limit]}
+
+    async def _open(self, caller: Caller, run: str) -> list[Task]:
+        async with self._runs.hold(run) as folded:
+            state, now = folded.state, self._journal.now()
+            if state.ir is None or not access.may_see(caller, views.summary(state)):
+                return []
+            ir = await self._journal.ir(state.ir)
+            return [
+                views.task_view(state, ir, task)
+                for task in views.open_tasks(state)
+                if now < (task.expires_at or now + 1)
+            ]
