@@ -50,7 +50,7 @@ class Port(Protocol):
         """In order and without gaps, but the newest records may be missing."""
 
     async def head(self, history: str) -> int:
-        """The sequence of the last record, or 0. Never behind a confirmed append, or a record delivered here."""
+        """The sequence of the last record, or 0. Never behind a record that anyone has appended, read or been given."""
 
     async def consume(self, queue: Queue, handler: Handler, concurrency: int) -> None:
         """Starts delivering the queue's records, each at least once, to one of its consumers in any process."""

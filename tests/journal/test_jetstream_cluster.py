@@ -81,21 +81,24 @@ async def test_a_rival_write_that_is_never_replicated_is_no_conflict(port, monke
     assert (await say(port, "r")).sequence == 1
 
 
-async def test_a_handler_can_read_its_own_record_though_the_leader_is_behind(port, monkeypatch):
-    journal, found = Journal(port), []
-    first = await say(port, "r", queue=None)
-    second = await say(port, "r", first.sequence)
+@pytest.mark.parametrize("way", ["delivered", "read"])
+async def test_nothing_comes_from_a_follower_until_the_leader_has_it(nats, port, monkeypatch, way):
+    writer = await JetStreamPort.open(nats.url)
+    record = await say(writer, "r")
+    await writer.close()
+    history, one, misses, heads = Journal(port).history("r"), port._api.one, [None] * 3, []
 
     async def behind(stream, **selector):
-        return first
+        return misses.pop() if misses else await one(stream, **selector)
 
-    async def handler(delivery):
-        found.append(await journal.read_fresh(journal.history("r"), first.sequence))
+    async def note_head(_):
+        heads.append(await port.head(history))
         return True
 
     monkeypatch.setattr(port._api, "one", behind)
-    await port.consume(CHECK, handler, 1)
-    assert await until(lambda: found) == [[second]]
+    monkeypatch.setattr(port._api, "clustered", True)
+    await (port.consume(CHECK, note_head, 1) if way == "delivered" else note_head(await port.read(history)))
+    assert await until(lambda: heads) == [record.sequence]
 
 
 async def test_a_timer_is_kept_though_the_leader_does_not_have_its_record_yet(port, monkeypatch):

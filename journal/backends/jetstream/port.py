@@ -23,7 +23,6 @@ from interlock.journal.backends.jetstream import connection, names, provisioning
 from interlock.journal.backends.jetstream.api import Api, Refused
 from interlock.journal.backends.jetstream.pull import Puller
 from interlock.journal.port import Conflict, Delivery, Handler, Record
-from interlock.journal.recent import Recent
 from interlock.journal.subjects import Address, Queue
 
 log = logging.getLogger("interlock")
@@ -33,7 +32,7 @@ _IN_FLIGHT_TRIES = 12
 _CHUNK_BYTES = 256 * 1024
 _SMALLEST_MAX_PAYLOAD = 2 * _CHUNK_BYTES
 _TOMBSTONE_TTL_S = 60
-_RUNS_IN_HAND = 32_768
+_LEADER_BEHIND_TRIES = 50
 _ORPHAN_TIMER_TRIES = 600
 
 
@@ -53,7 +52,7 @@ class JetStreamPort:
         self._api = api
         self._lease_s = lease_s
         self._pullers: list[Puller] = []
-        self._delivered: Recent[str, int] = Recent(_RUNS_IN_HAND)
+        self._at_leader: dict[str, int] = {}
         self._mending: dict[Queue, asyncio.Task[None]] = {}
 
     @property
@@ -102,7 +101,8 @@ class JetStreamPort:
         }
         for attempt in range(_IN_FLIGHT_TRIES):
             try:
-                return int((await self._api.publish(address.subject, data, None if expect is None else headers))["seq"])
+                stored = await self._api.publish(address.subject, data, None if expect is None else headers)
+                return self._leader_has(address.subject, stored["seq"])
             except Refused as refusal:
                 if refusal.number == _WRONG_LAST_SEQUENCE:
                     raise Conflict from None
@@ -113,12 +113,31 @@ class JetStreamPort:
         raise Unavailable("another write to this lane is still being replicated")
 
     async def read(self, history: str, after: int = 0) -> list[Record]:
-        return await self._api.many(_stream_of(history), f"{history}.>", after)
+        records = await self._api.many(_stream_of(history), f"{history}.>", after)
+        if records:
+            await self._await_leader(records[-1])
+        return records
 
     async def head(self, history: str) -> int:
-        """A consumer on a follower can deliver a record before the stream's leader has put it in its own store."""
         record = await self._api.one(_stream_of(history), last_by_subj=f"{history}.>")
-        return max(record.sequence if record else 0, self._delivered.get(history) or 0)
+        return self._leader_has(history, record.sequence) if record else 0
+
+    def _leader_has(self, subject: str, sequence: int) -> int:
+        stream = _stream_of(subject)
+        self._at_leader[stream] = max(sequence, self._at_leader.get(stream, 0))
+        return sequence
+
+    async def _await_leader(self, record: Record) -> None:
+        """A follower can serve a record before the leader can. Acting on it then would make `head` stale for others."""
+        stream = _stream_of(record.subject)
+        for attempt in range(_LEADER_BEHIND_TRIES):
+            if not self._api.clustered or record.sequence <= self._at_leader.get(stream, 0):
+                return
+            if await self._api.one(stream, seq=record.sequence):
+                self._leader_has(record.subject, record.sequence)
+                return
+            await asyncio.sleep(0.002 * attempt)
+        raise Unavailable("the journal's leader is behind")
 
     async def consume(self, queue: Queue, handler: Handler, concurrency: int) -> None:
         await self.provisioner.provide(queue)
@@ -152,8 +171,10 @@ class JetStreamPort:
 
     async def _deliver(self, handler: Handler, message: Msg) -> bool:
         record = Record(message.metadata.sequence.stream, message.subject, message.data)
-        history = ".".join(record.subject.split(".")[:4])
-        self._delivered.put(history, max(record.sequence, self._delivered.get(history) or 0))
+        try:
+            await self._await_leader(record)
+        except Unavailable:
+            return False
         return await handler(Delivery(record, redelivered=message.metadata.num_delivered > 1))
 
     async def _deliver_again(self, handler: Handler, message: Msg) -> bool:
