@@ -146,10 +146,22 @@ class RunState:
     def escalation(self) -> str | None:
         return self.inbox.checked.escalation if isinstance(self.inbox.checked, e.Compiled) else None
 
+    def cancel_in(self, round: int) -> e.CancelRequested | None:
+        """A request to roll back stands in every later round, since the run may have failed before plan read it."""
+        standing = (each for each in self.inbox.cancels.values() if each.rollback and each.round < round)
+        return next(standing, self.inbox.cancels.get(round))
+
+    @property
+    def wanted_round(self) -> int:
+        """The round that requests have asked for. Plan reopens the run until it is there."""
+        failed = self.began and self.halted and self.halted.status == "failed"
+        cancel = self.cancel_in(self.round) if failed else None
+        return max(self.inbox.round, self.round + bool(cancel and cancel.rollback))
+
     @property
     def ended(self) -> bool:
-        """Finished and attested, with no request to resume."""
-        return self.inbox.round in self.inbox.attestations or self.inbox.erased is not None
+        """Finished and attested, with no request to open it again."""
+        return self.wanted_round in self.inbox.attestations or self.inbox.erased is not None
 
     @property
     def exists(self) -> bool:

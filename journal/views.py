@@ -112,7 +112,7 @@ def awaited_queues(state: RunState) -> list[Queue]:
         return []
     if state.inbox.checked is None:
         return [Queue("check" if state.inbox.parsed else "parse")]
-    if state.finished and state.round == state.inbox.round:
+    if state.finished and state.round == state.wanted_round:
         return [ATTEST]
     steps = (state.steps[name] for name in state.in_flight)
     queues = {routing.reader(step.command) for step in steps if step.command and not state.result(step)}

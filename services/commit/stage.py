@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from interlock.contracts import events as e
 from interlock.contracts import policy
-from interlock.contracts.entries import Entry, Started
+from interlock.contracts.entries import Entry, Reused, Started
 from interlock.contracts.errors import Failure, InterlockError, Unavailable
 from interlock.contracts.ir import IR, UNDO, Effect
 from interlock.contracts.settings import Settings
@@ -79,6 +79,9 @@ class _Handling:
                 return Outcome([move])
             if isinstance(move, protocol.Wait):
                 return Outcome(again_at=move.until)
+            # A step that has moved on would gain a receipt that it never uses, and bar that effect's undo.
+            if isinstance(move, Reused) and await self.journal.answered(self.message):
+                return Outcome()
             if isinstance(move, Entry):
                 try:
                     known = await self._store(move, known)

@@ -67,7 +67,7 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
         if (earlier.verdict, canonical_digest(earlier.value)) == (decision.verdict, canonical_digest(decision.value)):
             return []
         raise InterlockError("conflict", f"{earlier.principal} has already decided {task.id}: {earlier.verdict}")
-    stopping = state.round in state.inbox.cancels and not state.halted and task.kind != "reconcile"
+    stopping = state.cancel_in(state.round) and not state.halted and task.kind != "reconcile"
     if task.id not in state.open_tasks or stopping or (task.expires_at is not None and now >= task.expires_at):
         raise InterlockError("conflict", f"{task.id} is no longer open: it expired, or its run moved on")
     if decision.verdict == "answered":
@@ -95,7 +95,7 @@ def signal(caller: Caller, state: RunState, ir: IR | None, request: requests.Sig
     admit(request.value, "invalid_input", "value")
     if signal_id and any(each.id == signal_id for each in state.inbox.signals.get(name, ())):
         return []
-    if state.halted and state.round == state.inbox.round and (state.halted.status != "failed" or ir is None):
+    if state.halted and state.round == state.wanted_round and (state.halted.status != "failed" or ir is None):
         raise InterlockError("conflict", f"the run {state.run} has ended")
     if ir:
         waits = [step for step in ir.steps.values() if isinstance(step, Wait) and step.signal]
@@ -111,9 +111,9 @@ def signal(caller: Caller, state: RunState, ir: IR | None, request: requests.Sig
 
 def cancel(caller: Caller, state: RunState, rollback: bool) -> list[e.Event]:
     access.require_steering(caller, state, "cancel")
-    present = state.inbox.round
+    present = state.wanted_round
     halted = state.halted if state.round == present else None
-    earlier = state.inbox.cancels.get(present)
+    earlier = state.cancel_in(present)
     if halted is None and earlier is None:
         return [e.CancelRequested(caller.name, present, rollback)]
     if halted and halted.status == "succeeded":
@@ -129,7 +129,7 @@ def cancel(caller: Caller, state: RunState, rollback: bool) -> list[e.Event]:
 
 def resume(caller: Caller, state: RunState) -> list[e.Event]:
     access.require_steering(caller, state, "resume")
-    present = state.inbox.round
+    present = state.wanted_round
     if not state.ended:
         return [e.ResumeRequested(caller.name, present, tuple(state.inbox.set_aside))]
     if state.halted is None or state.halted.status == "succeeded":

@@ -17,13 +17,13 @@ SHORT_PAUSE_S = 60.0
 def steer(ir: IR | None, state: RunState, now: float) -> Decision:
     """What comes before any thread moves."""
     checked = state.inbox.checked
-    if state.finished and state.inbox.round > state.round:
+    if state.finished and state.wanted_round > state.round:
         return Decision([e.Reopened(now)])
     if state.halted or checked is None:
         return Decision([])
     if isinstance(checked, e.Rejected):
         return Decision([e.Halted("failed", checked.failure)])
-    if cancel := state.inbox.cancels.get(state.round):
+    if cancel := state.cancel_in(state.round):
         return Decision([e.Halted("cancelled", rollback=cancel.rollback)])
     assert ir is not None
     situation = Situation(ir, state, Thread(ROOT), now)

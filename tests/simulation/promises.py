@@ -104,12 +104,19 @@ def nothing_lost(provider, people, stories):
     for act in people.acts:
         if act.answer == "accepted" and not _is_recorded(act, stories[act.run]):
             yield Violation("lost", f"{act.principal} was told that {act.verb} on {act.run} was stored")
+        elif act.answer == "accepted" and act.body.get("rollback") and _ignored_rollback(stories[act.run].state):
+            yield Violation("lost", f"{act.principal} was told that {act.run} would be rolled back")
     for request in provider.requests:
         if request.heard_by and not request.heard_by.dead:
             export = stories[request.run].export
             said = [each.event for records in export.ledgers.values() for each in export.messages(records)]
             if not any(isinstance(each, entries.Applied) and each.receipt == request.receipt for each in said):
                 yield Violation("lost", f"a worker was handed {request.receipt}, which is in no ledger")
+
+
+def _ignored_rollback(state):
+    """A cancel may lose its race with success, but a run that fails can still be rolled back."""
+    return state.ended and state.halted.status != "succeeded" and not state.halted.rollback
 
 
 def _is_recorded(act, story):

@@ -60,3 +60,8 @@ _THEMES = (
 
 def theme_of(seed):
     return _THEMES[seed % len(_THEMES)]
+
+
+def seeds_like(seed, count):
+    """That seed, and the next ones on its theme."""
+    return range(seed, seed + count * len(_THEMES), len(_THEMES))
