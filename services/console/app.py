@@ -1,0 +1,71 @@
+"""The web application: its routes, the headers on every response, and how a refusal looks."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse, RedirectResponse, Response
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from interlock.contracts.errors import InterlockError
+from interlock.services.console import inbox, runs, sign_in
+from interlock.services.console.door import Door
+from interlock.services.console.reach import ConsoleClient
+from interlock.services.console.visits import READ, SignedOut, Visit, render, session_of, status_of
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def application(client: ConsoleClient, door: Door) -> FastAPI:
+    # Redirecting a trailing slash would build an address from the Host header.
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.state.client, app.state.door = client, door
+    for module in (sign_in, inbox, runs):
+        app.include_router(module.router)
+    app.add_api_route("/healthz", _health, methods=READ)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.middleware("http")(_with_headers)
+    app.exception_handler(SignedOut)(_ask_to_sign_in)
+    for kind in (InterlockError, HTTPException, Exception):
+        app.exception_handler(kind)(_refuse)
+    return app
+
+
+async def _health() -> Response:
+    return JSONResponse({"ok": True})
+
+
+async def _with_headers(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+    response = await answer(request)
+    response.headers.update(_HEADERS)
+    return response
+
+
+async def _ask_to_sign_in(request: Request, error: Exception) -> Response:
+    to = sign_in.destination(request.scope["path"])
+    return RedirectResponse("/sign-in" if to == "/" else f"/sign-in?next={to}", 303)
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    status, message = 500, "the console met a fault, which is in its log"
+    if isinstance(error, InterlockError):
+        status, message = status_of(error), error.message
+    elif isinstance(error, HTTPException):
+        status, message = error.status_code, "there is no such page"
+    session = session_of(request)
+    visit = Visit(request, session, {}) if session else None
+    response = render("refused.html", status, visit=visit, code=status, message=message)
+    # A fault is answered outside the middleware.
+    response.headers.update(_HEADERS)
+    return response

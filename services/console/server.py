@@ -1,0 +1,55 @@
+"""Serves the console until it is told to stop."""
+
+import asyncio
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from interlock.contracts.errors import InterlockError
+from interlock.services.console.app import application
+from interlock.services.console.door import Door
+from interlock.services.console.reach import ConsoleClient
+from interlock.services.host.project import Project
+from interlock.services.host.serving import stop_signal
+
+_GRACE_S = 10
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would raise the signal again, and end the process before the stages have drained."""
+        yield
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        message = f"cannot listen on {host}:{port}: {error}; choose another --host or --port"
+        raise InterlockError("invalid_request", message) from None
+
+
+async def serve(project: Project, door: Door, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+    stop = stop_signal()
+    with _listen(host, port) as listener:
+        async with ConsoleClient(project) as client:
+            await client.host_stages()
+            config = uvicorn.Config(
+                application(client, door),
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                # The throttle counts by address, which a header must not be able to choose.
+                proxy_headers=False,
+                timeout_graceful_shutdown=_GRACE_S,
+            )
+            server = _Server(config)
+            stopping = asyncio.create_task(stop.wait())
+            stopping.add_done_callback(lambda _: setattr(server, "should_exit", True))
+            on_ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
+            await server.serve([listener])
