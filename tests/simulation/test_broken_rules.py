@@ -8,17 +8,17 @@ from tests.simulation.themes import seeds_like
 
 # A change to the product moves every schedule, so each seed is only where a search on its theme starts.
 HARM = {
-    1: ("twice", 28),
-    2: ("twice", 3),
-    3: ("unauthorized", 3),
+    1: ("twice", 10),
+    2: ("twice", 183),
+    3: ("unauthorized", 30),
     4: ("misreported", 354),
-    5: ("misreported", 156),
-    6: ("misreported", 212),
-    7: ("misreported", 34),
-    8: ("misreported", 104),
-    9: ("twice", 159),
-    10: ("stuck", 0),
-    11: ("misreported", 35),
+    5: ("twice", 3),
+    6: ("misreported", 113),
+    7: ("misreported", 268),
+    8: ("misreported", 167),
+    9: ("twice", 42),
+    10: ("stuck", 9),
+    11: ("misreported", 17),
 }
 
 

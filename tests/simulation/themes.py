@@ -42,8 +42,8 @@ _THEMES = (
     ),
     Theme(
         "resolutions",
-        {"request lost": 0.45, "reply lost": 0.7, "request delayed": 0.5, "delivery repeated much later": 0.5},
-        ("pay.blind", "pay.unhurried", "pay.keyed"),
+        {"request lost": 0.55, "reply lost": 0.9, "request delayed": 0.5, "delivery repeated much later": 0.8},
+        ("pay.blind", "pay.blind", "pay.blind", "pay.unhurried", "pay.keyed"),
         ("plain", "by hand"),
         steers=(0, 0, 0, 1),
     ),
