@@ -115,5 +115,6 @@ def _effect(effect: EffectView, hide: Redaction) -> EffectView:
 
 def _happening(happening: Happening, hide: Redaction) -> Happening:
     told = happening.detail
-    facts = {name: told[name] for name in _FACTS if name in told}
+    # A hash would confirm a guess at the values behind it.
+    facts = {name: told[name] for name in _FACTS if name in told and not (name == "hash" and hide.active)}
     return replace(happening, detail=facts | {name: hide.prose(told[name]) for name in _PROSE if name in told})

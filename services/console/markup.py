@@ -92,8 +92,12 @@ def moment(instant: str, form: str = "%Y-%m-%d %H:%M UTC") -> Markup:
     return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(instant, shown)
 
 
-def sentence(message: str) -> str:
-    """Refusals are worded to follow `error:`. One that starts with a name keeps the name's case."""
+def capitalized(message: str) -> str:
+    """Messages are worded to follow `error:`. One that starts with a name keeps the name's case."""
     first = message.partition(" ")[0]
     starts_with_word = first in ("the", "this", "that", "there", "too", "an", "a", "no", "give")
-    return (message[:1].upper() + message[1:] if starts_with_word else message).rstrip(".") + "."
+    return message[:1].upper() + message[1:] if starts_with_word else message
+
+
+def sentence(message: str) -> str:
+    return capitalized(message).rstrip(".") + "."

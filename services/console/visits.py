@@ -38,10 +38,8 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {
-    each.__name__: each
-    for each in (markup.exact, markup.brief, markup.prose, markup.moment, markup.sentence, markup.json_text)
-}
+for _filter in ("exact", "brief", "prose", "moment", "capitalized", "sentence", "json_text"):
+    _TEMPLATES.filters[_filter] = getattr(markup, _filter)
 
 
 class SignedOut(Exception):
