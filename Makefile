@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format browser
 
 demo: .venv/installed
 	$(BIN)/interlock demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev browser
 	$(BIN)/pytest --numprocesses 3 $(ARGS)
 
 lint: .venv/installed-dev
@@ -19,6 +19,15 @@ lint: .venv/installed-dev
 format: .venv/installed-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+# The console's tests drive a real browser. Where this cannot install one, they fail and say so.
+browser:
+	@if [ -z "$$INTERLOCK_CHROMIUM$$(command -v chromium || command -v chromium-browser || command -v google-chrome)" ] \
+	  && command -v apt-get >/dev/null; then \
+	  sudo=$$([ "$$(id -u)" = 0 ] || echo "sudo -n"); \
+	  $$sudo apt-get update -qq && $$sudo env DEBIAN_FRONTEND=noninteractive \
+	    apt-get install -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null || true; \
+	fi
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Interlock needs Python 3.11 or newer: make PYTHON=...")'

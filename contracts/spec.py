@@ -329,6 +329,15 @@ class Telemetry(Model):
     trace: dict[str, str] = {}
 
 
+class Source(Model):
+    """The written procedure that the spec implements."""
+
+    path: str | None = None
+    digest: str | None = None
+    set_aside: dict[str, Text] = {}
+    answers: dict[str, str] = {}
+
+
 def _as_grant(grant: Any) -> Any:
     return {"name": grant} if isinstance(grant, str) else grant
 
@@ -336,6 +345,7 @@ def _as_grant(grant: Any) -> Any:
 class Spec(Model):
     version: Literal[1]
     workflow: Token
+    source: Source | None = None
     intent: Intent
     inputs: dict[Identifier, Input] = {}
     capabilities: list[Annotated[Grant, BeforeValidator(_as_grant, json_schema_input_type=str | Grant)]] = []

@@ -76,6 +76,11 @@ def digest(data: bytes) -> str:
     return "sha256:" + hashlib.sha256(data).hexdigest()
 
 
+def text_digest(text: str) -> str:
+    """The same however its lines end."""
+    return digest("\n".join(text.splitlines()).strip().encode())
+
+
 def canonical_digest(value: Json) -> str:
     """A hash that anyone can recompute: SHA-256 of the RFC 8785 form."""
     return digest(rfc8785.dumps(value))

@@ -19,6 +19,11 @@ class Task(Struct, frozen=True, kw_only=True):
     step: str
     message: str
     roles: tuple[str, ...]
+    submitter: str
+    takes: tuple[str, ...]
+    """The verbs that decide it."""
+    clears_effect: bool
+    """Whether approving lets a mutation go ahead, which its submitter may not do."""
     expires_at: str | None
     hash: str | None
     capability: str | None

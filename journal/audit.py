@@ -23,6 +23,11 @@ def audit(export: Export, pems: Sequence[str]) -> AuditReport:
     verified = attestation.verify(event.attestation, keys)
     if verified is None:
         return AuditReport(ok=False, problems=("the attestation was changed, or was not signed with this key",))
+    # A worker that was held up may store an earlier round's attestation last.
+    for record, earlier in attested[:-1]:
+        other = attestation.verify(earlier.attestation, keys)
+        if other and len(other[0].records) > len(verified[0].records):
+            seal, verified = record, other
     claim, key_id = verified
     problems = [*_differences("record", claim.records, export.records)]
     for history, expected in claim.ledgers.items():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from interlock.contracts import events as e
 from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import Failure
-from interlock.contracts.ir import IR, UNDO, step_id
+from interlock.contracts.ir import IR, UNDO, Effect, Overrun, step_id
 from interlock.contracts.prompts import Message
 from interlock.contracts.views import EffectState, EffectView, Run, RunStatus, RunSummary, StepView, Task
 from interlock.journal import routing
@@ -82,6 +82,9 @@ def task_view(state: RunState, ir: IR, task: e.TaskOpened) -> Task:
         step=task.step,
         message=task.message,
         roles=task.roles,
+        submitter=state.principal,
+        takes=_verbs(task, ir),
+        clears_effect=task.on_approve == "pass" and task.kind != "reconcile" and step.mutation is not None,
         expires_at=instant_text(task.expires_at) if task.expires_at else None,
         hash=task.hash,
         capability=step.mutation.capability if step.mutation else None,
@@ -96,6 +99,12 @@ def task_view(state: RunState, ir: IR, task: e.TaskOpened) -> Task:
         history=step.failures,
         conversation=_conversation(state, step),
     )
+
+
+def _verbs(task: e.TaskOpened, ir: IR) -> tuple[str, ...]:
+    if task.kind == "review" and not isinstance(ir.step(task.step), Effect | Overrun):
+        return "approve", "answer", "reject"
+    return {"question": ("answer", "reject"), "reconcile": ("resolve",)}.get(task.kind, ("approve", "reject"))
 
 
 def _conversation(state: RunState, step: StepState) -> tuple[Message, ...]:

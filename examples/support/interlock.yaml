@@ -6,5 +6,5 @@ principals:
   support-bot: {roles: [support]}
   lead: {roles: [support-lead]}
 policy:
-  - {name: support, allow: [articles.search, model.default], roles: [support]}
+  - {name: support, allow: ["articles.*", model.default], roles: [support]}
   - {name: no-secrets-to-models, deny: ["model.*"], when: "classification in ['confidential', 'restricted']"}

@@ -2,7 +2,8 @@ defaults:
   inputs: {question: Can I send these shoes back?}
   tools:
     topic: {returns: returns, confidence: 0.9}
-    facts: {returns: {article: kb-2, summary: Unused goods can go back within 30 days.}}
+    research: {returns: {article: kb-2}}
+    facts: {returns: {article: kb-2, text: Unused goods can go back within 30 days.}}
     draft: {returns: "Yes, within 30 days (kb-2)."}
     draft/supported: {returns: 0.9}
     review: {returns: {good: true, change: ""}}
@@ -20,6 +21,11 @@ scenarios:
       draft/supported: [{returns: {score: 0.2, reason: The article says 30 days.}}, {returns: 0.9}]
     expect:
       output: {status: answered, reply: "Yes, within 30 days (kb-2)."}
+  - name: an invented article goes to a person
+    tools:
+      research: {returns: {article: kb-9}}
+      facts: {error: tool_error}
+    expect: {tasks: [facts]}
   - name: an unsure topic is settled by a person
     tools:
       topic: {returns: returns, confidence: 0.4}

@@ -9,7 +9,7 @@ intent:
     - Never promise money.
 inputs:
   question: {schema: {type: string}, untrusted: true}
-capabilities: [model.default, articles.search]
+capabilities: [model.default, articles.search, articles.get]
 steps:
   - id: topic
     agent: {model: model.default, prompt: Say what the question is about.}
@@ -18,7 +18,7 @@ steps:
   - if: topic == 'other'
     then:
       - end: {status: passed_on}
-  - id: facts
+  - id: research
     agent:
       model: model.default
       prompt: Search the articles, and report the one that answers the question.
@@ -27,14 +27,16 @@ steps:
     with: {topic: "${topic}"}
     schema:
       type: object
-      required: [article, summary]
-      properties: {article: {type: string, pattern: "^kb-[0-9]+$"}, summary: {type: string}}
+      required: [article]
+      properties: {article: {type: string, pattern: "^kb-[0-9]+$"}}
+  # What the article says comes from the system of record, so an invented one goes no further.
+  - {id: facts, call: articles.get, with: {article: "${research.article}"}, on_error: {tool_error: escalate}}
   - id: draft
     agent: {model: model.default, prompt: Write a short reply that cites the article by its id.}
     with: {facts: "${facts}"}
     checks: &reply_checks
       cites_its_source: self.contains(facts.article)
-      supported: {judge: "Everything in the reply follows from: ${facts.summary}", model: model.default, min: 0.7}
+      supported: {judge: "Everything in the reply follows from: ${facts.text}", model: model.default, min: 0.7}
   - {id: approved, set: false}
   - while: "!approved"
     max: 3

@@ -1,4 +1,4 @@
-from interlock.contracts import Toolbox
+from interlock.contracts import Toolbox, ToolError
 
 tools = Toolbox()
 ARTICLES = {
@@ -13,3 +13,10 @@ def search(words: str) -> dict[str, str]:
     """The help articles that hold any of these words, by id."""
     wanted = words.lower().split()
     return {name: text for name, text in ARTICLES.items() if any(word in text.lower() for word in wanted)}
+
+
+@tools.read("articles.get", authoritative=True)
+def get(article: str) -> dict[str, str]:
+    if article not in ARTICLES:
+        raise ToolError("there is no such article")
+    return {"article": article, "text": ARTICLES[article]}

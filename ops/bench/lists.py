@@ -1,7 +1,7 @@
 """How long `runs` and `tasks` take with 1,000 runs stored, and with 100,000, on each journal.
 
-Run it as `python -m ops.bench.lists`. It needs a nats-server. Before each measurement 100 real runs are made, a fifth of
-which wait for a person and a fifth of which fail. The others are filler: an ended run's list entry, and one record.
+Run it as `python -m ops.bench.lists`. It needs a nats-server. At each size 100 real runs are made: a fifth
+wait for a person, and a fifth fail. The others are filler: an ended run's list entry, and one record.
 """
 
 import asyncio

@@ -45,7 +45,7 @@ def _remote_tools(source: ToolSource, folder: Path) -> list[RemoteAdapter]:
     try:
         from interlock.services.adapters.mcp_endpoint import load_mcp_tools
     except ImportError as error:
-        advice = "install it with: pip install 'interlock[mcp]'"
+        advice = "install Interlock with [mcp]"
         message = f"the MCP server {source.mcp.name} needs the mcp extra ({error}); {advice}"
         raise InterlockError("invalid_settings", message) from None
     return load_mcp_tools(source.mcp, folder)

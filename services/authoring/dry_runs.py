@@ -4,7 +4,6 @@ import glob
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import yaml
 from msgspec import Struct
 from pydantic import ValidationError
 
@@ -20,13 +19,14 @@ from interlock.services.authoring.generation import Goal, Search, Trial
 from interlock.services.authoring.rehearsal import Rehearsal, rehearse
 from interlock.services.authoring.scripted import Script
 from interlock.services.authoring.worlds import Worlds
+from interlock.services.authoring.writing import as_yaml, write
 from interlock.services.gateway.submissions import compile_text
 from interlock.services.host.project import Project, read_text
 
 _CODE = "invalid_input"
 _TRIAL_MOVES = 60
 _HEADER = """\
-# Written by `interlock test --generate`. Each `expect` records what the spec did, not what it ought to do:
+# Generated. Each `expect` records what the spec did, not what it ought to do:
 # read them against your procedure before you keep them.
 """
 
@@ -61,13 +61,15 @@ class Report(Struct, omit_defaults=True):
 
 
 class DryRuns:
-    def __init__(self, project: Project, spec: Path, principal: str | None) -> None:
-        self._project, self._spec, self._text = project, spec, read_text(spec, "invalid_spec")
+    def __init__(self, project: Project, spec: Path | str, principal: str | None) -> None:
+        """`spec` is a file, or a spec's text."""
+        self._project, self._spec = project, spec if isinstance(spec, Path) else Path("spec")
+        self._text = read_text(spec, "invalid_spec") if isinstance(spec, Path) else spec
         self._principal = principal or project.settings.default_principal
         compiled = compile_text(self._text, project.catalog, project.settings, None)
         if compiled.ir is None or compiled.analysis is None:
             first = compiled.diagnostics[0]
-            raise InterlockError(first.code, first.message, diagnostics=compiled.diagnostics, source=str(spec))
+            raise InterlockError(first.code, first.message, diagnostics=compiled.diagnostics, source=str(self._spec))
         self._ir, self._analysis = compiled.ir, compiled.analysis
         self._order = expectations.Order(self._ir, self._analysis)
         self._ways = coverage.ways(self._ir, self._analysis)
@@ -107,12 +109,27 @@ class DryRuns:
 
     async def generate(self, files: Sequence[Path], budget: int, on_trial: Callable[[], None]) -> Generated:
         """Writes a new file, so that nothing a person has read or changed is replaced."""
+        found, search = await self.search(
+            [scenario for file in files for scenario in self.read(file)], budget, on_trial
+        )
+        unreached = [
+            _edge_words(each, side)
+            for each in search.thresholds
+            for side in (True, False)
+            if (each, side) not in search.reached
+        ]
+        file = self._write([scenario for scenario, _ in found]) if found else None
+        return Generated(str(file) if file else None, len(found), len(search.trials), list(dict.fromkeys(unreached)))
+
+    async def search(
+        self, scenarios: Sequence[Scenario], budget: int, on_trial: Callable[[], None]
+    ) -> tuple[list[tuple[dict[str, Json], Trial]], Search]:
+        """New scenarios for what those given do not cover, each with its trial."""
 
         async def trial(world: World) -> Rehearsal:
             on_trial()
             return await rehearse(self._project, self._text, self._ir, Script(world), self._principal, _TRIAL_MOVES)
 
-        scenarios = [scenario for file in files for scenario in self.read(file)]
         seeds: list[dict[str, Json]] = [
             {"inputs": {}, "tools": {}, "people": {}, "signals": {}} | _as_data(each) for each in scenarios
         ]
@@ -129,14 +146,7 @@ class DryRuns:
         chosen = search.choose(covered)
         if not chosen and not scenarios:
             chosen = [(next(filter(None, search.trials.values())), set())]
-        unreached = [
-            _edge_words(each, side)
-            for each in search.thresholds
-            for side in (True, False)
-            if (each, side) not in search.reached
-        ]
-        file = self._write([self._scenario(*each) for each in chosen]) if chosen else None
-        return Generated(str(file) if file else None, len(chosen), len(search.trials), list(dict.fromkeys(unreached)))
+        return [(self._scenario(*each), each[0]) for each in chosen], search
 
     def _scenario(self, trial: Trial, goals: set[Goal]) -> dict[str, Json]:
         reasons = [words.partition(": ")[2] for way, words in self._ways.items() if way in goals]
@@ -155,36 +165,16 @@ class DryRuns:
         }
 
     def _write(self, scenarios: list[dict[str, Json]]) -> Path:
-        text = _HEADER + yaml.dump(
-            {"scenarios": scenarios},
-            Dumper=_Dumper,
-            sort_keys=False,
-            allow_unicode=True,
-            default_flow_style=None,
-            width=120,
-        )
         number = 1
         while (
             file := self._spec.with_name(f"{self._spec.stem}.scenarios.generated{f'-{number}' * (number > 1)}.yaml")
         ).exists():
             number += 1
-        try:
-            file.write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise InterlockError("invalid_request", f"cannot write {file}: {error.strerror}") from None
-        return file
+        return write(file, scenario_file(scenarios))
 
 
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-
-# PyYAML writes YAML 1.1, in which `1e3` is text that needs no quotes. It is read back as 1.2.
-_Dumper.add_representer(
-    str,
-    lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, None if text[:1].isalpha() else '"'),
-)
+def scenario_file(scenarios: list[dict[str, Json]]) -> str:
+    return _HEADER + as_yaml({"scenarios": scenarios})
 
 
 def _edge_words(comparison: Comparison, holds: bool) -> str:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from interlock.contracts.envelopes import Envelope
 from interlock.contracts.errors import ACTIONS, InterlockError, did_you_mean
 from interlock.contracts.ir import IR
+from interlock.contracts.scenarios import ScenarioFile
 from interlock.contracts.settings import Settings
 from interlock.contracts.spec import Spec
 
@@ -26,7 +27,7 @@ _SPEC_KEYS = {
     "task": "This run's task. It may interpolate inputs with ${...}.",
     "inputs": "The values that a run is given, by name.",
     "schema": "A JSON Schema (2020-12) that the value must satisfy.",
-    "source": "Where the input comes from.",
+    "source": "Where it comes from.",
     "classification": "How sensitive the input is. Policy can read it.",
     "untrusted": "true, or the paths of the fields that an outsider controls.",
     "fresh": "How old the value may be, and the expression that dates it.",
@@ -102,6 +103,7 @@ def _of_model(model: type[BaseModel], descriptions: dict[str, str]) -> Schema:
 SCHEMAS: dict[str, Callable[[], Schema]] = {
     "spec": lambda: _of_model(Spec, _SPEC_KEYS),
     "settings": lambda: _of_model(Settings, _SETTINGS_KEYS),
+    "scenarios": lambda: _of_model(ScenarioFile, {}),
     "ir": lambda: msgspec.json.schema(IR),
     "envelope": lambda: msgspec.json.schema(Envelope),
 }

@@ -55,7 +55,13 @@ class Invocation:
             with progress.watching(self.terminal) as client.on_progress:
                 return await request(client)
 
-        run = self.ask(watched)
+        try:
+            run = self.ask(watched)
+        except KeyboardInterrupt:
+            self.terminal.note(
+                "interrupted; nothing is lost. `interlock runs` lists the run, and `resume` follows it again"
+            )
+            raise
         self.terminal.result(run, text.run(run, self.source))
         return run
 

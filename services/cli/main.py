@@ -10,6 +10,7 @@ from interlock.services.cli.commands import (
     auditing,
     authoring,
     browsing,
+    compiling,
     first_use,
     operating,
     people,
@@ -31,7 +32,18 @@ def application() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for module in (first_use, authoring, testing, translating, running, people, browsing, auditing, operating):
+    for module in (
+        first_use,
+        authoring,
+        testing,
+        compiling,
+        translating,
+        running,
+        people,
+        browsing,
+        auditing,
+        operating,
+    ):
         for command in module.COMMANDS:
             app.command(command.__name__.rstrip("_").replace("_", "-"))(with_common_options(command))
     return app

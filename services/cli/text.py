@@ -110,17 +110,15 @@ def _task(task: Task) -> Iterator[str]:
     rows += [("schema", value(task.schema))] if task.schema is not None and task.kind == "question" else []
     rows += [("expires", task.expires_at)] if task.expires_at else []
     yield from table(rows, "  ")
-    commands = {
-        "approval": [f"approve {task.id} --hash {task.hash}", f"reject {task.id}"],
-        "review": [
-            f"approve {task.id}",
-            *([] if task.key else [f"answer {task.id} --value FILE"]),
-            f"reject {task.id}",
-        ],
-        "question": [f"answer {task.id} --value FILE", f"reject {task.id}"],
-        "reconcile": [f"resolve {task.id} --receipt FILE", f"resolve {task.id} --not-applied"],
+    options = {
+        "approve": [f" --hash {task.hash}" * (task.kind == "approval")],
+        "answer": [" --value FILE"],
+        "resolve": [" --receipt FILE", " --not-applied"],
     }
-    yield from (f"  $ interlock {command}{' --as NAME' if task.roles else ''}" for command in commands[task.kind])
+    for verb in task.takes:
+        yield from (
+            f"  $ interlock {verb} {task.id}{each}{' --as NAME' * bool(task.roles)}" for each in options.get(verb, [""])
+        )
 
 
 def check(report: CheckReport, source: str) -> str:

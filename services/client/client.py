@@ -7,9 +7,10 @@ import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from msgspec import UNSET, Struct
+from msgspec.structs import replace
 
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.ir import IR
@@ -17,12 +18,12 @@ from interlock.contracts.values import Json, admit
 from interlock.contracts.views import AuditReport, CheckReport, Exchange, Publication, Run, RunStatus, RunSummary, Task
 from interlock.journal.audit import audit
 from interlock.journal.export import Export, Line
+from interlock.services.client.specs import SpecSource, file_of, stale_source, text_of
 from interlock.services.client.transport import Transport
-from interlock.services.gateway.submissions import compile_text, spec_text
-from interlock.services.host.project import Project, read_text
+from interlock.services.gateway.submissions import compile_text
+from interlock.services.host.project import Project
 
 T = TypeVar("T")
-SpecSource = Path | str | Mapping[str, Any]
 
 _POLL_S = 0.25
 _OUTAGE_PATIENCE_S = 60.0
@@ -112,7 +113,7 @@ class Client:
         return await (self.show(run) if detach else self.wait(run))
 
     async def _compile(self, spec: SpecSource) -> _Answer:
-        project, text = self.project, _text_of(spec)
+        project, text = self.project, text_of(spec)
         if project.settings.on_nats and not (project.settings.tools or project.settings.models):
             return await self._ask("check", _Answer, spec=text)
         result = compile_text(
@@ -124,6 +125,8 @@ class Client:
         """Against the project's own tools and policy. With no tools listed, against those on the bus."""
         report = (await self._compile(spec)).report
         assert report is not None
+        if report.ok and (file := file_of(spec)) and (warning := stale_source(file)):
+            return replace(report, diagnostics=(warning, *report.diagnostics))
         return report
 
     async def lower(self, spec: SpecSource) -> IR:
@@ -135,7 +138,7 @@ class Client:
         return compiled.ir
 
     async def publish(self, spec: SpecSource) -> Publication:
-        return await self._ask("publish", Publication, spec=_text_of(spec))
+        return await self._ask("publish", Publication, spec=text_of(spec))
 
     async def run(
         self,
@@ -148,7 +151,7 @@ class Client:
     ) -> Run:
         """Runs a spec, or a published `workflow`. The same `id` with the same spec and inputs is the same run."""
         run = f"r-{secrets.token_hex(6)}" if id is None else id
-        text = None if spec is None else _text_of(spec)
+        text = None if spec is None else text_of(spec)
         return await self._move("submit", detach, id=run, spec=text, workflow=workflow, inputs=dict(inputs or {}))
 
     async def wait(self, run: str) -> Run:
@@ -251,11 +254,3 @@ class Client:
         """Verified here, not by the services. With no `key`, against those that the journal lists."""
         export = run if isinstance(run, Export) else await self.journal(run, sealed=True)
         return audit(export, [key] if key else await self.keys())
-
-
-def _text_of(spec: SpecSource) -> str:
-    if isinstance(spec, Mapping):
-        return spec_text(dict(spec))
-    if isinstance(spec, str) and ("\n" in spec or spec.lstrip().startswith("{")):
-        return spec_text(spec)
-    return read_text(Path(spec), "invalid_spec")

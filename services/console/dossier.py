@@ -92,7 +92,7 @@ def compile_dossier(caller: Caller, run: Run, export: Export, keys: list[str], p
         inputs={name: hide.artifact(name, value) for name, value in inputs.items()},
         artifacts={name: hide.artifact(name, value) for name, value in artifacts.items()},
         graph=diagram.draw(ir, state) if ir else [],
-        tasks=_page([offers.on_task(caller, task, run.principal) for task in run.tasks], pages.get("tasks", 1)),
+        tasks=_page([offers.on_task(caller, task) for task in run.tasks], pages.get("tasks", 1)),
         effects=effects._replace(items=[_effect(each, hide) for each in effects.items]),
         timeline=timeline._replace(items=[_happening(each, hide) for each in timeline.items]),
         audit=audit(export, keys) if state.ended else None,

@@ -23,7 +23,7 @@ async def inbox(visit: SignedIn) -> Response:
     if unchanged := visit.unchanged(version):
         return unchanged
     runs = {run: await client.summary_of(run) for run in {task.run for task in tasks}}
-    offered = [offers.on_task(client.caller, task, runs[task.run].principal) for task in tasks]
+    offered = [offers.on_task(client.caller, task) for task in tasks]
     more = len(listed) > PAGE
     return visit.page("inbox.html", version=version, offers=offered, runs=runs, number=number, more=more)
 
@@ -50,7 +50,7 @@ async def _task_page(visit: Visit, name: str, error: InterlockError | None = Non
         status_of(error) if error else 200,
         version=version,
         run=run,
-        offer=offers.on_task(visit.client.caller, task, run.principal),
+        offer=offers.on_task(visit.client.caller, task),
         fields=_fields(visit, task),
         error=error,
     )

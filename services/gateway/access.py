@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.events import TaskOpened
-from interlock.contracts.views import RunSummary
+from interlock.contracts.views import RunSummary, Task
 from interlock.journal.state import RunState
 
 OPERATOR = "operator"
@@ -28,14 +27,11 @@ def require_steering(caller: Caller, state: RunState, verb: str) -> None:
         raise InterlockError("forbidden", f"{caller.name} may not {verb} the run {state.run}; {who} may")
 
 
-def why_not_decide(caller: Caller, state: RunState, task: TaskOpened) -> str | None:
-    clears_effect = (
-        task.on_approve == "pass" and task.kind != "reconcile" and state.steps[task.step].mutation is not None
-    )
-    if clears_effect and caller.name == state.principal:
+def why_not_decide(caller: Caller, task: Task) -> str | None:
+    if task.clears_effect and caller.name == task.submitter:
         return f"{caller.name} submitted this run, and so cannot approve its effects"
     if caller.roles & set(task.roles) or (OPERATOR in caller.roles and (task.kind == "reconcile" or not task.roles)):
         return None
     if not task.roles:
-        return None if caller.name == state.principal else f"this task is for {state.principal} or an operator"
+        return None if caller.name == task.submitter else f"this task is for {task.submitter} or an operator"
     return f"this task is for the role {' or '.join(task.roles)}, which {caller.name} does not have"

@@ -5,9 +5,10 @@ from msgspec import UNSET
 from interlock.contracts import events as e
 from interlock.contracts import schemas
 from interlock.contracts.errors import InterlockError, did_you_mean
-from interlock.contracts.ir import IR, UNDO, Effect, Overrun, Wait
+from interlock.contracts.ir import IR, UNDO, Wait
 from interlock.contracts.names import require_token
 from interlock.contracts.values import Json, admit, canonical_digest, storable_text
+from interlock.journal import views
 from interlock.journal.state import RunState
 from interlock.services.gateway import access, requests
 from interlock.services.gateway.access import Caller
@@ -19,12 +20,6 @@ _VERBS = {
     "answered": "answer",
     "applied": "resolve",
     "not_applied": "resolve",
-}
-_TAKES = {
-    "approval": ("approve", "reject"),
-    "review": ("approve", "reject", "answer"),
-    "question": ("answer", "reject"),
-    "reconcile": ("resolve",),
 }
 
 
@@ -53,12 +48,11 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
     task = state.tasks.get(decision.task)
     if task is None or ir is None:
         raise InterlockError("not_found", f"there is no task {decision.task!r}")
-    if refusal := access.why_not_decide(caller, state, task):
+    view, verb = views.task_view(state, ir, task), _VERBS[decision.verdict]
+    if refusal := access.why_not_decide(caller, view):
         raise InterlockError("forbidden", refusal)
-    if _VERBS[decision.verdict] not in _TAKES[task.kind]:
-        raise InterlockError(
-            "invalid_request", f"this is a task of the kind {task.kind}: {' or '.join(_TAKES[task.kind])} it"
-        )
+    if verb not in view.takes:
+        raise InterlockError("invalid_request", f"this {task.kind} takes no {verb}: {' or '.join(view.takes)} it")
     if task.kind == "approval" and decision.verdict == "approved" and decision.hash is None:
         raise InterlockError("invalid_request", "an approval must name the hash of what it approves")
     if decision.hash is not None and decision.hash != task.hash:
@@ -80,8 +74,6 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
 def _require_answerable(state: RunState, ir: IR, task: e.TaskOpened, value: Json) -> None:
     """Refused here, a slip leaves the task open. The gate judges the answer again."""
     step = ir.step(task.step)
-    if isinstance(step, Effect | Overrun):
-        raise InterlockError("invalid_request", f"{task.step} takes no answer: approve or reject it")
     thread = state.threads[state.steps[task.step].thread]
     try:
         pass_value(step, value, {name: state.read(ir, thread, name) for name in step.gate_reads})

@@ -39,11 +39,13 @@ class Notify:
                 await index.update(self._journal, state)
                 return Outcome()
             if isinstance(event, Announced) and ir:
-                for task in (task for task in views.open_tasks(state) if task.id in event.tasks):
+                for task in (
+                    views.task_view(state, ir, task) for task in views.open_tasks(state) if task.id in event.tasks
+                ):
                     for name in {*self._settings.principals, state.principal}:
                         caller = access.Caller(name, frozenset(self._settings.roles_of(name)))
-                        if not access.why_not_decide(caller, state, task):
-                            await self._publish(f"interlock.tasks.{name}", views.task_view(state, ir, task))
+                        if not access.why_not_decide(caller, task):
+                            await self._publish(f"interlock.tasks.{name}", task)
             elif views.status(state) != "running" and not timer:
                 await self._publish(f"interlock.status.{state.principal}.{state.run}", views.run_view(state, ir))
             await index.update(self._journal, state)

@@ -77,6 +77,8 @@ class Submissions:
             return_exceptions=True,
         )
         if isinstance(stored, Conflict):
+            if key:  # Large inputs were stored under it, where erasing the run would not reach them.
+                await self._journal.vault.destroy(key)
             return await self._existing(run, event)
         for outcome in (stored, listed):
             if isinstance(outcome, BaseException):

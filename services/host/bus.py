@@ -37,6 +37,11 @@ class Bus:
     def _room(self) -> int:
         return self._port.client.max_payload - _HEADER_ROOM
 
+    @property
+    def is_closed(self) -> bool:
+        """nats-py does not reconnect after some of the server's errors."""
+        return self._port.client.is_closed
+
     async def listen(self, gateway: Gateway) -> None:
         self._gateway = gateway
         for subject in ("interlock.submit.*", "interlock.api.*.*"):

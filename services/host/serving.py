@@ -6,10 +6,10 @@ import os
 import signal
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
-from interlock.contracts.errors import InterlockError, did_you_mean
+from interlock.contracts.errors import InterlockError, Unavailable, did_you_mean
 from interlock.contracts.views import Run, Task
 from interlock.journal.port import Port
 from interlock.journal.store import Journal
@@ -90,7 +90,11 @@ async def serve(
             stack.callback(asyncio.create_task(_survey(metrics, journal)).cancel)
         probes.is_ready = lambda: journal.port.connected and not stop.is_set()
         on_ready(url)
-        await stop.wait()
+        while not stop.is_set():
+            if bus and bus.is_closed:
+                raise Unavailable("NATS has closed the connection for good; start this service again")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), 1)
 
 
 def _bus(port: Port) -> "Bus":

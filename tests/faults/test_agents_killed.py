@@ -38,7 +38,7 @@ def test_a_crash_in_an_agents_tool_does_not_pay_again_for_finished_turns(shell, 
     model.says(
         {"value": "returns", "confidence": 0.9},
         Says(calls=[("articles_search", {"words": "returns"})]),
-        {"article": "kb-2", "summary": "30 days"},
+        {"article": "kb-2"},
         "You have 30 days (kb-2).",
         {"score": 1, "reason": "It follows."},
         {"good": True, "change": ""},

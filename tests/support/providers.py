@@ -68,6 +68,9 @@ class ModelServer(ThreadingHTTPServer):
             for each in entries
         ]
 
+    def respond(self, request):
+        return self.script.pop(0) if len(self.script) > 1 else self.script[0]
+
     def sent(self, index):
         return json.dumps(self.requests[index], ensure_ascii=False)
 
@@ -83,7 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
         with server.lock:
             server.requests.append(request)
             server.headers.append(self.headers)
-            says = server.script.pop(0) if len(server.script) > 1 else server.script[0]
+            says = server.respond(request)
         if says.hangs:
             server.released.wait(60)
         form = _anthropic if "/messages" in self.path else _openai

@@ -17,7 +17,7 @@ def console(
 ) -> int:
     """Serve the inbox and the runs to a browser until stopped."""
     if missing := [name for name in ("fastapi", "jinja2", "uvicorn") if find_spec(name) is None]:
-        message = f"the console needs {', '.join(missing)}: pip install 'interlock[console]'"
+        message = f"the console needs {', '.join(missing)}: install Interlock with [console]"
         raise InterlockError("invalid_settings", message)
     from interlock.services.console import server
     from interlock.services.console.door import Door

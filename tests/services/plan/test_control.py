@@ -220,7 +220,7 @@ async def test_a_loop_of_30000_events_survives_a_restart_and_audits(shop):
       max: 1000
       do:
         - {id: next, writes: n, call: tick, with: {n: "${n}"}}
-        - {id: padding, for_each: [1, 2, 3, 4, 5, 6], do: []}
+        - {id: padding, for_each: [1, 2, 3, 4, 5, 6, 7], do: []}
     - end: "${n}"
     """
     await shop.run(steps, id="r", detach=True)

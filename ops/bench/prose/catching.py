@@ -1,0 +1,71 @@
+"""How many seeded faults each layer of `compile --verify` catches in the SOP-Bench specs.
+
+    python -m ops.bench.prose.catching FOLDER [--config FILE --model CAP]
+
+A fault is caught by the first layer that says something that it does not say of the unchanged spec.
+"""
+
+import argparse
+import asyncio
+from collections import Counter
+from pathlib import Path
+
+from interlock.contracts import documents
+from interlock.contracts.views import Usage
+from interlock.services.authoring.prose import clauses
+from interlock.services.authoring.prose.counsel import Counsel
+from interlock.services.authoring.prose.review import Review, Reviewer
+from interlock.services.authoring.writing import as_yaml
+from interlock.services.host.project import Project, read_text
+from ops.bench.prose.faults import KINDS, seeded
+from ops.bench.sop.domains import load_domains
+from ops.bench.sop.rows import read_rows
+from ops.bench.sop.trials import build_project
+
+
+def alarms(review: Review) -> Counter[tuple[str, ...]]:
+    """Without the names of steps, which shift when one is dropped, or a model's own words, which vary."""
+    return Counter(
+        (
+            each.layer,
+            each.kind,
+            each.clause or "",
+            each.message.partition(" ")[2] if each.layer == "obligations" else "",
+        )
+        for each in review.breaches
+    )
+
+
+async def main(options: argparse.Namespace) -> None:
+    counsel = None
+    if options.model:
+        project = Project.load(options.config)
+        counsel = Counsel(project, options.model, project.settings.default_principal, Usage(), lambda words: None)
+    caught: Counter[tuple[str, str]] = Counter()
+    for domain in load_domains().values():
+        project, prose = (
+            build_project(options.folder, domain, read_rows(options.folder, domain)),
+            read_text(options.folder / domain.name / "sop.txt", "invalid_input"),
+        )
+        reviewer = Reviewer(project, project.settings.default_principal, prose, clauses.split(prose), counsel)
+        spec = documents.load(domain.spec.read_text(), "invalid_spec").value
+        unchanged = await reviewer.review(as_yaml(spec), thorough=True)
+        print(f"{domain.name}, unchanged: {dict(Counter(each.kind for each in unchanged.breaches))}")
+        for kind, faulty in seeded(spec, options.per_kind, options.seed):
+            new = alarms(await reviewer.review(as_yaml(faulty), thorough=True)) - alarms(unchanged)
+            caught[kind, next((layer for layer, *_ in new), "missed")] += 1
+    layers = [*unchanged.layers, "missed"]
+    print(f"\n| Fault | Seeded | {' | '.join(layers)} |\n|---|{'--:|' * (len(layers) + 1)}")
+    for kind in KINDS:
+        total = sum(caught[kind, layer] for layer in layers)
+        print(f"| {kind} | {total} | {' | '.join(f'{caught[kind, layer] / max(total, 1):.0%}' for layer in layers)} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--config", type=Path, help="settings that name the model")
+    parser.add_argument("--model", help="also apply the judge and the dry runs, with this capability")
+    parser.add_argument("--per-kind", type=int, default=12, help="faults of each kind in each spec, at most")
+    parser.add_argument("--seed", type=int, default=1)
+    asyncio.run(main(parser.parse_args()))

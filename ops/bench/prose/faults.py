@@ -1,0 +1,61 @@
+"""Single faults of five kinds, seeded into a spec. Pure."""
+
+import random
+import re
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+from interlock.services.authoring.prose.obligations import at
+
+KINDS = ("inverted condition", "changed threshold", "dropped step", "swapped branches", "wrong artifact")
+Place = tuple[str | int, ...]
+
+_BLOCKS = ("steps", "then", "else", "default", "do", "switch")
+_THRESHOLD = re.compile(r"(?<=[<>] )\d+(?:\.\d+)?|(?<=[<>]= )\d+(?:\.\d+)?")
+_READ = re.compile(r"(?<![\w.'])[a-z_]+\.[a-z_]+\b(?![(.])")
+
+
+def _places(value: Any, path: Place) -> Iterator[tuple[Place, Any]]:
+    yield path, value
+    if isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _places(child, (*path, key))
+
+
+def _edits(spec: dict[str, Any], chance: random.Random) -> Iterator[tuple[str, Place, Any]]:
+    places = list(_places(spec["steps"], ("steps",)))
+    sources = [
+        (path, text) for path, text in places if isinstance(text, str) and ("${" in text or path[-1] in ("if", "when"))
+    ]
+    reads = sorted({read for _, text in sources for read in _READ.findall(text)})
+    for path, text in sources:
+        if path[-1] in ("if", "when"):
+            yield "inverted condition", path, f"!({text})"
+        for found in _THRESHOLD.finditer(text):
+            kind = float if "." in found[0] else int
+            moved = chance.choice([kind(found[0]) + 1, kind(found[0]) * 2 + 2])
+            yield "changed threshold", path, f"{text[: found.start()]}{moved}{text[found.end() :]}"
+        for found in _READ.finditer(text) if len(reads) > 1 else ():
+            other = chance.choice([read for read in reads if read != found[0]])
+            yield "wrong artifact", path, f"{text[: found.start()]}{other}{text[found.end() :]}"
+    for path, value in places:
+        if isinstance(value, list) and path[-1] in _BLOCKS:
+            yield from (("dropped step", path, value[:n] + value[n + 1 :]) for n in range(len(value)))
+        if isinstance(value, dict) and "if" in value:
+            yield "swapped branches", path, value | {"then": value.get("else", []), "else": value["then"]}
+        for n in range(len(value) - 1) if path[-1] == "switch" else ():
+            first, second = value[n] | {"then": value[n + 1]["then"]}, value[n + 1] | {"then": value[n]["then"]}
+            if first != value[n]:
+                yield "swapped branches", path, [*value[:n], first, second, *value[n + 2 :]]
+
+
+def seeded(spec: dict[str, Any], per_kind: int, seed: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    chance = random.Random(seed)
+    edits = list(_edits(spec, chance))
+    for kind in KINDS:
+        choices = [edit for edit in edits if edit[0] == kind]
+        for _, path, value in chance.sample(choices, min(per_kind, len(choices))):
+            faulty = deepcopy(spec)
+            at(faulty, path[:-1])[path[-1]] = value
+            yield kind, faulty

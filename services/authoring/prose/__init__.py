@@ -1,0 +1,1 @@
+"""From a written procedure to a checked spec. A model proposes, and is never trusted."""

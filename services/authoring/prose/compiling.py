@@ -1,0 +1,127 @@
+"""The loop: draft, repair, decompose, review, and ask rather than guess."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from interlock.contracts import policy
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.values import Json
+from interlock.contracts.views import Burden, StepBurden
+from interlock.services.authoring.prose import briefs, terms
+from interlock.services.authoring.prose.counsel import Unusable, compact
+from interlock.services.authoring.prose.decomposing import decompose
+from interlock.services.authoring.prose.drafting import Draft, Section, sections
+from interlock.services.authoring.prose.obligations import Breach
+from interlock.services.authoring.prose.review import Review, Reviewer
+from interlock.services.authoring.writing import as_yaml
+from interlock.services.check import outline
+
+_HEADER_CHARACTERS = 6000
+_MAX_COMPLAINTS = 4
+
+
+@dataclass
+class Options:
+    repairs: int = 3
+    limits: StepBurden = field(
+        default_factory=lambda: StepBurden(id="", cyclomatic=6, context_tokens=2000, live_artifacts=0)
+    )
+    validate: bool = True
+    """Off only to measure what validation is worth."""
+
+
+@dataclass
+class Outcome:
+    review: Review
+    questions: list[dict[str, str]] = field(default_factory=list)
+    burden_before: Burden | None = None
+
+
+class Compiling:
+    def __init__(
+        self, reviewer: Reviewer, source: dict[str, Json], answers: Mapping[str, str], options: Options
+    ) -> None:
+        assert reviewer.counsel is not None
+        self._reviewer, self._counsel, self._answers, self._options = reviewer, reviewer.counsel, answers, options
+        self._source = source | ({"answers": dict(answers)} if answers else {})
+        settings, principal = reviewer.project.settings, reviewer.principal
+        # The model is not even shown what this principal may not use.
+        self._catalog = {
+            name: tool
+            for name, tool in reviewer.project.catalog.items()
+            if not policy.rule_on(settings, principal, name, {}, mutates=tool.kind == "effect").denial
+        }
+
+    async def run(self) -> Outcome:
+        reviewer, parts = self._reviewer, sections(self._reviewer.clauses)
+        if not parts:
+            raise InterlockError("invalid_input", "the text has no clause that asks for anything")
+        self._counsel.tell("reading the procedure")
+        request = f"{briefs.tools(self._catalog)}\n\nThe procedure:\n{reviewer.prose[:_HEADER_CHARACTERS]}"
+        header = await self._counsel.ask(briefs.HEADER, request, briefs.HEADER_SCHEMA)
+        draft = Draft(header, parts, self._catalog, self._source, reviewer.principal)
+        for section in parts:
+            await self._write(draft, section, [])
+        for turn in range(self._options.repairs + 1):
+            outcome = await self._assess(draft)
+            if outcome.questions or not outcome.review.breaches or turn == self._options.repairs:
+                break
+            blamed = [(breach, draft.blame(breach)) for breach in outcome.review.breaches]
+            for section in parts:
+                if complaints := [breach for breach, at_fault in blamed if any(each is section for each in at_fault)]:
+                    await self._write(draft, section, complaints)
+        return outcome
+
+    async def _write(self, draft: Draft, section: Section, complaints: list[Breach]) -> None:
+        index = next(n for n, each in enumerate(draft.sections) if each is section)
+        self._counsel.tell(f"{'repairing' if complaints else 'drafting'} section {index + 1} of {len(draft.sections)}")
+        analysis = self._reviewer.compile(as_yaml(draft.document(index))).compiled.analysis
+        written = (
+            {outline.artifact(each.step) or "": each.artifact for each in analysis.facts.values() if not each.loops}
+            if analysis
+            else {}
+        )
+        known = {name: shape for name, shape in ((analysis.inputs if analysis else {}) | written).items() if name}
+        request = briefs.section(
+            self._catalog, known, briefs.quoted(section.clauses, self._answers), section is draft.sections[-1]
+        )
+        if complaints:
+            reasons = "\n".join(f"- {each.message}" for each in complaints[:_MAX_COMPLAINTS])
+            request += f"\n\nYou wrote {compact(section.answer)}\nIt was refused:\n{reasons}"
+            request += "\nWrite all of these clauses' steps again, corrected."
+        try:
+            section.answer = await self._counsel.ask(
+                briefs.LANGUAGE, request, briefs.section_schema(self._catalog, section.clauses)
+            )
+        except Unusable as error:
+            self._counsel.tell(error.message)
+
+    async def _assess(self, draft: Draft) -> Outcome:
+        reviewer = self._reviewer
+        review = reviewer.compile(draft.text())
+        if questions := draft.questions(self._answers):
+            return Outcome(review, questions)
+        if review.compiled.ir is None or not self._options.validate:
+            return Outcome(review)
+        reviewer.oblige(review)
+        if review.breaches:
+            return Outcome(review, self._guesses(review))
+        lighter = await decompose(reviewer, review, self._options.limits)
+        return Outcome(await reviewer.review(lighter.text, thorough=False), burden_before=review.compiled.burden)
+
+    def _guesses(self, review: Review) -> list[dict[str, str]]:
+        """A number where the text has none is not a slip that a repair could mend: only the owner knows it."""
+        clauses, questions = {each.id: each for each in self._reviewer.clauses}, {}
+        for breach in (each for each in review.breaches if each.kind == "number_invented" and each.clause):
+            clause = clauses[breach.clause or ""]
+            if clause.id not in self._answers and not terms.quantities(clause.text) and not _elsewhere(breach, review):
+                questions[clause.id] = (
+                    f'What is the threshold in "{clause.text}"? '
+                    f"The text gives none, and {breach.message.partition(',')[0]}."
+                )
+        return [{"clause": clause, "question": question} for clause, question in questions.items()]
+
+
+def _elsewhere(breach: Breach, review: Review) -> bool:
+    """Whether some clause is missing a number or a step, so that this may only be the wrong citation."""
+    return any(other.kind in ("number_missing", "not_implemented") for other in review.breaches if other is not breach)

@@ -1,0 +1,88 @@
+"""Splits overloaded steps by propose, check, repeat. A rewrite stays only if it is lighter and behaves the same."""
+
+from copy import deepcopy
+
+from interlock.contracts.errors import FieldPath, path_text
+from interlock.contracts.scenarios import World
+from interlock.contracts.values import Json
+from interlock.contracts.views import StepBurden
+from interlock.services.authoring.prose import briefs, obligations
+from interlock.services.authoring.prose.counsel import Unusable, compact
+from interlock.services.authoring.prose.review import Review, Reviewer
+from interlock.services.authoring.rehearsal import Rehearsal, rehearse
+from interlock.services.authoring.scripted import Script
+from interlock.services.authoring.writing import as_yaml
+from interlock.services.parse.stage import parse
+
+_PROPOSALS = 2
+
+
+def _excess(step: StepBurden, limits: StepBurden) -> float:
+    return max(0, step.cyclomatic / limits.cyclomatic - 1) + max(0, step.context_tokens / limits.context_tokens - 1)
+
+
+def _overloaded(review: Review, limits: StepBurden) -> list[tuple[FieldPath, float]]:
+    assert review.compiled.analysis is not None
+    weighed = zip(review.compiled.analysis.facts, review.compiled.burden.steps, strict=True)
+    return [(path, _excess(step, limits)) for path, step in weighed if _excess(step, limits)]
+
+
+async def decompose(reviewer: Reviewer, review: Review, limits: StepBurden) -> Review:
+    """From the bottom up, so that a rewrite does not move the steps that are still to be looked at."""
+    assert reviewer.counsel is not None
+    for path, _ in reversed(_overloaded(review, limits)):
+        await reviewer.rehearse(review)
+        document, complaint = parse(review.text).value, ""
+        request = (
+            f"This step is too heavy: {compact(obligations.at(document, path))}\n"
+            f'Answer {{"steps": [...]}} with steps that do the same, '
+            f"each with at most {limits.cyclomatic - 1} of && || ?: "
+            "Name the parts with `set` steps first. Keep its clause ids, and its id on the last step."
+        )
+        for _ in range(_PROPOSALS):
+            reviewer.counsel.tell(f"splitting {path_text(path)}")
+            try:
+                answer = await reviewer.counsel.ask(
+                    briefs.LANGUAGE, request + complaint, briefs.steps_schema(reviewer.project.catalog)
+                )
+            except Unusable:
+                break
+            rewritten, index = deepcopy(document), int(path[-1])
+            obligations.at(rewritten, path[:-1])[index : index + 1] = answer["steps"]
+            proposal = reviewer.compile(as_yaml(rewritten))
+            if not (objection := await _objection(reviewer, review, proposal, limits)):
+                review = proposal
+                break
+            complaint = f"\nYou proposed {compact(answer['steps'])}, but {objection}."
+    return review
+
+
+async def _objection(reviewer: Reviewer, old: Review, new: Review, limits: StepBurden) -> str | None:
+    if new.compiled.ir is None:
+        return new.breaches[0].message
+    if sum(excess for _, excess in _overloaded(new, limits)) >= sum(excess for _, excess in _overloaded(old, limits)):
+        return "that is no lighter"
+    # Each spec's own scenarios, since the rewrite may have thresholds that the original's never go near.
+    await reviewer.rehearse(new)
+    for _, trial in (*old.scenarios, *new.scenarios):
+        results = []
+        for each in (old, new):
+            assert each.compiled.ir is not None
+            script = Script(World.model_validate(trial.world))
+            results.append(
+                _behaviour(await rehearse(reviewer.project, each.text, each.compiled.ir, script, reviewer.principal))
+            )
+        if results[0] != results[1]:
+            return f"with {compact(trial.world['inputs'])} and {compact(trial.world['tools'])} it behaves differently"
+    return None if old.scenarios else "no scenario shows that it behaves the same"
+
+
+def _behaviour(rehearsal: Rehearsal) -> Json:
+    run = rehearsal.run
+    return [
+        run.status,
+        run.output,
+        run.error and run.error.code,
+        [(each.key, each.args) for each in rehearsal.script.sent],
+        len(run.tasks),
+    ]

@@ -1,0 +1,95 @@
+"""`interlock compile`: from files to files."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.values import Json, text_digest
+from interlock.contracts.views import Usage
+from interlock.services.authoring.dry_runs import scenario_file
+from interlock.services.authoring.prose import clauses, report
+from interlock.services.authoring.prose.compiling import Compiling, Options, Outcome
+from interlock.services.authoring.prose.counsel import Counsel
+from interlock.services.authoring.prose.report import Report
+from interlock.services.authoring.prose.review import Reviewer
+from interlock.services.authoring.writing import write
+from interlock.services.host.project import Project, read_text
+
+_MAX_PROSE_BYTES = 2**20
+
+
+@dataclass
+class Job:
+    project: Project
+    principal: str
+    prose: Path
+    model: str | None
+    budget: Usage
+    on_progress: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self._started_at, text = time.monotonic(), read_text(self.prose, "invalid_input", _MAX_PROSE_BYTES)
+        if "\0" in text:
+            raise InterlockError("invalid_input", f"{self.prose} is not text; save it as Markdown or plain text")
+        self._counsel = (
+            Counsel(self.project, self.model, self.principal, self.budget, self.on_progress) if self.model else None
+        )
+        self._reviewer = Reviewer(self.project, self.principal, text, clauses.split(text), self._counsel)
+
+    async def verify(self, spec: Path, report_to: Path | None) -> Report:
+        review = await self._reviewer.review(read_text(spec, "invalid_spec"), thorough=True)
+        if review.compiled.ir is None:
+            first = review.compiled.diagnostics[0]
+            raise InterlockError(first.code, first.message, diagnostics=review.compiled.diagnostics, source=str(spec))
+        return self._report(Outcome(review), report_to, [])
+
+    async def compile(self, output: Path, answers: Json, options: Options, overwrite: bool) -> Report:
+        """What has not passed is written as a draft, under another name, so that nobody runs it by mistake."""
+        scenarios = output.with_name(f"{output.stem}.scenarios.yaml")
+        for taken in (
+            file for file in (output, scenarios) if file.exists() and (not overwrite or file.samefile(self.prose))
+        ):
+            raise InterlockError("invalid_request", f"{taken} exists; pass --force to replace it, or --output")
+        source = {
+            "path": Path(os.path.relpath(self.prose, output.parent)).as_posix(),
+            "digest": text_digest(self._reviewer.prose),
+        }
+        outcome = await Compiling(self._reviewer, source, self._answers(answers), options).run()
+        review = outcome.review
+        if review.breaches or outcome.questions:
+            files = [write(output.with_name(f"{output.stem}.draft.yaml"), review.text)]
+        else:
+            await self._reviewer.rehearse(review)
+            files = [
+                write(output, review.text),
+                write(scenarios, scenario_file([each for each, _ in review.scenarios])),
+            ]
+        return self._report(outcome, output.with_name(f"{output.stem}.report.md"), files)
+
+    def _answers(self, given: Json) -> dict[str, str]:
+        """By clause, or the list of questions with an `answer` added to each."""
+        given = given.get("questions", given) if isinstance(given, dict) else given or {}
+        if isinstance(given, list) and all(
+            isinstance(each, dict) and {"clause", "answer"} <= each.keys() for each in given
+        ):
+            given = {str(each["clause"]): each["answer"] for each in given}
+        if not isinstance(given, dict):
+            raise InterlockError("invalid_input", "the answers must map each clause's id to its answer")
+        for unknown in given.keys() - {each.id for each in self._reviewer.clauses}:
+            raise InterlockError("invalid_input", f"the text has no clause {unknown!r}; has it been edited since?")
+        return {clause: str(answer) for clause, answer in given.items() if answer not in (None, "")}
+
+    def _report(self, outcome: Outcome, file: Path | None, files: list[Path]) -> Report:
+        found = report.report(outcome, self._reviewer.clauses)
+        found.seconds, found.files = (
+            round(time.monotonic() - self._started_at, 1),
+            [str(each) for each in (*files, file) if each],
+        )
+        if self._counsel:
+            found.usage, found.cached = self._counsel.spent, self._counsel.reused
+        if file:
+            write(file, report.markdown(found, self.prose.name))
+        return found

@@ -1,0 +1,32 @@
+"""YAML that people can read, and that reads back as the same value."""
+
+from pathlib import Path
+
+import yaml
+
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.values import Json
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+# PyYAML writes YAML 1.1, in which `1e3` is text that needs no quotes. It is read back as 1.2.
+_Dumper.add_representer(
+    str,
+    lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, None if text[:1].isalpha() else '"'),
+)
+
+
+def as_yaml(value: Json) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+
+
+def write(file: Path, text: str) -> Path:
+    try:
+        file.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InterlockError("invalid_request", f"cannot write {file}: {error.strerror}") from None
+    return file

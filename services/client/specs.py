@@ -1,0 +1,43 @@
+"""The forms in which a caller may hand over a spec."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from interlock.contracts.errors import Diagnostic, InterlockError
+from interlock.contracts.sources import Finding
+from interlock.contracts.values import text_digest
+from interlock.services.gateway.submissions import spec_text
+from interlock.services.host.project import read_text
+from interlock.services.parse.stage import parse
+
+SpecSource = Path | str | Mapping[str, Any]
+
+
+def file_of(spec: SpecSource) -> Path | None:
+    is_text = isinstance(spec, str) and ("\n" in spec or spec.lstrip().startswith("{"))
+    return None if is_text or isinstance(spec, Mapping) else Path(spec)
+
+
+def text_of(spec: SpecSource) -> str:
+    if file := file_of(spec):
+        return read_text(file, "invalid_spec")
+    return spec_text(dict(spec) if isinstance(spec, Mapping) else str(spec))
+
+
+def stale_source(file: Path) -> Diagnostic | None:
+    """For a spec that compiles: a warning if the procedure that it was made from has changed."""
+    if "digest" not in (text := text_of(file)):
+        return None
+    document = parse(text)
+    source = document.value.get("source") or {}
+    if not (source.get("path") and source.get("digest")):
+        return None
+    try:
+        now = text_digest(read_text(file.parent / source["path"], "invalid_input"))
+        message = f"{source['path']} has changed since this spec was made from it"
+        hint = f"compile it again; or check it with `compile --verify`, and then record {now}"
+    except InterlockError as error:
+        now, message, hint = "", error.message, "correct the path"
+    finding = Finding("invalid_spec", message, ("source", "digest"), hint, "warning")
+    return None if now == source["digest"] else document.locate(finding)

@@ -1,0 +1,4 @@
+journal: journal.db
+tools: [{python: tools.py}]
+principals: {clerk: {}, lead: {roles: [finance, operator]}}
+policy: [{name: all, allow: ["*"]}]
