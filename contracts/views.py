@@ -60,9 +60,11 @@ class Usage(Struct, frozen=True):
 
     tokens: int = 0
     usd: float = 0.0
+    input_tokens: int = 0
+    """The part of `tokens` that providers reported as prompts."""
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(self.tokens + other.tokens, self.usd + other.usd)
+        return Usage(self.tokens + other.tokens, self.usd + other.usd, self.input_tokens + other.input_tokens)
 
 
 class Exchange(Struct, frozen=True, kw_only=True):

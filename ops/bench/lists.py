@@ -1,16 +1,21 @@
-"""How long `runs` and `tasks` take with 1,000 runs stored, and with 100,000, on each journal.
+"""How long `runs`, `tasks` and the console's lists take with 1,000 runs stored, and with 100,000.
 
-Run it as `python -m ops.bench.lists`. It needs a nats-server. At each size 100 real runs are made: a fifth
+Run it as `python -m ops.bench.lists`. It needs a nats-server. At each size 300 real runs are made: a fifth
 wait for a person, and a fifth fail. The others are filler: an ended run's list entry, and one record.
 """
 
 import asyncio
+import json
+import re
 import statistics
+import subprocess
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sized
+from contextlib import asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import httpx2
 import msgspec
 import uvloop
 
@@ -18,10 +23,10 @@ from interlock.contracts.events import Seen
 from interlock.journal.store import Journal, Origin
 from interlock.services.client import Client
 from interlock.services.gateway import index
-from interlock.services.host import stack
+from interlock.services.host import children, stack
 from interlock.services.host.project import Project
 
-SIZES, REAL, REPEATS = (1000, 100_000), 100, 15
+SIZES, REAL, REPEATS = (1000, 100_000), 300, 15
 SPEC = """
 version: 1
 workflow: mixed
@@ -37,13 +42,35 @@ acceptance: {same: output == n}
 """
 
 
-def lists(client: Client) -> dict[str, Callable[[], Awaitable[list[object]]]]:
+def lists(client: Client, browser: httpx2.AsyncClient) -> dict[str, Callable[[], Awaitable[Sized]]]:
+    async def links(page: str, kind: str) -> set[str]:
+        return set(re.findall(f'href="/{kind}/([^"?]+)"', (await browser.get(page)).text))
+
     return {
         "runs": client.runs,
         "runs --status waiting": lambda: client.runs(status="waiting", limit=20),
         "runs --status failed": lambda: client.runs(status="failed", limit=20),
         "tasks": lambda: client.tasks(limit=20),
+        "the console's runs": lambda: links("/runs", "runs"),
+        "the console's inbox": lambda: links("/", "tasks"),
     }
+
+
+@asynccontextmanager
+async def signed_in(project: Project) -> AsyncIterator[httpx2.AsyncClient]:
+    command = [*children.INTERLOCK, "console", "--port", "0", "--json", "--config", str(project.file)]
+    console = children.spawn(
+        command, {"INTERLOCK_JOURNAL": project.settings.journal}, subprocess.PIPE, subprocess.DEVNULL
+    )
+    try:
+        url = json.loads(await children.first_line(console))["url"]
+        async with httpx2.AsyncClient(base_url=url, trust_env=False) as browser:
+            csrf = (await browser.get("/sign-in")).cookies["interlock_sign_in"]
+            password = (project.folder / ".interlock/logins/clerk").read_text().strip()
+            await browser.post("/sign-in", data={"csrf": csrf, "principal": "clerk", "password": password})
+            yield browser
+    finally:
+        await children.stop([console], 10)
 
 
 async def fill(journal: Journal, numbers: range) -> None:
@@ -58,7 +85,7 @@ async def fill(journal: Journal, numbers: range) -> None:
         await asyncio.gather(*(one(f"filler-{n}") for n in range(at, min(at + 200, numbers.stop))))
 
 
-async def median_ms(ask: Callable[[], Awaitable[list[object]]]) -> float:
+async def median_ms(ask: Callable[[], Awaitable[Sized]]) -> float:
     times = []
     for _ in range(REPEATS):
         started_at = time.perf_counter()
@@ -71,12 +98,12 @@ async def median_ms(ask: Callable[[], Awaitable[list[object]]]) -> float:
 async def measure(name: str, project: Project) -> None:
     journal, stored = await project.open_journal(), 0
     found: dict[str, list[float]] = {}
-    async with Client(project) as client:
+    async with Client(project) as client, signed_in(project) as browser:
         for size in SIZES:
             await asyncio.gather(*(client.run(SPEC, {"n": n}) for n in range(REAL)))
             await fill(journal, range(stored + REAL, size))
             stored = size
-            for words, ask in lists(client).items():
+            for words, ask in lists(client, browser).items():
                 found.setdefault(words, []).append(await median_ms(ask))
     await journal.port.close()
     for words, (small, large) in found.items():
@@ -85,7 +112,7 @@ async def measure(name: str, project: Project) -> None:
 
 async def main(folder: Path) -> None:
     (folder / "interlock.yaml").write_text("principals: {clerk: {roles: [clerk]}}\n")
-    await measure("SQLite", Project.load(folder))
+    await measure("SQLite", Project.load(folder, str(folder / "journal.db")))
     async with stack.running(Project.load(folder), 0, quiet=True) as services:
         await measure("JetStream", Project.load(folder, services.url))
 

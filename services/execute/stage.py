@@ -85,7 +85,11 @@ class Execute:
         context = self._context(message, command, step, timeout_s)
         reply: Reply = await read(command.capability, model.consult(command.prompt, context), timeout_s)
         return [
-            e.Spent(command.step, command.turn, Usage(reply.input_tokens + reply.output_tokens, reply.usd)),
+            e.Spent(
+                command.step,
+                command.turn,
+                Usage(reply.input_tokens + reply.output_tokens, reply.usd, reply.input_tokens),
+            ),
             e.Replied(
                 command.step, command.turn, reply.text, reply.calls, reply.finish, command.reads, command.assessor
             ),

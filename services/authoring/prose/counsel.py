@@ -112,7 +112,7 @@ class Counsel:
 
 
 def _usage(reply: Reply) -> Usage:
-    return Usage(reply.input_tokens + reply.output_tokens, reply.usd)
+    return Usage(reply.input_tokens + reply.output_tokens, reply.usd, reply.input_tokens)
 
 
 def _keep(file: Path, data: bytes) -> None:

@@ -13,6 +13,7 @@ from interlock.contracts.values import Json
 from interlock.services.authoring.prose import terms
 from interlock.services.authoring.prose.clauses import Clause, cited, plain
 from interlock.services.authoring.prose.terms import Terms
+from interlock.services.check import outline
 from interlock.services.check.analysis import Analysis
 
 Layer = Literal["compiler", "obligations", "judge", "dry_run"]
@@ -21,6 +22,7 @@ _BLOCKS = ("then", "else", "default", "do", "try", "catch", "switch")
 # How a step is run is the author's business, and no procedure's.
 _MECHANICS = ("id", "clause", "retry", "timeout", "max", "concurrency", "schema", "repairs", "min_confidence", "agent")
 _TURNS_ROUND = re.compile(r"\b(unless|except|otherwise|not|no|never|only|until)\b", re.IGNORECASE)
+_CONDITIONAL = re.compile(r"\b(if|when|unless|whether)\b", re.IGNORECASE)
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
@@ -42,6 +44,8 @@ class Part:
     """Its own, or else that of the nearest step around it."""
     clauses: list[Clause] | None
     terms: Terms
+    idle: str | None = None
+    """Why it makes no difference, which is the trace that a dropped step leaves."""
 
 
 def at(value: Json, path: FieldPath) -> Json:
@@ -52,6 +56,7 @@ def at(value: Json, path: FieldPath) -> Json:
 
 def parts_of(analysis: Analysis, document: Json, clauses: Sequence[Clause]) -> list[Part]:
     parts: dict[FieldPath, Part] = {}
+    read = {name for _, reading in analysis.readings() for name in reading.names}
     for path, facts in analysis.facts.items():
         cases = range(len(facts.step.switch)) if isinstance(facts.step, s.SwitchStep) else ()
         outer = next((parts[path[:end]].citation for end in range(len(path), 0, -1) if path[:end] in parts), None)
@@ -62,7 +67,14 @@ def parts_of(analysis: Analysis, document: Json, clauses: Sequence[Clause]) -> l
             citation = raw.get("clause") or facts.step.clause or outer
             found = cited(citation, clauses) if citation else None
             name = facts.step.id or path_text((*path, *under))
-            parts[(*path, *under)] = Part(name, (*path, *under), citation, found, terms.terms_of(facts, own, under))
+            parts[(*path, *under)] = Part(
+                name,
+                (*path, *under),
+                citation,
+                found,
+                terms.terms_of(facts, own, under),
+                _idle(facts.step, raw, read, found or []),
+            )
         if cases:
             # The default is what the cases leave over.
             citation = (
@@ -73,6 +85,18 @@ def parts_of(analysis: Analysis, document: Json, clauses: Sequence[Clause]) -> l
             )
             parts[path] = Part(path_text(path), path, citation, cited(citation, clauses) if citation else None, Terms())
     return list(parts.values())
+
+
+def _idle(step: s.AnyStep, raw: Json, read: set[str], clauses: list[Clause]) -> str | None:
+    if raw.get("then") == [] and not raw.get("else"):
+        return "decides nothing: its branch is empty"
+    # A look-up may be made only for the record, unless its clauses go on to decide something.
+    decides = (
+        isinstance(step, s.CallStep) and not step.checks and any(_CONDITIONAL.search(each.text) for each in clauses)
+    )
+    if (decides or isinstance(step, s.SetStep | s.AskStep | s.AgentStep)) and outline.artifact(step) not in read:
+        return "gives a value that nothing uses"
+    return None
 
 
 def citing(parts: list[Part], clause: Clause) -> list[Part]:
@@ -139,6 +163,8 @@ def _unfounded(part: Part, text: str, whole: str) -> Iterator[Breach]:
             "no_clause", f"cites {part.citation!r}, which is not in the text" if part.citation else "cites no clause"
         )
         return
+    if part.idle:
+        yield breach("no_use", part.idle)
     given = {value for quantity in terms.quantities(text) for value in quantity.values}
     for number in sorted(part.terms.numbers - given - {0, 1}):
         yield breach("number_invented", f"uses {number.normalize():f}, which its clauses do not give")

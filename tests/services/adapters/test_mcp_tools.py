@@ -231,5 +231,5 @@ def test_a_server_that_cannot_be_had_is_a_settings_error(folder):
 def test_a_missing_library_names_the_extra(folder, monkeypatch):
     monkeypatch.delitem(sys.modules, "interlock.services.adapters.mcp_endpoint", raising=False)
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(InterlockError, match=r"interlock\[mcp\]"):
+    with pytest.raises(InterlockError, match=r"Interlock with \[mcp\]"):
         load(folder, source(STDIO))

@@ -207,6 +207,8 @@ async def test_a_draft_cannot_use_what_its_author_may_not(scripted, shop):
         (lambda drafted: steps(late="order.days >= 30"), ["comparison_differs"]),
         (lambda drafted: steps(late="30 > order.days"), ["comparison_differs"]),
         (lambda drafted: [drafted[0], *drafted[2:]], ["not_implemented"]),
+        (lambda drafted: [drafted[0], drafted[1] | {"then": []}, *drafted[2:]], ["outcome_missing", "no_use"]),
+        (lambda drafted: [{"clause": "1", "id": "spare", "set": 1}, *drafted], ["no_use"]),
         (lambda drafted: [*drafted[:3], {"end": {"answer": "accepted"}}], ["outcome_missing", "no_clause"]),
         (
             lambda drafted: [*drafted[:3], drafted[3] | {"end": {"answer": "welcome"}}],

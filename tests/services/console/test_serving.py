@@ -40,7 +40,7 @@ def test_a_port_in_use_is_named(office):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "fastapi", None)
-    with pytest.raises(InterlockError, match=r"interlock\[console\]"):
+    with pytest.raises(InterlockError, match=r"Interlock with \[console\]"):
         browsing.console(None)
 
 
