@@ -45,6 +45,10 @@ class _Versioned(Struct):
     v: int
 
 
+class _Offloaded(Struct):
+    blob: str | None = None
+
+
 class Malformed(InterlockError):
     def __init__(self, reason: str) -> None:
         super().__init__("malformed_record", reason)
@@ -56,6 +60,7 @@ class NewerFormat(InterlockError):
 
 
 _ENVELOPE = msgspec.json.Decoder(Envelope)
+_OFFLOADED = msgspec.json.Decoder(_Offloaded)
 _EVENTS = msgspec.json.Decoder(tuple[AnyEvent, ...])
 _UNREADABLE = (msgspec.MsgspecError, UnicodeError, RecursionError)
 
@@ -71,6 +76,13 @@ def decode(data: bytes) -> Envelope:
         raise Malformed(f"not an envelope: {error}") from None
     _require_version(envelope.v)
     return envelope
+
+
+def blob_of(data: bytes) -> str | None:
+    try:
+        return _OFFLOADED.decode(data).blob
+    except _UNREADABLE:
+        return None
 
 
 def decode_events(data: bytes) -> tuple[events.Event, ...]:

@@ -305,6 +305,8 @@ class Invoke(Query, frozen=True):
     tool: int | None = None
     """Which of an agent's tools this is."""
     feedback: tuple[str, ...] = ()
+    lease: int | None = None
+    """Where a planner makes this read itself: the record whose delivery it holds meanwhile."""
 
 
 class Consult(Query, frozen=True, kw_only=True):

@@ -115,6 +115,8 @@ class Workers(Model):
     """Messages in hand at once, per stage and capability, in each process."""
     lease: PositiveSeconds = 10.0
     """How long a dead worker's message waits before another takes it. A live worker keeps renewing it."""
+    fuse: bool = True
+    """Whether stages in one process call each other, and store a step as one record."""
 
 
 class Settings(Model):

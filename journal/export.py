@@ -9,11 +9,11 @@ import msgspec
 from msgspec import Raw, Struct
 
 from interlock.contracts import envelopes
-from interlock.contracts import events as e
 from interlock.contracts.envelopes import Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError
-from interlock.journal import attestation, ledger, sealing
+from interlock.journal import sealing
 from interlock.journal.port import Record
+from interlock.journal.references import References
 from interlock.journal.store import Journal, Message, require_genuine
 
 
@@ -114,41 +114,33 @@ def _is_one_json_line(data: bytes) -> bool:
     return data == data.strip() and b"\n" not in data and b"\r" not in data
 
 
-async def gather(journal: Journal, run: str, current_key: bool = True) -> Export:
-    """Without `current_key`, a cached key will do: for a run that cannot have been erased yet."""
-    export = Export(await journal.read_fresh(journal.history(run)))
-    await _fetch_offloaded(journal, export, export.records)
+async def gather(journal: Journal, run: str) -> Export:
+    export, references = Export(await journal.read_fresh(journal.history(run))), References()
+    for record in export.records:
+        references.add(record)
+    await _fetch(journal, export, references)
     with suppress(Malformed):
         name = envelopes.decode(export.records[0].data).key if export.records else None
-        if name and (key := await journal.vault.get(name, cached=not current_key)):
+        if name and (key := await journal.vault.get(name, cached=False)):
             export.keys[name] = key
-    blobs: list[str] = []
-    histories: list[str] = []
-    for event in (event for message in export.messages() for event in message.envelope.events):
-        match event:
-            case e.Submitted(spec=blob) | e.Parsed(document=blob) | e.Compiled(ir=blob):
-                blobs.append(blob)
-            case e.EffectCommand():
-                histories.append(ledger.address_of(event.step, event.mutation).history)
-            # Once the run is erased, only its attestation says what it refers to.
-            case e.Attested() if claim := attestation.claim_in(event.attestation):
-                blobs, histories = [*blobs, *claim.blobs], [*histories, *claim.ledgers]
-    for history in dict.fromkeys(histories):
-        export.ledgers[history] = await journal.read_fresh(history)
-        await _fetch_offloaded(journal, export, export.ledgers[history])
-    for blob in blobs:
-        await _fetch(journal, export, blob)
+    for message in export.messages():
+        references.add(message.record, message.envelope.events)
+    export.ledgers = await read_ledgers(journal, references)
+    await _fetch(journal, export, references)
     return export
 
 
-async def _fetch_offloaded(journal: Journal, export: Export, records: list[Record]) -> None:
-    for record in records:
-        with suppress(Malformed):
-            if blob := envelopes.decode(record.data).blob:
-                await _fetch(journal, export, blob)
+async def read_ledgers(journal: Journal, references: References) -> dict[str, list[Record]]:
+    """Adds what they refer to in turn."""
+    ledgers = {history: await journal.read_fresh(history) for history in references.ledgers}
+    for records in ledgers.values():
+        for record in records:
+            references.add(record)
+    return ledgers
 
 
-async def _fetch(journal: Journal, export: Export, blob: str) -> None:
+async def _fetch(journal: Journal, export: Export, references: References) -> None:
     """Takes the bytes as they are: whether they are the right ones is for the audit to say."""
-    if blob not in export.blobs and (data := await journal.port.get_blob(blob)) is not None:
-        export.blobs[blob] = data
+    for blob in references.blobs:
+        if blob not in export.blobs and (data := await journal.port.get_blob(blob)) is not None:
+            export.blobs[blob] = data

@@ -22,12 +22,15 @@ def fold(state: RunState, message: Message) -> None:
             )
             for name in RunState.__slots__:
                 setattr(state, name, getattr(RunState(state.run, kept), name))
-        elif state.inbox.erased and not isinstance(event, e.Seen):
-            continue
-        elif isinstance(event, e.Control):
-            advance(state, event)
-        else:
-            _receive(state, event, message)
+        elif not state.inbox.erased or isinstance(event, e.Seen):
+            apply(state, event, message)
+
+
+def apply(state: RunState, event: e.Event, message: Message) -> None:
+    if isinstance(event, e.Control):
+        advance(state, event)
+    else:
+        _receive(state, event, message)
 
 
 def _receive(state: RunState, event: e.Event, message: Message) -> None:
@@ -135,7 +138,9 @@ def _command(state: RunState, step: StepState, command: e.Command) -> None:
     step.turn, step.command = command.turn, command
     if isinstance(command, e.Query):
         step.attempts = command.attempt
-        if isinstance(command, e.Consult):
+        if isinstance(command, e.Invoke) and command.lease:
+            state.carried = command
+        elif isinstance(command, e.Consult):
             state.reserved[step.name, command.turn] = command.reserved
             if command.assessor is None:
                 step.consulted, step.notes = command, ()

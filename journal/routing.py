@@ -1,6 +1,7 @@
 """Who may write each event, and whom it is handed to."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 from interlock.contracts import entries
 from interlock.contracts import events as e
@@ -12,17 +13,19 @@ GATEWAY = Queue("gateway")
 PLAN = Queue("plan")
 FIXED_QUEUES = (GATEWAY, Queue("parse"), Queue("check"), PLAN, Queue("verify"), ATTEST)
 
-# The first match counts, in both tables.
+# The first match counts, in both tables. Plan writes for the stages that it can be fused with, and never for commit.
 _WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
     (e.Control, ("plan",)),
-    ((e.Produced, e.Replied, e.Spent, e.Observed), ("execute",)),
-    ((e.Verified, e.Requested, e.Cleared, e.Confirmed), ("verify",)),
-    (e.Failed, ("execute", "verify", "commit")),
+    ((e.Produced, e.Observed), ("execute", "plan")),
+    ((e.Replied, e.Spent), ("execute",)),
+    (e.Verified, ("verify", "plan")),
+    ((e.Requested, e.Cleared, e.Confirmed), ("verify",)),
+    (e.Failed, ("execute", "verify", "commit", "plan")),
     ((e.Report, e.Attested, entries.Entry), ("commit",)),
     ((e.Request, e.Seen, e.Erased), ("gateway",)),
-    (e.Parsed, ("parse",)),
-    (e.Compiled, ("check",)),
-    (e.Rejected, ("parse", "check")),
+    (e.Parsed, ("parse", "plan")),
+    (e.Compiled, ("check", "plan")),
+    (e.Rejected, ("parse", "check", "plan")),
     (e.SetAside, (*STAGES, "gateway")),
 )
 _READERS: tuple[tuple[type | tuple[type, ...], Queue], ...] = (
@@ -40,7 +43,17 @@ def pool_of(capability: Capability) -> Queue:
 
 
 def may_write(sender: str, event: e.Event) -> bool:
-    return sender in next((senders for kinds, senders in _WRITERS if isinstance(event, kinds)), ())
+    return sender in _writers(type(event))
+
+
+@cache
+def _writers(kind: type) -> tuple[str, ...]:
+    return next((senders for kinds, senders in _WRITERS if issubclass(kind, kinds)), ())
+
+
+@cache
+def _fixed_reader(kind: type) -> Queue | None:
+    return next((queue for kinds, queue in _READERS if issubclass(kind, kinds)), None)
 
 
 def reader(event: e.Event) -> Queue | None:
@@ -48,7 +61,7 @@ def reader(event: e.Event) -> Queue | None:
         return Queue("execute", event.capability)
     if isinstance(event, e.EffectCommand):
         return Queue("commit", event.mutation.capability)
-    return next((queue for kinds, queue in _READERS if isinstance(event, kinds)), None)
+    return _fixed_reader(type(event))
 
 
 def hand_offs(events: Iterable[e.Event]) -> Iterator[tuple[Queue | None, list[e.Event]]]:

@@ -1,18 +1,21 @@
 """Folded runs, cached, and brought up to date with one read."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from interlock.contracts.envelopes import Malformed
+from interlock.contracts.events import Event
 from interlock.journal import subjects
+from interlock.journal.attestation import Link
 from interlock.journal.fold import fold
 from interlock.journal.port import Record
 from interlock.journal.recent import Recent
+from interlock.journal.references import References
 from interlock.journal.state import RunState
-from interlock.journal.store import Journal
+from interlock.journal.store import Journal, Message
 
 _MAX_CAUSES = 64
 
@@ -21,17 +24,40 @@ _MAX_CAUSES = 64
 class Folded:
     state: RunState
     position: int = 0
-    """The sequence of the last record read."""
+    """The sequence of a record that it holds together with every earlier one."""
     lanes: dict[str, int] = field(default_factory=dict)
     """Per sender, the sequence of its last record: what a compare-and-set expects."""
     applied: set[int] = field(default_factory=set)
     """Records after `position` that their writer has already applied to `state`."""
     causes: list[str] = field(default_factory=list)
     """The hashes of the latest records since plan's last."""
+    links: list[Link] = field(default_factory=list)
+    """Every record up to `position`."""
+    references: References = field(default_factory=References)
 
-    def wrote(self, sender: str, record: Record) -> None:
-        self.lanes[sender] = record.sequence
-        self.applied.add(record.sequence)
+    def planned(self, record: Record, events: Sequence[Event], follows: bool) -> None:
+        """Notes a record whose events plan has applied already. `follows` says that none lies between."""
+        self.lanes["plan"], self.causes = record.sequence, [record.hash]
+        self.references.add(record, events)
+        if follows:
+            self.position = record.sequence
+            self.links.append((record.sequence, self.causes[0]))
+        else:
+            self.applied.add(record.sequence)
+
+    def read(self, record: Record, message: Message | None) -> None:
+        """The next record. It has no message if it is malformed, or has been applied."""
+        self.position, record_hash = record.sequence, record.hash
+        self.links.append((record.sequence, record_hash))
+        if record.sequence in self.applied:
+            self.applied.remove(record.sequence)
+            return
+        sender = subjects.sender_of(record.subject)
+        self.lanes[sender] = max(self.lanes.get(sender, 0), record.sequence)
+        self.causes = [record_hash] if sender == "plan" else [*self.causes[1 - _MAX_CAUSES :], record_hash]
+        self.references.add(record, message.envelope.events if message else ())
+        if message:
+            fold(self.state, message)
 
 
 class Runs:
@@ -41,13 +67,24 @@ class Runs:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def hold(self, run: str, through: int = 0) -> AsyncIterator[Folded]:
-        """The run, for one holder at a time, read `through` a sequence that is new here, or else to its very end."""
-        async with self._locks.setdefault(run, asyncio.Lock()):
+    async def hold(self, run: str, through: int = 0, *, or_later: bool = False) -> AsyncIterator[Folded]:
+        """The run, for one holder at a time, read `through` a sequence that is new here, or else to its very end.
+
+        With `or_later`, a sequence that is not new here needs no read, so what follows it may be missing.
+        """
+        async with self._locks.get(run) or self._locks.setdefault(run, asyncio.Lock()):
             folded = self._cache.get(run) or Folded(RunState(run))
-            self._cache.drop(run)
-            await self._catch_up(folded, through)
-            yield self._cache.put(run, folded)
+            if not (or_later and 0 < through <= folded.position):
+                self._cache.drop(run)
+                await self._catch_up(folded, through)
+                self._cache.put(run, folded)
+            yield folded
+
+    def begin(self, submission: Message) -> None:
+        """Spares the first read: a submission is stored only as the first record of its run."""
+        run = submission.envelope.run
+        if run not in self._locks and self._cache.get(run) is None:
+            self._cache.put(run, Folded(RunState(run))).read(submission.record, submission)
 
     def forget(self, run: str) -> None:
         self._cache.drop(run)
@@ -59,15 +96,8 @@ class Runs:
         else:
             records = await self._journal.read_fresh(history, folded.position)
         for record in records:
-            folded.position = record.sequence
-            if record.sequence in folded.applied:
-                folded.applied.remove(record.sequence)
-                continue
-            sender = subjects.sender_of(record.subject)
-            folded.lanes[sender] = max(folded.lanes.get(sender, 0), record.sequence)
-            if sender == "plan":
-                folded.causes.clear()
-            else:
-                folded.causes = [*folded.causes[1 - _MAX_CAUSES :], record.hash]
-            with suppress(Malformed):
-                fold(folded.state, await self._journal.open(record))
+            try:
+                message = None if record.sequence in folded.applied else await self._journal.open(record)
+            except Malformed:
+                message = None
+            folded.read(record, message)

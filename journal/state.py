@@ -2,7 +2,8 @@
 
 It has two halves. The inbox is written only by other stages' events, and the rest only by plan's. So the two kinds
 commute, and a planner that applied its own decision before reading a result stored just ahead of it holds the same
-state as any later reader.
+state as any later reader. Where plan stores another stage's event itself, it does so by compare-and-set on the whole
+run, or in answer to a command that nobody else was given.
 """
 
 from collections.abc import Iterator
@@ -126,6 +127,8 @@ class RunState:
     open_tasks: dict[str, None] = field(default_factory=dict)
     unannounced: list[str] = field(default_factory=list)
     roles: set[str] = field(default_factory=set)
+    carried: e.Invoke | None = None
+    """The last read that a planner made itself."""
     seen: int = 0
     parked: bool = False
     round: int = 0

@@ -76,9 +76,15 @@ class Journal:
         return subjects.run_history(run, self.port.shards)
 
     async def append(
-        self, sender: str, queue: Queue | None, origin: Origin, events: Sequence[Event], expect: int | None = None
+        self,
+        sender: str,
+        queue: Queue | None,
+        origin: Origin,
+        events: Sequence[Event],
+        expect: int | None = None,
+        whole_run: bool = False,
     ) -> Record:
-        address = subjects.run_address(origin.run, self.port.shards, sender, queue)
+        address = subjects.run_address(origin.run, self.port.shards, sender, queue, whole_run)
         return await self.append_at(address, origin, events, expect)
 
     async def hand_off(self, sender: str, origin: Origin, events: Sequence[Event]) -> None:
@@ -87,7 +93,8 @@ class Journal:
 
     async def append_at(self, address: Address, origin: Origin, events: Sequence[Event], expect: int | None) -> Record:
         """Returns only once the record is known to be stored. Raises `Conflict` only if it is known not to be."""
-        data = await self._seal(origin, events)
+        # The IR and the trace are there for whoever handles the record.
+        data = await self._seal(origin if address.queue else origin._replace(ir=None, trace=None), events)
         in_doubt = 0
         while True:
             try:

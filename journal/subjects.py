@@ -39,10 +39,11 @@ def run_history(run: str, shards: int) -> str:
     return f"interlock.journal.{zlib.crc32(run.encode()) % shards}.{run}"
 
 
-def run_address(run: str, shards: int, sender: str, queue: Queue | None) -> Address:
+def run_address(run: str, shards: int, sender: str, queue: Queue | None, whole_run: bool = False) -> Address:
+    """The lane is the sender's own, or else the `whole_run`."""
     history = run_history(run, shards)
-    to = (queue or Queue(NOBODY)).token
-    return Address(history, f"{history}.{sender}.{to}", f"{history}.{sender}.*.*", queue)
+    to = queue.token if queue else f"{NOBODY}.{NOBODY}"
+    return Address(history, f"{history}.{sender}.{to}", f"{history}.{'*' if whole_run else sender}.*.*", queue)
 
 
 def ledger_address(capability: str, key: str) -> Address:

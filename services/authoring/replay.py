@@ -10,11 +10,11 @@ from interlock.contracts import events as e
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import IR
 from interlock.contracts.values import canonical_digest
-from interlock.journal import fold
+from interlock.journal import fold, subjects
 from interlock.journal.export import Export
 from interlock.journal.state import OVERTIME, ROOT, RunState
 from interlock.journal.store import Message, decode_ir
-from interlock.services.plan import lifecycle
+from interlock.services.plan import carrying, lifecycle
 from interlock.services.plan.decide import PLANNER_VERSION, decide
 from interlock.services.plan.situation import Events
 
@@ -22,7 +22,7 @@ from interlock.services.plan.situation import Events
 class Replay:
     def __init__(self, export: Export) -> None:
         self.messages = list(export.messages())
-        events = [message.event for message in self.messages]
+        events = [event for message in self.messages for event in message.envelope.events]
         if not any(isinstance(event, e.Submitted) for event in events):
             erased = any(isinstance(event, e.Erased) for event in events)
             reason = "it has been erased" if erased else "it has no readable submission; was it exported --sealed?"
@@ -41,8 +41,8 @@ class Replay:
 
     def _check(self) -> str | None:
         """The first decision that the planner would not make, given just what it had read when it made it."""
-        unread = deque(each for each in self.messages if not isinstance(each.event, e.Control))
-        planned = (each for each in self.messages if isinstance(each.event, e.Control))
+        unread = deque(each for each in self.messages if not _is_planned(each))
+        planned = filter(_is_planned, self.messages)
         for decided, records in groupby(planned, lambda each: each.envelope.events[0]):
             if not isinstance(decided, e.Decided) or decided.planner > PLANNER_VERSION:
                 return "a decision was made by a planner that this version does not have"
@@ -53,25 +53,33 @@ class Replay:
         return None
 
     def _round(self, decided: e.Decided, records: list[Message]) -> str | None:
-        recorded = [(each.record.sequence, event) for each in records for event in each.envelope.events[1:]]
+        recorded = [(each, event) for each in records for event in each.envelope.events[1:]]
         at = 0
         while at < len(recorded):
-            sequence, first = recorded[at]
+            message, first = recorded[at]
+            sequence = message.record.sequence
+            if not isinstance(first, e.Control):
+                for event in (decided, first):
+                    fold.apply(self.state, event, message)
+                at += 1
+                continue
             for move in filter(None, self._moves(first, decided.now)):
                 # A planner that died part-way stored only the start of its last move.
                 stored = [event for _, event in recorded[at : at + len(move)]]
-                if _digest(move[: len(stored)]) == _digest(stored):
+                if _digest(move[: len(stored)]) == _digest([_unleased(event) for event in stored]):
                     break
             else:
                 return f"record {sequence}: the planner would not have decided {type(first).__struct_config__.tag} here"
-            for event in (decided, *move[: len(stored)]):
-                fold.advance(self.state, event)
+            for event in (decided, *stored):
+                fold.apply(self.state, event, message)
             at, self.decisions = at + len(stored), self.decisions + 1
         return None
 
     def _moves(self, event: e.Event, now: float) -> Iterator[Events]:
         """Which thread moves first depends on the planner's cache, so this asks the one that the event is about."""
         state = self.state
+        if pending := carrying.carried(state):
+            yield [carrying.released(pending)]
         if steered := lifecycle.steer(self.ir if state.ir else None, state, now).events:
             yield steered
             return
@@ -90,6 +98,14 @@ class Replay:
             if self.ir and not state.finished and name in state.threads:
                 yield decide(self.ir, state, state.threads[name], now).events
         yield lifecycle.conclude(state, now)
+
+
+def _is_planned(message: Message) -> bool:
+    return subjects.sender_of(message.record.subject) == "plan" and not isinstance(message.event, e.SetAside)
+
+
+def _unleased(event: e.Event) -> e.Event:
+    return carrying.released(event) if isinstance(event, e.Invoke) else event
 
 
 def _digest(events: object) -> str:

@@ -54,7 +54,8 @@ def _call(capability: str, step: str, args: Json) -> str:
 
 def _reply(event: e.Report) -> Reply | None:
     match event:
-        case e.Produced() | e.Observed():
+        # A fused read's result is stored only as verified, where that is the same.
+        case e.Produced() | e.Observed() | e.Verified():
             return Reply(returns=_literal(event.value))
         case e.Received():
             return Reply(returns=_literal(event.receipt))

@@ -31,8 +31,10 @@ class Check:
 
     async def __call__(self, message: Message, timer: bool) -> Outcome:
         assert isinstance(message.event, Parsed)
-        records = await self._journal.read(self._journal.history(message.envelope.run), 0, message.record.sequence)
-        submitted = (await self._journal.open(records[0])).event
+        # Where parse is in the same process, the submission comes along.
+        if not isinstance(submitted := message.envelope.events[0], Submitted):
+            records = await self._journal.read(self._journal.history(message.envelope.run), 0, message.record.sequence)
+            submitted = (await self._journal.open(records[0])).event
         assert isinstance(submitted, Submitted)
         found = await self._compile(message.event.document, submitted.principal)
         if isinstance(found, Rejected):

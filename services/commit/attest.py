@@ -13,24 +13,26 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Attested, Finished
 from interlock.journal import attestation, catalog, export
-from interlock.journal.fold import fold
+from interlock.journal.runs import Runs
 from interlock.journal.stage import Outcome
-from interlock.journal.state import RunState
 from interlock.journal.store import Journal, Message
 
 
 class Attest:
-    def __init__(self, journal: Journal, key_file: Path | None) -> None:
+    def __init__(self, journal: Journal, runs: Runs, key_file: Path | None) -> None:
         """With no file, it signs with a key that is kept nowhere."""
         self._journal = journal
+        self._runs = runs
         self._key_file = key_file
         self._loaded: tuple[int | None, Ed25519PrivateKey] | None = None
 
     async def key(self) -> Ed25519PrivateKey:
         """Read again once the file is replaced, and announced before it signs anything."""
         file = self._key_file
-        if self._loaded is None or (file and file.exists() and file.stat().st_mtime_ns != self._loaded[0]):
-            changed_at = file.stat().st_mtime_ns if file and file.exists() else None
+        changed_at = None
+        with suppress(OSError):
+            changed_at = file.stat().st_mtime_ns if file else None
+        if self._loaded is None or changed_at not in (None, self._loaded[0]):
             key = load_signing_key(file) if file else Ed25519PrivateKey.generate()
             await catalog.announce_key(
                 self._journal, attestation.key_id(key.public_key()), attestation.public_pem(key.public_key())
@@ -39,25 +41,25 @@ class Attest:
         return self._loaded[1]
 
     async def __call__(self, message: Message, timer: bool) -> Outcome:
-        finished, state = message.event, RunState(message.envelope.run)
+        finished = message.event
         assert isinstance(finished, Finished)
-        covered = await export.gather(self._journal, state.run, current_key=False)
-        for each in covered.messages():
-            fold(state, each)
-        if finished.round in state.inbox.attestations:
-            return Outcome()
-        assert state.halted is not None and state.inbox.checked is not None
-        claim = attestation.Claim(
-            run=state.run,
-            workflow=state.inbox.checked.workflow,
-            principal=state.principal,
-            status=state.halted.status,
-            error=finished.failure.code if finished.failure else None,
-            ir=state.ir,
-            records=attestation.links(covered.records),
-            ledgers={history: attestation.links(records) for history, records in covered.ledgers.items()},
-            blobs=tuple(covered.blobs),
-        )
+        async with self._runs.hold(message.envelope.run, message.record.sequence, or_later=True) as folded:
+            state = folded.state
+            if finished.round in state.inbox.attestations:
+                return Outcome()
+            assert state.halted is not None and state.inbox.checked is not None
+            ledgers = await export.read_ledgers(self._journal, folded.references)
+            claim = attestation.Claim(
+                run=state.run,
+                workflow=state.inbox.checked.workflow,
+                principal=state.principal,
+                status=state.halted.status,
+                error=finished.failure.code if finished.failure else None,
+                ir=state.ir,
+                records=tuple(folded.links),
+                ledgers={history: attestation.links(records) for history, records in ledgers.items()},
+                blobs=tuple(folded.references.blobs),
+            )
         return Outcome([Attested(finished.round, attestation.sign(claim, await self.key()))])
 
 

@@ -72,7 +72,7 @@ class Submissions:
         key = await self._journal.vault.create() if await self._needs_key(spec) else None
         origin = Origin(run, trace=f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01", key=key)
         stored, listed = await asyncio.gather(
-            self._journal.append("gateway", routing.reader(event), origin, [event], expect=0),
+            self._journal.append("gateway", routing.reader(event), origin, [event], expect=0, whole_run=True),
             index.enter(self._journal, summary),
             return_exceptions=True,
         )

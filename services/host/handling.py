@@ -7,7 +7,7 @@ from pathlib import Path
 
 from interlock.contracts.envelopes import Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError, Unavailable
-from interlock.contracts.events import Apply, Consult, Event, SetAside
+from interlock.contracts.events import Apply, Consult, Event, SetAside, Submitted
 from interlock.journal import routing, subjects
 from interlock.journal.port import Delivery, Record
 from interlock.journal.sealing import KeyGone
@@ -41,7 +41,7 @@ class Handling:
         ending: Ending = "done"
         try:
             try:
-                message = await self._open(record)
+                message = await self._open(record, delivery.timer)
                 if self._watchers and self._queue.stage == "verify":
                     ir = await self._journal.ir(message.envelope.ir)
                 events = await self._run(message, delivery.timer)
@@ -62,9 +62,11 @@ class Handling:
             )
         return ending != "postponed"
 
-    async def _open(self, record: Record) -> Message:
+    async def _open(self, record: Record, timer: bool) -> Message:
         message = await self._journal.open(record)
-        if routing.reader(message.event) != self._queue:
+        # A planner that took a submission itself sets its timers on that.
+        plans_timer = timer and self._queue == routing.PLAN and isinstance(message.event, Submitted)
+        if routing.reader(message.event) != self._queue and not plans_timer:
             raise Malformed(f"it is not a message for {self._queue.stage}")
         return message
 

@@ -20,6 +20,7 @@ from interlock.services.commit.stage import Commit
 from interlock.services.execute.stage import Execute
 from interlock.services.gateway.api import Gateway
 from interlock.services.gateway.notify import Notify, Publish
+from interlock.services.host.fusion import CHECK, PARSE, VERIFY, Fusion, Limited
 from interlock.services.host.handling import Handling
 from interlock.services.host.project import Project
 from interlock.services.host.watching import Watcher
@@ -31,6 +32,7 @@ EVERY_PART = ("gateway", *routing.STAGES, "attest")
 DRAIN_S = 45.0
 # Services started together come up in any order, so check waits this long for a capability before it rejects a spec.
 _START_GRACE_S = 5.0
+_MOST_SLOTS = 20_000
 
 
 class Host:
@@ -51,6 +53,7 @@ class Host:
         self._watchers = watchers
         self._name = secrets.token_hex(8)
         self._commit: Commit | None = None
+        self._fusion: Fusion | None = None
         self._heartbeat: asyncio.Task[None] | None = None
 
     async def _offered(self) -> Catalog:
@@ -64,20 +67,34 @@ class Host:
             "gateway": Notify(journal, settings, self.gateway.runs, self._publish),
             "parse": Parse(journal),
             "check": Check(journal, settings, self._offered, patient_until),
-            "plan": Plan(journal),
+            "plan": Plan(journal, self.gateway.runs),
             "verify": Verify(journal),
         }
         stages = {Queue(part): stage for part, stage in simple.items() if part in parts}
         stages |= await self._pools(parts, capabilities)
         if "attest" in parts:
             stages[ATTEST] = await self.attester()
+        slots = dict.fromkeys(stages, settings.workers.concurrency)
+        if settings.workers.fuse and stages.keys() >= {routing.PLAN, VERIFY}:
+            self._fuse(stages, slots)
         for queue, stage in stages.items():
             await journal.port.consume(
-                queue, Handling(journal, queue, stage, self._faults, self._watchers), settings.workers.concurrency
+                queue, Handling(journal, queue, stage, self._faults, self._watchers), slots[queue]
             )
         self.queues = list(stages)
         await catalog.announce_presence(journal, self._name, self.queues)
         self._heartbeat = asyncio.create_task(self._stay_present())
+
+    def _fuse(self, stages: dict[Queue, Stage], slots: dict[Queue, int]) -> None:
+        # A model's call is paid for, so its reply is stored before anything else is done with it.
+        reads = [queue for queue in stages if queue.stage == "execute" and queue.pool not in self.project.models]
+        stages |= {queue: Limited(stages[queue], slots[queue]) for queue in reads}
+        self._fusion = Fusion(self.journal, dict(stages), self._watchers)
+        stages[routing.PLAN] = plan = Plan(self.journal, self.gateway.runs, self._fusion)
+        # A delivery is kept during a fused read. With these, slow tools cannot take all of plan's slots.
+        slots[routing.PLAN] = min(slots[routing.PLAN] * (1 + len(reads)), _MOST_SLOTS)
+        if stages.keys() >= {PARSE, CHECK}:
+            stages[PARSE], slots[PARSE] = self._fusion.starting(plan), slots[routing.PLAN]
 
     async def _pools(self, parts: Collection[str], patterns: Sequence[str]) -> dict[Queue, Stage]:
         if "execute" not in parts and "commit" not in parts:
@@ -103,7 +120,9 @@ class Host:
         settings = self.project.settings
         # What is kept nowhere is no run of the project's, and is not signed as one.
         attest = Attest(
-            self.journal, None if settings.journal == MEMORY else self.project.folder / settings.signing_key
+            self.journal,
+            self.gateway.runs,
+            None if settings.journal == MEMORY else self.project.folder / settings.signing_key,
         )
         await attest.key()
         return attest
@@ -116,6 +135,8 @@ class Host:
 
     async def stop(self, timeout_s: float) -> None:
         """Takes no more messages, and gives those in hand that long to finish."""
+        if self._fusion:
+            self._fusion.stopping = True
         await self.journal.port.drain(timeout_s)
         if self._commit:
             await self._commit.sender.abandon_late_calls()

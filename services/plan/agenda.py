@@ -12,7 +12,7 @@ from interlock.contracts.ir import IR, ForEach
 from interlock.journal import fold
 from interlock.journal.state import RunState
 from interlock.services.plan import lifecycle
-from interlock.services.plan.decide import PLANNER_VERSION, decide
+from interlock.services.plan.decide import decide
 from interlock.services.plan.situation import Events
 
 
@@ -24,14 +24,16 @@ class Agenda:
         self._without_slot: dict[str, dict[str, None]] = {}
         self._queue: deque[str] = deque()
 
-    def moves(self, ir: IR | None, state: RunState, now: float, seen: int) -> Iterator[Events]:
-        """Applies each move to the state before yielding it. `seen` is the last record that the state holds."""
+    def moves(self, ir: IR | None, state: RunState, decided: e.Decided) -> Iterator[Events]:
+        """Applies each move to the state before yielding it."""
+        now = decided.now
         while self._by_time and self._by_time[0][0] <= now:
             _, thread = heapq.heappop(self._by_time)
             self._alarms.pop(thread, None)
             state.touched[thread] = None
         while events := self._next(ir, state, now):
-            for event in [e.Decided(PLANNER_VERSION, now, seen), *events]:
+            state.seen = decided.seen
+            for event in events:
                 fold.advance(state, event)
             yield events
 

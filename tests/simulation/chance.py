@@ -36,6 +36,11 @@ RATES = {
     "preview slow": 0.3,
     "preview changes": 0.35,
     "rival decision": 0.6,
+    "crash at a read": 0.15,
+    "pause at a read": 0.15,
+    "read slow": 0.4,
+    "read fails": 0.2,
+    "read fails its check": 0.1,
 }
 
 

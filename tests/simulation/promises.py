@@ -158,6 +158,24 @@ def _why_untrue(effect, report, provider, amount, run):
     return next((f"{each.run} undid it" for each in undone if each.run != run), None)
 
 
+def reads_are_gated(provider, story, stored_at):
+    """A read starts only once the value before it has passed its check and is stored. No rival value is ever used."""
+    calls, used = [call for call in provider.counter.calls if call.run == story.run], {}
+    for call in calls:
+        if (before := workloads.READ_BEFORE.get(step_id(call.step))) is None:
+            continue
+        step = call.step.replace(step_id(call.step), before)
+        stored = any(
+            isinstance(event, e.Verified) and (event.step, event.value) == (step, {"n": call.given})
+            for message in story.messages
+            if stored_at[message.record.sequence] <= call.at
+            for event in message.envelope.events
+        )
+        answered = any((each.step, each.answer) == (step, call.given) for each in calls)
+        if not (stored and answered and 0 < call.given == used.setdefault(step, call.given)):
+            yield Violation("ungated", f"{story.run} {call.step} was given {call.given}, which {step} had not kept")
+
+
 def nothing_stuck(story):
     for aside in story.events(e.SetAside):
         yield Violation("set aside", f"{story.run}, record {aside.record}: {aside.reason}")

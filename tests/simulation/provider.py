@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from interlock.contracts import NotApplied, TransientError
 from interlock.contracts.capabilities import Capability
@@ -14,16 +15,17 @@ MOST_SKEW_S = 0.1
 FEES = (0, 0, 0, 5, 15, 25, 60)
 
 
-def _capability(name, **traits):
-    def record(**fields):
-        return {"type": "object", "properties": {k: {"type": v} for k, v in fields.items()}, "required": list(fields)}
+def _record(**fields):
+    return {"type": "object", "properties": {k: {"type": v} for k, v in fields.items()}, "required": list(fields)}
 
+
+def _capability(name, **traits):
     return Capability(
         name=name,
         kind="effect",
-        arguments=record(amount="integer"),
-        result=record(id="integer", amount="integer"),
-        preview=record(total="integer"),
+        arguments=_record(amount="integer"),
+        result=_record(id="integer", amount="integer"),
+        preview=_record(total="integer"),
         can_undo=True,
         **traits,
     )
@@ -39,6 +41,9 @@ CATALOG = {
         _capability("pay.blind"),
     )
 }
+
+
+COUNTER = Capability(name="count.up", kind="read", arguments=_record(n="integer"), result=_record(n="integer"))
 
 
 @dataclass(eq=False)
@@ -60,11 +65,21 @@ class Request:
     """The process that was handed the receipt."""
 
 
+class Read(NamedTuple):
+    run: str
+    step: str
+    given: int
+    answer: int
+    at: float
+
+
 class Provider:
     def __init__(self, loop, chance):
         self.loop, self.chance = loop, chance
         self.requests, self.fee = [], 0
+        self.counter = Counter(loop, chance)
         self.tools = {name: Tool(self, capability) for name, capability in CATALOG.items()}
+        self.tools[COUNTER.name] = self.counter
 
     def about(self, capability, key, undo=False):
         return [r for r in self.requests if (r.capability, r.key, r.undoes is not None) == (capability, key, undo)]
@@ -82,6 +97,29 @@ class Provider:
                 return
         request.took_effect_at = self.loop.now
         request.receipt = {"id": self.requests.index(request), "amount": request.args["amount"]}
+
+
+class Counter:
+    """A read whose answer differs every time, so that it shows which of a step's calls was kept."""
+
+    capability = COUNTER
+
+    def __init__(self, loop, chance):
+        self._loop, self._chance = loop, chance
+        self.calls = []
+
+    def validate(self, args):
+        pass
+
+    async def call(self, args, context):
+        chance = self._chance
+        answer = -1 if chance.strikes("read fails its check") else len(self.calls) + 1
+        self.calls.append(Read(context.run, context.step, args["n"], answer, self._loop.now))
+        await PROCESS.get().at_read()
+        await asyncio.sleep(chance.span(8) if chance.strikes("read slow") else 0.005)
+        if chance.strikes("read fails"):
+            raise TransientError("no answer")
+        return {"n": answer}
 
 
 class Tool:

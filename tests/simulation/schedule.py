@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from unittest.mock import patch
 
+from interlock.contracts.events import Invoke
 from interlock.contracts.values import digest
 from interlock.journal import catalog, export, views
 from interlock.journal.store import Journal
@@ -20,7 +21,7 @@ from tests.simulation.promises import Story, Violation
 from tests.simulation.provider import Provider
 from tests.simulation.storage import Broker, SimulatedPort
 from tests.simulation.themes import theme_of
-from tests.simulation.workers import Fleet
+from tests.simulation.workers import SOME_PARTS, Fleet
 from tests.simulation.workloads import SETTINGS
 
 _ROUNDS_OF_DECISIONS = 40
@@ -80,6 +81,8 @@ class Schedule:
     def _play(self):
         for _ in range(self.chance.choice((2, 2, 3))):
             self.fleet.add()
+        for _ in range(self.chance.choice((0, 0, 1, 2))):
+            self.fleet.add(self.chance.choice(SOME_PARTS))
         self.people.begin(self.theme)
         self.loop.outside(STORM_S, lambda: None)
         for _ in range(_ROUNDS_OF_DECISIONS):
@@ -95,6 +98,11 @@ class Schedule:
         for story in self.stories.values():
             found += promises.history_holds(story, keys)
             self.chance.counts[f"(run {story.view.status})"] += 1
+            reads = [(read.step, read.turn, bool(read.lease)) for read in story.events(Invoke)]
+            self.chance.counts["(read fused)"] += sum(fused for *_, fused in reads)
+            self.chance.counts["(fused read handed over)"] += sum(
+                (*read, False) in reads for *read, fused in reads if fused
+            )
             self.chance.counts.update(f"(effect {effect.state})" for effect in story.view.effects)
         return found
 
@@ -112,6 +120,7 @@ class Schedule:
         yield from promises.nothing_lost(self.provider, self.people, self.stories)
         for story in self.stories.values():
             yield from promises.reports_are_true(self.provider, self.people, story)
+            yield from promises.reads_are_gated(self.provider, story, self.broker.stored_at)
             yield from promises.nothing_stuck(story)
 
     def timeline(self):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from interlock.contracts.errors import Unavailable
 from interlock.contracts.values import digest
+from interlock.journal import subjects
 from interlock.journal.port import Conflict, Delivery, Record
 from interlock.journal.subjects import Queue
 
@@ -37,7 +38,9 @@ class Broker:
             raise Conflict
         record = Record(len(self.stored_at) + 1, address.subject, data)
         self.stored_at[record.sequence] = self.loop.now
-        self._lanes[address.lane] = record.sequence
+        sender = subjects.sender_of(address.subject)
+        for lane in (address.lane, f"{address.history}.{sender}.*.*", f"{address.history}.*.*.*"):
+            self._lanes[lane] = record.sequence
         self.histories[address.history].append(record)
         if address.queue:
             self._send(address.queue, Delivery(record))

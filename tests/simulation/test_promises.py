@@ -20,12 +20,14 @@ OUTCOMES = (
     "(repeat absorbed by its key)",
     "(call outlived its deadline)",
     "(encrypted schedule)",
+    "(read fused)",
+    "(fused read handed over)",
 )
 
 
 def test_the_promises_hold_under_every_fault():
     counts = Counter()
-    for seed in range(360):
+    for seed in range(440):
         schedule = Schedule(seed)
         assert not schedule.violations, f"python -m tests.simulation --seed {seed} --schedules 1 --timeline"
         counts += schedule.counts

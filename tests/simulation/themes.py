@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tests.simulation.provider import CATALOG
-from tests.simulation.workloads import SHAPES
+from tests.simulation.workloads import READING_SHAPES, SHAPES
 
 
 class Theme(NamedTuple):
@@ -55,6 +55,12 @@ _THEMES = (
         steers=(1, 2),
     ),
     Theme("undoing", {"reply lost": 0.3}, shapes=("undo", "lingering", "failing", "plain"), runs=(2, 3), steers=(0, 1)),
+    Theme("reading", {}, shapes=tuple(READING_SHAPES)),
+    Theme(
+        "reads cut short",
+        {"crash at a read": 0.15, "pause at a read": 0.15, "read slow": 0.3, "delivery duplicated": 0.2},
+        shapes=tuple(READING_SHAPES),
+    ),
 )
 
 

@@ -61,10 +61,25 @@ SHAPES = {
     "lingering": "[{id: paid, PAY, key: a}, wait: {for: 30s}, end: done]",
     "hurried": "[{id: paid, PAY, key: a}, {id: more, PAY, key: b}, end: done]",
 }
-_SECTIONS = {"hurried": {"telemetry": {"budget": {"time": "4s"}}, "on_error": {"budget_exceeded": "escalate"}}}
+# Each read is given what the one before it answered.
+READ_BEFORE = {"two": "one", "three": "two"}
+_READ = "call: count.up, timeout: 5s, retry: {attempts: 3, backoff: 1s}, checks: {counted: self.n > 0}, with:"
+_ONE, _TWO, _THREE = (
+    f'{{id: {step}, {_READ} {{n: "${{{given}}}"}}}}'
+    for step, given in (("one", "amount"), ("two", "one.n"), ("three", "two.n"))
+)
+READING_SHAPES = {
+    "reads": f"[{_ONE}, {_TWO}, {_THREE}, end: done]",
+    "hurried reads": f"[{_ONE}, {_TWO}, {_THREE}, end: done]",
+    "reads around a payment": f"[{_ONE}, {{id: paid, PAY, key: a}}, {_TWO}, {_THREE}, end: done]",
+    "reads around a wait": f"[{_ONE}, wait: {{for: 3s}}, {_TWO}, {_THREE}, end: done]",
+    "reads in a fan-out": f"[{{id: each, for_each: [a, b], concurrency: 2, do: [{_ONE}, {_TWO}]}}, end: done]",
+}
+_HURRIED = {"telemetry": {"budget": {"time": "4s"}}, "on_error": {"budget_exceeded": "escalate"}}
+_SECTIONS = {"hurried": _HURRIED, "hurried reads": _HURRIED}
 
 
 @cache
 def spec_text(shape, capability):
-    steps = SHAPES[shape].replace("PAY", _EFFECT.replace("CAPABILITY", capability))
+    steps = (SHAPES | READING_SHAPES)[shape].replace("PAY", _EFFECT.replace("CAPABILITY", capability))
     return json.dumps(spec(steps, inputs={"amount": {"schema": {"type": "integer"}}}, **_SECTIONS.get(shape, {})))
