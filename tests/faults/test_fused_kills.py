@@ -59,6 +59,6 @@ def test_only_the_read_in_flight_is_made_again(shell, backend):
     assert calls() == ["0", "1", "2", "2", "3"]
     assert shell.json("audit", "r")["ok"]
     shell("replay", "r")
-    events = [message.event for message in Export.decode(shell("journal", "r").stdout).messages()]
+    events = [message.event for message in Export.decode(shell("journal", "r").out).messages()]
     fused = [event.lease is not None for event in events if isinstance(event, Invoke)]
     assert fused == [True, True, True, False, True]
