@@ -1,6 +1,7 @@
 """The gateway, and when need be every stage, in the client's own process."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,6 +14,7 @@ from interlock.services.client.transport import Changes
 from interlock.services.host import crashes
 from interlock.services.host.host import DRAIN_S, Host
 from interlock.services.host.project import Project
+from interlock.services.host.watching import Watcher
 
 T = TypeVar("T")
 
@@ -20,9 +22,9 @@ _DRAIN_WITHOUT_DISK_S = 3.0
 
 
 class Embedded:
-    def __init__(self, project: Project, journal: Journal) -> None:
+    def __init__(self, project: Project, journal: Journal, watchers: Sequence[Watcher] = ()) -> None:
         self.changes = Changes()
-        self._host = Host(project, journal, self._publish, crashes.from_environment())
+        self._host = Host(project, journal, self._publish, crashes.from_environment(), watchers)
         self._starting = asyncio.Lock()
 
     async def _publish(self, subject: str, view: Run | Task) -> None:

@@ -5,7 +5,7 @@ import fcntl
 import json
 import logging
 import subprocess
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
@@ -22,12 +22,13 @@ DEFAULT_PORT = 4222
 
 
 class Stack:
-    def __init__(self, project: Project, quiet: bool) -> None:
+    def __init__(self, project: Project, quiet: bool, flags: Sequence[str] = ()) -> None:
         self.project = project
         self.folder = project.folder / ".interlock" / "nats"
         self.url = ""
         self.server: Child | None = None
         self.services: dict[str, Child] = {}
+        self._flags = flags
         self._stderr = subprocess.DEVNULL if quiet else None
 
     async def start_server(self, port: int) -> None:
@@ -38,7 +39,7 @@ class Stack:
     async def start_service(self, stage: str, env: Mapping[str, str] | None = None) -> None:
         """Returns once it is taking messages."""
         await children.stop(filter(None, [self.services.get(stage)]), DRAIN_S)
-        command = [*children.INTERLOCK, "serve", stage, "--json", "--config", str(self.project.file)]
+        command = [*children.INTERLOCK, "serve", stage, "--json", "--config", str(self.project.file), *self._flags]
         child = children.spawn(command, {"INTERLOCK_JOURNAL": self.url, **(env or {})}, subprocess.PIPE, self._stderr)
         self.services[stage] = child
         said = json.loads(await children.first_line(child) or "{}")
@@ -73,8 +74,11 @@ def port_for(project: Project, asked: int | None) -> int:
 
 
 @asynccontextmanager
-async def running(project: Project, port: int, quiet: bool = False) -> AsyncIterator[Stack]:
-    stack = Stack(project, quiet)
+async def running(
+    project: Project, port: int, quiet: bool = False, stages: Sequence[str] = STAGES, flags: Sequence[str] = ()
+) -> AsyncIterator[Stack]:
+    """One process for each of `stages`, served with those flags."""
+    stack = Stack(project, quiet, flags)
     stack.folder.mkdir(0o700, parents=True, exist_ok=True)
     with (stack.folder / "lock").open("w") as lock:
         try:
@@ -84,7 +88,7 @@ async def running(project: Project, port: int, quiet: bool = False) -> AsyncIter
             raise InterlockError("invalid_settings", "`interlock up` is already running for this project") from None
         try:
             await stack.start_server(port)
-            for outcome in await asyncio.gather(*map(stack.start_service, STAGES), return_exceptions=True):
+            for outcome in await asyncio.gather(*map(stack.start_service, stages), return_exceptions=True):
                 if outcome is not None:
                     raise outcome
             yield stack

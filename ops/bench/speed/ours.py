@@ -1,0 +1,91 @@
+"""Interlock as its users run it: the typed client, with policy, the gate, the attestation and metrics."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from interlock.journal.routing import STAGES
+from interlock.services.client import Client
+from interlock.services.client.embedded import Embedded
+from interlock.services.host import stack
+from interlock.services.host.metrics import Metrics
+from interlock.services.host.project import Project
+from ops.bench.speed.workload import IN_FLIGHT, ORDER, STEPS, Order, Runner
+
+SERVED = {"one": ("all",), "six": STAGES}
+_SHARDS = {"one": 1, "six": 1}
+_FIELDS = {name: {"type": "integer" if isinstance(value, int) else "string"} for name, value in ORDER.items()}
+_SCHEMA = {"type": "object", "required": list(ORDER), "properties": _FIELDS}
+
+
+def chain(steps: int = STEPS, effects: bool = False) -> dict[str, Any]:
+    def step(n: int) -> dict[str, Any]:
+        effect = {"effect": "orders.book", "key": f"${{ticket}}-{n}", "rollback": "none"}
+        return {
+            "id": f"order{n}",
+            **(effect if effects else {"call": "orders.advance"}),
+            "with": {"order": f"${{order{n - 1}}}"},
+            "schema": _SCHEMA,
+            "confirm" if effects else "checks": {"advanced": f"self.n == {n}"},
+        }
+
+    return {
+        "version": 1,
+        "workflow": "orders",
+        "intent": {"owner": "bench", "objective": "Pass an order down a chain."},
+        "inputs": {"order0": {"schema": _SCHEMA}, **({"ticket": {"schema": {"type": "string"}}} if effects else {})},
+        "capabilities": ["orders.book" if effects else "orders.advance"],
+        "steps": [*map(step, range(1, steps + 1)), {"end": f"${{order{steps}}}"}],
+        "acceptance": {"advanced": f"output.n == {steps}"},
+    }
+
+
+@asynccontextmanager
+async def deployed(deployment: str, folder: Path) -> AsyncIterator[Client]:
+    settings = {
+        "tools": [{"python": str(Path(__file__).with_name("tools.py"))}],
+        "principals": {"bench": {"roles": ["clerk"]}},
+        "policy": [{"name": "clerks", "allow": ["orders.*"], "roles": ["clerk"]}],
+        "workers": {"concurrency": IN_FLIGHT},
+        "shards": _SHARDS.get(deployment, 1),
+    }
+    (folder / "interlock.yaml").write_text(json.dumps(settings))
+    project = Project.load(folder)
+    if deployment in SERVED:
+        async with (
+            stack.running(project, 0, True, SERVED[deployment], ("--http", "127.0.0.1:0")) as services,
+            Client(folder, journal=services.url) as client,
+        ):
+            yield client
+    else:
+        journal = await project.open_journal()
+        journal.watchers = [Metrics()]
+        async with Client(project, transport=Embedded(project, journal, journal.watchers)) as client:
+            yield client
+
+
+async def runner(client: Client, steps: int = STEPS, effects: bool = False) -> Runner:
+    """Its runs return once they are attested."""
+    workflow = (await client.publish(chain(steps, effects))).workflow
+
+    async def run(id: str) -> Order:
+        inputs = {"order0": ORDER, **({"ticket": id} if effects else {})}
+        ended = await client.run(workflow=workflow, inputs=inputs, id=id)
+        if ended.status != "succeeded":
+            raise RuntimeError(f"a run did not succeed: {ended.error}")
+        return dict(ended.output)
+
+    return run
+
+
+@asynccontextmanager
+async def engine(variant: str, folder: Path) -> AsyncIterator[Runner]:
+    deployment, _, effects = variant.partition("-")
+    async with deployed(deployment, folder) as client:
+        run = await runner(client, effects=bool(effects))
+        yield run
+        await run("audited")
+        if not (await client.audit("audited")).ok:
+            raise RuntimeError("a run failed its audit")
