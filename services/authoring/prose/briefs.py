@@ -11,7 +11,8 @@ from interlock.services.check.shapes import Shape
 
 TEXT: Json = {"type": "string"}
 OBJECT: Json = {"type": "object"}
-_NAME: Json = {"type": "string", "pattern": "^[a-z][a-z0-9_]*$"}
+# Bounded, or a small model may never end one.
+_NAME: Json = {"type": "string", "pattern": "^[a-z][a-z0-9_]{0,39}$"}
 
 HEADER = """\
 You are reading a procedure so that it can be automated. Give it a short name, say its objective in one sentence, and
@@ -41,7 +42,16 @@ You translate a procedure into workflow steps, in JSON. Steps run from top to bo
  is for real judgment only. Whatever is a rule must be an expression.
 {"clause":"c7","end":{"outcome":"accepted"}} finishes, in the text's own words. Nothing runs after it.
 Use the text's numbers and comparisons exactly. Never invent a threshold, an order of precedence or a tool: put a
-question instead. Set a clause aside only if it asks for nothing."""
+question instead. Set a clause aside only if it asks for nothing. Use only the kinds of step that the clauses call for.
+
+For example, given the tool `call parcels.get with {code: string} gives {kilos: integer}` and these clauses:
+c1: Find the parcel.
+c2: A parcel of more than 20 kilos goes as "freight".
+c3: Any other goes as "post".
+the answer is:
+{"steps":[{"clause":"c1","id":"parcel","call":"parcels.get","with":{"code":"${code}"}},\
+{"clause":"c2","if":"parcel.kilos > 20","then":[{"clause":"c2","end":{"outcome":"freight"}}]},\
+{"clause":"c3","end":{"outcome":"post"}}]}"""
 JUDGE = """\
 You check a translation. Do these workflow steps do what the clause says, no more and no less? Look hard at "unless",
 "not", the direction of each comparison, and which branch has which outcome. Give your reason first. Answer in JSON."""
@@ -79,6 +89,13 @@ def quoted(clauses: Iterable[Clause], answers: Mapping[str, str]) -> str:
     )
 
 
+def _arguments(tool: Capability) -> Json:
+    """Their names alone, since any value may be an expression."""
+    schema = tool.arguments if isinstance(tool.arguments, dict) else {}
+    names: Json = {name: {} for name in schema.get("properties", ())}
+    return OBJECT | {"properties": names} | {"required": schema.get("required", [])}
+
+
 def steps_schema(catalog: Catalog, **more: Json) -> Json:
     """The part of the spec's schema that a draft may use. It has no way to accept untrusted data or name a scope."""
     block = {"type": "array", "items": {"$ref": "#/$defs/step"}}
@@ -101,13 +118,13 @@ def steps_schema(catalog: Catalog, **more: Json) -> Json:
         step({"id": _NAME}, wait={"anyOf": [strict(**{"for": TEXT}), strict(signal=_NAME)]}),
         step({}, fail=TEXT),
     ]
-    if named["read"]:
-        kinds.append(step(checks, **{"id": _NAME, "call": {"enum": named["read"]}, "with": OBJECT}))
-    if named["effect"]:
+    for name in named["read"]:
+        kinds.append(step(checks, **{"id": _NAME, "call": {"enum": [name]}, "with": _arguments(catalog[name])}))
+    for name in named["effect"]:
         required = {
             "id": _NAME,
-            "effect": {"enum": named["effect"]},
-            "with": OBJECT,
+            "effect": {"enum": [name]},
+            "with": _arguments(catalog[name]),
             "key": TEXT,
             "rollback": {"enum": ["none", "tool"]},
         }
