@@ -91,15 +91,17 @@ class Provider:
 
     def _parameters(self, prompt: Prompt) -> ModelRequestParameters:
         tools = [
-            ToolDefinition(name=each.name, description=each.description, parameters_json_schema=each.schema)
+            ToolDefinition(name=each.name, description=each.description, parameters_json_schema=_opened(each.schema))
             for each in prompt.tools
         ]
         supported = self._model.profile.get("supports_json_schema_output", False)
         # A server that enforces a schema with a grammar leaves the model no way to call a tool.
         blocks_tools = bool(tools) and self._source.provider == "openai" and self._source.base_url is not None
-        if prompt.schema is None or not (supported and self._source.enforce_schema) or blocks_tools:
+        # Anthropic can enforce only objects whose keys are all named.
+        cannot_express = self._source.provider == "anthropic" and _has_free_keys(prompt.schema)
+        if prompt.schema is None or not (supported and self._source.enforce_schema) or blocks_tools or cannot_express:
             return ModelRequestParameters(function_tools=tools)
-        wanted = OutputObjectDefinition(json_schema=prompt.schema, name="answer")
+        wanted = OutputObjectDefinition(json_schema=_opened(prompt.schema), name="answer")
         return ModelRequestParameters(
             function_tools=tools, output_mode="native", output_object=wanted, prompted_output_template=False
         )
@@ -115,6 +117,28 @@ class Provider:
         usd = self._price(input_tokens, output_tokens) if self._price else 0.0
         finish = _FINISHES.get(response.finish_reason, "complete")
         return Reply(storable_text(text, MAX_VALUE_BYTES), calls, finish, input_tokens, output_tokens, usd)
+
+
+def _names_no_keys(schema: dict[str, Any]) -> bool:
+    kind = schema.get("type")
+    is_object = kind == "object" or (isinstance(kind, list) and "object" in kind)
+    return is_object and "properties" not in schema and schema.get("additionalProperties") is not False
+
+
+def _has_free_keys(schema: Any) -> bool:
+    if isinstance(schema, dict):
+        return _names_no_keys(schema) or any(map(_has_free_keys, schema.values()))
+    return isinstance(schema, list) and any(map(_has_free_keys, schema))
+
+
+def _opened(schema: Any) -> Any:
+    """pydantic-ai closes an object that does not say it is open, so one that names no keys could only be `{}`."""
+    if isinstance(schema, list):
+        return [_opened(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    opened = {key: each if key in ("const", "enum") else _opened(each) for key, each in schema.items()}
+    return {"additionalProperties": True} | opened if _names_no_keys(schema) else opened
 
 
 def _call(part: messages.ToolCallPart) -> ToolCall:

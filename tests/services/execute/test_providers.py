@@ -28,6 +28,19 @@ async def test_the_schema_and_the_limit_go_to_the_provider_and_usage_comes_back(
     assert (enforced["schema"]["required"], request["max_tokens"]) == (["n"], 100)
 
 
+async def test_an_object_that_names_no_keys_is_not_forced_to_be_empty(shop, model, provider):
+    model.says({"facts": {"any": 1}})
+    run = await shop.run(asking("schema: {type: object, required: [facts], properties: {facts: {type: object}}}"))
+    assert run.output == {"facts": {"any": 1}}
+    [request] = model.requests
+    if provider == "openai":
+        enforced = request["response_format"]["json_schema"]
+        assert enforced["schema"]["properties"]["facts"]["additionalProperties"] is True
+        assert not enforced.get("strict")
+    else:
+        assert "format" not in request.get("output_config", {})
+
+
 async def test_cut_off_output_is_refused_though_it_parses_and_is_counted(shop, model, provider):
     model.says(Says('{"n": 3}', truncated=True))
     run = await shop.run(asking(f"{OBJECT}, repairs: 0, on_error: {{verification_failed: stop}}"))
