@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint format browser
+.PHONY: demo test bench lint format browser
 
 demo: .venv/installed
 	$(BIN)/interlock demo
 
 test: .venv/installed-dev browser
 	$(BIN)/pytest --numprocesses 3 $(ARGS)
+
+bench: .venv/installed .bench/installed
+	PATH="$$PATH:$(CURDIR)/.bench/servers/bin:$(CURDIR)/.tools" $(BIN)/python -m ops.bench.speed --peers-python .bench/peers/bin/python $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -40,3 +43,13 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
 	@touch .venv/installed $@
+
+# The peers stay out of .venv. Their servers come from conda-forge, unless they are on PATH.
+.bench/installed: ops/bench/speed/peers.txt
+	$(PYTHON) -m venv .bench/peers
+	.bench/peers/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@(command -v temporal && command -v initdb) >/dev/null || [ -d .bench/servers ] \
+	  || micromamba create --quiet --yes --prefix $(CURDIR)/.bench/servers --channel conda-forge postgresql temporalio-cli \
+	  || { echo "Install micromamba, or put temporal and PostgreSQL's programs on PATH."; exit 1; }
+	@command -v nats-server >/dev/null || bash ops/fetch-debian.sh .tools nats-server
+	@touch $@

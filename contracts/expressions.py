@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
 from typing import Any
 
+import msgspec
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_lists, ext_math, ext_optional, ext_strings
 
@@ -157,6 +158,9 @@ def evaluate(source: str, scope: Scope) -> Json:
     if "loop" in source and "loop" in scope:
         scope = {**scope, syntax.LOOP_ALIAS: scope["loop"]}
     try:
+        # CEL would only copy it there and back.
+        if source in scope and source in names_in(source):
+            return msgspec.to_builtins(scope[source], order="sorted")
         result = _program(source).eval(data=scope)
         # CEL returns most faults as values, which `plain_value` would turn into ordinary strings.
         if result.type() == cel.Type.ERROR:

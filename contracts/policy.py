@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from interlock.contracts import expressions
 from interlock.contracts.expressions import Scope
@@ -19,6 +20,11 @@ class Ruling:
 
 
 def matches(capability: str, patterns: Iterable[str]) -> bool:
+    return _matches(capability, tuple(patterns))
+
+
+@lru_cache(maxsize=4096)
+def _matches(capability: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(capability, pattern) for pattern in patterns)
 
 

@@ -42,10 +42,17 @@ def conform(schema: Json, value: Json, code: str, name: str) -> Json:
     """The value with its numbers typed as the schema says. Raises `code`, naming the path, if it does not fit."""
     if schema is None:
         return value
-    if problems := violations(schema, value):
+    text = msgspec.json.encode(schema)
+    if not _validator(text).is_valid(value) and (problems := violations(schema, value)):
         message = "; ".join(f"{path_text((name, *path))}: {reason}" for path, reason in problems[:5])
         raise InterlockError(code, message, path=path_text((name, *problems[0][0])))
-    return _type_numbers(value, [schema], schema)
+    return _type_numbers(value, [schema], schema) if b'"number"' in text or _has_float(value) else value
+
+
+def _has_float(value: Json) -> bool:
+    if isinstance(value, (dict, list)):
+        return any(map(_has_float, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, float)
 
 
 def with_defaults(schema: Json, value: Json, root: Json = None) -> Json:

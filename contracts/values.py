@@ -18,12 +18,15 @@ MAX_VALUE_BYTES = 16 * 1024 * 1024
 INTEGER_LIMIT = 2**53
 # CEL cuts a string at NUL, and UTF-8 has no form for a lone surrogate.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_DIGITS_TO_ZERO, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * len(str(INTEGER_LIMIT))
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} deep"
 
 
 def flaw(value: object) -> str | None:
     """Why a scalar cannot be stored, or None."""
     if isinstance(value, str):
-        return "holds a NUL character or a lone surrogate" if _UNSTORABLE.search(value) else None
+        unstorable = "\x00" in value if value.isascii() else _UNSTORABLE.search(value)
+        return "holds a NUL character or a lone surrogate" if unstorable else None
     if isinstance(value, int):
         return "is an integer of 2^53 or more; pass it as text" if abs(value) >= INTEGER_LIMIT else None
     if isinstance(value, float):
@@ -33,27 +36,44 @@ def flaw(value: object) -> str | None:
 
 def admit(value: object, code: str, name: str) -> None:
     """Raises `code`, naming the path under `name`, unless the value can be stored exactly."""
+    if _is_plainly_storable(value):
+        return
+    found = _first_flaw(value, 0)
+    if found is None and len(msgspec.json.encode(value)) > MAX_VALUE_BYTES:
+        found = (), f"is larger than {MAX_VALUE_BYTES // 2**20} MB"
+    if found:
+        path, reason = found
+        where = path_text((name, *(path[:3] if reason == _TOO_DEEP else path)))
+        raise InterlockError(code, f"{where} {reason}", path=where)
 
-    def refuse(path: FieldPath, reason: str) -> InterlockError:
-        return InterlockError(code, f"{path_text(path)} {reason}", path=path_text(path))
 
-    def visit(item: object, path: FieldPath) -> None:
-        if len(path) > MAX_DEPTH + 1:
-            raise refuse(path[:4], f"is nested more than {MAX_DEPTH} deep")
-        if isinstance(item, dict):
-            for key, child in item.items():
-                if not isinstance(key, str) or flaw(key):
-                    raise refuse(path, "has a key that is not plain text")
-                visit(child, (*path, key))
-        elif isinstance(item, list):
-            for index, child in enumerate(item):
-                visit(child, (*path, index))
-        elif reason := flaw(item):
-            raise refuse(path, reason)
+def _is_plainly_storable(value: object) -> bool:
+    """Spares most values the walk. What comes back from JSON unchanged is JSON, and its text shows the rest."""
+    try:
+        text = msgspec.json.encode(value)
+    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError):
+        return False
+    if len(text) > MAX_VALUE_BYTES or text.count(b"{") + text.count(b"[") > MAX_DEPTH or b"\\u0000" in text:
+        return False
+    return _LONG_NUMBER not in text.translate(_DIGITS_TO_ZERO) and msgspec.json.decode(text) == value
 
-    visit(value, (name,))
-    if len(msgspec.json.encode(value)) > MAX_VALUE_BYTES:
-        raise refuse((name,), f"is larger than {MAX_VALUE_BYTES // 2**20} MB")
+
+def _first_flaw(value: object, depth: int) -> tuple[FieldPath, str] | None:
+    if depth > MAX_DEPTH:
+        return (), _TOO_DEEP
+    if isinstance(value, dict):
+        for key, child in value.items():
+            if not isinstance(key, str) or flaw(key):
+                return (), "has a key that is not plain text"
+            if found := _first_flaw(child, depth + 1):
+                return (key, *found[0]), found[1]
+    elif isinstance(value, list):
+        for index, child in enumerate(value):
+            if found := _first_flaw(child, depth + 1):
+                return (index, *found[0]), found[1]
+    elif reason := flaw(value):
+        return (), reason
+    return None
 
 
 def storable_text(text: str, limit: int = 2000) -> str:

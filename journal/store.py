@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import count
 from typing import NamedTuple
 
 import msgspec
@@ -69,6 +70,7 @@ class Journal:
         self.port = port
         self.vault = Vault(port, master_key)
         self.now = clock
+        self._writer, self._appends = secrets.token_urlsafe(9), count()
         self._stored: Recent[str, bool] = Recent(4096)
         self._irs: Recent[str, IR] = Recent(256)
 
@@ -116,7 +118,7 @@ class Journal:
             v=FORMAT_VERSION,
             run=origin.run,
             at=round(self.now(), 3),
-            writer=secrets.token_urlsafe(9),
+            writer=f"{self._writer}{next(self._appends):x}",
             ir=origin.ir,
             trace=origin.trace,
             causes=origin.causes,

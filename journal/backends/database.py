@@ -1,4 +1,8 @@
-"""One SQLite connection on its own thread. Writes that arrive together share a transaction, and so one sync."""
+"""One SQLite connection. Writes that arrive together share a transaction, and so one sync.
+
+Statements run on the event loop, as a thread would have to win the interpreter's lock back after each of them. What
+may take long goes to a thread: waiting for another process's lock, and syncing.
+"""
 
 import asyncio
 import errno
@@ -6,6 +10,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +23,8 @@ MEMORY = ":memory:"
 FILE_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"ILCK")
 _BUSY_TIMEOUT_S = 10
+# A small commit on a disk that syncs faster than this is not worth two switches of thread.
+_QUICK_SYNC_S, _FEW_JOBS = 0.001, 8
 _DISK_ERRORS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _TABLES = (
     "CREATE TABLE records (sequence INTEGER PRIMARY KEY, history TEXT NOT NULL, subject TEXT NOT NULL, data BLOB)",
@@ -49,9 +56,12 @@ class DiskFault(NamedTuple):
     """On the monotonic clock."""
 
 
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
 def _disk_message(path: str, error: Exception) -> str | None:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    if code in _DISK_ERRORS or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+    if _code(error) in _DISK_ERRORS or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return f"the journal {path} cannot be written ({error}); check that its disk has room"
     return None
 
@@ -63,6 +73,8 @@ class Database:
         self._connection = connection
         self._jobs: list[_Job] = []
         self._pump: asyncio.Task[None] | None = None
+        self._in_use = asyncio.Lock()
+        self._sync_s = 0.0
         self.disk_fault: DiskFault | None = None
         """The latest."""
 
@@ -91,11 +103,9 @@ class Database:
 
     async def empty_log(self) -> None:
         """The write-ahead log keeps old pages, and so what was deleted from them."""
-        checkpoint = self._thread.submit(
-            lambda: self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-        )
         try:
-            busy = await asyncio.wrap_future(checkpoint)
+            async with self._in_use:
+                busy = await self._on_thread(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
         except sqlite3.Error:
             busy = True
         if busy:
@@ -108,11 +118,11 @@ class Database:
         return job.done
 
     async def _run_jobs(self) -> None:
-        loop = asyncio.get_running_loop()
         try:
             while self._jobs:
-                jobs, self._jobs = sorted(self._jobs, key=lambda job: job.last), []
-                results = await loop.run_in_executor(self._thread, self._transact, jobs)
+                async with self._in_use:
+                    jobs, self._jobs = sorted(self._jobs, key=lambda job: job.last), []
+                    results = await self._transact(jobs)
                 for job, result in zip(jobs, results, strict=True):
                     if job.done.cancelled():
                         continue
@@ -123,21 +133,45 @@ class Database:
         finally:
             self._pump = None
 
-    def _transact(self, jobs: list[_Job]) -> list[Any]:
+    async def _transact(self, jobs: list[_Job]) -> list[Any]:
         db = self._connection
         try:
-            if not any(job.writes for job in jobs):
-                return [job.work(db) for job in jobs]
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                return [job.work(db) for job in jobs]
+            try:
+                results = _execute(jobs, db)
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY:
+                    raise
+                results = await self._on_thread(partial(_execute, jobs))
+            if db.in_transaction and len(jobs) <= _FEW_JOBS and self._sync_s < _QUICK_SYNC_S:
+                self._commit()
+            elif db.in_transaction:
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._commit)
+            return results
         except sqlite3.Error as error:
             if message := _disk_message(self._path, error):
                 self.disk_fault = DiskFault(message, time.monotonic())
             return [Unavailable(message or f"the journal {self._path} cannot be used: {error}") for _ in jobs]
         except Exception as error:
             # One job's own fault must not fail those that happened to share its transaction.
-            return [error] if len(jobs) == 1 else [self._transact([job])[0] for job in jobs]
+            return [error] if len(jobs) == 1 else [(await self._transact([job]))[0] for job in jobs]
+
+    def _commit(self) -> None:
+        started_at = time.monotonic()
+        with self._connection:  # It commits, or else rolls back.
+            pass
+        self._sync_s = time.monotonic() - started_at
+
+    async def _on_thread(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Only there does a statement wait for a lock."""
+
+        def patiently(db: sqlite3.Connection) -> T:
+            db.execute(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_S * 1000}")
+            try:
+                return work(db)
+            finally:
+                db.execute("PRAGMA busy_timeout = 0")
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, patiently, self._connection)
 
     async def close(self) -> None:
         while self._pump:
@@ -146,15 +180,27 @@ class Database:
         self._thread.shutdown()
 
 
+def _execute(jobs: list[_Job], db: sqlite3.Connection) -> list[Any]:
+    """Leaves a transaction to commit, if any of them writes."""
+    try:
+        if any(job.writes for job in jobs):
+            db.execute("BEGIN IMMEDIATE")
+        return [job.work(db) for job in jobs]
+    except BaseException:
+        db.rollback()
+        raise
+
+
 def _connect(path: str) -> sqlite3.Connection:
     if path != MEMORY:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         # The file's permissions are the boundary: whoever can write it can act as any principal.
         if not Path(path).exists():
             Path(path).touch(0o600)
-    db = sqlite3.connect(path, timeout=_BUSY_TIMEOUT_S, isolation_level=None)
+    db = sqlite3.connect(path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
     try:
         _prepare(db, path)
+        db.execute("PRAGMA busy_timeout = 0")
     except BaseException:
         db.close()
         raise

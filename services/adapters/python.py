@@ -24,6 +24,7 @@ from interlock.services.adapters.adapter import Arguments
 class _Function:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self._is_async = inspect.iscoroutinefunction(function)
         self.hints = get_type_hints(function, include_extras=True)
         self.result: TypeAdapter[Any] = TypeAdapter(self.hints.get("return", Any))
         parameters = inspect.signature(function).parameters.values()
@@ -41,7 +42,7 @@ class _Function:
         values = {name: value for name, value in values.items() if self.takes_any or name in self.parameters}
         if self.context:
             values[self.context] = context
-        if inspect.iscoroutinefunction(self.function):
+        if self._is_async:
             result = await self.function(**values)
         else:
             result = await _on_thread(lambda: self.function(**values), context, mutates)

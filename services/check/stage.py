@@ -16,6 +16,9 @@ from interlock.services.check.compiler import compile_spec
 from interlock.services.check.inputs import accept_inputs
 from interlock.services.check.passes.capability import NOT_OFFERED
 
+# How long a spec that has passed is taken to pass still. A refusal is always against the catalog as it stands.
+_TRUSTED_S = 1.0
+
 
 class Check:
     def __init__(
@@ -27,6 +30,7 @@ class Check:
         self._settings = settings
         self._catalog = catalog
         self._compiled: Recent[tuple[str, str], tuple[Catalog, tuple[IR, str] | Rejected]] = Recent(256)
+        self._passed: Recent[tuple[str, str], tuple[float, tuple[IR, str]]] = Recent(256)
         self._compiling = asyncio.Lock()
 
     async def __call__(self, message: Message, timer: bool) -> Outcome:
@@ -49,6 +53,9 @@ class Check:
 
     async def _compile(self, document: str, principal: str) -> tuple[IR, str] | Rejected:
         """Once per spec, principal and catalog."""
+        asked_at = self._journal.now()
+        if (passed := self._passed.get((document, principal))) and 0 <= asked_at - passed[0] < _TRUSTED_S:
+            return passed[1]
         catalog = await self._catalog()
         async with self._compiling:
             cached = self._compiled.get((document, principal))
@@ -56,6 +63,8 @@ class Check:
                 cached = self._compiled.put(
                     (document, principal), (catalog, await self._fresh(document, principal, catalog))
                 )
+        if not isinstance(cached[1], Rejected):
+            self._passed.put((document, principal), (asked_at, cached[1]))
         return cached[1]
 
     async def _fresh(self, document: str, principal: str, catalog: Catalog) -> tuple[IR, str] | Rejected:

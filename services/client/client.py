@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
+import msgspec
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
@@ -26,6 +27,8 @@ from interlock.services.host.project import Project
 T = TypeVar("T")
 
 _POLL_S = 0.25
+# A run's submitter is told when it ends or waits, and asks only in case that was missed.
+_SUBMITTER_POLL_S = 2.0
 _OUTAGE_PATIENCE_S = 60.0
 
 
@@ -45,6 +48,12 @@ class _Answer(Struct):
     keys: list[str] = []
     report: CheckReport | None = None
     ir: IR | None = None
+
+
+async def _a_while(changed: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await changed.wait()
 
 
 class Client:
@@ -109,8 +118,23 @@ class Client:
     async def _move(self, verb: str, detach: bool, **body: Json) -> Run:
         if not detach and not self.project.settings.on_nats:
             self.project.catalog  # noqa: B018 - a broken tool file should be refused before anything is stored.
+        if verb == "submit" and not (detach or self.on_progress):
+            return await self._submit_and_wait(body)
         run = (await self._ask(verb, _Moved, **body)).run
         return await (self.show(run) if detach else self.wait(run))
+
+    async def _submit_and_wait(self, body: dict[str, Json]) -> Run:
+        transport = await self._transport()
+        with transport.changes.of(str(body["id"])) as changed:
+            submitted = await self._ask("submit", RunSummary, **body)
+            await transport.host()
+            if submitted.status == "running":
+                await _a_while(changed, _SUBMITTER_POLL_S)
+        # Only a success is final: any other view may be out of date by now.
+        view = changed.data and msgspec.json.decode(changed.data, type=Run)
+        if view and view.status == "succeeded" and not view.truncated:
+            return view
+        return await self._follow(submitted.run, _SUBMITTER_POLL_S, _SUBMITTER_POLL_S)
 
     async def _compile(self, spec: SpecSource) -> _Answer:
         project, text = self.project, text_of(spec)
@@ -156,9 +180,12 @@ class Client:
 
     async def wait(self, run: str) -> Run:
         """Follows a run until it ends or waits, through an outage of up to a minute."""
+        return await self._follow(run, 0.02, _POLL_S)
+
+    async def _follow(self, run: str, pause_s: float, longest_pause_s: float) -> Run:
         transport, clock = await self._transport(), asyncio.get_running_loop().time
         await transport.host()
-        heard_at, pause_s = clock(), 0.02
+        heard_at = clock()
         with transport.changes.of(run) as changed:
             while True:
                 changed.clear()
@@ -174,9 +201,8 @@ class Client:
                         raise Unavailable(
                             f"{error.message}. The run {run} is stored, and goes on when that is mended"
                         ) from None
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), pause_s)
-                pause_s = min(pause_s * 2, _POLL_S)
+                await _a_while(changed, pause_s)
+                pause_s = min(pause_s * 2, longest_pause_s)
 
     async def show(self, run: str) -> Run:
         return await self._ask("show", Run, run=run)

@@ -29,7 +29,7 @@ class Embedded:
 
     async def _publish(self, subject: str, view: Run | Task) -> None:
         if isinstance(view, Run):
-            self.changes.heard(subject)
+            self.changes.heard(subject, msgspec.json.encode(view))
 
     async def request(self, principal: str | None, verb: str, body: dict[str, Any], answer: type[T]) -> T:
         gateway = self._host.gateway

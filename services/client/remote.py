@@ -86,7 +86,7 @@ class _Line:
             parts.put_nowait(message)
 
     async def _on_status(self, message: Msg) -> None:
-        self._changes.heard(message.subject)
+        self._changes.heard(message.subject, message.data)
 
 
 class Remote:

@@ -8,15 +8,20 @@ from typing import Any, Protocol, TypeVar
 T = TypeVar("T")
 
 
+class Change(asyncio.Event):
+    data: bytes | None = None
+    """The run's view, as it last went out."""
+
+
 class Changes:
     """Wakes whoever follows a run as soon as its status goes out. Polling covers what is missed."""
 
     def __init__(self) -> None:
-        self._followers: dict[str, set[asyncio.Event]] = {}
+        self._followers: dict[str, set[Change]] = {}
 
     @contextmanager
-    def of(self, run: str) -> Iterator[asyncio.Event]:
-        event = asyncio.Event()
+    def of(self, run: str) -> Iterator[Change]:
+        event = Change()
         self._followers.setdefault(run, set()).add(event)
         try:
             yield event
@@ -25,8 +30,9 @@ class Changes:
             if not self._followers[run]:
                 del self._followers[run]
 
-    def heard(self, subject: str) -> None:
+    def heard(self, subject: str, data: bytes) -> None:
         for event in self._followers.get(subject.rpartition(".")[2], ()):
+            event.data = data
             event.set()
 
 

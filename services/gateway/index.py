@@ -66,8 +66,3 @@ async def newest(
         if len(page) < size:
             return
         before, size = page[-1][0], max(size, _PAGE)
-
-
-async def needy(journal: Journal) -> list[Entry]:
-    """Every run with an open task, or a message set aside."""
-    return [_DECODER.decode(row) for row in (await journal.port.scan(NEEDY)).values()]

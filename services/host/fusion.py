@@ -107,8 +107,8 @@ class Fusion:
 def _without_repeats(events: list[e.Event]) -> list[e.Event]:
     """What a tool returned is stored once, if the gate passed it on unchanged."""
     match events:
-        case [e.Produced(value=raw), e.Verified(value=passed)] if msgspec.json.encode(raw) == msgspec.json.encode(
-            passed
-        ):
-            return events[1:]
+        case [e.Produced(value=raw), e.Verified(value=passed)]:
+            # As text, since 1 == 1.0.
+            unchanged = raw is passed or msgspec.json.encode(raw) == msgspec.json.encode(passed)
+            return events[1:] if unchanged else events
     return events

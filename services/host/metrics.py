@@ -1,8 +1,8 @@
 """Prometheus metrics. Every label is a stage, a capability or a word from a fixed list."""
 
 import logging
-from collections import Counter as Tally
 from collections.abc import Container, Sequence
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
@@ -40,6 +40,8 @@ class Metrics(logging.Filter):
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         queue = ("stage", "capability")
+        # `labels` checks its arguments under a lock each time, which costs more than the count does.
+        self._series = cache(lambda metric, *labels: metric.labels(*labels))
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"interlock_{name}", meaning, labels, registry=registry)
@@ -86,8 +88,8 @@ class Metrics(logging.Filter):
 
     def handled(self, handled: Handled) -> None:
         labels = _labels(handled.queue)
-        self._messages.labels(*labels, handled.ending).inc()
-        self._seconds.labels(*labels).observe(handled.seconds)
+        self._series(self._messages, *labels, handled.ending).inc()
+        self._series(self._seconds, *labels).observe(handled.seconds)
         if handled.redelivered:
             self._redeliveries.labels(*labels).inc()
         for event in handled.events:
@@ -96,7 +98,7 @@ class Metrics(logging.Filter):
                 self._usd.labels(handled.queue.pool).inc(event.usage.usd)
             elif handled.message and handled.ir and handled.queue.stage == "verify":
                 for tier, passed in [*_verdicts(handled.message.event, event), *_confidence(handled.ir, event)]:
-                    self._gate.labels(tier, "passed" if passed else "failed").inc()
+                    self._series(self._gate, tier, "passed" if passed else "failed").inc()
 
     def stored(self, origin: Origin, events: Sequence[e.Event]) -> None:
         for event in events:
@@ -113,7 +115,7 @@ class Metrics(logging.Filter):
             self._contradictions.inc()
         return True
 
-    async def survey(self, journal: Journal) -> None:
+    async def survey_queues(self, journal: Journal) -> None:
         """The whole system's gauges. Each gateway reports them, so take their `max`."""
         offered, workers = await catalog.capabilities(journal), await catalog.workers(journal)
         for queue in (*routing.FIXED_QUEUES, *map(routing.pool_of, offered.values())):
@@ -121,13 +123,20 @@ class Metrics(logging.Filter):
             self._backlog.labels(*_labels(queue)).set(waiting)
             self._oldest.labels(*_labels(queue)).set(age_s or 0)
             self._workers.labels(*_labels(queue)).set(workers[queue])
-        needy, now = await index.needy(journal), journal.now()
-        tasks = [task for entry in needy for task in entry.tasks.values()]
-        counts = Tally(kind for kind, _ in tasks)
+
+    async def survey_tasks(self, journal: Journal) -> None:
+        """A page at a time, so that parked runs take no memory."""
+        now, set_aside = journal.now(), 0
+        counts, oldest = dict.fromkeys(_TASK_KINDS, 0), dict.fromkeys(_TASK_KINDS, now)
+        async for entry in index.newest(journal, index.NEEDY, first_page=1000):
+            set_aside += entry.set_aside
+            for kind, opened_at in entry.tasks.values():
+                counts[kind] += 1
+                oldest[kind] = min(oldest[kind], opened_at)
         for kind in _TASK_KINDS:
             self._tasks.labels(kind).set(counts[kind])
-            self._task_age.labels(kind).set(now - min((at for each, at in tasks if each == kind), default=now))
-        self._set_aside.set(sum(entry.set_aside for entry in needy))
+            self._task_age.labels(kind).set(now - oldest[kind])
+        self._set_aside.set(set_aside)
 
 
 def _confidence(ir: IR, result: e.Event) -> list[tuple[str, bool]]:

@@ -1,11 +1,12 @@
 """`serve`: hosts stages until it is told to stop."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,7 @@ from interlock.services.host.watching import Watcher
 if TYPE_CHECKING:
     from interlock.services.host.bus import Bus
 
-_SURVEY_S = 3.0
+_SURVEY_S, _LONGEST_REST_S = 3.0, 300.0
 _BRINGS = {"all": EVERY_PART, "parse": ("gateway", "parse"), "commit": ("commit", "attest")}
 
 
@@ -86,15 +87,23 @@ async def serve(
             stack.push_async_callback(bus.stop, DRAIN_S)
             await bus.listen(host.gateway)
         metrics.serves(host.queues, project.settings.models)
-        if url and "gateway" in parts:
-            stack.callback(asyncio.create_task(_survey(metrics, journal)).cancel)
+        for survey in (metrics.survey_queues, metrics.survey_tasks) if url and "gateway" in parts else ():
+            stack.callback(asyncio.create_task(_repeat(survey, journal)).cancel)
         probes.is_ready = lambda: journal.port.connected and not stop.is_set()
+        _collect_less()
         on_ready(url)
         while not stop.is_set():
             if bus and bus.is_closed:
                 raise Unavailable("NATS has closed the connection for good; start this service again")
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 1)
+
+
+def _collect_less() -> None:
+    """What was imported is never garbage, and what a step makes is seldom in a cycle."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def _bus(port: Port) -> "Bus":
@@ -111,12 +120,12 @@ async def _beat(probes: Probes) -> None:
         await asyncio.sleep(1)
 
 
-async def _survey(metrics: Metrics, journal: Journal) -> None:
-    """It reads every open task, so it rests for longer when there are many."""
+async def _repeat(survey: Callable[[Journal], Awaitable[None]], journal: Journal) -> None:
+    """The more a survey has to read, the longer it rests."""
     while True:
         started_at = time.process_time()
         try:
-            await metrics.survey(journal)
+            await survey(journal)
         except Exception as error:
             logging.getLogger("interlock").warning("the gauges are stale", extra={"reason": type(error).__name__})
-        await asyncio.sleep(min(max(_SURVEY_S, 20 * (time.process_time() - started_at)), 120))
+        await asyncio.sleep(min(max(_SURVEY_S, 100 * (time.process_time() - started_at)), _LONGEST_REST_S))

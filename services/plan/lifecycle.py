@@ -23,14 +23,14 @@ def steer(ir: IR | None, state: RunState, now: float) -> Decision:
         return Decision([])
     if isinstance(checked, e.Rejected):
         return Decision([e.Halted("failed", checked.failure)])
-    if cancel := state.cancel_in(state.round):
+    if state.inbox.cancels and (cancel := state.cancel_in(state.round)):
         return Decision([e.Halted("cancelled", rollback=cancel.rollback)])
     assert ir is not None
-    situation = Situation(ir, state, Thread(ROOT), now)
     if state.began is None:
-        return Decision(_begin(situation, checked))
+        return Decision(_begin(Situation(ir, state, Thread(ROOT), now), checked))
     if ir.overtime is None or ir.telemetry.time_s is None or OVERTIME in state.threads:
         return Decision([])
+    situation = Situation(ir, state, Thread(ROOT), now)
     if situation.has_passed(state.budget_from + ir.telemetry.time_s):
         return Decision([e.Spawned(OVERTIME), e.Moved(OVERTIME, ir.overtime, situation.move(ir.overtime).ready)])
     return Decision([], situation.wake_at)

@@ -47,8 +47,12 @@ class Situation:
 
     def expiry(self, names: Iterable[str]) -> e.Expiry | None:
         """When the first of those artifacts goes stale. One that is derived from another goes stale with it."""
-        lineage = list(self.state.lineage(self.thread))
-        found = (next((t.expiry.get(name) for t in lineage if name in t.artifacts), None) for name in names)
+        found = []
+        for name in names:
+            for thread in self.state.lineage(self.thread):
+                if name in thread.artifacts:
+                    found.append(thread.expiry.get(name))
+                    break
         return min(filter(None, found), default=None)
 
     def failure(self, step: StepState, code: str, message: str) -> Failure:

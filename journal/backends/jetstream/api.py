@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.errors import NoRespondersError
 
 from interlock.contracts.errors import Unavailable
 from interlock.journal.backends.jetstream.connection import NATS_FAULTS
@@ -47,7 +48,11 @@ def transport_faults() -> Iterator[None]:
     try:
         yield
     except NATS_FAULTS as error:
-        raise Unavailable(f"NATS did not answer ({str(error) or 'timeout'})") from None
+        raise _unanswered(error) from None
+
+
+def _unanswered(error: Exception) -> Unavailable:
+    return Unavailable(f"NATS did not answer ({str(error) or 'timeout'})")
 
 
 class Api:
@@ -69,9 +74,9 @@ class Api:
             raise Unavailable("the connection to NATS is down")
 
     async def publish(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> dict[str, Any]:
-        self._require_connection()
-        with transport_faults():
-            reply = await self.client.request(subject, data, TIMEOUT_S, headers=headers)
+        [reply] = await self._exchange(subject, data, headers)
+        if reply.headers and reply.headers.get("Status") == "503":
+            raise _unanswered(NoRespondersError())
         answer: dict[str, Any] = msgspec.json.decode(reply.data)
         if "error" in answer:
             raise Refused(answer["error"])
@@ -132,7 +137,7 @@ class Api:
         return await self.patiently(partial(self._read, stream, request))
 
     async def _read(self, stream: str, request: dict[str, Any]) -> tuple[list[Record], bool]:
-        *messages, last = await self._batch(stream, request)
+        *messages, last = await self._exchange(f"{self.prefix}.DIRECT.GET.{stream}", msgspec.json.encode(request))
         records: list[Record] = []
         for message in messages:
             headers = message.headers or {}
@@ -144,15 +149,19 @@ class Api:
             raise Unavailable(f"NATS refused a read (status {status.get('Status')})")
         return records, status["Status"] == "204" and status.get("Nats-Num-Pending") != "0"
 
-    async def _batch(self, stream: str, request: dict[str, Any]) -> list[Msg]:
+    async def _exchange(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> list[Msg]:
+        """The stored messages that come in reply, if any, and then the one that ends it."""
         self._require_connection()
-        reply = f"{self._inbox}.{next(self._numbers)}"
-        messages, done = self._batches[reply] = ([], asyncio.get_running_loop().create_future())
+        reply, loop = f"{self._inbox}.{next(self._numbers)}", asyncio.get_running_loop()
+        messages, done = self._batches[reply] = ([], loop.create_future())
+        timer = loop.call_later(TIMEOUT_S, lambda: None if done.done() else done.set_exception(TimeoutError()))
         try:
-            with transport_faults():
-                await self.client.publish(f"{self.prefix}.DIRECT.GET.{stream}", msgspec.json.encode(request), reply)
-                await asyncio.wait_for(done, TIMEOUT_S)
+            await self.client.publish(subject, data, reply, headers)
+            await done
+        except NATS_FAULTS as error:
+            raise _unanswered(error) from None
         finally:
+            timer.cancel()
             del self._batches[reply]
         return messages
 

@@ -15,7 +15,6 @@ from interlock.services.host.project import Project
 from ops.bench.speed.workload import IN_FLIGHT, ORDER, STEPS, Order, Runner
 
 SERVED = {"one": ("all",), "six": STAGES}
-_SHARDS = {"one": 1, "six": 1}
 _FIELDS = {name: {"type": "integer" if isinstance(value, int) else "string"} for name, value in ORDER.items()}
 _SCHEMA = {"type": "object", "required": list(ORDER), "properties": _FIELDS}
 
@@ -46,11 +45,11 @@ def chain(steps: int = STEPS, effects: bool = False) -> dict[str, Any]:
 async def deployed(deployment: str, folder: Path) -> AsyncIterator[Client]:
     settings = {
         "tools": [{"python": str(Path(__file__).with_name("tools.py"))}],
-        "principals": {"bench": {"roles": ["clerk"]}},
+        "principals": {"bench": {"roles": ["clerk"]}, "clerk": {"roles": ["clerk"]}},
         "policy": [{"name": "clerks", "allow": ["orders.*"], "roles": ["clerk"]}],
         "workers": {"concurrency": IN_FLIGHT},
-        "shards": _SHARDS.get(deployment, 1),
     }
+    folder.mkdir(exist_ok=True)
     (folder / "interlock.yaml").write_text(json.dumps(settings))
     project = Project.load(folder)
     if deployment in SERVED:
