@@ -86,6 +86,8 @@ def findings(error: ValidationError, model: type[BaseModel], value: Json, code: 
         elif kind == "extra_forbidden":
             known = _fields_beside(model, location)
             hint = did_you_mean(str(path[-1]), known - set(parent)) or f"the keys here are: {', '.join(sorted(known))}"
+            if problem["input"] is None and not str(path[-1]).isidentifier():
+                hint = "inside { }, a comma starts another key: put text that has one in quotes"
             yield Finding(code, f"unknown key {path[-1]!r}", path, hint, on_key=True)
         elif kind in _EXPECTED:
             quote = kind == "string_type" and isinstance(problem["input"], int | float)

@@ -27,8 +27,6 @@ def configure() -> None:
             processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, renderer],
         )
     )
-    # nats-py causes this warning whenever a TLS connection closes.
-    logging.getLogger("asyncio").addFilter(lambda record: "eof_received" not in str(record.msg))
     logger = logging.getLogger("interlock")
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)

@@ -1,5 +1,6 @@
 """Connecting to NATS: quickly refused at first, then reconnected without limit."""
 
+import logging
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -11,6 +12,9 @@ from interlock.contracts.errors import InterlockError, Unavailable
 
 OLDEST_SERVER = (2, 12)
 NATS_FAULTS = (nats.errors.Error, OSError, TimeoutError)
+
+# nats-py causes this warning whenever a TLS connection closes.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received" not in str(record.msg))
 
 
 def without_credentials(url: str) -> str:
@@ -43,10 +47,13 @@ async def connect(
         )
     except (*NATS_FAULTS, ValueError) as error:
         reason = faults[0] if faults else error
+        who = f"the login {extra['user']}" if "user" in extra else "this connection"
         if "authorization" in str(reason).lower():
-            who = f"the login {extra['user']}" if "user" in extra else "this connection"
             message = f"NATS at {without_credentials(url)} refused {who}; check `nats.logins` in the settings"
             raise InterlockError("invalid_settings", message) from None
+        # A refusal can be lost, when the server hangs up while the client is still writing.
+        if isinstance(reason, BrokenPipeError | ConnectionResetError):
+            raise Unavailable(f"NATS at {without_credentials(url)} hung up, and may have refused {who}") from None
         raise Unavailable(
             f"cannot reach NATS at {without_credentials(url)} ({str(reason) or 'no answer'}); "
             "check the address, or start the services with `interlock up`"

@@ -49,6 +49,11 @@ def up(
 
     project = call.project()
     logs.configure()
+    if not project.settings.on_nats and (project.folder / project.settings.journal).exists():
+        call.terminal.note(
+            f"warning: NATS has a journal of its own. It knows nothing of the runs in {project.settings.journal}, "
+            "and would apply their effects again"
+        )
 
     async def until_stopped() -> None:
         stop = serving.stop_signal()

@@ -104,3 +104,20 @@ def test_what_a_tool_prints_or_a_customer_writes_cannot_disturb_the_output(start
     assert result.json["error"]["code"] == "tool_error"
     assert "noise" in result.err
     assert "failed: \\x1b[2Jbolts" in starter("show", "r").out
+
+
+def test_a_comma_inside_braces_is_explained(starter):
+    spec = starter.folder / "workflow.yaml"
+    spec.write_text(spec.read_text() + "escalation: {role: buyers, if need be.}\n")
+    diagnostics = starter.json("check", "workflow.yaml", status=1)["diagnostics"]
+    [diagnostic] = [each for each in diagnostics if each["severity"] == "error"]
+    assert "put text that has one in quotes" in diagnostic["hint"]
+
+
+def test_up_warns_that_the_embedded_ledger_stays_behind(starter):
+    def said():
+        return starter("up", env={"INTERLOCK_NATS_SERVER": "missing"}, status=2).err
+
+    assert "would apply their effects again" not in said()
+    starter("run", "workflow.yaml", "--input", "input.json")
+    assert "would apply their effects again" in said()
