@@ -141,7 +141,7 @@ class Database:
             except sqlite3.OperationalError as error:
                 if _code(error) != sqlite3.SQLITE_BUSY:
                     raise
-                results = await self._on_thread(partial(_execute, jobs))
+                return await self._on_thread(partial(self._whole, jobs))
             if db.in_transaction and len(jobs) <= _FEW_JOBS and self._sync_s < _QUICK_SYNC_S:
                 self._commit()
             elif db.in_transaction:
@@ -154,6 +154,12 @@ class Database:
         except Exception as error:
             # One job's own fault must not fail those that happened to share its transaction.
             return [error] if len(jobs) == 1 else [(await self._transact([job]))[0] for job in jobs]
+
+    def _whole(self, jobs: list[_Job], db: sqlite3.Connection) -> list[Any]:
+        """In one go, so that the file is not kept locked while the event loop is busy."""
+        results = _execute(jobs, db)
+        self._commit()
+        return results
 
     def _commit(self) -> None:
         started_at = time.monotonic()

@@ -1,5 +1,6 @@
 """One request to a provider, through pydantic-ai's direct API. Retries are plan's, so the clients' own are off."""
 
+import copy
 import json
 import os
 import time
@@ -22,6 +23,8 @@ from interlock.services.adapters.pricing import Price
 from interlock.services.adapters.retry_after import retry_after_s
 
 _FINISHES: dict[str | None, Finish] = {"length": "truncated", "content_filter": "refused", "error": "refused"}
+_DATA_KEYWORDS = ("const", "enum", "default", "examples")
+_NAMING_KEYWORDS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _TRANSIENT_STATUSES = (408, 409, 425, 429)
 # The step's own timeout ends the call.
 _NO_TIMEOUT_S = 86_400.0
@@ -98,7 +101,7 @@ class Provider:
         # A server that enforces a schema with a grammar leaves the model no way to call a tool.
         blocks_tools = bool(tools) and self._source.provider == "openai" and self._source.base_url is not None
         # Anthropic can enforce only objects whose keys are all named.
-        cannot_express = self._source.provider == "anthropic" and _has_free_keys(prompt.schema)
+        cannot_express = self._source.provider == "anthropic" and any(map(_names_no_keys, _subschemas(prompt.schema)))
         if prompt.schema is None or not (supported and self._source.enforce_schema) or blocks_tools or cannot_express:
             return ModelRequestParameters(function_tools=tools)
         wanted = OutputObjectDefinition(json_schema=_opened(prompt.schema), name="answer")
@@ -125,20 +128,25 @@ def _names_no_keys(schema: dict[str, Any]) -> bool:
     return is_object and "properties" not in schema and schema.get("additionalProperties") is not False
 
 
-def _has_free_keys(schema: Any) -> bool:
+def _subschemas(schema: Any) -> Iterator[dict[str, Any]]:
+    """Itself too."""
     if isinstance(schema, dict):
-        return _names_no_keys(schema) or any(map(_has_free_keys, schema.values()))
-    return isinstance(schema, list) and any(map(_has_free_keys, schema))
+        yield schema
+        for keyword, value in schema.items():
+            if keyword not in _DATA_KEYWORDS:
+                by_name = keyword in _NAMING_KEYWORDS and isinstance(value, dict)
+                yield from _subschemas(list(value.values()) if by_name else value)
+    elif isinstance(schema, list):
+        for each in schema:
+            yield from _subschemas(each)
 
 
 def _opened(schema: Any) -> Any:
     """pydantic-ai closes an object that does not say it is open, so one that names no keys could only be `{}`."""
-    if isinstance(schema, list):
-        return [_opened(each) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
-    opened = {key: each if key in ("const", "enum") else _opened(each) for key, each in schema.items()}
-    return {"additionalProperties": True} | opened if _names_no_keys(schema) else opened
+    schema = copy.deepcopy(schema)
+    for each in list(filter(_names_no_keys, _subschemas(schema))):
+        each.setdefault("additionalProperties", True)
+    return schema
 
 
 def _call(part: messages.ToolCallPart) -> ToolCall:

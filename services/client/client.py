@@ -20,15 +20,12 @@ from interlock.contracts.views import AuditReport, CheckReport, Exchange, Public
 from interlock.journal.audit import audit
 from interlock.journal.export import Export, Line
 from interlock.services.client.specs import SpecSource, file_of, stale_source, text_of
-from interlock.services.client.transport import Transport
+from interlock.services.client.transport import POLL_S, Transport
 from interlock.services.gateway.submissions import compile_text
 from interlock.services.host.project import Project
 
 T = TypeVar("T")
 
-_POLL_S = 0.25
-# A run's submitter is told when it ends or waits, and asks only in case that was missed.
-_SUBMITTER_POLL_S = 2.0
 _OUTAGE_PATIENCE_S = 60.0
 
 
@@ -129,12 +126,12 @@ class Client:
             submitted = await self._ask("submit", RunSummary, **body)
             await transport.host()
             if submitted.status == "running":
-                await _a_while(changed, _SUBMITTER_POLL_S)
+                await _a_while(changed, transport.changes.pause_s())
         # Only a success is final: any other view may be out of date by now.
         view = changed.data and msgspec.json.decode(changed.data, type=Run)
         if view and view.status == "succeeded" and not view.truncated:
             return view
-        return await self._follow(submitted.run, _SUBMITTER_POLL_S, _SUBMITTER_POLL_S)
+        return await self._follow(submitted.run, POLL_S, transport.changes.pause_s())
 
     async def _compile(self, spec: SpecSource) -> _Answer:
         project, text = self.project, text_of(spec)
@@ -180,7 +177,7 @@ class Client:
 
     async def wait(self, run: str) -> Run:
         """Follows a run until it ends or waits, through an outage of up to a minute."""
-        return await self._follow(run, 0.02, _POLL_S)
+        return await self._follow(run, 0.02, POLL_S)
 
     async def _follow(self, run: str, pause_s: float, longest_pause_s: float) -> Run:
         transport, clock = await self._transport(), asyncio.get_running_loop().time

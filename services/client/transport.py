@@ -7,6 +7,9 @@ from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 
+POLL_S = 0.25
+_POLLS_PER_S, _LONGEST_POLL_S = 40, 5.0
+
 
 class Change(asyncio.Event):
     data: bytes | None = None
@@ -29,6 +32,10 @@ class Changes:
             self._followers[run].remove(event)
             if not self._followers[run]:
                 del self._followers[run]
+
+    def pause_s(self) -> float:
+        """For a follower who expects to be told. The more there are, the less often each one asks."""
+        return min(max(POLL_S, len(self._followers) / _POLLS_PER_S), _LONGEST_POLL_S)
 
     def heard(self, subject: str, data: bytes) -> None:
         for event in self._followers.get(subject.rpartition(".")[2], ()):

@@ -43,7 +43,7 @@ class Attest:
     async def __call__(self, message: Message, timer: bool) -> Outcome:
         finished = message.event
         assert isinstance(finished, Finished)
-        async with self._runs.hold(message.envelope.run, message.record.sequence, or_later=True) as folded:
+        async with self._runs.hold(message.envelope.run, message.record.sequence) as folded:
             state = folded.state
             if finished.round in state.inbox.attestations:
                 return Outcome()

@@ -60,9 +60,20 @@ async def newest(
 ) -> AsyncIterator[Entry]:
     """Those that changed last come first."""
     size = min(first_page, 1000)
-    while page := await journal.port.page(table, size, before):
+    page = await journal.port.page(table, size, before)
+    while True:
         for _, row in page:
             yield _DECODER.decode(row)
-        if len(page) < size:
+        if len(page) < size or not page:
             return
-        before, size = page[-1][0], max(size, _PAGE)
+        size = max(size, _PAGE)
+        page = await _following(journal, table, page, size)
+
+
+async def _following(journal: Journal, table: str, page: list[tuple[str, bytes]], size: int) -> list[tuple[str, bytes]]:
+    """A row that has changed since it was read is no longer in its place, so this goes on from one that has not."""
+    for run, row in reversed(page):
+        following = await journal.port.page(table, size, run)
+        if await journal.port.get(table, run) == row:
+            return following
+    return []

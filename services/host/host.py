@@ -32,7 +32,7 @@ EVERY_PART = ("gateway", *routing.STAGES, "attest")
 DRAIN_S = 45.0
 # Services started together come up in any order, so check waits this long for a capability before it rejects a spec.
 _START_GRACE_S = 5.0
-_MOST_SLOTS = 20_000
+_MOST_KEPT = 10_000
 
 
 class Host:
@@ -90,9 +90,10 @@ class Host:
         reads = [queue for queue in stages if queue.stage == "execute" and queue.pool not in self.project.models]
         stages |= {queue: Limited(stages[queue], slots[queue]) for queue in reads}
         self._fusion = Fusion(self.journal, dict(stages), self._watchers)
-        stages[routing.PLAN] = plan = Plan(self.journal, self.gateway.runs, self._fusion)
-        # A delivery is kept during a fused read. With these, slow tools cannot take all of plan's slots.
-        slots[routing.PLAN] = min(slots[routing.PLAN] * (1 + len(reads)), _MOST_SLOTS)
+        # A delivery is kept during fused reads. Those get slots of their own, so that they hold no other run up.
+        room = min(slots[routing.PLAN] * len(reads), _MOST_KEPT)
+        stages[routing.PLAN] = plan = Plan(self.journal, self.gateway.runs, self._fusion, room)
+        slots[routing.PLAN] += room
         if stages.keys() >= {PARSE, CHECK}:
             stages[PARSE], slots[PARSE] = self._fusion.starting(plan), slots[routing.PLAN]
 

@@ -124,12 +124,12 @@ class Metrics(logging.Filter):
             self._oldest.labels(*_labels(queue)).set(age_s or 0)
             self._workers.labels(*_labels(queue)).set(workers[queue])
 
-    async def survey_tasks(self, journal: Journal) -> None:
-        """A page at a time, so that parked runs take no memory."""
-        now, set_aside = journal.now(), 0
+    async def survey_tasks(self, journal: Journal) -> int:
+        """A page at a time, so that parked runs take no memory. Returns how many runs it read."""
+        now, runs, set_aside = journal.now(), 0, 0
         counts, oldest = dict.fromkeys(_TASK_KINDS, 0), dict.fromkeys(_TASK_KINDS, now)
         async for entry in index.newest(journal, index.NEEDY, first_page=1000):
-            set_aside += entry.set_aside
+            runs, set_aside = runs + 1, set_aside + entry.set_aside
             for kind, opened_at in entry.tasks.values():
                 counts[kind] += 1
                 oldest[kind] = min(oldest[kind], opened_at)
@@ -137,6 +137,7 @@ class Metrics(logging.Filter):
             self._tasks.labels(kind).set(counts[kind])
             self._task_age.labels(kind).set(now - oldest[kind])
         self._set_aside.set(set_aside)
+        return runs
 
 
 def _confidence(ir: IR, result: e.Event) -> list[tuple[str, bool]]:

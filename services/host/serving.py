@@ -25,7 +25,7 @@ from interlock.services.host.watching import Watcher
 if TYPE_CHECKING:
     from interlock.services.host.bus import Bus
 
-_SURVEY_S, _LONGEST_REST_S = 3.0, 300.0
+_SURVEY_S, _REST_PER_RUN_S = 3.0, 0.005
 _BRINGS = {"all": EVERY_PART, "parse": ("gateway", "parse"), "commit": ("commit", "attest")}
 
 
@@ -120,12 +120,12 @@ async def _beat(probes: Probes) -> None:
         await asyncio.sleep(1)
 
 
-async def _repeat(survey: Callable[[Journal], Awaitable[None]], journal: Journal) -> None:
-    """The more a survey has to read, the longer it rests."""
+async def _repeat(survey: Callable[[Journal], Awaitable[int | None]], journal: Journal) -> None:
+    """The more runs a survey has read, the longer it rests."""
     while True:
-        started_at = time.process_time()
+        runs = 0
         try:
-            await survey(journal)
+            runs = await survey(journal) or 0
         except Exception as error:
             logging.getLogger("interlock").warning("the gauges are stale", extra={"reason": type(error).__name__})
-        await asyncio.sleep(min(max(_SURVEY_S, 100 * (time.process_time() - started_at)), _LONGEST_REST_S))
+        await asyncio.sleep(max(_SURVEY_S, runs * _REST_PER_RUN_S))

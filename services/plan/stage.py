@@ -38,7 +38,7 @@ class _Notes:
     timer_at: float | None = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Visit:
     """One delivery, for as long as the planner keeps it."""
 
@@ -51,7 +51,10 @@ class _Visit:
 
 
 class Plan:
-    def __init__(self, journal: Journal, runs: Runs, neighbours: Neighbours | None = None) -> None:
+    def __init__(self, journal: Journal, runs: Runs, neighbours: Neighbours | None = None, room: int = 0) -> None:
+        """`room` is how many deliveries it may keep at once, to make reads itself."""
+        self._room = room
+        self._kept: set[_Visit] = set()
         self._journal = journal
         self._runs = runs
         self._neighbours = neighbours
@@ -68,9 +71,12 @@ class Plan:
 
     async def _follow(self, visit: _Visit) -> None:
         # The run is not held during a read, so that a cancel or a timer gets through.
-        while ir := await self._plan(visit):
-            assert self._neighbours is not None and visit.carried is not None
-            visit.answer = await self._neighbours.answer(visit.message, ir, visit.carried)
+        try:
+            while ir := await self._plan(visit):
+                assert self._neighbours is not None and visit.carried is not None
+                visit.answer = await self._neighbours.answer(visit.message, ir, visit.carried)
+        finally:
+            self._kept.discard(visit)
 
     async def _plan(self, visit: _Visit) -> str | None:
         """Decides all that it can. Returns the run's IR if that ends in a read to make here."""
@@ -109,7 +115,9 @@ class Plan:
                     fold.apply(state, event, visit.message)
         records, carried = list(carrying.records(events)), None
         alone = holds_lease and len(records) == len(state.in_flight) == 1 and moves < _MOVES_PER_ROUND
-        if neighbours and alone and isinstance(read := events[-1], e.Invoke) and neighbours.can_answer(read):
+        may_keep = alone and (visit in self._kept or len(self._kept) < self._room)
+        if neighbours and may_keep and isinstance(read := events[-1], e.Invoke) and neighbours.can_answer(read):
+            self._kept.add(visit)
             carried = replace(read, lease=visit.message.record.sequence)
             fold.advance(state, carried)
             records = [(None, [*events[:-1], carried])]

@@ -29,13 +29,13 @@ async def test_the_schema_and_the_limit_go_to_the_provider_and_usage_comes_back(
 
 
 async def test_an_object_that_names_no_keys_is_not_forced_to_be_empty(shop, model, provider):
-    model.says({"facts": {"any": 1}})
-    run = await shop.run(asking("schema: {type: object, required: [facts], properties: {facts: {type: object}}}"))
-    assert run.output == {"facts": {"any": 1}}
+    model.says({"enum": {"any": 1}})
+    run = await shop.run(asking("schema: {type: object, required: [enum], properties: {enum: {type: object}}}"))
+    assert run.output == {"enum": {"any": 1}}
     [request] = model.requests
     if provider == "openai":
         enforced = request["response_format"]["json_schema"]
-        assert enforced["schema"]["properties"]["facts"]["additionalProperties"] is True
+        assert enforced["schema"]["properties"]["enum"]["additionalProperties"] is True
         assert not enforced.get("strict")
     else:
         assert "format" not in request.get("output_config", {})

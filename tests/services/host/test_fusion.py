@@ -4,7 +4,10 @@ import asyncio
 
 import pytest
 
-from interlock.contracts.events import Invoke
+from interlock.contracts import Context
+from interlock.contracts.events import Finished, Invoke
+from interlock.journal.runs import Runs
+from interlock.services.commit.attest import Attest
 from tests.support.workshop import until
 
 TWO_READS = """
@@ -80,3 +83,39 @@ async def test_fused_and_queued_reads_share_one_limit(shop, look):
     look.open.set()
     assert [(await shop.ends(run)).output for run in runs] == [3] * 8
     assert (look.most, look.calls) == (2, 16)
+
+
+async def test_long_fused_runs_leave_room_for_others(shop):
+    shop.settings["workers"] = {"concurrency": 2}
+    stop, begun = asyncio.Event(), set()
+
+    @shop.tools.read("tick")
+    async def tick(ctx: Context) -> bool:
+        begun.add(ctx.run)
+        await asyncio.sleep(0.005)
+        return stop.is_set()
+
+    endless = """
+    - {id: done, call: tick}
+    - {while: "!done", max: 10000, do: [{id: again, call: tick, writes: done}]}
+    - end: 1
+    """
+    runs = [(await shop.run(endless, detach=True)).run for _ in range(4)]
+    await until(lambda: len(begun) == 4)
+    assert (await shop.run("- end: 2")).output == 2
+    assert [(await (await shop.client()).show(run)).status for run in runs] == ["running"] * 4
+    stop.set()
+    assert [(await shop.ends(run)).output for run in runs] == [1] * 4
+
+
+async def test_a_run_whose_end_is_delivered_again_is_attested_once(shop):
+    await shop.run("- end: 1", id="r", detach=True)
+    await shop.ends("r")
+    messages = list((await (await shop.client()).journal("r")).messages())
+    runs = Runs(shop.journal)
+    runs.begin(messages[0])
+    async with runs.hold("r", 1, or_later=True) as as_before_it:
+        for message in messages[1:-1]:
+            as_before_it.read(message.record, message)
+    assert isinstance(messages[-2].event, Finished)
+    assert not (await Attest(shop.journal, runs, None)(messages[-2], False)).events
