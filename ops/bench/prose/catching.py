@@ -1,6 +1,6 @@
 """How many seeded faults each layer of `compile --verify` catches in the SOP-Bench specs.
 
-    python -m ops.bench.prose.catching FOLDER [--config FILE --model CAP]
+    python -m ops.bench.prose.catching FOLDER [--config FILE --model CAP] [--domain NAME]
 
 A fault is caught by the first layer that says something that it does not say of the unchanged spec.
 """
@@ -42,7 +42,8 @@ async def main(options: argparse.Namespace) -> None:
         project = Project.load(options.config)
         counsel = Counsel(project, options.model, project.settings.default_principal, Usage(), lambda words: None)
     caught: Counter[tuple[str, str]] = Counter()
-    for domain in load_domains().values():
+    domains = load_domains()
+    for domain in (domains[name] for name in options.domain or domains):
         project, prose = (
             build_project(options.folder, domain, read_rows(options.folder, domain)),
             read_text(options.folder / domain.name / "sop.txt", "invalid_input"),
@@ -53,7 +54,9 @@ async def main(options: argparse.Namespace) -> None:
         print(f"{domain.name}, unchanged: {dict(Counter(each.kind for each in unchanged.breaches))}")
         for kind, faulty in seeded(spec, options.per_kind, options.seed):
             new = alarms(await reviewer.review(as_yaml(faulty), thorough=True)) - alarms(unchanged)
-            caught[kind, next((layer for layer, *_ in new), "missed")] += 1
+            caught[kind, layer := next((layer for layer, *_ in new), "missed")] += 1
+            if counsel:
+                print(f"{domain.name}, {kind}: {layer}", flush=True)
     layers = [*unchanged.layers, "missed"]
     print(f"\n| Fault | Seeded | {' | '.join(layers)} |\n|---|{'--:|' * (len(layers) + 1)}")
     for kind in KINDS:
@@ -66,6 +69,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--config", type=Path, help="settings that name the model")
     parser.add_argument("--model", help="also apply the judge and the dry runs, with this capability")
+    parser.add_argument("--domain", action="append", choices=list(load_domains()))
     parser.add_argument("--per-kind", type=int, default=12, help="faults of each kind in each spec, at most")
     parser.add_argument("--seed", type=int, default=1)
     asyncio.run(main(parser.parse_args()))
