@@ -8,6 +8,7 @@ A fault is caught by the first layer that says something that it does not say of
 import argparse
 import asyncio
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from interlock.contracts import documents
@@ -51,9 +52,12 @@ async def main(options: argparse.Namespace) -> None:
         reviewer = Reviewer(project, project.settings.default_principal, prose, clauses.split(prose), counsel)
         spec = documents.load(domain.spec.read_text(), "invalid_spec").value
         unchanged = await reviewer.review(as_yaml(spec), thorough=True)
-        print(f"{domain.name}, unchanged: {dict(Counter(each.kind for each in unchanged.breaches))}")
+        print(f"{domain.name}, unchanged: {dict(Counter(each.kind for each in unchanged.breaches))}", flush=True)
         for kind, faulty in seeded(spec, options.per_kind, options.seed):
-            new = alarms(await reviewer.review(as_yaml(faulty), thorough=True)) - alarms(unchanged)
+            # The model is asked only about what the other layers have missed.
+            for each in (replace(reviewer, counsel=None), *([reviewer] if counsel else [])):
+                if new := alarms(await each.review(as_yaml(faulty), thorough=True)) - alarms(unchanged):
+                    break
             caught[kind, layer := next((layer for layer, *_ in new), "missed")] += 1
             if counsel:
                 print(f"{domain.name}, {kind}: {layer}", flush=True)
