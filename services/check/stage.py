@@ -16,7 +16,7 @@ from interlock.services.check.compiler import compile_spec
 from interlock.services.check.inputs import accept_inputs
 from interlock.services.check.passes.capability import NOT_OFFERED
 
-# How long a spec that has passed is taken to pass still. A refusal is always against the catalog as it stands.
+# How long one read of the catalog lets specs pass again. A refusal is always against the catalog as it stands.
 _TRUSTED_S = 1.0
 
 
@@ -30,7 +30,8 @@ class Check:
         self._settings = settings
         self._catalog = catalog
         self._compiled: Recent[tuple[str, str], tuple[Catalog, tuple[IR, str] | Rejected]] = Recent(256)
-        self._passed: Recent[tuple[str, str], tuple[float, tuple[IR, str]]] = Recent(256)
+        self._offered: Catalog = {}
+        self._read_at = 0.0
         self._compiling = asyncio.Lock()
 
     async def __call__(self, message: Message, timer: bool) -> Outcome:
@@ -53,18 +54,17 @@ class Check:
 
     async def _compile(self, document: str, principal: str) -> tuple[IR, str] | Rejected:
         """Once per spec, principal and catalog."""
-        asked_at = self._journal.now()
-        if (passed := self._passed.get((document, principal))) and 0 <= asked_at - passed[0] < _TRUSTED_S:
-            return passed[1]
-        catalog = await self._catalog()
+        # One at a time, so that a slow read of the catalog is not made by every submission that comes meanwhile.
         async with self._compiling:
             cached = self._compiled.get((document, principal))
-            if cached is None or (cached[0] is not catalog and cached[0] != catalog):
-                cached = self._compiled.put(
-                    (document, principal), (catalog, await self._fresh(document, principal, catalog))
-                )
-        if not isinstance(cached[1], Rejected):
-            self._passed.put((document, principal), (asked_at, cached[1]))
+            passed = cached and cached[0] is self._offered and not isinstance(cached[1], Rejected)
+            if not (passed and 0 <= self._journal.now() - self._read_at < _TRUSTED_S):
+                if (catalog := await self._catalog()) != self._offered:
+                    self._offered = catalog
+                self._read_at = self._journal.now()
+            if cached is None or cached[0] is not self._offered:
+                found = await self._fresh(document, principal, self._offered)
+                cached = self._compiled.put((document, principal), (self._offered, found))
         return cached[1]
 
     async def _fresh(self, document: str, principal: str, catalog: Catalog) -> tuple[IR, str] | Rejected:

@@ -1,0 +1,35 @@
+import asyncio
+
+from msgspec.structs import replace
+
+from interlock.contracts.events import Compiled, Parsed, Rejected, Submitted
+from interlock.journal.store import Journal, Message
+from interlock.services.check.stage import Check
+
+
+async def test_a_slow_catalog_is_read_once_for_many_runs_and_again_before_any_refusal(shop):
+    shop.tools.read("look")(lambda: 1)
+    await shop.run('- {id: a, call: look}\n- end: "${a}"', id="r")
+    first, *rest = (await (await shop.client()).journal("r")).messages()
+    parsed = next(event for message in rest for event in message.envelope.events if isinstance(event, Parsed))
+    assert isinstance(first.event, Submitted)
+    message = Message(first.record, replace(first.envelope, events=(first.event, parsed)))
+    offered, reads, now = {}, 0, 0.0
+    journal = Journal(shop.journal.port, lambda: now)
+
+    async def catalog():
+        nonlocal reads, now
+        reads, now = reads + 1, now + 5
+        await asyncio.sleep(0)
+        return dict(offered)
+
+    check = Check(journal, shop.project().settings, catalog)
+
+    async def verdicts(count):
+        return {type(each.events[0]) for each in await asyncio.gather(*(check(message, False) for _ in range(count)))}
+
+    assert (await verdicts(1), reads) == ({Rejected}, 1)
+    offered |= shop.project().catalog
+    assert (await verdicts(50), reads) == ({Compiled}, 2)
+    offered, now = {}, now + 1
+    assert (await verdicts(1), reads) == ({Rejected}, 3)
