@@ -58,7 +58,7 @@ class _Function:
             if mutates:
                 return repr(result)
             raise
-        return _keep_non_finite(value, lambda: self.result.dump_python(result, **options))
+        return _keep_non_finite(value, self.result.dump_python(result, **options)) if _has_null(value) else value
 
 
 def _has_null(value: Json) -> bool:
@@ -67,17 +67,13 @@ def _has_null(value: Json) -> bool:
     return value is None
 
 
-def _keep_non_finite(value: Json, original: Callable[[], Any]) -> Json:
+def _keep_non_finite(dumped: Json, source: Any) -> Json:
     """pydantic may write NaN and infinity as null, which would hide them from the check that refuses them."""
-
-    def restore(dumped: Json, source: Any) -> Json:
-        if isinstance(dumped, dict) and isinstance(source, dict) and len(dumped) == len(source):
-            return {key: restore(dumped[key], each) for key, each in zip(dumped, source.values(), strict=True)}
-        if isinstance(dumped, list) and isinstance(source, list | tuple) and len(dumped) == len(source):
-            return [restore(*pair) for pair in zip(dumped, source, strict=True)]
-        return source if isinstance(source, float) and not math.isfinite(source) else dumped
-
-    return restore(value, original()) if _has_null(value) else value
+    if isinstance(dumped, dict) and isinstance(source, dict) and len(dumped) == len(source):
+        return {key: _keep_non_finite(dumped[key], each) for key, each in zip(dumped, source.values(), strict=True)}
+    if isinstance(dumped, list) and isinstance(source, list | tuple) and len(dumped) == len(source):
+        return [_keep_non_finite(*pair) for pair in zip(dumped, source, strict=True)]
+    return source if isinstance(source, float) and not math.isfinite(source) else dumped
 
 
 async def _on_thread(work: Callable[[], Any], context: Context, mutates: bool) -> Any:

@@ -14,6 +14,8 @@ from interlock.services.gateway import access, erasure, index
 
 # Called with a subject, and what to send there.
 Publish = Callable[[str, Run | Task], Awaitable[None]]
+# An ended run of no more records than this is not worth its place in the cache.
+_QUICK_TO_READ = 50
 
 
 class Notify:
@@ -49,4 +51,6 @@ class Notify:
             elif views.status(state) != "running" and not timer:
                 await self._publish(f"interlock.status.{state.principal}.{state.run}", views.run_view(state, ir))
             await index.update(self._journal, state)
+            if state.ended and len(folded.links) <= _QUICK_TO_READ:
+                self._runs.forget(state.run)
         return Outcome(again_at=erase_at)

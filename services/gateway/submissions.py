@@ -86,12 +86,10 @@ class Submissions:
         return summary
 
     async def _needs_key(self, spec: str) -> bool:
-        if self._settings.encrypt == "all":
-            return True
-        if (known := self._classified.get(spec)) is None:
-            text = (await self._journal.get_blob(spec)).decode()
-            known = self._classified.put(spec, await asyncio.to_thread(erasure.needs_key, text))
-        return known
+        return self._settings.encrypt == "all" or await self._classified.made(spec, self._is_classified)
+
+    async def _is_classified(self, spec: str) -> bool:
+        return await asyncio.to_thread(erasure.needs_key, (await self._journal.get_blob(spec)).decode())
 
     async def _existing(self, run: str, wanted: Submitted) -> RunSummary:
         async with self._runs.hold(run) as folded:

@@ -25,7 +25,7 @@ from interlock.services.host.watching import Watcher
 if TYPE_CHECKING:
     from interlock.services.host.bus import Bus
 
-_SURVEY_S, _REST_PER_RUN_S = 3.0, 0.005
+_SURVEY_S, _REST_PER_RUN_S = 3.0, 0.02
 _BRINGS = {"all": EVERY_PART, "parse": ("gateway", "parse"), "commit": ("commit", "attest")}
 
 

@@ -31,8 +31,7 @@ class Parse:
 
     async def __call__(self, message: Message, timer: bool) -> Outcome:
         assert isinstance(message.event, Submitted)
-        spec = message.event.spec
-        return Outcome([self._parsed.get(spec) or self._parsed.put(spec, await self._parse(spec))])
+        return Outcome([await self._parsed.made(message.event.spec, self._parse)])
 
     async def _parse(self, spec: str) -> Event:
         text = (await self._journal.get_blob(spec)).decode()

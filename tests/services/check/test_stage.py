@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from interlock.contracts.events import Compiled, Parsed, Rejected, Submitted
 from interlock.journal.store import Journal, Message
 from interlock.services.check.stage import Check
+from interlock.services.parse import stage as parse_stage
 
 
 async def test_a_slow_catalog_is_read_once_for_many_runs_and_again_before_any_refusal(shop):
@@ -33,3 +34,11 @@ async def test_a_slow_catalog_is_read_once_for_many_runs_and_again_before_any_re
     assert (await verdicts(50), reads) == ({Compiled}, 2)
     offered, now = {}, now + 1
     assert (await verdicts(1), reads) == ({Rejected}, 3)
+
+
+async def test_a_spec_that_many_runs_bring_at_once_is_parsed_once(shop, monkeypatch):
+    parsed, parse = [], parse_stage.parse
+    monkeypatch.setattr(parse_stage, "parse", lambda text: parsed.append(text) or parse(text))
+    await shop.client()
+    runs = await asyncio.gather(*(shop.run("- end: 1") for _ in range(20)))
+    assert ([run.output for run in runs], len(parsed)) == ([1] * 20, 1)
