@@ -55,8 +55,7 @@ class Bench:
     async def load(self, runs: int) -> float:
         """Calls a second, from the first submission to the last attestation."""
         before, started_at = self.calls(), time.perf_counter()
-        submitted = await asyncio.gather(*(self.client.run(SPEC, detach=True) for _ in range(runs)))
-        ended = [await self.client.wait(run.run) for run in submitted]
+        ended = await asyncio.gather(*(self.client.run(SPEC) for _ in range(runs)))
         seconds, made = time.perf_counter() - started_at, self.calls() - before
         if any(run.output != STEPS for run in ended) or list(made.values()) != [1] * (runs * STEPS):
             raise SystemExit("a run went wrong, or a call was lost or repeated")
