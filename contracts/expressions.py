@@ -102,11 +102,13 @@ def _compile(env: cel.Env, source: str, check: bool) -> cel.Expression:
         source = _ALIASED.sub(lambda match: _ALIASES.get(match[0], match[0]), source)
     try:
         return env.compile(source, disable_check=not check)
-    except RuntimeError as error:
+    except (RuntimeError, UnicodeDecodeError) as error:
+        # CEL can cut a character in two when it quotes the source.
+        said = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
         offset = None
-        if at := re.search(r"<input>:(\d+):(\d+):", str(error)):
+        if at := re.search(r"<input>:(\d+):(\d+):", said):
             offset = sum(len(line) + 1 for line in source.split("\n")[: int(at[1]) - 1]) + int(at[2]) - 1
-        raise ExpressionError(_explain(str(error)), offset) from None
+        raise ExpressionError(_explain(said), offset) from None
 
 
 def type_check(env: cel.Env, source: str) -> str:

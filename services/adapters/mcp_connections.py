@@ -85,6 +85,9 @@ class Connection:
         self.ended.set()
         self._settled.set()
 
+    def is_over(self) -> bool:
+        return self.ended.is_set() or (isinstance(self.transport, Stdio) and self.transport.has_exited())
+
     def close(self) -> None:
         if not self.ended.is_set() and self._session is None:
             self.task.cancel()
@@ -116,7 +119,7 @@ class Server:
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
         if self._source.command:
-            if self._child is None or self._child.ended.is_set():
+            if self._child is None or self._child.is_over():
                 self._child = Connection(Stdio(self._source, self._folder))
                 # A program that loads its project again and again should not collect processes.
                 stopping = weakref.finalize(self, _loop().call_soon_threadsafe, self._child.close)

@@ -42,7 +42,17 @@ class Stdio:
         self._folder = folder
         self._env = {name: os.environ[name] for name in source.env if name in os.environ}
         self._stderr = b""
+        self._pid: int | None = None
         self.secrets = Secrets(self._env.values())
+
+    def has_exited(self) -> bool:
+        """Asks the system, since the end of its output takes a few turns of the loop to be noticed."""
+        try:
+            if self._pid is not None:
+                os.kill(self._pid, 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+        return False
 
     def last_words(self) -> str:
         lines = self.secrets.hide(self._stderr.decode(errors="replace")).strip().splitlines()
@@ -68,6 +78,7 @@ class Stdio:
             limit=_MAX_MESSAGE_BYTES,
             start_new_session=True,
         )
+        self._pid = process.pid
         received, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](0)
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](0)
         pumps = [asyncio.create_task(pump) for pump in (_receive(process, received), _send(process, to_send))]

@@ -114,3 +114,10 @@ def test_a_substring_may_reach_the_end_of_its_text(source, value):
     assert evaluate(source, {"w": "aéc"}) == value
     with pytest.raises(ExpressionError, match="not within the text"):
         evaluate("w.substring(2, 4)", {"w": "aéc"})
+
+
+@pytest.mark.parametrize("source", ["'\\é'", "'\\😀'", "b'\\é'"])
+def test_a_bad_escape_before_a_wide_character_is_a_syntax_error(source):
+    with pytest.raises(ExpressionError, match="Syntax error") as raised:
+        names_in(source)
+    assert raised.value.offset is not None
