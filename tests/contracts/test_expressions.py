@@ -118,6 +118,6 @@ def test_a_substring_may_reach_the_end_of_its_text(source, value):
 
 @pytest.mark.parametrize("source", ["'\\é'", "'\\😀'", "b'\\é'"])
 def test_a_bad_escape_before_a_wide_character_is_a_syntax_error(source):
-    with pytest.raises(ExpressionError, match="Syntax error") as raised:
+    with pytest.raises(ExpressionError, match="Illegal escape sequence") as raised:
         names_in(source)
     assert raised.value.offset is not None
