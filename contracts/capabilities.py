@@ -21,6 +21,8 @@ class Capability(Struct, frozen=True, kw_only=True, omit_defaults=True):
     can_undo: bool = False
     idempotent_for_s: float | None = None
     settles_within_s: float | None = None
+    key_prefix: str = ""
+    """Put before an effect's key, where the provider sees it."""
     max_tokens: int = 0
     usd_per_token: tuple[float, float] | None = None
     """A model's highest rates, for input and output, where they are known."""

@@ -13,7 +13,7 @@ class Entry(Event, frozen=True):
     pass
 
 
-class Started(Entry, frozen=True):
+class Started(Entry, frozen=True, tag="started"):
     command: str
     args: dict[str, Json]
     args_hash: str
@@ -24,7 +24,7 @@ class Started(Entry, frozen=True):
     grants: tuple[Grant, ...] = ()
 
 
-class Applied(Entry, frozen=True):
+class Applied(Entry, frozen=True, tag="applied"):
     attempts: tuple[str, ...]
     receipt: Json
     witness: Witness
@@ -33,7 +33,7 @@ class Applied(Entry, frozen=True):
     """The receipt went with the key of the run that recorded it."""
 
 
-class NotApplied(Entry, frozen=True):
+class NotApplied(Entry, frozen=True, tag="not_applied"):
     attempts: tuple[str, ...]
     failure: Failure
     witness: Witness
@@ -41,7 +41,7 @@ class NotApplied(Entry, frozen=True):
     retry_after_s: float | None = None
 
 
-class Closed(Entry, frozen=True):
+class Closed(Entry, frozen=True, tag="closed"):
     """The command can never start. With no `failure`, it was outdated."""
 
     command: str
@@ -50,11 +50,15 @@ class Closed(Entry, frozen=True):
     retry_after_s: float | None = None
 
 
-class Reused(Entry, frozen=True):
+class Reused(Entry, frozen=True, tag="reused"):
     command: str
 
 
-class Undone(Entry, frozen=True):
+class Undone(Entry, frozen=True, tag="undone"):
     """Stored before the undo is sent, so that nothing reuses a receipt that is about to be void."""
 
     command: str
+
+
+# Every kind that can be stored. A stored tag never changes, whatever its class is called.
+LedgerEntry = Started | Applied | NotApplied | Closed | Reused | Undone

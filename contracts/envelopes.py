@@ -1,6 +1,6 @@
 """The envelope: the bytes of one journal or ledger record."""
 
-from typing import TYPE_CHECKING, Union
+from typing import TYPE_CHECKING, get_args
 
 import msgspec
 from msgspec import Struct
@@ -11,15 +11,11 @@ from interlock.contracts.errors import InterlockError
 FORMAT_VERSION = 1
 
 
-def _leaves(base: type) -> list[type]:
-    kinds: list[type] = base.__subclasses__()
-    return [leaf for kind in kinds for leaf in _leaves(kind) or [kind]]
-
-
 if TYPE_CHECKING:
-    AnyEvent = events.Event | entries.Entry
+    AnyEvent = events.Event
 else:
-    AnyEvent = Union[*_leaves(events.Event)]
+    AnyEvent = events.RunEvent | entries.LedgerEntry
+TAGS = frozenset(kind.__struct_config__.tag for kind in get_args(AnyEvent))
 
 
 class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -41,8 +37,15 @@ class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The events, encrypted under that key. `events` then holds only what must outlive it."""
 
 
-class _Versioned(Struct):
+class _Tagged(Struct):
+    type: str
+
+
+class _Outline(Struct):
+    """What every format of envelope has in common."""
+
     v: int
+    events: object = ()
 
 
 class _Offloaded(Struct):
@@ -55,8 +58,9 @@ class Malformed(InterlockError):
 
 
 class NewerFormat(InterlockError):
-    def __init__(self, what: str, version: int) -> None:
-        super().__init__("newer_format", f"{what} has format {version}, which needs a newer Interlock")
+    def __init__(self, what: str, version: int | None = None) -> None:
+        cause = what if version is None else f"{what} has format {version}"
+        super().__init__("newer_format", f"{cause}, which needs a newer Interlock")
 
 
 _ENVELOPE = msgspec.json.Decoder(Envelope)
@@ -70,7 +74,9 @@ def decode(data: bytes) -> Envelope:
         try:
             envelope = _ENVELOPE.decode(data)
         except msgspec.ValidationError:
-            _require_version(msgspec.json.decode(data, type=_Versioned).v)
+            outline = msgspec.json.decode(data, type=_Outline)
+            _require_version(outline.v)
+            _require_known(outline.events)
             raise
     except _UNREADABLE as error:
         raise Malformed(f"not an envelope: {error}") from None
@@ -87,9 +93,20 @@ def blob_of(data: bytes) -> str | None:
 
 def decode_events(data: bytes) -> tuple[events.Event, ...]:
     try:
-        return _EVENTS.decode(data)
+        try:
+            return _EVENTS.decode(data)
+        except msgspec.ValidationError:
+            _require_known(msgspec.json.decode(data))
+            raise
     except _UNREADABLE as error:
         raise Malformed(f"not a list of events: {error}") from None
+
+
+def _require_known(stored: object) -> None:
+    """An event of an unknown type was written by a newer Interlock. Skipping it could lose a decision or a receipt."""
+    for event in msgspec.convert(stored, list[_Tagged]):
+        if event.type not in TAGS:
+            raise NewerFormat(f"a record holds an event of the type {event.type!r:.80}")
 
 
 def _require_version(version: int) -> None:

@@ -3,7 +3,6 @@
 Plan numbers each command it gives a step with a `turn`, and a result names the turn it answers.
 """
 
-import re
 from typing import Literal
 
 from msgspec import UNSET, Struct
@@ -19,11 +18,7 @@ Status = Literal["succeeded", "failed", "cancelled"]
 Expiry = tuple[float, str]
 
 
-def _snake_case(name: str) -> str:
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
-
-
-class Event(Struct, frozen=True, omit_defaults=True, tag_field="type", tag=_snake_case):
+class Event(Struct, frozen=True, omit_defaults=True, tag_field="type"):
     pass
 
 
@@ -34,14 +29,14 @@ class Request(Event, frozen=True):
     principal: str
 
 
-class Submitted(Request, frozen=True):
+class Submitted(Request, frozen=True, tag="submitted"):
     spec: str
     """The digest of the spec's text."""
     inputs: dict[str, Json]
     fingerprint: str
 
 
-class TaskDecided(Request, frozen=True):
+class TaskDecided(Request, frozen=True, tag="task_decided"):
     task: str
     verdict: Literal["approved", "rejected", "answered", "applied", "not_applied"]
     hash: str | None = None
@@ -49,31 +44,31 @@ class TaskDecided(Request, frozen=True):
     reason: str | None = None
 
 
-class Signalled(Request, frozen=True):
+class Signalled(Request, frozen=True, tag="signalled"):
     name: str
     value: Json = None
     id: str | None = None
 
 
-class CancelRequested(Request, frozen=True):
+class CancelRequested(Request, frozen=True, tag="cancel_requested"):
     round: int
     rollback: bool = False
 
 
-class ResumeRequested(Request, frozen=True):
+class ResumeRequested(Request, frozen=True, tag="resume_requested"):
     round: int
     """The round to start. A run that is not being reopened gives its present one."""
     retried: tuple[str, ...] = ()
     """The hashes of the `set_aside` records whose messages were delivered again."""
 
 
-class Seen(Event, frozen=True):
+class Seen(Event, frozen=True, tag="seen"):
     """The first time that someone other than its submitter was shown the run's values."""
 
     principal: str
 
 
-class Erased(Event, frozen=True):
+class Erased(Event, frozen=True, tag="erased"):
     """The run's data key is destroyed. `summary` is all that can be said of it from here on."""
 
     principal: str
@@ -83,18 +78,18 @@ class Erased(Event, frozen=True):
 # Parse and check
 
 
-class Parsed(Event, frozen=True):
+class Parsed(Event, frozen=True, tag="parsed"):
     document: str
 
 
-class Compiled(Event, frozen=True):
+class Compiled(Event, frozen=True, tag="compiled"):
     ir: str
     workflow: str
     inputs: dict[str, Json]
     escalation: str | None = None
 
 
-class Rejected(Event, frozen=True):
+class Rejected(Event, frozen=True, tag="rejected"):
     failure: Failure
     diagnostics: tuple[Diagnostic, ...] = ()
     workflow: str | None = None
@@ -107,7 +102,7 @@ class Control(Event, frozen=True):
     pass
 
 
-class Decided(Control, frozen=True):
+class Decided(Control, frozen=True, tag="decided"):
     """Opens each of plan's records: its version, the clock it was given, and the last record it had read."""
 
     planner: int
@@ -115,20 +110,20 @@ class Decided(Control, frozen=True):
     seen: int
 
 
-class Began(Control, frozen=True):
+class Began(Control, frozen=True, tag="began"):
     at: float
     expiry: dict[str, Expiry] = {}
     task: str | None = None
     labels: dict[str, Json] = {}
 
 
-class Spawned(Control, frozen=True):
+class Spawned(Control, frozen=True, tag="spawned"):
     thread: str
     step: str | None = None
     """The fan-out that it is the next item of."""
 
 
-class Moved(Control, frozen=True):
+class Moved(Control, frozen=True, tag="moved"):
     thread: str
     node: int
     ready: tuple[str, ...] = ()
@@ -139,35 +134,35 @@ class Moved(Control, frozen=True):
     caught: int | None = None
 
 
-class Rested(Control, frozen=True):
+class Rested(Control, frozen=True, tag="rested"):
     """An item that waits gives up its slot."""
 
     thread: str
 
 
-class Roused(Control, frozen=True):
+class Roused(Control, frozen=True, tag="roused"):
     thread: str
 
 
-class Collected(Control, frozen=True):
+class Collected(Control, frozen=True, tag="collected"):
     thread: str
     value: Json = None
 
 
-class Raised(Control, frozen=True):
+class Raised(Control, frozen=True, tag="raised"):
     thread: str
     failure: Failure
     step: str | None = None
 
 
-class Spread(Control, frozen=True):
+class Spread(Control, frozen=True, tag="spread"):
     step: str
     item: str
     items: list[Json]
     expiry: Expiry | None = None
 
 
-class Gated(Control, frozen=True):
+class Gated(Control, frozen=True, tag="gated"):
     """The result of turn `candidate` has passed its conditions and the first `passed` assessors."""
 
     step: str
@@ -175,19 +170,19 @@ class Gated(Control, frozen=True):
     passed: int = 0
 
 
-class Paused(Control, frozen=True):
+class Paused(Control, frozen=True, tag="paused"):
     step: str
     until: float | None = None
     signal: str | None = None
 
 
-class BackedOff(Control, frozen=True):
+class BackedOff(Control, frozen=True, tag="backed_off"):
     step: str
     until: float
     failure: Failure
 
 
-class Noted(Control, frozen=True):
+class Noted(Control, frozen=True, tag="noted"):
     """Adds to a step's conversation. With a `failure`, this is a repair."""
 
     step: str
@@ -195,13 +190,13 @@ class Noted(Control, frozen=True):
     failure: Failure | None = None
 
 
-class Deferred(Control, frozen=True):
+class Deferred(Control, frozen=True, tag="deferred"):
     """Its model call waits for those in flight to give back the budget that they do not use."""
 
     step: str
 
 
-class Doubted(Control, frozen=True):
+class Doubted(Control, frozen=True, tag="doubted"):
     """These ledger attempts may have taken effect. With none, the doubt is over."""
 
     step: str
@@ -209,14 +204,14 @@ class Doubted(Control, frozen=True):
     sent: Json = None
 
 
-class Restarted(Control, frozen=True):
+class Restarted(Control, frozen=True, tag="restarted"):
     step: str
     reason: Literal["changed", "person"]
     void: tuple[str, ...] = ()
     """Tasks whose approval no longer counts."""
 
 
-class Completed(Control, frozen=True):
+class Completed(Control, frozen=True, tag="completed"):
     step: str
     writes: str | None = None
     turn: int | None = None
@@ -226,11 +221,11 @@ class Completed(Control, frozen=True):
     expiry: Expiry | None = None
 
 
-class Dropped(Control, frozen=True):
+class Dropped(Control, frozen=True, tag="dropped"):
     step: str
 
 
-class TaskOpened(Control, frozen=True):
+class TaskOpened(Control, frozen=True, tag="task_opened"):
     id: str
     kind: Literal["approval", "review", "question", "reconcile"]
     step: str
@@ -247,24 +242,24 @@ class TaskOpened(Control, frozen=True):
     failure: Failure | None = None
 
 
-class TaskClosed(Control, frozen=True):
+class TaskClosed(Control, frozen=True, tag="task_closed"):
     task: str
     outcome: Literal["decided", "expired", "withdrawn"] = "decided"
 
 
-class Announced(Control, frozen=True):
+class Announced(Control, frozen=True, tag="announced"):
     tasks: tuple[str, ...]
 
 
-class Parked(Control, frozen=True):
+class Parked(Control, frozen=True, tag="parked"):
     """Nothing more can happen without a person, a signal or a long pause."""
 
 
-class Renewed(Control, frozen=True):
+class Renewed(Control, frozen=True, tag="renewed"):
     at: float
 
 
-class Halted(Control, frozen=True):
+class Halted(Control, frozen=True, tag="halted"):
     """No step starts from here on. The run finishes once its effects in flight are settled."""
 
     status: Status
@@ -273,12 +268,12 @@ class Halted(Control, frozen=True):
     rollback: bool = False
 
 
-class Finished(Control, frozen=True):
+class Finished(Control, frozen=True, tag="finished"):
     round: int
     failure: Failure | None = None
 
 
-class Reopened(Control, frozen=True):
+class Reopened(Control, frozen=True, tag="reopened"):
     at: float
 
 
@@ -301,7 +296,7 @@ class Query(Command, frozen=True):
     assessor: int | None = None
 
 
-class Invoke(Query, frozen=True):
+class Invoke(Query, frozen=True, tag="invoke"):
     tool: int | None = None
     """Which of an agent's tools this is."""
     feedback: tuple[str, ...] = ()
@@ -309,12 +304,12 @@ class Invoke(Query, frozen=True):
     """Where a planner makes this read itself: the record whose delivery it holds meanwhile."""
 
 
-class Consult(Query, frozen=True, kw_only=True):
+class Consult(Query, frozen=True, kw_only=True, tag="consult"):
     prompt: Prompt
     reserved: Usage
 
 
-class Propose(Command, frozen=True):
+class Propose(Command, frozen=True, tag="propose"):
     """A value that no tool produced, for the gate."""
 
     value: Json
@@ -345,22 +340,22 @@ class EffectCommand(Command, frozen=True):
     mutation: Mutation
 
 
-class Prepare(EffectCommand, frozen=True):
+class Prepare(EffectCommand, frozen=True, tag="prepare"):
     pass
 
 
-class Apply(EffectCommand, frozen=True):
+class Apply(EffectCommand, frozen=True, tag="apply"):
     hash: str
     grants: tuple[Grant, ...] = ()
     required: tuple[Requirement, ...] = ()
     expiry: Expiry | None = None
 
 
-class Withdraw(EffectCommand, frozen=True):
+class Withdraw(EffectCommand, frozen=True, tag="withdraw"):
     """Bars the `Apply` of the same turn, if it has not started."""
 
 
-class Resolve(EffectCommand, frozen=True):
+class Resolve(EffectCommand, frozen=True, tag="resolve"):
     attempts: tuple[str, ...]
     resolver: str
     applied: bool
@@ -375,13 +370,13 @@ class Report(Event, frozen=True):
     turn: int
 
 
-class Produced(Report, frozen=True):
+class Produced(Report, frozen=True, tag="produced"):
     value: Json
     reads: dict[str, Json] = {}
     assessor: int | None = None
 
 
-class Replied(Report, frozen=True):
+class Replied(Report, frozen=True, tag="replied"):
     text: str
     calls: tuple[ToolCall, ...] = ()
     finish: Finish = "complete"
@@ -389,7 +384,7 @@ class Replied(Report, frozen=True):
     assessor: int | None = None
 
 
-class Spent(Event, frozen=True):
+class Spent(Event, frozen=True, tag="spent"):
     """Comes with every outcome of a `Consult`."""
 
     step: str
@@ -397,7 +392,7 @@ class Spent(Event, frozen=True):
     usage: Usage
 
 
-class Previewed(Report, frozen=True):
+class Previewed(Report, frozen=True, tag="previewed"):
     hash: str
     args: dict[str, Json]
     preview: Json
@@ -405,11 +400,13 @@ class Previewed(Report, frozen=True):
     reads: dict[str, Json] = {}
 
 
-class Received(Report, frozen=True):
+class Received(Report, frozen=True, tag="received"):
     receipt: Json
     args: dict[str, Json]
     reused: bool = False
     reads: dict[str, Json] = {}
+    inexact: str | None = None
+    """Why `receipt` is only the nearest storable form of what the tool returned."""
 
 
 # Results, to plan
@@ -419,33 +416,33 @@ class Result(Report, frozen=True):
     pass
 
 
-class Verified(Result, frozen=True):
+class Verified(Result, frozen=True, tag="verified"):
     value: Json
     checks: tuple[str, ...] = ()
     confidence: float | None = None
 
 
-class Requested(Result, frozen=True):
+class Requested(Result, frozen=True, tag="requested"):
     """The model wants tools before it answers."""
 
     text: str
     calls: tuple[ToolCall, ...]
 
 
-class Observed(Result, frozen=True):
+class Observed(Result, frozen=True, tag="observed"):
     """What one of an agent's tools returned. It is no artifact, so it passes no gate."""
 
     value: Json
 
 
-class Cleared(Result, frozen=True):
+class Cleared(Result, frozen=True, tag="cleared"):
     hash: str
     preview: Json
     required: tuple[Requirement, ...] = ()
     checks: tuple[str, ...] = ()
 
 
-class Confirmed(Result, frozen=True):
+class Confirmed(Result, frozen=True, tag="confirmed"):
     """The effect is applied, even if `failure` says that its receipt did not pass."""
 
     value: Json
@@ -454,7 +451,7 @@ class Confirmed(Result, frozen=True):
     failure: Failure | None = None
 
 
-class Failed(Result, frozen=True):
+class Failed(Result, frozen=True, tag="failed"):
     """From commit, this also says that nothing the step sent has taken effect, or still might."""
 
     failure: Failure
@@ -462,13 +459,13 @@ class Failed(Result, frozen=True):
     candidate: Json = None
 
 
-class Outdated(Result, frozen=True):
+class Outdated(Result, frozen=True, tag="outdated"):
     """Nothing was sent, because the preview or the approvals needed have changed."""
 
     void: tuple[str, ...] = ()
 
 
-class Unknown(Result, frozen=True):
+class Unknown(Result, frozen=True, tag="unknown"):
     attempts: tuple[str, ...]
     sent: Json
     reason: str
@@ -479,13 +476,76 @@ class Unknown(Result, frozen=True):
 # The end, and any stage's host
 
 
-class Attested(Event, frozen=True):
+class Attested(Event, frozen=True, tag="attested"):
     round: int
     attestation: dict[str, Json]
 
 
-class SetAside(Event, frozen=True):
+class SetAside(Event, frozen=True, tag="set_aside"):
     record: int
     reason: str
     blocks: bool = True
     """False for bytes that were never part of the run."""
+
+
+# Every kind that can be stored. A stored tag never changes, whatever its class is called.
+RunEvent = (
+    Submitted
+    | TaskDecided
+    | Signalled
+    | CancelRequested
+    | ResumeRequested
+    | Seen
+    | Erased
+    | Parsed
+    | Compiled
+    | Rejected
+    | Decided
+    | Began
+    | Spawned
+    | Moved
+    | Rested
+    | Roused
+    | Collected
+    | Raised
+    | Spread
+    | Gated
+    | Paused
+    | BackedOff
+    | Noted
+    | Deferred
+    | Doubted
+    | Restarted
+    | Completed
+    | Dropped
+    | TaskOpened
+    | TaskClosed
+    | Announced
+    | Parked
+    | Renewed
+    | Halted
+    | Finished
+    | Reopened
+    | Invoke
+    | Consult
+    | Propose
+    | Prepare
+    | Apply
+    | Withdraw
+    | Resolve
+    | Produced
+    | Replied
+    | Spent
+    | Previewed
+    | Received
+    | Verified
+    | Requested
+    | Observed
+    | Cleared
+    | Confirmed
+    | Failed
+    | Outdated
+    | Unknown
+    | Attested
+    | SetAside
+)

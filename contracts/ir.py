@@ -12,7 +12,7 @@ from msgspec import UNSET, Struct
 from interlock.contracts.prompts import OfferedTool
 from interlock.contracts.values import Json
 
-IR_VERSION = 1
+IR_VERSION = 2
 # The `next` of a node that nothing can follow.
 NOWHERE = -1
 # A step's name is its id after the loops around it (`payouts[17].pay`), with this suffix when it undoes that step.
@@ -28,11 +28,14 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
 
 class Requirement(Part, frozen=True):
-    """An approval that is needed, from a holder of any of `roles`."""
+    """An approval that is needed, from `count` different holders of any of `roles`."""
 
     roles: tuple[str, ...]
     reasons: tuple[str, ...]
     expires_s: float | None = None
+    count: int = 1
+    separate: bool = False
+    """Whoever gives this approval gives no other for the same effect."""
 
 
 class Approval(Part, frozen=True):

@@ -81,6 +81,8 @@ class Approval(Model):
     when: Condition | None = None
     show: Any = None
     expires: PositiveSeconds | None = None
+    count: int = Field(default=1, ge=1, le=100)
+    separate: bool = False
 
 
 class Question(Model):

@@ -37,6 +37,12 @@ class Task(Struct, frozen=True, kw_only=True):
     error: Failure | None
     history: tuple[Failure, ...]
     conversation: tuple[Message, ...] = ()
+    count: int = 1
+    """How many different people must approve it."""
+    approved_by: tuple[str, ...] = ()
+    """Those who have so far."""
+    excluded: tuple[str, ...] = ()
+    """Those who may not approve it, since they gave a separate approval for the same effect."""
     truncated: bool = False
     """True on a message that would not fit on the bus: ask with `tasks`."""
 

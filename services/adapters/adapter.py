@@ -10,11 +10,22 @@ from interlock.contracts.values import Json, storable_text
 Arguments = dict[str, Json]
 
 
+class UnstorableReceipt(Exception):
+    """An effect, look-up or undo succeeded, but what it returned cannot be stored exactly."""
+
+    def __init__(self, nearest: Json, reason: str) -> None:
+        super().__init__(reason)
+        self.nearest = nearest
+
+
 class Adapter(Protocol):
     """Results are JSON in form, but not yet admitted. Exceptions are the tool's own."""
 
     @property
     def capability(self) -> Capability: ...
+
+    def complete(self, args: Arguments) -> Arguments:
+        """The arguments with the tool's defaults filled in. Raises `tool_error`, as `validate` does."""
 
     def validate(self, args: Arguments) -> None:
         """Raises `tool_error` for arguments that the tool would not take."""

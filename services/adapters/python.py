@@ -150,6 +150,10 @@ class PythonAdapter:
         values = {name: getattr(model, f"field_{index}") for index, name in enumerate(self._main.parameters)}
         return values | (model.model_extra or {})
 
+    def complete(self, args: Arguments) -> Arguments:
+        self.validate(args)
+        return args
+
     def validate(self, args: Arguments) -> None:
         # The schema goes first, because pydantic would turn "5" into 5, and send what nobody approved.
         problems = schemas.violations(self.capability.arguments, args)

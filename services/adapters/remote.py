@@ -55,6 +55,10 @@ class RemoteAdapter:
                 raise InterlockError("invalid_settings", f"the {option} of {self._tool.name} {problem}")
             self._companions[plan.call] = adapters[plan.call]
 
+    def complete(self, args: Arguments) -> Arguments:
+        self.validate(args)
+        return args
+
     def validate(self, args: Arguments) -> None:
         problems = schemas.violations(self.capability.arguments, args)
         if not problems and (problem := self._endpoint.check(args)):

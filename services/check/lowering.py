@@ -256,4 +256,5 @@ def _approval(step: s.EffectStep) -> i.Approval | None:
     if (approval := step.approval) is None:
         return None
     reason = f"the spec: {approval.when}" if approval.when else "the spec"
-    return i.Approval(i.Requirement((approval.role,), (reason,), approval.expires), approval.when, approval.show)
+    requirement = i.Requirement((approval.role,), (reason,), approval.expires, approval.count, approval.separate)
+    return i.Approval(requirement, approval.when, approval.show)

@@ -225,8 +225,12 @@ class Client:
     async def resume(self, run: str, *, detach: bool = False) -> Run:
         return await self._move("resume", detach, run=run)
 
-    async def cancel(self, run: str, *, rollback: bool = False, detach: bool = False) -> Run:
-        return await self._move("cancel", detach, run=run, rollback=rollback)
+    async def cancel(
+        self, run: str, *, rollback: bool = False, overrule_reuse: bool = False, detach: bool = False
+    ) -> Run:
+        """`overrule_reuse` lets an operator roll back effects whose receipts other runs have reused."""
+        given = {"overrule_reuse": True} if overrule_reuse else {}
+        return await self._move("cancel", detach, run=run, rollback=rollback, **given)
 
     async def signal(
         self, run: str, name: str, value: Json = None, *, id: str | None = None, detach: bool = False

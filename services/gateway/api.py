@@ -153,7 +153,7 @@ class Gateway:
         return await self._add(caller, request.run, lambda state, ir: decisions.signal(caller, state, ir, request))
 
     async def _cancel(self, caller: Caller, request: requests.Cancel) -> Run:
-        return await self._add(caller, request.run, lambda state, _: decisions.cancel(caller, state, request.rollback))
+        return await self._add(caller, request.run, lambda state, _: decisions.cancel(caller, state, request))
 
     async def _resume(self, caller: Caller, request: requests.AboutRun) -> Run:
         return await self._add(caller, request.run, lambda state, _: decisions.resume(caller, state))

@@ -101,9 +101,9 @@ def signal(caller: Caller, state: RunState, ir: IR | None, request: requests.Sig
     return [e.Signalled(caller.name, name, request.value, signal_id)]
 
 
-def cancel(caller: Caller, state: RunState, rollback: bool) -> list[e.Event]:
+def cancel(caller: Caller, state: RunState, request: requests.Cancel) -> list[e.Event]:
     access.require_steering(caller, state, "cancel")
-    present = state.wanted_round
+    present, rollback = state.wanted_round, request.rollback
     halted = state.halted if state.round == present else None
     earlier = state.cancel_in(present)
     if halted is None and earlier is None:

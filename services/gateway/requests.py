@@ -51,6 +51,8 @@ class Export(AboutRun, frozen=True):
 
 class Cancel(AboutRun, frozen=True):
     rollback: bool = False
+    overrule_reuse: bool = False
+    """Rolls back even the effects whose receipts other runs have reused. For operators."""
 
 
 class Signal(AboutRun, frozen=True):

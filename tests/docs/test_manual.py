@@ -52,7 +52,7 @@ def test_every_command_and_flag_exists():
 
 
 def test_every_command_and_setting_is_in_the_manual():
-    commands, settings = ((ROOT / "docs" / name).read_text() for name in ("interfaces.md", "tools.md"))
+    commands, settings = ((ROOT / "docs" / name).read_text() for name in ("interfaces.md", "policy.md"))
     assert [name for name in COMMANDS if f"`{name}" not in commands] == []
     assert [name for name in Settings.model_fields if f"`{name}`" not in settings] == []
 
