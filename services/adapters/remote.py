@@ -6,8 +6,8 @@ from typing import Literal
 
 from interlock.contracts import schemas, templates
 from interlock.contracts.capabilities import Capability
-from interlock.contracts.errors import InterlockError, did_you_mean, path_text
-from interlock.contracts.tool_sources import Reconcile, RemoteTool, Rollback
+from interlock.contracts.errors import FieldPath, InterlockError, did_you_mean, path_text
+from interlock.contracts.tool_sources import HttpSource, Reconcile, RemoteTool, Rollback
 from interlock.contracts.tools import Context, NotApplied, ToolError, TransientError
 from interlock.contracts.values import Json, admit
 from interlock.services.adapters.adapter import Adapter, Arguments
@@ -56,14 +56,28 @@ class RemoteAdapter:
             self._companions[plan.call] = adapters[plan.call]
 
     def complete(self, args: Arguments) -> Arguments:
+        """The arguments with the schema's defaults, so that the provider cannot apply others than were approved.
+
+        A default is left out if it is null, if the tool would refuse it, or if the request is a PATCH.
+        In those cases, sending it would not mean the same as omitting it.
+        """
         self.validate(args)
+        if isinstance(self._tool, HttpSource) and self._tool.method == "PATCH":
+            return args
+        filled = _without_added_nulls(schemas.with_defaults(self.capability.arguments, args), args)
+        for name, value in filled.items():
+            if not self._problems(args | {name: value}):
+                args = args | {name: value}
         return args
 
-    def validate(self, args: Arguments) -> None:
+    def _problems(self, args: Arguments) -> list[tuple[FieldPath, str]]:
         problems = schemas.violations(self.capability.arguments, args)
         if not problems and (problem := self._endpoint.check(args)):
-            problems = [((problem[0],), problem[1])]
-        if problems:
+            return [((problem[0],), problem[1])]
+        return problems
+
+    def validate(self, args: Arguments) -> None:
+        if problems := self._problems(args):
             where = path_text(("args", *problems[0][0]))
             raise InterlockError("tool_error", f"{self._tool.name} cannot take {where}: {problems[0][1]}", path=where)
 
@@ -120,6 +134,18 @@ class RemoteAdapter:
         arguments: Arguments = templates.render(plan.arguments, scope)
         self._companions[plan.call].validate(arguments)
         return arguments
+
+
+def _without_added_nulls(filled: Json, written: Json) -> Json:
+    if isinstance(filled, list):
+        return [_without_added_nulls(*pair) for pair in zip(filled, written, strict=True)]
+    if not isinstance(filled, dict):
+        return filled
+    return {
+        name: _without_added_nulls(value, written[name]) if name in written else value
+        for name, value in filled.items()
+        if name in written or value is not None
+    }
 
 
 def _mismatch(plan: Reconcile | Rollback, kind: str, adapters: Mapping[str, Adapter]) -> str | None:

@@ -60,6 +60,11 @@ class ScriptedTool:
         self.capability = capability
         self._script = script
 
+    def complete(self, args: Arguments) -> Arguments:
+        self.validate(args)
+        filled: Arguments = schemas.with_defaults(self.capability.arguments, args)
+        return filled
+
     def validate(self, args: Arguments) -> None:
         for path, reason in schemas.violations(self.capability.arguments, args):
             where = path_text(("args", *path))
