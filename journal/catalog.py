@@ -49,11 +49,8 @@ async def workers(journal: Journal) -> Counter[Queue]:
 
 
 async def claim(journal: Journal, workflow: str, principal: str) -> str:
-    """The workflow's owner: whoever published it first."""
-    if owner := await journal.port.get("owners", workflow):
-        return owner.decode()
-    await journal.port.put("owners", workflow, principal.encode())
-    return principal
+    """The workflow's owner: whoever published it first. Of principals who race for a new name, one gets it."""
+    return (await journal.port.put_if_absent("owners", workflow, principal.encode())).decode()
 
 
 async def publish(journal: Journal, workflow: str, text: str) -> Publication:

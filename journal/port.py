@@ -69,7 +69,14 @@ class Port(Protocol):
     async def put(self, table: str, key: str, value: bytes, ttl_s: float | None = None) -> None:
         """A key is one subject token."""
 
-    async def get(self, table: str, key: str) -> bytes | None: ...
+    async def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
+        """Stores the value unless the key has one, and returns what the key then holds. Safe to repeat.
+
+        Of writers that race, in any process, all get the same value back.
+        """
+
+    async def get(self, table: str, key: str) -> bytes | None:
+        """Never behind a write that was confirmed before the call."""
 
     async def delete(self, table: str, key: str) -> None: ...
 

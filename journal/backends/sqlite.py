@@ -19,6 +19,7 @@ _POLL_S = 0.05
 _RETRY_S = 1.0
 _DISK_FAULT_LASTS_S = 5.0
 _LIVE = "(expires_at IS NULL OR expires_at > ?)"
+_GET = f"SELECT value FROM pairs WHERE name = ? AND key = ? AND {_LIVE}"
 
 
 @dataclass
@@ -124,9 +125,17 @@ class SqlitePort:
 
         await self._database.write(store)
 
+    async def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
+        def store(db: sqlite3.Connection) -> bytes:
+            if row := db.execute(_GET, (table, key, self._now())).fetchone():
+                return bytes(row[0])
+            db.execute("REPLACE INTO pairs VALUES (?, ?, ?, NULL)", (table, key, value))
+            return value
+
+        return await self._database.write(store)
+
     async def get(self, table: str, key: str) -> bytes | None:
-        query = f"SELECT value FROM pairs WHERE name = ? AND key = ? AND {_LIVE}"
-        rows = await self._database.rows(query, table, key, self._now())
+        rows = await self._database.rows(_GET, table, key, self._now())
         return rows[0][0] if rows else None
 
     async def delete(self, table: str, key: str) -> None:

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from interlock.contracts import Context, Toolbox
+from interlock.contracts.errors import Unavailable
 from interlock.contracts.events import Parsed
 from interlock.contracts.values import digest
 from interlock.journal import subjects
@@ -178,6 +179,29 @@ async def test_tables(connect):
         return await port.get("t", "brief") is None
 
     await until(expired)
+
+
+async def put_if_absent(port, key, value):
+    try:
+        return await port.put_if_absent("t", key, value)
+    except Unavailable:
+        return await port.put_if_absent("t", key, value)
+
+
+async def test_racing_conditional_puts_all_learn_the_one_value_that_is_stored(connect):
+    ports = [(await connect()).port for _ in range(3)]
+    for key in map(str, range(20)):
+        held = await asyncio.gather(*(put_if_absent(ports[n % 3], key, b"%d" % n) for n in range(6)))
+        assert {*held} == {await ports[0].get("t", key)}
+
+
+async def test_a_conditional_put_keeps_a_value_and_takes_a_deleted_key(connect):
+    port = (await connect()).port
+    await port.put("t", "a", b"first")
+    assert await put_if_absent(port, "a", b"second") == b"first"
+    await port.delete("t", "a")
+    assert await put_if_absent(port, "a", b"third") == b"third"
+    assert await port.scan("t") == {"a": b"third"}
 
 
 async def test_runs_that_share_keys_finish_with_one_payment_each(connect, tmp_path):

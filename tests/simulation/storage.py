@@ -184,6 +184,12 @@ class SimulatedPort:
         self._broker.tables[table].pop(key, None)
         self._broker.tables[table][key] = value
 
+    async def put_if_absent(self, table, key, value):
+        await self._travel()
+        held = self._broker.tables[table].setdefault(key, value)
+        await self._travel()
+        return held
+
     async def get(self, table, key):
         return self._broker.tables[table].get(key)
 

@@ -29,6 +29,17 @@ class Unreliable:
         self._just_failed.add(data)
         raise Unavailable("no answer")
 
+    async def put_if_absent(self, table, key, value):
+        """An unknown outcome, stored or not. Never twice in a row for one write."""
+        write = (table, key, value)
+        if write in self._just_failed or not self._happens("unknown"):
+            self._just_failed.discard(write)
+            return await self._port.put_if_absent(*write)
+        if self._random.random() < 0.5:
+            await self._port.put_if_absent(*write)
+        self._just_failed.add(write)
+        raise Unavailable("no answer")
+
     async def read(self, history, after=0):
         records = await self._port.read(history, after)
         return records[: self._random.randrange(len(records))] if records and self._happens("stale") else records

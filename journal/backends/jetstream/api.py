@@ -24,6 +24,9 @@ TIMEOUT_S = 5.0
 # A cluster takes up to about ten seconds to replace a leader, and drops or refuses requests meanwhile.
 ELECTION_S = 15.0
 STREAM_NOT_FOUND = 10059
+# The two refusals of a compare-and-set.
+WRONG_LAST_SEQUENCE, RIVAL_IN_FLIGHT = 10071, 10164
+IN_FLIGHT_TRIES = 12
 _NO_MESSAGE = 10037
 # No leader yet, no peers to place it on yet, a stream or consumer that is offline, and too many requests.
 _PASSING = (10005, 10008, 10009, 10118, 10119, 10167)

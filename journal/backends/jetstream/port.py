@@ -20,15 +20,13 @@ from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.values import digest
 from interlock.journal.backends.jetstream import connection, names, provisioning, streams, tables
-from interlock.journal.backends.jetstream.api import Api, Refused
+from interlock.journal.backends.jetstream.api import IN_FLIGHT_TRIES, RIVAL_IN_FLIGHT, WRONG_LAST_SEQUENCE, Api, Refused
 from interlock.journal.backends.jetstream.pull import Puller
 from interlock.journal.port import Conflict, Delivery, Handler, Record
 from interlock.journal.subjects import Address, Queue
 
 log = logging.getLogger("interlock")
 
-_WRONG_LAST_SEQUENCE, _RIVAL_IN_FLIGHT = 10071, 10164
-_IN_FLIGHT_TRIES = 12
 _CHUNK_BYTES = 256 * 1024
 _SMALLEST_MAX_PAYLOAD = 2 * _CHUNK_BYTES
 _TOMBSTONE_TTL_S = 60
@@ -99,14 +97,14 @@ class JetStreamPort:
             "Nats-Expected-Last-Subject-Sequence": str(expect),
             "Nats-Expected-Last-Subject-Sequence-Subject": address.lane,
         }
-        for attempt in range(_IN_FLIGHT_TRIES):
+        for attempt in range(IN_FLIGHT_TRIES):
             try:
                 stored = await self._api.publish(address.subject, data, None if expect is None else headers)
                 return self._leader_has(address.subject, stored["seq"])
             except Refused as refusal:
-                if refusal.number == _WRONG_LAST_SEQUENCE:
+                if refusal.number == WRONG_LAST_SEQUENCE:
                     raise Conflict from None
-                if refusal.number != _RIVAL_IN_FLIGHT:
+                if refusal.number != RIVAL_IN_FLIGHT:
                     raise
             # No conflict yet: the rival cannot be read until it is replicated, and may be lost with its leader.
             await asyncio.sleep(min(0.002 * 2**attempt, 0.5))
@@ -229,6 +227,9 @@ class JetStreamPort:
     async def put(self, table: str, key: str, value: bytes, ttl_s: float | None = None) -> None:
         headers = {"Nats-TTL": f"{math.ceil(ttl_s)}s"} if ttl_s else None
         await self._api.store(tables.subject(table, key), value, headers)
+
+    async def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
+        return await self._api.patiently(partial(tables.put_if_absent, self._api, table, key, value))
 
     async def get(self, table: str, key: str) -> bytes | None:
         record = await self._api.one(names.TABLES, last_by_subj=tables.subject(table, key))

@@ -1,9 +1,9 @@
-"""Reading a table whole, or a page at a time, from replicas that may be behind."""
+"""The table operations that take several requests: a conditional put, and reads from replicas that may be behind."""
 
 import asyncio
 
 from interlock.contracts.errors import Unavailable
-from interlock.journal.backends.jetstream.api import Api
+from interlock.journal.backends.jetstream.api import IN_FLIGHT_TRIES, RIVAL_IN_FLIGHT, WRONG_LAST_SEQUENCE, Api, Refused
 from interlock.journal.backends.jetstream.names import TABLES
 from interlock.journal.port import Record
 
@@ -16,6 +16,24 @@ def subject(table: str, key: str = "*") -> str:
 
 def _key(record: Record) -> str:
     return record.subject.rpartition(".")[2]
+
+
+async def put_if_absent(api: Api, table: str, key: str, value: bytes) -> bytes:
+    """A compare-and-set on the key's subject. An unanswered write that arrives late loses to any that came before."""
+    for attempt in range(IN_FLIGHT_TRIES):
+        last = await api.one(TABLES, last_by_subj=subject(table, key))
+        if last and last.data:
+            return last.data
+        # A deleted key holds an empty value for a while.
+        expected = {"Nats-Expected-Last-Subject-Sequence": str(last.sequence if last else 0)}
+        try:
+            await api.publish(subject(table, key), value, expected)
+            return value
+        except Refused as refusal:
+            if refusal.number not in (WRONG_LAST_SEQUENCE, RIVAL_IN_FLIGHT):
+                raise
+        await asyncio.sleep(min(0.002 * 2**attempt, 0.5))
+    raise Unavailable("another write to this key is still being replicated")
 
 
 async def scan(api: Api, table: str) -> dict[str, bytes]:
