@@ -7,6 +7,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 from interlock.contracts.durations import seconds
 from interlock.contracts.names import is_capability
+from interlock.contracts.values import flaw
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -84,6 +85,7 @@ class Effect(Tool[P, R]):
 
     idempotent_for_s: float | None = None
     settles_within_s: float | None = None
+    key_prefix: str = ""
     previewer: Callable[..., Any] | None = None
     reconciler: Callable[..., Any] | None = None
     undoer: Callable[..., Any] | None = None
@@ -133,19 +135,24 @@ class Toolbox:
         *,
         idempotent_for: Duration | None = None,
         settles_within: Duration | None = None,
+        key_prefix: str = "",
         untrusted: bool | Sequence[str] = False,
     ) -> Callable[[Callable[P, R]], Effect[P, R]]:
         """Declares a mutation.
 
         `settles_within` is how long after a call's deadline the provider might still act on it; without it, nothing
-        unknown is sent again automatically. `idempotent_for` is how long the provider honours the key.
+        unknown is sent again automatically. `idempotent_for` is how long the provider honours the key. `key_prefix`
+        is put before the step's key in `ctx.idempotency_key`, for effects that share a provider's keys.
         """
         self._require_name(name)
+        if not isinstance(key_prefix, str) or flaw(key_prefix):
+            raise ValueError(f"key_prefix must be plain text, not {key_prefix!r}")
 
         def declare(function: Callable[P, R]) -> Effect[P, R]:
             effect = Effect(name, function, False, untrusted)
             effect.idempotent_for_s = _optional_seconds(idempotent_for)
             effect.settles_within_s = _optional_seconds(settles_within)
+            effect.key_prefix = key_prefix
             self._add(effect)
             return effect
 

@@ -19,6 +19,7 @@ from interlock.contracts.errors import InterlockError, path_text
 from interlock.contracts.tools import Context, Effect, NotApplied, Tool
 from interlock.contracts.values import Json
 from interlock.services.adapters.adapter import Arguments
+from interlock.services.adapters.python_schemas import ToolSchema
 
 
 class _Function:
@@ -36,7 +37,7 @@ class _Function:
         self.parameters = {each.name: each for each in named if each.name != self.context}
 
     def schema(self) -> Json:
-        return self.result.json_schema(mode="serialization")
+        return self.result.json_schema(mode="serialization", schema_generator=ToolSchema)
 
     async def __call__(self, values: dict[str, Any], context: Context, mutates: bool = False) -> Json:
         values = {name: value for name, value in values.items() if self.takes_any or name in self.parameters}
@@ -116,7 +117,7 @@ class PythonAdapter:
         }
         config = ConfigDict(extra="allow" if self._main.takes_any else "forbid", title=tool.name)
         self._arguments = create_model("Arguments", __config__=config, **fields)
-        arguments = self._arguments.model_json_schema()
+        arguments = self._arguments.model_json_schema(schema_generator=ToolSchema)
         self.capability = Capability(
             name=tool.name,
             kind="effect" if effect else "read",
@@ -130,6 +131,7 @@ class PythonAdapter:
             can_undo=self._undoer is not None,
             idempotent_for_s=effect.idempotent_for_s if effect else None,
             settles_within_s=effect.settles_within_s if effect else None,
+            key_prefix=effect.key_prefix if effect else "",
         )
 
     def _companion(self, function: Callable[..., Any] | None, takes_receipt: bool = False) -> _Function | None:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.tools import NotApplied, TransientError
 from interlock.contracts.values import Json
-from interlock.services.adapters.adapter import describe
+from interlock.services.adapters.adapter import UnstorableReceipt, describe
 
 
 class ReadFailed(InterlockError):
@@ -41,6 +41,8 @@ async def read(what: str, call: Awaitable[Json], timeout_s: float) -> Json:
         raise ReadFailed("transient_tool_error", f"{what} did not answer within {timeout_s:g}s", unanswered=True)
     if (error := task.exception()) is None:
         return task.result()
+    if isinstance(error, UnstorableReceipt):
+        raise error
     message = f"{what} failed: {describe(error)}"
     if isinstance(error, TransientError) or (isinstance(error, NotApplied) and error.retry):
         raise ReadFailed("transient_tool_error", message, error.retry_after_s)
