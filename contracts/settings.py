@@ -12,7 +12,10 @@ from interlock.contracts.spec import CapabilityName
 from interlock.contracts.syntax import BUILT_IN_NAMES
 from interlock.contracts.tool_sources import ToolSource
 
-RULE_VARIABLES = frozenset({"principal", "roles", "workflow", "args", "preview", "untrusted", "classification"})
+RULE_VARIABLES = frozenset(
+    {"principal", "roles", "workflow", "published", "workflow_owner"}
+    | {"args", "preview", "key", "key_owner", "untrusted", "classification"}
+)
 LOCAL_PRINCIPAL = "local"
 
 
@@ -36,6 +39,15 @@ class Rule(Model):
     when: Annotated[Condition, AfterValidator(_rule_condition)] | None = None
     approvers: Names = []
     expires: PositiveSeconds | None = None
+    count: int = Field(default=1, ge=1, le=100)
+    """How many different people must approve."""
+    separate: bool = False
+    """Whoever gives this approval gives no other for the same effect."""
+
+    @property
+    def reads(self) -> frozenset[str]:
+        """The variables that its condition names."""
+        return frozenset() if self.when is None else expressions.names_in(self.when) & RULE_VARIABLES
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -43,6 +55,8 @@ class Rule(Model):
             raise ValueError(f"the rule {self.name!r} does nothing; give it allow, deny or require_approval")
         if bool(self.require_approval) != bool(self.approvers):
             raise ValueError(f"the rule {self.name!r} is incomplete; require_approval and approvers go together")
+        if not self.require_approval and (self.count > 1 or self.separate):
+            raise ValueError(f"the rule {self.name!r} asks for no approval; count and separate need require_approval")
         return self
 
 
@@ -123,6 +137,8 @@ class Settings(Model):
     journal: str = ".interlock/journal.db"
     signing_key: str = ".interlock/signing-key.pem"
     encrypt: Literal["classified", "all"] = "classified"
+    redact: Literal["console", "always"] = "console"
+    """Whether secrets are hidden in the console alone, or in every reply and notice."""
     master_key_env: str | None = None
     """The variable that holds the secret under which the runs' data keys are stored."""
     shards: int = Field(default=1, ge=1, le=64)
