@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from interlock.contracts import shapes
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import IR, Effect
 from interlock.contracts.scenarios import World
@@ -20,7 +21,6 @@ from interlock.services.adapters.adapter import Adapter, Arguments
 from interlock.services.authoring import cases
 from interlock.services.authoring.cases import Case, CaseFile
 from interlock.services.authoring.scripted import Script, ScriptedTool
-from interlock.services.check import shapes
 from interlock.services.client import Client
 from interlock.services.gateway.submissions import compile_text
 from interlock.services.host.project import Project, read_text

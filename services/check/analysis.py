@@ -8,11 +8,11 @@ from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import FieldPath, did_you_mean, path_text
 from interlock.contracts.ir import Use
+from interlock.contracts.shapes import ANY, LEVELS, UNMARKED, Marks, Shape
 from interlock.contracts.values import Json
 from interlock.services.check import outline
 from interlock.services.check.form import Form
 from interlock.services.check.reading import Reading
-from interlock.services.check.shapes import ANY, LEVELS, UNMARKED, Marks, Shape
 
 _MAX_SUGGESTIONS = 30
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from interlock.services.check import shapes
+from interlock.contracts import shapes
+from interlock.contracts.shapes import Shape
 from interlock.services.check.reading import Gap
-from interlock.services.check.shapes import Shape
 
 Layer = dict[str, Shape | Gap]
 

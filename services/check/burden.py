@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
+from interlock.contracts import inference
 from interlock.contracts import spec as s
 from interlock.contracts.errors import FieldPath, path_text
+from interlock.contracts.shapes import Shape
 from interlock.contracts.sources import Finding
 from interlock.contracts.views import Burden, StepBurden
-from interlock.services.check import inference, outline
+from interlock.services.check import outline
 from interlock.services.check.analysis import Analysis, Facts, names_read
-from interlock.services.check.shapes import Shape
 
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS = {"null": 1, "bool": 1, "int": 2, "double": 3, "string": 16, "list": 0, "map": 0}

@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
 
-from interlock.contracts import expressions, schemas
+from interlock.contracts import declared, expressions, schemas, shapes
 from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import FieldPath, path_text
-from interlock.services.check import declared, outline, shapes
+from interlock.contracts.shapes import ANY, STRING, Marks, Shape
+from interlock.services.check import outline
 from interlock.services.check.analysis import Analysis, Facts
 from interlock.services.check.artifacts import Artifacts, Layer, either
 from interlock.services.check.form import Form
 from interlock.services.check.reading import Gap, Reader
-from interlock.services.check.shapes import ANY, STRING, Marks, Shape
 from interlock.services.check.values import Values
 
 _RUN = shapes.record({"id": STRING, "principal": STRING, "started_at": STRING})

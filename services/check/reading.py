@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from interlock.contracts import expressions, syntax, templates
+from interlock.contracts import expressions, inference, shapes, syntax, templates
 from interlock.contracts.errors import FieldPath, did_you_mean
 from interlock.contracts.expressions import ExpressionError
+from interlock.contracts.inference import Inference, Problem
+from interlock.contracts.shapes import ANY, Shape
 from interlock.contracts.values import Json
-from interlock.services.check import inference, shapes
-from interlock.services.check.inference import Inference, Problem
-from interlock.services.check.shapes import ANY, Shape
 
 # CEL's checker refuses these, but they evaluate as anyone would expect, and shapes judge them better.
 _TOLERATED = re.compile(r"overload for '(_\?_:_|_[=!<>]=_|_[<>]_|@in)'")

@@ -2,14 +2,14 @@
 
 from functools import cache
 
+from interlock.contracts import declared, shapes
 from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import FieldPath
+from interlock.contracts.shapes import ANY, UNMARKED, Marks, Shape
 from interlock.contracts.values import Json
-from interlock.services.check import declared, shapes
 from interlock.services.check.analysis import Facts, Usage
 from interlock.services.check.reading import Locals, Reader
-from interlock.services.check.shapes import ANY, UNMARKED, Marks, Shape
 
 _INTERNAL = shapes.LEVELS.index("internal")
 _LONGEST_TRAIL = 5

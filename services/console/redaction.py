@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 
 from interlock.contracts import expressions, templates
 from interlock.contracts import ir as i
+from interlock.contracts.shapes import path_parts
 from interlock.contracts.values import Json
-from interlock.services.check.shapes import path_parts
 
 _SECRET = ("confidential", "restricted")
 _SHORTEST_COPY = 4

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from interlock.contracts import events as e
 from interlock.contracts import templates
 from interlock.contracts.errors import Failure, InterlockError
+from interlock.contracts.expressions import Scope
 from interlock.contracts.ir import IR, NOWHERE, Group, Loop
 from interlock.contracts.values import Json, admit
 from interlock.contracts.views import Usage
@@ -44,6 +45,10 @@ class Situation:
         value = templates.render(template, self.scope(reads) | (extra or {}))
         admit(value, "expression_error", "the value")
         return value
+
+    def text(self, template: str, scope: Scope) -> str:
+        """The template as text for a person or a model."""
+        return templates.render_text(template, scope)
 
     def expiry(self, names: Iterable[str]) -> e.Expiry | None:
         """When the first of those artifacts goes stale. One that is derived from another goes stale with it."""

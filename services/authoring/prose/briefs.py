@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from interlock.contracts import declared
 from interlock.contracts.capabilities import Capability, Catalog
+from interlock.contracts.shapes import Shape
 from interlock.contracts.values import Json
 from interlock.services.authoring.prose.clauses import Clause
 from interlock.services.authoring.prose.counsel import compact, strict
-from interlock.services.check import declared
-from interlock.services.check.shapes import Shape
 
 TEXT: Json = {"type": "string"}
 OBJECT: Json = {"type": "object"}

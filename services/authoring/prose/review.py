@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from interlock.contracts import events as e
+from interlock.contracts import shapes
 from interlock.contracts.errors import InterlockError, path_text
 from interlock.contracts.ir import step_id
 from interlock.contracts.values import Json
@@ -13,7 +14,6 @@ from interlock.services.authoring.prose import briefs, obligations, walking
 from interlock.services.authoring.prose.clauses import Clause
 from interlock.services.authoring.prose.counsel import Counsel, Unusable, compact
 from interlock.services.authoring.prose.obligations import Breach, Part
-from interlock.services.check import shapes
 from interlock.services.check.compiler import Compilation
 from interlock.services.gateway.submissions import compile_text
 from interlock.services.host.project import Project

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from interlock.contracts import events as e
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.ir import IR, Agent, Call
+from interlock.contracts.shapes import Shape
 from interlock.contracts.values import Json
 from interlock.services.authoring.generation import Trial
 from interlock.services.authoring.prose import briefs
 from interlock.services.authoring.prose.clauses import plain
 from interlock.services.authoring.prose.counsel import Counsel, compact
-from interlock.services.check.shapes import Shape
 
 
 async def differences(counsel: Counsel, prose: str, catalog: Catalog, ir: IR, output: Shape, trial: Trial) -> list[str]:

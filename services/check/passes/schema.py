@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from functools import cache
 
-from interlock.contracts import schemas, templates
+from interlock.contracts import declared, schemas, shapes, templates
 from interlock.contracts import spec as s
 from interlock.contracts.errors import ACTIONS, FieldPath, Severity, did_you_mean, path_text
+from interlock.contracts.shapes import Shape
 from interlock.contracts.sources import Finding
 from interlock.contracts.values import Json
-from interlock.services.check import declared, outline, shapes
+from interlock.services.check import outline
 from interlock.services.check.analysis import Analysis, Facts
-from interlock.services.check.shapes import Shape
 
 _WHERE_READABLE = {
     "self": "in a step's checks, confirm and fresh; an effect's checks read args and preview",

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from interlock.contracts import expressions, syntax
+from interlock.contracts import expressions, shapes, syntax
 from interlock.contracts.errors import Severity, did_you_mean
+from interlock.contracts.shapes import ANY, NUMBERS, STRING, Shape
 from interlock.contracts.syntax import Node
-from interlock.services.check import shapes
-from interlock.services.check.shapes import ANY, NUMBERS, STRING, Shape
 
 ARITHMETIC = frozenset({"_+_", "_-_", "_*_", "_/_", "_%_"})
 ORDERINGS = frozenset({"_<_", "_<=_", "_>_", "_>=_"})

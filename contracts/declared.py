@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from interlock.contracts import schemas
+from interlock.contracts import schemas, shapes
 from interlock.contracts.errors import FieldPath, did_you_mean, path_text
+from interlock.contracts.shapes import ANY, EVERY_KIND, NUMBERS, Shape
 from interlock.contracts.values import Json
-from interlock.services.check import shapes
-from interlock.services.check.shapes import ANY, EVERY_KIND, NUMBERS, Shape
 
 _KINDS = {"boolean": "bool", "integer": "int", "number": "double", "array": "list", "object": "map"}
 
