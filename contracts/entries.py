@@ -22,6 +22,9 @@ class Started(Entry, frozen=True, tag="started"):
     at: float
     deadline: float
     grants: tuple[Grant, ...] = ()
+    completed_hash: str | None = None
+    """The hash of `args`, where they have defaults. `args_hash` is of the arguments as the spec wrote them."""
+    key_prefix: str = ""
 
 
 class Applied(Entry, frozen=True, tag="applied"):
@@ -31,6 +34,8 @@ class Applied(Entry, frozen=True, tag="applied"):
     resolver: str | None = None
     erased: bool = False
     """The receipt went with the key of the run that recorded it."""
+    inexact: str | None = None
+    """Why `receipt` is only the nearest storable form of what the tool returned."""
 
 
 class NotApplied(Entry, frozen=True, tag="not_applied"):
@@ -58,6 +63,8 @@ class Undone(Entry, frozen=True, tag="undone"):
     """Stored before the undo is sent, so that nothing reuses a receipt that is about to be void."""
 
     command: str
+    overruled_by: str | None = None
+    """The operator who allowed it, though the receipt had been reused."""
 
 
 # Every kind that can be stored. A stored tag never changes, whatever its class is called.

@@ -42,6 +42,8 @@ class TaskDecided(Request, frozen=True, tag="task_decided"):
     hash: str | None = None
     value: Json = None
     reason: str | None = None
+    missing: int = 0
+    """How many more people must approve. The task stays open until there are none."""
 
 
 class Signalled(Request, frozen=True, tag="signalled"):
@@ -53,6 +55,7 @@ class Signalled(Request, frozen=True, tag="signalled"):
 class CancelRequested(Request, frozen=True, tag="cancel_requested"):
     round: int
     rollback: bool = False
+    overrule_reuse: bool = False
 
 
 class ResumeRequested(Request, frozen=True, tag="resume_requested"):
@@ -208,7 +211,7 @@ class Restarted(Control, frozen=True, tag="restarted"):
     step: str
     reason: Literal["changed", "person"]
     void: tuple[str, ...] = ()
-    """Tasks whose approval no longer counts."""
+    """The names of the grants that no longer count. Format 1 named their tasks."""
 
 
 class Completed(Control, frozen=True, tag="completed"):
@@ -240,6 +243,10 @@ class TaskOpened(Control, frozen=True, tag="task_opened"):
     reasons: tuple[str, ...] = ()
     candidate: Json = None
     failure: Failure | None = None
+    count: int = 1
+    approved_by: tuple[str, ...] = ()
+    """Those whose approvals on earlier tasks go towards `count`."""
+    excluded: tuple[str, ...] = ()
 
 
 class TaskClosed(Control, frozen=True, tag="task_closed"):
@@ -325,6 +332,14 @@ class Mutation(Struct, frozen=True, omit_defaults=True):
     principal: str
     attempt: int
     reads: dict[str, Json] = {}
+    completed: dict[str, Json] | None = None
+    """`args` with the tool's defaults, as they were previewed. None where no default was missing."""
+    overruled_by: str | None = None
+    """On an undo: the operator who lets it go ahead though another run has reused the receipt."""
+
+    @property
+    def full_args(self) -> dict[str, Json]:
+        return self.completed or self.args
 
 
 class Grant(Struct, frozen=True):
@@ -334,6 +349,10 @@ class Grant(Struct, frozen=True):
     principal: str
     roles: tuple[str, ...]
     hash: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.task}/{self.principal}"
 
 
 class EffectCommand(Command, frozen=True):
@@ -398,6 +417,8 @@ class Previewed(Report, frozen=True, tag="previewed"):
     preview: Json
     required: tuple[Requirement, ...] = ()
     reads: dict[str, Json] = {}
+    defaulted: bool = False
+    """Whether `args` has defaults that the spec did not write."""
 
 
 class Received(Report, frozen=True, tag="received"):
@@ -440,6 +461,8 @@ class Cleared(Result, frozen=True, tag="cleared"):
     preview: Json
     required: tuple[Requirement, ...] = ()
     checks: tuple[str, ...] = ()
+    completed: dict[str, Json] | None = None
+    """The arguments with the tool's defaults. None where no default was missing."""
 
 
 class Confirmed(Result, frozen=True, tag="confirmed"):
@@ -471,6 +494,15 @@ class Unknown(Result, frozen=True, tag="unknown"):
     reason: str
     retry: bool = False
     """Whether another attempt might settle it without a person."""
+
+
+class Blocked(Event, frozen=True, tag="blocked"):
+    """The command waits for another run or step to settle its attempt on the same key. Its result comes after that."""
+
+    step: str
+    turn: int
+    by: str
+    """That run and step."""
 
 
 # The end, and any stage's host
@@ -546,6 +578,7 @@ RunEvent = (
     | Failed
     | Outdated
     | Unknown
+    | Blocked
     | Attested
     | SetAside
 )

@@ -8,7 +8,8 @@ from functools import lru_cache
 from interlock.contracts import expressions
 from interlock.contracts.expressions import Scope
 from interlock.contracts.ir import Requirement, Use
-from interlock.contracts.settings import RULE_VARIABLES, Rule, Settings
+from interlock.contracts.quorum import merge
+from interlock.contracts.settings import Rule, Settings
 from interlock.contracts.values import Json
 
 
@@ -34,9 +35,15 @@ def facts(workflow: str, use: Use) -> dict[str, Json]:
 
 
 def rule_on(settings: Settings, principal: str, capability: str, facts: Scope, *, mutates: bool) -> Ruling:
-    """Decides as far as `facts` allow: a rule that reads a missing one (`args`, `preview`) denies nothing yet."""
+    """Decides as far as `facts` allow. A rule that reads a missing one, such as `preview`, denies nothing yet."""
     roles = settings.roles_of(principal)
-    facts = {**facts, "principal": principal, "roles": roles}
+    facts = {
+        "key_owner": principal,
+        **({} if mutates else {"key": ""}),
+        **facts,
+        "principal": principal,
+        "roles": roles,
+    }
     allowed = False
     required: list[Requirement] = []
     for rule in settings.policy:
@@ -54,7 +61,8 @@ def rule_on(settings: Settings, principal: str, capability: str, facts: Scope, *
         if matches(capability, rule.require_approval):
             if applies and not mutates:
                 return Ruling(f"the rule {rule.name!r} wants approval for {capability}, and a read cannot be approved")
-            required.append(Requirement(tuple(sorted(rule.approvers)), (rule.name,), rule.expires))
+            approvers = tuple(sorted(rule.approvers))
+            required.append(Requirement(approvers, (rule.name,), rule.expires, rule.count, rule.separate))
         allowed = allowed or matches(capability, rule.allow)
     if not allowed:
         return Ruling(f"no rule allows {principal} to use {capability}")
@@ -64,21 +72,6 @@ def rule_on(settings: Settings, principal: str, capability: str, facts: Scope, *
 def _applies(rule: Rule, facts: Scope) -> bool | None:
     if rule.when is None:
         return True
-    if (expressions.names_in(rule.when) & RULE_VARIABLES) - facts.keys():
+    if rule.reads - facts.keys():
         return None
     return expressions.holds(rule.when, facts)
-
-
-def merge(requirements: Iterable[Requirement]) -> tuple[Requirement, ...]:
-    """One requirement per set of roles, with all of its reasons and the shortest expiry."""
-    grouped: dict[tuple[str, ...], list[Requirement]] = {}
-    for requirement in requirements:
-        grouped.setdefault(requirement.roles, []).append(requirement)
-    return tuple(
-        Requirement(
-            roles,
-            tuple(reason for each in group for reason in each.reasons),
-            min((each.expires_s for each in group if each.expires_s is not None), default=None),
-        )
-        for roles, group in grouped.items()
-    )

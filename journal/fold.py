@@ -6,7 +6,7 @@ from msgspec import UNSET
 from interlock.contracts import events as e
 from interlock.contracts.durations import instant_text
 from interlock.journal import subjects
-from interlock.journal.state import OVERTIME, ROOT, Fan, Inbox, RunState, StepState, StepStatus, Thread
+from interlock.journal.state import OVERTIME, ROLLBACK, ROOT, Fan, Inbox, RunState, StepState, StepStatus, Thread
 from interlock.journal.store import Message
 
 
@@ -61,8 +61,14 @@ def _receive(state: RunState, event: e.Event, message: Message) -> None:
             inbox.parsed = inbox.parsed or event
         case e.Compiled() | e.Rejected():
             inbox.checked = inbox.checked or event
-        case e.TaskDecided():
-            inbox.decisions.setdefault(event.task, event)
+        case e.Blocked():
+            inbox.blocked.setdefault((event.step, event.turn), event)
+            _touch_step(state, event.step)
+        case e.TaskDecided() if event.task not in inbox.decisions:
+            if event.verdict == "approved":
+                inbox.approvals.setdefault(event.task, {}).setdefault(event.principal, event)
+            if not event.missing:
+                inbox.decisions[event.task] = event
             if event.task in state.tasks:
                 _touch_step(state, state.tasks[event.task].step)
         case e.Signalled():
@@ -72,10 +78,15 @@ def _receive(state: RunState, event: e.Event, message: Message) -> None:
                     _touch_step(state, name)
         case e.CancelRequested():
             inbox.cancels.setdefault(event.round, event)
+            if event.overrule_reuse:
+                inbox.overruled_by = event.principal
         case e.ResumeRequested():
             inbox.round = max(inbox.round, event.round)
             for retried in event.retried:
                 inbox.set_aside.pop(retried, None)
+            inbox.resumed.update(inbox.blocked)
+            for name, _ in inbox.blocked:
+                _touch_step(state, name)
         case e.Attested() if event.round not in inbox.attestations:
             inbox.attestations[event.round], inbox.attested_at = event, message.envelope.at
         case e.SetAside() if event.blocks:
@@ -173,6 +184,7 @@ def _step(state: RunState, step: StepState, event: e.Control) -> None:
             step.doubt = event if event.attempts else None
         case e.Restarted():
             step.approvals = tuple(task for task in step.approvals if task not in event.void)
+            step.void = (*step.void, *event.void)
             if event.reason == "person":
                 step.retries = step.changes = 0
             else:
@@ -307,6 +319,7 @@ def _run(state: RunState, event: e.Control) -> None:
         case e.Reopened():
             state.round, state.halted, state.finished = state.round + 1, None, None
             _renew(state, event.at)
+            _forget_rollback(state)
             for thread in state.threads.values():
                 _reopen(state, thread)
             # Items first, so that one that failed has its slot back before a new one can start.
@@ -319,6 +332,14 @@ def _run(state: RunState, event: e.Control) -> None:
 def _renew(state: RunState, at: float) -> None:
     state.budget_from = at
     state.threads.pop(OVERTIME, None)
+
+
+def _forget_rollback(state: RunState) -> None:
+    """A new rollback takes over the undos that the last one gave up."""
+    if state.threads.pop(ROLLBACK, None):
+        for step in state.steps.values():
+            if step.thread == ROLLBACK:
+                step.thread = ROOT
 
 
 def _reopen(state: RunState, thread: Thread) -> None:

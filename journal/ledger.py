@@ -19,6 +19,10 @@ def owner(command: str) -> str:
     return command.rpartition("/")[0]
 
 
+def run_of(command: str) -> str:
+    return command.partition("/")[0]
+
+
 def address_of(step: str, mutation: Mutation) -> Address:
     """An undo is an effect too, with a history of its own."""
     return subjects.ledger_address(mutation.capability + (UNDO if step.endswith(UNDO) else ""), mutation.key)
@@ -56,6 +60,10 @@ class History:
         return [
             each for name, each in self.started.items() if name not in self.applied and name not in self.not_applied
         ]
+
+    def open_for(self, run: str, step: str) -> list[Started]:
+        """The open attempts that one step has made."""
+        return [attempt for attempt in self.open if owner(attempt.command) == owner(command_name(run, step, 0))]
 
     @property
     def contradicted(self) -> list[str]:

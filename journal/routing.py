@@ -21,7 +21,7 @@ _WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
     (e.Verified, ("verify", "plan")),
     ((e.Requested, e.Cleared, e.Confirmed), ("verify",)),
     (e.Failed, ("execute", "verify", "commit", "plan")),
-    ((e.Report, e.Attested, entries.Entry), ("commit",)),
+    ((e.Report, e.Blocked, e.Attested, entries.Entry), ("commit",)),
     ((e.Request, e.Seen, e.Erased), ("gateway",)),
     (e.Parsed, ("parse", "plan")),
     (e.Compiled, ("check", "plan")),
@@ -31,7 +31,7 @@ _WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
 _READERS: tuple[tuple[type | tuple[type, ...], Queue], ...] = (
     (e.Submitted, Queue("parse")),
     (e.Parsed, Queue("check")),
-    ((e.Result, e.Request, e.Compiled, e.Rejected), PLAN),
+    ((e.Result, e.Blocked, e.Request, e.Compiled, e.Rejected), PLAN),
     ((e.Report, e.Propose), Queue("verify")),
     (e.Finished, ATTEST),
     ((e.Announced, e.Parked, e.Attested, e.SetAside, e.Erased), GATEWAY),

@@ -52,7 +52,7 @@ def residue(events: Sequence[e.Event]) -> tuple[e.Event, ...]:
             case entries.Started():
                 kept.append(replace(event, args={}, preview=None, grants=()))
             case entries.Applied():
-                kept.append(replace(event, receipt=None, erased=True))
+                kept.append(replace(event, receipt=None, erased=True, inexact=None))
             case entries.NotApplied() | entries.Closed():
                 failure = event.failure and Failure(event.failure.code, "the reason has been erased", "commit")
                 kept.append(replace(event, failure=failure))

@@ -39,6 +39,14 @@ class Inbox:
     receipts: dict[str, e.Confirmed] = field(default_factory=dict)
     """By step, oldest first. A receipt counts whichever turn it answers."""
     decisions: dict[str, e.TaskDecided] = field(default_factory=dict)
+    """By task, the decision that closed it."""
+    approvals: dict[str, dict[str, e.TaskDecided]] = field(default_factory=dict)
+    """By task and principal, oldest first."""
+    blocked: dict[tuple[str, int], e.Blocked] = field(default_factory=dict)
+    resumed: set[tuple[str, int]] = field(default_factory=set)
+    """The blocked commands that a person has asked to try again at once."""
+    overruled_by: str | None = None
+    """The operator who lets this run's undos go ahead after a reuse."""
     signals: dict[str, list[e.Signalled]] = field(default_factory=dict)
     cancels: dict[int, e.CancelRequested] = field(default_factory=dict)
     round: int = 0
@@ -83,6 +91,8 @@ class StepState:
     failures: tuple[Failure, ...] = ()
     mutation: e.Mutation | None = None
     approvals: tuple[str, ...] = ()
+    void: tuple[str, ...] = ()
+    """The names of the grants on those tasks that no longer count."""
     doubt: e.Doubted | None = None
     fan: Fan | None = None
     consulted: e.Consult | None = None

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from interlock.contracts import envelopes
 from interlock.contracts.envelopes import FORMAT_VERSION, Envelope, Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError, Unavailable
-from interlock.contracts.events import Command, Event, Report
+from interlock.contracts.events import Command, Event, Report, Submitted
 from interlock.contracts.ir import IR, IR_VERSION
 from interlock.contracts.values import digest
 from interlock.journal import routing, sealing, subjects
@@ -166,16 +166,27 @@ class Journal:
         head = await self.port.head(history)
         return await self.read(history, after, head) if head > after else []
 
+    async def events_after(self, message: Message) -> list[Event]:
+        """What the run's journal has gained since this message."""
+        events: list[Event] = []
+        for later in await self.read_fresh(self.history(message.envelope.run), message.record.sequence):
+            with suppress(Malformed):
+                events += (await self.open(later)).envelope.events
+        return events
+
     async def answered(self, message: Message) -> bool:
         """Whether a report on this command is already stored."""
         command = message.event
         assert isinstance(command, Command)
-        for later in await self.read_fresh(self.history(message.envelope.run), message.record.sequence):
-            with suppress(Malformed):
-                event = (await self.open(later)).event
-                if isinstance(event, Report) and (event.step, event.turn) == (command.step, command.turn):
-                    return True
-        return False
+        reports = (event for event in await self.events_after(message) if isinstance(event, Report))
+        return any((report.step, report.turn) == (command.step, command.turn) for report in reports)
+
+    async def submission(self, run: str) -> Submitted:
+        """The first event of a run that is known to exist."""
+        first, *_ = await self.read(self.history(run), 0, 1)
+        event = (await self.open(first)).event
+        assert isinstance(event, Submitted)
+        return event
 
     async def put_blob(self, data: bytes) -> str:
         blob = digest(data)

@@ -98,6 +98,9 @@ def task_view(state: RunState, ir: IR, task: e.TaskOpened) -> Task:
         error=task.failure,
         history=step.failures,
         conversation=_conversation(state, step),
+        count=task.count,
+        approved_by=(*task.approved_by, *state.inbox.approvals.get(task.id, ())),
+        excluded=task.excluded,
     )
 
 
@@ -142,6 +145,8 @@ def _pauses(state: RunState) -> Iterator[str]:
         step = state.steps[name]
         if step.status == "paused" and step.signal:
             yield f"the signal {step.signal} ({name})"
+        elif step.status == "paused" and (blocked := state.inbox.blocked.get((name, step.turn))):
+            yield f"the outcome of {blocked.by}, which has sent the same key ({name})"
         elif step.status in ("paused", "retrying") and step.until:
             yield f"{instant_text(step.until)} ({'to retry ' if step.status == 'retrying' else ''}{name})"
     if state.inbox.set_aside and not state.ended:
@@ -149,6 +154,8 @@ def _pauses(state: RunState) -> Iterator[str]:
 
 
 def _effects(state: RunState) -> Iterator[EffectView]:
+    undos = (state.steps[name].mutation for name in state.inbox.receipts if name.endswith(UNDO))
+    undone = {(mutation.capability, mutation.key) for mutation in undos if mutation}
     for step in state.steps.values():
         receipt = state.inbox.receipts.get(step.name)
         # A finished undo shows as the state of the effect that it undid.
@@ -157,15 +164,15 @@ def _effects(state: RunState) -> Iterator[EffectView]:
                 step=step.name,
                 capability=step.mutation.capability,
                 key=step.mutation.key,
-                state=_effect_state(state, step),
+                state="undone"
+                if receipt and (step.mutation.capability, step.mutation.key) in undone
+                else _effect_state(state, step),
                 receipt=receipt.value if receipt else None,
             )
 
 
 def _effect_state(state: RunState, step: StepState) -> EffectState:
     result = state.result(step)
-    if step.name + UNDO in state.inbox.receipts:
-        return "undone"
     if receipt := state.inbox.receipts.get(step.name):
         return "reused" if receipt.reused else "applied"
     # A step is dropped in doubt only where the attempts in question are another's.

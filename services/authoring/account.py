@@ -63,8 +63,10 @@ def _meaning(event: e.Event) -> tuple[str, dict[str, Json]] | None:
             return "released", {
                 "capability": event.mutation.capability,
                 "key": event.mutation.key,
-                "args": event.mutation.args,
+                "args": event.mutation.full_args,
             }
+        case e.Blocked():
+            return "blocked", {"by": event.by}
         case e.Unknown():
             return "unknown", {"reason": event.reason}
         case e.Confirmed():
@@ -77,7 +79,7 @@ def _meaning(event: e.Event) -> tuple[str, dict[str, Json]] | None:
         case e.Signalled():
             return "signalled", {"name": event.name, "value": event.value}
         case e.CancelRequested():
-            return "cancel", {"rollback": event.rollback}
+            return "cancel", {"rollback": event.rollback, "overrule_reuse": event.overrule_reuse or None}
         case e.ResumeRequested():
             return "resume", {}
         case e.Seen():

@@ -1,15 +1,18 @@
 """Folds a run's history again, and checks each recorded decision against the planner. Pure."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 import msgspec
+from msgspec.structs import replace
 
 from interlock.contracts import events as e
+from interlock.contracts import prompts
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import IR
 from interlock.contracts.values import canonical_digest
+from interlock.contracts.views import Usage
 from interlock.journal import fold, subjects
 from interlock.journal.export import Export
 from interlock.journal.state import OVERTIME, ROOT, RunState
@@ -108,5 +111,26 @@ def _unleased(event: e.Event) -> e.Event:
     return carrying.released(event) if isinstance(event, e.Invoke) else event
 
 
-def _digest(events: object) -> str:
-    return canonical_digest(msgspec.json.decode(msgspec.json.encode(events)))
+def _digest(events: Iterable[e.Event]) -> str:
+    return canonical_digest(msgspec.json.decode(msgspec.json.encode([_without_wording(event) for event in events])))
+
+
+def _without_wording(event: e.Event) -> e.Event:
+    """The decision alone. Interlock's own sentences may change between versions; a spec's text may not."""
+    match event:
+        case e.TaskOpened() if event.kind == "approval" or event.failure:
+            event = replace(event, message="")
+        case e.Noted():
+            event = replace(event, messages=_without_text(event.messages))
+        case e.Consult():
+            # What is reserved, and so what is left for the reply, depends on the length of the wording.
+            prompt = replace(event.prompt, instructions="", messages=_without_text(event.prompt.messages), max_tokens=0)
+            event = replace(event, prompt=prompt, reserved=Usage())
+    failure = getattr(event, "failure", None)
+    return (
+        replace(event, failure=replace(failure, message="")) if failure and failure.code != "workflow_failed" else event
+    )
+
+
+def _without_text(messages: tuple[prompts.Message, ...]) -> tuple[prompts.Message, ...]:
+    return tuple(replace(message, text="") for message in messages)

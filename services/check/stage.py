@@ -9,6 +9,7 @@ from interlock.contracts.events import Compiled, Parsed, Rejected, Submitted
 from interlock.contracts.ir import IR
 from interlock.contracts.settings import Settings
 from interlock.contracts.sources import Document
+from interlock.journal.ownership import Ownership
 from interlock.journal.recent import Recent
 from interlock.journal.stage import Outcome
 from interlock.journal.store import Journal, Message
@@ -29,6 +30,7 @@ class Check:
         self._journal = journal
         self._settings = settings
         self._catalog = catalog
+        self._ownership = Ownership(journal, settings)
         self._compiled: Recent[tuple[str, str], tuple[Catalog, tuple[IR, str] | Rejected]] = Recent(256)
         self._offered: Catalog = {}
         self._read_at = 0.0
@@ -38,15 +40,15 @@ class Check:
         assert isinstance(message.event, Parsed)
         # Where parse is in the same process, the submission comes along.
         if not isinstance(submitted := message.envelope.events[0], Submitted):
-            records = await self._journal.read(self._journal.history(message.envelope.run), 0, message.record.sequence)
-            submitted = (await self._journal.open(records[0])).event
-        assert isinstance(submitted, Submitted)
+            submitted = await self._journal.submission(message.envelope.run)
         found = await self._compile(message.event.document, submitted.principal)
         if isinstance(found, Rejected):
             unoffered = any(each.message.startswith(NOT_OFFERED) for each in found.diagnostics)
             now = self._journal.now()
             return Outcome(again_at=now + 0.25) if unoffered and now < self._patient_until else Outcome([found])
         ir, blob = found
+        if denial := (await self._ownership.of(message.envelope.run, ir.workflow, submitted)).denial:
+            return Outcome([Rejected(Failure("policy_denied", denial, "check", path="workflow"), workflow=ir.workflow)])
         try:
             return Outcome([Compiled(blob, ir.workflow, accept_inputs(ir, submitted.inputs), ir.escalation.role)])
         except InterlockError as error:

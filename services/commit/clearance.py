@@ -1,16 +1,17 @@
 """Whether exactly this mutation may be sent now: its hash, policy, and the approvals that it carries. Pure."""
 
 from interlock.contracts import events as e
-from interlock.contracts import policy
+from interlock.contracts import policy, quorum
 from interlock.contracts.ir import UNDO
 from interlock.contracts.settings import Settings
 from interlock.contracts.values import Json, canonical_digest
 from interlock.services.commit.protocol import Clearance, Order
 
 
-def mutation_hash(mutation: e.Mutation, preview: Json) -> str:
+def mutation_hash(order: Order, preview: Json) -> str:
+    mutation = order.command.mutation
     return canonical_digest(
-        {"capability": mutation.capability, "key": mutation.key, "args": mutation.args, "preview": preview}
+        {"capability": mutation.capability, "key": mutation.key, "args": order.args, "preview": preview}
     )
 
 
@@ -21,7 +22,7 @@ def clear(settings: Settings, order: Order, facts: dict[str, Json], preview: Jso
     )
     if ruling.denial:
         return Clearance(refusal=order.failure("policy_denied", ruling.denial))
-    digest = mutation_hash(mutation, preview)
+    digest = mutation_hash(order, preview)
     # Whoever approved an effect approved it with its `rollback`, so an undo needs no approval of its own.
     required = () if command.step.endswith(UNDO) else ruling.required
     if not isinstance(command, e.Apply):
@@ -33,6 +34,6 @@ def clear(settings: Settings, order: Order, facts: dict[str, Json], preview: Jso
         and grant.principal != mutation.principal
         and set(grant.roles) & set(settings.roles_of(grant.principal))
     ]
-    approved = all(any(grant.roles == each.roles for grant in valid) for each in (*required, *command.required))
-    void = tuple(grant.task for grant in command.grants if grant not in valid)
+    approved = quorum.first_shortfall((*required, *command.required), valid) is None
+    void = tuple(grant.name for grant in command.grants if grant not in valid)
     return Clearance(digest, preview, required, approved=approved, void=void)

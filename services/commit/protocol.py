@@ -3,6 +3,7 @@
 The rules are numbered as in docs/effects.md. Rule 3 is in plan, and rule 10 in the host.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +14,9 @@ from interlock.contracts.ir import Requirement
 from interlock.contracts.values import Json, canonical_digest
 from interlock.journal.ledger import History, command_name, owner
 
-_SHORTEST_POLL_S = 0.25
+_SHORTEST_POLL_S, _LONGEST_POLL_S = 0.25, 15.0
+# How long past its deadline another run's attempt may take to settle itself, before this run counts as waiting.
+_SETTLING_PATIENCE_S = 15.0
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,21 @@ class Order:
     settles_within_s: float | None = None
     idempotent_for_s: float | None = None
     denial: str | None = None
-    """Policy's answer to the arguments alone."""
+    """Policy's answer to the key and arguments alone."""
+    completed: dict[str, Json] | None = None
+    """The arguments with the tool's defaults. None where no default was missing."""
+    key_prefix: str = ""
+    reuse_refusal: Failure | None = None
+    """Why this run may not take the receipt that the key has."""
+    by_operator: bool = False
+    """Whether the person behind a resolution or an overruled reuse is an operator today."""
+    while_loops: frozenset[str] = frozenset()
+    """The ids of the spec's `while` loops."""
+
+    @property
+    def args(self) -> dict[str, Json]:
+        """What the tool is given."""
+        return self.completed or self.command.mutation.args
 
     @property
     def name(self) -> str:
@@ -35,6 +52,10 @@ class Order:
 
     def owns(self, command: str) -> bool:
         return owner(command) == owner(self.name)
+
+    def open_attempts(self, history: History) -> list[Started]:
+        """Rule 12: a step settles only its own attempts."""
+        return history.open_for(self.run, self.command.step)
 
     def failure(self, code: str, message: str) -> Failure:
         return Failure(code, message, "commit", self.command.step)
@@ -47,6 +68,7 @@ class Lookup(NamedTuple):
     began_at: float
     receipt: Json = None
     error: str | None = None
+    inexact: str | None = None
 
 
 class Clearance(NamedTuple):
@@ -80,6 +102,8 @@ class Preview:
 
 class Wait(NamedTuple):
     until: float
+    blocked_by: str | None = None
+    """The run and step whose attempt is in the way, once that may take a person."""
 
 
 Move = Entry | e.Report | LookUp | Preview | Wait
@@ -89,21 +113,26 @@ def next_move(history: History, order: Order, known: Knowledge, now: float) -> M
     command, lookup = order.command, known.lookup
     if isinstance(command, e.Withdraw) and _may_start(history, order):
         return Closed(order.name, order.failure("cancelled", "the run stopped before this was sent"))  # Rule 7.
-    if lookup and lookup.receipt is not None and (credited := _credited(history, lookup.attempts)):
-        return Applied(credited, lookup.receipt, "lookup")
+    if lookup and (lookup.receipt is not None or lookup.inexact) and (credited := _credited(history, lookup.attempts)):
+        return Applied(credited, lookup.receipt, "lookup", inexact=lookup.inexact)
     if isinstance(command, e.Resolve) and (move := _resolution(history, order, command, now)):
         return move
     if receipt := _own_receipt(history, order):
         return receipt
-    in_doubt = any(order.owns(attempt.command) for attempt in history.open)
+    in_doubt = bool(order.open_attempts(history))
     if not in_doubt and (move := _earlier_outcome(history, order) or _policy_refusal(history, order)):
         return move
     if (same := _same_applied(history, order)) and not same.erased and not history.undone:
-        return Reused(order.name)
+        if order.reuse_refusal is None:
+            return Reused(order.name)
+        if not in_doubt:
+            return _refuse(history, order, order.reuse_refusal)  # Rule 13.
     if not in_doubt and (conflict := _conflict(history, order)):
         return _refuse(history, order, order.failure("effect_conflict", conflict))
-    if history.open:
+    if in_doubt:
         return _settle(history, order, known, now)
+    if history.open and (move := _wait_for_other(history, order, now)):
+        return move
     if isinstance(command, e.Resolve):
         return _failed(
             order, order.failure("transient_tool_error", f"{command.resolver} found that it was not applied")
@@ -133,8 +162,9 @@ def _failed(order: Order, failure: Failure, retry_after_s: float | None = None) 
 
 
 def _same_arguments(attempt: Started, order: Order) -> bool:
-    # Python's own equality would take `true` for `1`.
-    return attempt.args_hash == canonical_digest(order.command.mutation.args)
+    """Whether they are the same as written, or with their defaults. Python's `==` would take `true` for `1`."""
+    ours = map(canonical_digest, (order.command.mutation.args, *filter(None, [order.completed])))
+    return not {attempt.args_hash, attempt.completed_hash}.isdisjoint(ours)
 
 
 def _same_applied(history: History, order: Order) -> Applied | None:
@@ -148,8 +178,9 @@ def _own_receipt(history: History, order: Order) -> e.Received | None:
     if entry is None:
         return None
     command = order.command
+    args = order.args | history.started[entry.attempts[-1]].args
     return e.Received(
-        command.step, command.turn, entry.receipt, command.mutation.args, own is None, command.mutation.reads
+        command.step, command.turn, entry.receipt, args, own is None, command.mutation.reads, entry.inexact
     )
 
 
@@ -186,22 +217,25 @@ def _refuse(history: History, order: Order, failure: Failure, retry_after_s: flo
     """Rule 8: a command that could still start is barred before its refusal is reported."""
     if isinstance(order.command, e.Apply) and _may_start(history, order):
         return Closed(order.name, failure, retry_after_s=retry_after_s)
-    if any(order.owns(attempt.command) for attempt in history.open):
+    if order.open_attempts(history):
         return _unknown(history, order, f"it cannot be sent again: {failure.message}", retry=False)
     return _failed(order, failure, retry_after_s)
 
 
 def _unknown(history: History, order: Order, reason: str, retry: bool) -> e.Unknown:
-    attempts = tuple(attempt.command for attempt in history.open)
-    return e.Unknown(order.command.step, order.command.turn, attempts, history.open[0].args, reason, retry)
+    in_doubt = order.open_attempts(history) or history.open
+    attempts = tuple(attempt.command for attempt in in_doubt)
+    return e.Unknown(order.command.step, order.command.turn, attempts, in_doubt[0].args, reason, retry)
 
 
 def _resolution(history: History, order: Order, command: e.Resolve, now: float) -> Move | None:
     """Rule 9: a person's word closes only the attempts that they were shown, and none before its deadline."""
-    named = [attempt for attempt in history.open if attempt.command in command.attempts]
+    # Rule 12. A task that was opened in format 1 can name another run's attempts.
+    attempts = tuple(attempt for attempt in command.attempts if order.owns(attempt) or order.by_operator)
+    named = [attempt for attempt in history.open if attempt.command in attempts]
     if any(now <= attempt.deadline for attempt in named):
         return _unknown(history, order, "it was resolved before its deadline, when it could still take effect", False)
-    if command.applied and (credited := _credited(history, command.attempts)):
+    if command.applied and (credited := _credited(history, attempts)):
         return Applied(credited, command.receipt, "person", command.resolver)
     if not command.applied and named:
         failure = order.failure("transient_tool_error", f"{command.resolver} found that it was not applied")
@@ -209,8 +243,22 @@ def _resolution(history: History, order: Order, command: e.Resolve, now: float) 
     return None
 
 
+def _wait_for_other(history: History, order: Order, now: float) -> Move | None:
+    """Rule 12: another's attempt is waited for. It is never looked up, sent again or resolved from here."""
+    latest = history.open[-1]
+    settles_itself = order.can_reconcile or order.idempotent_for_s is not None
+    patient_until = latest.deadline + (_SETTLING_PATIENCE_S if settles_itself else 0)
+    soon = now + min(max(_SHORTEST_POLL_S, (now - latest.at) / 2), _LONGEST_POLL_S)
+    if now <= patient_until:
+        return Wait(min(soon, patient_until + 0.001))
+    if isinstance(order.command, e.Prepare):
+        return Wait(soon, owner(latest.command))
+    return Closed(order.name) if isinstance(order.command, e.Apply) and _may_start(history, order) else None  # Rule 8.
+
+
 def _settle(history: History, order: Order, known: Knowledge, now: float) -> Move:
-    attempts = tuple(attempt.command for attempt in history.open)
+    in_doubt = order.open_attempts(history)
+    attempts = tuple(attempt.command for attempt in in_doubt)
     deadline = max(attempt.deadline for attempt in history.open)
     lookup = known.lookup if known.lookup and known.lookup.attempts == attempts else None
     own = order.name in history.started
@@ -218,11 +266,9 @@ def _settle(history: History, order: Order, known: Knowledge, now: float) -> Mov
     if order.can_reconcile and (
         (own and lookup is None) or (now > deadline and not (lookup and lookup.began_at > deadline))
     ):
-        return LookUp(attempts, history.open[0].args)  # Rule 4.
+        return LookUp(attempts, in_doubt[0].args)  # Rule 4.
     if now <= deadline:
-        # Another run's attempt is likely to end long before its deadline.
-        soon = now + max(_SHORTEST_POLL_S, now - history.open[-1].at)
-        return Wait(deadline + 0.001 if own else min(soon, deadline + 0.001))
+        return Wait(deadline + 0.001)
     if lookup and lookup.error is None and order.settles_within_s is not None:
         settled_at = deadline + order.settles_within_s
         if lookup.began_at <= settled_at:
@@ -242,6 +288,8 @@ def _may_resend(history: History, order: Order, now: float) -> bool:
     """Rule 2: the provider must still know the key when the last effect of the new attempt could arrive."""
     if order.idempotent_for_s is None or order.settles_within_s is None or history.applied:
         return False
+    if order.open_attempts(history) != history.open:
+        return False  # Rule 12.
     return now + order.timeout_s + order.settles_within_s <= history.open[0].at + order.idempotent_for_s
 
 
@@ -266,10 +314,11 @@ def _proceed(history: History, order: Order, known: Knowledge, now: float) -> Mo
             command.step,
             command.turn,
             clearance.hash,
-            mutation.args,
+            order.args,
             clearance.preview,
             clearance.required,
             mutation.reads,
+            defaulted=order.completed is not None,
         )
     if command.expiry and now > command.expiry[0]:
         return _refuse(
@@ -279,13 +328,15 @@ def _proceed(history: History, order: Order, known: Knowledge, now: float) -> Mo
         return Closed(order.name, void=clearance.void)
     return Started(
         order.name,
-        mutation.args,
+        order.args,
         canonical_digest(mutation.args),
         clearance.preview,
         clearance.hash,
         now,
         now + order.timeout_s,
         command.grants,
+        canonical_digest(order.completed) if order.completed else None,
+        order.key_prefix,
     )
 
 
@@ -294,6 +345,32 @@ def claim_undo(original: History, order: Order, step: str) -> Undone | Failure |
     applier = owner(command_name(order.run, step, 0))
     # Where the provider honours keys, another's open attempt may be the very one that took effect.
     senders = {owner(attempt) for attempt in (*original.applied, *(each.command for each in original.open))}
-    if original.reused or not original.applied or senders != {applier}:
-        return order.failure("effect_conflict", "another run or step relies on this effect, so it cannot be undone")
-    return None if original.undone else Undone(order.name)
+    if not original.applied or senders != {applier}:
+        return order.failure("effect_conflict", "another run or step has sent this key too, so it cannot be undone")
+    if original.undone:
+        return None
+    if all(_without_turns(owner(each), order) == _without_turns(applier, order) for each in original.reused):
+        return Undone(order.name)
+    if order.by_operator:
+        return Undone(order.name, order.command.mutation.overruled_by)
+    return order.failure(
+        "effect_conflict",
+        "another run or step relies on this effect, so it cannot be undone unless an operator overrules that reuse",
+    )
+
+
+def _without_turns(run_and_step: str, order: Order) -> tuple[str, list[str]]:
+    """A step that reuses its own receipt on a later turn of a `while` is still the same step."""
+    run, _, step = run_and_step.partition("/")
+    return run, [part for part in step.split(".") if part.partition("[")[0] not in order.while_loops]
+
+
+def is_over(command: e.EffectCommand, later: Iterable[e.Event]) -> bool:
+    """Whether the command has been answered, or its step has gone on without an answer."""
+    return any(
+        (isinstance(event, e.Report) and event.turn == command.turn)
+        or (isinstance(event, e.Command) and event.turn > command.turn)
+        or isinstance(event, e.Dropped | e.Completed)
+        for event in later
+        if getattr(event, "step", None) == command.step
+    )

@@ -7,15 +7,16 @@ from collections.abc import Awaitable, Callable, Iterable
 from interlock.contracts import entries, tools
 from interlock.contracts.errors import Unavailable
 from interlock.contracts.events import Received
-from interlock.contracts.values import Json, salvage
+from interlock.contracts.values import Json
 from interlock.journal import ledger
 from interlock.journal.ledger import Ledger
 from interlock.journal.port import Conflict
 from interlock.journal.store import Journal, Message, Origin
-from interlock.services.adapters.adapter import describe
+from interlock.services.adapters.adapter import UnstorableReceipt, describe
 from interlock.services.adapters.reading import start
 from interlock.services.commit.faults import Faults
 from interlock.services.commit.protocol import Order
+from interlock.services.commit.receipts import receipt_of
 
 log = logging.getLogger("interlock")
 
@@ -80,7 +81,9 @@ class Sender:
         command, mutation, origin = order.command, order.command.mutation, Origin.of(message)
         await _record(Ledger(self._journal, ledger.address_of(command.step, mutation), origin), order, outcome)
         if isinstance(outcome, entries.Applied):
-            report = Received(command.step, command.turn, outcome.receipt, mutation.args, reads=mutation.reads)
+            report = Received(
+                command.step, command.turn, outcome.receipt, order.args, False, mutation.reads, outcome.inexact
+            )
             try:
                 await self._journal.hand_off("commit", origin, [report])
             except Unavailable:
@@ -97,8 +100,9 @@ class Sender:
 def _outcome(order: Order, task: "asyncio.Task[Json]") -> Outcome | None:
     if task.cancelled():
         return None
-    if (error := task.exception()) is None:
-        return entries.Applied((order.name,), salvage(task.result()), "tool")
+    if (error := task.exception()) is None or isinstance(error, UnstorableReceipt):
+        receipt = receipt_of(error or task.result())
+        return entries.Applied((order.name,), receipt.value, "tool", inexact=receipt.inexact)
     if not isinstance(error, tools.NotApplied):
         return None
     message = f"{order.command.mutation.capability} was not applied: {describe(error)}"

@@ -2,26 +2,32 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from interlock.contracts import events as e
 from interlock.contracts import policy
 from interlock.contracts.entries import Entry, Reused, Started
 from interlock.contracts.errors import Failure, InterlockError, Unavailable
-from interlock.contracts.ir import IR, UNDO, Effect
+from interlock.contracts.ir import IR, UNDO, Effect, Loop
 from interlock.contracts.settings import Settings
 from interlock.contracts.tools import Context
-from interlock.contracts.values import Json, admit, salvage
+from interlock.contracts.values import Json, admit
+from interlock.contracts.visibility import OPERATOR
 from interlock.journal import ledger
 from interlock.journal.ledger import Ledger
+from interlock.journal.ownership import Ownership, Standing
 from interlock.journal.port import Conflict
+from interlock.journal.runs import Runs
 from interlock.journal.stage import Outcome
 from interlock.journal.store import Journal, Message, Origin
-from interlock.services.adapters.adapter import Adapter
+from interlock.services.adapters.adapter import Adapter, UnstorableReceipt
+from interlock.services.adapters.defaults import complete
 from interlock.services.adapters.reading import ReadFailed, read
-from interlock.services.commit import protocol
+from interlock.services.commit import protocol, reuse
 from interlock.services.commit.clearance import clear
 from interlock.services.commit.faults import Faults, no_faults
 from interlock.services.commit.protocol import Clearance, Knowledge, Lookup, Order
+from interlock.services.commit.receipts import receipt_of
 from interlock.services.commit.sending import Sender
 
 
@@ -34,29 +40,39 @@ class Commit:
         self.tools = tools
         self.faults = faults
         self.sender = Sender(journal, faults)
+        self.runs = Runs(journal, size=64)
+        self._ownership = Ownership(journal, settings)
 
     async def __call__(self, message: Message, timer: bool) -> Outcome:
-        return await _Handling(self, message, await self.journal.ir(message.envelope.ir)).run(timer)
+        command, ir = message.event, await self.journal.ir(message.envelope.ir)
+        assert isinstance(command, e.EffectCommand)
+        standing = await self._ownership.of(message.envelope.run, ir.workflow)
+        book = Ledger(self.journal, ledger.address_of(command.step, command.mutation), Origin.of(message))
+        await book.refresh()
+        return await _Handling(self, message, ir, standing, book).run(timer)
 
 
 class _Handling:
     """One delivery of one command."""
 
-    def __init__(self, commit: Commit, message: Message, ir: IR) -> None:
+    def __init__(self, commit: Commit, message: Message, ir: IR, standing: Standing, book: Ledger) -> None:
         command = message.event
         assert isinstance(command, e.EffectCommand)
         effect, mutation = ir.step(command.step), command.mutation
         assert isinstance(effect, Effect)
         self.commit, self.message, self.command, self.mutation = commit, message, command, mutation
-        self.journal, self.tool = commit.journal, commit.tools[mutation.capability]
-        self.ledger = Ledger(self.journal, ledger.address_of(command.step, mutation), Origin.of(message))
-        self.facts = policy.facts(ir.workflow, effect.use) | {"args": mutation.args}
+        self.journal, self.tool, self.ledger = commit.journal, commit.tools[mutation.capability], book
         self.undoes = command.step.removesuffix(UNDO) if command.step.endswith(UNDO) else None
-        self.receipt_to_undo: Json = None
+        self.to_undo: tuple[Started, Json] | None = None
+        traits = self.tool.capability
+        # An attempt that is still open keeps the arguments and the key that it started with.
+        sent = next(iter(book.history.open_for(message.envelope.run, command.step)), None)
+        args, self.invalid = complete(None if self.undoes else self.tool, sent.args if sent else mutation.full_args)
+        self.facts = policy.facts(ir.workflow, effect.use) | standing.facts | {"args": args, "key": mutation.key}
         # What a tool says about its provider is about the effect, not about its undo.
         automatic = not self.undoes and effect.on_error.get("effect_unknown") != "escalate"
-        traits = self.tool.capability
         ruling = policy.rule_on(commit.settings, mutation.principal, mutation.capability, self.facts, mutates=True)
+        person = command.resolver if isinstance(command, e.Resolve) else mutation.overruled_by
         self.order = Order(
             run=message.envelope.run,
             command=command,
@@ -64,25 +80,33 @@ class _Handling:
             can_reconcile=automatic and traits.can_reconcile,
             settles_within_s=traits.settles_within_s if automatic else None,
             idempotent_for_s=traits.idempotent_for_s if automatic else None,
-            denial=ruling.denial,
+            denial=standing.denial or ruling.denial,
+            completed=None if args == mutation.args else args,
+            key_prefix=sent.key_prefix if sent else traits.key_prefix,
+            by_operator=person is not None and OPERATOR in commit.settings.roles_of(person),
+            while_loops=frozenset(node.id for node in ir.nodes if isinstance(node, Loop))
+            if self.undoes
+            else frozenset(),
         )
 
     async def run(self, timer: bool) -> Outcome:
-        history = await self.ledger.refresh()
+        history = self.ledger.history
         # Or a leftover timer would add records to a run that has ended.
-        if (timer or self.order.name in history.started) and await self.journal.answered(self.message):
+        if (timer or self.order.name in history.started) and await self._is_over():
             return Outcome()
-        known = Knowledge()
+        known, may_reuse = Knowledge(), False
         while True:
             move = protocol.next_move(history, self.order, known, self.journal.now())
             if isinstance(move, e.Report):
                 return Outcome([move])
             if isinstance(move, protocol.Wait):
-                return Outcome(again_at=move.until)
-            # A step that has moved on would gain a receipt that it never uses, and bar that effect's undo.
-            if isinstance(move, Reused) and await self.journal.answered(self.message):
-                return Outcome()
-            if isinstance(move, Entry):
+                return await self._wait(move)
+            if isinstance(move, Reused) and not may_reuse:
+                # A step that has moved on would gain a receipt that it never uses, and bar that effect's undo.
+                if await self._is_over():
+                    return Outcome()
+                self.order, may_reuse = replace(self.order, reuse_refusal=await self._reuse_refusal()), True
+            elif isinstance(move, Entry):
                 try:
                     known = await self._store(move, known)
                 except Conflict:
@@ -93,14 +117,37 @@ class _Handling:
             else:
                 known = known._replace(clearance=await self._clear())
 
-    def _context(self, deadline: float | None = None) -> Context:
+    async def _is_over(self) -> bool:
+        return protocol.is_over(self.command, await self.journal.events_after(self.message))
+
+    async def _wait(self, move: protocol.Wait) -> Outcome:
+        if move.blocked_by is None:
+            return Outcome(again_at=move.until)
+        later, step, turn = await self.journal.events_after(self.message), self.command.step, self.command.turn
+        if protocol.is_over(self.command, later):
+            return Outcome()
+        told = any(isinstance(event, e.Blocked) and (event.step, event.turn) == (step, turn) for event in later)
+        return Outcome([] if told else [e.Blocked(step, turn, move.blocked_by)], move.until)
+
+    async def _reuse_refusal(self) -> Failure | None:
+        history = self.ledger.history
+        for attempt in history.applied:
+            async with self.commit.runs.hold(ledger.run_of(attempt)) as folded:
+                settings, started = self.commit.settings, history.started[attempt]
+                if refusal := reuse.refusal(settings, self.order, self.facts, started, folded.state):
+                    return refusal
+        return None
+
+    def _context(self, deadline: float | None = None, attempt: Started | None = None) -> Context:
+        """With an `attempt`, the key is the one that it was sent with."""
+        key = (attempt or self.order).key_prefix + self.mutation.key
         return Context(
             run=self.order.run,
             step=self.command.step,
             principal=self.mutation.principal,
             attempt=self.mutation.attempt,
             deadline=deadline or self.journal.now() + self.order.timeout_s,
-            idempotency_key=f"undo:{self.mutation.key}" if self.undoes else self.mutation.key,
+            idempotency_key=f"undo:{key}" if self.undoes else key,
         )
 
     async def _store(self, entry: Entry, known: Knowledge) -> Knowledge:
@@ -111,12 +158,12 @@ class _Handling:
         await self.ledger.append(entry)
         # Only the worker whose append was confirmed gets here, and only once.
         await self.commit.faults("after_started", self.mutation.capability)
-        context, args = self._context(entry.deadline), self.mutation.args
 
         async def call() -> Json:
-            return await (
-                self.tool.undo(args, self.receipt_to_undo, context) if self.undoes else self.tool.call(args, context)
-            )
+            if self.to_undo:
+                attempt, receipt = self.to_undo
+                return await self.tool.undo(attempt.args, receipt, self._context(entry.deadline, attempt))
+            return await self.tool.call(entry.args, self._context(entry.deadline))
 
         return Knowledge(call_error=await self.commit.sender.send(self.message, self.order, self.ledger, entry, call))
 
@@ -124,13 +171,16 @@ class _Handling:
         began_at = self.journal.now()
         running = self.commit.sender.is_running(move.attempts)
         try:
-            call = self.tool.reconcile(move.args, self._context())
-            receipt = await read("the look-up", call, self.order.timeout_s)
+            context = self._context(attempt=self.ledger.history.started[move.attempts[0]])
+            found = await read("the look-up", self.tool.reconcile(move.args, context), self.order.timeout_s)
+        except UnstorableReceipt as error:
+            found = error
         except ReadFailed as error:
             return Lookup(move.attempts, began_at, error=error.message)
-        if receipt is None and running:
+        if found is None and running:
             return Lookup(move.attempts, began_at, error="the call is still running")
-        return Lookup(move.attempts, began_at, salvage(receipt))
+        receipt = receipt_of(found)
+        return Lookup(move.attempts, began_at, receipt.value, inexact=receipt.inexact)
 
     async def _clear(self) -> Clearance:
         try:
@@ -145,8 +195,9 @@ class _Handling:
         return clear(self.commit.settings, self.order, self.facts, preview)
 
     async def _preview(self) -> Json:
-        self.tool.validate(self.mutation.args)
-        call = self.tool.preview(self.mutation.args, self._context())
+        if self.invalid:
+            raise self.invalid
+        call = self.tool.preview(self.order.args, self._context())
         preview = await read(f"the preview of {self.mutation.capability}", call, self.order.timeout_s)
         admit(preview, "tool_error", "preview")
         return preview
@@ -163,5 +214,5 @@ class _Handling:
                 if claim and isinstance(self.command, e.Apply):
                     await original.append(claim)
                 attempt, applied = next(iter(history.applied.items()))
-                self.receipt_to_undo = applied.receipt
+                self.to_undo = history.started[attempt], applied.receipt
                 return history.started[attempt].preview

@@ -11,9 +11,11 @@ from interlock.contracts.settings import Settings
 from interlock.contracts.tools import Context
 from interlock.contracts.values import admit
 from interlock.contracts.views import Usage
+from interlock.journal.ownership import Ownership
 from interlock.journal.stage import Outcome
 from interlock.journal.store import Journal, Message
-from interlock.services.adapters.adapter import Adapter
+from interlock.services.adapters.adapter import Adapter, Arguments
+from interlock.services.adapters.defaults import complete
 from interlock.services.adapters.models import ModelAdapter
 from interlock.services.adapters.reading import ReadFailed, read
 
@@ -28,6 +30,7 @@ class Execute:
         self._settings = settings
         self._tools = tools
         self._models = models
+        self._ownership = Ownership(journal, settings)
 
     async def __call__(self, message: Message, timer: bool) -> Outcome:
         command = message.event
@@ -37,14 +40,18 @@ class Execute:
             return Outcome()
         ir = await self._journal.ir(message.envelope.ir)
         step = ir.step(command.step)
-        facts = policy.facts(ir.workflow, _use(step, command)) | {"args": command.args, "preview": command.args}
+        standing = await self._ownership.of(message.envelope.run, ir.workflow)
         try:
+            args, invalid = complete(self._tools.get(command.capability), command.args)
+            facts = policy.facts(ir.workflow, _use(step, command)) | standing.facts | {"args": args, "preview": args}
             ruling = policy.rule_on(self._settings, command.principal, command.capability, facts, mutates=False)
-            if ruling.denial:
-                raise InterlockError("policy_denied", ruling.denial)
+            if denial := standing.denial or ruling.denial:
+                raise InterlockError("policy_denied", denial)
+            if invalid:
+                raise invalid
             if isinstance(command, e.Consult):
                 return Outcome(await self._consult(message, command, step))
-            return Outcome([await self._read(message, command, step)])
+            return Outcome([await self._read(message, command, step, args)])
         except InterlockError as error:
             failure = Failure(error.code, error.message, "execute", command.step, error.path or step.path)
             unanswered = isinstance(error, ReadFailed) and error.unanswered
@@ -69,11 +76,10 @@ class Execute:
             feedback=command.feedback if isinstance(command, e.Invoke) else (),
         )
 
-    async def _read(self, message: Message, command: e.Invoke, step: i.Step) -> e.Report:
+    async def _read(self, message: Message, command: e.Invoke, step: i.Step, args: Arguments) -> e.Report:
         tool = self._tools[command.capability]
-        tool.validate(command.args)
         context = self._context(message, command, step, step.tool_timeout_s)
-        value = await read(command.capability, tool.call(command.args, context), step.tool_timeout_s)
+        value = await read(command.capability, tool.call(args, context), step.tool_timeout_s)
         admit(value, "tool_error", "result")
         if command.tool is not None:
             return e.Observed(command.step, command.turn, value)

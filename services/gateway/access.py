@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+from interlock.contracts import visibility
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.views import RunSummary, Task
 from interlock.journal.state import RunState
 
-OPERATOR = "operator"
-AUDITOR = "auditor"
+OPERATOR, AUDITOR = visibility.OPERATOR, visibility.AUDITOR
 
 
 class Caller(NamedTuple):
@@ -18,7 +18,7 @@ class Caller(NamedTuple):
 
 
 def may_see(caller: Caller, run: RunSummary) -> bool:
-    return caller.sees_all or caller.name == run.principal or bool(caller.roles & {OPERATOR, AUDITOR, *run.roles})
+    return caller.sees_all or visibility.may_see(caller.name, caller.roles, run)
 
 
 def require_steering(caller: Caller, state: RunState, verb: str) -> None:
@@ -30,6 +30,8 @@ def require_steering(caller: Caller, state: RunState, verb: str) -> None:
 def why_not_decide(caller: Caller, task: Task) -> str | None:
     if task.clears_effect and caller.name == task.submitter:
         return f"{caller.name} submitted this run, and so cannot approve its effects"
+    if caller.name in task.excluded:
+        return f"{caller.name} has given another approval for this effect, and the two must come from different people"
     if caller.roles & set(task.roles) or (OPERATOR in caller.roles and (task.kind == "reconcile" or not task.roles)):
         return None
     if not task.roles:

@@ -1,6 +1,7 @@
 """What a person's request adds to a run: events, nothing if it is a repeat, or a refusal. Pure."""
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from interlock.contracts import events as e
 from interlock.contracts import schemas
@@ -57,8 +58,10 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
         raise InterlockError("invalid_request", "an approval must name the hash of what it approves")
     if decision.hash is not None and decision.hash != task.hash:
         raise InterlockError("hash_mismatch", f"that is not the hash of what {task.id} shows; look at the task again")
+    if decision.verdict == "approved" and caller.name in view.approved_by:
+        return []
     if earlier := state.inbox.decisions.get(task.id):
-        if (earlier.verdict, canonical_digest(earlier.value)) == (decision.verdict, canonical_digest(decision.value)):
+        if _gist(earlier) == _gist(decision):
             return []
         raise InterlockError("conflict", f"{earlier.principal} has already decided {task.id}: {earlier.verdict}")
     stopping = state.cancel_in(state.round) and not state.halted and task.kind != "reconcile"
@@ -68,7 +71,13 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
         _require_answerable(state, ir, task, decision.value)
     elif decision.verdict == "applied" and not task.step.endswith(UNDO):
         schemas.conform(ir.step(task.step).schema, decision.value, "invalid_input", "receipt")
+    elif decision.verdict == "approved":
+        return [replace(decision, missing=view.count - len(view.approved_by) - 1)]
     return [decision]
+
+
+def _gist(decision: e.TaskDecided) -> tuple[str, str, str]:
+    return decision.principal, decision.verdict, canonical_digest(decision.value)
 
 
 def _require_answerable(state: RunState, ir: IR, task: e.TaskOpened, value: Json) -> None:
@@ -103,20 +112,38 @@ def signal(caller: Caller, state: RunState, ir: IR | None, request: requests.Sig
 
 def cancel(caller: Caller, state: RunState, request: requests.Cancel) -> list[e.Event]:
     access.require_steering(caller, state, "cancel")
-    present, rollback = state.wanted_round, request.rollback
+    present, rollback, overrule = state.wanted_round, request.rollback, request.overrule_reuse
+    if overrule and access.OPERATOR not in caller.roles:
+        raise InterlockError("forbidden", f"{caller.name} may not overrule a reuse; the role {access.OPERATOR} may")
+    if overrule and not rollback:
+        raise InterlockError("invalid_request", "overruling a reuse only lets an undo go ahead; ask for a rollback too")
     halted = state.halted if state.round == present else None
     earlier = state.cancel_in(present)
     if halted is None and earlier is None:
-        return [e.CancelRequested(caller.name, present, rollback)]
+        return [e.CancelRequested(caller.name, present, rollback, overrule)]
     if halted and halted.status == "succeeded":
         raise InterlockError("conflict", f"the run {state.run} has already succeeded")
-    if earlier and (halted is None or halted.status == "cancelled") and (earlier.rollback or not rollback):
-        return []
+    undo_given_up = halted and halted.rollback and state.finished and state.finished.failure
+    repeated = earlier and (halted is None or halted.status == "cancelled") and (earlier.rollback or not rollback)
+    if repeated and not (rollback and undo_given_up):
+        return _overrule(caller, state) if overrule and not state.ended else []
     if not rollback or state.ir is None:
         hint = "; cancel it with rollback to undo its effects" if state.ir else ""
         raise InterlockError("conflict", f"the run {state.run} has already failed{hint}")
     # A run that has stopped is opened again, only to be rolled back.
-    return [e.CancelRequested(caller.name, present + 1, True), e.ResumeRequested(caller.name, present + 1)]
+    return [e.CancelRequested(caller.name, present + 1, True, overrule), e.ResumeRequested(caller.name, present + 1)]
+
+
+def _overrule(caller: Caller, state: RunState) -> list[e.Event]:
+    """For a rollback that is under way. The undos that were refused, and wait for a review, are tried again."""
+    retried = [
+        e.TaskDecided(caller.name, task.id, "approved", task.hash)
+        for task in views.open_tasks(state)
+        if task.step.endswith(UNDO) and task.failure and task.failure.code == "effect_conflict"
+    ]
+    if state.inbox.overruled_by == caller.name and not retried:
+        return []
+    return [e.CancelRequested(caller.name, state.wanted_round, True, True), *retried]
 
 
 def resume(caller: Caller, state: RunState) -> list[e.Event]:

@@ -3,11 +3,11 @@
 import msgspec
 
 from interlock.contracts import events as e
-from interlock.contracts import expressions, policy, templates
+from interlock.contracts import expressions, quorum, templates
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import UNDO, Effect
 from interlock.journal.ledger import command_name, owner
-from interlock.journal.state import StepState
+from interlock.journal.state import RunState, StepState
 from interlock.services.plan import commands, tasks
 from interlock.services.plan.recovery import back_off, recover
 from interlock.services.plan.situation import Events, Situation
@@ -23,7 +23,8 @@ def prepare(situation: Situation, step: StepState, effect: Effect) -> e.Prepare:
     if step.name.endswith(UNDO):
         original = state.steps[step.name.removesuffix(UNDO)].mutation
         assert original is not None
-        return e.Prepare(step.name, step.turn + 1, msgspec.structs.replace(original, attempt=attempt, reads={}))
+        undo = msgspec.structs.replace(original, attempt=attempt, reads={}, overruled_by=state.inbox.overruled_by)
+        return e.Prepare(step.name, step.turn + 1, undo)
     args = commands.arguments(situation, effect, effect.use, None)
     key, reads = _key(situation, effect), situation.scope(effect.gate_reads)
     mutation = e.Mutation(effect.use.capability, key, args, state.principal, attempt, reads)
@@ -47,20 +48,34 @@ def approve_or_apply(situation: Situation, step: StepState, cleared: e.Cleared) 
     assert isinstance(effect, Effect) and mutation is not None
     if step.name.endswith(UNDO):
         return e.Apply(step.name, step.turn + 1, mutation, cleared.hash)
-    subject, own = {"args": mutation.args, "preview": cleared.preview}, effect.approval
+    mutation = msgspec.structs.replace(mutation, completed=cleared.completed)
+    subject, own = {"args": mutation.full_args, "preview": cleared.preview}, effect.approval
     asks = own and (own.when is None or expressions.holds(own.when, situation.scope(effect.reads) | subject))
     required = (own.requirement,) if own and asks else ()
-    decided = ((state.tasks[task], state.inbox.decisions[task]) for task in step.approvals)
-    grants = tuple(
-        e.Grant(task.id, decision.principal, task.roles, cleared.hash)
-        for task, decision in decided
-        if decision.verdict == "approved" and decision.hash == cleared.hash
-    )
-    for requirement in policy.merge((*cleared.required, *required)):
-        if not any(grant.roles == requirement.roles for grant in grants):
-            show = situation.render(own.show, effect.reads, subject) if own else None
-            return tasks.approval(situation, step, cleared, requirement, show)
+    grants = _grants(state, step, cleared.hash)
+    if shortfall := quorum.first_shortfall((*cleared.required, *required), grants):
+        show = situation.render(own.show, effect.reads, subject) if own else None
+        return tasks.approval(situation, step, cleared, shortfall, show)
     return e.Apply(step.name, step.turn + 1, mutation, cleared.hash, grants, required, situation.expiry(effect.reads))
+
+
+def _grants(state: RunState, step: StepState, mutation_hash: str) -> tuple[e.Grant, ...]:
+    """The approvals of that hash which still count, oldest first."""
+    grants = (
+        e.Grant(task, approval.principal, state.tasks[task].roles, mutation_hash)
+        for task in step.approvals
+        if state.inbox.decisions[task].verdict == "approved"
+        for approval in state.inbox.approvals[task].values()
+        if approval.hash == mutation_hash
+    )
+    return tuple(grant for grant in grants if grant.name not in step.void)
+
+
+def on_blocked(situation: Situation, step: StepState) -> Events:
+    """Commit answers once the other attempt is settled. `resume` makes it look at once."""
+    if result := situation.state.result(step):
+        return on_result(situation, step, result)
+    return [e.Restarted(step.name, "person")] if (step.name, step.turn) in situation.state.inbox.resumed else []
 
 
 def on_result(situation: Situation, step: StepState, result: e.Result) -> Events:

@@ -78,4 +78,4 @@ def _only_waits(state: RunState, now: float) -> bool:
     if state.in_flight or not (state.open_tasks or state.paused):
         return False
     pauses = (state.steps[name] for name in state.paused)
-    return not any(step.signal is None and (step.until or now) - now <= SHORT_PAUSE_S for step in pauses)
+    return not any(step.signal is None and step.until and step.until - now <= SHORT_PAUSE_S for step in pauses)

@@ -30,8 +30,11 @@ def _advance(situation: Situation, step: StepState) -> Events:
         case "retrying":
             return _proceed(situation, step) if situation.has_passed(step.until or 0) else []
         case "running":
-            result = situation.state.result(step)
-            return _on_result(situation, step, result) if result else []
+            if result := situation.state.result(step):
+                return _on_result(situation, step, result)
+            return [e.Paused(step.name)] if (step.name, step.turn) in situation.state.inbox.blocked else []
+        case "paused" if isinstance(step.command, e.EffectCommand):
+            return effects.on_blocked(situation, step)
         case "paused":
             return _on_pause(situation, step)
         case "waiting":
@@ -84,7 +87,7 @@ def _start(situation: Situation, step: StepState, definition: i.AnyStep) -> Even
 def _assess(situation: Situation, step: StepState, definition: i.Step, candidate: e.Result) -> Events:
     subject: dict[str, Json]
     if isinstance(candidate, e.Cleared) and step.mutation:
-        subject = {"args": step.mutation.args, "preview": candidate.preview}
+        subject = {"args": candidate.completed or step.mutation.args, "preview": candidate.preview}
     else:
         assert isinstance(candidate, e.Verified)
         subject = {"self": candidate.value}

@@ -5,7 +5,8 @@ from typing import Literal
 from interlock.contracts import events as e
 from interlock.contracts import templates
 from interlock.contracts.errors import Failure
-from interlock.contracts.ir import Ask, Audience, Overrun, Requirement, Reviewer
+from interlock.contracts.ir import Ask, Audience, Overrun, Reviewer
+from interlock.contracts.quorum import Shortfall
 from interlock.contracts.values import Json, canonical_digest
 from interlock.journal.state import StepState
 from interlock.services.plan.situation import Situation
@@ -20,9 +21,10 @@ def _expires_at(situation: Situation, expires_s: float | None) -> float | None:
 
 
 def approval(
-    situation: Situation, step: StepState, cleared: e.Cleared, requirement: Requirement, show: Json
+    situation: Situation, step: StepState, cleared: e.Cleared, shortfall: Shortfall, show: Json
 ) -> e.TaskOpened:
     assert step.mutation is not None
+    requirement = shortfall.requirement
     return e.TaskOpened(
         situation.new_task_id(),
         "approval",
@@ -31,10 +33,13 @@ def approval(
         requirement.roles,
         _expires_at(situation, requirement.expires_s or situation.ir.step(step.name).escalation.expires_s),
         hash=cleared.hash,
-        args=step.mutation.args,
+        args=cleared.completed or step.mutation.args,
         preview=cleared.preview,
         show=show,
         reasons=requirement.reasons,
+        count=requirement.count,
+        approved_by=shortfall.approved_by,
+        excluded=shortfall.excluded,
     )
 
 
@@ -92,7 +97,7 @@ def review(situation: Situation, step: StepState, failure: Failure, candidate: J
         _expires_at(situation, definition.escalation.expires_s),
         on_approve,
         hash=canonical_digest([step.name, step.turn, failure.code, candidate]),
-        args=step.mutation.args if step.mutation else None,
+        args=step.mutation.full_args if step.mutation else None,
         candidate=candidate,
         failure=failure,
     )

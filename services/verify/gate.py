@@ -46,7 +46,10 @@ def judge(ir: IR, event: e.Event) -> e.Result:
             checks = {} if event.step.endswith(UNDO) else step.checks
             scope = {**event.reads, "args": event.args, "preview": event.preview}
             _require(checks, scope, "check", f"{step.path}.checks")
-            return e.Cleared(event.step, event.turn, event.hash, event.preview, event.required, tuple(checks))
+            completed = event.args if event.defaulted else None
+            return e.Cleared(
+                event.step, event.turn, event.hash, event.preview, event.required, tuple(checks), completed
+            )
         if isinstance(event, e.Produced) and event.assessor is not None:
             return _score(step, event, event.assessor, event.value)
         value = pass_value(step, event.value, event.reads)
@@ -113,6 +116,8 @@ def _confirm(step: Step, event: e.Received) -> e.Confirmed:
     if event.step.endswith(UNDO):
         return e.Confirmed(event.step, event.turn, receipt)
     try:
+        if event.inexact:
+            raise InterlockError(FAILED, f"the receipt could not be stored exactly: {event.inexact}")
         receipt = schemas.conform(step.schema, receipt, FAILED, step.id)
         _require(
             step.confirm, {**event.reads, "args": event.args, "self": receipt}, "confirmation", f"{step.path}.confirm"

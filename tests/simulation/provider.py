@@ -108,8 +108,8 @@ class Counter:
         self._loop, self._chance = loop, chance
         self.calls = []
 
-    def validate(self, args):
-        pass
+    def complete(self, args):
+        return args
 
     async def call(self, args, context):
         chance = self._chance
@@ -127,8 +127,8 @@ class Tool:
         self.capability = capability
         self._provider, self._chance, self._loop = provider, provider.chance, provider.loop
 
-    def validate(self, args):
-        pass
+    def complete(self, args):
+        return args
 
     async def preview(self, args, context):
         chance = self._chance

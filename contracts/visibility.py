@@ -1,0 +1,12 @@
+"""Who may see a run. The gateway asks before it shows one, and commit before it hands over an encrypted receipt."""
+
+from collections.abc import Iterable
+
+from interlock.contracts.views import RunSummary
+
+OPERATOR = "operator"
+AUDITOR = "auditor"
+
+
+def may_see(principal: str, roles: Iterable[str], run: RunSummary) -> bool:
+    return principal == run.principal or not {OPERATOR, AUDITOR, *run.roles}.isdisjoint(roles)

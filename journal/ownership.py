@@ -1,0 +1,60 @@
+"""What policy knows about a run's workflow name: who owns it, and whether the run's text was published under it."""
+
+from typing import NamedTuple
+
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.events import Submitted
+from interlock.contracts.settings import Settings
+from interlock.contracts.values import Json
+from interlock.journal import catalog
+from interlock.journal.recent import Recent
+from interlock.journal.store import Journal
+
+
+class Standing(NamedTuple):
+    """A run's right to its workflow name."""
+
+    facts: dict[str, Json]
+    """`published` and `workflow_owner`, for the rules."""
+    denial: str | None = None
+
+
+class Ownership:
+    """Reads the journal only while some rule asks about a workflow's name."""
+
+    def __init__(self, journal: Journal, settings: Settings) -> None:
+        self._journal = journal
+        read = {name for rule in settings.policy for name in rule.reads}
+        self._guards_names = "workflow" in read
+        self._needed = not read.isdisjoint({"workflow", "published", "workflow_owner"})
+        # A name never changes hands and a revision is never withdrawn, so a published run stays published.
+        self._published: Recent[str, Standing] = Recent(4096)
+
+    async def of(self, run: str, workflow: str, submitted: Submitted | None = None) -> Standing:
+        if not self._needed:
+            return Standing({})
+        if known := self._published.get(run):
+            return known
+        owner = (await self._journal.port.get("owners", workflow) or b"").decode()
+        facts: dict[str, Json] = {"published": False, "workflow_owner": owner}
+        if not owner:
+            return Standing(facts)
+        submitted = submitted or await self._journal.submission(run)
+        if await self._is_revision(workflow, submitted.spec):
+            return self._published.put(run, Standing(facts | {"published": True}))
+        if self._guards_names and owner != submitted.principal:
+            return Standing(
+                facts,
+                f"the name {workflow} belongs to {owner}, and this text is not one of its published revisions; "
+                f"run the published {workflow}, or give this spec another name",
+            )
+        return Standing(facts)
+
+    async def _is_revision(self, workflow: str, spec: str) -> bool:
+        try:
+            await catalog.published(self._journal, f"{workflow}@{spec}")
+        except InterlockError as error:
+            if error.code != "not_found":
+                raise
+            return False
+        return True

@@ -1,0 +1,32 @@
+"""Turns what an effect or a look-up returned into a receipt that can be stored. No receipt is ever refused."""
+
+from typing import NamedTuple
+
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.values import MAX_DEPTH, Json, admit, flaw, salvage, storable_text
+from interlock.services.adapters.adapter import UnstorableReceipt
+
+
+class Receipt(NamedTuple):
+    value: Json
+    inexact: str | None = None
+    """Why `value` is only the nearest storable form. A person must then accept it."""
+
+
+def receipt_of(result: Json | UnstorableReceipt) -> Receipt:
+    if isinstance(result, UnstorableReceipt):
+        return Receipt(salvage(result.nearest), storable_text(str(result)))
+    try:
+        admit(result := _long_integers_as_text(result), "tool_error", "receipt")
+    except InterlockError as error:
+        return Receipt(salvage(result), error.message)
+    return Receipt(result)
+
+
+def _long_integers_as_text(value: Json, depth: int = MAX_DEPTH) -> Json:
+    """Providers often use 64-bit ids. As text they lose no digit, so they need no person."""
+    if isinstance(value, dict) and depth:
+        return {key: _long_integers_as_text(child, depth - 1) for key, child in value.items()}
+    if isinstance(value, list) and depth:
+        return [_long_integers_as_text(child, depth - 1) for child in value]
+    return str(value) if isinstance(value, int) and flaw(value) else value
