@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from interlock.contracts.envelopes import NewerFormat
 from interlock.contracts.errors import InterlockError, Unavailable
+from interlock.journal.backends import checkpoints
 
 T = TypeVar("T")
 
@@ -71,6 +72,7 @@ class Database:
         self._path = path
         self._thread = thread
         self._connection = connection
+        self._checkpoints = checkpoints.Checkpoints(connection)
         self._jobs: list[_Job] = []
         self._pump: asyncio.Task[None] | None = None
         self._in_use = asyncio.Lock()
@@ -102,7 +104,7 @@ class Database:
         await self.write(lambda db: db.execute(statement, values).rowcount)
 
     async def empty_log(self) -> None:
-        """The write-ahead log keeps old pages, and so what was deleted from them."""
+        """The write-ahead log keeps old pages, and so what was deleted from them. This waits for the write lock."""
         try:
             async with self._in_use:
                 busy = await self._on_thread(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
@@ -130,6 +132,9 @@ class Database:
                         job.done.set_exception(result)
                     else:
                         job.done.set_result(result)
+                if any(job.writes for job in jobs) and self._checkpoints.due:
+                    async with self._in_use:
+                        await asyncio.get_running_loop().run_in_executor(self._thread, self._checkpoints.attempt)
         finally:
             self._pump = None
 
@@ -215,7 +220,11 @@ def _connect(path: str) -> sqlite3.Connection:
 
 def _prepare(db: sqlite3.Connection, path: str) -> None:
     db.execute("PRAGMA synchronous = FULL")
+    # On macOS, a plain fsync leaves the data in the drive's cache. Other systems ignore these two.
+    db.execute("PRAGMA fullfsync = ON")
+    db.execute("PRAGMA checkpoint_fullfsync = ON")
     db.execute("PRAGMA secure_delete = ON")
+    checkpoints.configure(db)
     with db:
         db.execute("BEGIN IMMEDIATE")
         if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
