@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from interlock.contracts import expressions
+from interlock.contracts.by_value import by_value
+from interlock.contracts.capabilities import Capability
 from interlock.contracts.expressions import Scope
 from interlock.contracts.ir import Requirement, Use
 from interlock.contracts.quorum import merge
@@ -34,8 +36,13 @@ def facts(workflow: str, use: Use) -> dict[str, Json]:
     return {"workflow": workflow, "untrusted": use.untrusted, "classification": use.classification}
 
 
-def rule_on(settings: Settings, principal: str, capability: str, facts: Scope, *, mutates: bool) -> Ruling:
-    """Decides as far as `facts` allow. A rule that reads a missing one, such as `preview`, denies nothing yet."""
+def rule_on(
+    settings: Settings, principal: str, capability: str, facts: Scope, *, mutates: bool, tool: Capability | None = None
+) -> Ruling:
+    """Decides as far as `facts` allow. A rule that reads a missing one, such as `preview`, denies nothing yet.
+
+    The `tool`'s schemas say which text in `args` and `preview` is a decimal or a time, and so compares by value.
+    """
     roles = settings.roles_of(principal)
     facts = {
         "key_owner": principal,
@@ -51,7 +58,7 @@ def rule_on(settings: Settings, principal: str, capability: str, facts: Scope, *
         if not named or (rule.roles is not None and not set(rule.roles) & set(roles)):
             continue
         try:
-            applies = _applies(rule, facts)
+            applies = _applies(rule, facts, tool)
         except expressions.ExpressionError as error:
             return Ruling(f"the rule {rule.name!r} failed, which denies {capability}: {error.message}")
         if applies is False:
@@ -69,9 +76,12 @@ def rule_on(settings: Settings, principal: str, capability: str, facts: Scope, *
     return Ruling(required=merge(required) if mutates else ())
 
 
-def _applies(rule: Rule, facts: Scope) -> bool | None:
+def _applies(rule: Rule, facts: Scope, tool: Capability | None) -> bool | None:
     if rule.when is None:
         return True
     if rule.reads - facts.keys():
         return None
-    return expressions.holds(rule.when, facts)
+    schemas = (
+        {"args": tool.arguments, "preview": tool.arguments if tool.preview is None else tool.preview} if tool else {}
+    )
+    return expressions.holds(by_value(rule.when, schemas), facts)

@@ -1,6 +1,7 @@
 """`interlock.yaml`: what the operator says exists, and who may use it."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -158,6 +159,11 @@ class Settings(Model):
     @property
     def default_principal(self) -> str:
         return next(iter(self.principals), LOCAL_PRINCIPAL)
+
+    def holders_of(self, roles: Iterable[str]) -> set[str]:
+        """The principals who have any of these roles."""
+        wanted = set(roles)
+        return {name for name, principal in self.principals.items() if not wanted.isdisjoint(principal.roles)}
 
     def roles_of(self, principal: str) -> list[str]:
         return self.principals[principal].roles if principal in self.principals else []

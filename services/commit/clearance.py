@@ -18,7 +18,7 @@ def mutation_hash(order: Order, preview: Json) -> str:
 def clear(settings: Settings, order: Order, facts: dict[str, Json], preview: Json) -> Clearance:
     command, mutation = order.command, order.command.mutation
     ruling = policy.rule_on(
-        settings, mutation.principal, mutation.capability, facts | {"preview": preview}, mutates=True
+        settings, mutation.principal, mutation.capability, facts | {"preview": preview}, mutates=True, tool=order.tool
     )
     if ruling.denial:
         return Clearance(refusal=order.failure("policy_denied", ruling.denial))

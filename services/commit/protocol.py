@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from interlock.contracts import events as e
+from interlock.contracts.capabilities import Capability
 from interlock.contracts.entries import Applied, Closed, Entry, NotApplied, Reused, Started, Undone
 from interlock.contracts.errors import Failure
 from interlock.contracts.ir import Requirement
@@ -38,6 +39,7 @@ class Order:
     """Why this run may not take the receipt that the key has."""
     by_operator: bool = False
     """Whether the person behind a resolution or an overruled reuse is an operator today."""
+    tool: Capability | None = None
     while_loops: frozenset[str] = frozenset()
     """The ids of the spec's `while` loops."""
 

@@ -16,7 +16,9 @@ def refusal(settings: Settings, order: Order, facts: dict[str, Json], attempt: S
     if run.principal == mutation.principal:
         return None
     facts = facts | {"key_owner": run.principal, "preview": attempt.preview}
-    if denial := policy.rule_on(settings, mutation.principal, mutation.capability, facts, mutates=True).denial:
+    if denial := policy.rule_on(
+        settings, mutation.principal, mutation.capability, facts, mutates=True, tool=order.tool
+    ).denial:
         return order.failure("policy_denied", f"the key {mutation.key!r} has been applied by another run, and {denial}")
     roles = settings.roles_of(mutation.principal)
     if by.inbox.key and not visibility.may_see(mutation.principal, roles, run):

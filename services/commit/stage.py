@@ -71,7 +71,9 @@ class _Handling:
         self.facts = policy.facts(ir.workflow, effect.use) | standing.facts | {"args": args, "key": mutation.key}
         # What a tool says about its provider is about the effect, not about its undo.
         automatic = not self.undoes and effect.on_error.get("effect_unknown") != "escalate"
-        ruling = policy.rule_on(commit.settings, mutation.principal, mutation.capability, self.facts, mutates=True)
+        ruling = policy.rule_on(
+            commit.settings, mutation.principal, mutation.capability, self.facts, mutates=True, tool=traits
+        )
         person = command.resolver if isinstance(command, e.Resolve) else mutation.overruled_by
         self.order = Order(
             run=message.envelope.run,
@@ -83,6 +85,7 @@ class _Handling:
             denial=standing.denial or ruling.denial,
             completed=None if args == mutation.args else args,
             key_prefix=sent.key_prefix if sent else traits.key_prefix,
+            tool=traits,
             by_operator=person is not None and OPERATOR in commit.settings.roles_of(person),
             while_loops=frozenset(node.id for node in ir.nodes if isinstance(node, Loop))
             if self.undoes

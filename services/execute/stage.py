@@ -42,9 +42,17 @@ class Execute:
         step = ir.step(command.step)
         standing = await self._ownership.of(message.envelope.run, ir.workflow)
         try:
-            args, invalid = complete(self._tools.get(command.capability), command.args)
+            tool = self._tools.get(command.capability)
+            args, invalid = complete(tool, command.args)
             facts = policy.facts(ir.workflow, _use(step, command)) | standing.facts | {"args": args, "preview": args}
-            ruling = policy.rule_on(self._settings, command.principal, command.capability, facts, mutates=False)
+            ruling = policy.rule_on(
+                self._settings,
+                command.principal,
+                command.capability,
+                facts,
+                mutates=False,
+                tool=tool.capability if tool else None,
+            )
             if denial := standing.denial or ruling.denial:
                 raise InterlockError("policy_denied", denial)
             if invalid:

@@ -9,6 +9,7 @@ from interlock.contracts import policy
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.views import Diagnosis
 from interlock.services.commit.attest import load_signing_key
+from interlock.services.host.doctor_policy import policy_warnings
 from interlock.services.host.project import Project
 
 
@@ -39,16 +40,9 @@ async def examine(config: Path | None) -> AsyncIterator[Diagnosis]:
 
 def _settings(project: Project) -> Iterator[Diagnosis]:
     settings = project.settings
-    held = {role for each in settings.principals.values() for role in each.roles}
     yield Diagnosis("settings", "ok", f"{len(settings.principals)} principals and {len(settings.policy)} rules")
-    for rule in settings.policy:
-        if rule.approvers and held.isdisjoint(rule.approvers):
-            yield Diagnosis(
-                "settings",
-                "warning",
-                f"nobody can approve for the rule {rule.name}",
-                f"give a principal the role {rule.approvers[0]}",
-            )
+    for message, fix in policy_warnings(settings):
+        yield Diagnosis("settings", "warning", message, fix)
 
 
 def _tools(project: Project) -> Iterator[Diagnosis]:

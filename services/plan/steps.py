@@ -4,7 +4,6 @@ from msgspec import UNSET
 
 from interlock.contracts import events as e
 from interlock.contracts import ir as i
-from interlock.contracts import templates
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.values import Json
 from interlock.journal.state import StepState
@@ -78,7 +77,7 @@ def _start(situation: Situation, step: StepState, definition: i.AnyStep) -> Even
         case i.ForEach():
             return fan_out.advance(situation, step, definition)
         case i.Fail():
-            reason = templates.render_text(definition.reason, situation.scope(definition.reads))
+            reason = situation.text(definition.reason, situation.scope(definition.reads))
             return [e.Raised(step.thread, situation.failure(step, "workflow_failed", reason), step.name)]
         case i.Overrun():
             raise InterlockError("budget_exceeded", definition.reason)

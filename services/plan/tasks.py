@@ -3,7 +3,6 @@
 from typing import Literal
 
 from interlock.contracts import events as e
-from interlock.contracts import templates
 from interlock.contracts.errors import Failure
 from interlock.contracts.ir import Ask, Audience, Overrun, Reviewer
 from interlock.contracts.quorum import Shortfall
@@ -44,7 +43,7 @@ def approval(
 
 
 def question(situation: Situation, step: StepState, ask: Ask) -> e.TaskOpened:
-    message = templates.render_text(ask.question, situation.scope(ask.reads))
+    message = situation.text(ask.question, situation.scope(ask.reads))
     show = situation.render(ask.show, ask.reads)
     expires_at = _expires_at(situation, ask.audience.expires_s)
     return e.TaskOpened(
@@ -53,7 +52,7 @@ def question(situation: Situation, step: StepState, ask: Ask) -> e.TaskOpened:
 
 
 def human_check(situation: Situation, step: StepState, reviewer: Reviewer, subject: dict[str, Json]) -> e.TaskOpened:
-    message = templates.render_text(reviewer.question, situation.scope(situation.ir.step(step.name).reads) | subject)
+    message = situation.text(reviewer.question, situation.scope(situation.ir.step(step.name).reads) | subject)
     return e.TaskOpened(
         situation.new_task_id(),
         "review",

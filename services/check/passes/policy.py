@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from interlock.contracts import policy, templates
+from interlock.contracts import policy, schemas, templates
 from interlock.contracts import spec as s
 from interlock.contracts.errors import FieldPath, did_you_mean
 from interlock.contracts.settings import Settings
@@ -13,20 +13,24 @@ from interlock.services.check.analysis import Analysis
 def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator[Finding]:
     denied: set[tuple[str, str]] = set()
     for facts, usage in analysis.usages():
-        if usage.capability not in analysis.catalog:
+        tool = analysis.catalog.get(usage.capability)
+        # An effect that is used as a read is the effect pass's to report.
+        if tool is None or (tool.kind == "effect" and not usage.mutates):
             continue
         known = policy.facts(analysis.spec.workflow, usage.lowered(None))
         if not usage.is_chosen and not any("${" in text for _, text in templates.strings_in(usage.template)):
-            known["args"] = usage.template
-        ruling = policy.rule_on(settings, principal, usage.capability, known, mutates=usage.mutates)
+            known["args"] = schemas.with_defaults(tool.arguments, usage.template)
+        ruling = policy.rule_on(settings, principal, usage.capability, known, mutates=usage.mutates, tool=tool)
         if ruling.denial and (usage.capability, ruling.denial) not in denied:
             denied.add((usage.capability, ruling.denial))
             hint = "run it --as a principal whom the policy allows, or have the operator change interlock.yaml"
             yield Finding("policy_denied", ruling.denial, usage.path, hint)
         for requirement in ruling.required:
-            message = f"{facts.name} may wait for approval by {' or '.join(requirement.roles)}"
+            people = f"{requirement.count} people in " if requirement.count > 1 else ""
+            message = f"{facts.name} may wait for approval by {people}{' or '.join(requirement.roles)}"
             hint = f"the policy rule {', '.join(requirement.reasons)} asks for it"
             yield Finding("approval_required", message, usage.path, hint, "note")
+    yield from _too_few_approvers(analysis, settings, principal)
     held = {role for each in settings.principals.values() for role in each.roles}
     for role, path in _roles(analysis):
         if role not in held:
@@ -34,6 +38,18 @@ def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator
             yield Finding(
                 "policy_denied", f"nobody has the role {role!r}, so its tasks would wait", path, hint, "warning"
             )
+
+
+def _too_few_approvers(analysis: Analysis, settings: Settings, submitter: str) -> Iterator[Finding]:
+    for path, facts in analysis.facts.items():
+        if isinstance(facts.step, s.EffectStep) and (approval := facts.step.approval) and approval.count > 1:
+            people = settings.holders_of([approval.role]) - {submitter}
+            if 0 < len(people) < approval.count:
+                message = (
+                    f"{facts.name} needs {approval.count} people in {approval.role}, and only {len(people)} can approve"
+                )
+                hint = "give the role to more principals in interlock.yaml; a run's submitter does not count"
+                yield Finding("policy_denied", message, (*path, "approval", "count"), hint, "warning")
 
 
 def _roles(analysis: Analysis) -> Iterator[tuple[str, FieldPath]]:

@@ -21,8 +21,8 @@ def effect_is(state):
     return lambda run: [effect.state for effect in run.effects] == [state]
 
 
-async def keep_skipping(shop, run, condition, seconds=40):
-    client = await shop.client()
+async def keep_skipping(shop, run, condition, seconds=40, principal="bot"):
+    client = await shop.client(principal)
 
     async def moved():
         shown = await client.show(run)

@@ -1,0 +1,76 @@
+"""`doctor`'s checks of the policy: rules that nobody can satisfy, or that guard less than they seem to. Pure."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from interlock.contracts import policy
+from interlock.contracts.settings import Rule, Settings
+
+# What is wrong, and how to mend it.
+Concern = tuple[str, str]
+
+
+def policy_warnings(settings: Settings) -> Iterator[Concern]:
+    approving = [rule for rule in settings.policy if rule.approvers]
+    for rule in approving:
+        yield from _too_few_approvers(settings, rule)
+    for first, second in combinations(approving, 2):
+        yield from _one_person_for_both(settings, first, second)
+    for rule in settings.policy:
+        yield from _trusted_name(rule)
+
+
+def _too_few_approvers(settings: Settings, rule: Rule) -> Iterator[Concern]:
+    people = settings.holders_of(rule.approvers)
+    if not people:
+        yield f"nobody can approve for the rule {rule.name}", f"give a principal the role {rule.approvers[0]}"
+    elif len(people) < rule.count:
+        yield (
+            f"the rule {rule.name} needs {rule.count} different people, and only {len(people)} can approve",
+            f"give more principals the role {rule.approvers[0]}",
+        )
+
+
+def _one_person_for_both(settings: Settings, first: Rule, second: Rule) -> Iterator[Concern]:
+    if not (_share_a_capability(first, second) and _share_a_submitter(settings, first, second)):
+        return
+    people, others = settings.holders_of(first.approvers), settings.holders_of(second.approvers)
+    if first.separate or second.separate:
+        if people and others and len(people | others) < first.count + second.count:
+            yield (
+                f"the rules {first.name} and {second.name} need {first.count + second.count} different people "
+                f"together, and only {len(people | others)} can approve",
+                "give their roles to more principals",
+            )
+    elif (both := people & others) and first.count == second.count == 1:
+        yield (
+            f"{min(both)} alone can satisfy both of the rules {first.name} and {second.name}",
+            "for two people, give one of the rules `separate: true` or `count: 2`",
+        )
+
+
+def _share_a_capability(first: Rule, second: Rule) -> bool:
+    return any(
+        policy.matches(pattern, other.require_approval)
+        for one, other in ((first, second), (second, first))
+        for pattern in one.require_approval
+    )
+
+
+def _share_a_submitter(settings: Settings, first: Rule, second: Rule) -> bool:
+    if first.roles is None or second.roles is None:
+        return True
+    return bool(settings.holders_of(first.roles) & settings.holders_of(second.roles))
+
+
+def _trusted_name(rule: Rule) -> Iterator[Concern]:
+    if "workflow" in rule.reads and "published" not in rule.reads:
+        yield (
+            f"the rule {rule.name} trusts a workflow's bare name, which anyone can use until it is published",
+            "publish the workflow, and test `workflow == 'NAME' && published` in the rule",
+        )
+    elif "published" in rule.reads and rule.reads.isdisjoint({"workflow", "workflow_owner"}):
+        yield (
+            f"the rule {rule.name} trusts any published workflow, and anyone can publish under a new name",
+            "test `workflow` or `workflow_owner` in the rule too",
+        )
