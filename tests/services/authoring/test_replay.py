@@ -66,6 +66,26 @@ async def test_a_decision_that_the_planner_would_not_make_is_named(recorded, old
     assert "the planner would not have decided" in Replay(Export.decode(text.replace(old, new, 1))).problem
 
 
+@pytest.mark.parametrize("wording", ["needs approval", "Objective: ", "<data>"])
+async def test_interlocks_own_wording_is_no_decision(recorded, wording):
+    text = recorded.encode().decode()
+    assert (wording in text, Replay(Export.decode(text.replace(wording, "in other words"))).problem) == (True, None)
+
+
+async def test_nor_is_the_wording_of_a_failure(shop):
+    Bank(shop.tools)
+    paying = (
+        "[{id: paid, effect: pay, with: {to: a, amount: 1}, key: k, rollback: tool, approval: {role: finance}}, end: 1]"
+    )
+    [task] = (await shop.run(paying)).tasks
+    boss = await shop.client("boss")
+    await boss.reject(task.id)
+    text = (await boss.journal(task.run)).encode().decode()
+    assert "rejected the approval" in text
+    assert Replay(Export.decode(text.replace("rejected the approval", "said no"))).problem is None
+    assert Replay(Export.decode(text.replace('"approval_denied"', '"tool_error"'))).problem is not None
+
+
 def test_an_exported_refund_tells_its_story_with_no_project(desk, tmp_path):
     shell = desk.shell
     [task] = shell.json("run", "refund.yaml", "--input", "large.json", "--id", "r", status=3)["tasks"]
