@@ -38,6 +38,11 @@ def _an_open_attempt_conflicts_with_nothing(conflict, history, order):
     return conflict(history, order) if history.applied else None
 
 
+def _an_attempt_with_other_arguments_is_not_waited_for(open_attempts, order, history):
+    differs = any(attempt.args != order.args for attempt in history.open)
+    return history.open if differs else open_attempts(order, history)
+
+
 def _a_look_up_uses_its_own_arguments(settle, history, order, known, now):
     move = settle(history, order, known, now)
     return move._replace(args=order.command.mutation.args) if isinstance(move, protocol.LookUp) else move
@@ -96,6 +101,7 @@ RULES = {
     3: [(protocol, "_proceed", _a_resend_is_not_approved_again)],
     4: [
         (protocol, "_conflict", _an_open_attempt_conflicts_with_nothing),
+        (protocol.Order, "open_attempts", _an_attempt_with_other_arguments_is_not_waited_for),
         (protocol, "_settle", _a_look_up_uses_its_own_arguments),
     ],
     5: [(History, "add", _a_refusal_closes_every_attempt)],

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from interlock.contracts import entries
 from interlock.contracts import events as e
 from interlock.contracts.ir import UNDO, step_id
-from interlock.journal import views
+from interlock.journal import ledger, views
 from interlock.journal.audit import audit
 from interlock.journal.fold import fold
 from interlock.journal.state import RunState
@@ -53,6 +53,22 @@ class Story:
 
     def events(self, kind):
         return [event for each in self.messages for event in each.envelope.events if isinstance(event, kind)]
+
+    def blocked_steps(self):
+        """The steps that wait for another's attempt on their key."""
+        state = self.state
+        told = (step for step in state.steps.values() if (step.name, step.turn) in state.inbox.blocked)
+        return [step for step in told if step.status in ("running", "paused") and not state.result(step)]
+
+    def runs_in_the_way(self, step):
+        """The runs in which another step has an attempt open on this step's key."""
+        history, address = ledger.History(), ledger.address_of(step.name, step.mutation)
+        for records in self.export.ledgers.values():
+            for message in self.export.messages(records):
+                if message.record.subject == address.subject:
+                    history.add(message.event)
+        own = history.open_for(self.run, step.name)
+        return [ledger.run_of(attempt.command) for attempt in history.open if attempt not in own]
 
 
 def never_twice(provider):
@@ -176,12 +192,24 @@ def reads_are_gated(provider, story, stored_at):
             yield Violation("ungated", f"{story.run} {call.step} was given {call.given}, which {step} had not kept")
 
 
-def nothing_stuck(story):
+def nothing_stuck(story, stories):
     for aside in story.events(e.SetAside):
         yield Violation("set aside", f"{story.run}, record {aside.record}: {aside.reason}")
-    if not story.state.ended and not (story.view.status == "waiting" and views.open_tasks(story.state)):
+    blocked = story.blocked_steps()
+    for step in blocked:
+        if not any(views.open_tasks(stories[run].state) for run in story.runs_in_the_way(step)):
+            yield Violation("stuck", f"{story.run} {step.name} waits for an attempt that no one is asked about")
+    if not story.state.ended and not (story.view.status == "waiting" and (blocked or views.open_tasks(story.state))):
         steps = {step.id: step.status for step in story.view.steps}
         yield Violation("stuck", f"{story.run} is {story.view.status} with nothing to wait for: {steps}")
+
+
+def only_blocked_steps_poll(story, held):
+    polled = {record.sequence for _, record in held}
+    blocked = [step.command for step in story.blocked_steps()]
+    for message in story.messages:
+        if message.record.sequence in polled and message.event not in blocked:
+            yield Violation("stuck", f"{story.run} polls for ever on record {message.record.sequence}")
 
 
 def history_holds(story, keys):

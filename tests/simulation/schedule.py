@@ -121,7 +121,8 @@ class Schedule:
         for story in self.stories.values():
             yield from promises.reports_are_true(self.provider, self.people, story)
             yield from promises.reads_are_gated(self.provider, story, self.broker.stored_at)
-            yield from promises.nothing_stuck(story)
+            yield from promises.nothing_stuck(story, self.stories)
+            yield from promises.only_blocked_steps_poll(story, self.broker.timers.held)
 
     def timeline(self):
         """All that was stored, asked and sent, without the random tokens that make no difference."""

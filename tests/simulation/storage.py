@@ -11,6 +11,7 @@ from interlock.contracts.values import digest
 from interlock.journal import subjects
 from interlock.journal.port import Conflict, Delivery, Record
 from interlock.journal.subjects import Queue
+from tests.simulation.timers import Timers
 
 LEASE_S = 3.0
 # What the provider has shown to the handler of one delivery.
@@ -30,7 +31,8 @@ class Broker:
         self.histories, self.tables, self.blobs, self.secrets = defaultdict(list), defaultdict(dict), {}, {}
         self.stored_at = {}
         self.ports = []
-        self._lanes, self._timers = {}, set()
+        self.timers = Timers(loop, lambda queue, record: self._send(queue, Delivery(record, timer=True)))
+        self._lanes = {}
 
     def store(self, address, data, expect):
         if expect is not None and self._lanes.get(address.lane, 0) != expect:
@@ -42,6 +44,7 @@ class Broker:
         for lane in (address.lane, f"{address.history}.{sender}.*.*", f"{address.history}.*.*.*"):
             self._lanes[lane] = record.sequence
         self.histories[address.history].append(record)
+        self.timers.release()
         if address.queue:
             self._send(address.queue, Delivery(record))
         return record.sequence
@@ -49,15 +52,6 @@ class Broker:
     def store_unheard(self, address, data, expect):
         with suppress(Conflict):
             self.store(address, data, expect)
-
-    def set_timer(self, queue, record, at):
-        if (name := (queue, record.sequence, at)) not in self._timers:
-            self._timers.add(name)
-            self.loop.outside(at - self.loop.now, self._fire, name, record)
-
-    def _fire(self, name, record):
-        self._timers.remove(name)
-        self._send(name[0], Delivery(record, timer=True))
 
     def _send(self, queue, delivery):
         chance = self.chance
@@ -164,7 +158,7 @@ class SimulatedPort:
 
     async def schedule(self, queue, record, at):
         await self._travel(writes=True)
-        self._broker.set_timer(queue, record, at)
+        self._broker.timers.set(queue, record, at)
         await self._travel(writes=True)
 
     async def put_blob(self, data):
