@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from interlock.contracts.errors import Unavailable
 from interlock.contracts.events import Parsed
 from interlock.journal.backends.jetstream import names
 from interlock.journal.backends.jetstream.api import Refused
@@ -44,10 +45,13 @@ async def test_a_port_waits_for_its_cluster_and_keeps_one_winner_and_its_timers_
         for run in "abcde":
             outcomes = await asyncio.gather(*(say(port, run, queue=None) for _ in range(6)), return_exceptions=True)
             [won] = [each for each in outcomes if not isinstance(each, Conflict)]
+            held = await asyncio.gather(*(port.put_if_absent("t", run, b"%d" % n) for n in range(6)))
+            assert {*held} == {await port.get("t", run)}
         leader = await cluster.leader(names.TIMERS)
         await port.schedule(CHECK, won, time.time() + 1)
         cluster.kill(leader)
         await until(lambda: won in fired, 120)
+        assert {await port.put_if_absent("t", "e", b"late")} == {*held}
         await port.close()
     finally:
         cluster.kill(*NODES)
@@ -79,6 +83,21 @@ async def test_a_rival_write_that_is_never_replicated_is_no_conflict(port, monke
 
     monkeypatch.setattr(port._api, "publish", rival_in_flight)
     assert (await say(port, "r")).sequence == 1
+
+
+@pytest.mark.parametrize("winner", [b"mine", b"rival"])
+async def test_a_conditional_put_with_no_answer_finds_out_who_won(port, monkeypatch, winner):
+    publish, unanswered = port._api.publish, [winner]
+
+    async def silent(subject, data, headers=None):
+        if subject.startswith("interlock.table.") and unanswered:
+            await publish(subject, unanswered.pop(), headers)
+            raise Unavailable("no answer")
+        return await publish(subject, data, headers)
+
+    monkeypatch.setattr(port._api, "publish", silent)
+    monkeypatch.setattr(port._api, "clustered", True)
+    assert await port.put_if_absent("t", "k", b"mine") == winner == await port.get("t", "k")
 
 
 @pytest.mark.parametrize("way", ["delivered", "read"])

@@ -1,0 +1,28 @@
+import pytest
+
+from interlock.journal.backends.jetstream.port import JetStreamPort
+from interlock.journal.backends.sqlite import SqlitePort
+from interlock.journal.store import Journal
+from interlock.services.client import Client
+from interlock.services.client.embedded import Embedded
+
+
+@pytest.fixture(params=["sqlite", "jetstream"])
+async def connect(request, shop):
+    """Each call gives a client with its own gateway and connection to one journal, and the workshop's settings."""
+    url, opened = request.getfixturevalue("nats").url if request.param == "jetstream" else None, []
+
+    async def connect(principal="bot", **options):
+        port = await (JetStreamPort.open(url) if url else SqlitePort.open(str(shop.folder / "journal.db")))
+        project = shop.project()
+        opened.append(Client(project, principal=principal, transport=Embedded(project, Journal(port)), **options))
+        return opened[-1]
+
+    shop.settings["principals"] = shop.settings["principals"] | {
+        "examiner": {"roles": ["auditor"]},
+        "counsel": {"roles": ["legal"]},
+        "rival": {"roles": ["worker"]},
+    }
+    yield connect
+    for client in opened:
+        await client.close()
