@@ -38,11 +38,11 @@ class Invocation:
 
         return Project.load(self.config)
 
-    def ask(self, request: "Callable[[Client], Awaitable[T]]") -> T:
+    def ask(self, request: "Callable[[Client], Awaitable[T]]", *, redact: bool = False) -> T:
         from interlock.services.client import Client
 
         async def connected() -> T:
-            async with Client(self.project(), principal=self.principal) as client:
+            async with Client(self.project(), principal=self.principal, host_detached=False, redact=redact) as client:
                 return await request(client)
 
         return run_async(connected())

@@ -12,6 +12,9 @@ from interlock.services.cli.invocation import Invocation
 from interlock.services.cli.terminal import Terminal
 
 Detach = Annotated[bool, Option("--detach", help="Return once it is stored, without following the run.")]
+Redact = Annotated[
+    bool, Option("--redact", help="Hide the run's secrets, unless you submitted it or are an operator or auditor.")
+]
 
 
 def _common(

@@ -108,8 +108,16 @@ def _task(task: Task) -> Iterator[str]:
     rows += [("asked by", reason) for reason in task.reasons if task.kind != "reconcile"]
     rows += [("earlier", f"{each.code}: {each.message}") for each in task.history[-6:] if each != task.error]
     rows += [("schema", value(task.schema))] if task.schema is not None and task.kind == "question" else []
+    if task.count > 1:
+        who = f", by {', '.join(task.approved_by)}" if task.approved_by else ""
+        rows += [("so far", f"{len(task.approved_by)} of {task.count} approvals{who}")]
+    if task.excluded:
+        rows += [("not for", f"{', '.join(task.excluded)}, who gave a separate approval for this effect")]
     rows += [("expires", task.expires_at)] if task.expires_at else []
     yield from table(rows, "  ")
+    if task.truncated:
+        yield f"  whoever may decide it sees all of it with: interlock tasks --run {task.run}"
+        return
     options = {
         "approve": [f" --hash {task.hash}" * (task.kind == "approval")],
         "answer": [" --value FILE"],

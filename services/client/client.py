@@ -19,6 +19,7 @@ from interlock.contracts.values import Json, admit
 from interlock.contracts.views import AuditReport, CheckReport, Exchange, Publication, Run, RunStatus, RunSummary, Task
 from interlock.journal.audit import audit
 from interlock.journal.export import Export, Line
+from interlock.services.adapters.python_values import to_json
 from interlock.services.client.specs import SpecSource, file_of, stale_source, text_of
 from interlock.services.client.transport import POLL_S, Transport
 from interlock.services.gateway.submissions import compile_text
@@ -57,7 +58,11 @@ class Client:
     """Use it with `async with`. Refusals raise `InterlockError`; a run that fails is returned, with its `error`.
 
     A spec is a file's path, its text, or a mapping. The verbs that move a run follow it until it ends or waits, unless
-    `detach` is set; on an embedded journal the stages run in this process from then until the client is closed.
+    `detach` is set. On an embedded journal the stages run in this process from then until the client is closed. For a
+    detached run they start a moment later, or never with `host_detached=False`.
+
+    Inputs, answers, signals and receipts may be ordinary Python values, and are stored as a tool's result would be.
+    With `redact`, the gateway hides a run's secrets from principals who may see the run but not them.
     """
 
     def __init__(
@@ -68,10 +73,14 @@ class Client:
         journal: str | None = None,
         on_progress: Callable[[Run], None] | None = None,
         transport: Transport | None = None,
+        host_detached: bool = True,
+        redact: bool = False,
     ) -> None:
         self.project = config if isinstance(config, Project) else Project.load(config, journal)
         self.principal = principal or os.environ.get("INTERLOCK_PRINCIPAL") or None
         self.on_progress = on_progress
+        self.redact = redact
+        self._host_detached = host_detached
         # A list, so that the clients made by `acting_as` share what is opened later.
         self._opened: list[Transport] = [transport] if transport else []
         self._opening = asyncio.Lock()
@@ -110,6 +119,8 @@ class Client:
         for name, value in body.items():
             if name != "spec":
                 admit(value, "invalid_input", name)
+        if self.redact:
+            body["redact"] = True
         return await (await self._transport()).request(self.principal, verb, body, answer)
 
     async def _move(self, verb: str, detach: bool, **body: Json) -> Run:
@@ -118,7 +129,13 @@ class Client:
         if verb == "submit" and not (detach or self.on_progress):
             return await self._submit_and_wait(body)
         run = (await self._ask(verb, _Moved, **body)).run
-        return await (self.show(run) if detach else self.wait(run))
+        if not detach:
+            return await self.wait(run)
+        try:
+            return await self.show(run)
+        finally:
+            if self._host_detached and self._opened:
+                self._opened[0].host_soon()
 
     async def _submit_and_wait(self, body: dict[str, Json]) -> Run:
         transport = await self._transport()
@@ -164,7 +181,7 @@ class Client:
     async def run(
         self,
         spec: SpecSource | None = None,
-        inputs: Mapping[str, Json] | None = None,
+        inputs: Mapping[str, object] | None = None,
         *,
         workflow: str | None = None,
         id: str | None = None,
@@ -173,7 +190,8 @@ class Client:
         """Runs a spec, or a published `workflow`. The same `id` with the same spec and inputs is the same run."""
         run = f"r-{secrets.token_hex(6)}" if id is None else id
         text = None if spec is None else text_of(spec)
-        return await self._move("submit", detach, id=run, spec=text, workflow=workflow, inputs=dict(inputs or {}))
+        given = to_json(dict(inputs or {}), "inputs")
+        return await self._move("submit", detach, id=run, spec=text, workflow=workflow, inputs=given)
 
     async def wait(self, run: str) -> Run:
         """Follows a run until it ends or waits, through an outage of up to a minute."""
@@ -233,10 +251,11 @@ class Client:
         return await self._move("cancel", detach, run=run, rollback=rollback, **given)
 
     async def signal(
-        self, run: str, name: str, value: Json = None, *, id: str | None = None, detach: bool = False
+        self, run: str, name: str, value: object = None, *, id: str | None = None, detach: bool = False
     ) -> Run:
         """A signal sent again with the same `id` counts once."""
-        return await self._move("signal", detach, run=run, name=name, value=value, id=id or secrets.token_hex(8))
+        given = to_json(value, "value")
+        return await self._move("signal", detach, run=run, name=name, value=given, id=id or secrets.token_hex(8))
 
     async def approve(self, task: str, hash: str | None = None, *, detach: bool = False) -> Run:
         """An effect's approval needs the `hash` that its task showed."""
@@ -245,14 +264,14 @@ class Client:
     async def reject(self, task: str, reason: str | None = None, *, detach: bool = False) -> Run:
         return await self._move("reject", detach, task=task, reason=reason)
 
-    async def answer(self, task: str, value: Json, *, detach: bool = False) -> Run:
-        return await self._move("answer", detach, task=task, value=value)
+    async def answer(self, task: str, value: object, *, detach: bool = False) -> Run:
+        return await self._move("answer", detach, task=task, value=to_json(value, "value"))
 
     async def resolve(
-        self, task: str, *, receipt: Json = UNSET, not_applied: bool = False, detach: bool = False
+        self, task: str, *, receipt: object = UNSET, not_applied: bool = False, detach: bool = False
     ) -> Run:
         """Says what became of an unknown effect: give its `receipt`, or vouch that it was `not_applied`."""
-        given = {} if receipt is UNSET else {"receipt": receipt}
+        given = {} if receipt is UNSET else {"receipt": to_json(receipt, "receipt")}
         return await self._move("resolve", detach, task=task, not_applied=not_applied, **given)
 
     async def erase(self, run: str) -> Run:
@@ -278,6 +297,23 @@ class Client:
         return (await self._ask("key", _Answer)).keys
 
     async def audit(self, run: str | Export, key: str | None = None) -> AuditReport:
-        """Verified here, not by the services. With no `key`, against those that the journal lists."""
-        export = run if isinstance(run, Export) else await self.journal(run, sealed=True)
+        """Verified here, not by the services. With no `key`, against those that the journal lists.
+
+        Only where redaction withholds the run's journal does the gateway verify it instead.
+        """
+        try:
+            export = run if isinstance(run, Export) else await self.journal(run, sealed=True)
+        except InterlockError as error:
+            if error.code != "forbidden":
+                raise
+            return await self._audit_at_gateway(str(run), key)
         return audit(export, [key] if key else await self.keys())
+
+    async def _audit_at_gateway(self, run: str, key: str | None) -> AuditReport:
+        try:
+            return await self._ask("audit", AuditReport, run=run, key=key)
+        except InterlockError as error:
+            # On the bus, a failed audit comes as a refusal.
+            if error.code != "audit_failed":
+                raise
+            return AuditReport(ok=False, run=run, problems=(error.message,))

@@ -1,12 +1,13 @@
 """The gateway, and when need be every stage, in the client's own process."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import msgspec
 
-from interlock.contracts.errors import InterlockError
+from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.views import Run, RunSummary, Task
 from interlock.journal.backends.sqlite import SqlitePort
 from interlock.journal.store import Journal
@@ -18,7 +19,12 @@ from interlock.services.host.watching import Watcher
 
 T = TypeVar("T")
 
+log = logging.getLogger("interlock")
+
 _DRAIN_WITHOUT_DISK_S = 3.0
+# A program that hands runs in and then closes its client starts none of them, and so has no tool call to wait for.
+# The stages start once it has handed in nothing for the first time, or has kept on for the second.
+_QUIET_S, _LONGEST_DELAY_S = 0.25, 2.0
 
 
 class Embedded:
@@ -26,6 +32,8 @@ class Embedded:
         self.changes = Changes()
         self._host = Host(project, journal, self._publish, crashes.from_environment(), watchers)
         self._starting = asyncio.Lock()
+        self._delayed_start: asyncio.Task[None] | None = None
+        self._handed_in_at = 0.0
 
     async def _publish(self, subject: str, view: Run | Task) -> None:
         if isinstance(view, Run):
@@ -55,6 +63,29 @@ class Embedded:
             if not self._host.queues:
                 await self._host.start()
 
+    def host_soon(self) -> None:
+        self._handed_in_at = asyncio.get_running_loop().time()
+        if not self._host.queues and (self._delayed_start is None or self._delayed_start.done()):
+            self._delayed_start = asyncio.create_task(self._host_after_delay())
+
+    async def _host_after_delay(self) -> None:
+        clock = asyncio.get_running_loop().time
+        latest = clock() + _LONGEST_DELAY_S
+        while (pause_s := min(self._handed_in_at + _QUIET_S, latest) - clock()) > 0:  # noqa: ASYNC110
+            await asyncio.sleep(pause_s)
+        while True:
+            try:
+                return await self.host()
+            except Unavailable:
+                await asyncio.sleep(_LONGEST_DELAY_S)
+            except InterlockError as error:
+                log.warning("detached runs are stored, but cannot move in this process: %s", error.message)
+                return None
+
     async def close(self) -> None:
+        if self._delayed_start:
+            # A start that has begun is finished, so that all of it can be stopped.
+            async with self._starting:
+                self._delayed_start.cancel()
         await self._host.stop(_DRAIN_WITHOUT_DISK_S if self._disk_fault else DRAIN_S)
         await self._host.journal.port.close()

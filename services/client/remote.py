@@ -124,6 +124,9 @@ class Remote:
     async def host(self) -> None:
         """The services do."""
 
+    def host_soon(self) -> None:
+        """The services do."""
+
     async def close(self) -> None:
         for line in self._lines.values():
             with suppress(*connection.NATS_FAULTS):

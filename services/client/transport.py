@@ -52,4 +52,7 @@ class Transport(Protocol):
     async def host(self) -> None:
         """Makes sure that runs can move: on an embedded journal, by hosting the stages here."""
 
+    def host_soon(self) -> None:
+        """Does as `host` in the background, unless it is closed first."""
+
     async def close(self) -> None: ...

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from interlock.contracts import ir as i
-from interlock.journal.state import RunState
 
 # The IR is flat, but a path such as `steps[2].switch[0].then[1]` still says what is inside what.
 _SEGMENT = re.compile(r"((?:switch|catch)\[\d+\]\.then|\w+)\[(\d+)\]")
@@ -43,9 +43,9 @@ def _rows(block: dict[int, Box]) -> list[list[Box]]:
     return [rows[key] for key in sorted(rows)]
 
 
-def draw(ir: i.IR, state: RunState) -> list[list[Box]]:
+def draw(ir: i.IR, statuses: Mapping[str, str]) -> list[list[Box]]:
     """Boxes in one row can run at the same time."""
-    root, tallies = Box(), _tallies(state)
+    root, tallies = Box(), _tallies(statuses)
     for node in ir.nodes:
         if isinstance(node, i.Group):
             _group(root, [ir.steps[name] for name in node.steps], tallies)
@@ -59,12 +59,12 @@ def draw(ir: i.IR, state: RunState) -> list[list[Box]]:
     return _rows(root.inside.get("steps", {}))
 
 
-def _tallies(state: RunState) -> dict[str, Counter[str]]:
+def _tallies(statuses: Mapping[str, str]) -> dict[str, Counter[str]]:
     tallies: dict[str, Counter[str]] = defaultdict(Counter)
-    for name, step in state.steps.items():
+    for name, own in statuses.items():
         if not name.endswith(i.UNDO):
-            undo = state.steps.get(name + i.UNDO)
-            status = step.status if undo is None else "undone" if undo.status == "verified" else undo.status
+            undo = statuses.get(name + i.UNDO)
+            status = own if undo is None else "undone" if undo == "verified" else undo
             tallies[i.step_id(name)][_SHOWN.get(status, status)] += 1
     return tallies
 

@@ -1,10 +1,10 @@
 """The inbox, one task's page, and its decisions."""
 
 from fastapi import APIRouter
-from fastapi.responses import Response
+from fastapi.responses import HTMLResponse, Response
 
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.views import RunSummary, Task
+from interlock.contracts.views import Run, RunSummary, Task
 from interlock.services.console import forms, offers
 from interlock.services.console.visits import READ, SignedIn, Visit, status_of, version_of
 
@@ -17,9 +17,12 @@ _NOTICES = {"approve": "approved", "reject": "rejected", "answer": "answered", "
 
 @router.api_route("/", methods=READ)
 async def inbox(visit: SignedIn) -> Response:
+    if visit.request.method == "HEAD":
+        # It shows nothing, so the journal must not say that a task was seen.
+        return HTMLResponse()
     client, number = visit.client, visit.page_number("page")
     listed = (await client.tasks(limit=min(number * PAGE + 1, _MOST_TASKS)))[(number - 1) * PAGE :]
-    tasks, version = listed[:PAGE], version_of([task.id for task in listed])
+    tasks, version = listed[:PAGE], version_of([(task.id, task.approved_by) for task in listed])
     if unchanged := visit.unchanged(version):
         return unchanged
     runs = {run: await client.summary_of(run) for run in {task.run for task in tasks}}
@@ -28,9 +31,14 @@ async def inbox(visit: SignedIn) -> Response:
     return visit.page("inbox.html", version=version, offers=offered, runs=runs, number=number, more=more)
 
 
-async def _find(visit: Visit, task: str) -> tuple[RunSummary, Task | None]:
+def _run_of(task: str) -> str:
     if not (run := task.rpartition(".")[0]):
         raise InterlockError("not_found", "there is no such task")
+    return run
+
+
+async def _find(visit: Visit, task: str) -> tuple[RunSummary, Task | None]:
+    run = _run_of(task)
     summary = await visit.client.summary_of(run)
     return summary, next((each for each in await visit.client.tasks(run, limit=_MOST_TASKS) if each.id == task), None)
 
@@ -44,6 +52,7 @@ async def _task_page(visit: Visit, name: str, error: InterlockError | None = Non
     run, task = await _find(visit, name)
     if task is None:
         return visit.page("closed.html", status_of(error) if error else 404, run=run, name=name, error=error)
+    # Without its approvals: a new version switches the page's buttons off, and another's approval must not.
     version = version_of([task.id, task.hash])
     return visit.unchanged(version) or visit.page(
         "task.html",
@@ -58,35 +67,39 @@ async def _task_page(visit: Visit, name: str, error: InterlockError | None = Non
 
 @router.api_route("/tasks/{name}", methods=READ)
 async def show_task(visit: SignedIn, name: str) -> Response:
+    if visit.request.method == "HEAD":
+        await visit.client.summary_of(_run_of(name))
+        return HTMLResponse()
     return await _task_page(visit, name)
 
 
 @router.post("/tasks/{name}")
 async def decide(visit: SignedIn, name: str) -> Response:
     try:
-        await _send(visit, name)
+        run = await _send(visit, name)
     except InterlockError as error:
         return await _task_page(visit, name, error)
-    return visit.done(name.rpartition(".")[0], f"You {_NOTICES[visit.form['verb']]} {name}.")
+    notice = f"You {_NOTICES[visit.form['verb']]} {name}."
+    if task := next((each for each in run.tasks if each.id == name), None):
+        notice += f" That makes {len(task.approved_by)} of {task.count} approvals, which is not yet enough."
+    return visit.done(run.run, notice)
 
 
-async def _send(visit: Visit, name: str) -> None:
+async def _send(visit: Visit, name: str) -> Run:
     client, form = visit.client, visit.form
     verb = form.get("verb")
     if verb == "approve":
         # The hash is the one that the page showed, never the task's present one.
-        await client.approve(name, form.get("hash", ""), detach=True)
-    elif verb == "reject":
-        await client.reject(name, form.get("reason", "").strip() or None, detach=True)
-    elif verb == "resolve" and form.get("outcome") == "not_applied":
-        await client.resolve(name, not_applied=True, detach=True)
-    elif verb in ("answer", "resolve"):
-        if (task := (await _find(visit, name))[1]) is None:
-            raise InterlockError("conflict", f"{name} is no longer open")
-        value = forms.value_of(_fields(visit, task), form)
-        if verb == "answer":
-            await client.answer(name, value, detach=True)
-        else:
-            await client.resolve(name, receipt=value, detach=True)
-    else:
+        return await client.approve(name, form.get("hash", ""), detach=True)
+    if verb == "reject":
+        return await client.reject(name, form.get("reason", "").strip() or None, detach=True)
+    if verb == "resolve" and form.get("outcome") == "not_applied":
+        return await client.resolve(name, not_applied=True, detach=True)
+    if verb not in ("answer", "resolve"):
         raise InterlockError("invalid_request", "a task is approved, rejected, answered or resolved")
+    if (task := (await _find(visit, name))[1]) is None:
+        raise InterlockError("conflict", f"{name} is no longer open")
+    value = forms.value_of(_fields(visit, task), form)
+    if verb == "answer":
+        return await client.answer(name, value, detach=True)
+    return await client.resolve(name, receipt=value, detach=True)

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from markupsafe import Markup, escape
 
 from interlock.contracts.values import Json
-from interlock.services.console.redaction import Hidden
+from interlock.services.gateway.details import HIDDEN
 
 _UNUSUAL = re.compile(r"[^\n\t -~]")
 _INVISIBLE = ("Cc", "Cf", "Cs", "Zl", "Zp")
@@ -50,8 +50,8 @@ def brief(value: Json) -> Markup:
     return Markup(_Writer(_BRIEF_VALUES, _BRIEF_CHARACTERS).html(value))
 
 
-def prose(text: str | Hidden, most: int | None = 2000) -> Markup:
-    if isinstance(text, Hidden):
+def prose(text: str, most: int | None = 2000) -> Markup:
+    if text == HIDDEN:
         return brief(text)
     return Markup(f'<bdi class="prose">{_Writer(1, most or float("inf")).text(text)}</bdi>')
 
@@ -67,7 +67,7 @@ class _Writer:
 
     def html(self, value: Json) -> str:
         self._values -= 1
-        if isinstance(value, Hidden):
+        if value == HIDDEN:
             return '<span class="redacted">redacted</span>'
         if isinstance(value, str):
             return f'<bdi class="string">{self.text(value)}</bdi>'

@@ -1,8 +1,9 @@
-"""The client, with the two things that only the console asks of it."""
+"""The client, with the things that only the console asks of it."""
 
 from interlock.contracts.views import RunSummary
 from interlock.services.client import Client
 from interlock.services.gateway.access import Caller
+from interlock.services.gateway.details import Details
 
 
 class ConsoleClient(Client):
@@ -13,6 +14,9 @@ class ConsoleClient(Client):
     async def summary_of(self, run: str) -> RunSummary:
         """Unlike `show`, this holds none of the run's values, and so is not journaled."""
         return await self._ask("status", RunSummary, run=run)
+
+    async def details_of(self, run: str) -> Details:
+        return await self._ask("details", Details, run=run)
 
     @property
     def caller(self) -> Caller:

@@ -1,12 +1,10 @@
 """The list of runs, one run's page, and cancel and resume."""
 
-import asyncio
 from typing import get_args
 
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, Response
 
-from interlock.contracts.errors import InterlockError
 from interlock.contracts.views import RunStatus
 from interlock.services.console.dossier import compile_dossier
 from interlock.services.console.visits import READ, SignedIn, version_of
@@ -42,17 +40,9 @@ async def show_run(visit: SignedIn, name: str) -> Response:
     version = version_of(run)
     if unchanged := visit.unchanged(version):
         return unchanged
-    export = await client.journal(name)
-    try:
-        keys = await client.keys()
-    except InterlockError as error:
-        if error.code != "not_found":
-            raise
-        keys = []
     pages = {part: visit.page_number(part) for part in ("tasks", "effects", "timeline")}
     about, notice = visit.session.last_act
-    # A long run takes seconds to fold, and on an embedded journal this loop also hosts the stages.
-    dossier = await asyncio.to_thread(compile_dossier, client.caller, run, export, keys, pages)
+    dossier = compile_dossier(client.caller, await client.details_of(name), run.waiting_for, pages)
     notice = notice if about == name and visit.query("done") else ""
     return visit.page("run.html", version=version, run=dossier, notice=notice)
 

@@ -35,7 +35,7 @@ def _listen(host: str, port: int) -> socket.socket:
 async def serve(project: Project, door: Door, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     stop = stop_signal()
     with _listen(host, port) as listener:
-        async with ConsoleClient(project) as client:
+        async with ConsoleClient(project, redact=True) as client:
             await client.host_stages()
             config = uvicorn.Config(
                 application(client, door),

@@ -1,7 +1,7 @@
 """The verbs. Each takes a caller and a body, and answers only after what it adds is stored."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from interlock.contracts import events as e
@@ -15,14 +15,15 @@ from interlock.contracts.values import Json
 from interlock.contracts.views import AuditReport, Run, RunSummary, Task
 from interlock.journal import catalog, export, routing, views
 from interlock.journal.audit import audit
-from interlock.journal.exchanges import exchanges
 from interlock.journal.port import Conflict
-from interlock.journal.runs import Folded, Runs
+from interlock.journal.runs import Runs
 from interlock.journal.state import RunState
 from interlock.journal.store import Journal, Origin
 from interlock.services.gateway import access, decisions, erasure, index, requests
 from interlock.services.gateway.access import Caller
+from interlock.services.gateway.disclosure import Disclosure
 from interlock.services.gateway.lists import Lists
+from interlock.services.gateway.reading import Reading
 from interlock.services.gateway.submissions import Submissions
 
 Verb = tuple[type[requests.Body], Callable[[Caller, Any], Awaitable[Any]]]
@@ -33,7 +34,9 @@ class Gateway:
         self._journal = journal
         self._settings = settings
         self.runs = Runs(journal)
-        self._lists = Lists(journal, self.runs)
+        disclosure = Disclosure(journal, settings)
+        self._lists = Lists(journal, self.runs, disclosure)
+        self._reading = reading = Reading(journal, self.runs, disclosure)
         submissions = Submissions(journal, settings, self.runs, offered)
         self._verbs: dict[str, Verb] = {
             "submit": (requests.Submit, submissions.submit),
@@ -41,8 +44,9 @@ class Gateway:
             "check": (requests.AboutSpec, submissions.check),
             "publish": (requests.AboutSpec, submissions.publish),
             "status": (requests.AboutRun, self._status),
-            "show": (requests.AboutRun, self._show),
-            "prompts": (requests.AboutRun, self._prompts),
+            "show": (requests.AboutRun, reading.show),
+            "details": (requests.AboutRun, reading.details),
+            "prompts": (requests.AboutRun, reading.prompts),
             "runs": (requests.ListRuns, self._lists.runs),
             "tasks": (requests.ListTasks, self._list_tasks),
             "approve": (requests.Approve, self._decide),
@@ -53,7 +57,7 @@ class Gateway:
             "cancel": (requests.Cancel, self._cancel),
             "resume": (requests.AboutRun, self._resume),
             "erase": (requests.AboutRun, self._erase),
-            "journal": (requests.Export, self._export),
+            "journal": (requests.Export, reading.export),
             "attestation": (requests.AboutRun, self._attestation),
             "key": (requests.Body, self._key),
             "audit": (requests.Audit, self._audit),
@@ -71,51 +75,24 @@ class Gateway:
         kind, handler = self._verbs[verb]
         return await handler(caller, requests.read(body, kind))
 
-    @asynccontextmanager
-    async def _visible(self, caller: Caller, run: str) -> AsyncIterator[Folded]:
-        async with self.runs.hold(require_token(run, "a run's id")) as folded:
-            if not folded.state.exists:
-                raise InterlockError("not_found", f"there is no run {run!r}")
-            if not access.may_see(caller, views.summary(folded.state)):
-                raise InterlockError("forbidden", f"{caller.name} has no role that may see the run {run}")
-            yield folded
-
-    async def _note_seen(self, caller: Caller, state: RunState) -> None:
-        if not (caller.sees_all or state.inbox.erased or caller.name in (state.principal, *state.inbox.seen_by)):
-            await self._journal.append("gateway", None, Origin(state.run, key=state.inbox.key), [e.Seen(caller.name)])
-
-    async def _gather(self, caller: Caller, run: str) -> export.Export:
-        async with self._visible(caller, run) as folded:
-            await self._note_seen(caller, folded.state)
-        return await export.gather(self._journal, run)
-
     async def _ir(self, state: RunState) -> IR | None:
         return await self._journal.ir(state.ir) if state.ir else None
 
     async def _status(self, caller: Caller, request: requests.AboutRun) -> RunSummary:
-        async with self._visible(caller, request.run) as folded:
+        async with self._reading.visible(caller, request.run) as folded:
             return views.summary(folded.state)
-
-    async def _show(self, caller: Caller, request: requests.AboutRun) -> Run:
-        async with self._visible(caller, request.run) as folded:
-            await self._note_seen(caller, folded.state)
-            moving = views.status(folded.state) == "running"
-            attended = set(await catalog.workers(self._journal)) if moving else None
-            return views.run_view(folded.state, await self._ir(folded.state), attended)
-
-    async def _prompts(self, caller: Caller, request: requests.AboutRun) -> dict[str, Json]:
-        messages = (await self._gather(caller, request.run)).messages()
-        return {"prompts": exchanges(event for message in messages for event in message.envelope.events)}
 
     async def _list_tasks(self, caller: Caller, request: requests.ListTasks) -> dict[str, list[Task]]:
         if request.run is not None:
             await self._status(caller, requests.AboutRun(request.run))
         return await self._lists.tasks(caller, request)
 
-    async def _add(self, caller: Caller, run: str, decide: Callable[[RunState, IR | None], list[e.Event]]) -> Run:
+    async def _add(
+        self, caller: Caller, run: str, redact: bool, decide: Callable[[RunState, IR | None], list[e.Event]]
+    ) -> Run:
         """By compare-and-set on the gateway's lane, so that of two rival decisions one is refused."""
         while True:
-            async with self._visible(caller, run) as folded:
+            async with self._reading.visible(caller, run) as folded:
                 state = folded.state
                 if state.inbox.erased:
                     raise InterlockError("conflict", f"the run {run} has been erased")
@@ -130,7 +107,7 @@ class Gateway:
             if events and was_ended:
                 async with self.runs.hold(run) as folded:
                     await index.update(self._journal, folded.state)
-            return await self._show(caller, requests.AboutRun(run))
+            return await self._reading.show(caller, requests.AboutRun(run, redact=redact))
 
     async def _deliver_again(self, state: RunState, event: e.Event) -> None:
         """The messages that `resume` takes back from being set aside."""
@@ -146,39 +123,36 @@ class Gateway:
         if not run:
             raise InterlockError("not_found", f"there is no task {request.task!r:.80}; a task's id looks like r-1.1")
         return await self._add(
-            caller, run, lambda state, ir: decisions.decide_task(caller, state, ir, decision, self._journal.now())
+            caller,
+            run,
+            request.redact,
+            lambda state, ir: decisions.decide_task(caller, state, ir, decision, self._journal.now()),
         )
 
     async def _signal(self, caller: Caller, request: requests.Signal) -> Run:
-        return await self._add(caller, request.run, lambda state, ir: decisions.signal(caller, state, ir, request))
+        return await self._add(
+            caller, request.run, request.redact, lambda state, ir: decisions.signal(caller, state, ir, request)
+        )
 
     async def _cancel(self, caller: Caller, request: requests.Cancel) -> Run:
-        return await self._add(caller, request.run, lambda state, _: decisions.cancel(caller, state, request))
+        return await self._add(
+            caller, request.run, request.redact, lambda state, _: decisions.cancel(caller, state, request)
+        )
 
     async def _resume(self, caller: Caller, request: requests.AboutRun) -> Run:
-        return await self._add(caller, request.run, lambda state, _: decisions.resume(caller, state))
-
-    async def _export(self, caller: Caller, request: requests.Export) -> dict[str, Json]:
-        await self._status(caller, request)
-        found = await (
-            export.gather(self._journal, request.run) if request.sealed else self._gather(caller, request.run)
-        )
-        return {
-            "run": request.run,
-            "journal": [line for line in found.lines() if line.kind != "key" or not request.sealed],
-        }
+        return await self._add(caller, request.run, request.redact, lambda state, _: decisions.resume(caller, state))
 
     async def _erase(self, caller: Caller, request: requests.AboutRun) -> Run:
         if not (caller.sees_all or access.OPERATOR in caller.roles):
             raise InterlockError("forbidden", f"{caller.name} may not erase runs; the role {access.OPERATOR} may")
         while True:
             with suppress(Conflict):
-                async with self._visible(caller, request.run) as folded:
+                async with self._reading.visible(caller, request.run) as folded:
                     await erasure.erase(self._journal, folded, caller.name)
-                return await self._show(caller, request)
+                return await self._reading.show(caller, request)
 
     async def _attestation(self, caller: Caller, request: requests.AboutRun) -> dict[str, Json]:
-        async with self._visible(caller, request.run) as folded:
+        async with self._reading.visible(caller, request.run) as folded:
             if not (attestations := folded.state.inbox.attestations):
                 raise InterlockError("not_found", f"the run {request.run} has not ended, so it has no attestation yet")
             return {"attestation": attestations[max(attestations)].attestation}

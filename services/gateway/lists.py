@@ -1,20 +1,25 @@
 """`runs` and `tasks`. A page costs the same however many runs are stored."""
 
+import asyncio
+from itertools import groupby
+
 from interlock.contracts.views import RunSummary, Task
 from interlock.journal import views
 from interlock.journal.runs import Runs
 from interlock.journal.store import Journal
 from interlock.services.gateway import access, index, requests
 from interlock.services.gateway.access import Caller
+from interlock.services.gateway.disclosure import Disclosure, is_addressed_to
 
 # The index hears of a task a moment after it is stored, so the runs that changed last are asked directly.
 _RECENT_RUNS = 10
 
 
 class Lists:
-    def __init__(self, journal: Journal, runs: Runs) -> None:
+    def __init__(self, journal: Journal, runs: Runs, disclosure: Disclosure) -> None:
         self._journal = journal
         self._runs = runs
+        self._disclosure = disclosure
 
     async def runs(self, caller: Caller, request: requests.ListRuns) -> dict[str, list[RunSummary]]:
         found: list[RunSummary] = []
@@ -34,16 +39,34 @@ class Lists:
 
     async def tasks(self, caller: Caller, request: requests.ListTasks) -> dict[str, list[Task]]:
         """The open tasks of the runs that the caller may see, newest run first."""
-        if request.run is not None:
-            return {"tasks": (await self._open(caller, request.run))[: request.limit]}
+        found = await (self._newest(caller, request.limit) if request.run is None else self._open(caller, request.run))
+        by_run = groupby(found[: request.limit], lambda task: task.run)
+        shown = await asyncio.gather(*(self._disclose(caller, list(tasks), request.redact) for _, tasks in by_run))
+        return {"tasks": [task for tasks in shown for task in tasks]}
+
+    async def _disclose(self, caller: Caller, tasks: list[Task], redact: bool) -> list[Task]:
+        """One run's tasks. The record that opens a task says whom it is for, so only others are noted as seeing it."""
+        if caller.name == tasks[0].submitter or all(is_addressed_to(caller, task) for task in tasks):
+            return tasks
+        async with self._runs.hold(tasks[0].run) as folded:
+            if self._disclosure.hides_from(caller, tasks[0].submitter, redact):
+                hide = await self._disclosure.redaction(folded.state)
+                if hide.has_secrets:
+                    return [task if is_addressed_to(caller, task) else hide.task(task) for task in tasks]
+            if folded.state.inbox.erased:
+                return []
+            await self._disclosure.note_seen(caller, folded.state)
+        return tasks
+
+    async def _newest(self, caller: Caller, limit: int) -> list[Task]:
         recent = [run for run, _ in await self._journal.port.page(index.LIVE, _RECENT_RUNS)]
         found = [task for run in recent for task in await self._open(caller, run)]
         async for entry in index.newest(self._journal, index.NEEDY):
-            if len(found) >= request.limit:
+            if len(found) >= limit:
                 break
             if entry.summary.run not in recent and access.may_see(caller, entry.summary):
                 found += await self._open(caller, entry.summary.run)
-        return {"tasks": found[: request.limit]}
+        return found
 
     async def _open(self, caller: Caller, run: str) -> list[Task]:
         async with self._runs.hold(run) as folded:

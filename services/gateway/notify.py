@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
+from msgspec.structs import replace
+
 from interlock.contracts.events import Announced
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import Run, Task
@@ -9,8 +11,11 @@ from interlock.journal import views
 from interlock.journal.port import Conflict
 from interlock.journal.runs import Runs
 from interlock.journal.stage import Outcome
+from interlock.journal.state import RunState
 from interlock.journal.store import Journal, Message
 from interlock.services.gateway import access, erasure, index
+from interlock.services.gateway.disclosure import Disclosure
+from interlock.services.gateway.redaction import Redaction
 
 # Called with a subject, and what to send there.
 Publish = Callable[[str, Run | Task], Awaitable[None]]
@@ -24,6 +29,7 @@ class Notify:
         self._settings = settings
         self._runs = runs
         self._publish = publish
+        self._disclosure = Disclosure(journal, settings)
 
     async def __call__(self, message: Message, timer: bool) -> Outcome:
         async with self._runs.hold(message.envelope.run, 0 if timer else message.record.sequence) as folded:
@@ -41,16 +47,25 @@ class Notify:
                 await index.update(self._journal, state)
                 return Outcome()
             if isinstance(event, Announced) and ir:
+                hide = await self._redaction(state)
                 for task in (
                     views.task_view(state, ir, task) for task in views.open_tasks(state) if task.id in event.tasks
                 ):
                     for name in {*self._settings.principals, state.principal}:
                         caller = access.Caller(name, frozenset(self._settings.roles_of(name)))
                         if not access.why_not_decide(caller, task):
-                            await self._publish(f"interlock.tasks.{name}", task)
+                            await self._publish(f"interlock.tasks.{name}", hide.task(task) if hide else task)
             elif views.status(state) != "running" and not timer:
-                await self._publish(f"interlock.status.{state.principal}.{state.run}", views.run_view(state, ir))
+                view = views.run_view(state, ir)
+                if hide := await self._redaction(state):
+                    view = replace(hide.run(view), truncated=True)
+                await self._publish(f"interlock.status.{state.principal}.{state.run}", view)
             await index.update(self._journal, state)
             if state.ended and len(folded.links) <= _QUICK_TO_READ:
                 self._runs.forget(state.run)
         return Outcome(again_at=erase_at)
+
+    async def _redaction(self, state: RunState) -> Redaction | None:
+        """Nobody asked for a notice, so with `redact: always` it carries no secret, whoever it is for."""
+        hide = await self._disclosure.redaction(state) if self._disclosure.always_redacts else None
+        return hide if hide and hide.has_secrets else None

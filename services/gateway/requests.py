@@ -13,8 +13,9 @@ Limit = Annotated[int, Meta(ge=1, le=100_000)]
 SpecBody = str | dict[str, Any]
 
 
-class Body(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+class Body(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    redact: bool = False
+    """Hides a run's secrets in the answer, unless the caller is one of those who see them."""
 
 
 class Submit(Body, frozen=True):
@@ -95,5 +96,5 @@ def read(body: object, kind: type[B]) -> B:
     try:
         return msgspec.convert(body, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
-        fields = ", ".join(kind.__struct_fields__) or "no fields"
+        fields = ", ".join(kind.__struct_fields__)
         raise InterlockError("invalid_request", f"{error!s:.300}; this request takes {fields}") from None

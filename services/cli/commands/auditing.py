@@ -25,7 +25,7 @@ def journal(
     call: Invocation,
     run: RunId,
     sealed: Annotated[
-        bool, Option("--sealed", help="Leave out its data key: it can be audited, but not read.")
+        bool, Option("--sealed", help="Leave out an encrypted run's key: it can be audited, but not read.")
     ] = False,
 ) -> int:
     """Print a run and all that it refers to, as JSON Lines."""

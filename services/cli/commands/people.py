@@ -7,7 +7,7 @@ from typer import Argument, Option
 from interlock.contracts.errors import InterlockError
 from interlock.services.cli import text
 from interlock.services.cli.invocation import Invocation, exit_status
-from interlock.services.cli.options import Detach
+from interlock.services.cli.options import Detach, Redact
 from interlock.services.cli.terminal import DONE
 
 TaskId = Annotated[str, Argument(metavar="TASK")]
@@ -17,9 +17,10 @@ def tasks(
     call: Invocation,
     run: Annotated[str | None, Option("--run", metavar="RUN", help="Only this run's.")] = None,
     limit: Annotated[int, Option(min=1, max=100_000)] = 100,
+    redact: Redact = False,
 ) -> int:
     """List the open tasks."""
-    found = call.ask(lambda client: client.tasks(run, limit=limit))
+    found = call.ask(lambda client: client.tasks(run, limit=limit), redact=redact)
     more = f"\n\nonly the newest {limit} are shown; see --limit" if len(found) == limit else ""
     call.terminal.result({"tasks": found}, text.tasks(found) + more)
     return DONE

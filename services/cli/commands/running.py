@@ -11,7 +11,7 @@ from interlock.contracts.errors import InterlockError
 from interlock.contracts.names import TOKEN
 from interlock.services.cli import text
 from interlock.services.cli.invocation import Invocation, exit_status
-from interlock.services.cli.options import Detach
+from interlock.services.cli.options import Detach, Redact
 from interlock.services.cli.terminal import DONE
 
 RunId = Annotated[str, Argument(metavar="RUN")]
@@ -65,11 +65,12 @@ def show(
     call: Invocation,
     run: RunId,
     prompts: Annotated[bool, Option("--prompts", help="Also each model call, as sent and answered.")] = False,
+    redact: Redact = False,
 ) -> int:
     """Show a run's steps, effects and tasks."""
-    view = call.ask(lambda client: client.show(run))
+    view = call.ask(lambda client: client.show(run), redact=redact)
     if prompts:
-        calls = call.ask(lambda client: client.prompts(run))
+        calls = call.ask(lambda client: client.prompts(run), redact=redact)
         call.terminal.result(
             asdict(view) | {"prompts": calls}, "\n\n".join([text.run(view), *map(text.exchange, calls)])
         )
@@ -87,10 +88,18 @@ def cancel(
     call: Invocation,
     run: RunId,
     rollback: Annotated[bool, Option("--rollback", help="Also undo its effects, newest first.")] = False,
+    overrule_reuse: Annotated[
+        bool,
+        Option("--overrule-reuse", help="With --rollback, for operators: undo even what other runs have reused."),
+    ] = False,
     detach: Detach = False,
 ) -> int:
     """Stop a run, once its effects in flight are settled."""
-    view = call.follow(lambda client: client.cancel(run, rollback=rollback, detach=detach))
+    if overrule_reuse and not rollback:
+        raise InterlockError("invalid_request", "--overrule-reuse applies only with --rollback")
+    view = call.follow(
+        lambda client: client.cancel(run, rollback=rollback, overrule_reuse=overrule_reuse, detach=detach)
+    )
     return DONE if view.status == "cancelled" and view.error is None else exit_status(view)
 
 

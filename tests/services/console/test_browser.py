@@ -201,3 +201,38 @@ def test_a_live_update_leaves_an_open_form_alone(office, open_as):
     look(page, "nested")
     press(page, "Cancel the run")
     expect(status(page)).to_have_text("cancelled")
+
+
+def test_two_people_approve_and_neither_is_asked_twice(office, open_as):
+    task = office.wire("<b>twice</b>", option="approval: {role: finance, count: 2}").tasks[0]
+    first, second = open_as("finance-lead", f"/tasks/{task.id}"), open_as("both", f"/tasks/{task.id}")
+    expect(first.locator("#about")).to_contain_text("0 of 2 approvals")
+    press(first, "Approve")
+    expect(first.get_by_role("status").first).to_contain_text("1 of 2 approvals, which is not yet enough")
+    first.goto("/")
+    expect(first.locator(f'#others a[href="/tasks/{task.id}"]')).to_contain_text("1 of 2 approvals")
+    first.goto(f"/tasks/{task.id}")
+    expect(first.locator("#about")).to_contain_text("1 of 2 approvals, by finance-lead")
+    expect(first.locator("#args")).to_contain_text("<b>twice</b>")
+    expect(first.locator(".decision")).to_contain_text("already approved")
+    assert (first.locator("main button").count(), office.wires("<b>twice</b>")) == (0, 0)
+    look(first, "approved-once")
+    press(second, "Approve")
+    expect(status(second)).to_have_text("succeeded")
+    assert office.wires("<b>twice</b>") == 1
+
+
+def test_a_redacted_path_in_a_fan_out_is_on_no_part_of_the_page(office, open_as):
+    steps = """
+        - id: each
+          for_each: "${rows}"
+          do: [{id: pay, effect: wire.send, with: {to: "${item.to}", amount: 31}, key: "w:${item.to}", rollback: none}]
+        - end: done
+        """
+    rows = [{"to": "hush-ann", "memo": "[redacted]"}, {"to": "Ж", "memo": "bicycles"}]
+    run = office.run(steps, {"rows": rows}, telemetry={"redact": ["pay.to"]})
+    page = open_as("finance-lead", f"/runs/{run.run}")
+    expect(page.locator("#inputs")).to_contain_text("bicycles")
+    assert [page.locator(f"#{part} .redacted").count() for part in ("inputs", "effects")] == [2, 4]
+    assert [secret for secret in ("hush-ann", "Ж") if secret in page.content()] == []
+    look(page, "redacted")

@@ -1,0 +1,103 @@
+"""The answer to `details`: all that the console shows of one run. Pure."""
+
+from collections.abc import Callable
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from interlock.contracts import events as e
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.ir import IR
+from interlock.contracts.values import Json
+from interlock.contracts.views import AuditReport, Run, RunSummary
+from interlock.journal import fold, views
+from interlock.journal.audit import audit
+from interlock.journal.export import Export
+from interlock.journal.state import ROOT, RunState
+from interlock.journal.store import decode_ir
+from interlock.services.gateway import decisions, requests
+from interlock.services.gateway.access import Caller
+from interlock.services.gateway.redaction import Redaction, inputs_of
+from interlock.services.gateway.timeline import PROSE, Entry, timeline
+
+# No value of a run can hold a NUL, so none can pass itself off as redacted.
+HIDDEN = "\x00redacted"
+
+
+class Details(Struct, frozen=True, kw_only=True):
+    view: Run
+    summary: RunSummary
+    ir: IR | None
+    erased_by: str | None
+    inputs: dict[str, Json]
+    artifacts: dict[str, Json]
+    """Those of the run's own thread."""
+    statuses: dict[str, str]
+    """By step, with the steps that the compiler added."""
+    timeline: list[Entry]
+    audit: AuditReport | None
+    acts: list[str]
+    """Those of cancel, rollback and resume with which the caller would change something."""
+    redacted: bool = False
+
+
+def details(caller: Caller, run: str, export: Export, keys: list[str], catalog: Catalog | None) -> Details:
+    """With a `catalog`, which says what tools hold secret, it is redacted."""
+    messages, state = list(export.messages()), RunState(run)
+    for message in messages:
+        fold.fold(state, message)
+    ir = decode_ir(export.blobs.get(state.ir, b"")) if state.ir else None
+    written = {step.writes for step in ir.steps.values()} if ir else set()
+    held = state.threads[ROOT].artifacts if ROOT in state.threads else {}
+    whole = Details(
+        view=views.run_view(state, ir),
+        summary=views.summary(state),
+        ir=ir,
+        erased_by=state.inbox.erased.principal if state.inbox.erased else None,
+        inputs=inputs_of(state),
+        artifacts={name: value for name, value in held.items() if name in written},
+        statuses={name: step.status for name, step in state.steps.items()},
+        timeline=list(timeline(messages)),
+        audit=audit(export, keys) if state.ended else None,
+        acts=_acts(caller, state),
+    )
+    return whole if catalog is None else _redacted(whole, Redaction(state, ir, catalog, HIDDEN))
+
+
+def _redacted(whole: Details, hide: Redaction) -> Details:
+    if not hide.has_secrets:
+        return whole
+    return replace(
+        whole,
+        view=hide.run(whole.view),
+        inputs={name: hide.artifact(name, value) for name, value in whole.inputs.items()},
+        artifacts={name: hide.artifact(name, value) for name, value in whole.artifacts.items()},
+        timeline=[_redacted_entry(entry, hide) for entry in whole.timeline],
+        redacted=True,
+    )
+
+
+def _redacted_entry(entry: Entry, hide: Redaction) -> Entry:
+    """A hash would confirm a guess at the values behind it."""
+    kept = {name: told for name, told in entry.detail.items() if name != "hash"}
+    return replace(entry, detail=kept | {name: hide.prose(kept[name]) for name in PROSE if name in kept})
+
+
+def _acts(caller: Caller, state: RunState) -> list[str]:
+    if state.inbox.erased:
+        return []
+    acts = {"cancel": partial(decisions.cancel, caller, state, requests.Cancel(state.run))}
+    if state.inbox.receipts:
+        acts["rollback"] = partial(decisions.cancel, caller, state, requests.Cancel(state.run, rollback=True))
+    if state.ended or state.inbox.set_aside:
+        acts["resume"] = partial(decisions.resume, caller, state)
+    return [name for name, act in acts.items() if _adds_events(act)]
+
+
+def _adds_events(act: Callable[[], list[e.Event]]) -> bool:
+    try:
+        return bool(act())
+    except InterlockError:
+        return False

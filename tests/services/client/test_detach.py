@@ -1,0 +1,45 @@
+"""Detached runs on an embedded journal."""
+
+import asyncio
+
+from interlock.services.client import Client
+from tests.support.workshop import spec, until
+
+ASKS = spec("""
+    - {id: sure, ask: {role: finance, question: "Sure?"}, schema: {type: boolean}}
+    - end: "${sure}"
+    """)
+
+
+async def reaches(client, run, status):
+    async def there():
+        return (await client.show(run)).status == status
+
+    await until(there, 20)
+
+
+async def test_a_detached_run_moves_while_its_client_is_open(shop):
+    async with Client(shop.project(), principal="bot") as client:
+        assert (await client.run(ASKS, id="r", detach=True)).status == "running"
+        await reaches(client, "r", "waiting")
+    async with Client(shop.project(), principal="boss") as client:
+        await client.answer("r.1", True, detach=True)
+        await reaches(client, "r", "succeeded")
+
+
+async def test_runs_move_though_more_keep_coming(shop):
+    async with Client(shop.project(), principal="bot") as client, asyncio.timeout(20):
+        await client.run(ASKS, id="r", detach=True)
+        while (await client.show("r")).status == "running":
+            await client.run(ASKS, detach=True)
+            await asyncio.sleep(0.05)
+        assert (await client.show("r")).status == "waiting"
+
+
+async def test_a_client_that_is_closed_at_once_or_told_not_to_host_starts_nothing(shop):
+    async with Client(shop.project(), principal="bot") as client:
+        await client.run(ASKS, id="r", detach=True)
+    async with Client(shop.project(), principal="bot", host_detached=False) as client:
+        await client.run(ASKS, detach=True)
+        await asyncio.sleep(0.6)
+        assert len((await client.journal("r")).records) == 1
