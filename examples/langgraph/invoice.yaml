@@ -13,7 +13,7 @@ steps:
     with: {text: "${text}"}
     checks:
       matches_the_order: self.total == ordered
-    repairs: 1
+    repairs: 1    # runs the whole graph again, so the graph must change nothing
     on_error: {verification_failed: escalate}
   - end: {lines: "${reading.amounts}"}
 acceptance:

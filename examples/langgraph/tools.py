@@ -1,4 +1,8 @@
-"""A LangGraph graph as a read tool. Its nodes are plain functions here, so that it runs with no model."""
+"""A LangGraph graph as a read tool. Its nodes are plain functions here, so that it runs with no model.
+
+A read must not mutate: retries, repairs and crashes run it again, and nobody approves it. If your graph sends, pays or
+writes, have it return what it would do, and do that in an `effect` step after it.
+"""
 
 import re
 from typing import TypedDict

@@ -16,6 +16,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.prompts import Finish, Prompt, Reply, ToolCall
+from interlock.contracts.reasoning import without_reasoning
 from interlock.contracts.settings import ModelSource
 from interlock.contracts.tools import ToolError, TransientError
 from interlock.contracts.values import MAX_VALUE_BYTES, flaw, storable_text
@@ -28,6 +29,8 @@ _NAMING_KEYWORDS = ("properties", "patternProperties", "dependentSchemas", "$def
 _TRANSIENT_STATUSES = (408, 409, 425, 429)
 # The step's own timeout ends the call.
 _NO_TIMEOUT_S = 86_400.0
+# pydantic-ai drops an unclosed `<think>` and cuts a quoted one out of JSON, so it is given tags that no reply holds.
+_NO_THINKING_TAGS = ("<\0>", "</\0>")
 
 
 def _api_key(source: ModelSource) -> str:
@@ -46,14 +49,17 @@ def _model(source: ModelSource, key: str) -> Model:
 
         return AnthropicModel(source.model, provider=AnthropicProvider(anthropic_client=AsyncAnthropic(**options)))
     from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    # Ollama ignores `max_completion_tokens`, which would void the budget. Every compatible server reads `max_tokens`.
-    compatible = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=False) if source.base_url else None
-    return OpenAIChatModel(
-        source.model, provider=OpenAIProvider(openai_client=AsyncOpenAI(**options)), profile=compatible
+    from interlock.services.adapters.openai_chat import CompatibleChatModel
+
+    profile = OpenAIModelProfile(thinking_tags=_NO_THINKING_TAGS)
+    if source.base_url:
+        # Ollama ignores `max_completion_tokens`, which would void the budget. Every such server reads `max_tokens`.
+        profile["openai_chat_supports_max_completion_tokens"] = False
+    return CompatibleChatModel(
+        source.model, provider=OpenAIProvider(openai_client=AsyncOpenAI(**options)), profile=profile
     )
 
 
@@ -119,6 +125,8 @@ class Provider:
         )
         usd = self._price(input_tokens, output_tokens) if self._price else 0.0
         finish = _FINISHES.get(response.finish_reason, "complete")
+        # Reasoning that never ends is kept whole, for the gate to refuse.
+        text = text if (answer := without_reasoning(text)) is None else answer
         return Reply(storable_text(text, MAX_VALUE_BYTES), calls, finish, input_tokens, output_tokens, usd)
 
 
@@ -153,7 +161,7 @@ def _call(part: messages.ToolCallPart) -> ToolCall:
     """Arguments that cannot be read exactly stay text, and plan refuses the call."""
     written = part.args if isinstance(part.args, str) else json.dumps(part.args or {})
     try:
-        args = json.loads(written or "{}")
+        args = json.loads("{}" if written.strip() in ("", "null") else written)
         exact = not any(map(flaw, _scalars(args)))
     except (ValueError, RecursionError):
         exact = False

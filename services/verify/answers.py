@@ -6,6 +6,7 @@ import re
 from interlock.contracts import prompts, schemas
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Replied
+from interlock.contracts.reasoning import without_reasoning
 from interlock.contracts.values import Json, admit, canonical_digest
 
 FAILED = "verification_failed"
@@ -24,6 +25,7 @@ def require_finished(reply: Replied) -> None:
 
 def answer_in(text: str, schema: Json, with_confidence: bool) -> tuple[Json, float | None]:
     """The value, not yet checked against its schema, and the model's confidence in it."""
+    text = _after_reasoning(text)
     if not prompts.is_wrapped(schema, with_confidence):
         if schema is None and not text.strip():
             raise InterlockError(FAILED, "the answer is empty")
@@ -36,6 +38,13 @@ def answer_in(text: str, schema: Json, with_confidence: bool) -> tuple[Json, flo
     if schema is None and not isinstance(found["value"], str):
         raise InterlockError(FAILED, "answer.value must be text")
     return found["value"], found["confidence"] if with_confidence else None
+
+
+def _after_reasoning(text: str) -> str:
+    if (answer := without_reasoning(text)) is None:
+        advice = "close its tag and then answer, or put a tag that is only mentioned in backticks"
+        raise InterlockError(FAILED, f"the reasoning never ends, so there is no answer; {advice}")
+    return answer
 
 
 def _bare(text: str, schema: Json) -> list[Json]:
@@ -62,7 +71,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 def one_object(text: str) -> Json:
     """Alone, in a fence or among prose. A broken one is refused, since an object inside it is not the answer."""
     found: dict[str, Json] = {}
-    at = 0
+    text, at = _after_reasoning(text), 0
     while start := _OBJECT_START.search(text, at):
         try:
             value, at = _DECODER.raw_decode(text, start.start())

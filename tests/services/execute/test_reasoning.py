@@ -1,0 +1,106 @@
+"""A model's reasoning is never its answer."""
+
+import json
+
+import pytest
+
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.reasoning import without_reasoning
+from interlock.services.verify.answers import answer_in, one_object
+from tests.support import providers
+from tests.support.providers import Says
+
+OK = {"type": "object", "required": ["ok"]}
+MARKS = [
+    *((f"<{name}>", f"</{name}>") for name in ("think", "thinking", "Thought", "reasoning", "seed:think")),
+    ("[THINK]", "[/THINK]"),
+    ("◁think▷", "◁/think▷"),
+    ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+]
+GUESS = 'First guess: {"ok": true}. But no.'
+
+
+@pytest.mark.parametrize(("opening", "closing"), MARKS)
+def test_reasoning_is_left_out_with_or_without_its_opening_tag(opening, closing):
+    for reasoning in (opening + GUESS + closing, GUESS + closing):
+        assert answer_in(reasoning + '{"ok": false}', OK, False) == ({"ok": False}, None)
+        assert answer_in(reasoning + "\n```json\n3\n```", {"type": "integer"}, False) == (3, None)
+        assert answer_in(reasoning + "\nNo.", None, False) == ("No.", None)
+        with pytest.raises(InterlockError, match="holds none"):
+            one_object(reasoning + "No.")
+        with pytest.raises(InterlockError, match="empty"):
+            answer_in(reasoning, None, False)
+    for schema in (OK, None):
+        with pytest.raises(InterlockError, match="never ends"):
+            answer_in(opening + GUESS, schema, False)
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("<think>a <think> b</think>c</think>d", "d"),
+        ("<think>a<reflection>b</reflection>c", None),
+        ("<think>a</think>b<think>c", None),
+        ("yes <reasoning>because</reasoning>", "yes"),
+        ('<think>{"a": "</think>"} so</think>b', "b"),
+        ("```\nx\n```</think>```y```", "```y```"),
+        ("use `x`</think>`y`", "`y`"),
+        ('a</think>{"tag": "</think>"}', '{"tag": "</think>"}'),
+    ],
+)
+def test_tags_that_nest_or_repeat(text, answer):
+    assert without_reasoning(text) == answer
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['"</think>"', '["<think>"]', 'So: {"a": ["<think>"]}', "End with `</think>`.", "`<think>x</think>`", "<thinker>"],
+)
+def test_a_quoted_tag_is_kept(text):
+    assert without_reasoning(text) == text
+
+
+@pytest.fixture(params=["openai:local", "anthropic:claude-sonnet-5-5"])
+def provider(request, shop, model):
+    shop.settings["models"]["llm"]["name"] = request.param
+
+
+def asking(options, agent=""):
+    return f'- {{id: said, agent: {{model: llm, prompt: Say, {agent}}}, {options}}}\n- end: "${{said}}"'
+
+
+async def test_a_guess_does_not_pass_the_gate_and_a_quoted_tag_does(shop, model, provider):
+    answer = {"ok": False, "why": "it wrote <think>x</think>, then <think>"}
+    model.says(GUESS + "</think>No.", "<think>" + GUESS, f"<think>{GUESS}</think>{json.dumps(answer)}")
+    run = await shop.run(asking(f"schema: {json.dumps(OK)}"))
+    assert (run.output, len(model.requests)) == (answer, 3)
+
+
+async def test_a_judge_is_held_to_its_final_score(shop, model, provider):
+    model.says("Hello", '{"score": 1}, or so.</think>It is poor.', '{"score": 1}</think>{"score": 0.1}')
+    options = "checks: {good: {judge: Good, model: llm, min: 0.5}}, repairs: 0, retry: {backoff: 0s}"
+    run = await shop.run(asking(options + ", on_error: {verification_failed: stop}"))
+    assert (run.status, "scored 0.1" in run.error.message) == ("failed", True)
+
+
+@pytest.mark.parametrize("arguments", [None, "null", " "])
+async def test_a_tool_call_with_null_arguments_has_none(shop, model, monkeypatch, arguments):
+    calls, usual = [], providers._openai
+
+    def with_these_arguments(says, name):
+        reply = usual(says, name)
+        for call in reply["choices"][0]["message"].get("tool_calls", ()):
+            call["function"]["arguments"] = arguments
+        return reply
+
+    monkeypatch.setattr(providers, "_openai", with_these_arguments)
+
+    @shop.tools.read("clock.now")
+    def now() -> str:
+        calls.append(1)
+        return "noon"
+
+    model.says(Says(calls=[("clock_now", {})]), "It is noon.")
+    run = await shop.run(asking("repairs: 0, retry: {attempts: 1}", "tools: [clock.now]"))
+    assert (run.error, run.output, calls) == (None, "It is noon.", [1])
