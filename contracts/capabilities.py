@@ -23,6 +23,8 @@ class Capability(Struct, frozen=True, kw_only=True, omit_defaults=True):
     settles_within_s: float | None = None
     key_prefix: str = ""
     """Put before an effect's key, where the provider sees it."""
+    provider: str = ""
+    """Names the server that an effect is sent to, where that is known."""
     max_tokens: int = 0
     usd_per_token: tuple[float, float] | None = None
     """A model's highest rates, for input and output, where they are known."""

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from interlock.contracts import expressions, schemas, templates
 from interlock.contracts.errors import did_you_mean
-from interlock.contracts.models import Model, Names, Seconds
+from interlock.contracts.models import Condition, Model, Names, Seconds
 from interlock.contracts.names import is_capability
 from interlock.contracts.syntax import BUILT_IN_NAMES
 from interlock.contracts.values import MAX_VALUE_BYTES, Json
@@ -16,7 +16,8 @@ from interlock.contracts.values import MAX_VALUE_BYTES, Json
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][A-Za-z0-9_]*)\}")
 HEADER_VALUE = re.compile(r"[!-~]+( +[!-~]+)*")
 _OUR_HEADERS = frozenset({"host", "content-length", "transfer-encoding", "connection", "idempotency-key"})
-_EFFECT_OPTIONS = ("settles_within", "idempotent_for", "reconcile", "rollback", "errors_mean_not_applied")
+_EFFECT_OPTIONS = ("settles_within", "idempotent_for", "reconcile", "rollback", "errors_mean_not_applied", "key_prefix")
+_OUTCOMES = {"effect": ("applied", "not_applied", "unknown"), "read": ("succeeded", "not_found", "failed")}
 
 
 def _capability(name: str) -> str:
@@ -52,6 +53,14 @@ def _header_value(value: str) -> str:
     return value
 
 
+def _key_prefix(prefix: str) -> str:
+    if len(prefix) > 64 or not prefix.isprintable() or "${" in prefix:
+        raise ValueError('a key_prefix is fixed text of at most 64 printable characters; write one such as "refund:"')
+    if prefix.startswith("undo:"):
+        raise ValueError("rollbacks are sent under keys that start with 'undo:'; choose another key_prefix")
+    return prefix
+
+
 def _url(url: str) -> str:
     parts = urlsplit(url)
     if re.search("[{}]", parts.netloc + PLACEHOLDER.sub("", parts.path) + parts.query):
@@ -79,10 +88,10 @@ def _reading(*variables: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _check_expression(source: str, variables: tuple[str, ...]) -> None:
+def _check_expression(source: str, variables: tuple[str, ...], noun: str = "template") -> None:
     if unknown := sorted(expressions.names_in(source) - set(variables) - BUILT_IN_NAMES):
         hint = did_you_mean(unknown[0], variables) or f"it reads {', '.join(variables)}"
-        raise ValueError(f"this template cannot read {unknown[0]!r}; {hint}")
+        raise ValueError(f"this {noun} cannot read {unknown[0]!r}; {hint}")
     try:
         expressions.type_check(expressions.environment(variables), source)
     except expressions.ExpressionError as error:
@@ -117,6 +126,21 @@ class Rollback(Model):
     )
 
 
+class Outcomes(Model):
+    """Conditions that say what a reply means. The first three are for an effect, and the others for a read."""
+
+    applied: Condition | None = None
+    not_applied: Condition | None = None
+    unknown: Condition | None = None
+    succeeded: Condition | None = None
+    not_found: Condition | None = None
+    failed: Condition | None = None
+
+    @property
+    def conditions(self) -> dict[str, str]:
+        return {name: condition for name, condition in self if condition is not None}
+
+
 class RemoteTool(Model):
     """What the operator vouches for. Nothing that a server says about itself sets any of it."""
 
@@ -129,6 +153,19 @@ class RemoteTool(Model):
     idempotent_for: Seconds | None = None
     reconcile: Reconcile | None = None
     rollback: Rollback | None = None
+    key_prefix: Annotated[str, AfterValidator(_key_prefix)] = ""
+    outcomes: Outcomes = Field(default_factory=Outcomes)
+
+    def require_sound_outcomes(self, kind: str, *variables: str) -> None:
+        for name, condition in self.outcomes.conditions.items():
+            if name not in _OUTCOMES[kind]:
+                raise ValueError(f"{self.name} has no outcome {name}; {kind}s have {', '.join(_OUTCOMES[kind])}")
+            if "${" in condition:
+                raise ValueError(f"outcomes.{name} of {self.name} is already an expression; remove '${{' and '}}'")
+            try:
+                _check_expression(condition, variables, f"{name} condition of {self.name}")
+            except expressions.ExpressionError as error:
+                raise ValueError(f"outcomes.{name} of {self.name}: {error.message}") from None
 
     def require_read(self) -> None:
         if option := next((each for each in _EFFECT_OPTIONS if each in self.model_fields_set), None):
@@ -162,6 +199,7 @@ class HttpSource(RemoteTool, Headers):
     def _fits_its_kind(self) -> Self:
         if self.kind == "read":
             self.require_read()
+        self.require_sound_outcomes(self.kind, "status", "body")
         return self
 
 
@@ -200,6 +238,9 @@ class McpSource(Headers):
             raise ValueError(f"{twice} is listed twice; a tool is either a read or an effect")
         for tool in self.reads:
             tool.require_read()
+            tool.require_sound_outcomes("read", "is_error", "body")
+        for tool in self.effects:
+            tool.require_sound_outcomes("effect", "is_error", "body")
         return self
 
 

@@ -2,6 +2,7 @@
 
 import time
 from typing import Protocol
+from urllib.parse import urlsplit
 
 from interlock.contracts.tools import Context
 from interlock.contracts.values import Json
@@ -24,6 +25,11 @@ class RemoteFailure(Exception):
         self.not_found = False
 
 
+def provider_at(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.hostname}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
+
+
 def unsent(message: str) -> RemoteFailure:
     return RemoteFailure(message, untouched=True, transient=True)
 
@@ -44,6 +50,10 @@ def time_to_connect_s(context: Context) -> float:
 
 
 class Endpoint(Protocol):
+    @property
+    def provider(self) -> str:
+        """The same for all tools that one server answers."""
+
     def check(self, args: Arguments) -> tuple[str, str] | None:
         """An argument that cannot be sent, and why."""
 

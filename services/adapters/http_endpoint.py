@@ -13,7 +13,8 @@ from interlock.contracts.tools import Context
 from interlock.contracts.values import Json
 from interlock.services.adapters.adapter import Arguments
 from interlock.services.adapters.credentials import Secrets, read_headers
-from interlock.services.adapters.endpoint import RemoteFailure, status_failure, time_to_connect_s, unsent
+from interlock.services.adapters.endpoint import RemoteFailure, provider_at, status_failure, time_to_connect_s, unsent
+from interlock.services.adapters.outcomes import failure_of
 
 _MAX_ERROR_BYTES = 64 * 1024
 _MAX_DETAIL_LENGTH = 300
@@ -41,6 +42,7 @@ def fresh_client(headers: dict[str, str], connect_s: float) -> httpx2.AsyncClien
 class HttpEndpoint:
     def __init__(self, source: HttpSource) -> None:
         self._source = source
+        self.provider = provider_at(source.url)
         self._url = urlsplit(source.url)
         self._in_path: list[str] = list(dict.fromkeys(PLACEHOLDER.findall(self._url.path)))
         self._uses_query = source.method in ("GET", "DELETE")
@@ -102,14 +104,28 @@ class HttpEndpoint:
             except httpx2.HTTPError as error:
                 raise RemoteFailure(f"no answer came ({type(error).__name__})", transient=True) from None
             try:
-                if not response.is_success:
-                    raise await _refusal(response, secrets)
-                return secrets.hide_in_result(self._value(response, await self._body(response)))
+                return await self._result(response, secrets)
             finally:
                 await response.aclose()
 
+    async def _result(self, response: httpx2.Response, secrets: Secrets) -> Json:
+        reply: dict[str, Json] = {"status": response.status_code}
+        body, failure = b"", None
+        try:
+            body = await self._body(response)
+            reply["body"] = secrets.hide_in_result(self._value(response, body))
+        except RemoteFailure as unreadable:
+            failure = unreadable
+        except RecursionError:
+            failure = RemoteFailure("the answer is nested too deeply")
+        if not response.is_success:
+            failure = _refusal(response, body, secrets)
+        if failure := failure_of(self._source.outcomes, reply, failure, secrets):
+            raise failure
+        return reply["body"]
+
     async def _body(self, response: httpx2.Response) -> bytes:
-        limit = self._source.max_response_bytes
+        limit = self._source.max_response_bytes if response.is_success else _MAX_ERROR_BYTES
         try:
             body = await _read_up_to(response, limit)
         except httpx2.HTTPError as error:
@@ -141,11 +157,8 @@ async def _read_up_to(response: httpx2.Response, limit: int) -> bytes | None:
     return bytes(body)
 
 
-async def _refusal(response: httpx2.Response, secrets: Secrets) -> RemoteFailure:
-    try:
-        detail = (await _read_up_to(response, _MAX_ERROR_BYTES) or b"").decode(errors="replace")
-    except httpx2.HTTPError:
-        detail = ""
+def _refusal(response: httpx2.Response, body: bytes, secrets: Secrets) -> RemoteFailure:
+    detail = body.decode(errors="replace")
     try:
         # Written again, so that JSON's escapes do not disguise a secret.
         detail = json.dumps(secrets.hide_in_result(json.loads(detail)), ensure_ascii=False)

@@ -14,9 +14,10 @@ from interlock.contracts.tool_sources import McpSource, McpTool
 from interlock.contracts.tools import Context
 from interlock.contracts.values import Json
 from interlock.services.adapters.adapter import Arguments, describe
-from interlock.services.adapters.endpoint import RemoteFailure, time_to_connect_s, unsent
+from interlock.services.adapters.endpoint import RemoteFailure, provider_at, time_to_connect_s, unsent
 from interlock.services.adapters.mcp_connections import Connection, Server, submit
 from interlock.services.adapters.mcp_transports import START_TIMEOUT_S
+from interlock.services.adapters.outcomes import failure_of
 from interlock.services.adapters.remote import Kind, RemoteAdapter
 
 KEY_FIELD = "interlock/idempotency-key"
@@ -44,7 +45,8 @@ def load_mcp_tools(source: McpSource, folder: Path) -> list[RemoteAdapter]:
         declared = tool.model_copy(update={"name": name, "result": result, "description": description})
         # The SDK copies such arguments into headers, if the same session has listed the tool.
         lists_first = bool(source.url) and "x-mcp-header" in json.dumps(offer.input_schema)
-        adapters.append(RemoteAdapter(declared, kind, offer.input_schema, McpEndpoint(server, tool, lists_first)))
+        endpoint = McpEndpoint(server, tool, lists_first, provider_at(source.url) if source.url else source.name)
+        adapters.append(RemoteAdapter(declared, kind, offer.input_schema, endpoint))
     return adapters
 
 
@@ -68,7 +70,8 @@ async def _list_tools(connection: Connection, session: ClientSession, timeout_s:
 
 
 class McpEndpoint:
-    def __init__(self, server: Server, tool: McpTool, lists_first: bool) -> None:
+    def __init__(self, server: Server, tool: McpTool, lists_first: bool, provider: str) -> None:
+        self.provider = provider
         self._server = server
         self._tool = tool
         self._lists_first = lists_first
@@ -104,10 +107,15 @@ class McpEndpoint:
             except Exception as error:
                 raise RemoteFailure(f"the answer is not a tool's result ({type(error).__name__})") from None
         text = "\n".join(_texts(answer))
+        body = text if answer.structured_content is None else answer.structured_content
+        failure = None
         if answer.is_error:
             message = transport.secrets.hide(text) or "the tool reported an error"
-            raise RemoteFailure(message, untouched=self._tool.errors_mean_not_applied)
-        return transport.hide_in_result(text if answer.structured_content is None else answer.structured_content)
+            failure = RemoteFailure(message, untouched=self._tool.errors_mean_not_applied)
+        reply = {"is_error": bool(answer.is_error), "body": transport.hide_in_result(body)}
+        if failure := failure_of(self._tool.outcomes, reply, failure, transport.secrets):
+            raise failure
+        return reply["body"]
 
 
 def _texts(answer: types.CallToolResult) -> list[str]:

@@ -21,7 +21,7 @@ class OutcomeUnknown(Exception):
 
 
 class NotFound(ToolError):
-    """HTTP 404, which a look-up takes for "no trace"."""
+    """HTTP 404 or the outcome `not_found`, which a look-up takes for "no trace"."""
 
 
 class RemoteAdapter:
@@ -43,6 +43,8 @@ class RemoteAdapter:
             can_undo=tool.rollback is not None,
             idempotent_for_s=tool.idempotent_for,
             settles_within_s=tool.settles_within,
+            key_prefix=tool.key_prefix,
+            provider=endpoint.provider if kind == "effect" else "",
         )
 
     def link(self, adapters: Mapping[str, Adapter]) -> None:

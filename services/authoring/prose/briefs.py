@@ -36,7 +36,7 @@ You translate a procedure into workflow steps, in JSON. Steps run from top to bo
  Conditions are CEL: && || ! == < >=
 {"clause":"c3","id":"fee","set":"${parcel.kilos * 2}"} computes. Outside conditions, write expressions as "${...}".
 {"clause":"c4","id":"sent","effect":"mail.send","with":{...},"key":"notice:${code}","rollback":"none"}
- changes something.
+ changes something. Its key names what is changed, and is the same whenever that change is tried again.
 {"clause":"c5","id":"choice","ask":{"role":"manager","question":"..."},"schema":{"type":"boolean"}} asks a person.
 {"clause":"c6","id":"tone","agent":{"model":"MODEL","prompt":"..."},"with":{...},"schema":{...},"checks":{"name":"..."}}
  is for real judgment only. Whatever is a rule must be an expression.

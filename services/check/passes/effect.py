@@ -6,6 +6,7 @@ from interlock.contracts import spec as s
 from interlock.contracts.errors import did_you_mean, path_text
 from interlock.contracts.sources import Finding
 from interlock.services.check.analysis import Analysis, Facts
+from interlock.services.check.passes import shared_keys
 from interlock.services.check.reading import Reading
 
 CODE = "unsafe_effect"
@@ -14,7 +15,13 @@ CODE = "unsafe_effect"
 def findings(analysis: Analysis) -> Iterator[Finding]:
     for facts, usage in analysis.usages():
         tool = analysis.catalog.get(usage.capability)
-        if tool and tool.kind == "effect" and not usage.mutates:
+        if tool and tool.kind == "effect" and usage.is_chosen:
+            message = f"{tool.name} is an effect, so it cannot be one of an agent's tools"
+            hint = (
+                f"have {facts.name} return the arguments, and add an `effect` step after it, with a key and a rollback"
+            )
+            yield Finding(CODE, message, usage.path, hint)
+        elif tool and tool.kind == "effect" and not usage.mutates:
             hint = "use it in an `effect` step, with a key and a rollback"
             yield Finding(CODE, f"{tool.name} is a mutation, so {facts.name} cannot call it", usage.path, hint)
         elif tool and tool.kind != usage.kind and "model" in (tool.kind, usage.kind):
@@ -39,6 +46,7 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
             yield from _arguments(facts, step)
         elif isinstance(step, s.UndoStep):
             yield from _undo(analysis, facts, step, above)
+    yield from shared_keys.findings(analysis, CODE)
 
 
 def _options(analysis: Analysis, facts: Facts, step: s.EffectStep) -> Iterator[Finding]:
@@ -64,15 +72,23 @@ def _key(analysis: Analysis, facts: Facts, step: s.EffectStep) -> Iterator[Findi
     if any(reading.unwritten or reading.problems for reading in readings):
         return
     marks = facts.shapes["key"].all_marks
-    if constant_in := [loop for loop in facts.loops if loop not in marks.varies and loop not in facts.final_in]:
-        loop = analysis.facts[constant_in[-1]]
-        message = f"the key of {step.id} is the same on every turn of {loop.name}, so only the first would be applied"
-        part = f"${{{loop.step.as_}.id}}" if isinstance(loop.step, s.ForEachStep) else "${loop.index}"
-        yield Finding(CODE, message, path, f"add something that differs each time, such as {part}")
-    elif not readings:
+    constant_in = [analysis.facts[at] for at in facts.loops if at not in marks.varies and at not in facts.final_in]
+    for loop in reversed(constant_in):
+        if isinstance(loop.step, s.ForEachStep):
+            message = (
+                f"the key of {step.id} is the same on every turn of {loop.name}, so only the first would be applied"
+            )
+            hint = f"name what each turn changes, such as ${{{loop.step.as_}.id}}, or move the step out of the loop"
+            yield Finding(CODE, message, path, hint)
+            return
+    if not readings:
         message = f"the key of {step.id} is the same in every run, so it would be applied once, ever"
-        yield Finding(CODE, message, path, "add ${run.id}, or the id of what is changed", "warning")
-    elif tainted := _first_untrusted(readings):
+        yield Finding(CODE, message, path, 'name what is changed, such as key: "refund:${order.id}"', "warning")
+    elif constant_in:
+        message = f"the key of {step.id} is the same on every turn of {constant_in[-1].name}, so it is applied once"
+        hint = "keep it if the turns try one change again; if each turn changes something else, name that in the key"
+        yield Finding(CODE, message, path, hint, "warning")
+    if tainted := _first_untrusted(readings):
         message = f"the key of {step.id} holds untrusted data, so its sender decides what counts as a repeat"
         hint = "build it from an authoritative tool's result"
         yield Finding(CODE, message, path, hint, "warning", tainted.part(), label=_provenance(tainted))

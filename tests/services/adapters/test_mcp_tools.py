@@ -233,3 +233,14 @@ def test_a_missing_library_names_the_extra(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(InterlockError, match=r"Interlock with \[mcp\]"):
         load(folder, source(STDIO))
+
+
+async def test_outcomes_decide_what_a_result_means(folder):
+    outcomes = {"not_applied": "is_error && body.contains('went wrong')", "unknown": "body == 'done'"}
+    entry = {"name": "write", "outcomes": outcomes, "key_prefix": "note:"}
+    tool = load(folder, source(STDIO, effects=[entry]))["s.write"]
+    with pytest.raises(NotApplied, match="went wrong"):
+        await tool.call({"then": "fail"}, context("a"))
+    with pytest.raises(OutcomeUnknown, match="done"):
+        await tool.call({}, context("b"))
+    assert (mutations(folder), tool.capability.key_prefix) == (["a", "b"], "note:")

@@ -1,0 +1,83 @@
+"""Finds two different effects that can send one provider the same idempotency key."""
+
+import re
+from collections.abc import Iterator
+from itertools import combinations, islice, product
+
+from interlock.contracts import spec as s
+from interlock.contracts import templates
+from interlock.contracts.capabilities import Capability
+from interlock.contracts.expressions import ExpressionError
+from interlock.contracts.sources import Finding
+from interlock.services.check.analysis import Analysis, Facts
+
+# Comparing takes time in proportion to the square of the number of effects.
+_MAX_COMPARISONS = 20_000
+# In a key's pattern, each distinct expression is one character from Unicode's private use planes.
+_FIRST_HOLE = 0xF0000
+_MAX_HOLES = 0x10FFFF - _FIRST_HOLE
+_HOLE = re.compile("[\U000f0000-\U0010ffff]")
+
+
+def findings(analysis: Analysis, code: str) -> Iterator[Finding]:
+    """The ledger keeps each effect's keys apart, but a provider may not, and would replay its first reply."""
+    keys = _keys(analysis)
+    pairs = (
+        pair
+        for one, other in combinations(keys, 2)
+        if _may_share_provider(analysis.catalog[one], analysis.catalog[other])
+        for pair in product(keys[one].items(), keys[other].items())
+    )
+    told: set[str] = set()
+    for (one_key, one), (other_key, other) in islice(pairs, _MAX_COMPARISONS):
+        if other.name not in told and _can_be_equal(one_key, other_key):
+            told.add(other.name)
+            message = (
+                f"{one.name} and {other.name} can send the same key for different effects, "
+                "so a provider that replays by key would apply only one"
+            )
+            tools = " and ".join(each.usages[0].capability for each in (one, other))
+            hint = f"give {tools} each a different `key_prefix`, where the tools are declared"
+            yield Finding(code, message, (*other.path, "key"), hint, "warning")
+
+
+def _keys(analysis: Analysis) -> dict[str, dict[str, Facts]]:
+    """For each effect, the patterns of the keys that its provider sees, each with the first step that sends it."""
+    keys: dict[str, dict[str, Facts]] = {}
+    holes: dict[str, str] = {}
+    for facts in analysis.facts.values():
+        step = facts.step
+        if not isinstance(step, s.EffectStep) or step.key is None:
+            continue
+        if (tool := analysis.catalog.get(step.effect)) is None or tool.kind != "effect":
+            continue
+        try:
+            parts = templates.split(step.key)
+        except ExpressionError:
+            continue
+        pattern = tool.key_prefix + "".join(
+            holes.setdefault(part.source.strip(), chr(_FIRST_HOLE + len(holes) % _MAX_HOLES))
+            if isinstance(part, templates.Hole)
+            else part
+            for part in parts
+        )
+        keys.setdefault(tool.name, {}).setdefault(pattern, facts)
+    return keys
+
+
+def _may_share_provider(one: Capability, other: Capability) -> bool:
+    """Where an address is not known, the first part of the name stands for it, as in `payments.refund`."""
+    if one.provider and other.provider:
+        return one.provider == other.provider
+    return one.name.rpartition(".")[0].partition(".")[0] == other.name.rpartition(".")[0].partition(".")[0]
+
+
+def _can_be_equal(one: str, other: str) -> bool:
+    """An expression can give any text that is not empty, and gives the same text in both keys."""
+    for _ in ("from the start", "from the end"):
+        pairs = enumerate(zip(one, other, strict=False))
+        same = next((at for at, (ours, theirs) in pairs if ours != theirs), min(len(one), len(other)))
+        one, other = one[same:][::-1], other[same:][::-1]
+    if not one or not other:
+        return one == other
+    return all(_HOLE.match(one[end]) or _HOLE.match(other[end]) for end in (0, -1))
