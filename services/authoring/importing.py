@@ -6,23 +6,24 @@ Where a safeguard of the source cannot be translated, the draft holds something 
 import re
 from typing import get_args
 
-from interlock.contracts import expressions
 from interlock.contracts.errors import ACTIONS, FieldPath
 from interlock.contracts.names import TOKEN, is_capability
 from interlock.contracts.spec import Classification
 from interlock.contracts.values import Json
+from interlock.services.authoring.importing_criteria import Criteria
 from interlock.services.authoring.importing_draft import Draft, Todo
 from interlock.services.authoring.importing_names import GAP, Names, Namespace, capability, unaccented
 from interlock.services.authoring.importing_source import (
     Record,
     as_list,
+    as_text,
     by_name,
     folded,
     is_set,
     ordered_stages,
     shown,
 )
-from interlock.services.authoring.importing_steps import Grants, Steps, number, schema_of, sign_off
+from interlock.services.authoring.importing_steps import Grants, Steps, number, schema_of
 
 _CODES = {folded(code): code for code in ACTIONS} | {
     "transient": "transient_tool_error",
@@ -35,20 +36,11 @@ _CODES = {folded(code): code for code in ACTIONS} | {
     "unknowneffect": "effect_unknown",
 }
 _STOP = ("abort", "fail", "halt", "reject")
-_ADVICE = {
-    "schema": "put a JSON Schema in the step's `schema`, and a condition here",
-    "evaluation": "give the step a check with an evaluator (`call`, `min`), and put a condition here",
-}
-_COMPARISON = re.compile(r"[=!<>]=|[<>]")
 
 
 def draft(document: Json) -> Draft:
     """Raises `invalid_spec` or `invalid_graph` where the source is too broken to draft from."""
     return _Import(Record(document, ())).draft()
-
-
-def _text(value: Json) -> str:
-    return value.strip() if isinstance(value, str) else shown(value)
 
 
 class _Import:
@@ -68,11 +60,10 @@ class _Import:
         }
         spec["capabilities"], grants = self._capabilities()
         steps = Steps(self.names, grants, self._note)
-        for stage in self.stages:
-            steps.add(stage)
-        acceptance = self._acceptance(steps)
+        criteria = Criteria(self.source, self.names, self._note)
+        criteria.add_stages(self.stages, steps)
         spec["steps"] = [*steps.steps, self._end(steps.next_path)]
-        spec |= {"acceptance": acceptance, "on_error": self._on_error(), "telemetry": self._telemetry()}
+        spec |= {"acceptance": criteria.acceptance, "on_error": self._on_error(), "telemetry": self._telemetry()}
         if "escalate" in spec["on_error"].values():
             spec["escalation"] = {"role": None}
             self._note(("escalation", "role"), "name the role that gets escalated tasks, or the submitter gets them")
@@ -96,7 +87,7 @@ class _Import:
         if (given := self.source.take("workflowId")) is None:
             self._note(("workflow",), "name the workflow")
             return None
-        if re.fullmatch(TOKEN, name := _text(given)):
+        if re.fullmatch(TOKEN, name := as_text(given)):
             return name
         self._note(("workflow",), f"renamed from {shown(given)}")
         return re.sub(r"[^\w-]+", "-", unaccented(name), flags=re.ASCII).strip("-")[:64] or "imported"
@@ -105,13 +96,13 @@ class _Import:
         fields = self.source.section("intent", shorthand="objective")
         intent: dict[str, Json] = {}
         for key in ("owner", "objective"):
-            intent[key] = _text(fields.take(key) or "") or None
+            intent[key] = as_text(fields.take(key) or "") or None
             if intent[key] is None:
                 self._note(("intent", key), f"give the workflow's {key}")
         if success := fields.take("success"):
-            intent["success"] = _text(success)
+            intent["success"] = as_text(success)
         if constraints := as_list(fields.take("constraints")):
-            intent["constraints"] = list(map(_text, constraints))
+            intent["constraints"] = list(map(as_text, constraints))
             self._note(("intent", "constraints"), "these are only words; enforce each with a check, scope or rule")
         self._note_leftovers(fields, ("intent",))
         return intent
@@ -122,7 +113,7 @@ class _Import:
             self._note(path, f"renamed from {shown(name)}")
         declared = schema_of(fields, path, self._note)
         if (source := fields.take("source")) is not None:
-            declared["source"] = _text(source)
+            declared["source"] = as_text(source)
         if (level := fields.take("classification")) is not None:
             is_known = folded(level) in get_args(Classification)
             declared["classification"] = folded(level) if is_known else "restricted"
@@ -139,6 +130,7 @@ class _Import:
         records = by_name(self.source.entries("capabilities", named_by="name", shorthand="scope"), "name", "id")
         grants = Grants(Namespace(records, is_capability, capability))
         declared: list[Json] = []
+        used = {as_text(stage.capability) for stage in self.stages}
         for index, (given, fields) in enumerate(records.items()):
             path = ("capabilities", index)
             name = grants.declared[given] = grants.space.claim(given)
@@ -147,63 +139,16 @@ class _Import:
             policy = fields.take("approvalPolicy", "approval")
             if is_set(fields.take("approvalRequired", "requiresApproval")) or is_set(policy):
                 grants.approvals[given] = policy
-            if scope := fields.take("scope", "scopes"):
+            scope = fields.take("scope", "scopes")
+            if given in used and (naming := [each for each in as_list(scope) if self.names.mentions_input(each)]):
+                grants.scopes[given] = naming
+                scope = [each for each in as_list(scope) if each not in naming]
+            if scope:
                 advice = "as a condition over args, or remove it if the tool itself is limited to that"
                 self._note((*path, "scope"), f"write the scope {shown(scope)} {advice}")
             declared.append({"name": name, "scope": GAP} if scope else name)
             self._note_leftovers(fields, path)
         return declared, grants
-
-    def _acceptance(self, steps: Steps) -> dict[str, str]:
-        records = self.source.entries("acceptance", "acceptanceCriteria", named_by="id", shorthand="expected")
-        ids = [_text(fields.take("id", "name") or f"criterion_{index}") for index, fields in enumerate(records, 1)]
-        space, checks = Namespace(ids), {}
-        for given, fields in zip(ids, records, strict=True):
-            name = space.claim(given)
-            path = ("acceptance", name)
-            if name != given:
-                self._note(path, f"renamed from {shown(given)}")
-            kind, target, expected = fields.take("kind"), fields.take("target"), fields.take("expected")
-            if folded(kind) == "human":
-                checks[name] = self._review(steps, name, given, target, expected)
-            elif kind is not None and folded(kind) not in ("invariant", "test"):
-                checks[name] = GAP
-            else:
-                checks[name] = self._condition(target, expected)
-            if checks[name] == GAP:
-                said = shown({"kind": kind, "target": target, "expected": expected})
-                self._note(path, f"{_ADVICE.get(folded(kind), 'write this as a condition')}: {said}")
-            self._note_leftovers(fields, path)
-        if not checks:
-            self._note(("acceptance",), "add a condition that tells a good outcome from a bad one")
-        return checks
-
-    def _condition(self, target: Json, expected: Json) -> str:
-        """Text that is no comparison may be a value or prose, so only its owner can translate it."""
-        subject = self.names.expression(target)
-        if subject and isinstance(expected, bool | int | float):
-            return f"{subject} == {shown(expected)}"
-        if not isinstance(expected, str):
-            return GAP
-        if subject and (bound := re.fullmatch(r"\s*([=!<>]=|[<>])\s*(-?[0-9]{1,15}(\.[0-9]+)?)\s*", expected)):
-            return f"{subject} {bound[1]} {bound[2]}"
-        if not _COMPARISON.search(expected) or (target is not None and subject is None):
-            return GAP
-        try:
-            read = expressions.names_in(expected)
-        except expressions.ExpressionError:
-            return GAP
-        return expected if read and all(self.names.readable.get(name) == name for name in read) else GAP
-
-    def _review(self, steps: Steps, name: str, given: str, target: Json, expected: Json) -> str:
-        about = "" if target is None else f" for {_text(target)}"
-        question = f"Does this hold{about}? {given if expected is None else _text(expected)}"
-        step = sign_off(self.names.space.claim(f"review_{name}"), None, question)
-        if subject := self.names.expression(target):
-            step["with"] = {"subject": f"${{{subject}}}"}
-        self._note((*steps.next_path, "ask", "role"), f"name the role that judges {name}")
-        steps.steps.append(step)
-        return f"{step['id']} == true"
 
     def _end(self, path: FieldPath) -> dict[str, Json]:
         needed = {other for stage in self.stages for other in stage.depends_on}
@@ -216,7 +161,7 @@ class _Import:
         for fields in self.source.entries("failurePolicy", named_by="error", shorthand="action"):
             error, given = fields.take("error", "code", "on"), fields.take("action")
             code, action = _CODES.get(folded(error)), "stop" if folded(given) in _STOP else folded(given)
-            left_out = f"the failurePolicy {shown({_text(error): given})} was left out"
+            left_out = f"the failurePolicy {shown({as_text(error): given})} was left out"
             if code is None:
                 self._note(("on_error",), f"{left_out}: no error code here is known to mean that")
             elif action not in ACTIONS[code]:

@@ -8,15 +8,17 @@ from itertools import count
 
 from pydantic import TypeAdapter, ValidationError
 
+from interlock.contracts import expressions
 from interlock.contracts.names import is_capability
 from interlock.contracts.spec import Identifier
 from interlock.contracts.values import Json
-from interlock.services.authoring.importing_source import Stage
+from interlock.services.authoring.importing_source import Stage, shown
 
 # Nothing is ever given this name, so `check` refuses a draft for as long as it stands in for a condition or number.
 GAP = "TODO"
 _IDENTIFIER: TypeAdapter[str] = TypeAdapter(Identifier)
 _FIELDS = re.compile(r"(\.[\w-]+|\[[0-9]{1,9}\])*")
+_COMPARISON = re.compile(r"[=!<>]=|[<>]")
 _CEL_KEYWORDS = ("in", "true", "false", "null")
 
 
@@ -96,6 +98,21 @@ class Names:
     def expression(self, reference: Json) -> str | None:
         found = self.locate(reference)
         return found[0] + re.sub(r"\.([\w-]+)", _selection, found[1]) if found else None
+
+    def comparison(self, text: Json, also: Iterable[str] = ()) -> str | None:
+        """The text, if it is a comparison that a spec can use as it stands. It may read the names in `also` too."""
+        if not isinstance(text, str) or not _COMPARISON.search(text):
+            return None
+        try:
+            read = expressions.names_in(text) - set(also)
+        except expressions.ExpressionError:
+            return None
+        return text if read and all(self.readable.get(name) == name for name in read) else None
+
+    def mentions_input(self, scope: Json) -> bool:
+        """Whether it refers to an input, as `account:{invoice.account}` does and `invoice:read` does not."""
+        words = re.findall(r"[\w$.-]+(?::(?=\w))?", shown(scope))
+        return any(found[0] in self.inputs for word in words if (found := self.locate(word.rstrip("."))))
 
 
 def _selection(found: re.Match[str]) -> str:

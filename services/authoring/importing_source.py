@@ -24,6 +24,10 @@ def shown(value: Json) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def as_text(value: Json) -> str:
+    return value.strip() if isinstance(value, str) else shown(value)
+
+
 def as_list(value: Json) -> list[Json]:
     return [] if value is None else value if isinstance(value, list) else [value]
 
@@ -89,6 +93,13 @@ class Stage:
     output: str | None
     fields: Record
     output_fields: Record
+    capability: Json
+    effect: Json
+    key: Json
+
+    @property
+    def is_read(self) -> bool:
+        return self.key is None if self.effect is None else folded(self.effect) in ("none", "preview")
 
 
 def by_name(records: list[Record], *spellings: str) -> dict[str, Record]:
@@ -135,4 +146,6 @@ def _stage(name: str, record: Record, known: dict[str, Record]) -> Stage:
         given = {"name": given} if given is None or isinstance(given, str) else {"value": given}
     fields = Record(given, path)
     output = fields.take("name", "artifact", "id")
-    return Stage(name, tuple(dict.fromkeys(depends_on)), as_name(output, path) if output else None, record, fields)
+    output = as_name(output, path) if output else None
+    capability, effect, key = record.take("capability"), record.take("effect"), record.take("idempotencyKey")
+    return Stage(name, tuple(dict.fromkeys(depends_on)), output, record, fields, capability, effect, key)

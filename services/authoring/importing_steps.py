@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import count
 
-from interlock.contracts import schemas
+from interlock.contracts import expressions, schemas
 from interlock.contracts.errors import FieldPath
 from interlock.contracts.values import Json
 from interlock.services.authoring.importing_names import GAP, Names, Namespace, is_identifier
@@ -60,6 +61,8 @@ class Grants:
     undeclared: dict[str, str] = field(default_factory=dict)
     approvals: dict[str | None, Json] = field(default_factory=dict)
     """The capabilities that need approval, each with its own approvalPolicy if it has one."""
+    scopes: dict[str | None, list[Json]] = field(default_factory=dict)
+    """Per capability, its scopes that name inputs. A spec's own scopes read only `args`, so these become checks."""
 
 
 class Steps:
@@ -74,14 +77,14 @@ class Steps:
 
     def add(self, stage: Stage) -> None:
         fields, name = stage.fields, self.names.steps[stage.id]
-        given, key, effect = fields.take("capability"), fields.take("idempotencyKey"), fields.take("effect")
+        given, key, effect = stage.capability, stage.key, stage.effect
         wanted = None if given is None else as_name(given, (*fields.path, "capability"))
         policy = fields.take("approvalPolicy", "approval")
         flagged = is_set(fields.take("approvalRequired", "requiresApproval"))
         approved = is_set(policy) or flagged or wanted in self.grants.approvals
         if is_set(inherited := self.grants.approvals.get(wanted)) and inherited != policy:
             policy = [policy, inherited] if is_set(policy) else inherited
-        reads = key is None if effect is None else folded(effect) in ("none", "preview")
+        reads = stage.is_read
         after = [self.names.steps[other] for other in stage.depends_on]
         if approved and reads:
             after = [*after, self._ask_first(stage, policy, after)]
@@ -101,6 +104,26 @@ class Steps:
         for message in (*fields.leftovers(), *stage.output_fields.leftovers()):
             self.note(path, message)
         self.steps.append(step)
+        for scope in self.grants.scopes.get(wanted, ()):
+            self._check_scope(scope, reads)
+
+    def add_check(self, section: str, name: str, condition: str) -> FieldPath:
+        """Adds to the last step's `checks` or `confirm`, and returns the condition's path."""
+        checks = self.steps[-1].setdefault(section, {})
+        name = next(each for number in count(1) if (each := name + f"_{number}" * (number > 1)) not in checks)
+        checks[name] = condition
+        return "steps", len(self.steps) - 1, section, name
+
+    def _check_scope(self, scope: Json, reads: bool) -> None:
+        condition = self.names.comparison(scope, () if reads else ("args",))
+        if condition and not expressions.names_in(condition) <= {"args", *self.names.inputs}:
+            condition = None
+        path = self.add_check("checks", "in_scope", condition or GAP)
+        if condition is None:
+            subject = "self" if reads else "args"
+            self.note(path, f"write the scope {shown(scope)} as a condition over {subject} and the inputs")
+        if reads:
+            self.note(path, "a read is checked after it is made; take its arguments from the inputs that limit it")
 
     def _capability(self, wanted: str | None, path: FieldPath) -> str | None:
         grants = self.grants
@@ -140,6 +163,12 @@ class Steps:
 
     def _rollback(self, effect: Json, path: FieldPath) -> dict[str, Json]:
         if rollback := _ROLLBACKS.get(folded(effect)):
+            if rollback == "tool":
+                self.note(
+                    path,
+                    "the source calls this reversible, and does not say how; confirm that the tool's rollback "
+                    "undoes it, and add an `undo` step where it should: a failure undoes nothing by itself",
+                )
             return {"rollback": rollback}
         said = "has a key but no effect" if effect is None else f"has the unknown effect {shown(effect)}"
         self.note(path, f"the stage {said}; write `tool` if it can be undone, else `none`")
@@ -155,14 +184,19 @@ class Steps:
             self.note(path, f"write the idempotencyKey {shown(key)} with ${{...}}; it could not be translated")
             return {}
         if not holes:
-            self.note(path, "this key is constant, so every run shares one effect; confirm that, or add an id")
+            self.note(
+                path, "this key is constant, so every run shares one effect; confirm that, or name what it changes"
+            )
         if "${" in key:
             self.note(path, f"the '$' in {shown(key)} is kept as text; remove it if it only marked the placeholder")
         return {"key": _HOLE.sub(lambda hole: f"${{{sources[hole[0]]}}}", key)}
 
     def _key_part(self, reference: str, path: FieldPath) -> str | None:
-        if (found := self.names.expression(reference)) or reference == "run.id":
-            return found or reference
+        if found := self.names.expression(reference):
+            return found
+        if reference == "run.id":
+            self.note(path, "this key differs in every run, so a second run repeats the effect; name what it changes")
+            return reference
         root = reference.partition(".")[0]
         if re.fullmatch(r"[\w.]+", reference, re.ASCII) and is_identifier(root) and root not in self.names.space.given:
             self.note(path, f"the key reads {root}, which is no input or output of the source; say where it comes from")

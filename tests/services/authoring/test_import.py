@@ -258,3 +258,63 @@ def test_the_command_needs_no_project_and_never_overwrites(shell):
     (shell.folder / "draft.yaml").write_text("mine")
     assert "already exists" in shell("import", SAMPLE, "--output", "draft.yaml", status=2).err
     assert (shell.folder / "draft.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "criterion",
+    [
+        {"target": "match.agrees", "expected": False},
+        {"expected": "match.agrees != true && invoice.match == 'match'"},
+        {"expected": "invoice.id != 'i'"},
+    ],
+)
+@pytest.mark.parametrize("stages", [(MATCH, PAY), (PAY, MATCH), (MATCH, PAY | {"dependsOn": "match"})])
+async def test_a_criterion_that_fails_stops_the_payment(shop, paid, stages, criterion):
+    drafted = draft(source(*stages, acceptance=[{"id": "sound", "kind": "invariant"} | criterion]))
+    run = await (await shop.client()).run(drafted.spec, {"invoice": {"id": "i", "match": "match"}})
+    assert (run.error.code, paid) == ("verification_failed", [])
+
+
+@pytest.mark.parametrize("target", ["match", "pay", "invoice", None])
+async def test_a_person_is_asked_before_the_payment(shop, paid, target):
+    drafted = draft(source(PAY, MATCH, acceptance=[{"id": "fair", "kind": "human", "target": target}]))
+    client = await shop.client()
+    run = await client.run(read(drafted.text().replace("role: null", "role: finance")), {"invoice": {"id": "i"}})
+    assert (run.status, paid) == ("waiting", [])
+    assert ((await client.acting_as("boss").answer(run.tasks[0].id, True)).status, paid) == ("succeeded", [0])
+
+
+async def test_a_criterion_on_a_receipt_stops_the_next_effect(shop, paid):
+    second = PAY | {"id": "again", "idempotencyKey": "again:{invoice.id}"}
+    drafted = draft(source(PAY, second, acceptance=[{"id": "some", "target": "pay.amount", "expected": "> 0"}]))
+    assert drafted.spec["steps"][0]["confirm"] == {"some": "self.amount > 0"}
+    run = await (await shop.client()).run(drafted.spec, {"invoice": {"id": "i"}})
+    assert (run.status != "succeeded", paid) == (True, [0])
+
+
+def test_a_criterion_in_words_leaves_a_gap_before_the_effect():
+    drafted = draft(source(PAY, MATCH, acceptance=[{"id": "fair", "target": "match", "expected": "It is fair"}]))
+    assert drafted.spec["steps"][0]["checks"] == {"fair": "TODO"}
+    assert todo(drafted, "steps[0].checks.fair")
+
+
+def test_a_reversible_stage_and_a_key_for_each_run_are_to_be_confirmed():
+    drafted = draft(source(PAY | {"effect": "reversible", "idempotencyKey": "pay:{run.id}"}))
+    assert "undoes nothing by itself" in todo(drafted, "steps[0].rollback")
+    assert "a second run repeats" in todo(drafted, "steps[0].key")
+
+
+@pytest.mark.parametrize(
+    ("scope", "check", "keeps_a_scope"),
+    [
+        ("args.amount <= invoice.total", "args.amount <= invoice.total", False),
+        (["account:{invoice.account}"], "TODO", False),
+        ({"account": "$.inputs.invoice.account"}, "TODO", False),
+        (["payments:create", "account:invoice.account"], "TODO", True),
+        (["invoice:write"], None, True),
+    ],
+)
+def test_a_scope_that_names_an_input_becomes_a_check(scope, check, keeps_a_scope):
+    spec = draft(source(PAY, capabilities=[{"name": "bank.pay", "scope": scope}])).spec
+    assert spec["steps"][0]["checks"].get("in_scope") == check
+    assert spec["capabilities"] == [{"name": "bank.pay", "scope": "TODO"} if keeps_a_scope else "bank.pay"]
