@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,6 +33,14 @@ _INTEGER = re.compile(r"[-+]?[0-9]+|0o[0-7]+|0x[0-9a-fA-F]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_FENCED = re.compile(r"\s*(?P<opening>(?P<mark>`{3,}|~{3,})[\w -]*)\n.*\n(?P<closing>(?P=mark))\s*", re.DOTALL)
+_FENCE = re.compile(r"^```", re.MULTILINE)
+# These look like a space or like nothing, and YAML takes them for letters. Text copied from a web page has them.
+_ODD_SPACES = "\xa0\u2002\u2003\u2007\u2009\u200a\u200b\u202f\u2060\u3000\ufeff"
+_ODD = f"([{_ODD_SPACES}])"
+_ODD_IN_LAYOUT = re.compile(rf"^[ -]*(?:[\w.\"'-]+:?)?{_ODD}|[\]}}\"',] *{_ODD}", re.MULTILINE)
+_ODD_IN_KEY = re.compile(f"(?:^|:){_ODD}|{_ODD}$")
+_ODD_AFTER_KEY = re.compile(rf"(?:[a-z_][\w.-]*:|-){_ODD}")
 
 
 def decode(data: bytes, name: str, code: str) -> str:
@@ -83,6 +92,14 @@ def _is_json(text: str) -> bool:
     return True
 
 
+def _without_fence(text: str) -> str:
+    """The text with a Markdown fence around all of it replaced by spaces, which keeps every position."""
+    if fenced := _FENCED.fullmatch(text):
+        for start, end in map(fenced.span, ("opening", "closing")):
+            text = text[:start] + " " * (end - start) + text[end:]
+    return text
+
+
 def _plain_scalar(text: str, in_json: bool) -> Json:
     if in_json and text in ("NaN", "Infinity", "-Infinity"):
         return float(text)
@@ -111,7 +128,10 @@ class _Reader:
         self.problems: list[Diagnostic] = []
         # Per anchor: its value, how many values that holds, and how deep they go.
         self.anchors: dict[str, tuple[Json, int, int]] = {}
+        self.odd_spaces: set[int] = set()
+        """Where those that have been reported are."""
         self.count = self.aliased = self.deepest = 0
+        text = _without_fence(text)
         # libyaml refuses some strings that JSON allows, such as an escaped emoji, and tabs at the start of a line. So
         # in JSON it sees blanks of the same length, which keeps the positions, and `scalar` reads the original.
         self.is_json = _is_json(text)
@@ -135,7 +155,12 @@ class _Reader:
             at = error.problem_mark.index if error.problem_mark else 0
             if "nesting depth" in str(error.problem):
                 self.report(_TOO_DEEP, "flatten it", at)
-            else:
+            elif fence := _FENCE.search(self.text, 0, at + 3):
+                hint = "keep only what is inside the fence"
+                self.report("there is a Markdown fence here, with text outside it or no end", hint, fence.start(), 3)
+            elif odd := self.odd_space_near(at):
+                self.report_odd_space(odd.start(odd.lastindex or 0))
+            elif not self.odd_spaces:
                 self.report(f"this is not valid YAML or JSON: {error.problem}", self.syntax_hint(at), at)
         except (yaml.YAMLError, UnicodeEncodeError):
             found = re.search("[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", self.text)
@@ -143,6 +168,32 @@ class _Reader:
         except _GiveUp:
             pass
         return None
+
+    def odd_space_near(self, at: int) -> re.Match[str] | None:
+        """An odd space in the layout of this line or the one before, where YAML may have lost its way."""
+        above = self.text[: self.text.rfind("\n", 0, at) + 1].rstrip()
+        end = self.text.find("\n", at)
+        return _ODD_IN_LAYOUT.search(self.text, above.rfind("\n") + 1, len(self.text) if end < 0 else end)
+
+    def report_odd_space(self, start: int, path: FieldPath = ()) -> None:
+        """Reports the first one from `start` on."""
+        found = re.compile(_ODD).search(self.text, start)
+        if found and (at := found.start()) not in self.odd_spaces:
+            self.odd_spaces.add(at)
+            message = f"there is a {unicodedata.name(self.text[at]).lower()} (U+{ord(self.text[at]):04X}) here"
+            hint = "replace it with an ordinary space, or put the text in quotes if it belongs there"
+            self.report(f"{message}, which is not read as a space", hint, at, path=path)
+
+    def require_ordinary_spaces(self, event: Any, path: FieldPath) -> None:
+        """Reports an odd space that has turned a number, a list or a mapping into unquoted text."""
+        start, text = event.start_mark.index, event.value
+        trimmed = text.rstrip(_ODD_SPACES + " ")
+        if (
+            text[0] in _ODD_SPACES
+            or (trimmed != text and not isinstance(_plain_scalar(trimmed, False), str))
+            or (_ODD_AFTER_KEY.match(text) and not self.text[self.text.rfind("\n", 0, start) + 1 : start].strip(" -"))
+        ):
+            self.report_odd_space(start, path)
 
     def syntax_hint(self, at: int) -> str:
         line = self.source.line_at(at)
@@ -174,6 +225,8 @@ class _Reader:
         elif isinstance(event, yaml.ScalarEvent):
             text = self.scalar(event)
             value = text if event.style else _plain_scalar(text, self.is_json)
+            if not event.style and not text.isascii():
+                self.require_ordinary_spaces(event, path)
             if reason := flaw(value):
                 reason, _, advice = reason.partition("; ")
                 hint = advice or ("remove it" if isinstance(value, str) else "put it in quotes if it is text")
@@ -230,6 +283,8 @@ class _Reader:
             if reason := flaw(key):
                 self.report(f"this key {reason}", "remove it", start, path=path)
                 raise _GiveUp
+            if not event.style and not key.isascii() and _ODD_IN_KEY.search(key):
+                self.report_odd_space(start, path)
             if key in own:
                 self.report(f"the key {key!r} is repeated", "keep one of them", start, len(key), (*path, key))
             value = self.node(events, next(events), (*path, key), start)

@@ -1,5 +1,6 @@
 """A project: its settings file, and what that points to."""
 
+import logging
 import os
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -19,6 +20,8 @@ from interlock.services.adapters.loading import load_tools
 from interlock.services.adapters.models import ModelAdapter, load_models
 from interlock.services.host import accounts, logins
 from interlock.services.host.watching import WatchedJournal
+
+log = logging.getLogger("interlock")
 
 SETTINGS_FILE = "interlock.yaml"
 _SHORTEST_MASTER_KEY = 32
@@ -58,6 +61,7 @@ class Project:
             settings = Settings()
         else:
             settings = _read_settings(file)
+        is_empty = not settings.model_fields_set
         if journal:
             location = journal if "://" in journal or journal == MEMORY else str(Path(journal).absolute())
             settings = settings.model_copy(update={"journal": location})
@@ -69,6 +73,8 @@ class Project:
             raise InterlockError(
                 "invalid_settings", "the journal must be a file's path, or start with nats:// or tls://"
             )
+        if not settings.on_nats and is_empty:
+            log.warning("%s is empty, so there are no tools and nothing is allowed; list `tools` and `policy`", file)
         return Project(settings, file.absolute())
 
     @property

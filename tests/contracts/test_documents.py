@@ -118,3 +118,41 @@ def test_durations(text, expected):
 def test_a_duration_is_never_guessed(text):
     with pytest.raises(ValueError, match=r"not a duration|longer than 100 years"):
         seconds(text)
+
+
+@pytest.mark.parametrize("fence", ["```yaml\n{}```", "\n```\n{}```\n\n", "~~~ yaml\n{}~~~\n"])
+def test_a_markdown_fence_around_a_document_is_passed_over(fence):
+    assert load(fence.format(CLEAN)).value == load(fence.format(json.dumps(VALUE) + "\n")).value == VALUE
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        ("Here it is:\n```yaml\na: 1\n```\n", 2, "Markdown fence"),
+        ("Here it is\n\n```yaml\na: 1\n```\n", 3, "Markdown fence"),
+        ("```yaml\na: 1\n```\nEnjoy!", 1, "Markdown fence"),
+        ("a:\xa01\nb: 2\n", 1, "no-break space"),
+        ("a: 1\nb:\xa02\nc: 3\n", 2, "no-break space"),
+        ("a: 1\nb:\xa02\n", 2, "no-break space"),
+        ("a: 1\nb:\xa0\n  c: 2\n", 2, "no-break space"),
+        ("a:\n  b:\xa02\n", 2, "no-break space"),
+        ("a:\n  - b:\xa02\n    c: 3\n", 2, "no-break space"),
+        ("a:\n  -\xa0b\n", 2, "no-break space"),
+        ("a:\n\xa0\xa0b: 2\n", 2, "no-break space"),
+        ("a\xa0: 1\n", 1, "no-break space"),
+        ("a: {b:\xa02}\n", 1, "no-break space"),
+        ("a: 5\xa0\n", 1, "no-break space"),
+        ('{"a":\xa0"b"}', 1, "no-break space"),
+        ('{"a": 1,\xa0"b": 2}', 1, "no-break space"),
+        ("\u200ba: 1\n", 1, "zero width space"),
+    ],
+)
+def test_what_pasting_leaves_behind_is_named(text, line, words):
+    with pytest.raises(InterlockError, match=words) as refusal:
+        load(text)
+    assert [each.line for each in refusal.value.diagnostics] == [line]
+
+
+def test_a_no_break_space_or_a_fence_inside_text_is_kept():
+    text = 'a: 5\xa0kg\nb: "\xa0"\nc: note:\xa0x\nd: |\n  ```\n  x:\xa01\n  ```\n'
+    assert load(text).value == {"a": "5\xa0kg", "b": "\xa0", "c": "note:\xa0x", "d": "```\nx:\xa01\n```\n"}
