@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from interlock.contracts.models import Model, Token
+from interlock.contracts.models import Model, Names, Token
 from interlock.contracts.views import RunStatus
 
 T = TypeVar("T")
@@ -14,6 +14,7 @@ Turns = Annotated[
     list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value]), Field(min_length=1)
 ]
 _WORDS = ("approve", "reject", "expire", "not_applied")
+_FORMS = f"{', '.join(_WORDS)}, {{approve: [NAME, ...]}}, {{reject: NAME}}, {{answer: ...}} or {{receipt: ...}}"
 
 
 class Call(Model):
@@ -35,25 +36,35 @@ class Reply(Model):
 
 
 class Response(Model):
-    """What a person does with a task."""
+    """What a person does with a task. `{approve: [ann, bob]}` is short for `{does: approve, by: [ann, bob]}`."""
 
     does: Literal["approve", "reject", "expire", "not_applied"] | None = None
     answer: Any = None
     receipt: Any = None
+    by: Annotated[Names, Field(min_length=1)] | None = None
+    """The principals who do it. Without it, stand-ins do."""
 
     @model_validator(mode="before")
     @classmethod
     def _word(cls, value: Any) -> Any:
         if isinstance(value, str) and value not in _WORDS:
-            raise ValueError(
-                f"a person cannot {value!r}; write {', '.join(_WORDS)}, {{answer: ...}} or {{receipt: ...}}"
-            )
+            raise ValueError(f"a person cannot {value!r}; write {_FORMS}")
+        if isinstance(value, dict) and (word := next((each for each in _WORDS if each in value), None)):
+            if len(value) > 1:
+                raise ValueError(f"a person does one thing; write {_FORMS}")
+            if not value[word] or not isinstance(value[word], str | list):
+                raise ValueError(f"{word} takes the names of principals; write {_FORMS}")
+            return {"does": word, "by": value[word]}
         return {"does": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _one(self) -> Self:
-        if len(self.model_fields_set) != 1:
-            raise ValueError(f"a person does one thing; write {', '.join(_WORDS)}, {{answer: ...}} or {{receipt: ...}}")
+        if len(self.model_fields_set - {"by"}) != 1:
+            raise ValueError(f"a person does one thing; write {_FORMS}")
+        if self.by and self.does == "expire":
+            raise ValueError("a task expires when nobody acts; write just expire")
+        if self.by and len(self.by) > 1 and self.does != "approve":
+            raise ValueError("only an approval takes several people; name one")
         return self
 
 
@@ -81,6 +92,8 @@ class Expect(Model):
 class World(Model):
     as_: Token | None = Field(default=None, alias="as")
     now: str | None = None
+    published: bool | None = None
+    """Whether the spec is published before it is run, for rules that read `published`."""
     inputs: dict[str, Any] = {}
     tools: dict[str, Turns[Reply]] = {}
     """By a step's name, its id, or its capability: the first that is here. A check's is `step/check`."""
@@ -106,6 +119,7 @@ class ScenarioFile(Model):
                     key: getattr(base, key) | getattr(each, key) for key in ("inputs", "tools", "people", "signals")
                 }
                 | {"as_": each.as_ or base.as_, "now": each.now or base.now}
+                | {"published": base.published if each.published is None else each.published}
             )
             for each in self.scenarios
         ]

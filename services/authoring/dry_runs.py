@@ -1,14 +1,14 @@
 """`interlock test`: a spec's scenario files, run and reported, and new ones written."""
 
 import glob
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 from pydantic import ValidationError
 
 from interlock.contracts import documents, models
-from interlock.contracts.errors import InterlockError, did_you_mean
+from interlock.contracts.errors import FieldPath, InterlockError, did_you_mean
 from interlock.contracts.ir import IR, UNDO, Wait, step_id
 from interlock.contracts.scenarios import Scenario, ScenarioFile, World
 from interlock.contracts.sources import Finding
@@ -87,6 +87,7 @@ class DryRuns:
         try:
             parsed = ScenarioFile.model_validate(document.value)
             found = list(_unknown_names(parsed, self._ir, set(self._project.catalog)))
+            found += _unknown_people(parsed, self._project.settings.principals)
         except ValidationError as error:
             found = list(models.findings(error, ScenarioFile, document.value, _CODE))
         if found:
@@ -184,9 +185,23 @@ def _edge_words(comparison: Comparison, holds: bool) -> str:
 def _as_data(scenario: Scenario) -> dict[str, Json]:
     data = scenario.model_dump(by_alias=True, exclude_unset=True, exclude={"name", "expect"})
     data["people"] = {
-        name: [turn.get("does", turn) for turn in turns] for name, turns in data.get("people", {}).items()
+        name: [turn if "by" in turn else turn.get("does", turn) for turn in turns]
+        for name, turns in data.get("people", {}).items()
     }
     return {key: value for key, value in data.items() if value is not None}
+
+
+def _worlds(parsed: ScenarioFile) -> Iterator[tuple[FieldPath, World]]:
+    yield ("defaults",), parsed.defaults
+    yield from ((("scenarios", index), each) for index, each in enumerate(parsed.scenarios))
+
+
+def _unknown_people(parsed: ScenarioFile, principals: Collection[str]) -> Iterator[Finding]:
+    for path, world in _worlds(parsed):
+        for step, turns in world.people.items():
+            for name in (name for turn in turns for name in turn.by or () if name not in principals):
+                hint = did_you_mean(name, principals) or f"choose from: {', '.join(principals) or 'none'}"
+                yield Finding(_CODE, f"the settings have no principal {name!r}", (*path, "people", step), hint)
 
 
 def _unknown_names(parsed: ScenarioFile, ir: IR, capabilities: set[str]) -> Iterator[Finding]:
@@ -200,10 +215,7 @@ def _unknown_names(parsed: ScenarioFile, ir: IR, capabilities: set[str]) -> Iter
         "people": set(ir.steps),
         "signals": {step.signal for step in ir.steps.values() if isinstance(step, Wait) and step.signal},
     }
-    for path, world in [
-        (("defaults",), parsed.defaults),
-        *((("scenarios", n), each) for n, each in enumerate(parsed.scenarios)),
-    ]:
+    for path, world in _worlds(parsed):
         for section, names in known.items():
             for name in getattr(world, section):
                 if name.removesuffix(UNDO) not in names and not ("]." in name and step_id(name) in names):

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby, repeat
 
 from interlock.contracts.errors import path_text
 from interlock.contracts.ir import IR, UNDO, Loop
 from interlock.contracts.scenarios import Expect
 from interlock.contracts.values import Json, canonical_digest
 from interlock.services.authoring.rehearsal import Rehearsal
+from interlock.services.authoring.scripted import names_of
 from interlock.services.check.analysis import Analysis
 
 
@@ -55,13 +56,26 @@ def differences(expect: Expect, rehearsal: Rehearsal, order: Order) -> Iterator[
         yield f"status: expected {status}, got {run.status}" + (f" ({why})" if why else "")
     for key in ("error", "output", "path", "tasks"):
         if key in expect.model_fields_set:
-            yield from _compare(key, getattr(expect, key), seen.get(key, [] if key == "tasks" else None))
+            expected, got = getattr(expect, key), seen.get(key, [] if key == "tasks" else None)
+            yield from _compare(
+                key, expected, _as_named(got or [], expected or []) if key in ("path", "tasks") else got
+            )
     if expect.effects is not None:
-        wanted, applied = [each.step for each in expect.effects], [each["step"] for each in seen["effects"]]
+        wanted = [each.step for each in expect.effects]
+        applied = _as_named([each["step"] for each in seen["effects"]], wanted)
         yield from _compare("effects", wanted, applied)
         for each, actual in zip(expect.effects, seen["effects"], strict=True) if wanted == applied else ():
             for key in sorted(each.model_fields_set - {"step"}):
                 yield from _compare(f"{key} of {each.step}", getattr(each, key), actual[key])
+
+
+def _as_named(steps: list[str], expected: list[str]) -> list[str]:
+    """The steps' names, with a step inside a loop called by its id wherever the scenario does so."""
+    named = []
+    for step, wanted in zip(steps, chain(expected, repeat(None)), strict=False):
+        short = names_of(step)[-1]
+        named.append(short if wanted != step and short in expected else step)
+    return named
 
 
 def _compare(what: str, expected: Json, actual: Json) -> Iterator[str]:

@@ -7,8 +7,6 @@ from datetime import datetime
 from interlock.contracts import events as e
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import IR
-from interlock.contracts.scenarios import Response
-from interlock.contracts.settings import Principal
 from interlock.contracts.values import Json
 from interlock.contracts.views import Run, Task
 from interlock.journal import views
@@ -16,12 +14,12 @@ from interlock.journal.backends.database import MEMORY
 from interlock.journal.backends.sqlite import SqlitePort
 from interlock.journal.state import RunState
 from interlock.journal.store import Journal
+from interlock.services.authoring.people import People
 from interlock.services.authoring.samples import START
-from interlock.services.authoring.scripted import Script, ScriptedModel, ScriptedTool, names_of
+from interlock.services.authoring.scripted import Script, ScriptedModel, ScriptedTool
 from interlock.services.host.host import Host
 from interlock.services.host.project import Project
 
-_PERSON = "dry-run-person"
 # Decisions and skips, after which a scenario that approves the same failure for ever is given up.
 _MAX_MOVES = 5000
 
@@ -62,7 +60,7 @@ class _Stagehand:
             name: ScriptedModel(each.capability, self.script, ir) for name, each in project.models.items()
         }
         self.now = _instant(self.world.now or START)
-        self.expiring: set[str] = set()
+        self.ir, self.people = ir, People(script, self.principals)
         self.signalled: dict[str, int] = {}
 
     async def perform(self, spec: str, max_moves: int) -> Rehearsal:
@@ -72,13 +70,18 @@ class _Stagehand:
         trouble: list[str] = []
         try:
             await self.host.start()
-            await self._ask(self.principal, "submit", id=self.run, spec=spec, inputs=self.world.inputs)
+            what = {"spec": spec}
+            if self.world.published:
+                await self._ask(self.principal, "publish", spec=spec)
+                what = {"workflow": self.ir.workflow}
+            await self._ask(self.principal, "submit", id=self.run, inputs=self.world.inputs, **what)
             try:
                 for _ in range(max_moves):
                     if not await self._move():
                         break
                 else:
                     trouble.append(f"it was still going after {max_moves:,} decisions and pauses")
+                trouble += self.people.unused()
             except InterlockError as error:
                 trouble.append(f"a person or signal in the scenario was refused: {error.message}")
             run: Run = await self._ask(self.principal, "show", run=self.run)
@@ -105,25 +108,24 @@ class _Stagehand:
         if await self._decide(state) or await self._signal(state):
             return True
         timed = any(state.steps[name].until for name in state.paused)
-        if due_at is None or not (state.in_flight or timed or self.expiring & state.open_tasks.keys()):
+        if due_at is None or not (state.in_flight or timed or self.people.expiring & state.open_tasks.keys()):
             return False
         self.now = due_at
         return True
 
     async def _decide(self, state: RunState) -> bool:
         for task in views.open_tasks(state):
-            response = (
-                None if task.id in self.expiring else self.script.turn("people", self.world.people, names_of(task.step))
-            )
-            if response and response.does == "expire":
-                if task.expires_at is None:
-                    raise InterlockError("invalid_input", f"the task of {task.step} never expires")
-                self.expiring.add(task.id)
-            elif response:
-                roles = {*task.roles, *self.principals.get(_PERSON, Principal()).roles, "operator"}
-                self.principals[_PERSON] = Principal(roles=sorted(roles))
-                verb, body = _request(response, task)
-                await self._ask(_PERSON, verb, task=task.id, **body)
+            acts = self.people.acts(views.task_view(state, self.ir, task))
+            for principal, verb, body in acts:
+                try:
+                    await self._ask(principal, verb, task=task.id, **body)
+                except InterlockError as error:
+                    if error.code != "forbidden":
+                        raise
+                    raise InterlockError(
+                        error.code, f"{principal} may not {verb} {task.step}: {error.message}"
+                    ) from None
+            if acts:
                 return True
         return False
 
@@ -136,18 +138,6 @@ class _Stagehand:
                 await self._ask(self.principal, "signal", run=self.run, name=name, value=payloads[sent])
                 return True
         return False
-
-
-def _request(response: Response, task: e.TaskOpened) -> tuple[str, dict[str, Json]]:
-    if "answer" in response.model_fields_set:
-        return "answer", {"value": response.answer}
-    if "receipt" in response.model_fields_set:
-        return "resolve", {"receipt": response.receipt}
-    return (
-        ("resolve", {"not_applied": True})
-        if response.does == "not_applied"
-        else (str(response.does), {"hash": task.hash})
-    )
 
 
 def _instant(text: str) -> float:
