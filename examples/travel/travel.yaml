@@ -20,6 +20,7 @@ steps:
   - if: total > trip.budget
     then:
       - end: {status: over_budget}
+  # Here every run is a new trip. Where a trip can be submitted twice, put its own id in the keys instead.
   - try:
       - {id: flight, effect: flights.book, with: {city: "${trip.city}"}, key: "flight:${run.id}", rollback: tool}
       - {id: hotel, effect: hotels.book, with: {city: "${trip.city}"}, key: "hotel:${run.id}", rollback: tool}
