@@ -35,6 +35,7 @@ _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _FENCED = re.compile(r"\s*(?P<opening>(?P<mark>`{3,}|~{3,})[\w -]*)\n.*\n(?P<closing>(?P=mark))\s*", re.DOTALL)
 _FENCE = re.compile(r"^```", re.MULTILINE)
+_SLASH_COMMENT = re.compile(r"^[ \t]*(//|/\*)", re.MULTILINE)
 # These look like a space or like nothing, and YAML takes them for letters. Text copied from a web page has them.
 _ODD_SPACES = "\xa0\u2002\u2003\u2007\u2009\u200a\u200b\u202f\u2060\u3000\ufeff"
 _ODD = f"([{_ODD_SPACES}])"
@@ -158,6 +159,9 @@ class _Reader:
             elif fence := _FENCE.search(self.text, 0, at + 3):
                 hint = "keep only what is inside the fence"
                 self.report("there is a Markdown fence here, with text outside it or no end", hint, fence.start(), 3)
+            elif comment := _SLASH_COMMENT.search(self.text, 0, at + 2):
+                hint = "remove it, or start it with #"
+                self.report(f"a comment cannot start with {comment[1]}", hint, comment.start(1), 2)
             elif odd := self.odd_space_near(at):
                 self.report_odd_space(odd.start(odd.lastindex or 0))
             elif not self.odd_spaces:

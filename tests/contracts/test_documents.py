@@ -131,6 +131,8 @@ def test_a_markdown_fence_around_a_document_is_passed_over(fence):
         ("Here it is:\n```yaml\na: 1\n```\n", 2, "Markdown fence"),
         ("Here it is\n\n```yaml\na: 1\n```\n", 3, "Markdown fence"),
         ("```yaml\na: 1\n```\nEnjoy!", 1, "Markdown fence"),
+        ('// Saved on Monday\n{"a": 1}', 1, "a comment cannot start with //"),
+        ('{\n  // why\n  "a": 1}', 2, "a comment cannot start with //"),
         ("a:\xa01\nb: 2\n", 1, "no-break space"),
         ("a: 1\nb:\xa02\nc: 3\n", 2, "no-break space"),
         ("a: 1\nb:\xa02\n", 2, "no-break space"),
