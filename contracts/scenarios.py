@@ -92,8 +92,8 @@ class Expect(Model):
 class World(Model):
     as_: Token | None = Field(default=None, alias="as")
     now: str | None = None
-    published: bool | None = None
-    """Whether the spec is published before it is run, for rules that read `published`."""
+    published: bool | Token | None = None
+    """Whether the spec is published before it is run, or the principal who publishes it and so owns its name."""
     inputs: dict[str, Any] = {}
     tools: dict[str, Turns[Reply]] = {}
     """By a step's name, its id, or its capability: the first that is here. A check's is `step/check`."""

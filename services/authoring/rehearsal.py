@@ -71,8 +71,8 @@ class _Stagehand:
         try:
             await self.host.start()
             what = {"spec": spec}
-            if self.world.published:
-                await self._ask(self.principal, "publish", spec=spec)
+            if published := self.world.published:
+                await self._ask(self.principal if published is True else published, "publish", spec=spec)
                 what = {"workflow": self.ir.workflow}
             await self._ask(self.principal, "submit", id=self.run, inputs=self.world.inputs, **what)
             try:

@@ -91,9 +91,11 @@ def _world(replay: Replay) -> World:
             people.setdefault(state.tasks[event.task].step, []).append(word or {"answer": decision and decision.value})
     signals = {name: [each.value for each in sent] for name, sent in inbox.signals.items()}
     now = instant_text(state.began.at if state.began else inbox.submitted_at)
-    return World.model_validate(
-        {"as": state.principal, "now": now, "inputs": inbox.submitted.inputs, "people": people, "signals": signals}
-    )
+    submitted = inbox.submitted
+    # The fingerprint of a run that was started by a published name covers that name in place of the spec.
+    published = submitted.fingerprint != canonical_digest([submitted.principal, submitted.spec, submitted.inputs])
+    start = {"as": state.principal, "now": now, "inputs": submitted.inputs, "published": published}
+    return World.model_validate(start | {"people": people, "signals": signals})
 
 
 async def divergences(replay: Replay, project: Project, text: str) -> list[str]:

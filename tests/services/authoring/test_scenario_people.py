@@ -6,6 +6,9 @@ import pytest
 
 from interlock.contracts.errors import InterlockError
 from interlock.services.authoring.dry_runs import DryRuns
+from interlock.services.authoring.replay import Replay
+from interlock.services.authoring.revision import divergences
+from tests.support.bank import Bank
 from tests.support.workshop import ALLOW_ALL, PRINCIPALS, spec
 
 LEGAL = {"name": "legal", "require_approval": "bank.pay", "approvers": "legal"}
@@ -104,6 +107,27 @@ async def test_a_published_spec_is_treated_as_one(problems):
     rule = {"name": "drafts", "deny": "bank.pay", "when": "!published"}
     assert await problems(paying(), "published: true, people: {pay: approve}, expect: {effects: [pay]}", rule) == ""
     assert await problems(paying(), "expect: {error: policy_denied}", rule) == ""
+    rule["when"] = "workflow_owner != 'admin'"
+    assert await problems(paying(), "published: admin, people: {pay: approve}, expect: {effects: [pay]}", rule) == ""
+
+
+@pytest.mark.parametrize("published", [True, False])
+async def test_a_revision_is_approved_and_published_as_the_run_was(shop, published):
+    Bank(shop.tools)
+    rule = {"name": "two", "require_approval": "pay", "approvers": "finance", "count": 2, "separate": True}
+    other = {"name": "other", "deny": "pay", "when": f"published != {json.dumps(published)}"}
+    shop.settings["policy"] = [ALLOW_ALL, rule, other]
+    step = "id: paid, effect: pay, with: {to: a, amount: 1}, key: k, rollback: tool, approval: {role: operator}"
+    text, client = json.dumps(spec(f"[{{{step}}}, end: 1]")), await shop.client()
+    if published:
+        await client.publish(json.loads(text))
+    run = await (client.run(workflow="trial") if published else client.run(json.loads(text)))
+    waiting = {"finance": ["boss", "deputy"], "operator": ["admin"]}
+    while run.tasks:
+        [task] = run.tasks
+        run = await client.acting_as(waiting[task.roles[0]].pop()).approve(task.id, task.hash)
+    assert run.status == "succeeded"
+    assert await divergences(Replay(await client.journal(run.run)), shop.project(), text) == []
 
 
 async def test_generated_scenarios_meet_a_quorum_and_build_on_named_people(shop, runs):
