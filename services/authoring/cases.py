@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from interlock.contracts import documents, schemas
 from interlock.contracts.errors import FieldPath, InterlockError, did_you_mean, path_text
 from interlock.contracts.ir import IR
-from interlock.contracts.values import MAX_VALUE_BYTES, Json, admit, canonical_digest
+from interlock.contracts.values import MAX_VALUE_BYTES, Json, admit
+from interlock.services.authoring import cells
+from interlock.services.authoring.labels import Labels, Output
 from interlock.services.authoring.samples import schema_at
 from interlock.services.check.inputs import accept_inputs
 
@@ -18,7 +20,7 @@ _CODE = "invalid_input"
 _INPUT_PREFIXES = ("inputs", "input")
 _LABEL_PREFIXES = ("expect", "expected", "output", "label")
 _NAMES = ("id", "name", "case")
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_COMMENT = re.compile(r"^[ \t]*(#|//).*", re.MULTILINE)
 _HEADER_SEARCH_ROWS = 20
 
 
@@ -28,8 +30,7 @@ class Case:
     inputs: dict[str, Json] = field(default_factory=dict)
     labels: dict[FieldPath, Json] = field(default_factory=dict)
     """What the output should hold at each path. The empty path is all of it."""
-    from_cells: bool = False
-    """A cell has no type, so its label is read as whatever the output turns out to be."""
+    reading: Labels = field(default_factory=Labels)
 
 
 @dataclass
@@ -39,15 +40,19 @@ class CaseFile:
     """Columns that are neither an input nor a label."""
 
 
-def read_cases(text: str, ir: IR, outputs: Collection[str]) -> CaseFile:
+def read_cases(text: str, ir: IR, outputs: Collection[str], output: Output) -> CaseFile:
     """`outputs` are the fields that the spec's ends return. Every case is checked before any is run."""
     columns, text = _Columns(ir, outputs), text.replace("\r\n", "\n").replace("\r", "\n")
     text = re.sub(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", r"\1\2", text, flags=re.DOTALL)
-    is_json = re.match(r'\s*\[?\s*\{\s*"', text)
+    uncommented = _COMMENT.sub("", text)
+    is_json = re.match(r'\s*\[?\s*\{\s*"', uncommented)
+    rows = list(_json_rows(uncommented) if is_json else _csv_rows(text, columns))
+    if not is_json and cells.ends_in_totals([list(row.values()) for _, row in rows], columns.decimal_comma):
+        raise InterlockError(_CODE, f"line {rows[-1][0]} holds the totals of the rows above, and is no case; remove it")
     cases = []
-    for line, row in _json_rows(text) if is_json else _csv_rows(text, columns):
+    for line, row in rows:
         try:
-            cases.append(columns.case(row, f"line {line}", from_cells=not is_json))
+            cases.append(columns.case(row, f"line {line}", Labels(output, not is_json, columns.decimal_comma)))
         except InterlockError as error:
             raise InterlockError(_CODE, f"line {line}: {error.message}", path=error.path) from None
     if not cases:
@@ -85,6 +90,10 @@ def _csv_rows(text: str, columns: "_Columns") -> Iterator[tuple[int, dict[str, J
         if "\0" not in line
     ]
     score, above, delimiter = max(guesses, key=lambda guess: (guess[0], guess[1], guess[2] == ","), default=(0, 0, ","))
+    first_json = next((index for index, line in enumerate(lines) if re.match(r'\s*\[?\{\s*"', line)), None)
+    if first_json is not None and (not score or first_json <= -above):
+        message = f"the JSON starts on line {first_json + 1}, under other text; remove that, or start its lines with #"
+        raise InterlockError(_CODE, message)
     if not score:
         raise InterlockError(
             _CODE,
@@ -97,14 +106,14 @@ def _csv_rows(text: str, columns: "_Columns") -> Iterator[tuple[int, dict[str, J
         roles = [role for role in map(columns.role, header) if role]
         if repeated := next((role for role in roles if roles.count(role) > 1), None):
             raise InterlockError(_CODE, f"two columns are both {path_text(repeated)}")
-        for cells in reader:
+        for row in reader:
             line = reader.line_num - above
-            if any(cell.strip() for cell in cells[len(header) :]):
+            if any(cell.strip() for cell in row[len(header) :]):
                 raise InterlockError(
                     _CODE, f"line {line} has more cells than the header; quote text that holds {delimiter!r}"
                 )
-            if any(cell.strip() for cell in cells) and [cell.strip() for cell in cells] != header:
-                yield line, dict(zip(header, [*cells, *[""] * len(header)], strict=False))
+            if any(cell.strip() for cell in row) and [cell.strip() for cell in row] != header:
+                yield line, dict(zip(header, [*row, *[""] * len(header)], strict=False))
     except csv.Error as error:
         raise InterlockError(_CODE, f"line {reader.line_num - above} is not valid CSV: {error}") from None
 
@@ -143,11 +152,11 @@ class _Columns:
             return "expect", *(_spelling(part, self.outputs) or part for part in rest[:1]), *rest[1:]
         return ("name",) if _plain(column) in _NAMES else None
 
-    def case(self, row: dict[str, Json], name: str, from_cells: bool) -> Case:
-        case = Case(name, from_cells=from_cells)
+    def case(self, row: dict[str, Json], name: str, reading: Labels) -> Case:
+        case = Case(name, reading=reading)
         for column, value in row.items():
             role, *path = self.role(column) or ("",)
-            blank = from_cells and not value.strip()
+            blank = reading.from_cells and not value.strip()
             if role == "name":
                 case.name = name if blank else str(value).strip()
             elif role == "expect" and not blank:
@@ -162,12 +171,14 @@ class _Columns:
         for first in (str(path[0]) for path in case.labels if path and self.outputs and path[0] not in self.outputs):
             hint = did_you_mean(first, self.outputs) or f"its fields are: {', '.join(self.outputs)}"
             raise InterlockError(_CODE, f"the spec's output has no field {first!r}; {hint}")
+        for labelled in case.labels.items():
+            reading.require_readable(*labelled)
         admit(case.inputs, _CODE, "inputs")
         accept_inputs(self.ir, case.inputs)
         return case
 
     def _set_input(self, case: Case, path: FieldPath, value: Json) -> None:
-        if case.from_cells:
+        if case.reading.from_cells:
             root = self.ir.inputs[str(path[0])].schema if path and path[0] in self.ir.inputs else {"type": "object"}
             schema = schema_at(root, path[1:])
             needed = len(path) == 1 or path[-1:] in [
@@ -193,55 +204,26 @@ class _Columns:
         text, kinds = cell.strip(), schemas.declared_types(schema)
         if choice := _spelling(text, [each for each in schema.get("enum", ()) if isinstance(each, str)]):
             return choice
+        if schema.get("format") == "decimal":
+            return cells.number_text(text, self.decimal_comma, where)
         if "string" in kinds:
             return text
-        if "boolean" in kinds and text.casefold() in _TRUTHS:
-            return _TRUTHS[text.casefold()]
+        if "boolean" in kinds and text.casefold() in cells.TRUTHS:
+            return cells.TRUTHS[text.casefold()]
         if {"integer", "number"} & set(kinds):
-            if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) or (
-                self.decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text)
-            ):
-                raise InterlockError(
-                    _CODE, f"{where} is {text}, which may be thousands or decimals; write it without grouping"
-                )
-            if (number := _number(text)) is None:
-                raise InterlockError(_CODE, f"{where} must be a plain number, not {text!r:.60}")
-            return number
+            return cells.number(text, self.decimal_comma, where)
         try:
             return json.loads(text.lower() if text.lower() in ("true", "false") else text)
         except (ValueError, RecursionError):
             return text
 
 
-def _number(text: str) -> int | float | None:
-    text = re.sub(r"(?<=\d)[ \xa0\u202f](?=\d{3}\b)", "", text).replace(",", ".").replace("\u2212", "-")
-    if re.fullmatch(r"[-+]?\d{1,30}", text):
-        return int(text)
-    return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) else None
-
-
 def mismatches(case: Case, output: Json) -> Iterator[str]:
+    """Raises `invalid_input` for a label that only the output shows to be ambiguous."""
     for path, label in case.labels.items():
         actual = output
         for key in path:
             actual = actual.get(key) if isinstance(actual, dict) else None
-        if not (
-            _cell_says(label.strip(), actual)
-            if case.from_cells
-            else canonical_digest(label) == canonical_digest(actual)
-        ):
+        if not case.reading.agrees(path, label, actual):
             wanted, got = (json.dumps(each, ensure_ascii=False) for each in (label, actual))
             yield f"{path_text(path) or 'output'}: expected {wanted}, got {got}"
-
-
-def _cell_says(cell: str, actual: Json) -> bool:
-    if isinstance(actual, str):
-        return cell.casefold() == actual.strip().casefold()
-    if isinstance(actual, bool):
-        return _TRUTHS.get(cell.casefold()) is actual
-    if isinstance(actual, int | float):
-        return _number(cell) == actual
-    try:
-        return canonical_digest(json.loads(cell)) == canonical_digest(actual)
-    except (ValueError, RecursionError):
-        return False

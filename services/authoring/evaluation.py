@@ -20,6 +20,7 @@ from interlock.journal.backends.database import MEMORY
 from interlock.services.adapters.adapter import Adapter, Arguments
 from interlock.services.authoring import cases
 from interlock.services.authoring.cases import Case, CaseFile
+from interlock.services.authoring.labels import Output
 from interlock.services.authoring.scripted import Script, ScriptedTool
 from interlock.services.client import Client
 from interlock.services.gateway.submissions import compile_text
@@ -76,6 +77,7 @@ class Evaluation:
         self._ir: IR = compiled.ir
         output = shapes.join(facts.shapes["end"] for facts in compiled.analysis.facts.values() if "end" in facts.shapes)
         declared = compiled.analysis.spec.output
+        self._output = Output(output, declared)
         self._outputs = (
             [*output.fields, *(declared.get("properties", ()) if isinstance(declared, dict) else ())]
             if output.closed
@@ -92,7 +94,7 @@ class Evaluation:
 
     def read(self, file: Path) -> CaseFile:
         try:
-            return cases.read_cases(read_text(file, "invalid_input"), self._ir, self._outputs)
+            return cases.read_cases(read_text(file, "invalid_input"), self._ir, self._outputs, self._output)
         except InterlockError as error:
             raise InterlockError(error.code, f"{file}: {error.message}", path=error.path) from None
 
@@ -110,6 +112,7 @@ class Evaluation:
     async def run(self, file: CaseFile, repeat: int, concurrency: int, on_result: Callable[[Result], None]) -> Report:
         work = iter(enumerate(case for case in file.cases for _ in range(repeat)))
         done: dict[int, tuple[Result, Run]] = {}
+        refusals: list[InterlockError] = []
 
         async def worker(shared: Client) -> None:
             for index, case in work:
@@ -119,11 +122,18 @@ class Evaluation:
                         run = await client.run(self._text, case.inputs)
                 else:
                     run = await shared.run(self._text, case.inputs)
-                done[index] = _graded(case, run), run
-                on_result(done[index][0])
+                try:
+                    done[index] = _graded(case, run), run
+                    on_result(done[index][0])
+                except InterlockError as error:
+                    refusals.append(InterlockError(error.code, f"{case.name}: {error.message}"))
+                if refusals:  # Runs that have begun are left to finish, since their effects may be real.
+                    return
 
         async with self._client() as shared:
             await asyncio.gather(*(worker(shared) for _ in range(concurrency)))
+        if refusals:
+            raise refusals[0]
         results, runs = [done[index][0] for index in sorted(done)], [run for _, run in done.values()]
         grades = Counter(result.grade for result in results)
         always = sum(

@@ -8,6 +8,7 @@ from interlock.contracts.errors import InterlockError
 from interlock.services.authoring.evaluation import Evaluation
 from interlock.services.cli.examples import copy_example
 from interlock.services.host.project import Project
+from tests.support.workshop import spec
 
 CLEAN = "id,trip.city,trip.budget,expect.status\nfirst,Málaga,90000,booked\nsecond,Oslo,5,over_budget\n"
 
@@ -29,6 +30,9 @@ def read(tmp_path):
     [
         CLEAN,
         CLEAN.encode("utf-8-sig"),
+        '# Trips\n{"id": "first", "trip": {"city": "Málaga", "budget": 90000}, "status": "booked"}\n// more\n'
+        '{"id": "second", "trip": {"city": "Oslo", "budget": 5}, "status": "over_budget"}',
+        CLEAN.replace("90000", '"90,000.00"'),
         f"```csv\n{CLEAN}```\n",
         CLEAN.replace("90000", "90\xa0000"),
         CLEAN.replace(",", "\t").encode("utf-16"),
@@ -61,6 +65,12 @@ def test_each_way_of_saving_gives_the_same_cases(read, content):
         (CLEAN.replace("id,", "Trip.City,"), "two columns are both inputs.trip.city"),
         (CLEAN.replace("Oslo", '"Oslo'), "not valid CSV"),
         (CLEAN.split("\n")[0], "no cases"),
+        ('Trips\n{"trip": {"city": "a", "budget": 1}, "status": "x"}', "the JSON starts on line 2"),
+        ('trip.city,trip.budget,cost\nOslo,5,"1,500"', "line 2: the label cost is 1,500, which may be thousands"),
+        ("trip.city;trip.budget;cost\nOslo;5;1.500", "line 2: the label cost is 1.500, which may be thousands"),
+        ("trip.city,trip.budget,cost\nOslo,5,$37500", "line 2: the label cost must be a plain number"),
+        ('{"trip": {"city": "a", "budget": 1}, "cost": "15"}', "the label cost is text"),
+        (CLEAN + "Total,,90005,booked\n", "line 4 holds the totals"),
         ("a,b\n1,2\n", "no row is a header"),
         ('{"trip": {"city": "a", "budget": 1}, "status": "x"}\n{"trip": ', "line 2"),
     ],
@@ -91,3 +101,40 @@ def test_grades_and_pass_k(shell):
     report = shell.json("eval", "workflow.yaml", "cases.jsonl", "--skip-effects", "--repeat", "3", status=1)
     assert [report[key] for key in ("right", "wrong", "escalated", "failed", "pass_k")] == [5, 4, 3, 3, 0.2]
     assert report["results"][6]["detail"] == "ordered: expected 9, got 0"
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "label", "grade"),
+    [
+        ({"type": "number"}, "1500", "1 500", "right"),
+        ({"type": "number"}, "1500.5", "1,500.50", "right"),
+        ({"type": "number"}, "1.5", "1,5", "right"),
+        ({"type": "number"}, "1.5", "1500", "wrong"),
+        ({"type": "string"}, "1,500", "1,500", "right"),
+        ({"type": "string"}, "1.10", "1.1", "wrong"),
+        ({"type": "string", "format": "decimal"}, "1500.00", "1500", "right"),
+        ({"type": "string", "format": "decimal"}, "1.500", "1,500", "thousands or decimals"),
+        ({"type": "boolean"}, "true", "maybe", "true or false"),
+        ({}, "1.5", "1,500", "thousands or decimals"),
+        ({}, "37500", "$37500", "plain number"),
+        ({}, "3", "unknown", "wrong"),
+    ],
+)
+async def test_a_label_is_read_as_an_input_is(shop, schema, value, label, grade):
+    document = spec('[end: {total: "${given}"}]', inputs={"given": {"schema": schema}})
+    document |= {"output": {"properties": {"total": schema}}} if "format" in schema else {}
+    (shop.folder / "w.yaml").write_text(json.dumps(document))
+    (shop.folder / "cases.csv").write_text(f'given,total\n"{value}","{label}"\n')
+    evaluation = Evaluation(shop.project(), shop.folder / "w.yaml", None, "refuse")
+    try:
+        report = await evaluation.run(evaluation.read(shop.folder / "cases.csv"), 1, 1, lambda result: None)
+    except InterlockError as error:
+        assert grade in error.message
+    else:
+        assert report.results[0].grade == grade
+
+
+def test_an_empty_settings_file_is_named(tmp_path, caplog):
+    (tmp_path / "interlock.yaml").write_text("# nothing yet\n")
+    assert Project.load(tmp_path).tools == {}
+    assert "interlock.yaml is empty" in caplog.text

@@ -1,0 +1,46 @@
+"""Numbers and truth values as people write them in the cells of a spreadsheet. Pure."""
+
+import re
+from contextlib import suppress
+from decimal import Decimal
+
+from interlock.contracts.errors import InterlockError
+
+TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+# Grouping can be told from a decimal mark where it is repeated, or where the other mark follows.
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[,.])\d{3}(((?P=mark)\d{3})+|((?P=mark)\d{3})*(?!(?P=mark))[,.]\d+)")
+
+
+def number_text(cell: str, decimal_comma: bool, where: str) -> str:
+    """The number with no grouping and a decimal point. Raises `invalid_input` unless it has exactly one reading.
+
+    `decimal_comma` says that the file may come from a country where a point groups thousands.
+    """
+    text = cell.strip().replace("\u2212", "-")
+    if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[,{'.' * decimal_comma}]\d{{3}}", text):
+        message = f"{where} is {cell.strip()}, which may be thousands or decimals; write it without grouping"
+        raise InterlockError("invalid_input", message)
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped["mark"], "")
+    text = re.sub(r"(?<=\d)[ \xa0\u202f](?=\d{3}\b)", "", text).replace(",", ".")
+    if not _PLAIN.fullmatch(text):
+        raise InterlockError("invalid_input", f"{where} must be a plain number, not {cell.strip()!r:.60}")
+    return text
+
+
+def number(cell: str, decimal_comma: bool, where: str) -> int | float:
+    text = number_text(cell, decimal_comma, where)
+    return int(text) if re.fullmatch(r"[-+]?\d{1,30}", text) else float(text)
+
+
+def ends_in_totals(rows: list[list[str]], decimal_comma: bool) -> bool:
+    """Whether the last row is called a total, and holds the sum of a column above it."""
+    if len(rows) < 3 or not re.fullmatch(r"(grand )?totals?:?|sum:?", rows[-1][0].strip().casefold()):
+        return False
+    for column in zip(*rows, strict=True):
+        with suppress(InterlockError):
+            *above, last = (Decimal(number_text(cell, decimal_comma, "a cell")) for cell in column)
+            if last and last == sum(above):
+                return True
+    return False
