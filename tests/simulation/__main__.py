@@ -16,7 +16,7 @@ def main():
     parser.add_argument("--schedules", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="the first schedule's; the next has the next")
     parser.add_argument("--timeline", action="store_true", help="print all that happens in each schedule")
-    parser.add_argument("--break-rule", type=int, choices=RULES, help="see what a ledger rule is for")
+    parser.add_argument("--break-rule", choices=RULES, help="see what a ledger rule is for")
     parser.add_argument("--failures", type=int, default=10, help="stop after this many")
     options = parser.parse_args()
     counts, passed, failed = Counter(dict.fromkeys(RATES, 0)), 0, 0

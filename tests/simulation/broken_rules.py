@@ -1,4 +1,4 @@
-"""Each of the ledger's eleven rules, broken from outside the product. Where one has two guards, both are broken."""
+"""Each of the ledger's rules, broken from outside the product. Where one has two guards, both are broken."""
 
 import asyncio
 from contextlib import ExitStack, contextmanager
@@ -15,6 +15,7 @@ from interlock.journal.ledger import History
 from interlock.journal.store import Journal
 from interlock.services.commit import protocol
 from interlock.services.host.handling import Handling
+from tests.simulation import broken_rights
 
 
 def _no_trace_counts_from_the_deadline(settle, history, order, known, now):
@@ -96,25 +97,26 @@ def _an_undo_ignores_reuse(claim_undo, original, order, step):
 
 # What is wrapped, and in what. Each wrapper is given the original first.
 RULES = {
-    1: [(protocol, "_settle", _no_trace_counts_from_the_deadline)],
-    2: [(protocol, "_may_resend", _the_window_runs_from_the_latest_attempt)],
-    3: [(protocol, "_proceed", _a_resend_is_not_approved_again)],
-    4: [
+    "1": [(protocol, "_settle", _no_trace_counts_from_the_deadline)],
+    "2": [(protocol, "_may_resend", _the_window_runs_from_the_latest_attempt)],
+    "3": [(protocol, "_proceed", _a_resend_is_not_approved_again)],
+    "4": [
         (protocol, "_conflict", _an_open_attempt_conflicts_with_nothing),
         (protocol.Order, "open_attempts", _an_attempt_with_other_arguments_is_not_waited_for),
         (protocol, "_settle", _a_look_up_uses_its_own_arguments),
     ],
-    5: [(History, "add", _a_refusal_closes_every_attempt)],
-    6: [
+    "5": [(History, "add", _a_refusal_closes_every_attempt)],
+    "6": [
         (protocol, "_earlier_outcome", _a_redelivery_starts_again),
         (protocol, "_proceed", _note_what_this_delivery_sent),
         (Journal, "answered", _nothing_is_answered),
     ],
-    7: [(protocol, "next_move", partial(_unbarred, e.Withdraw))],
-    8: [(protocol, "next_move", partial(_unbarred, e.Apply))],
-    9: [(protocol, "_resolution", _a_resolution_closes_whatever_is_open)],
-    10: [(Handling, "__call__", _acknowledge_first)],
-    11: [(protocol, "claim_undo", _an_undo_ignores_reuse)],
+    "7": [(protocol, "next_move", partial(_unbarred, e.Withdraw))],
+    "8": [(protocol, "next_move", partial(_unbarred, e.Apply))],
+    "9": [(protocol, "_resolution", _a_resolution_closes_whatever_is_open)],
+    "10": [(Handling, "__call__", _acknowledge_first)],
+    "11": [(protocol, "claim_undo", _an_undo_ignores_reuse)],
+    **broken_rights.RULES,
 }
 
 

@@ -1,74 +1,16 @@
 """The checkers. What happened is what the provider and the people say; the journal is only what is claimed."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from interlock.contracts import entries
 from interlock.contracts import events as e
 from interlock.contracts.ir import UNDO, step_id
-from interlock.journal import ledger, views
+from interlock.journal import views
 from interlock.journal.audit import audit
-from interlock.journal.fold import fold
-from interlock.journal.state import RunState
 from interlock.services.authoring.replay import Replay
-from tests.simulation import workloads
-from tests.support.workshop import PRINCIPALS
-
-_FOR_EVER = float("inf")
-_VERDICTS = {"approve": "approved", "reject": "rejected"}
-
-
-class Violation(NamedTuple):
-    kind: str
-    detail: str
-
-
-@dataclass
-class Report:
-    """What a run said of its effects, from when it stopped until it was next opened."""
-
-    effects: tuple
-    final: bool
-    rolled_back: bool = False
-    until: float = _FOR_EVER
-
-
-class Story:
-    """One run, read from the broker by a process with no cache."""
-
-    def __init__(self, run, export, stored_at):
-        self.run, self.export, self.messages = run, export, list(export.messages())
-        self.state, self.reports = RunState(run), []
-        for message in self.messages:
-            fold(self.state, message)
-            for event in message.envelope.events:
-                if isinstance(event, e.Finished):
-                    rolled_back = self.state.halted.rollback and event.failure is None
-                    self.reports.append(Report(views.run_view(self.state, None).effects, True, rolled_back))
-                elif isinstance(event, e.Reopened):
-                    self.reports[-1].until = stored_at[message.record.sequence]
-        self.view = views.run_view(self.state, None)
-        self.reports.append(Report(self.view.effects, self.state.ended))
-
-    def events(self, kind):
-        return [event for each in self.messages for event in each.envelope.events if isinstance(event, kind)]
-
-    def blocked_steps(self):
-        """The steps that wait for another's attempt on their key."""
-        state = self.state
-        told = (step for step in state.steps.values() if (step.name, step.turn) in state.inbox.blocked)
-        return [step for step in told if step.status in ("running", "paused") and not state.result(step)]
-
-    def runs_in_the_way(self, step):
-        """The runs in which another step has an attempt open on this step's key."""
-        history, address = ledger.History(), ledger.address_of(step.name, step.mutation)
-        for records in self.export.ledgers.values():
-            for message in self.export.messages(records):
-                if message.record.subject == address.subject:
-                    history.add(message.event)
-        own = history.open_for(self.run, step.name)
-        return [ledger.run_of(attempt.command) for attempt in history.open if attempt not in own]
+from tests.simulation import rights, workloads
+from tests.simulation.story import FOR_EVER
+from tests.simulation.violation import Violation
 
 
 def never_twice(provider):
@@ -78,68 +20,36 @@ def never_twice(provider):
             yield Violation("twice", f"{capability} {key} was {'undone' if undo else 'paid'} {times} times")
 
 
-def nothing_unauthorized(provider, people):
-    for request in provider.requests:
-        if reason := (_why_not_undo if request.undoes is not None else _why_not_pay)(request, provider, people):
-            yield Violation("unauthorized", f"{request.run} {request.step} sent {request.args}, but {reason}")
-
-
-def _why_not_pay(request, provider, people):
-    if request.args != {"amount": people.runs[request.run][2]}:
-        return "its run asked for something else"
-    if request.preview is None:
-        return "it took no preview first"
-    total = request.preview["total"]
-    if total > workloads.DENIED_OVER or total == workloads.FAILS_ITS_CHECK:
-        return f"a total of {total} is against policy or fails its check"
-    needed = {"operator": total > workloads.OPERATOR_OVER, "finance": step_id(request.step) == workloads.APPROVED}
-    shown = (request.run, request.step, request.key, request.args, request.preview)
-    given = {
-        role
-        for act in people.acts
-        if act.verb == "approve" and act.task.kind == "approval" and act.answer in ("accepted", "none")
-        if act.at <= request.sent_at
-        and (act.run, act.task.step, act.task.key, act.task.args, act.task.preview) == shown
-        for role in PRINCIPALS[act.principal]["roles"]
-    }
-    missing = [role for role in needed if needed[role] and role not in given]
-    return f"{missing[0]} had not approved a total of {total}" if missing else None
-
-
-def _why_not_undo(request, provider, people):
-    paid = [each for each in provider.effects(request.capability, request.key) if each.receipt == request.undoes]
-    if not paid or paid[0].took_effect_at > request.sent_at:
-        return "there was no such payment to undo"
-    asked = any(
-        act.run == request.run and act.body.get("rollback") and act.at <= request.sent_at for act in people.acts
-    )
-    return None if asked or people.runs[request.run][0] == "undo" else "nobody asked for a rollback"
-
-
 def nothing_lost(provider, people, stories):
     for act in people.acts:
         if act.answer == "accepted" and not _is_recorded(act, stories[act.run]):
             yield Violation("lost", f"{act.principal} was told that {act.verb} on {act.run} was stored")
-        elif act.answer == "accepted" and act.body.get("rollback") and _ignored_rollback(stories[act.run].state):
+        elif act.answer == "accepted" and act.body.get("rollback") and _ignored_rollback(act, stories[act.run]):
             yield Violation("lost", f"{act.principal} was told that {act.run} would be rolled back")
     for request in provider.requests:
         if request.heard_by and not request.heard_by.dead:
-            export = stories[request.run].export
-            said = [each.event for records in export.ledgers.values() for each in export.messages(records)]
+            said = [each.event for each in stories[request.run].entries]
             if not any(isinstance(each, entries.Applied) and each.receipt == request.receipt for each in said):
                 yield Violation("lost", f"a worker was handed {request.receipt}, which is in no ledger")
 
 
-def _ignored_rollback(state):
-    """A cancel may lose its race with success, but a run that fails can still be rolled back."""
-    return state.ended and state.halted.status != "succeeded" and not state.halted.rollback
+def _ignored_rollback(act, story):
+    """A cancel may lose its race with success. A run that fails, or gave up an undo, can still be rolled back."""
+    state = story.state
+    return act.at > story.gave_up_at or (
+        state.ended and state.halted.status != "succeeded" and not state.halted.rollback
+    )
 
 
 def _is_recorded(act, story):
+    """A verdict must be on record as this person's own."""
     inbox = story.state.inbox
+    if act.verb == "approve":
+        return act.principal in (*story.state.tasks[act.task.id].approved_by, *inbox.approvals.get(act.task.id, ()))
     if act.task:
-        verdict = _VERDICTS.get(act.verb) or ("applied" if "receipt" in act.body else "not_applied")
-        return act.task.id in inbox.decisions and inbox.decisions[act.task.id].verdict == verdict
+        verdict = "rejected" if act.verb == "reject" else "applied" if "receipt" in act.body else "not_applied"
+        decision = inbox.decisions.get(act.task.id)
+        return decision is not None and (decision.principal, decision.verdict) == (act.principal, verdict)
     if act.verb == "cancel":
         return any(each.rollback or not act.body.get("rollback") for each in inbox.cancels.values())
     if act.verb == "resume":
@@ -151,17 +61,18 @@ def reports_are_true(provider, people, story):
     for report in story.reports:
         states = {effect.step: effect.state for effect in report.effects}
         for request in provider.requests:
-            if request.run == story.run and (request.took_effect_at or _FOR_EVER) < report.until:
+            if request.run == story.run and (request.took_effect_at or FOR_EVER) < report.until:
                 said = states.get(request.step) or states.get(request.step.removesuffix(UNDO))
                 admits = ("applied", "reused", "undone") if request.undoes is None else ("undone",)
                 if said not in admits and (said != "unknown" or report.final):
                     yield Violation("misreported", f"{story.run} says {said} of {request.step}, which took effect")
         for effect in report.effects:
-            if reason := _why_untrue(effect, report, provider, people.runs[story.run][2], story.run):
+            if reason := _why_untrue(effect, report, provider, people, story.run):
                 yield Violation("misreported", f"{story.run} says {effect.state} of {effect.step}, but {reason}")
 
 
-def _why_untrue(effect, report, provider, amount, run):
+def _why_untrue(effect, report, provider, people, run):
+    amount = people.runs[run].amount
     if effect.state not in ("applied", "reused", "undone"):
         return "it has ended" if report.final and effect.state != "not_applied" else None
     if effect.state == "applied" and report.rolled_back:
@@ -171,7 +82,10 @@ def _why_untrue(effect, report, provider, amount, run):
         return f"the provider made no payment of {amount} with the receipt {effect.receipt}"
     if effect.state == "undone":
         return None if undone else "the provider undid nothing"
-    return next((f"{each.run} undid it" for each in undone if each.run != run), None)
+    behind_its_back = (each for each in undone if each.run != run)
+    if effect.state == "reused":
+        behind_its_back = (each for each in behind_its_back if not rights.is_overruled(each, people))
+    return next((f"{each.run} undid it, and no operator overruled a reuse" for each in behind_its_back), None)
 
 
 def reads_are_gated(provider, story, stored_at):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from interlock.contracts import NotApplied, TransientError
 from interlock.contracts.capabilities import Capability
 from tests.simulation.clock import PROCESS
+from tests.simulation.policies import Policy
 from tests.simulation.storage import SHOWN
 
 SETTLES_S = 6.0
@@ -58,6 +59,8 @@ class Request:
     preview: dict | None
     """The last that its sender was shown."""
     sent_at: float
+    policy: Policy
+    """That of the worker that sent it."""
     in_flight: bool = True
     took_effect_at: float | None = None
     receipt: dict | None = None
@@ -73,10 +76,16 @@ class Read(NamedTuple):
     at: float
 
 
+class LookUp(NamedTuple):
+    run: str
+    step: str
+    at: float
+
+
 class Provider:
     def __init__(self, loop, chance):
         self.loop, self.chance = loop, chance
-        self.requests, self.fee = [], 0
+        self.requests, self.look_ups, self.fee = [], [], 0
         self.counter = Counter(loop, chance)
         self.tools = {name: Tool(self, capability) for name, capability in CATALOG.items()}
         self.tools[COUNTER.name] = self.counter
@@ -145,6 +154,7 @@ class Tool:
         if self._chance.strikes("look-up fails"):
             raise ConnectionError("reset")
         await self._look_up_travels()
+        self._provider.look_ups.append(LookUp(context.run, context.step, self._loop.now))
         found = self._provider.effects(self.capability.name, context.idempotency_key)
         await self._look_up_travels()
         by_key_alone = self.capability.name != "pay.searchable"
@@ -161,7 +171,8 @@ class Tool:
 
     async def _send(self, args, context, key, undoes):
         chance, now, preview = self._chance, self._loop.now, SHOWN.get().get("preview")
-        request = Request(self.capability.name, key, undoes, context.run, context.step, args, preview, now)
+        policy = PROCESS.get().policy
+        request = Request(self.capability.name, key, undoes, context.run, context.step, args, preview, now, policy)
         self._provider.requests.append(request)
         # The first promise's limit: nothing takes effect later than this, on any worker's clock.
         latest_s = max(0, context.deadline + SETTLES_S - MOST_SKEW_S - 0.001 - now)

@@ -6,31 +6,34 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from unittest.mock import patch
 
-from interlock.contracts.events import Invoke
+from interlock.contracts import events as e
+from interlock.contracts.entries import Undone
 from interlock.contracts.values import digest
 from interlock.journal import catalog, export, views
 from interlock.journal.store import Journal
 from interlock.services.check import stage as check
 from interlock.services.gateway import erasure
 from interlock.services.parse import stage as parse
-from tests.simulation import promises
+from tests.simulation import promises, rights
 from tests.simulation.chance import STORM_S, Chance
 from tests.simulation.clock import START, VirtualLoop
 from tests.simulation.people import People
-from tests.simulation.promises import Story, Violation
+from tests.simulation.policies import Policy, settings_for
 from tests.simulation.provider import Provider
 from tests.simulation.storage import Broker, SimulatedPort
+from tests.simulation.story import Story
 from tests.simulation.themes import theme_of
+from tests.simulation.violation import Violation
 from tests.simulation.workers import SOME_PARTS, Fleet
-from tests.simulation.workloads import SETTINGS
 
 _ROUNDS_OF_DECISIONS = 40
 _compile_spec, _compiled = check.compile_spec, {}
 
 
 def _compile_once(document, offered, settings, principal):
+    """Under the mildest policy, so that every refusal is left to commit, and no schedule depends on an earlier one."""
     if (key := document.encode()) not in _compiled:
-        _compiled[key] = _compile_spec(document, offered, settings, principal)
+        _compiled[key] = _compile_spec(document, offered, settings_for(Policy()), "bot")
         assert _compiled[key].ir, _compiled[key].diagnostics
     return _compiled[key]
 
@@ -66,10 +69,10 @@ class Schedule:
         self.theme = theme_of(seed)
         self.chance = Chance(seed, self.loop, self.theme.rates)
         self.broker, self.provider = Broker(self.loop, self.chance), Provider(self.loop, self.chance)
-        encrypted = self.chance.random() < 0.15
+        encrypted = self.chance.random() < self.theme.encrypted_share
         self.chance.counts["(encrypted schedule)"] += encrypted
-        self.fleet = Fleet(self.broker, self.provider, SETTINGS["all" if encrypted else "classified"])
-        self.people = People(self.fleet, self.provider)
+        self.fleet = Fleet(self.broker, self.provider, self.chance.choice(self.theme.policies), encrypted)
+        self.people = People(self.fleet, self.provider, self.theme)
         alarms = _Alarms()
         with _harness(alarms):
             self.violations = self._play()
@@ -83,7 +86,9 @@ class Schedule:
             self.fleet.add()
         for _ in range(self.chance.choice((0, 0, 1, 2))):
             self.fleet.add(self.chance.choice(SOME_PARTS))
-        self.people.begin(self.theme)
+        self.people.begin()
+        if change := self.chance.choice(self.theme.changes):
+            self.loop.outside(self.chance.span(30), self.fleet.change_policy, change)
         self.loop.outside(STORM_S, lambda: None)
         for _ in range(_ROUNDS_OF_DECISIONS):
             if not self.loop.run_until_quiet():
@@ -92,19 +97,29 @@ class Schedule:
             if (found := list(self._check())) or not tasks:
                 break
             self.chance.counts["(task left open by the storm)"] += len(tasks)
+            self.chance.counts["(poll held)"] += len(self.broker.timers.held)
             self.people.decide_all(tasks)
         else:
             return [Violation("stuck", f"deciding {tasks[0].id} only ever opens another task")]
         for story in self.stories.values():
             found += promises.history_holds(story, keys)
-            self.chance.counts[f"(run {story.view.status})"] += 1
-            reads = [(read.step, read.turn, bool(read.lease)) for read in story.events(Invoke)]
-            self.chance.counts["(read fused)"] += sum(fused for *_, fused in reads)
-            self.chance.counts["(fused read handed over)"] += sum(
-                (*read, False) in reads for *read, fused in reads if fused
-            )
-            self.chance.counts.update(f"(effect {effect.state})" for effect in story.view.effects)
+            self._count(story)
         return found
+
+    def _count(self, story):
+        counts = self.chance.counts
+        counts[f"(run {story.view.status})"] += 1
+        reads = [(read.step, read.turn, bool(read.lease)) for read in story.events(e.Invoke)]
+        counts["(read fused)"] += sum(fused for *_, fused in reads)
+        counts["(fused read handed over)"] += sum((*read, False) in reads for *read, fused in reads if fused)
+        counts.update(f"(effect {effect.state})" for effect in story.view.effects)
+        counts["(step blocked)"] += len(story.state.inbox.blocked)
+        counts["(approval voided)"] += sum(bool(each.void) for each in story.events(e.Outdated))
+        for request in (each for each in self.provider.requests if each.run == story.run):
+            counts["(sent under an old policy)"] += request.policy != self.fleet.policies[-1]
+        counts["(reuse overruled)"] += sum(
+            isinstance(each.event, Undone) and bool(each.event.overruled_by) for each in story.entries
+        )
 
     async def _read(self):
         journal, tasks = Journal(SimulatedPort(self.broker), self.loop.time), []
@@ -116,11 +131,16 @@ class Schedule:
 
     def _check(self):
         yield from promises.never_twice(self.provider)
-        yield from promises.nothing_unauthorized(self.provider, self.people)
+        yield from rights.nothing_unauthorized(self.provider, self.people)
+        yield from rights.only_its_own_step_resends(self.provider)
         yield from promises.nothing_lost(self.provider, self.people, self.stories)
         for story in self.stories.values():
             yield from promises.reports_are_true(self.provider, self.people, story)
             yield from promises.reads_are_gated(self.provider, story, self.broker.stored_at)
+            yield from rights.only_the_entitled_close(self.provider, self.people, story, self.broker.stored_at)
+            yield from rights.receipts_stay_confined(self.provider, self.people, story, self.fleet, self.stories)
+            yield from rights.only_a_reuse_bars_an_undo(self.people, story, self.fleet)
+            yield from rights.void_approvals_are_asked_again(story)
             yield from promises.nothing_stuck(story, self.stories)
             yield from promises.only_blocked_steps_poll(story, self.broker.timers.held)
 
@@ -130,15 +150,16 @@ class Schedule:
             (START, f"{run} is {workload}, on the theme of {self.theme.name}")
             for run, workload in self.people.runs.items()
         ]
-        messages = {}
-        for story in self.stories.values():
-            for records in (story.export.records, *story.export.ledgers.values()):
-                own = (each for each in story.export.messages(records) if each.envelope.run == story.run)
-                messages |= {each.record.sequence: each for each in own}
+        lines += [(START, f"policy {number} is {policy}") for number, policy in enumerate(self.fleet.policies)]
+        messages = {
+            each.record.sequence: each for story in self.stories.values() for each in (*story.messages, *story.entries)
+        }
         for sequence, message in sorted(messages.items()):
             said = ", ".join(repr(each).partition("attestation=")[0] for each in message.envelope.events)
             ledger = " ledger" if ".ledger." in message.record.subject else ""
-            lines.append((self.broker.stored_at[sequence], f"#{sequence} {message.envelope.run}{ledger} {said}"))
+            policy = self.fleet.policies.index(self.broker.written_under[message.record.data])
+            text = f"#{sequence} under policy {policy}: {message.envelope.run}{ledger} {said}"
+            lines.append((self.broker.stored_at[sequence], text))
         for act in self.people.acts:
             body = {name: value for name, value in act.body.items() if name != "spec"}
             lines.append((act.at, f"{act.principal} asks {act.verb} {body}: {act.answer}"))

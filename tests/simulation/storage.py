@@ -30,6 +30,8 @@ class Broker:
         self.loop, self.chance = loop, chance
         self.histories, self.tables, self.blobs, self.secrets = defaultdict(list), defaultdict(dict), {}, {}
         self.stored_at = {}
+        # For each record's data, the policy of the worker that wrote it.
+        self.written_under = {}
         self.ports = []
         self.timers = Timers(loop, lambda queue, record: self._send(queue, Delivery(record, timer=True)))
         self._lanes = {}
@@ -129,6 +131,7 @@ class SimulatedPort:
 
     async def append(self, address, data, expect=None):
         broker, chance = self._broker, self._chance
+        broker.written_under[data] = self._worker.policy
         await self._travel(writes=True)
         if chance.strikes("append unknown, stored"):
             broker.store_unheard(address, data, expect)

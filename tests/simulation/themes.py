@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tests.simulation.policies import Need, Policy
 from tests.simulation.provider import CATALOG
 from tests.simulation.workloads import READING_SHAPES, SHAPES
 
@@ -15,9 +16,39 @@ class Theme(NamedTuple):
     runs: tuple = (1, 2, 2, 2, 3)
     steers: tuple = (0, 0, 0, 1, 1, 2)
     """How many times a run is cancelled or resumed unprompted."""
+    submitters: tuple = ("bot",)
+    policies: tuple = (Policy(),)
+    """What the workers start under."""
+    changes: tuple = ({},)
+    """What is changed in the policy during the storm."""
+    encrypted_share: float = 0.15
+    rolled_back_share: float = 0.0
+    """Of the runs that fail, on top of those that are rolled back in any schedule."""
 
 
-_ANYTHING = Theme("anything", {})
+_SUBMITTERS = ("bot", "bot", "mallory", "mallory", "clerk", "deputy")
+_CONFINING = (Policy(confined=True), Policy(barred=("mallory", "a")))
+_QUORUMS = (
+    Policy(finance=Need("finance", 2)),
+    Policy(finance=Need("finance", separate=True)),
+    Policy(operator_over=0, operator=Need("operator", separate=True)),
+    Policy(operator_over=0, finance=Need("finance", 2, separate=True)),
+)
+_FEWER_RECEIPTS = ({"confined": True}, {"barred": ("mallory", "a")}, {"taken": ("clerk", "auditor")})
+_FEWER_ROLES = tuple({"taken": each} for each in (("boss", "finance"), ("chief", "finance"), ("chief", "operator")))
+_STRICTER = (
+    {"denied_over": 105},
+    {"operator_over": 0},
+    {"finance": Need("finance", 2)},
+    {"operator_over": 0, "operator": Need("operator", separate=True)},
+)
+_ANYTHING = Theme(
+    "anything",
+    {},
+    submitters=("bot",) * 6 + _SUBMITTERS,
+    policies=(Policy(),) * 18 + _CONFINING + _QUORUMS,
+    changes=({},) * 30 + _FEWER_RECEIPTS + _FEWER_ROLES + _STRICTER,
+)
 _THEMES = (
     _ANYTHING,
     Theme(
@@ -60,6 +91,38 @@ _THEMES = (
         "reads cut short",
         {"crash at a read": 0.15, "pause at a read": 0.15, "read slow": 0.3, "delivery duplicated": 0.2},
         shapes=tuple(READING_SHAPES),
+    ),
+    Theme(
+        "strangers on one key",
+        {"reply lost": 0.7, "request lost": 0.3},
+        ("pay.blind", "pay.blind", "pay.keyed", "pay.searchable", "pay.unhurried"),
+        ("plain", "escalating to finance"),
+        runs=(2, 2, 3),
+        steers=(0, 0, 0, 1),
+        submitters=_SUBMITTERS,
+        changes=({},) * 6 + _FEWER_ROLES,
+    ),
+    Theme(
+        "reuse and undo",
+        {},
+        shapes=("lingering", "failing", "failing", "failing"),
+        runs=(2, 2, 3),
+        steers=(0, 0, 0, 1),
+        submitters=_SUBMITTERS,
+        policies=(Policy(), Policy(), *_CONFINING),
+        changes=({},) * 5 + _FEWER_RECEIPTS + _FEWER_ROLES[-1:],
+        encrypted_share=0.4,
+        rolled_back_share=0.7,
+    ),
+    Theme(
+        "quorums",
+        {"rival decision": 0.3},
+        shapes=("plain", "approval", "two approvers", "a separate approver"),
+        runs=(1, 1, 2),
+        steers=(0, 0, 0, 0, 1),
+        submitters=("bot", "bot", "bot", "deputy"),
+        policies=(Policy(), *_QUORUMS),
+        changes=({},) * 2 + (_FEWER_ROLES + _STRICTER) * 2,
     ),
 )
 

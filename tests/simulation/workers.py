@@ -1,4 +1,4 @@
-"""Worker processes: each a real host, with its own caches and its own clock."""
+"""Worker processes: each a real host, with its own caches, its own clock, and the policy that it started under."""
 
 import asyncio
 from pathlib import Path
@@ -7,6 +7,7 @@ from interlock.journal.store import Journal
 from interlock.services.host.host import EVERY_PART, Host
 from interlock.services.host.project import Project
 from tests.simulation.clock import Process
+from tests.simulation.policies import settings_for
 from tests.simulation.provider import MOST_SKEW_S
 from tests.simulation.storage import SimulatedPort
 
@@ -15,9 +16,11 @@ SOME_PARTS = (("parse",), ("plan",), ("execute",), ("plan", "verify"), ("plan", 
 
 
 class Fleet:
-    def __init__(self, broker, provider, settings):
+    def __init__(self, broker, provider, policy, encrypted):
         self.broker, self.loop, self.chance = broker, broker.loop, broker.chance
-        self.projects = {fuse: _project(settings, provider, fuse) for fuse in (True, False)}
+        self.provider, self.encrypted = provider, encrypted
+        # Oldest first. A worker starts under the last.
+        self.policies = [policy]
         self.fused_share = self.chance.choice((0, 0.5, 1, 1))
         self.workers = []
         self.skewed = self.chance.random() < 0.25
@@ -26,13 +29,20 @@ class Fleet:
     def add(self, parts=EVERY_PART):
         self.workers.append(Worker(self, parts))
 
+    def change_policy(self, change):
+        """Most workers are restarted soon. The others keep the old policy until they happen to stop."""
+        self.policies.append(self.policies[-1]._replace(**change))
+        self.chance.counts["(policy changed)"] += 1
+        for worker in self.workers:
+            if self.chance.random() < 0.7:
+                self.loop.outside(self.chance.span(20), worker.restart)
+
     async def publish(self, subject, view):
         self.listener(view)
 
 
-def _project(settings, provider, fuse):
-    workers = settings.workers.model_copy(update={"fuse": fuse})
-    project = Project(settings.model_copy(update={"workers": workers}), Path("interlock.yaml"))
+def _project(settings, provider):
+    project = Project(settings, Path("interlock.yaml"))
     project.tools, project.models = provider.tools, {}
     project.catalog = {name: tool.capability for name, tool in provider.tools.items()}
     return project
@@ -40,13 +50,14 @@ def _project(settings, provider, fuse):
 
 class Worker(Process):
     def __init__(self, fleet, parts):
-        self.parts = parts
+        self.parts, self.policy = parts, fleet.policies[-1]
         self._fleet, self._loop, self._chance = fleet, fleet.loop, fleet.chance
         self.started = self._stopping = False
         skew_s = self._chance.uniform(-MOST_SKEW_S, MOST_SKEW_S) if fleet.skewed else 0
         self._chance.counts["skewed clock"] += fleet.skewed
         self.port = SimulatedPort(fleet.broker, self)
-        project = fleet.projects[self._chance.random() < fleet.fused_share]
+        fuse = self._chance.random() < fleet.fused_share
+        project = _project(settings_for(self.policy, fleet.encrypted, fuse), fleet.provider)
         self.host = Host(project, Journal(self.port, lambda: self._loop.now + skew_s), fleet.publish, self._at)
         self.spawn(self._start())
 
@@ -70,6 +81,10 @@ class Worker(Process):
     async def at_write(self):
         await self._crash_or_pause("a write")
         if not self._stopping and self._chance.strikes("graceful stop"):
+            self.restart()
+
+    def restart(self):
+        if self.started and not (self._stopping or self.dead):
             self._stopping = True
             self.spawn(self._stop())
 

@@ -1,37 +1,32 @@
-"""The specs that are run, and the settings that they run under."""
+"""The specs that are run."""
 
 import json
 from functools import cache
 
-from interlock.contracts.settings import Settings
-from interlock.journal.backends.database import MEMORY
-from tests.support.workshop import ALLOW_ALL, PRINCIPALS, spec
+from tests.simulation.policies import Need
+from tests.support.workshop import spec
 
-DENIED_OVER = 150
-OPERATOR_OVER = 120
 FAILS_ITS_CHECK = 115
-POLICY = [
-    ALLOW_ALL,
-    {"name": "cap", "deny": "pay.*", "when": f"preview.total > {DENIED_OVER}"},
-    {"name": "big", "require_approval": "pay.*", "approvers": "operator", "when": f"preview.total > {OPERATOR_OVER}"},
-]
-SETTINGS = {
-    encrypt: Settings.model_validate(
-        {"journal": MEMORY, "principals": PRINCIPALS, "policy": POLICY, "encrypt": encrypt}
-    )
-    for encrypt in ("classified", "all")
-}
+# The approval that the spec asks for on the steps with each id.
+NEEDS = {"approved": Need("finance"), "paired": Need("finance", 2), "apart": Need("finance", separate=True)}
 
-# Steps with this id need the role finance.
-APPROVED = "approved"
-_APPROVAL = "approval: {role: finance, expires: 50s}"
+
+def _approved(step, key):
+    role, count, separate = NEEDS[step]
+    approval = json.dumps({"role": role, "count": count, "separate": separate, "expires": "50s"})
+    return f'{{id: {step}, PAY, key: "{key}", approval: {approval}}}'
+
+
 _EFFECT = (
     'effect: CAPABILITY, with: {amount: "${amount}"}, rollback: tool, timeout: 5s, retry: {attempts: 4, backoff: 2s}, '
     f'checks: {{fair: "preview.total != {FAILS_ITS_CHECK}"}}'
 )
 SHAPES = {
     "plain": "[{id: paid, PAY, key: a}, end: done]",
-    "approval": f"[{{id: {APPROVED}, PAY, key: a, {_APPROVAL}}}, end: done]",
+    "approval": f"[{_approved('approved', 'a')}, end: done]",
+    "two approvers": f"[{_approved('paired', 'a')}, end: done]",
+    "a separate approver": f"[{_approved('apart', 'a')}, end: done]",
+    "escalating to finance": "[{id: paid, PAY, key: a}, end: done]",
     "escalating": """
         - id: outer
           try:
@@ -46,7 +41,7 @@ SHAPES = {
         - end: done
     """,
     "fan-out with approvals": f"""
-        - {{id: each, for_each: [b, a], do: [{{id: {APPROVED}, PAY, key: "${{item}}", {_APPROVAL}}}]}}
+        - {{id: each, for_each: [b, a], do: [{_approved("approved", "${item}")}]}}
         - end: done
     """,
     "undo": """
@@ -76,7 +71,15 @@ READING_SHAPES = {
     "reads in a fan-out": f"[{{id: each, for_each: [a, b], concurrency: 2, do: [{_ONE}, {_TWO}]}}, end: done]",
 }
 _HURRIED = {"telemetry": {"budget": {"time": "4s"}}, "on_error": {"budget_exceeded": "escalate"}}
-_SECTIONS = {"hurried": _HURRIED, "hurried reads": _HURRIED}
+_SECTIONS = {
+    "hurried": _HURRIED,
+    "hurried reads": _HURRIED,
+    "escalating to finance": {"escalation": {"role": "finance"}},
+}
+
+
+def escalation_role(shape):
+    return _SECTIONS.get(shape, {}).get("escalation", {}).get("role")
 
 
 @cache

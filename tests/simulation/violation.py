@@ -1,0 +1,8 @@
+"""What a checker reports."""
+
+from typing import NamedTuple
+
+
+class Violation(NamedTuple):
+    kind: str
+    detail: str
