@@ -33,7 +33,7 @@ class Broker:
         # For each record's data, the policy of the worker that wrote it.
         self.written_under = {}
         self.ports = []
-        self.timers = Timers(loop, lambda queue, record: self._send(queue, Delivery(record, timer=True)))
+        self.timers = Timers(loop, self._send)
         self._lanes = {}
 
     def store(self, address, data, expect):
@@ -55,12 +55,12 @@ class Broker:
         with suppress(Conflict):
             self.store(address, data, expect)
 
-    def _send(self, queue, delivery):
+    def _send(self, queue, delivery, may_repeat=True):
         chance = self.chance
         delays = [chance.span(20) if chance.strikes("delivery reordered") else chance.random() * 0.02]
-        if chance.strikes("delivery duplicated"):
+        if may_repeat and chance.strikes("delivery duplicated"):
             delays.append(chance.random() * 0.02)
-        if chance.strikes("delivery repeated much later"):
+        if may_repeat and chance.strikes("delivery repeated much later"):
             delays.append(chance.span(60))
         for delay in delays:
             self.loop.outside(delay, self.offer, Parcel(queue, delivery))
