@@ -1,13 +1,13 @@
 """The tool author's API: declare reads and effects in a `Toolbox`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from interlock.contracts.durations import seconds
 from interlock.contracts.names import is_capability
-from interlock.contracts.values import flaw
+from interlock.contracts.values import Json, flaw
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,6 +42,8 @@ class Context:
     """The check that this call scores, if it is an evaluator's."""
     feedback: tuple[str, ...] = ()
     """On a repair, why each earlier result was refused."""
+    written: dict[str, Json] | None = field(default=None, repr=False, compare=False)
+    """The arguments as the step wrote them, before defaults were filled in."""
 
 
 class ToolError(Exception):

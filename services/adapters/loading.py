@@ -1,10 +1,6 @@
 """Imports the tool sources that settings name."""
 
-import importlib
-import importlib.util
-import sys
 import traceback
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +9,7 @@ from interlock.contracts.errors import InterlockError
 from interlock.contracts.tool_sources import ToolSource
 from interlock.contracts.tools import Toolbox
 from interlock.services.adapters.adapter import Adapter, describe
+from interlock.services.adapters.importing import import_file, import_name
 from interlock.services.adapters.python import PythonAdapter
 from interlock.services.adapters.remote import RemoteAdapter
 
@@ -71,23 +68,9 @@ def _import(source: str, folder: Path) -> ModuleType:
     path = (folder / source).resolve() if source.endswith(".py") else None
     if path and not path.is_file():
         raise InterlockError("invalid_settings", f"the tool file {path} does not exist")
-    # So that it can import its neighbours.
-    if (neighbourhood := str(path.parent if path else folder)) not in sys.path:
-        sys.path.append(neighbourhood)
     try:
-        return _run_file(path) if path else importlib.import_module(source)
+        return import_file(path, folder) if path else import_name(source, folder)
     except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f"{source}, line {frames[-1].lineno}" if frames else source
         raise InterlockError("invalid_settings", f"cannot import {where}: {describe(error)}") from None
-
-
-def _run_file(path: Path) -> ModuleType:
-    """Under a name of its own, since many projects call the file tools.py."""
-    name = f"interlock_tools_{zlib.crc32(bytes(path)):08x}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # Cached bytecode is judged by size and whole seconds, and so can miss a quick edit.
-    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
-    return module

@@ -1,130 +1,57 @@
 """Python functions as tools. Their schemas come from their annotations, through pydantic."""
 
-import asyncio
 import inspect
-import math
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextvars import copy_context
-from typing import Any, get_type_hints
+from typing import Any
 
-import msgspec
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from interlock.contracts import schemas
 from interlock.contracts.capabilities import Capability
-from interlock.contracts.errors import InterlockError, path_text
+from interlock.contracts.errors import FieldPath, InterlockError, path_text
 from interlock.contracts.tools import Context, Effect, NotApplied, Tool
 from interlock.contracts.values import Json
-from interlock.services.adapters.adapter import Arguments
-from interlock.services.adapters.python_schemas import ToolSchema
+from interlock.services.adapters import python_defaults as defaults
+from interlock.services.adapters import python_previews as previews
+from interlock.services.adapters import python_types as types
+from interlock.services.adapters.adapter import Arguments, UnstorableReceipt
+from interlock.services.adapters.python_functions import Function, require_finished
+from interlock.services.adapters.python_matching import Part, Reader
+from interlock.services.adapters.python_results import ResultType
+from interlock.services.adapters.python_schemas import json_schema
+from interlock.services.adapters.python_storing import ValueProblem
 
-
-class _Function:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self._is_async = inspect.iscoroutinefunction(function)
-        self.hints = get_type_hints(function, include_extras=True)
-        self.result: TypeAdapter[Any] = TypeAdapter(self.hints.get("return", Any))
-        parameters = inspect.signature(function).parameters.values()
-        if any(each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) for each in parameters):
-            raise TypeError("arguments are passed by name, so a parameter cannot be positional-only or *args")
-        self.takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
-        named = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
-        self.context = next((p.name for p in named if p.name == "ctx" or self.hints.get(p.name) is Context), None)
-        self.parameters = {each.name: each for each in named if each.name != self.context}
-
-    def schema(self) -> Json:
-        return self.result.json_schema(mode="serialization", schema_generator=ToolSchema)
-
-    async def __call__(self, values: dict[str, Any], context: Context, mutates: bool = False) -> Json:
-        values = {name: value for name, value in values.items() if self.takes_any or name in self.parameters}
-        if self.context:
-            values[self.context] = context
-        if self._is_async:
-            result = await self.function(**values)
-        else:
-            result = await _on_thread(lambda: self.function(**values), context, mutates)
-            result = await result if inspect.isawaitable(result) else result
-        return self._as_json(result, mutates)
-
-    def _as_json(self, result: Any, mutates: bool) -> Json:
-        # A receipt is kept whatever it holds: the effect has happened.
-        options: dict[str, Any] = {"by_alias": True, "warnings": False, "fallback": repr if mutates else None}
-        try:
-            value = self.result.dump_python(result, mode="json", **options)
-        except (ValueError, TypeError):
-            if mutates:
-                return repr(result)
-            raise
-        return _keep_non_finite(value, self.result.dump_python(result, **options)) if _has_null(value) else value
-
-
-def _has_null(value: Json) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_has_null, value.values() if isinstance(value, dict) else value))
-    return value is None
-
-
-def _keep_non_finite(dumped: Json, source: Any) -> Json:
-    """pydantic may write NaN and infinity as null, which would hide them from the check that refuses them."""
-    if isinstance(dumped, dict) and isinstance(source, dict) and len(dumped) == len(source):
-        return {key: _keep_non_finite(dumped[key], each) for key, each in zip(dumped, source.values(), strict=True)}
-    if isinstance(dumped, list) and isinstance(source, list | tuple) and len(dumped) == len(source):
-        return [_keep_non_finite(*pair) for pair in zip(dumped, source, strict=True)]
-    return source if isinstance(source, float) and not math.isfinite(source) else dumped
-
-
-async def _on_thread(work: Callable[[], Any], context: Context, mutates: bool) -> Any:
-    """A thread of its own: in a pool a call could start after its deadline, and a stuck one would block exit."""
-    outcome: Future[Any] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            plain = isinstance(error, Exception) and not isinstance(error, StopIteration)
-            outcome.set_exception(error if plain else RuntimeError(f"the tool raised {error!r}"))
-
-    threading.Thread(target=copy_context().run, args=(run,), daemon=True, name=f"tool {context.step}").start()
-    waiting = asyncio.wrap_future(outcome)
-    try:
-        return await asyncio.shield(waiting)
-    except asyncio.CancelledError:
-        waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
-        task = asyncio.current_task()
-        if not mutates or task is None:
-            raise
-        # The thread goes on regardless, so its receipt is still worth having. A second cancellation gives up.
-        task.uncancel()
-        return await waiting
+_MASK = "**********"
 
 
 class PythonAdapter:
+    """A declared tool, with its arguments read from JSON and its results stored as JSON."""
+
     def __init__(self, tool: Tool[..., Any]) -> None:
-        self._main = _Function(tool.function)
+        self._main = Function(tool.function)
+        self._result = ResultType(self._main.annotation("return"))
         effect = tool if isinstance(tool, Effect) else None
         self._previewer = self._companion(effect and effect.previewer)
         self._reconciler = self._companion(effect and effect.reconciler)
         self._undoer = self._companion(effect and effect.undoer, takes_receipt=True)
+        companions = (self._previewer, self._reconciler, self._undoer)
+        self._results = {each: ResultType(each.annotation("return")) for each in companions if each}
         # Aliases, because an argument may be called `schema`, `json` or anything else that a model's field may not.
         fields: dict[str, Any] = {
-            f"field_{index}": (self._main.hints.get(name, Any), _field(name, parameter.default))
+            f"field_{index}": (self._main.annotation(name), _field(name, parameter.default))
             for index, (name, parameter) in enumerate(self._main.parameters.items())
         }
         config = ConfigDict(extra="allow" if self._main.takes_any else "forbid", title=tool.name)
-        self._arguments = create_model("Arguments", __config__=config, **fields)
-        arguments = self._arguments.model_json_schema(schema_generator=ToolSchema)
+        self._arguments = _reader(create_model("Arguments", __config__=config, **fields))
+        arguments = json_schema(self._arguments.schema, "validation")
         self.capability = Capability(
             name=tool.name,
             kind="effect" if effect else "read",
-            description=inspect.getdoc(tool.function) or "",
+            description=self._main.description,
             arguments=arguments,
-            result=self._main.schema(),
-            preview=(self._previewer.schema() if self._previewer else arguments) if effect else None,
+            result=self._result.schema,
+            preview=(self._results[self._previewer].schema if self._previewer else arguments) if effect else None,
             authoritative=tool.authoritative,
             untrusted=tool.untrusted if isinstance(tool.untrusted, bool) else tuple(tool.untrusted),
             can_reconcile=self._reconciler is not None,
@@ -134,62 +61,126 @@ class PythonAdapter:
             key_prefix=effect.key_prefix if effect else "",
         )
 
-    def _companion(self, function: Callable[..., Any] | None, takes_receipt: bool = False) -> _Function | None:
+    def _companion(self, function: Callable[..., Any] | None, takes_receipt: bool = False) -> Function | None:
         if function is None:
             return None
-        companion = _Function(function)
+        companion = Function(function)
         names = [name for name in companion.parameters if name not in self._main.parameters]
         needed = [name for name in names if companion.parameters[name].default is inspect.Parameter.empty]
         if takes_receipt:
             self._receipt_name = needed.pop(0) if needed else "receipt"
-            self._receipt: TypeAdapter[Any] = TypeAdapter(companion.hints.get(self._receipt_name, Any))
+            self._receipt_type = companion.annotation(self._receipt_name)
+            self._receipt = _reader(self._receipt_type)
         if needed and not self._main.takes_any:
-            raise TypeError(f"{function.__name__} takes {needed[0]!r}, which is not an argument of the effect")
+            raise TypeError(f"{companion.name} takes {needed[0]!r}, which is not an argument of the effect")
         return companion
 
-    def _bind(self, args: Arguments) -> dict[str, Any]:
-        model = self._arguments.model_validate_json(msgspec.json.encode(args))
+    def complete(self, args: Arguments) -> Arguments:
+        try:
+            self._require_schema(args)
+            completed: Arguments = defaults.with_defaults(self._arguments, self._arguments.match(args), self._read)
+        except Exception as error:
+            raise self._refusal(error) from None
+        return completed
+
+    def validate(self, args: Arguments) -> None:
+        try:
+            self._read(args)
+        except Exception as error:
+            raise self._refusal(error) from None
+
+    def _read(self, args: Arguments) -> Any:
+        self._require_schema(args)
+        return self._arguments.read(args)
+
+    def _require_schema(self, args: Arguments) -> None:
+        # The schema goes first, because pydantic would turn "5" into 5, and send what nobody approved.
+        if problems := schemas.violations(self.capability.arguments, args):
+            # Matching names an unknown key, where the schema may only say that no choice of a union fits.
+            self._arguments.match(args)
+            raise ValueProblem(*problems[0])
+
+    def _refusal(self, error: Exception) -> InterlockError:
+        path: FieldPath = ()
+        if isinstance(error, ValueProblem):
+            path, reason = error.path, error.reason
+        elif isinstance(error, ValidationError):
+            path, reason = error.errors()[0]["loc"], error.errors()[0]["msg"]
+        else:
+            reason = f"a validator raised {type(error).__name__}"
+        where = path_text(("args", *path))
+        return InterlockError("tool_error", f"{self.capability.name} cannot take {where}: {reason}", path=where)
+
+    def _bind(self, args: Arguments, context: Context, already_sent: bool = False) -> dict[str, Any]:
+        """Arguments that were `already_sent` may date from before a rule that would now refuse them."""
+        part = self._arguments.match(args, lenient=already_sent)
+        model = self._arguments.validate_whole(part)
+        if context.written is not None:
+            defaults.unset_defaults(part, model, context.written)
         values = {name: getattr(model, f"field_{index}") for index, name in enumerate(self._main.parameters)}
         return values | (model.model_extra or {})
 
-    def complete(self, args: Arguments) -> Arguments:
-        self.validate(args)
-        return args
-
-    def validate(self, args: Arguments) -> None:
-        # The schema goes first, because pydantic would turn "5" into 5, and send what nobody approved.
-        problems = schemas.violations(self.capability.arguments, args)
-        try:
-            if not problems:
-                self._bind(args)
-        except ValidationError as error:
-            problems = [(problem["loc"], problem["msg"]) for problem in error.errors()]
-        except Exception as error:
-            problems = [((), f"a validator raised {type(error).__name__}")]
-        if problems:
-            where = path_text(("args", *problems[0][0]))
-            raise InterlockError(
-                "tool_error", f"{self.capability.name} cannot take {where}: {problems[0][1]}", path=where
-            )
-
     async def call(self, args: Arguments, context: Context) -> Json:
-        return await self._main(self._bind(args), context, self.capability.kind == "effect")
+        if self.capability.kind == "read":
+            return self._result.result(await self._main(self._bind(args, context), context))
+        returned = await self._main(self._bind(args, context), context, mutates=True)
+        require_finished(returned, self._main.name)
+        return self._result.receipt(returned, self._undo_takes_result)
+
+    @property
+    def _undo_takes_result(self) -> bool:
+        declared = self._result.annotation
+        return self._undoer is not None and declared is not Any and self._receipt_type == declared
 
     async def preview(self, args: Arguments, context: Context) -> Json:
-        return await self._previewer(self._bind(args), context) if self._previewer else args
+        if self._previewer is None:
+            return previews.preview(self._arguments, self.complete(args))
+        returned = await self._previewer(self._bind(args, context), context)
+        return self._results[self._previewer].result(returned, "preview")
 
     async def reconcile(self, args: Arguments, context: Context) -> Json:
         assert self._reconciler is not None
-        return await self._reconciler(self._bind(args), context)
+        found = await self._reconciler(self._bind(args, context, already_sent=True), context)
+        require_finished(found, self._reconciler.name)
+        if found is None:
+            return None
+        own = self._results[self._reconciler]
+        if self._result.annotation is Any:
+            return own.receipt(found)
+        try:
+            return self._result.receipt(found, self._undo_takes_result)
+        except UnstorableReceipt:
+            # A look-up may return a class of its own that is stored in the same form as the effect's.
+            if isinstance(found, dict) or self._result.is_type_of(found) or self._result.misfit(own.receipt(found)):
+                raise
+            return own.receipt(found)
 
     async def undo(self, args: Arguments, receipt: Json, context: Context) -> Json:
         if self._undoer is None:
             raise NotApplied(f"{self.capability.name} no longer has a rollback function")
         try:
-            values = self._bind(args) | {self._receipt_name: self._receipt.validate_json(msgspec.json.encode(receipt))}
-        except ValidationError:
+            part = self._receipt.match(receipt, lenient=True)
+            values = self._bind(args, context, already_sent=True)
+            values[self._receipt_name] = self._receipt.validate_whole(part)
+        except Exception:
             raise NotApplied("the receipt is not what the rollback function takes") from None
-        return await self._undoer(values, context, mutates=True)
+        if self._holds_mask(part):
+            raise NotApplied("the receipt holds asterisks in place of a secret that the rollback function takes")
+        returned = await self._undoer(values, context, mutates=True)
+        require_finished(returned, self._undoer.name)
+        return self._results[self._undoer].receipt(returned)
+
+    def _holds_mask(self, part: Part) -> bool:
+        """Whether a receipt dates from when secrets were stored as asterisks."""
+        if part.written == _MASK:
+            return any(map(types.is_secret, types.layers(part.declared, self._receipt.definitions)))
+        return any(self._holds_mask(child.part) for child in part.children)
+
+
+def _reader(annotation: Any) -> Reader:
+    adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+    adapter.rebuild()
+    return Reader(adapter.core_schema)
 
 
 def _field(name: str, default: Any) -> Any:

@@ -15,6 +15,7 @@ from interlock.contracts.values import Json
 from interlock.services.adapters.python_types import Config, Node, temporal_unit
 
 BINARY_PREFIX = "interlock:base64:"
+NON_FINITE = ("Infinity", "-Infinity", "NaN")
 # A double tells apart all decimals of this many digits, and no more.
 _EXACT_DIGITS = 15
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -158,11 +158,12 @@ class Writer:
     A `checked` writer raises where a part of the value is not of its declared type.
     """
 
-    def __init__(self, schema: Node, checked: bool) -> None:
+    def __init__(self, schema: Node, checked: bool, config: Config | None = None) -> None:
+        config = config or {}
         self._checked = checked
         self._definitions = {each["ref"]: each for each in types.children(schema, "definitions")}
         self._exact_definitions = [self._exact(each, {}) for each in self._definitions.values()]
-        self.store = self._serializing(self._exact(schema["schema"] if self._definitions else schema, {}), {})
+        self.store = self._serializing(self._exact(schema["schema"] if self._definitions else schema, config), config)
 
     def _serializing(self, exact: Node, config: Config) -> Callable[[Any], Json]:
         """The serializer is built when first used, since a part may refer to the whole."""

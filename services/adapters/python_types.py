@@ -72,6 +72,10 @@ def has_authors_validator(node: Node) -> bool:
     return isinstance(node.get("function"), dict) and not is_pydantics(node["function"]["function"])
 
 
+def has_authors_serializer(node: Node) -> bool:
+    return "function" in node.get("serialization", ()) and not is_pydantics(node["serialization"]["function"])
+
+
 def is_secret(node: Node) -> bool:
     """Whether pydantic would write this node's value as asterisks."""
     serializer = node.get("serialization", {}).get("function")
@@ -117,6 +121,11 @@ def fields_of(node: Node, config: Config) -> list[Field]:
     fields = node["fields"]
     named = fields.items() if isinstance(fields, dict) else ((each["name"], each) for each in fields)
     return [Field(name, each, config) for name, each in named if each.get("init", True)]
+
+
+def is_free(field: Field, fields: list[Field]) -> bool:
+    """Whether the key under which a field is stored can also give it, since no other field reads that key."""
+    return all(path[0] != field.stored_key for each in fields if each is not field for path in each.paths)
 
 
 def derived_fields(node: Node) -> dict[str, tuple[str, Node]]:

@@ -1,0 +1,143 @@
+"""Any Python callable, called by the names of its parameters."""
+
+import asyncio
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import copy_context
+from types import SimpleNamespace
+from typing import Any, get_type_hints
+
+from interlock.contracts.tools import Context, Tool
+
+_NEVER_RUNS = "so calling it would not run its body; return a value, such as a list, rather than yielding"
+
+
+class Function:
+    """A tool's function or one of its companions. Raises TypeError, with the reason, for one that cannot be used."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function.function if isinstance(function, Tool) else function
+        layers = list(_layers(self._function))
+        self._source = layers[-1]
+        self.name = getattr(self._source, "__name__", type(self._source).__name__)
+        if any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in layers):
+            raise TypeError(f"{self.name} is a generator, {_NEVER_RUNS}")
+        self._signature = inspect.signature(self._function) if callable(self._function) else None
+        if self._signature is None or self._is_unbound_method(self._signature):
+            raise TypeError(
+                f"{self.name} is a method, declared in its class, where there is no instance to call it on; "
+                f"declare it on an instance, as in tools.read(NAME)(instance.{self.name})"
+            )
+        # What a partial has bound is the author's, and a workflow may neither see it nor replace it.
+        self._bound = {name for each in layers if isinstance(each, functools.partial) for name in each.keywords}
+        parameters = [each for each in self._signature.parameters.values() if each.name not in self._bound]
+        if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+            raise TypeError(
+                "arguments are passed by name, so a parameter cannot be *args; a decorator needs functools.wraps"
+            )
+        self.takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        named = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
+        self._context = next((each.name for each in named if self._is_context(each)), None)
+        self.parameters = {each.name: each for each in named if each.name != self._context}
+        self._positional = [each for each in named if each.kind is each.POSITIONAL_ONLY]
+        self._is_async = any(map(inspect.iscoroutinefunction, (self._function, type(self._function).__call__)))
+        documented = (each for each in layers if not isinstance(each, functools.partial) or "__doc__" in vars(each))
+        self.description = next(filter(None, map(inspect.getdoc, documented)), "")
+
+    def _is_unbound_method(self, signature: inspect.Signature) -> bool:
+        owner = getattr(self._source, "__qualname__", "").rpartition(".")[0]
+        return (
+            next(iter(signature.parameters), "") in ("self", "cls") and not owner.endswith("<locals>") and bool(owner)
+        )
+
+    def _is_context(self, parameter: inspect.Parameter) -> bool:
+        if parameter.name == "ctx":
+            return True
+        try:
+            return self.annotation(parameter.name) in (Context, Context | None)
+        except TypeError:
+            return str(parameter.annotation).strip("'\"").endswith(".Context")
+
+    def annotation(self, name: str) -> Any:
+        """The type of a parameter, or of `return`. Only those that are asked for need to be importable."""
+        assert self._signature is not None
+        if name == "return" and inspect.isclass(self._source):
+            return self._source
+        parameter = self._signature.parameters.get(name)
+        written = self._signature.return_annotation if name == "return" else parameter and parameter.annotation
+        if written is inspect.Parameter.empty or (parameter is None and name != "return"):
+            return Any
+        names = {"Context": Context} | getattr(
+            self._source, "__globals__", vars(inspect.getmodule(self._source) or object)
+        )
+        with suppress(TypeError, ValueError):
+            names |= inspect.getclosurevars(self._source).nonlocals
+        try:
+            return get_type_hints(SimpleNamespace(__annotations__={name: written}), names, include_extras=True)[name]
+        except NameError as error:
+            raise TypeError(
+                f"the annotation of {name!r} in {self.name} needs {error.name} when the tool is loaded; "
+                "import it at the top of the file, and not under TYPE_CHECKING"
+            ) from None
+
+    async def __call__(self, values: dict[str, Any], context: Context, mutates: bool = False) -> Any:
+        for name in self._bound & values.keys() if self.takes_any else ():
+            raise TypeError(f"{name!r} is bound by functools.partial, and cannot be given")
+        values = {name: value for name, value in values.items() if self.takes_any or name in self.parameters}
+        if self._context:
+            values[self._context] = context
+        positional = [values.pop(each.name, each.default) for each in self._positional]
+        call = functools.partial(self._function, *positional, **values)
+        result = call() if self._is_async else await _on_thread(call, context, mutates)
+        while inspect.isawaitable(result):
+            result = await result
+        return result
+
+
+def require_finished(result: Any, name: str) -> None:
+    """Raises TypeError for a generator, which is work that has not been done."""
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise TypeError(f"{name} returned a generator, whose body has not run")
+
+
+def _layers(function: Any) -> Iterator[Any]:
+    """The callable, and each one inside it, down to the function that has the annotations."""
+    yield function
+    if isinstance(function, functools.partial):
+        yield from _layers(function.func)
+    elif hasattr(function, "__wrapped__"):
+        yield from _layers(function.__wrapped__)
+    elif inspect.ismethod(function):
+        yield from _layers(function.__func__)
+    elif callable(function) and not (inspect.isroutine(function) or inspect.isclass(function)):
+        yield from _layers(type(function).__call__)
+
+
+async def _on_thread(work: Callable[[], Any], context: Context, mutates: bool) -> Any:
+    """A thread of its own: in a pool a call could start after its deadline, and a stuck one would block exit."""
+    outcome: Future[Any] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            plain = isinstance(error, Exception) and not isinstance(error, StopIteration)
+            outcome.set_exception(error if plain else RuntimeError(f"the tool raised {error!r}"))
+
+    threading.Thread(target=copy_context().run, args=(run,), daemon=True, name=f"tool {context.step}").start()
+    waiting = asyncio.wrap_future(outcome)
+    try:
+        return await asyncio.shield(waiting)
+    except asyncio.CancelledError:
+        waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
+        task = asyncio.current_task()
+        if not mutates or task is None:
+            raise
+        # The thread goes on regardless, so its receipt is still worth having. A second cancellation gives up.
+        task.uncancel()
+        return await waiting
