@@ -179,7 +179,7 @@ class Generator:
 
     def tuple(self, depth):
         one, other = self.kind(depth), self.kind(depth)
-        named = NamedTuple(next(self.names), [("one", one.annotation), ("other", other.annotation)])
+        named = NamedTuple(next(self.names), [("one", one.annotation), ("other", other.annotation)])  # noqa: UP014
         return self.random.choice(
             [
                 Kind(tuple[one.annotation, other.annotation], lambda: (one.make(), other.make())),

@@ -15,6 +15,7 @@ from interlock.contracts import Context, Toolbox, schemas
 from interlock.contracts.errors import InterlockError
 from interlock.services.adapters.python import PythonAdapter
 from tests.support.signatures import echo
+from tests.support.workshop import spec
 
 CONTEXT = Context(run="r", step="s", principal="p", attempt=1, deadline=0)
 
@@ -81,7 +82,6 @@ async def received(annotation, written):
         (timedelta, "PT1H", timedelta(hours=1)),
         (dict[str, list[timedelta | None]], {"a": ["2w", None]}, {"a": [timedelta(weeks=2), None]}),
         (str | timedelta, "1h", "1h"),
-        (Annotated[timedelta, p.BeforeValidator(lambda text: timedelta(30 * int(text[:-1])))], "0m", timedelta(0)),
         (Decimal, 19.99, Decimal("19.99")),
         (Decimal, 100, Decimal(100)),
         (Decimal, "1234567890.123456789012", Decimal("1234567890.123456789012")),
@@ -122,6 +122,11 @@ async def test_extras_and_keys_that_a_validator_understands_are_not_unknown():
     assert (await received(Renaming, {"sku": "a", "qty": 5}))[0].quantity == 5
 
 
+async def test_a_validator_that_reads_durations_its_own_way_gets_them_as_written():
+    months = Annotated[timedelta, p.BeforeValidator(lambda text: timedelta(days=30 * int(text.removesuffix("m"))))]
+    assert await received(months, "2m") == (timedelta(days=60), "P60D")
+
+
 async def test_a_union_cannot_drop_a_key_by_choosing_the_smaller_model():
     class Bare(p.BaseModel):
         sku: str
@@ -135,9 +140,12 @@ async def test_check_finds_an_unknown_key_that_is_written_in_the_spec(shop):
     @shop.tools.read("shop.quote")
     def quote(line: Line) -> int: ...
 
-    with pytest.raises(InterlockError) as refused:
-        await shop.run("- {id: q, call: shop.quote, with: {line: {sku: a, quantty: 5}}}\n- end: ${q}")
-    assert "quantty" in " ".join(each.message for each in refused.value.diagnostics)
+    steps = """
+        - {id: q, call: shop.quote, with: {line: {sku: a, quantty: 5}}}
+        - end: ${q}
+    """
+    report = await (await shop.client()).check(spec(steps))
+    assert any("quantty" in each.message for each in report.diagnostics if each.severity == "error")
 
 
 def test_defaults_are_filled_at_any_depth_and_a_factory_runs_once():

@@ -19,6 +19,7 @@ from interlock.services.adapters.python_results import ResultType
 from interlock.services.adapters.python_values import to_json
 from interlock.services.adapters.reading import read
 from tests.support.signatures import Colour, echo
+from tests.support.workshop import until
 
 CONTEXT = Context(run="r", step="s", principal="p", attempt=1, deadline=0)
 
@@ -171,7 +172,9 @@ async def test_a_value_passes_from_a_read_to_an_effect_to_its_rollback(shop):
         - {id: last, call: leases.fail}
         - end: ${last}
     """)
-    assert (run.status, seen) == ("failed", [LEASE, timedelta(minutes=90), LEASE])
+    await (await shop.client()).cancel(run.id, rollback=True)
+    await until(lambda: len(seen) == 3)
+    assert seen == [LEASE, timedelta(minutes=90), LEASE]
 
 
 def test_values_for_a_client_follow_the_same_rules():
