@@ -5,6 +5,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from interlock.services.client import InterlockError
+from interlock.services.gateway.copies import Copies
 from interlock.services.gateway.details import HIDDEN, Details
 from interlock.services.gateway.paths import read_by, write_only
 from tests.support.workshop import spec
@@ -206,3 +207,9 @@ def test_the_paths_that_a_schema_marks(schema, paths):
 )
 def test_what_a_field_of_a_template_is_made_from(template, places):
     assert set(read_by(template, ("x",))) == places
+
+
+def test_a_short_secret_is_found_only_as_a_word():
+    copies = Copies(["Al", "4242"])
+    found = [text for text in ("al", "to AL.", "x_al", "total", "also", "x42421", "424", "") if copies.found_in(text)]
+    assert found == ["al", "to AL.", "x_al", "x42421"]
