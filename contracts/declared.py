@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
-from interlock.contracts import schemas, shapes
+from interlock.contracts import formats, schemas, shapes, subschemas
 from interlock.contracts.errors import FieldPath, did_you_mean, path_text
-from interlock.contracts.shapes import ANY, EVERY_KIND, NUMBERS, Shape
+from interlock.contracts.shapes import ANY, EVERY_KIND, NUMBERS, Marks, Shape
 from interlock.contracts.values import Json
 
 _KINDS = {"boolean": "bool", "integer": "int", "number": "double", "array": "list", "object": "map"}
@@ -25,25 +26,34 @@ class _Reader:
     def __init__(self, root: Json, strict: bool) -> None:
         self.root = root
         self.strict = strict
-        self.seen: dict[int, Shape] = {}
+        self.seen: dict[int, Shape | None] = {}
         self.depth = 0
 
+    @cached_property
+    def unread(self) -> Shape:
+        """Stands for a part that is too deep, or that refers to itself. It may hold any of the schema's typed text."""
+        found = shapes.any_format(formats.declared_by(each) for _, each in subschemas.walk(self.root))
+        return Shape(formats=shapes.uncertain(found))
+
     def read(self, schema: Json) -> Shape:
-        if not isinstance(schema, dict) or self.depth > 40:
+        if not isinstance(schema, dict):
             return ANY
+        if self.depth > 40:
+            return self.unread
         if id(schema) not in self.seen:
-            self.seen[id(schema)] = ANY  # What a schema that refers to itself finds.
+            self.seen[id(schema)] = None
             self.depth += 1
             self.seen[id(schema)] = self._combined(schema)
             self.depth -= 1
-        return self.seen[id(schema)]
+        return self.seen[id(schema)] or self.unread
 
     def _combined(self, schema: dict[str, Json]) -> Shape:
         parts = [self.read(each) for each in schema.get("allOf", ())]
-        if isinstance(schema.get("$ref"), str):
-            parts.append(self.read(schemas.follow(schema["$ref"], self.root)))
+        parts += map(self.read, subschemas.referred(schema, self.root))
         parts += [shapes.join(map(self.read, schema[key])) for key in ("anyOf", "oneOf") if key in schema]
-        parts += [shapes.join([ANY, self.read(schema[key])]) for key in ("then", "else") if key in schema]
+        conditional = [schema[key] for key in ("then", "else") if key in schema]
+        conditional += schema.get("dependentSchemas", {}).values()
+        parts += [shapes.join([ANY, _retyped(self.read(each))]) for each in conditional]
         shape = self._own(schema)
         for part in parts:
             shape = shapes.narrowed(shape, part)
@@ -63,13 +73,38 @@ class _Reader:
         rests = [self.read(schema.get("items"))] if "list" in kinds else []
         rests += [self.read(extra)] if "map" in kinds and not listed else []
         rest = ANY if patterned else shapes.join(rests or [ANY])
+        if others := self._others(schema):
+            options = shapes.join([*([] if schema.get("items") is False else rests), *map(_retyped, others)])
+            marks = Marks(retyped=options.all_marks.retyped)
+            rest = options.only_formats().marked(marks) if patterned else shapes.join([rest, options])
         fields = dict.fromkeys(required, ANY) | {name: self.read(each) for name, each in properties.items()}
-        needed = frozenset(name for name in required if not _has_default(properties.get(name)))
-        return Shape(kinds, fields, listed and not patterned, None if rest == ANY else rest, needed).bounded()
+        defaulted = frozenset(name for name, each in properties.items() if subschemas.defaults(each, self.root))
+        keys = self.read(schema.get("propertyNames")).formats
+        return Shape(
+            kinds,
+            fields,
+            closed=listed and not patterned,
+            rest=None if rest == ANY else rest,
+            required=frozenset(required) - defaulted,
+            marks=Marks(retyped="type" not in schema and "double" in kinds and kinds != EVERY_KIND),
+            formats=formats.declared_by(schema),
+            keys=replace(shapes.STRING, formats=keys) if keys else None,
+            defaulted=defaulted,
+        ).bounded()
+
+    def _others(self, schema: dict[str, Json]) -> list[Shape]:
+        """The shapes that only some of its items or unlisted values have."""
+        found = [*schema.get("prefixItems", ()), *schema.get("patternProperties", {}).values()]
+        found += [schema.get(key) for key in ("contains", "unevaluatedItems", "unevaluatedProperties")]
+        found += schema["items"] if isinstance(schema.get("items"), list) else []
+        return [self.read(each) for each in found if isinstance(each, dict)]
 
 
-def _has_default(schema: Json) -> bool:
-    return isinstance(schema, dict) and "default" in schema
+def _retyped(shape: Shape) -> Shape:
+    """Marks each part that the schema says is a number of one kind."""
+    fields = {name: _retyped(each) for name, each in shape.fields.items()}
+    marks = Marks(retyped=bool(shape.kinds & NUMBERS) and shape.kinds != EVERY_KIND)
+    return replace(shape, fields=fields, rest=shape.rest and _retyped(shape.rest)).marked(marks)
 
 
 def misfits(value: Shape, wanted: Shape, name: FieldPath) -> Iterator[tuple[FieldPath, str, str | None]]:
@@ -81,6 +116,10 @@ def misfits(value: Shape, wanted: Shape, name: FieldPath) -> Iterator[tuple[Fiel
         if value.cannot_be(*accepted):
             convert = "convert it with string(...)" if "string" in accepted and value.kinds <= NUMBERS else None
             convert = convert or ("convert it with int(...)" if "int" in accepted and value.is_only("string") else None)
+            if value.is_only("string") and formats.DECIMAL in value.formats and accepted & NUMBERS:
+                convert = "for whole minor units, write to_minor(amount, 2)"
+            elif formats.DECIMAL in wanted.formats and value.kinds <= NUMBERS:
+                convert = "write the amount in quotes, or make it from minor units with from_minor(units, 2)"
             yield path, f"{where} must be {wanted.words}, but is {value.words}", convert
         elif value.is_only("list") and value.rest and wanted.rest:
             yield from visit(value.rest, wanted.rest, (*path, 0))

@@ -1,10 +1,16 @@
 """Durations as people write them (`90s`, `1h30m`), and instants as RFC 3339."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from fractions import Fraction
 
 _UNITS_S = {"w": 604_800.0, "d": 86_400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _PART = r"(\d+(?:\.\d+)?) ?(ms|[wdhms]) ?"
+_UNITS_US = {unit: Fraction(round(length_s * 1e6)) for unit, length_s in _UNITS_S.items()} | {
+    "us": Fraction(1),
+    "ns": Fraction(1, 1000),
+}
+_CEL_PART = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20}) ?([mun]s|[wdhms]) ?"
 _LONGEST_S = 100 * 365 * 86_400
 
 
@@ -16,6 +22,14 @@ def seconds(text: object) -> float:
     if total > _LONGEST_S:
         raise ValueError(f"{text!r} is longer than 100 years")
     return total
+
+
+def signed(text: str) -> timedelta:
+    """A duration as a value: with a spec's units or CEL's, and perhaps a sign. Raises ValueError for anything else."""
+    if not re.fullmatch(f"[+-]?(?:{_CEL_PART})+", text, re.ASCII):
+        raise ValueError("this is not a duration")
+    total_us = int(sum(Fraction(amount) * _UNITS_US[unit] for amount, unit in re.findall(_CEL_PART, text)))
+    return timedelta(microseconds=-total_us if text.startswith("-") else total_us)
 
 
 def instant_text(at: float) -> str:

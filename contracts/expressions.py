@@ -12,7 +12,7 @@ import msgspec
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_lists, ext_math, ext_optional, ext_strings
 
-from interlock.contracts import syntax
+from interlock.contracts import ir_version, notes, operations, rewriting, syntax
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.values import Json, flaw
 
@@ -30,6 +30,10 @@ _ALIASES = {"loop": syntax.LOOP_ALIAS, "substring": syntax.SUBSTRING_ALIAS}
 _ALIASED = re.compile(rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])(?<!\.\?)loop\b|\bsubstring(?=\s*\()", re.DOTALL)
 # The library crashes the process when it hands Python an optional in a mapping, or in a function's argument.
 _MAY_MAKE_OPTIONALS = re.compile(r"\?|optional|first|last")
+_PYTHON_FUNCTIONS = ("sum", "merge", "sorted_keys", rewriting.FUNCTION)
+_CONVERSION = re.compile(
+    rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])(?P<name>timestamp|duration)(?=\s*\()", re.DOTALL
+)
 _MIXED_NUMBERS = re.compile(r"\((int(64)?, double|double, int(64)?)\)")
 
 
@@ -56,6 +60,31 @@ def _substring(text: str, start: int, end: int | None = None) -> str:
     return text[start:end]
 
 
+@lru_cache(maxsize=4096)
+def _operation(text: str) -> notes.Operation:
+    return msgspec.json.decode(text, type=notes.Operation)
+
+
+def _by_value(operation: str, values: list[Any]) -> Any:
+    return operations.apply(_operation(operation), values)
+
+
+def _conversion(name: str, result: cel.Type, from_text: Callable[[str], Any]) -> cel.FunctionDecl:
+    """Stands in for `timestamp()` or `duration()`, and reads more kinds of text than they do."""
+
+    def from_other(value: Any) -> Any:
+        return datetime.fromtimestamp(value, UTC) if isinstance(value, int) else value
+
+    others = [result, cel.Type.INT] if name == "timestamp" else [result]
+    return cel.FunctionDecl(
+        f"_{name}_",
+        [
+            cel.Overload(f"{name}_of_text", result, [cel.Type.STRING], impl=from_text),
+            *(cel.Overload(f"{name}_of_{each.name()}", result, [each], impl=from_other) for each in others),
+        ],
+    )
+
+
 def environment(names: Iterable[str] = ()) -> cel.Env:
     """An environment in which `names` are declared, for type checking. It takes 3 ms to make."""
     anything = cel.Type.DYN
@@ -66,6 +95,12 @@ def environment(names: Iterable[str] = ()) -> cel.Env:
         "sorted_keys": cel.Overload("sorted_keys_map", items, [mapping], impl=sorted),
     }
     text, number = cel.Type.STRING, cel.Type.INT
+    overloads["from_minor"] = cel.Overload("from_minor_int", anything, [number, number], impl=operations.from_minor)
+    overloads[rewriting.FUNCTION] = cel.Overload("by_value", anything, [text, items], impl=_by_value)
+    to_minor = [
+        cel.Overload(f"to_minor_{amount.name()}", number, [amount, number], impl=operations.to_minor)
+        for amount in (text, number, cel.Type.DOUBLE)
+    ]
     substring = [
         cel.Overload(f"substring_{n}", text, [text, *[number] * n], is_member=True, impl=_substring) for n in (1, 2)
     ]
@@ -74,6 +109,9 @@ def environment(names: Iterable[str] = ()) -> cel.Env:
         extensions=[ext_strings.ExtStrings(), ext_lists.ExtLists(), ext_math.ExtMath(), ext_optional.ExtOptional()],
         functions=[
             cel.FunctionDecl(syntax.SUBSTRING_ALIAS, substring),
+            cel.FunctionDecl("to_minor", to_minor),
+            _conversion("timestamp", cel.Type.TIMESTAMP, operations.to_timestamp),
+            _conversion("duration", cel.Type.DURATION, operations.to_duration),
             *(cel.FunctionDecl(name, [overload]) for name, overload in overloads.items()),
         ],
     )
@@ -92,6 +130,7 @@ def _explain(raw: str) -> str:
     message = re.sub(r'Key not found in map : "?(.*?)"?$', r"there is no field '\1'", message)
     message = message.replace(" (in container '')", "").replace(syntax.LOOP_ALIAS, "loop")
     message = message.replace(syntax.SUBSTRING_ALIAS, "substring")
+    message = message.replace("_timestamp_", "timestamp").replace("_duration_", "duration")
     if _MIXED_NUMBERS.search(message):
         message += "; CEL does not mix whole and decimal numbers, so convert one with double() or int()"
     return message
@@ -120,23 +159,37 @@ def type_check(env: cel.Env, source: str) -> str:
 
 
 @lru_cache(maxsize=65_536)
-def _program(source: str) -> cel.Expression:
+def _program(source: str, lenient: bool = False) -> cel.Expression:
+    """With `lenient`, `timestamp()` and `duration()` are ours."""
+    source, note = notes.detach(source)
+    if note.by_value:
+        try:
+            source = rewriting.rewritten(source, note.by_value)
+        except LookupError:
+            raise ExpressionError("a comment that starts with //interlock: is the compiler's; remove it") from None
+    if lenient:
+        source = _CONVERSION.sub(lambda match: f"_{match[0]}_" if match["name"] else match[0], source)
     program = _compile(_shared_environment(), source, check=False)
     if _MAY_MAKE_OPTIONALS.search(source):
         nodes = list(syntax.walk(syntax.decode(program.serialize())))
         # Once inside another value, an optional can reach the function through any macro's variable.
         stored = any(map(syntax.stores_optional, nodes))
         for node in nodes:
-            is_ours = node.kind == "call" and node.name in ("sum", "merge", "sorted_keys")
+            is_ours = node.kind == "call" and node.name in _PYTHON_FUNCTIONS
             if is_ours and (stored or any(map(syntax.holds_optional, node.children))):
-                raise ExpressionError(
-                    f"{node.name}() cannot take an optional; finish it with .orValue(...)", node.offset
-                )
+                what = "an operation on decimals or times" if node.name == rewriting.FUNCTION else f"{node.name}()"
+                raise ExpressionError(f"{what} cannot take an optional; finish it with .orValue(...)", node.offset)
     return program
 
 
+def require_runnable(source: str) -> None:
+    """Raises if the expression, with its note, cannot be compiled."""
+    _program(source)
+
+
 def parse(source: str) -> syntax.Node:
-    return syntax.decode(_program(source).serialize())
+    """The tree of what the author wrote."""
+    return syntax.decode(_program(notes.detach(source)[0]).serialize())
 
 
 @lru_cache(maxsize=4096)
@@ -164,18 +217,26 @@ def evaluate(source: str, scope: Scope) -> Json:
         if source in scope and source in names_in(source):
             return msgspec.to_builtins(scope[source], order="sorted")
         result = _program(source).eval(data=scope)
+        # CEL's own conversions go first: they are faster, and keep nanoseconds.
+        if result.type() == cel.Type.ERROR and _may_be_lenient(source):
+            result = _program(source, lenient=True).eval(data=scope)
         # CEL returns most faults as values, which `plain_value` would turn into ordinary strings.
         if result.type() == cel.Type.ERROR:
             raise RuntimeError(result.plain_value())
         return _to_json(_unwrapped(result) if _MAY_MAKE_OPTIONALS.search(source) else result.plain_value())
     except (RuntimeError, SystemError, ValueError, OverflowError) as error:
-        raise ExpressionError(f"cannot evaluate `{source}`: {_explain(str(error.__cause__ or error))}") from None
+        reason = _explain(str(error.__cause__ or error))
+        raise ExpressionError(f"cannot evaluate `{notes.written(source)}`: {reason}") from None
+
+
+def _may_be_lenient(source: str) -> bool:
+    return not ir_version.is_first() and any(match["name"] for match in _CONVERSION.finditer(source))
 
 
 def holds(condition: str, scope: Scope) -> bool:
     value = evaluate(condition, scope)
     if not isinstance(value, bool):
-        raise ExpressionError(f"the condition `{condition}` is neither true nor false")
+        raise ExpressionError(f"the condition `{notes.written(condition)}` is neither true nor false")
     return value
 
 

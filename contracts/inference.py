@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from interlock.contracts import expressions, shapes, syntax
+from interlock.contracts import expressions, formats, shapes, syntax, typed_text
 from interlock.contracts.errors import Severity, did_you_mean
+from interlock.contracts.notes import Operation
 from interlock.contracts.shapes import ANY, NUMBERS, STRING, Shape
 from interlock.contracts.syntax import Node
 
@@ -15,7 +16,7 @@ EQUALITIES = frozenset({"_==_", "_!=_"})
 CHOICES = frozenset({"_&&_", "_||_", "_?_:_"})
 _RETURNS = {
     "bool": "@in !_ _&&_ _||_ @not_strictly_false contains startsWith endsWith matches hasValue bool isNaN isInf",
-    "int": "size int indexOf lastIndexOf",
+    "int": "size int indexOf lastIndexOf to_minor",
     "double": "double",
     "string": "string lowerAscii upperAscii trim replace substring join format charAt",
 }
@@ -23,7 +24,7 @@ _RESULT_KINDS = {function: kind for kind, functions in _RETURNS.items() for func
 FUNCTIONS = frozenset(
     {name for name in _RESULT_KINDS if name.isalpha()}
     | {"sum", "merge", "sorted_keys", "split", "sort", "sortBy", "distinct", "reverse", "slice", "flatten", "orValue"}
-    | {"has", "all", "exists", "exists_one", "map", "filter", "timestamp", "duration"}
+    | {"has", "all", "exists", "exists_one", "map", "filter", "timestamp", "duration", "to_minor", "from_minor"}
 )
 # Functions whose constant argument CEL looks at only when it runs.
 _PROBES = {"matches": "''.matches(text)", "timestamp": "timestamp(text)", "duration": "duration(text)"}
@@ -53,6 +54,10 @@ class Inference:
     resolve: Callable[[str, int], Shape]
     tested: set[str]
     problems: list[Problem] = field(default_factory=list)
+    joins_text: bool = False
+    """Whether `+` joins two texts whatever their formats, as it does in a key."""
+    by_value: dict[int, Operation] = field(default_factory=dict)
+    """The operations that may see typed text, by offset."""
     _bound: dict[str, Shape] = field(default_factory=dict)
     _guards: int = 0
     _order_ignored: set[int] = field(default_factory=set)
@@ -88,7 +93,14 @@ class Inference:
         self._guards += node.name in CHOICES
         operands = [self.shape(child) for child in node.children]
         self._guards -= node.name in CHOICES
-        return self._call(node, operands)
+        is_join = self.joins_text and node.name == "_+_" and all("string" in each.kinds for each in operands)
+        operation = None if is_join else typed_text.operation(node, operands)
+        if operation:
+            self.by_value[node.offset] = operation
+        for mistake in typed_text.mistakes(node, operands, operation is not None):
+            self._report(*mistake)
+            return ANY.marked(shapes.marks_of(operands))
+        return self._call(node, operands, operation is not None)
 
     def _field(self, node: Node, operand: Shape, name: str, at: int, severity: Severity = "error") -> Shape:
         if (found := operand.get(name)) is not None:
@@ -105,13 +117,14 @@ class Inference:
             hint = did_you_mean(name, operand.fields) or f"its fields are: {', '.join(operand.fields) or 'none'}"
         if severity == "warning" or name not in self.tested:
             self.problems.append(Problem(at, len(name), message, hint, severity))
-        return ANY.marked(operand.marks)
+        return operand.other.only_formats().marked(operand.marks)
 
     def _mapping(self, node: Node) -> Shape:
         keys, values = node.children[::2], [self.shape(child) for child in node.children[1::2]]
         if all(key.kind == "constant" and isinstance(key.value, str) for key in keys):
             return shapes.record({key.value: value for key, value in zip(keys, values, strict=True)})
-        return Shape(frozenset({"map"}), rest=shapes.join(values), marks=shapes.marks_of(map(self.shape, keys)))
+        key = shapes.join(map(self.shape, keys))
+        return Shape(frozenset({"map"}), rest=shapes.join(values), marks=key.all_marks, keys=key)
 
     def _comprehension(self, node: Node) -> Shape:
         over, start, _, step, result = node.children
@@ -123,21 +136,26 @@ class Inference:
         elif source.is_only("map") and gathered.is_only("list") and not any_order:
             hint = f"go through sorted_keys({spelled(over)})"
             self._report(over, "this list would depend on the order of a mapping's keys", hint)
-        item = STRING.marked(source.marks) if source.is_only("map") else source.element()
+        item = (source.keys or STRING).marked(source.marks) if source.is_only("map") else source.element()
+        if source.keys and not source.is_only("map"):
+            item = shapes.join([item, source.keys])
         self._bound = outer | {node.name: item, node.value: gathered}
         self._bound[node.value] = shapes.join([gathered, self.shape(step)])
         found = self.shape(result).marked(source.marks)
         self._bound = outer
         return found
 
-    def _call(self, node: Node, operands: list[Shape]) -> Shape:
+    def _call(self, node: Node, operands: list[Shape], by_value: bool) -> Shape:
         name, marks = node.name, shapes.marks_of(operands)
         if name in ("_[_]", "_[?_]", "_?._"):
             return self._index(node, *operands)
+        if name in ARITHMETIC and by_value and typed_text.is_computable(operands):
+            return typed_text.computed(name.strip("_"), operands).marked(marks)
         if name in ARITHMETIC:
             return self._arithmetic(node, *operands)
         if name in ORDERINGS or name in EQUALITIES:
-            self._comparison(node, *operands)
+            if not (by_value and typed_text.is_computable(operands)):
+                self._comparison(node, *operands)
             return shapes.of("bool", marks=marks)
         if name in CHOICES or name == "!_":
             for child, operand in list(zip(node.children, operands, strict=True))[: 1 if name == "_?_:_" else 2]:
@@ -153,15 +171,28 @@ class Inference:
                 return shapes.join([first, second])
             case "merge", [first, second] if first.closed and second.closed:
                 return shapes.merged(first, second)
+            case "merge", [first, second]:
+                return shapes.join([first.only_formats(), second.only_formats()]).only_formats().marked(marks)
+            case "reverse", [first] if first.is_only("string"):
+                return STRING.marked(marks)
             case (("sort" | "distinct" | "reverse" | "slice" | "@sortByAssociatedKeys"), [first, *others]):
                 return first.marked(shapes.marks_of(others))
+            case "sorted_keys", [mapping] if mapping.keys:
+                return shapes.list_of(mapping.keys).marked(marks)
             case (("sorted_keys" | "split"), _):
                 return shapes.list_of(STRING).marked(marks)
             case "-_", [first]:
                 return first
+            case "sum", [items] if by_value:
+                # The sum of no items is the number 0.
+                return Shape(NUMBERS | {"string"}, marks=marks, formats=items.element().formats - {formats.PLAIN})
             case "sum", _:
                 return shapes.of(*NUMBERS, marks=marks)
-        return shapes.of(_RESULT_KINDS[name], marks=marks) if name in _RESULT_KINDS else ANY.marked(marks)
+            case "from_minor", _:
+                return replace(STRING, marks=marks, formats=frozenset({formats.DECIMAL}))
+        if name in _RESULT_KINDS:
+            return shapes.of(_RESULT_KINDS[name], marks=marks)
+        return _carried(name, operands, by_value).marked(marks)
 
     def _index(self, node: Node, operand: Shape, index: Shape) -> Shape:
         container, key = node.children
@@ -189,8 +220,11 @@ class Inference:
             self._report(node, f"'{symbol}' cannot join {_operand_words(first)} and {_operand_words(second)}", hint)
         if kinds == {"list"}:
             return shapes.join([replace(first, kinds=kinds), replace(second, kinds=kinds)])
+        if kinds and kinds != usable:
+            return shapes.of(*kinds, marks=marks)
         # Times and durations are computed too, and have no kind here.
-        return shapes.of(*kinds, marks=marks) if kinds and kinds != usable else ANY.marked(marks)
+        are_native = formats.NATIVE in first.formats | second.formats
+        return (typed_text.computed(symbol, [first, second]) if are_native else ANY).marked(marks)
 
     def _comparison(self, node: Node, first: Shape, second: Shape) -> None:
         comparable = second.kinds | NUMBERS if second.kinds & NUMBERS else second.kinds
@@ -208,13 +242,42 @@ class Inference:
             example = {
                 "matches": "RE2 syntax",
                 "timestamp": "2026-01-31T09:00:00Z",
-                "duration": "h, m and s, as in 72h",
+                "duration": "w, d, h, m and s, as in 72h or 30d",
             }
             self._report(node.children[-1], f"{node.name}() cannot take {text!r}", f"use {example[node.name]}")
 
     def _report(self, node: Node, message: str, hint: str) -> None:
         start = node.offset + (node.kind == "select")
         self.problems.append(Problem(start, len(node.name.strip("_")) or 1, message, hint))
+
+
+def _carried(function: str, operands: list[Shape], by_value: bool) -> Shape:
+    """The typed text in the result of a function whose kind is not known."""
+    if not any(each.all_formats for each in operands):
+        return ANY
+    match function, operands:
+        case (("timestamp" | "duration"), _):
+            name = formats.DURATION if function == "duration" else formats.DATE_TIME
+            return Shape(formats=frozenset({name, formats.NATIVE}))
+        case (("value" | "dyn" | "optional.of"), [only]) | (("of" | "ofNonZeroValue" | "abs"), [_, only]):
+            found = only
+        case "or", _:
+            found = shapes.join(operands)
+        case (("first" | "last"), [items]):
+            found = items.element()
+        case "flatten", [items, *_]:
+            found = shapes.list_of(_flattened(items))
+        case (("math.@min" | "math.@max"), _):
+            found = shapes.join(each.element() if each.is_only("list") else each for each in operands)
+        case _:
+            found = shapes.join(operands).blurred()
+    return (found.stored() if by_value else found).only_formats()
+
+
+def _flattened(items: Shape) -> Shape:
+    """An item of a list, or of any list inside it."""
+    item = items.other
+    return shapes.join([item, _flattened(item)]) if "list" in item.kinds and item.rest else item
 
 
 def _operand_words(shape: Shape) -> str:

@@ -1,7 +1,7 @@
 """The IR: a checked spec as a flat graph. A run keeps the IR it started with, by its digest.
 
 Nodes say where control goes; steps do the work. A step that the compiler adds has a `-` in its id, which an
-author's cannot.
+author's cannot. An expression may end in a note from the compiler: show it to people through `notes.written`.
 """
 
 from typing import Literal
@@ -116,6 +116,8 @@ class Step(Part, frozen=True, kw_only=True, tag_field="kind"):
     unlocks: tuple[str, ...] = ()
     """The steps of its group that name it in `after`."""
     schema: Json = None
+    asserts_formats: bool = False
+    """Whether the spec wrote `schema`. In a tool's own, a `format` refuses nothing."""
     checks: dict[str, str] = {}
     assessors: tuple[Assessor, ...] = ()
     """The checks that cost something, cheapest first."""

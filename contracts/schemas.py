@@ -1,18 +1,42 @@
 """JSON Schema 2020-12: validation that never leaves the process and never quotes a value."""
 
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from functools import lru_cache
 
 import jsonschema_rs
 import msgspec
 
+from interlock.contracts import formats, ir_version
 from interlock.contracts.errors import FieldPath, InterlockError, path_text
+from interlock.contracts.subschemas import Navigator, Schema, defaults
+from interlock.contracts.subschemas import follow as follow
 from interlock.contracts.values import INTEGER_LIMIT, Json
 
 
+def _format_check(name: str) -> Callable[[str], bool]:
+    return lambda text: formats.read(text, frozenset({name})) is not None
+
+
+# Wider than the validator's own checks, which refuse a time with no zone and most of Python's timedeltas.
+_FORMAT_CHECKS = {name: _format_check(name) for name in formats.FORMATS}
+
+
 @lru_cache(maxsize=4096)
-def _validator(schema: bytes) -> jsonschema_rs.Validator:
-    # Without `offline`, a reference in a spec would make a worker read files and fetch URLs.
-    return jsonschema_rs.validator_for(msgspec.json.decode(schema), offline=True, mask="the value")
+def _validator(schema: bytes, assert_formats: bool = False) -> jsonschema_rs.Validator:
+    return jsonschema_rs.validator_for(
+        msgspec.json.decode(schema),
+        formats=_FORMAT_CHECKS,
+        validate_formats=assert_formats,
+        # Without `offline`, a reference in a spec would make a worker read files and fetch URLs.
+        offline=True,
+        mask="the value",
+    )
+
+
+@lru_cache(maxsize=4096)
+def _navigator(schema: bytes) -> Navigator:
+    return Navigator(msgspec.json.decode(schema))
 
 
 def schema_problem(schema: Json) -> tuple[FieldPath, str] | None:
@@ -26,9 +50,11 @@ def schema_problem(schema: Json) -> tuple[FieldPath, str] | None:
     return None
 
 
-def violations(schema: Json, value: Json, conditional: bool = True) -> list[tuple[FieldPath, str]]:
+def violations(
+    schema: Json, value: Json, conditional: bool = True, *, assert_formats: bool = False
+) -> list[tuple[FieldPath, str]]:
     """Without `conditional`, leaves out those that hang on an `if`, for a value that is only partly known."""
-    validator = _validator(msgspec.json.encode(schema))
+    validator = _validator(msgspec.json.encode(schema), assert_formats)
     if validator.is_valid(value):
         return []
     return [
@@ -38,15 +64,22 @@ def violations(schema: Json, value: Json, conditional: bool = True) -> list[tupl
     ]
 
 
-def conform(schema: Json, value: Json, code: str, name: str) -> Json:
-    """The value with its numbers typed as the schema says. Raises `code`, naming the path, if it does not fit."""
+def conform(schema: Json, value: Json, code: str, name: str, *, assert_formats: bool = False) -> Json:
+    """The value with its numbers typed as the schema says. Raises `code`, naming the path, if it does not fit.
+
+    `assert_formats` is for a schema that a spec writes. In a tool's own, a format only describes.
+    """
     if schema is None:
         return value
     text = msgspec.json.encode(schema)
-    if not _validator(text).is_valid(value) and (problems := violations(schema, value)):
+    if not _validator(text, assert_formats).is_valid(value):
+        problems = violations(schema, value, assert_formats=assert_formats)
         message = "; ".join(f"{path_text((name, *path))}: {reason}" for path, reason in problems[:5])
         raise InterlockError(code, message, path=path_text((name, *problems[0][0])))
-    return _type_numbers(value, [schema], schema) if b'"number"' in text or _has_float(value) else value
+    if not (b'"number"' in text or b'"enum"' in text or b'"const"' in text or _has_float(value)):
+        return value
+    navigator = _FirstVersionNavigator(schema) if ir_version.is_first() else _navigator(text)
+    return _type_numbers(value, [navigator.root], navigator)
 
 
 def _has_float(value: Json) -> bool:
@@ -55,63 +88,71 @@ def _has_float(value: Json) -> bool:
     return isinstance(value, float)
 
 
-def with_defaults(schema: Json, value: Json, root: Json = None) -> Json:
-    """Fills the keys that an object lacks from its schema's defaults, at every level."""
-    if not isinstance(value, dict) or not isinstance(schema, dict):
+def with_defaults(schema: Json, value: Json) -> Json:
+    """Fills the keys that an object lacks from its schema's defaults, at every level, in lists too.
+
+    A default that its own schema refuses is left out, and so are all if they would spoil a value that fits.
+    """
+    if not isinstance(value, dict | list) or b'"default"' not in (text := msgspec.json.encode(schema)):
         return value
-    filled, root = dict(value), root or schema
-    for part in _reached([schema], root, ("allOf",)):
-        for name, field in part.get("properties", {}).items():
-            if name in filled:
-                filled[name] = with_defaults(field, filled[name], root)
-            elif defaults := [each["default"] for each in _reached([field], root, ("allOf",)) if "default" in each]:
-                filled[name] = defaults[0]
+    navigator = _navigator(text)
+    filled = _filled(value, [navigator.root], navigator, frozenset())
+    spoilt = filled != value and not _validator(text).is_valid(filled) and _validator(text).is_valid(value)
+    return value if spoilt else filled
+
+
+def _filled(value: Json, schemas: list[Json], navigator: Navigator, within: frozenset[int]) -> Json:
+    """`within` holds the schemas whose defaults this value is part of, so that a recursive one ends."""
+    if not isinstance(value, dict | list) or not (applying := navigator.applying(schemas, value)):
+        return value
+    if isinstance(value, list):
+        return [_filled(item, navigator.of_item(applying, n, item), navigator, within) for n, item in enumerate(value)]
+    filled = {key: _filled(each, navigator.of_field(applying, key), navigator, within) for key, each in value.items()}
+    for schema in applying:
+        for name, field in schema.get("properties", {}).items():
+            if name not in filled and id(field) not in within and (found := defaults(field, navigator.root)):
+                default = _filled(deepcopy(found[0]), [field], navigator, within | {id(field)})
+                if navigator.fits(field, default):
+                    filled[name] = default
     return filled
 
 
-def follow(reference: str, root: Json) -> Json:
-    """What a local `$ref` points at, or the schema that allows anything."""
-    if reference != "#" and not reference.startswith("#/"):
-        return True
-    target = root
-    for part in reference.split("/")[1:]:
-        key = part.replace("~1", "/").replace("~0", "~")
-        target = target.get(key, True) if isinstance(target, dict) else True
-    return target
-
-
-def _reached(schemas: list[Json], root: Json, through: tuple[str, ...]) -> list[dict[str, Json]]:
-    """These schemas, and those that apply to the same value by `$ref` or by those keywords."""
-    found: dict[int, dict[str, Json]] = {}
-    pending = list(schemas)
-    while pending:
-        schema = pending.pop()
-        if isinstance(schema, dict) and id(schema) not in found:
-            found[id(schema)] = schema
-            pending += [each for keyword in through for each in schema.get(keyword, ())]
-            if "$ref" in schema:
-                pending.append(follow(schema["$ref"], root))
-    return list(found.values())
-
-
-def _type_numbers(value: Json, schemas: list[Json], root: Json) -> Json:
+def _type_numbers(value: Json, schemas: list[Json], navigator: Navigator) -> Json:
     """JSON has one kind of number and CEL has two that do not mix, so `100` under `type: number` becomes `100.0`."""
-    if isinstance(value, str | bool | None) or not (options := _reached(schemas, root, ("anyOf", "oneOf", "allOf"))):
+    if isinstance(value, str | bool | None) or not (applying := navigator.applying(schemas, value)):
         return value
+    kinds = {kind for each in applying for kind in declared_types(each)}
+    choices = [] if ir_version.is_first() else [choice for each in applying for choice in _choices(each)]
+    if isinstance(value, dict | list) and value in choices:
+        value = deepcopy(choices[choices.index(value)])
     if isinstance(value, dict):
-        return {
-            key: _type_numbers(
-                child, [each.get("properties", {}).get(key, each.get("additionalProperties")) for each in options], root
-            )
-            for key, child in value.items()
-        }
+        return {key: _type_numbers(each, navigator.of_field(applying, key), navigator) for key, each in value.items()}
     if isinstance(value, list):
-        items = [each.get("items") for each in options]
-        return [_type_numbers(child, items, root) for child in value]
-    kinds = {kind for each in options for kind in declared_types(each)}
+        return [_type_numbers(each, navigator.of_item(applying, n, each), navigator) for n, each in enumerate(value)]
+    if choices and not kinds & {"integer", "number"}:
+        kinds = {"number" if any(isinstance(each, float) for each in choices) else "integer"}
     if "integer" in kinds:
         return int(value) if value == int(value) and abs(value) < INTEGER_LIMIT else value
     return float(value) if "number" in kinds else value
+
+
+def _choices(schema: Schema) -> list[Json]:
+    return [schema["const"]] if "const" in schema else list(schema.get("enum", ()))
+
+
+class _FirstVersionNavigator(Navigator):
+    """Follows only the keywords by which IR version 1 typed numbers, and every alternative, fitting or not."""
+
+    def brought(self, schema: Schema, value: Json) -> Iterator[Json]:
+        yield from (each for keyword in ("anyOf", "oneOf", "allOf") for each in schema.get(keyword, ()))
+        if schema.get("$ref", "").partition("/")[0] == "#":
+            yield follow(schema["$ref"], self.root)
+
+    def of_field(self, schemas: list[Schema], name: str) -> list[Json]:
+        return [each.get("properties", {}).get(name, each.get("additionalProperties")) for each in schemas]
+
+    def of_item(self, schemas: list[Schema], index: int, item: Json) -> list[Json]:
+        return [each.get("items") for each in schemas]
 
 
 def declared_types(schema: dict[str, Json]) -> list[str]:

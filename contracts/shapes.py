@@ -1,12 +1,13 @@
 """What the compiler knows about a value: its kinds and fields, and where it came from."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import NamedTuple, get_args
 
 from interlock.contracts.errors import FieldPath
+from interlock.contracts.formats import DECIMAL, NATIVE, PLAIN
 from interlock.contracts.spec import Classification
 
 LEVELS: tuple[str, ...] = get_args(Classification)
@@ -34,11 +35,25 @@ class Marks(NamedTuple):
     level: int = 0
     varies: frozenset[FieldPath] = frozenset()
     """The loops whose iterations may each see another value."""
+    texts: frozenset[FieldPath] = frozenset()
+    """The templates that wrote a number into it as text."""
+    retyped: bool = False
+    """Whether its numbers take their kind from a keyword that IR version 1 ignored, such as `prefixItems`."""
+
+    def passed_on(self) -> "Marks":
+        """Those that hold for what a tool, a model or a person makes of the value."""
+        return self._replace(texts=frozenset(), retyped=False)
 
     def __or__(self, other: "Marks") -> "Marks":
         if other == UNMARKED:
             return self
-        return Marks(self.untrusted or other.untrusted, max(self.level, other.level), self.varies | other.varies)
+        return Marks(
+            self.untrusted or other.untrusted,
+            max(self.level, other.level),
+            self.varies | other.varies,
+            self.texts | other.texts,
+            self.retyped or other.retyped,
+        )
 
 
 UNMARKED = Marks()
@@ -57,6 +72,21 @@ class Shape:
     patchy: frozenset[str] = frozenset()
     """Fields that only some of the paths to here wrote."""
     marks: Marks = UNMARKED
+    formats: frozenset[str] = frozenset()
+    """Those that its text may have. Parts of which nothing is known may have them too."""
+    keys: "Shape | None" = None
+    """A mapping's keys, if they are not plain text."""
+    defaulted: frozenset[str] = frozenset()
+    """The fields that its schema has a default for."""
+
+    @property
+    def other(self) -> "Shape":
+        """A list's items, or a mapping's other values."""
+        return self.rest or (Shape(formats=uncertain(self.formats)) if self.formats else ANY)
+
+    @cached_property
+    def all_formats(self) -> frozenset[str]:
+        return any_format([self.formats, *(part.all_formats for part in (*self.parts, self.keys) if part)])
 
     @property
     def parts(self) -> list["Shape"]:
@@ -88,15 +118,37 @@ class Shape:
         """None where it cannot have that field."""
         if name in self.fields:
             return self.fields[name].marked(self.marks)
-        return None if self.closed or self.cannot_be("map") else (self.rest or ANY).marked(self.marks)
+        return None if self.closed or self.cannot_be("map") else self.other.marked(self.marks)
 
     def element(self) -> "Shape":
         """Any one item of a list, or value of a mapping."""
-        others = [] if self.closed and "list" not in self.kinds else [self.rest or ANY]
+        others = [] if self.closed and "list" not in self.kinds else [self.other]
         return join([*self.fields.values(), *others]).marked(self.marks)
 
     def blurred(self) -> "Shape":
-        return Shape(self.kinds, marks=self.all_marks)
+        return Shape(self.kinds, marks=self.all_marks, formats=uncertain(self.all_formats))
+
+    def only_formats(self) -> "Shape":
+        """A shape that says where this one has typed text, and nothing else."""
+        if not self.all_formats:
+            return ANY
+        fields = {name: each.only_formats() for name, each in self.fields.items()}
+        keys = self.keys and self.keys.only_formats()
+        return Shape(fields=fields, rest=self.rest and self.rest.only_formats(), formats=self.formats, keys=keys)
+
+    def stored(self) -> "Shape":
+        """The value once it has left its expression, where CEL's own times become text."""
+        if not any(NATIVE in each.formats for each in self._walk()):
+            return self
+        fields = {name: each.stored() for name, each in self.fields.items()}
+        return replace(self, fields=fields, rest=self.rest and self.rest.stored(), formats=self.formats - {NATIVE})
+
+    def _walk(self) -> Iterator["Shape"]:
+        """Itself and its parts at any depth, as far as they have formats."""
+        if self.all_formats:
+            yield self
+            for part in self.parts:
+                yield from part._walk()
 
     def bounded(self) -> "Shape":
         size, depth = self.extent
@@ -114,6 +166,23 @@ def of(*kinds: str, marks: Marks = UNMARKED) -> Shape:
 ANY = Shape()
 NOTHING = of()
 STRING = of("string")
+
+
+def uncertain(formats: frozenset[str]) -> frozenset[str]:
+    """Those formats, for text that may also have none."""
+    return formats and formats | {PLAIN}
+
+
+def any_format(options: Iterable[frozenset[str]]) -> frozenset[str]:
+    """The formats of a value that has one of these sets."""
+    typed = [each for each in options if each]
+    found = frozenset[str]().union(*typed)
+    return found if all(NATIVE in each for each in typed) else found - {NATIVE}
+
+
+def _either_format(first: Shape, second: Shape) -> frozenset[str]:
+    found = any_format([first.formats, second.formats])
+    return uncertain(found) if any("string" in each.kinds and not each.formats for each in (first, second)) else found
 
 
 def marks_of(shapes: Iterable[Shape], start: Marks = UNMARKED) -> Marks:
@@ -152,7 +221,7 @@ def _either(first: Shape, second: Shape) -> Shape:
     fields: dict[str, Shape] = {}
     patchy = set(first.patchy | second.patchy)
     for name in {**first.fields, **second.fields}:
-        found = [each.fields.get(name) or (None if each.closed else each.rest or ANY) for each in maps]
+        found = [each.fields.get(name) or (None if each.closed else each.other) for each in maps]
         fields[name] = join(filter(None, found))
         if None in found:
             patchy.add(name)
@@ -161,10 +230,13 @@ def _either(first: Shape, second: Shape) -> Shape:
         first.kinds | second.kinds,
         fields,
         closed=bool(maps) and all(each.closed for each in maps),
-        rest=join(each.rest or ANY for each in holders) if first.rest or second.rest else None,
+        rest=join(each.other for each in holders) if first.rest or second.rest else None,
         required=frozenset.intersection(*(each.required for each in maps)) if maps else frozenset(),
         patchy=frozenset(patchy),
         marks=first.marks | second.marks,
+        formats=(first.formats or second.formats) and _either_format(first, second),
+        keys=join(each.keys or STRING for each in maps) if first.keys or second.keys else None,
+        defaulted=first.defaulted | second.defaulted,
     ).bounded()
 
 
@@ -174,18 +246,64 @@ def narrowed(value: Shape, declared: Shape) -> Shape:
         return value
     # The gate retypes numbers as their schema says.
     kinds = (value.kinds | NUMBERS if value.kinds & NUMBERS else value.kinds) & declared.kinds or declared.kinds
-    if declared.kinds >= NUMBERS and value.kinds & NUMBERS:
+    if declared.kinds >= NUMBERS and value.kinds & NUMBERS and not declared.marks.retyped:
         kinds = kinds - NUMBERS | value.kinds & NUMBERS
-    unlisted = (ANY if value.closed else value.rest) or ANY
+    unlisted = ANY if value.closed else value.other
     fields = {
-        name: narrowed(value.fields.get(name, unlisted), declared.fields.get(name) or declared.rest or ANY)
+        name: narrowed(value.fields.get(name, unlisted), declared.fields.get(name) or declared.other)
         for name in {**declared.fields, **value.fields}
     }
-    rest = narrowed(value.rest or ANY, declared.rest or ANY) if value.rest or declared.rest else None
+    rest = narrowed(value.other, declared.other) if value.rest or declared.rest else None
     # The gate lets unlisted fields through, and a closed shape would lose sight of those that are untrusted.
     closed = value.closed or (declared.closed and not unlisted.all_marks.untrusted)
     required = value.required | declared.required
-    return Shape(kinds, fields, closed, rest, required, value.patchy - declared.required, value.marks).bounded()
+    patchy = value.patchy - declared.required - declared.defaulted
+    marks = value.marks | Marks(retyped=declared.marks.retyped)
+    formats = _narrowed_formats(value.formats if kinds & {"string", "list", "map"} else frozenset(), declared.formats)
+    keys, defaulted = declared.keys or value.keys, value.defaulted | declared.defaulted
+    return Shape(kinds, fields, closed, rest, required, patchy, marks, formats, keys, defaulted).bounded()
+
+
+def _narrowed_formats(own: frozenset[str], declared: frozenset[str]) -> frozenset[str]:
+    return next((each for each in (declared, own) if each and PLAIN not in each), own | declared)
+
+
+def as_argument(value: Shape, declared: Shape) -> Shape:
+    """Arguments as their tool takes them: with the formats and the defaults of its schema."""
+    if not (declared.all_formats or declared.parts):
+        return value
+    fields = {
+        name: as_argument(each, declared.fields.get(name) or declared.other) for name, each in value.fields.items()
+    }
+    for name, each in declared.fields.items() if "map" in value.kinds else ():
+        if name not in fields and not value.closed:
+            fields[name] = as_argument(value.other, each)
+        elif name not in fields and name in declared.defaulted:
+            fields[name] = each
+    # A tool may turn a number into a decimal's text.
+    kinds = value.kinds | {"string"} if value.kinds & NUMBERS and DECIMAL in declared.formats else value.kinds
+    return replace(
+        value,
+        kinds=kinds,
+        fields=fields,
+        rest=as_argument(value.other, declared.other) if value.rest or declared.rest else None,
+        patchy=value.patchy - declared.defaulted,
+        formats=_narrowed_formats(value.formats, declared.formats),
+        keys=declared.keys or value.keys,
+    ).bounded()
+
+
+def with_formats_of(value: Shape, other: Shape) -> Shape:
+    """The shape of a value for which `other` may stand in, if only its typed text is news."""
+    if not other.all_formats:
+        return value
+    names = value.fields if value.closed else {**value.fields, **other.fields}
+    fields = {
+        name: with_formats_of(value.fields.get(name) or value.other, other.fields.get(name) or other.other)
+        for name in names
+    }
+    rest = with_formats_of(value.other, other.other) if value.rest or other.rest else None
+    return replace(value, fields=fields, rest=rest, formats=value.formats or uncertain(other.formats)).bounded()
 
 
 def merged(first: Shape, second: Shape) -> Shape:
@@ -220,11 +338,11 @@ def _distrust(shape: Shape, parts: list[str], marks: Marks) -> Shape:
     if parts[0] == "*":
         fields = {name: _distrust(each, parts[1:], marks) for name, each in shape.fields.items()}
         # A closed shape has nowhere to mark the values that its schema did not list.
-        rest = _distrust(shape.rest or ANY, parts[1:], marks)
+        rest = _distrust(shape.other, parts[1:], marks)
         return shape.marked(marks) if shape.closed else replace(shape, fields=fields, rest=rest)
     if "list" in shape.kinds and "map" not in shape.kinds:
-        return replace(shape, rest=_distrust(shape.rest or ANY, parts, marks))
-    inner = shape.fields.get(parts[0]) or (None if shape.closed else shape.rest or ANY)
+        return replace(shape, rest=_distrust(shape.other, parts, marks))
+    inner = shape.fields.get(parts[0]) or (None if shape.closed else shape.other)
     # Where the path cannot be followed, or it may lead through a list, no part is known to be clean.
     if inner is None or "list" in shape.kinds:
         return shape.marked(marks)

@@ -20,6 +20,7 @@ LOOP_ALIAS = "_lp_"
 STRING_LITERAL = r"""(?<!\w)[bB]?[rR]('''|\"\"\"|'|").*?(?:\1|\Z)|('''|\"\"\"|'|")(?:\\.|[^\\])*?(?:\2|\\?\Z)"""
 # The library's own substring refuses a range that reaches the end of the text. Ours has a name of the same length.
 SUBSTRING_ALIAS = "subs7ring"
+_MAKE_OPTIONALS = ("_?._", "_[?_]", "of", "ofNonZeroValue", "none", "first", "last", "optional.of", "optional.none")
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,13 +144,18 @@ def holds_optional(node: Node) -> bool:
         carriers = tuple(child for index, child in enumerate(carriers) if index not in node.value)
     elif node.kind == "loop":
         carriers = carriers[3:]
-    elif node.kind == "call" and node.name in ("_?._", "_[?_]", "of", "ofNonZeroValue", "none", "first", "last"):
+    elif node.kind == "call" and node.name in _MAKE_OPTIONALS:
         return True
     elif node.kind == "call" and node.name in ("orValue", "_?_:_"):
         carriers = carriers[1:]
     elif node.kind != "select" and node.name not in ("_+_", "_[_]", "or", "dyn", "slice", "reverse", "flatten"):
         return False
     return any(map(holds_optional, carriers))
+
+
+def is_optional(node: Node) -> bool:
+    """Whether, going by its form, its value is itself an optional."""
+    return holds_optional(node) and not any(map(stores_optional, walk(node)))
 
 
 def stores_optional(node: Node) -> bool:

@@ -134,7 +134,7 @@ class Search:
         """Moves the leaf as if the gap followed it one for one, then corrects by the slope that this shows."""
         equal = holds != (sighting.comparison.operator == "!=")
         target = sighting.gap_at_edge(holds) if sighting.is_threshold else Decimal(0 if equal else 1)
-        move = (target - sighting.gap) * (-1 if leaf.value == sighting.right != sighting.left else 1)
+        move = (target - sighting.gap) * (-1 if leaf.compared == sighting.right != sighting.left else 1)
         for _ in range(3):
             value = worlds.shifted(leaf, move) if move else None
             after = None if value is None else await self._sighting_with(trial, leaf, value, sighting.comparison)

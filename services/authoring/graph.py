@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from interlock.contracts import ir as i
-from interlock.contracts import policy, templates
+from interlock.contracts import notes, policy, templates
 from interlock.contracts.settings import Settings
 
 _LINE_LENGTH = 160
@@ -57,7 +57,7 @@ def _text(line: str) -> str:
 
 
 def _label(lines: Iterable[str]) -> str:
-    return '"' + "<br/>".join(_text(line) for line in lines if line) + '"'
+    return '"' + "<br/>".join(_text(notes.written(line)) for line in lines if line) + '"'
 
 
 def _vertex_id(name: str) -> str:

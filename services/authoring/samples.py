@@ -3,12 +3,25 @@
 import math
 from itertools import count
 
-from interlock.contracts import schemas
+from interlock.contracts import formats, schemas
 from interlock.contracts.errors import FieldPath
 from interlock.contracts.values import Json
 
 START = "2026-01-01T00:00:00Z"
-_FORMATS = {"date-time": START, "date": START[:10], "email": "someone@example.com", "uri": "https://example.com/"}
+_FORMATS = {
+    "date-time": START,
+    "date": START[:10],
+    "time": "09:00:00Z",
+    "duration": "PT1H",
+    "uuid": "00000000-0000-4000-8000-000000000000",
+    "ipv4": "192.0.2.1",
+    "ipv6": "2001:db8::1",
+    "json-pointer": "/a",
+    "relative-json-pointer": "0/a",
+    **dict.fromkeys(("email", "idn-email"), "someone@example.com"),
+    **dict.fromkeys(("hostname", "idn-hostname"), "example.com"),
+    **dict.fromkeys(("uri", "iri", "uri-reference", "iri-reference", "uri-template"), "https://example.com/"),
+}
 _DEEPEST = 6
 
 
@@ -35,7 +48,10 @@ def flattened(schema: Json, root: Json) -> dict[str, Json]:
 def schema_at(root: Json, path: FieldPath) -> dict[str, Json]:
     schema = flattened(root, root)
     for part in path:
-        inner = schema.get("items") if isinstance(part, int) else schema.get("properties", {}).get(part)
+        if isinstance(part, int):
+            inner = [*schema.get("prefixItems", ())[part:], schema.get("items")][0]
+        else:
+            inner = schema.get("properties", {}).get(part)
         schema = flattened(inner or schema.get("additionalProperties"), root)
     return schema
 
@@ -63,9 +79,13 @@ class Samples:
             return {key: self._value(fields[key], root, key, depth + 1) for key in wanted}
         if kind == "array":
             length = min(max(schema.get("minItems", 0), int(depth < _DEEPEST)), schema.get("maxItems", 100), 100)
-            return [self._value(schema.get("items"), root, name, depth + 1) for _ in range(length)]
+            prefix = schema.get("prefixItems", [])
+            items = [*prefix, *[schema.get("items")] * (length - len(prefix))]
+            return [self._value(item, root, name, depth + 1) for item in items]
         if kind in ("integer", "number"):
             return self._number(schema, kind == "integer")
+        if kind == "string" and formats.DECIMAL in formats.declared_by(schema):
+            return f"{next(self._serial)}.00"
         if kind == "string":
             text = _FORMATS.get(schema.get("format", "")) or f"{name}-{next(self._serial)}"
             return text.ljust(min(schema.get("minLength", 0), 1000), "x")[: schema.get("maxLength")]

@@ -5,15 +5,16 @@ A world is a scenario as plain data, without its name and expectations.
 
 from collections.abc import Iterator
 from copy import deepcopy
+from datetime import MAXYEAR, MINYEAR, datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
+from interlock.contracts import formats, syntax
 from interlock.contracts import ir as i
-from interlock.contracts import syntax
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import FieldPath
 from interlock.contracts.values import Json
-from interlock.services.authoring.comparisons import Sighting, is_number
+from interlock.services.authoring.comparisons import Sighting, as_decimal, is_number
 from interlock.services.authoring.samples import Samples, receipt_for, schema_at
 from interlock.services.check.analysis import Analysis
 
@@ -25,6 +26,11 @@ class Leaf(NamedTuple):
     path: FieldPath
     value: Json
     schema: dict[str, Json]
+
+    @property
+    def compared(self) -> Json:
+        """Its value as a comparison sees it: a Decimal, if its schema says that it is one."""
+        return as_decimal(self.value, formats.declared_by(self.schema))
 
 
 class Worlds:
@@ -164,6 +170,8 @@ def shifted(leaf: Leaf, by: Decimal) -> Json:
     if is_number(leaf.value):
         moved = Decimal(str(leaf.value)) + by
         return (int(moved) if isinstance(leaf.value, int) else float(round(moved, 6))) if abs(moved) < 2**52 else None
+    if isinstance(leaf.compared, Decimal):
+        return formats.write(leaf.compared + (by if by == round(by, 2) else round(by, 6)))
     length = len(leaf.value) + int(by)
     return (leaf.value * _MAX_LIST)[:length] if leaf.value and 0 <= length <= _MAX_LIST else None
 
@@ -173,13 +181,15 @@ def suspects(sighting: Sighting, leaves: list[Leaf]) -> list[Leaf]:
     text, values = sighting.comparison.text, (sighting.left, sighting.right)
 
     def evidence(leaf: Leaf) -> tuple[int, bool]:
-        size = len(leaf.value) if isinstance(leaf.value, list | str) and "size" in text else leaf.value
+        size = len(leaf.value) if isinstance(leaf.value, list | str) and "size" in text else leaf.compared
         named = any(isinstance(part, str) and part in text for part in leaf.path[-1:] + leaf.path[1:2])
         return 2 * (size in values) + named, size == sighting.left
 
     if is_number(sighting.left) and is_number(sighting.right):
         fitting = [
-            leaf for leaf in leaves if is_number(leaf.value) or (isinstance(leaf.value, list | str) and "size" in text)
+            leaf
+            for leaf in leaves
+            if is_number(leaf.compared) or (isinstance(leaf.value, list | str) and "size" in text)
         ]
     else:
         fitting = [leaf for leaf in leaves if not isinstance(leaf.value, dict) and evidence(leaf)[0]]
@@ -189,11 +199,30 @@ def suspects(sighting: Sighting, leaves: list[Leaf]) -> list[Leaf]:
 def replacements(sighting: Sighting, leaf: Leaf) -> list[Json]:
     """Values for the leaf that might turn round a comparison that is not between numbers."""
     left, right, operator = sighting.left, sighting.right, sighting.comparison.operator
+    if names := formats.declared_by(leaf.schema):
+        sides = (*right[:1], left) if isinstance(right, list) else (right, left)
+        if near := [each for side in sides for each in _around(side, names) if each != leaf.value]:
+            return near
     if sighting.holds != (operator == "!=") and operator not in ("<", "<=", ">", ">="):
         return [[] if isinstance(leaf.value, list) else "other", *leaf.schema.get("enum", ())]
     if operator == "in":
         return [[*leaf.value, left]] if isinstance(leaf.value, list) else list(right)[:1]
-    return [each for each in (right, left) if each != leaf.value]
+    return [each for each in (right, left) if each != leaf.value and not isinstance(each, Decimal)]
+
+
+def _around(value: Json, names: frozenset[str]) -> list[str]:
+    """Typed text in that format: at the value, just above it and just below it."""
+    found = formats.read(str(value), formats.comparable(names))
+    step = timedelta(days=1) if formats.DATE in names else timedelta(seconds=1)
+    if isinstance(found, Decimal):
+        return [formats.write(found + sign) for sign in (0, 1, -1)]
+    if isinstance(found, formats.TimeOfDay):
+        return [formats.write(formats.TimeOfDay(found.since_midnight_utc + sign * step)) for sign in (0, 1, -1)]
+    if isinstance(found, timedelta):
+        return [formats.iso_duration(found + sign * step) for sign in (0, 1, -1)]
+    if isinstance(found, datetime) and MINYEAR < found.year < MAXYEAR:
+        return [formats.write(found + sign * step)[: 10 if formats.DATE in names else None] for sign in (0, 1, -1)]
+    return []
 
 
 def _paths_read(analysis: Analysis) -> dict[str, dict[tuple[str, ...], Json]]:

@@ -11,12 +11,13 @@ from interlock.contracts.errors import Diagnostic
 from interlock.contracts.ir import IR
 from interlock.contracts.settings import Settings
 from interlock.contracts.sources import Document, Finding
+from interlock.contracts.spec import Spec
 from interlock.contracts.values import digest
 from interlock.contracts.views import Burden, CheckReport
-from interlock.services.check import burden
+from interlock.services.check import annotating, burden
 from interlock.services.check.analysis import Analysis
 from interlock.services.check.flow import analyse
-from interlock.services.check.form import read_form
+from interlock.services.check.form import Form, read_form
 from interlock.services.check.lowering import lower
 from interlock.services.check.passes import acceptance, capability, dependency, effect, policy, schema
 
@@ -77,7 +78,16 @@ def compile_spec(document: Document, catalog: Catalog, settings: Settings, princ
     ]
     passed = not any(finding.severity == "error" for finding in findings)
     workflow = None if ("workflow",) in form.broken else form.spec.workflow
-    return Compilation(_locate(document, findings), workflow, lower(analysis) if passed else None, measured, analysis)
+    ir = _lowered(document, analysis) if passed else None
+    return Compilation(_locate(document, findings), workflow, ir, measured, analysis)
+
+
+def _lowered(document: Document, analysis: Analysis) -> IR:
+    """A spec that needs notes is read again with them, so that lowering cannot miss the place of one."""
+    if (noted := annotating.annotated(document.value, analysis)) is None:
+        return lower(analysis)
+    spec = Spec.model_validate(noted)
+    return lower(analyse(Form(spec), spec, analysis.catalog))
 
 
 def _locate(document: Document, findings: list[Finding]) -> tuple[Diagnostic, ...]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
 
-from interlock.contracts import declared, expressions, schemas, shapes
+from interlock.contracts import declared, expressions, shapes
 from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import FieldPath, path_text
@@ -93,8 +93,6 @@ class _Flow:
     def _acceptance(self) -> None:
         output = shapes.join(shape for shape, _ in self.ends.values()) if self.ends else ANY
         output = shapes.narrowed(output, declared.shape_of(self.spec.output))
-        defaulted = {} if schemas.schema_problem(self.spec.output) else schemas.with_defaults(self.spec.output, {})
-        output = replace(output, patchy=output.patchy.difference(defaulted))
         seen: Layer = {}
         for name in self.acceptance_names:
             options = [(f"the end at {path_text(path)}", found[name]) for path, (_, found) in self.ends.items()]
@@ -238,7 +236,7 @@ class _Flow:
                     if grown != carried.get(name):
                         self.changes[path, name] += 1
                     if self.changes[path, name] > _CHANGES_BEFORE_BLURRING:
-                        grown = replace(ANY, marks=grown.all_marks)
+                        grown = replace(grown.blurred(), kinds=ANY.kinds)
                     changed, carried[name] = changed or grown != carried.get(name), grown
         constant = tree.value if tree and tree.kind == "constant" else None
         if constant is False and step.do:

@@ -64,7 +64,13 @@ def _at(value: Json, path: FieldPath) -> Json:
 
 
 def _sharpen(finding: Finding, value: Json) -> Finding:
-    """A step of no known kind usually has a misspelt one."""
+    """A step of no known kind usually has a misspelt one, and an unknown key of a wait is often the step's."""
+    if finding.on_key and finding.path[-2:] == ("wait", "timeout"):
+        wait = _at(value, finding.path[:-1])
+        advice = f"to limit the wait for a signal, put `timeout: {wait['timeout']}` on the step, beside `wait`"
+        if "signal" not in wait:
+            advice = f"to pause, write `wait: {{for: {wait['timeout']}}}`; {advice}"
+        return Finding(finding.code, finding.message, finding.path, advice, on_key=True)
     if finding.path and finding.path == _step_around(finding.path, value):
         step = _at(value, finding.path)
         if isinstance(step, dict) and not step.keys() & STEP_KINDS.keys():

@@ -1,6 +1,6 @@
 """A run's inputs against what its spec declares."""
 
-from interlock.contracts import schemas
+from interlock.contracts import schemas, subschemas
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.ir import IR
 from interlock.contracts.values import Json
@@ -13,9 +13,8 @@ def accept_inputs(ir: IR, given: dict[str, Json]) -> dict[str, Json]:
         raise InterlockError("invalid_input", f"{ir.workflow} has no input {name!r:.80}; {hint}", path=name[:80])
     accepted = {}
     for name, declared in ir.inputs.items():
-        has_default = isinstance(declared.schema, dict) and "default" in declared.schema
-        if name not in given and not has_default:
+        if name not in given and not (defaults := subschemas.defaults(declared.schema, declared.schema)):
             raise InterlockError("invalid_input", f"the input {name!r} is missing", path=name)
-        value = given[name] if name in given else declared.schema["default"]
-        accepted[name] = schemas.conform(declared.schema, value, "invalid_input", name)
+        value = schemas.with_defaults(declared.schema, given[name] if name in given else defaults[0])
+        accepted[name] = schemas.conform(declared.schema, value, "invalid_input", name, assert_formats=True)
     return accepted

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import UNSET
 
 from interlock.contracts import ir as i
+from interlock.contracts import notes
 from interlock.contracts import spec as s
 from interlock.contracts.errors import FieldPath, path_text
 from interlock.services.check import gates, ordering, outline
@@ -136,6 +137,7 @@ class _Lowering:
                 end = i.End(
                     value=step.end,
                     schema=self.spec.output,
+                    asserts_formats=self.spec.output is not None,
                     checks=self.spec.acceptance,
                     gate_reads=gate_reads,
                     **identity,
@@ -224,6 +226,7 @@ class _Lowering:
             "writes": outline.artifact(step),
             "gate_reads": names_read(facts.gate_readings),
             "schema": schema,
+            "asserts_formats": step.schema_ is not None,
             "checks": {name: check for name, check in step.checks.items() if isinstance(check, str)},
             "assessors": gates.assessors(self.analysis, facts, step, escalation),
             "repairs": gates.repairs(step),
@@ -255,6 +258,6 @@ def _fresh(fresh: s.Fresh | None) -> i.Fresh | None:
 def _approval(step: s.EffectStep) -> i.Approval | None:
     if (approval := step.approval) is None:
         return None
-    reason = f"the spec: {approval.when}" if approval.when else "the spec"
+    reason = f"the spec: {notes.written(approval.when)}" if approval.when else "the spec"
     requirement = i.Requirement((approval.role,), (reason,), approval.expires, approval.count, approval.separate)
     return i.Approval(requirement, approval.when, approval.show)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from interlock.contracts import expressions, inference, shapes, syntax, templates
+from interlock.contracts import expressions, inference, notes, shapes, syntax, templates
 from interlock.contracts.errors import FieldPath, did_you_mean
 from interlock.contracts.expressions import ExpressionError
 from interlock.contracts.inference import Inference, Problem
-from interlock.contracts.shapes import ANY, Shape
+from interlock.contracts.shapes import ANY, Marks, Shape
 from interlock.contracts.values import Json
 
 # CEL's checker refuses these, but they evaluate as anyone would expect, and shapes judge them better.
@@ -40,6 +40,7 @@ class Reading:
     """The artifacts that it reads, and where."""
     unwritten: dict[str, tuple[int, Gap | None]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    by_value: dict[int, notes.Operation] = field(default_factory=dict)
 
     def part(self, start: int = 0, length: int | None = None) -> tuple[int, int]:
         at = self.start + start
@@ -56,7 +57,7 @@ class Reader:
         self.readings: list[Reading] = []
         """Where new readings go. The caller points it at the step in hand."""
 
-    def expression(self, source: str, path: FieldPath, local: Locals, start: int = 0) -> Reading:
+    def expression(self, source: str, path: FieldPath, local: Locals, start: int = 0, is_key: bool = False) -> Reading:
         if source not in self._parsed:
             self._parsed[source] = self._parse(source)
         tree, problem = self._parsed[source]
@@ -74,8 +75,11 @@ class Reader:
             return ANY
 
         if tree:
-            inferred = Inference(resolve, self._tested, reading.problems)
-            reading.shape = inferred.shape(tree)
+            # A key that was applied must stay the same key. None that calls to_minor() was made by joining.
+            joins_text = is_key and not any(node.name == "to_minor" for node in syntax.walk(tree))
+            inferred = Inference(resolve, self._tested, reading.problems, joins_text, reading.by_value)
+            reading.shape = inferred.shape(tree).stored()
+        problem = problem or _rewriting_problem(reading)
         if problem and not any(each.severity == "error" for each in reading.problems):
             reading.problems.append(problem)
         return reading
@@ -88,7 +92,7 @@ class Reader:
             reading.problems.append(Problem(0, len(source), message, "compare it with something"))
         return reading
 
-    def template(self, template: Json, path: FieldPath, local: Locals) -> Shape:
+    def template(self, template: Json, path: FieldPath, local: Locals, is_key: bool = False) -> Shape:
         if isinstance(template, dict):
             return shapes.record({key: self.template(each, (*path, key), local) for key, each in template.items()})
         if isinstance(template, list):
@@ -103,8 +107,13 @@ class Reader:
             self.readings.append(Reading(path, error.offset or 0, "${", problems=[Problem(0, 2, message, hint)]))
             return ANY
         holes = [part for part in parts if isinstance(part, templates.Hole)]
-        found = [self.expression(hole.source, path, local, hole.offset).shape for hole in holes]
-        return found[0] if len(parts) == len(found) == 1 else shapes.of("string", marks=shapes.marks_of(found))
+        found = [self.expression(hole.source, path, local, hole.offset, is_key).shape for hole in holes]
+        if len(parts) == len(found) == 1:
+            return found[0]
+        writes_number = any(each.kinds & {"double", "list", "map"} for each in found)
+        return shapes.of(
+            "string", marks=shapes.marks_of(found, Marks(texts=frozenset([path] if writes_number else ())))
+        )
 
     def _parse(self, source: str) -> tuple[syntax.Node | None, Problem | None]:
         try:
@@ -119,6 +128,18 @@ class Reader:
         except ExpressionError as error:
             return tree, None if _TOLERATED.search(error.message) else _type_problem(source, error)
         return tree, None
+
+
+def _rewriting_problem(reading: Reading) -> Problem | None:
+    """An operation by value nests deeper than the operator that it stands for, and takes no optional."""
+    source, own = notes.detach(reading.source)
+    try:
+        if reading.by_value or own.by_value:
+            expressions.require_runnable(notes.attach(source, notes.Note(reading.by_value or own.by_value)))
+    except ExpressionError as error:
+        message, _, hint = error.message.partition("; ")
+        return Problem(0, len(source), message, hint or "split it with a set step")
+    return None
 
 
 def _needs_checker(node: syntax.Node) -> bool:

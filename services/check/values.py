@@ -39,11 +39,11 @@ class Values:
                 return self._agent(facts, step).marked(Marks(level=_INTERNAL, varies=frozenset(facts.loops)))
             case s.EffectStep():
                 usage = self._use(facts, step.effect, "effect", path, step.with_, {})
-                facts.shapes["key"] = read(step.key, (*path, "key"), {})
+                facts.shapes["key"] = read(step.key, (*path, "key"), {}, is_key=True)
                 return self.result(usage).marked(Marks(varies=facts.shapes["key"].all_marks.varies))
             case s.AskStep():
                 shown = [read(step.ask.question, (*path, "ask", "question"), {}), read(step.with_, (*path, "with"), {})]
-                return ANY.marked(shapes.marks_of(shown)._replace(untrusted=()) | fresh_each_time)
+                return ANY.marked(shapes.marks_of(shown).passed_on()._replace(untrusted=()) | fresh_each_time)
             case s.WaitStep() if step.wait.signal:
                 return ANY.marked(Marks((f"the signal {step.wait.signal}",)) | fresh_each_time)
         return shapes.of("null")
@@ -71,10 +71,10 @@ class Values:
             Usage(step.agent.model, (*path, "model"), (*facts.path, "with"), step.with_, args, "model", seen),
             *tools,
         ]
-        return (shapes.STRING if step.schema_ is None else ANY).marked(seen)
+        return (shapes.STRING if step.schema_ is None else ANY).marked(seen.passed_on())
 
     def result(self, usage: Usage, part: str = "result") -> Shape:
-        marks = usage.args.all_marks | Marks(level=_INTERNAL)
+        marks = usage.args.all_marks.passed_on() | Marks(level=_INTERNAL)
         if (tool := self._catalog.get(usage.capability)) is None:
             return ANY.marked(marks._replace(untrusted=()))
         shape = shapes.distrusted(
@@ -90,9 +90,12 @@ class Values:
         value = shapes.narrowed(value, schema)
         if "fallback" in step.model_fields_set:
             fallback = facts.shapes["fallback"] = reader.template(step.fallback, (*path, "fallback"), {})
-            # It passes the same schema, so only its marks are news, unless the step has none.
+            # It passes the same schema, so only its marks and its typed text are news, unless the step has none.
             known = step.schema_ is not None or isinstance(step, s.CallStep)
-            value = value.marked(fallback.all_marks) if known else shapes.join([value, fallback])
+            if known:
+                value = shapes.with_formats_of(value, fallback).marked(fallback.all_marks)
+            else:
+                value = shapes.join([value, fallback])
         subject: Locals = {"self": value}
         if step.fresh:
             reader.expression(step.fresh.as_of, (*path, "fresh", "as_of"), subject)
@@ -115,15 +118,16 @@ class Values:
 
     def _effect_options(self, facts: Facts, step: s.EffectStep, receipt: Shape) -> Locals:
         usage = facts.usages[0]
-        subject = {"args": usage.args, "preview": self.result(usage, "preview")}
+        args = usage.args
+        if usage.capability in self._catalog:
+            args = shapes.as_argument(args, self._tool_shape(usage.capability, "arguments"))
+        subject = {"args": args, "preview": self.result(usage, "preview")}
         if step.approval:
             self._reader.template(step.approval.show, (*facts.path, "approval", "show"), subject)
             if step.approval.when is not None:
                 self._reader.condition(step.approval.when, (*facts.path, "approval", "when"), subject)
         for name, condition in step.confirm.items():
-            self._gate_condition(
-                facts, condition, (*facts.path, "confirm", name), {"args": usage.args, "self": receipt}
-            )
+            self._gate_condition(facts, condition, (*facts.path, "confirm", name), {"args": args, "self": receipt})
         return subject
 
     def _gate_condition(self, facts: Facts, source: str, path: FieldPath, local: Locals) -> None:

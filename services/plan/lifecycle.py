@@ -1,7 +1,7 @@
 """Decisions about a run as a whole: starting, cancelling, running out of time, parking and finishing."""
 
 from interlock.contracts import events as e
-from interlock.contracts import expressions, templates
+from interlock.contracts import expressions, ir_version
 from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import IR
@@ -27,7 +27,8 @@ def steer(ir: IR | None, state: RunState, now: float) -> Decision:
         return Decision([e.Halted("cancelled", rollback=cancel.rollback)])
     assert ir is not None
     if state.began is None:
-        return Decision(_begin(Situation(ir, state, Thread(ROOT), now), checked))
+        with ir_version.evaluating_as(ir.version):
+            return Decision(_begin(Situation(ir, state, Thread(ROOT), now), checked))
     if ir.overtime is None or ir.telemetry.time_s is None or OVERTIME in state.threads:
         return Decision([])
     situation = Situation(ir, state, Thread(ROOT), now)
@@ -45,7 +46,7 @@ def _begin(situation: Situation, compiled: e.Compiled) -> Events:
             for name, declared in ir.inputs.items()
             if declared.fresh
         }
-        task = None if ir.intent.task is None else templates.render_text(ir.intent.task, scope)
+        task = None if ir.intent.task is None else situation.text(ir.intent.task, scope)
         labels = {label: expressions.evaluate(source, scope) for label, source in ir.telemetry.trace.items()}
     except InterlockError as error:
         return [e.Halted("failed", error.failure("plan"))]

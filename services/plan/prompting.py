@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 
 from interlock.contracts import events as e
-from interlock.contracts import expressions, prompts, templates
+from interlock.contracts import expressions, notes, prompts, templates
 from interlock.contracts.errors import Failure
 from interlock.contracts.ir import Agent, Judge, Oracle
 from interlock.contracts.prompts import Message, OfferedTool, Prompt
@@ -36,18 +36,18 @@ class _Draft:
         parts = []
         for part in templates.split(template):
             if isinstance(part, templates.Hole) and part.source in untrusted:
-                value, label = expressions.evaluate(part.source, scope), part.source.strip()
+                value, label = expressions.evaluate(part.source, scope), notes.written(part.source).strip()
                 while self.untrusted.setdefault(label, value) != value:
                     label += "'"
                 parts.append(f"[{label}, in the untrusted data]")
             else:
                 parts.append(
-                    templates.render_text(f"${{{part.source}}}", scope) if isinstance(part, templates.Hole) else part
+                    self.situation.text(f"${{{part.source}}}", scope) if isinstance(part, templates.Hole) else part
                 )
         return "".join(parts)
 
     def finish(
-        self, oracle: Oracle, request: str, schema: Json, notes: list[str], tools: tuple[OfferedTool, ...] = ()
+        self, oracle: Oracle, request: str, schema: Json, remarks: list[str], tools: tuple[OfferedTool, ...] = ()
     ) -> Prompt:
         state, intent = self.situation.state, self.situation.ir.intent
         assert isinstance(state.inbox.checked, e.Compiled)
@@ -63,12 +63,12 @@ class _Draft:
                 f"Answer with one JSON object and nothing else. Its schema: {json.dumps(schema, ensure_ascii=False)}"
             )
         blocks = [
-            fenced(tag, values)
+            fenced(tag, templates.with_whole_numbers(values) if self.situation.whole_numbers else values)
             for tag, values in (("data", self.trusted), ("untrusted_data", self.untrusted))
             if values
         ]
         opening = Message("user", "\n\n".join([request.strip(), *blocks]))
-        return Prompt("\n".join([*lines, *notes]), (opening,), oracle.max_tokens, schema, tools)
+        return Prompt("\n".join([*lines, *remarks]), (opening,), oracle.max_tokens, schema, tools)
 
 
 def opening(situation: Situation, agent: Agent, args: dict[str, Json]) -> Prompt:

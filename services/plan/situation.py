@@ -27,6 +27,11 @@ class Situation:
     completed: set[str] = field(default_factory=set)
     reserved: list[Usage] = field(default_factory=list)
 
+    @property
+    def whole_numbers(self) -> bool:
+        """Whether text writes 100.0 as `100`. Runs of IR version 1 did not, and must replay."""
+        return self.ir.version > 1
+
     def has_passed(self, at: float) -> bool:
         """If not, the thread is looked at again then."""
         if self.now < at:
@@ -42,13 +47,13 @@ class Situation:
         return {name: self.state.read(self.ir, self.thread, name) for name in names}
 
     def render(self, template: Json, reads: Iterable[str], extra: dict[str, Json] | None = None) -> Json:
-        value = templates.render(template, self.scope(reads) | (extra or {}))
+        value = templates.render(template, self.scope(reads) | (extra or {}), self.whole_numbers)
         admit(value, "expression_error", "the value")
         return value
 
     def text(self, template: str, scope: Scope) -> str:
         """The template as text for a person or a model."""
-        return templates.render_text(template, scope)
+        return templates.render_text(template, scope, self.whole_numbers)
 
     def expiry(self, names: Iterable[str]) -> e.Expiry | None:
         """When the first of those artifacts goes stale. One that is derived from another goes stale with it."""

@@ -1,7 +1,7 @@
 """The gate's free tiers: the schema, then the conditions. A failed tier stops the rest."""
 
 from interlock.contracts import events as e
-from interlock.contracts import expressions, schemas
+from interlock.contracts import expressions, ir_version, notes, schemas
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import IR, UNDO, Effect, End, Evaluator, Judge, Step
 from interlock.contracts.prompts import JUDGE_SCHEMA
@@ -10,13 +10,20 @@ from interlock.services.verify import answers
 from interlock.services.verify.answers import FAILED
 
 
+def fitted(step: Step, value: Json, code: str, name: str) -> Json:
+    """The value with the defaults and the kinds of number that the step's schema gives. Raises `code` if it misfits."""
+    if isinstance(step, End) or not ir_version.is_first():
+        value = schemas.with_defaults(step.schema, value)
+    return schemas.conform(step.schema, value, code, name, assert_formats=step.asserts_formats)
+
+
 def pass_value(step: Step, value: Json, reads: expressions.Scope) -> Json:
     """The value as it will be written. Raises `verification_failed`."""
     if isinstance(step, End):
-        value = schemas.conform(step.schema, schemas.with_defaults(step.schema, value), FAILED, "output")
+        value = fitted(step, value, FAILED, "output")
         _require(step.checks, {**reads, "output": value}, "acceptance check", "acceptance")
     else:
-        value = schemas.conform(step.schema, value, FAILED, step.id)
+        value = fitted(step, value, FAILED, step.id)
         _require(step.checks, {**reads, "self": value}, "check", f"{step.path}.checks")
     return value
 
@@ -27,7 +34,7 @@ def _require(conditions: dict[str, str], scope: expressions.Scope, noun: str, pa
     for name, condition in conditions.items():
         try:
             if not expressions.holds(condition, scope):
-                failed[name] = f"the {noun} {name} failed: {condition}"
+                failed[name] = f"the {noun} {name} failed: {notes.written(condition)}"
         except expressions.ExpressionError as error:
             failed[name] = f"the {noun} {name} failed: {error.message}"
     if failed:
@@ -35,6 +42,11 @@ def _require(conditions: dict[str, str], scope: expressions.Scope, noun: str, pa
 
 
 def judge(ir: IR, event: e.Event) -> e.Result:
+    with ir_version.evaluating_as(ir.version):
+        return _judge(ir, event)
+
+
+def _judge(ir: IR, event: e.Event) -> e.Result:
     assert isinstance(event, e.Produced | e.Replied | e.Propose | e.Previewed | e.Received)
     step = ir.step(event.step)
     if isinstance(event, e.Received):
@@ -118,7 +130,7 @@ def _confirm(step: Step, event: e.Received) -> e.Confirmed:
     try:
         if event.inexact:
             raise InterlockError(FAILED, f"the receipt could not be stored exactly: {event.inexact}")
-        receipt = schemas.conform(step.schema, receipt, FAILED, step.id)
+        receipt = fitted(step, receipt, FAILED, step.id)
         _require(
             step.confirm, {**event.reads, "args": event.args, "self": receipt}, "confirmation", f"{step.path}.confirm"
         )

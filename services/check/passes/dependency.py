@@ -12,6 +12,12 @@ from interlock.services.check.analysis import Analysis, Facts
 from interlock.services.check.reading import Gap
 
 CODE = "invalid_graph"
+# What to write instead, in the sections that are evaluated as the run begins.
+_AT_THE_START: dict[str | int, str] = {
+    "telemetry": "a label reads only inputs and `run`: label the run by an input, and return this value with `end`",
+    "intent": "the task reads only inputs and `run`: give this value to the agent in its `prompt` or `with`",
+    "inputs": "an input's `fresh` reads only `self`, inputs and `run`: put `fresh` on the step instead",
+}
 
 
 def findings(analysis: Analysis) -> Iterator[Finding]:
@@ -48,6 +54,11 @@ def _reads(analysis: Analysis) -> Iterator[Finding]:
                 continue
             who = facts.name if facts else path_text(reading.path)
             message, hint = _why_unwritten(analysis, facts, name, gap)
+            if reading.path[0] in _AT_THE_START and name in analysis.writers:
+                message, hint = (
+                    ", which a step writes, but it is computed before any step runs",
+                    _AT_THE_START[reading.path[0]],
+                )
             yield Finding(
                 CODE, f"{who} reads {name!r}{message}", reading.path, hint, part=reading.part(offset, len(name))
             )

@@ -49,13 +49,14 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
                 )
         if isinstance(step, s.ValueStep | s.WhileStep):
             yield from _actions(step.on_error, (*path, "on_error"))
+        if isinstance(step, s.EffectStep):
+            yield from _key_spelling(facts)
         if isinstance(step, s.ValueStep):
             yield from _value_step(analysis, facts, step)
         elif isinstance(step, s.TryStep):
             yield from _catches(step, path)
         elif isinstance(step, s.EndStep) and not schemas.schema_problem(spec.output):
-            filled = schemas.with_defaults(spec.output, step.end)
-            yield from _fit(filled, facts.shapes["end"], spec.output, output, (*path, "end"), "the output")
+            yield from _fit(step.end, facts.shapes["end"], spec.output, output, (*path, "end"), "the output", True)
 
 
 def _expressions(analysis: Analysis) -> Iterator[Finding]:
@@ -145,10 +146,18 @@ def _value_step(analysis: Analysis, facts: Facts, step: s.ValueStep) -> Iterator
         tool = analysis.catalog.get(step.call) if isinstance(step, s.CallStep) else None
         schema = tool.result if tool and step.schema_ is None else step.schema_
         wanted = declared.shape_of(schema, strict=True)
-        yield from _fit(step.fallback, facts.shapes["fallback"], schema, wanted, (*path, "fallback"), "the fallback")
+        yield from _fit(
+            step.fallback,
+            facts.shapes["fallback"],
+            schema,
+            wanted,
+            (*path, "fallback"),
+            "the fallback",
+            step.schema_ is not None,
+        )
     if isinstance(step, s.SetStep) and step.schema_ is not None:
         wanted = declared.shape_of(step.schema_, strict=True)
-        yield from _fit(step.set, facts.shapes["set"], step.schema_, wanted, (*path, "set"), step.id)
+        yield from _fit(step.set, facts.shapes["set"], step.schema_, wanted, (*path, "set"), step.id, True)
     if isinstance(step, s.ForEachStep) and (items := facts.shapes["for_each"]).cannot_be("list"):
         hint = "go through sorted_keys(...)" if "map" in items.kinds else 'write the list as "${name}"'
         yield _invalid(f"for_each needs a list, but this is {items.words}", (*path, "for_each"), hint)
@@ -157,6 +166,15 @@ def _value_step(analysis: Analysis, facts: Facts, step: s.ValueStep) -> Iterator
         yield _invalid(f"{step.call} does not say how confident it is", (*path, "min_confidence"), hint, on_key=True)
     if outline.artifact(step) is None and step.checks:
         yield _invalid("a wait with no id writes nothing to check", (*path, "checks"), "give it an id", on_key=True)
+
+
+def _key_spelling(facts: Facts) -> Iterator[Finding]:
+    for reading in facts.readings:
+        if reading.path == (*facts.path, "key") and reading.shape.marks.retyped and "double" in reading.shape.kinds:
+            message = "the schema decides whether this number is written 100 or 100.0, and each makes another key"
+            hint = "write it as the keys already applied have it: int(...) for 100, double(...) for 100.0"
+            if reading.tree and reading.tree.name != "double":
+                yield Finding("invalid_spec", message, reading.path, hint, "warning", reading.part())
 
 
 def _catches(step: s.TryStep, path: FieldPath) -> Iterator[Finding]:
@@ -174,7 +192,9 @@ def _catches(step: s.TryStep, path: FieldPath) -> Iterator[Finding]:
                 yield _invalid(f"there is no error code {code!r} to catch", (*here, position), hint)
 
 
-def _fit(template: Json, value: Shape, schema: Json, wanted: Shape, path: FieldPath, name: str) -> Iterator[Finding]:
+def _fit(
+    template: Json, value: Shape, schema: Json, wanted: Shape, path: FieldPath, name: str, assert_formats: bool = False
+) -> Iterator[Finding]:
     """Shapes judge what is computed, and the schema itself judges what is written out."""
     reported: set[FieldPath] = set()
     for inner, message, hint in declared.misfits(value, wanted, ("",)):
@@ -185,7 +205,8 @@ def _fit(template: Json, value: Shape, schema: Json, wanted: Shape, path: FieldP
     if schema is None or schemas.schema_problem(schema):
         return
     computed = [inner for inner, text in templates.strings_in(template) if "${" in text]
-    for inner, reason in schemas.violations(schema, template, conditional=not computed):
+    filled = schemas.with_defaults(schema, template) if assert_formats else template
+    for inner, reason in schemas.violations(schema, filled, not computed, assert_formats=assert_formats):
         if not any(other[: len(inner)] == inner for other in (*computed, *reported)):
             reported.add(inner)
             subject = f"{path_text(inner)} of {name}" if inner else name
