@@ -1,0 +1,182 @@
+"""Money and time go by value wherever they flow, through the real stages."""
+
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+from pydantic import BaseModel
+
+from interlock.contracts import ir
+
+DECIMAL = {"type": "string", "format": "decimal"}
+AMOUNTS = {"total": {"schema": DECIMAL}, "limit": {"schema": DECIMAL}}
+GIVEN = {"total": "1000.00", "limit": "250.00"}
+
+
+class Invoice(BaseModel):
+    total: Decimal
+    limit: Decimal
+    fee: Decimal
+    due: date
+    seen: datetime
+    term: timedelta
+
+
+@pytest.fixture
+def paid(shop):
+    paid = []
+
+    @shop.tools.read("invoices.get")
+    def get() -> Invoice:
+        amounts = {"total": "1000.00", "limit": "250.00", "fee": "5.00"}
+        return Invoice(**amounts, due=date(2026, 1, 31), seen=datetime(2026, 1, 1, 9), term=timedelta(days=400))
+
+    @shop.tools.read("anything")
+    def anything(fail: bool) -> dict:
+        raise ValueError
+
+    @shop.tools.effect("bank.pay")
+    def pay(amount: Decimal, currency: str = "EUR") -> dict:
+        paid.append(amount)
+        return {}
+
+    return paid
+
+
+async def test_a_total_past_its_limit_fails_its_check_in_the_authors_words(shop, paid):
+    run = await shop.run("""
+        - {id: invoice, call: invoices.get, checks: {small: self.total <= self.limit}}
+        - end: done
+    """)
+    assert run.error.message == "the check small failed: self.total <= self.limit"
+
+
+async def test_a_tools_decimals_and_times(shop, paid):
+    run = await shop.run("""
+        - {id: x, call: invoices.get}
+        - end:
+            - ${x.total + x.fee}
+            - Pay ${x.total + x.fee} of ${x.total}, or ${{'a':x.fee}.a * 2}
+            - ${to_minor(x.total, 2)}
+            - ${timestamp(x.due) + duration('30d')}
+            - ${timestamp(x.seen)}
+            - ${duration(x.term) > duration('52w') && x.seen < x.due}
+    """)
+    assert run.output == [
+        "1005.00",
+        "Pay 1005.00 of 1000.00, or 10.00",
+        100000,
+        "2026-03-02T00:00:00Z",
+        "2026-01-01T09:00:00Z",
+        True,
+    ]
+
+
+# Each leaves 1000.00 in `x`.
+FLOWS = {
+    "set": '[{id: a, set: {b: ["${total}"]}}, {id: x, set: "${a.b[0]}"}]',
+    "for_each": """[{id: a, for_each: ["${total}"], do: [{id: b, set: "${item}"}], collect: {c: "${b}"}},
+        {id: x, set: "${a[0].c}"}]""",
+    "branches": """[{if: total != '', then: [{id: a, writes: x, set: "${total}"}],
+        else: [{id: b, writes: x, set: '0'}]}]""",
+    "while": """[{id: x, set: '0.00'},
+        {while: loop.index < 4, max: 9, do: [{id: a, writes: x, set: "${x + limit}"}]}]""",
+    "blurred": """[{id: a, set: {v: "${total}"}},
+        {while: loop.index < 1, max: 9, do: [{id: b, writes: a, set: {v: "${a.v}", deeper: "${a}"}}]},
+        {id: x, set: "${a.deeper.v}"}]""",
+    "catch": """[{try: [{id: x, call: anything, with: {fail: true}}],
+        catch: [{then: [{id: a, writes: x, set: "${total}"}]}]}]""",
+    "fallback": """[{id: a, call: anything, with: {fail: true}, on_error: {tool_error: degrade},
+        fallback: {v: "${total}"}}, {id: x, set: "${a.v}"}]""",
+    "schema": "[{id: x, set: '1000.00', schema: {type: string, format: decimal}}]",
+    "wider schema": """[{id: x, set: "${total}", schema: {type: string}}]""",
+    "from_minor": """[{id: x, set: "${from_minor(100000, 2)}"}]""",
+}
+
+
+@pytest.mark.parametrize("flow", FLOWS)
+async def test_a_decimal_keeps_its_type_as_it_flows(shop, paid, flow):
+    steps = FLOWS[flow][:-1] + """, {end: ["${x > '250.00'}", "${x + '5'}", "${x == 1000}", "${x}", "${'10' < '9'}"]}]"""
+    run = await shop.run(steps, GIVEN, declared=AMOUNTS, acceptance={"large": "output[3] > '250'"})
+    assert (run.error, run.output) == (None, [True, "1005.00", True, "1000.00", True])
+
+
+async def test_a_computed_duration_keeps_its_type(shop, paid):
+    run = await shop.run("""
+        - {id: x, call: invoices.get}
+        - {id: a, set: {long: "${duration(x.term)}", short: "${timestamp(x.due) - timestamp(x.seen)}"}}
+        - end: ${a.long > a.short && a.short < '9000000s'}
+    """)
+    assert run.output is True
+
+
+@pytest.mark.parametrize("amount", ["'1000.00'", "1000", '"${total}"'])
+async def test_args_are_typed_by_the_tool(shop, paid, amount):
+    effect = f"id: pay, effect: bank.pay, with: {{amount: {amount}}}, key: k, rollback: none"
+    untyped = {"total": "1000.00"}
+    checked = await shop.run(f"[{{{effect}, checks: {{small: args.amount <= '250.00'}}}}, end: 1]", untyped)
+    grant = {"name": "bank.pay", "scope": "args.amount <= '250.00'"}
+    scoped = await shop.run(f"[{{{effect}}}, end: 1]", untyped, capabilities=[grant])
+    when = "preview.amount > '250.00' && args.currency == 'EUR'"
+    asked = await shop.run(f"[{{{effect}, approval: {{role: finance, when: {when}}}}}, end: 1]", untyped)
+    assert (checked.error.code, scoped.error.code, asked.status) == ("verification_failed", "policy_denied", "waiting")
+    assert (list(asked.tasks[0].reasons), paid) == ([f"the spec: {when}"], [])
+
+
+async def test_confirm_reads_typed_and_default_arguments(shop, paid):
+    run = await shop.run("""
+        - {id: pay, effect: bank.pay, with: {amount: '9.50'}, key: k, rollback: none,
+           confirm: {same: args.amount < '10' && args.currency == 'EUR'}}
+        - end: done
+    """)
+    assert (run.status, paid) == ("succeeded", [Decimal("9.50")])
+
+
+NUMBER = {"n": {"schema": {"type": "number"}}, "id": {"schema": {"type": "string"}}, "total": {"schema": DECIMAL}}
+KEYED = """
+    - {id: a, set: {key: "via-${n}", note: "n ${n} ${[n]}"}}
+    - {id: one, effect: bank.pay, with: {amount: '1'}, key: "pay-${n}", rollback: none}
+    - {id: two, effect: bank.pay, with: {amount: '1'}, key: "${a.key}", rollback: none}
+    - {id: three, effect: bank.pay, with: {amount: '1'}, key: "${id + total}", rollback: none}
+    - end: ${a.note}
+"""
+
+
+async def test_a_whole_number_is_written_whole_except_in_a_key(shop, paid):
+    run = await shop.run(KEYED, {"n": 566712522, "id": "7", "total": "1.00"}, declared=NUMBER)
+    assert run.output == "n 566712522 [566712522]"
+    assert sorted(each.key for each in run.effects) == ["71.00", "pay-566712522.0", "via-566712522.0"]
+
+
+async def test_a_run_of_the_first_ir_version_keeps_its_spelling_and_its_numbers(shop, monkeypatch):
+    monkeypatch.setattr(ir, "IR_VERSION", 1)
+    steps = """
+        - {id: x, set: [100, 8], schema: {prefixItems: [{type: number}, {type: number}]}}
+        - end: n ${n} ${x[0] / x[1]}
+    """
+    run = await shop.run(steps, {"n": 566712522}, declared={"n": NUMBER["n"]})
+    assert run.output == "n 566712522.0 12"
+
+
+async def test_a_spec_asserts_its_formats_and_fills_its_defaults(shop):
+    line = {"properties": {"count": {"type": "number", "default": 1}, "due": {"format": "date"}}}
+    declared = {"order": {"schema": {"properties": {"lines": {"type": "array", "items": line}}}}}
+    steps = """
+        - {id: x, set: {}, schema: {required: [tax], properties: {tax: {default: 7}}}}
+        - end: ["${order.lines[0].count / 2.0}", "${x.tax}"]
+    """
+    good = await shop.run(steps, {"order": {"lines": [{"due": "2026-02-28"}]}}, declared=declared)
+    bad = await shop.run(steps, {"order": {"lines": [{"due": "31/02/2026"}]}}, declared=declared)
+    assert (good.output, bad.error.code, bad.error.path) == ([0.5, 7], "invalid_input", "order.lines[0].due")
+    computed = await shop.run("""[{id: x, set: "${'2026-02-' + '31'}", schema: {format: date}}, end: 1]""")
+    assert computed.error.code == "verification_failed"
+
+
+async def test_prefix_items_type_their_numbers(shop):
+    pair = {"type": "array", "prefixItems": [{"type": "number"}, {"type": "number"}]}
+    steps = f"""
+        - {{id: y, set: [100, 8], schema: {pair}}}
+        - end: ["${{x[0] / x[1]}}", "${{y[0] / 8.0}}", "${{{{3: 'a'}}.exists(k, k % 2 == 0)}}"]
+    """
+    run = await shop.run(steps, {"x": [100, 8]}, declared={"x": {"schema": pair}})
+    assert run.output == [12.5, 12.5, False]
