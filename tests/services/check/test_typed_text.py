@@ -52,8 +52,10 @@ def test_only_an_expression_that_may_see_typed_text_has_a_note():
 
 def test_a_key_that_a_schema_may_respell_is_a_warning():
     text = HEADER.replace("inputs:", "inputs:\n  x: {schema: {prefixItems: [{type: number}]}}") + (
-        "capabilities: [payments.refund]\n"
-        'steps: [{id: a, effect: payments.refund, key: "k-${%s}", rollback: none}, end: 1]'
+        "capabilities: [pay.wire]\n"
+        'steps: [{id: a, effect: pay.wire, with: {amount: 1}, key: "k-${%s}", rollback: none}, end: 1]'
     )
-    warned = [any("another key" in each.message for each in check(text % key).diagnostics) for key in ("x[0]", "int(x[0])")]
+    warned = [
+        any("another key" in each.message for each in check(text % key).diagnostics) for key in ("x[0]", "int(x[0])")
+    ]
     assert warned == [True, False]

@@ -96,7 +96,9 @@ FLOWS = {
 
 @pytest.mark.parametrize("flow", FLOWS)
 async def test_a_decimal_keeps_its_type_as_it_flows(shop, paid, flow):
-    steps = FLOWS[flow][:-1] + """, {end: ["${x > '250.00'}", "${x + '5'}", "${x == 1000}", "${x}", "${'10' < '9'}"]}]"""
+    steps = (
+        FLOWS[flow][:-1] + """, {end: ["${x > '250.00'}", "${x + '5'}", "${x == 1000}", "${x}", "${'10' < '9'}"]}]"""
+    )
     run = await shop.run(steps, GIVEN, declared=AMOUNTS, acceptance={"large": "output[3] > '250'"})
     assert (run.error, run.output) == (None, [True, "1005.00", True, "1000.00", True])
 
