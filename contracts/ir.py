@@ -57,13 +57,15 @@ class Fresh(Part, frozen=True):
 
 
 class Use(Part, frozen=True):
-    """One use of a capability. The last two fields describe its arguments, for policy."""
+    """One use of a capability. `untrusted` and `classification` describe its arguments, for policy."""
 
     capability: str
     args: dict[str, Json] = {}
     scope: str | None = None
     untrusted: bool = False
     classification: str = "internal"
+    scope_schema: Json = None
+    """The schema of the tool's arguments, if the scope is to see its defaults."""
 
 
 class Evaluator(Part, frozen=True, tag="evaluator"):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from interlock.contracts import ir as i
 from interlock.contracts import notes, policy, templates
+from interlock.contracts.capabilities import Catalog
 from interlock.contracts.settings import Settings
 
 _LINE_LENGTH = 160
@@ -44,9 +45,9 @@ class _Box(NamedTuple):
     title: str
 
 
-def mermaid(ir: i.IR, settings: Settings, principal: str) -> str:
+def mermaid(ir: i.IR, settings: Settings, principal: str, catalog: Catalog | None = None) -> str:
     """The approvals drawn are the spec's own, and those that the policy may ask of this principal's run."""
-    return "\n".join(_Chart(ir, settings, principal).lines()) + "\n"
+    return "\n".join(_Chart(ir, settings, principal, catalog or {}).lines()) + "\n"
 
 
 def _text(line: str) -> str:
@@ -127,8 +128,8 @@ def _description(step: i.Step) -> list[str]:
 
 
 class _Chart:
-    def __init__(self, ir: i.IR, settings: Settings, principal: str) -> None:
-        self.ir, self.settings, self.principal = ir, settings, principal
+    def __init__(self, ir: i.IR, settings: Settings, principal: str, catalog: Catalog) -> None:
+        self.ir, self.settings, self.principal, self.catalog = ir, settings, principal, catalog
         self.contents: dict[_Box | None, dict[_Box | str, None]] = defaultdict(dict)
         self.edges: list[str] = []
         self.classes: dict[str, list[str]] = defaultdict(list)
@@ -258,7 +259,8 @@ class _Chart:
         facts = policy.facts(self.ir.workflow, step.use)
         if not any("${" in text for _, text in templates.strings_in(step.use.args)):
             facts["args"] = step.use.args
-        ruling = policy.rule_on(self.settings, self.principal, step.use.capability, facts, mutates=True)
+        tool = self.catalog.get(step.use.capability)
+        ruling = policy.rule_on(self.settings, self.principal, step.use.capability, facts, mutates=True, tool=tool)
         conditions = {rule.name: rule.when for rule in self.settings.policy}
         for requirement in ruling.required:
             for rule in requirement.reasons:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from interlock.contracts import expressions, subschemas, syntax
 from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import FieldPath, did_you_mean, path_text
@@ -37,9 +38,9 @@ class Usage:
     def mutates(self) -> bool:
         return self.kind == "effect"
 
-    def lowered(self, scope: str | None) -> Use:
+    def lowered(self, scope: str | None, scope_schema: Json = None) -> Use:
         marks = self.args.all_marks | self.seen
-        return Use(self.capability, self.template, scope, bool(marks.untrusted), LEVELS[marks.level])
+        return Use(self.capability, self.template, scope, bool(marks.untrusted), LEVELS[marks.level], scope_schema)
 
 
 @dataclass
@@ -73,6 +74,15 @@ class Facts:
     @property
     def all_readings(self) -> list[Reading]:
         return [*self.readings, *self.gate_readings, *self.collect_readings]
+
+
+def _asks_presence(node: syntax.Node) -> bool:
+    """Whether it looks at which fields there are, and not only at their values."""
+    if node.kind == "has" or node.name in ("_?._", "_[?_]"):
+        return True
+    if node.kind == "select":
+        return node.children[0].kind != "ident" and _asks_presence(node.children[0])
+    return (node.kind, node.name) == ("ident", "args") or any(map(_asks_presence, node.children))
 
 
 def names_read(readings: list[Reading]) -> tuple[str, ...]:
@@ -114,6 +124,13 @@ class Analysis:
     @cached_property
     def scopes(self) -> dict[str, str | None]:
         return {grant.name: grant.scope for grant in self.spec.capabilities}
+
+    def use(self, usage: Usage) -> Use:
+        """A scope sees the tool's defaults, unless it asks which arguments were given."""
+        scope, schema = self.scopes[usage.capability], self.catalog[usage.capability].arguments
+        if scope is None or not any("default" in each for _, each in subschemas.walk(schema)):
+            return usage.lowered(scope)
+        return usage.lowered(scope, None if _asks_presence(expressions.parse(scope)) else schema)
 
     def usages(self) -> Iterator[tuple[Facts, Usage]]:
         return ((facts, usage) for facts in self.facts.values() for usage in facts.usages)

@@ -33,7 +33,7 @@ def assessors(analysis: Analysis, facts: Facts, step: s.ValueStep, escalation: i
         found.append(i.Confidence("min_confidence", step.min_confidence))
     for name, check in step.checks.items():
         if isinstance(check, s.EvaluatorCheck):
-            found.append(i.Evaluator(name, usages[name].lowered(analysis.scopes[check.call]), check.min))
+            found.append(i.Evaluator(name, analysis.use(usages[name]), check.min))
         elif isinstance(check, s.JudgeCheck):
             untrusted = untrusted_in(facts.readings, (*facts.path, "checks", name, "judge"))
             found.append(i.Judge(name, _oracle(analysis, usages[name], check.judge, untrusted, None), check.min))
@@ -62,7 +62,7 @@ def agent(analysis: Analysis, facts: Facts, step: s.AgentStep, options: dict[str
         offered = OfferedTool(
             name, tool.description, tool.arguments if isinstance(tool.arguments, dict) else {"type": "object"}
         )
-        tools[name] = i.AgentTool(usage.lowered(analysis.scopes[tool.name]), offered, distrusted)
+        tools[name] = i.AgentTool(analysis.use(usage), offered, distrusted)
     return i.Agent(
         oracle=_oracle(analysis, model, step.agent.prompt, untrusted, step.agent.max_tokens),
         max_turns=step.agent.max_turns,

@@ -11,7 +11,7 @@ from interlock.contracts import notes
 from interlock.contracts import spec as s
 from interlock.contracts.errors import FieldPath, path_text
 from interlock.services.check import gates, ordering, outline
-from interlock.services.check.analysis import Analysis, Facts, Usage, names_read
+from interlock.services.check.analysis import Analysis, Facts, names_read
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class _Lowering:
             elif isinstance(facts.step, s.AgentStep):
                 steps.append(gates.agent(self.analysis, facts, facts.step, options))
             else:
-                steps.append(i.Call(use=self._use(facts.usages[0]), **options))
+                steps.append(i.Call(use=self.analysis.use(facts.usages[0]), **options))
         return self._group(steps, following, around)
 
     def _barrier(self, facts: Facts, following: int, around: _Around) -> int:
@@ -184,7 +184,7 @@ class _Lowering:
         match step:
             case s.EffectStep():
                 assert step.key is not None and step.rollback is not None
-                use, approval = self._use(facts.usages[0]), _approval(step)
+                use, approval = self.analysis.use(facts.usages[0]), _approval(step)
                 return i.Effect(
                     use=use, key=step.key, rollback=step.rollback, approval=approval, confirm=step.confirm, **options
                 )
@@ -238,9 +238,6 @@ class _Lowering:
             "escalation": escalation,
             "fallback": step.fallback if has_fallback else UNSET,
         }
-
-    def _use(self, usage: Usage) -> i.Use:
-        return usage.lowered(self.analysis.scopes[usage.capability])
 
     def _on_error(self, own: dict[str, str], degrades: bool) -> dict[str, str]:
         """The spec's `degrade` is a default only for steps that have a fallback."""

@@ -118,10 +118,12 @@ class Values:
 
     def _effect_options(self, facts: Facts, step: s.EffectStep, receipt: Shape) -> Locals:
         usage = facts.usages[0]
-        args = usage.args
-        if usage.capability in self._catalog:
-            args = shapes.as_argument(args, self._tool_shape(usage.capability, "arguments"))
-        subject = {"args": args, "preview": self.result(usage, "preview")}
+        args, preview = usage.args, self.result(usage, "preview")
+        if tool := self._catalog.get(usage.capability):
+            args = shapes.as_argument(args, self._tool_shape(tool.name, "arguments"))
+            if tool.preview is None or tool.preview == tool.arguments:
+                preview = shapes.with_formats_of(preview, args)
+        subject = {"args": args, "preview": preview}
         if step.approval:
             self._reader.template(step.approval.show, (*facts.path, "approval", "show"), subject)
             if step.approval.when is not None:

@@ -59,3 +59,10 @@ def test_a_key_that_a_schema_may_respell_is_a_warning():
         any("another key" in each.message for each in check(text % key).diagnostics) for key in ("x[0]", "int(x[0])")
     ]
     assert warned == [True, False]
+
+
+@pytest.mark.parametrize("option", ["checks: {one: %s}", "confirm: {one: %s}", "approval: {role: finance, when: %s}"])
+def test_an_effects_args_have_the_tools_defaults(option):
+    step = f"{{id: a, effect: pay.send, with: {{to: ann}}, key: k, rollback: tool, {option}}}"
+    text = f"{HEADER}capabilities: [pay.send]\nsteps: [{step}, end: 1]"
+    assert check(text % "args.amount == 1").ir and not check(text % "args.amonut == 1").ir
