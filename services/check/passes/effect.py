@@ -16,7 +16,7 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
     for facts, usage in analysis.usages():
         tool = analysis.catalog.get(usage.capability)
         if tool and tool.kind == "effect" and usage.is_chosen:
-            message = f"{tool.name} is an effect, so it cannot be one of an agent's tools"
+            message = f"{tool.name} is a mutation, so it cannot be one of an agent's tools"
             hint = (
                 f"have {facts.name} return the arguments, and add an `effect` step after it, with a key and a rollback"
             )
