@@ -5,6 +5,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Literal, NamedTuple
 
 from interlock.contracts.errors import FieldPath, InterlockError, path_text
+from interlock.contracts.formats import DECIMAL
 from interlock.contracts.shapes import ANY, Shape
 from interlock.contracts.values import Json, canonical_digest
 from interlock.services.authoring import cells
@@ -23,7 +24,7 @@ class Output(NamedTuple):
         shape, schema = self.shape, schema_at(self.schema, path)
         for part in path:
             shape = shape.get(str(part)) or ANY
-        if schema.get("format") == "decimal":
+        if schema.get("format") == DECIMAL or (shape.formats == {DECIMAL} and shape.is_only("string")):
             return "decimal"
         if schema.get("type") in ("integer", "number") or shape.is_only("int", "double"):
             return "number"

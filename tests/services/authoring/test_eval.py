@@ -122,7 +122,6 @@ def test_grades_and_pass_k(shell):
 )
 async def test_a_label_is_read_as_an_input_is(shop, schema, value, label, grade):
     document = spec('[end: {total: "${given}"}]', inputs={"given": {"schema": schema}})
-    document |= {"output": {"properties": {"total": schema}}} if "format" in schema else {}
     (shop.folder / "w.yaml").write_text(json.dumps(document))
     (shop.folder / "cases.csv").write_text(f'given,total\n"{value}","{label}"\n')
     evaluation = Evaluation(shop.project(), shop.folder / "w.yaml", None, "refuse")
