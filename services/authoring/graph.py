@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from interlock.contracts import formats, notes, policy, templates
 from interlock.contracts import ir as i
-from interlock.contracts import notes, policy, templates
-from interlock.contracts.capabilities import Catalog
 from interlock.contracts.settings import Settings
 
 _LINE_LENGTH = 160
@@ -45,9 +44,9 @@ class _Box(NamedTuple):
     title: str
 
 
-def mermaid(ir: i.IR, settings: Settings, principal: str, catalog: Catalog | None = None) -> str:
+def mermaid(ir: i.IR, settings: Settings, principal: str) -> str:
     """The approvals drawn are the spec's own, and those that the policy may ask of this principal's run."""
-    return "\n".join(_Chart(ir, settings, principal, catalog or {}).lines()) + "\n"
+    return "\n".join(_Chart(ir, settings, principal).lines()) + "\n"
 
 
 def _text(line: str) -> str:
@@ -128,8 +127,8 @@ def _description(step: i.Step) -> list[str]:
 
 
 class _Chart:
-    def __init__(self, ir: i.IR, settings: Settings, principal: str, catalog: Catalog) -> None:
-        self.ir, self.settings, self.principal, self.catalog = ir, settings, principal, catalog
+    def __init__(self, ir: i.IR, settings: Settings, principal: str) -> None:
+        self.ir, self.settings, self.principal = ir, settings, principal
         self.contents: dict[_Box | None, dict[_Box | str, None]] = defaultdict(dict)
         self.edges: list[str] = []
         self.classes: dict[str, list[str]] = defaultdict(list)
@@ -257,10 +256,11 @@ class _Chart:
             yield f"approval by {' or '.join(own.requirement.roles)} (spec)"
             yield f"when {own.when}" if own.when else "always"
         facts = policy.facts(self.ir.workflow, step.use)
-        if not any("${" in text for _, text in templates.strings_in(step.use.args)):
+        # Text that may be a decimal or a time counts as unknown, since only the tool's schema could order it.
+        texts = (text for _, text in templates.strings_in(step.use.args))
+        if not any("${" in text or formats.read(text, formats.FORMATS) is not None for text in texts):
             facts["args"] = step.use.args
-        tool = self.catalog.get(step.use.capability)
-        ruling = policy.rule_on(self.settings, self.principal, step.use.capability, facts, mutates=True, tool=tool)
+        ruling = policy.rule_on(self.settings, self.principal, step.use.capability, facts, mutates=True)
         conditions = {rule.name: rule.when for rule in self.settings.policy}
         for requirement in ruling.required:
             for rule in requirement.reasons:

@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from interlock.contracts import ir
+from interlock.contracts.errors import InterlockError
 
 DECIMAL = {"type": "string", "format": "decimal"}
 AMOUNTS = {"total": {"schema": DECIMAL}, "limit": {"schema": DECIMAL}}
@@ -182,3 +183,25 @@ async def test_prefix_items_type_their_numbers(shop):
     """
     run = await shop.run(steps, {"x": [100, 8]}, declared={"x": {"schema": pair}})
     assert run.output == [12.5, 12.5, False]
+
+
+async def test_policy_orders_a_decimal_by_value(shop, paid):
+    rule = {"name": "large", "require_approval": ["bank.pay"], "approvers": ["finance"], "when": "args.amount > 250"}
+    shop.settings["policy"] = [*shop.settings["policy"], rule]
+    steps = """[{id: pay, effect: bank.pay, with: {amount: "${total}"}, key: "k${total}", rollback: none}, end: 1]"""
+    runs = [await shop.run(steps, {"total": total}) for total in ("1000.00", "90.00")]
+    assert ([run.status for run in runs], paid) == (["waiting", "succeeded"], [Decimal("90.00")])
+
+
+async def test_an_answer_and_a_signal_are_typed_by_their_schemas(shop):
+    run = await shop.run(f"""
+        - {{id: offer, ask: {{role: finance, question: How much}}, schema: {DECIMAL}}}
+        - {{id: bid, wait: {{signal: bid}}, schema: {DECIMAL}}}
+        - end: ${{[offer > '250', bid < '10', offer + bid]}}
+    """)
+    boss, bot = await shop.client("boss"), await shop.client()
+    with pytest.raises(InterlockError, match="decimal"):
+        await boss.answer(run.tasks[0].id, "1,000")
+    await boss.answer(run.tasks[0].id, "1000.00")
+    await bot.signal(run.run, "bid", "9.5")
+    assert (await shop.ends(run.run)).output == [True, True, "1009.50"]
