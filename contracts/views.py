@@ -44,7 +44,7 @@ class Task(Struct, frozen=True, kw_only=True):
     excluded: tuple[str, ...] = ()
     """Those who may not approve it, since they gave a separate approval for the same effect."""
     truncated: bool = False
-    """True on a message that would not fit on the bus: ask with `tasks`."""
+    """True on a notice that was redacted, or would not fit on the bus: ask with `tasks`."""
 
 
 class EffectView(Struct, frozen=True, kw_only=True):
@@ -102,7 +102,7 @@ class Run(Struct, frozen=True, kw_only=True):
     usage: Usage = Usage()
     erased: bool = False
     truncated: bool = False
-    """True on a status message that would not fit on the bus: ask with `show`."""
+    """True on a notice that was redacted, or would not fit on the bus: ask with `show`."""
 
 
 class RunSummary(Struct, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, groupby, repeat
 
+from interlock.contracts import schemas
 from interlock.contracts.errors import path_text
 from interlock.contracts.ir import IR, UNDO, Loop
 from interlock.contracts.scenarios import Expect
@@ -66,7 +67,10 @@ def differences(expect: Expect, rehearsal: Rehearsal, order: Order) -> Iterator[
         yield from _compare("effects", wanted, applied)
         for each, actual in zip(expect.effects, seen["effects"], strict=True) if wanted == applied else ():
             for key in sorted(each.model_fields_set - {"step"}):
-                yield from _compare(f"{key} of {each.step}", getattr(each, key), actual[key])
+                expected = getattr(each, key)
+                if key == "args":  # A scenario need not repeat the tool's defaults.
+                    expected = schemas.with_defaults(rehearsal.script.argument_schemas[actual["step"]], expected)
+                yield from _compare(f"{key} of {each.step}", expected, actual[key])
 
 
 def _as_named(steps: list[str], expected: list[str]) -> list[str]:

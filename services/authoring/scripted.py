@@ -28,6 +28,8 @@ class Script:
     def __init__(self, world: World) -> None:
         self.world = world
         self.sent: list[Sent] = []
+        self.argument_schemas: dict[str, Json] = {}
+        """Of each step in `sent`."""
         self.unscripted: list[str] = []
         self.used: set[tuple[str, str]] = set()
         self.samples = Samples()
@@ -91,6 +93,7 @@ class ScriptedTool:
             raise ConnectionError("the scenario says that the connection was lost")
         if reply.error:
             raise NotApplied("the scenario says so", retry=reply.error == "transient_tool_error")
+        self._script.argument_schemas[context.step] = self.capability.arguments
         self._script.sent.append(Sent(context.step, context.idempotency_key, args))
 
     async def preview(self, args: Arguments, context: Context) -> Json:

@@ -15,6 +15,8 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
     used = {usage.capability for _, usage in analysis.usages()}
 
     def offer_hint(name: str) -> str:
+        if not catalog:
+            return "there are no tools at all: interlock.yaml is empty or lists none under `tools`, or no worker has started"
         return did_you_mean(name, catalog) or "add its tool under `tools` in interlock.yaml, or start its worker"
 
     # A misspelt name is one mistake, though the name that was meant then looks unused or undeclared.

@@ -1,0 +1,108 @@
+"""What is approved is what is sent, defaults included; and no receipt is lost."""
+
+import uuid
+
+import pytest
+from pydantic import BaseModel, Field
+
+from interlock.contracts import Toolbox
+from interlock.services.commit.receipts import receipt_of
+from tests.support.workshop import ALLOW_ALL
+
+PAYING = "[{id: paid, effect: pay, with: {amount: 5}, key: k, rollback: none, approval: {role: finance}}, end: 1]"
+
+
+def declare(shop, sent, currency):
+    shop.tools = Toolbox()
+
+    @shop.tools.effect("pay")
+    def pay(amount: int, currency: str = currency) -> str:
+        sent.append((amount, currency))
+        return "done"
+
+
+async def approve(shop, run):
+    return await (await shop.client("boss")).approve(run.tasks[0].id, run.tasks[0].hash)
+
+
+async def test_a_default_that_changes_after_the_preview_is_not_sent(shop):
+    declare(shop, sent := [], "JPY")
+    run = await shop.run(PAYING)
+    assert run.tasks[0].args == run.tasks[0].preview == {"amount": 5, "currency": "JPY"}
+    await shop.close()
+    declare(shop, sent, "USD")
+    assert (await shop.run(PAYING)).tasks[0].hash != run.tasks[0].hash
+    assert ((await approve(shop, run)).status, sent) == ("succeeded", [(5, "JPY")])
+
+
+@pytest.mark.parametrize(
+    ("written", "state"),
+    [("amount: 5", "reused"), ("amount: 5, currency: JPY", "reused"), ("amount: 5, currency: USD", "not_applied")],
+)
+async def test_a_key_is_reused_with_the_same_arguments_as_written_or_as_sent(shop, written, state):
+    declare(shop, sent := [], "JPY")
+    await approve(shop, await shop.run(PAYING))
+    await shop.close()
+    declare(shop, sent, "USD")
+    assert ((await shop.run(PAYING.replace("amount: 5", written))).effects[0].state, sent) == (state, [(5, "JPY")])
+
+
+async def test_an_argument_that_the_tool_gains_needs_a_new_approval(shop):
+    sent = []
+    shop.tools.effect("pay")(lambda amount: sent.append(amount))
+    run = await shop.run(PAYING)
+    await shop.close()
+    declare(shop, sent, "USD")
+    run = await approve(shop, run)
+    assert (run.tasks[0].args, sent) == ({"amount": 5, "currency": "USD"}, [])
+
+
+async def test_policy_reads_a_default(shop):
+    declare(shop, sent := [], "USD")
+    shop.settings["policy"] = [ALLOW_ALL, {"name": "yen", "deny": "pay", "when": "args.currency != 'JPY'"}]
+    for steps in (PAYING, PAYING.replace("amount: 5", 'amount: "${2 + 3}"')):
+        assert ((await shop.run(steps)).error.message, sent) == ("the rule 'yen' denies pay to bot", [])
+
+
+class Line(BaseModel):
+    id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+
+async def test_a_generated_default_is_sent_as_it_was_shown(shop):
+    sent = []
+
+    @shop.tools.effect("pay")
+    def pay(line: Line) -> None:
+        sent.append(str(line.id))
+
+    run = await shop.run(PAYING.replace("amount: 5", "line: {}"))
+    assert ((await approve(shop, run)).status, sent) == ("succeeded", [run.tasks[0].args["line"]["id"]])
+
+
+async def test_a_receipt_that_cannot_be_stored_goes_to_a_person_and_is_not_sent_again(shop):
+    calls = []
+
+    @shop.tools.effect("pay")
+    def pay(amount: int):
+        calls.append(amount)
+        return {"id": "tr-1", "socket": object()}
+
+    for _ in range(2):
+        run = await shop.run(PAYING.replace(", approval: {role: finance}", ""))
+        [task] = run.tasks
+        assert (task.kind, task.candidate["id"], "could not be stored exactly" in task.message) == (
+            "review",
+            "tr-1",
+            True,
+        )
+        assert "object at 0x" not in str(task.candidate)
+        assert (await (await shop.client()).approve(task.id)).status == "succeeded"
+    assert calls == [5]
+
+
+def test_a_long_id_loses_no_digit_and_needs_no_person():
+    assert receipt_of({"id": 2**63 - 1}) == ({"id": "9223372036854775807"}, None)
+    assert receipt_of({"id": "a\x00b", "n": 1}) == (
+        {"id": "a\ufffdb", "n": 1},
+        "receipt.id holds a NUL character or a lone surrogate",
+    )
