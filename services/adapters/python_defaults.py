@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from interlock.contracts.values import Json, admit
 from interlock.services.adapters.python_equality import differences, is_same
-from interlock.services.adapters.python_matching import ABSENT, Part, Reader, find, put
+from interlock.services.adapters.python_matching import ABSENT, Part, Reader, find, put, put_all
 from interlock.services.adapters.python_storing import Writer, attributes, store_untyped
 from interlock.services.adapters.python_types import Field, Node
 
@@ -55,10 +55,10 @@ class _Filling:
         self._defaults: dict[tuple[int, int], tuple[Part, Part | None]] = {}
 
     def fill(self, part: Part, only: Collection[int] | None = None) -> Json:
-        filled = part.written
-        for place, _, child in part.children:
-            if (inner := self.fill(child, only)) is not child.written:
-                filled = put(filled, place, inner)
+        if part.children and not part.children[0].place:
+            return self.fill(part.children[0].part, only)
+        inner = ((place, self.fill(child, only), child.written) for place, _, child in part.children)
+        filled = put_all(part.written, ((place, new) for place, new, old in inner if new is not old))
         for index, field in enumerate(part.missing):
             default = self._default(part, field, filled) if only is None or id(field.node) in only else None
             if default is not None:

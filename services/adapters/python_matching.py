@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, cast
@@ -13,9 +13,11 @@ from interlock.contracts.errors import FieldPath, did_you_mean
 from interlock.contracts.values import Json
 from interlock.services.adapters import python_scalars as scalars
 from interlock.services.adapters import python_types as types
-from interlock.services.adapters.python_storing import ValueProblem
+from interlock.services.adapters.python_equality import is_same
+from interlock.services.adapters.python_storing import ValueProblem, store_untyped
 from interlock.services.adapters.python_types import ANY, Config, Field, Node
 
+_LISTS = (*types.SEQUENCES, "tuple", "named-tuple", "call")
 _CLASSES = ("model", "dataclass")
 _NO_CONFIG: Config = {}
 _REFUSED: Any = object()
@@ -63,6 +65,15 @@ def find(value: Json, path: FieldPath) -> Json:
     return value
 
 
+def put_all(value: Json, changes: Iterable[tuple[FieldPath, Any]]) -> Json:
+    """A copy of a list or dictionary with each change made at its path. With no change, the value itself."""
+    changed = value
+    for path, child in changes:
+        changed = copy.copy(value) if changed is value else changed
+        changed[path[0]] = put(find(changed, path[:1]), path[1:], child)
+    return changed
+
+
 def put(value: Json, path: FieldPath, child: Any) -> Json:
     """A copy of the value with `child` at a path."""
     if not path:
@@ -77,6 +88,13 @@ def put(value: Json, path: FieldPath, child: Any) -> Json:
     return items
 
 
+class _Layout(NamedTuple):
+    fields: list[Field]
+    derived: dict[str, tuple[str, Node]]
+    taken: set[str | int]
+    """The keys that some field reads."""
+
+
 class Reader:
     """Reads the values of one type, whether a spec wrote them or `Writer` stored them."""
 
@@ -89,6 +107,7 @@ class Reader:
         self._may_relax = bool(validators & {"function-before", "function-wrap"}) or any(
             map(types.has_authors_serializer, types.descendants(schema))
         )
+        self._layouts: dict[tuple[int, int], _Layout] = {}
         self._validators: dict[tuple[int, int], tuple[SchemaValidator, Node, Config]] = {}
 
     def match(self, written: Json, lenient: bool = False) -> Part:
@@ -122,6 +141,13 @@ class Reader:
     def validator(self, node: Node, config: Config) -> SchemaValidator:
         return SchemaValidator(cast(Any, self.standalone(node)), cast(Any, config))
 
+    def layout(self, node: Node, config: Config) -> "_Layout":
+        if (key := (id(node), id(config))) not in self._layouts:
+            fields = types.fields_of(node, config)
+            taken = {path[0] for each in fields for path in each.paths}
+            self._layouts[key] = _Layout(fields, types.derived_fields(node), taken)
+        return self._layouts[key]
+
     def standalone(self, node: Node) -> Node:
         """A part of the type, with the definitions that it may refer to."""
         if node["type"] == "definitions" or not self.definitions:
@@ -139,7 +165,8 @@ class _Matching:
 
     def match(self, node: Node, config: Config, written: Json) -> Part:
         part = self._unwrapped(node, config, written)
-        return part if part.declared is node else replace(part, declared=node)
+        part.declared = node
+        return part
 
     def _child(self, place: FieldPath, name: Any, node: Node, config: Config, written: Json) -> Child:
         try:
@@ -166,10 +193,10 @@ class _Matching:
             return self._fields(node, node.get("config", config), written)
         if isinstance(written, dict) and kind in types.MAPPINGS:
             return self._mapping(node, config, written)
-        if isinstance(written, list) and kind in (*types.SEQUENCES, "tuple", "named-tuple", "call"):
+        if isinstance(written, list) and kind in _LISTS:
             return self._sequence(node, config, written)
         given = self._scalar(node, config, written)
-        return Part(written, given, node, config, node, is_json=not isinstance(given, bytes))
+        return Part(written, given, node, config, node, is_json=given is written or type(given) in (str, float))
 
     def _scalar(self, node: Node, config: Config, written: Json) -> Any:
         kind = node["type"]
@@ -179,6 +206,8 @@ class _Matching:
             return written if config.get("val_json_bytes", "utf8") == "utf8" and data == written.encode() else data
         if kind == "float" and written in scalars.NON_FINITE and config.get("ser_json_inf_nan") == "strings":
             return float(written)
+        if kind in ("enum", "literal") and (member := _member(node, written)) is not ABSENT:
+            return member
         is_float = isinstance(written, float) and math.isfinite(written)
         if kind == "decimal" and is_float and not self._lenient and scalars.may_have_lost_digits(written):
             raise ValueProblem((), "a number of more than 15 digits may have been rounded; pass it as text, in quotes")
@@ -193,8 +222,7 @@ class _Matching:
         return content
 
     def _fields(self, node: Node, config: Config, written: dict[str, Json]) -> Part:
-        fields, derived = types.fields_of(node, config), types.derived_fields(node)
-        taken = {path[0] for each in fields for path in each.paths}
+        fields, derived, taken = self._reader.layout(node, config)
         given = {key: value for key, value in written.items() if key in taken or key not in derived}
         children, missing = [], []
         for each in fields:
@@ -207,7 +235,8 @@ class _Matching:
                 children.append(
                     child := self._child(place, each.name, each.node["schema"], config, find(written, place))
                 )
-                given = put(given, target, child.part.given)
+                if place != target or child.part.given is not child.part.written:
+                    given = put(given, target, child.part.given)
             elif each.default:
                 missing.append(each)
         used = [child.place for child in children]
@@ -215,7 +244,7 @@ class _Matching:
             for key in [key for key in written if key not in derived and all(key != place[0] for place in used)]:
                 children.append(child := self._child((key,), key, node.get("extras_schema", ANY), config, written[key]))
                 given[key] = child.part.given
-        elif not self._lenient:
+        elif not self._lenient and used != [(key,) for key in written]:
             for path in _unused(written, [*used, *((key,) for key in derived)], [p for f in fields for p in f.paths]):
                 hint = did_you_mean(str(path[-1]), (str(each.paths[0][-1]) for each in fields))
                 raise UnknownKey(path, "there is no such field" + (f"; {hint}" if hint else ""))
@@ -296,7 +325,7 @@ class _Matching:
                 self._seen[key] = written, problem
         if isinstance(found := self._seen[key][1], ValueProblem):
             raise found
-        return found
+        return replace(found)
 
     def _union(self, node: Node, config: Config, written: Json) -> Part:
         tag = (
@@ -339,6 +368,17 @@ class _Matching:
             return _REFUSED
         except Exception:
             return ABSENT
+
+
+def _member(node: Node, written: Json) -> Any:
+    """The member of an enum or `Literal` that is stored as this, where pydantic would not find it."""
+    members = node.get("members") or node.get("expected", ())
+    if not any((each.value if node["type"] == "enum" else each) == written for each in members):
+        for each in members:
+            with suppress(ValueProblem):
+                if is_same(store_untyped(each), written):
+                    return each
+    return ABSENT
 
 
 def _unused(written: Json, used: list[FieldPath], possible: list[FieldPath]) -> Iterator[FieldPath]:

@@ -16,11 +16,12 @@ from interlock.services.adapters.python_types import Field
 
 def preview(reader: Reader, written: Json) -> Json:
     """The written value, in which each part that a validator or an option changes is replaced by its new value."""
-    shown = _shown(reader, reader.match(written), reader.read(written))
+    part = reader.match(written)
+    shown = _shown(reader, part, reader.validate_whole(part))
     if shown == written:
         return written
     # What a validator makes anew each time, such as a timestamp, would outdate every approval.
-    return _steady(shown, _shown(reader, reader.match(written), reader.read(written)), written)
+    return _steady(shown, _shown(reader, part, reader.validate_whole(part)), written)
 
 
 def _steady(first: Json, second: Json, written: Json) -> Json:
@@ -35,6 +36,8 @@ def _steady(first: Json, second: Json, written: Json) -> Json:
 
 
 def _shown(reader: Reader, part: Part, received: Any) -> Json:
+    if type(received) is type(part.written) and not part.children and not part.missing and received == part.written:
+        return part.written
     kind, size = part.node["type"], len(part.children)
     fields = received if isinstance(received, dict) and kind == "typed-dict" else attributes(received)
     if fields is not None and kind in ("model", "model-fields", "dataclass-args", "typed-dict"):

@@ -1,6 +1,7 @@
 """The JSON Schemas of Python tools: pydantic's, adjusted to the forms that are stored and read."""
 
 from collections.abc import Sequence
+from enum import Flag
 from types import MappingProxyType
 from typing import Any, cast
 
@@ -50,6 +51,11 @@ class _ToolSchema(GenerateJsonSchema):
         if "return_schema" in serializer:
             is_argument = self.mode == "validation"
             stored = self._if_possible(serializer["return_schema"]) if is_argument else None
+        elif schema["type"] in ("model", "dataclass") and serializer["type"] == "function-plain":
+            # Nothing says what its serializer returns.
+            if self.mode == "serialization":
+                return {}
+            return {"anyOf": [described, {}]} if types.has_authors_validator(schema["schema"]) else described
         else:
             other = _OTHER_TYPE.get(types.layers(schema, {})[-1]["type"])
             stored = {"type": other} if other and serializer["type"] == "function-plain" else None
@@ -71,6 +77,13 @@ class _ToolSchema(GenerateJsonSchema):
         if self._options.get("ser_json_inf_nan") != "strings":
             return described
         return {"anyOf": [described, {"type": "string", "enum": list(scalars.NON_FINITE)}]}
+
+    def enum_schema(self, schema: core_schema.EnumSchema) -> JsonSchemaValue:
+        described = super().enum_schema(schema)
+        if issubclass(schema["cls"], Flag):
+            # Its members combine.
+            described.pop("enum", None)
+        return described
 
     def bytes_schema(self, schema: core_schema.BytesSchema) -> JsonSchemaValue:
         # The length of the text is not the length of the bytes, which pydantic checks.

@@ -103,7 +103,8 @@ class _Untyped:
 
     def _convert(self, value: Any, path: FieldPath) -> Json:
         if isinstance(value, Enum):
-            return self.store(value.value, path)
+            # A model's options do not apply, since an enum's schema lists its members in one form.
+            return _Untyped({}, self._problems).store(value.value, path)
         if isinstance(value, SECRETS):
             return self.store(value.get_secret_value(), path)
         if isinstance(value, bytes | bytearray | memoryview):
@@ -230,6 +231,8 @@ class Writer:
         kind = node["type"]
         if kind in ("any", "function-plain", "is-instance", "call"):
             return _by_function(partial(store_untyped, config=config))
+        if kind == "enum" and any(type(each.value) not in _SCALARS for each in node["members"]):
+            return _around(node, partial(_member, node["cls"]))
         if kind == "bytes":
             return _by_function(partial(_bytes, config))
         if kind in types.SEQUENCES:
@@ -271,6 +274,10 @@ def _instance(cls: type, config: Config, store: Callable[[Any], Json], value: An
     if not isinstance(value, cls):
         raise PydanticSerializationUnexpectedValue(f"Expected {cls.__name__}")
     return store_untyped(value) if type(value) is not cls and config.get("polymorphic_serialization") else store(value)
+
+
+def _member(cls: type, value: Any, handler: Callable[[Any], Json]) -> Json:
+    return store_untyped(value) if isinstance(value, cls) else handler(value)
 
 
 def _revealed(store: Callable[[Any], Json], value: Any) -> Json:

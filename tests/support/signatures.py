@@ -41,6 +41,16 @@ class Level(enum.IntEnum):
     HIGH = 2
 
 
+class Size(enum.Enum):
+    A4 = (210, 297)
+    DUE = date(2026, 1, 1)
+
+
+class Right(enum.Flag):
+    READ = 1
+    WRITE = 2
+
+
 class Point(p.BaseModel, frozen=True):
     x: int
     label: str = "origin"
@@ -98,6 +108,9 @@ MEMBERS = [
     (p.HttpUrl, [p.HttpUrl("https://example.com"), p.HttpUrl("https://example.com/a?b=c")]),
     (p.AwareDatetime, AWARE),
     (p.NaiveDatetime, NAIVE),
+    (Size, list(Size)),
+    (Right, [Right.READ, Right.READ | Right.WRITE]),
+    (Literal[Colour.RED], [Colour.RED]),
     (p.StrictInt, [0, 5]),
     (Annotated[bytes, p.Field(max_length=3)], [b"\xff\xfe\xfd"]),
     (Fraction, [Fraction(1, 3)]),

@@ -172,7 +172,7 @@ async def test_a_value_passes_from_a_read_to_an_effect_to_its_rollback(shop):
         - {id: last, call: leases.fail}
         - end: ${last}
     """)
-    await (await shop.client()).cancel(run.id, rollback=True)
+    await (await shop.client()).cancel(run.run, rollback=True)
     await until(lambda: len(seen) == 3)
     assert seen == [LEASE, timedelta(minutes=90), LEASE]
 
