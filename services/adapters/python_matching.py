@@ -278,7 +278,12 @@ class _Matching:
     def _key(self, node: Node, config: Config, text: str) -> Any:
         if node["type"] in ("str", "int", "any"):
             return text
-        for reading in scalars.key_readings(text):
+        readings = list(scalars.key_readings(text))
+        kind = types.layers(node, self._reader.definitions)[-1]["type"]
+        if kind in types.TEMPORALS and types.temporal_unit(kind, config):
+            # Given the number as text, pydantic would guess its unit.
+            readings.sort(key=lambda reading: not isinstance(reading, int | float))
+        for reading in readings:
             with suppress(Exception):
                 part = self.match(node, config, reading)
                 key = self._reader.validate(node, config, part)

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from interlock.contracts import Context, schemas
@@ -43,7 +43,8 @@ async def round_trip(seed):
     assert receipt == result
 
 
-@settings(max_examples=250)
+# A smaller seed is no simpler a case, so shrinking would only take time.
+@settings(max_examples=250, phases=[Phase.generate])
 @given(st.integers(0, 2**32))
 def test_a_value_comes_back_equal_and_as_it_was_previewed(seed):
     asyncio.run(round_trip(seed))
