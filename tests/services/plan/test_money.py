@@ -120,16 +120,16 @@ async def test_args_are_typed_by_the_tool(shop, paid, amount):
     checked = await shop.run(f"[{{{effect}, checks: {{small: args.amount <= '250.00'}}}}, end: 1]", untyped)
     grant = {"name": "bank.pay", "scope": "args.amount <= '250.00'"}
     scoped = await shop.run(f"[{{{effect}}}, end: 1]", untyped, capabilities=[grant])
-    when = "preview.amount > '250.00'"
+    when = "preview.amount > '250.00' && args.currency == 'EUR'"
     asked = await shop.run(f"[{{{effect}, approval: {{role: finance, when: {when}}}}}, end: 1]", untyped)
     assert (checked.error.code, scoped.error.code, asked.status) == ("verification_failed", "policy_denied", "waiting")
     assert (list(asked.tasks[0].reasons), paid) == ([f"the spec: {when}"], [])
 
 
-async def test_confirm_reads_typed_arguments(shop, paid):
+async def test_confirm_reads_typed_and_default_arguments(shop, paid):
     run = await shop.run("""
         - {id: pay, effect: bank.pay, with: {amount: '9.50'}, key: k, rollback: none,
-           confirm: {same: args.amount < '10'}}
+           confirm: {same: args.amount < '10' && args.currency == 'EUR'}}
         - end: done
     """)
     assert (run.status, paid) == ("succeeded", [Decimal("9.50")])
