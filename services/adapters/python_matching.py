@@ -286,6 +286,8 @@ class _Matching:
         for reading in readings:
             with suppress(Exception):
                 part = self.match(node, config, reading)
+                # The members of a tuple were made text with it, so even a strict type has to parse them.
+                part.is_json &= not isinstance(reading, list)
                 key = self._reader.validate(node, config, part)
                 if part.is_json and isinstance(part.given, str):
                     return part.given
