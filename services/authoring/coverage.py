@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from interlock.contracts import events as e
+from interlock.contracts import notes
 from interlock.contracts.errors import path_text
 from interlock.contracts.ir import IR, Branch, Effect, Loop, step_id
 from interlock.services.check.analysis import Analysis
@@ -29,7 +30,9 @@ def ways(ir: IR, analysis: Analysis) -> dict[Way, str]:
             arms = [f"{step.id} needs no approval", f"{step.id} needs approval"]
             found += [(step.path, ("approval", step.id, arm), words) for arm, words in enumerate(arms)]
     rank = {path_text(path): index for index, path in enumerate(analysis.facts)}
-    return {way: f"{path}: {words}" for path, way, words in sorted(found, key=lambda each: rank[each[0]])}
+    return {
+        way: f"{path}: {notes.written(words)}" for path, way, words in sorted(found, key=lambda each: rank[each[0]])
+    }
 
 
 def taken(ir: IR, events: Iterable[e.Event]) -> set[Way]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from interlock.contracts import ir as i
+from interlock.contracts import notes
 
 # The IR is flat, but a path such as `steps[2].switch[0].then[1]` still says what is inside what.
 _SEGMENT = re.compile(r"((?:switch|catch)\[\d+\]\.then|\w+)\[(\d+)\]")
@@ -97,13 +98,19 @@ def _group(root: Box, steps: list[i.AnyStep], tallies: dict[str, Counter[str]]) 
 def _control(box: Box, node: i.Branch | i.Loop | i.Undo) -> None:
     match node:
         case i.Branch(arms=[(condition, _)]) if not any(name.startswith("switch") for name in box.inside):
-            box.title, box.action = "if", condition
+            box.title, box.action = "if", notes.written(condition)
             box.captions = {"switch[0].then": "then"}
         case i.Branch():
             box.title = "switch"
-            box.captions = {f"switch[{n}].then": f"when {condition}" for n, (condition, _) in enumerate(node.arms)}
+            box.captions = {
+                f"switch[{n}].then": f"when {notes.written(condition)}" for n, (condition, _) in enumerate(node.arms)
+            }
         case i.Loop():
-            box.title, box.action, box.captions = "while", node.condition, {"do": f"at most {node.max} times"}
+            box.title, box.action, box.captions = (
+                "while",
+                notes.written(node.condition),
+                {"do": f"at most {node.max} times"},
+            )
         case i.Undo():
             box.title, box.action = "undo", ", ".join(node.targets)
 

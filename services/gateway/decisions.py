@@ -4,7 +4,6 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from interlock.contracts import events as e
-from interlock.contracts import schemas
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.ir import IR, UNDO, Wait
 from interlock.contracts.names import require_token
@@ -13,7 +12,7 @@ from interlock.journal import views
 from interlock.journal.state import RunState
 from interlock.services.gateway import access, requests
 from interlock.services.gateway.access import Caller
-from interlock.services.verify.gate import pass_value
+from interlock.services.verify.gate import fitted, pass_value
 
 _VERBS = {
     "approved": "approve",
@@ -70,7 +69,7 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
     if decision.verdict == "answered":
         _require_answerable(state, ir, task, decision.value)
     elif decision.verdict == "applied" and not task.step.endswith(UNDO):
-        schemas.conform(ir.step(task.step).schema, decision.value, "invalid_input", "receipt")
+        fitted(ir.step(task.step), decision.value, "invalid_input", "receipt")
     elif decision.verdict == "approved":
         return [replace(decision, missing=view.count - len(view.approved_by) - 1)]
     return [decision]
@@ -104,10 +103,20 @@ def signal(caller: Caller, state: RunState, ir: IR | None, request: requests.Sig
         if name not in names:
             hint = did_you_mean(name, names) or f"its signals are: {', '.join(sorted(names)) or 'none'}"
             raise InterlockError("invalid_input", f"{ir.workflow} never waits for {name!r}; {hint}")
-        accepted = [step.schema for step in waits if step.signal == name]
-        if all(schema is not None and schemas.violations(schema, request.value) for schema in accepted):
-            schemas.conform(accepted[0], request.value, "invalid_input", name)
+        _require_fit([step for step in waits if step.signal == name], request.value, name)
     return [e.Signalled(caller.name, name, request.value, signal_id)]
+
+
+def _require_fit(waits: list[Wait], value: Json, name: str) -> None:
+    """Raises the first wait's refusal, unless one of them takes the value."""
+    refusals = []
+    for step in waits:
+        try:
+            fitted(step, value, "invalid_input", name)
+            return
+        except InterlockError as error:
+            refusals.append(error)
+    raise refusals[0]
 
 
 def cancel(caller: Caller, state: RunState, request: requests.Cancel) -> list[e.Event]:

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import UNSET
 
 from interlock.contracts import events as e
-from interlock.contracts import expressions
+from interlock.contracts import expressions, notes, schemas
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import UNDO, Step, Use
 from interlock.contracts.values import Json
@@ -23,12 +23,12 @@ def arguments(situation: Situation, definition: Step, use: Use, subject: dict[st
 def require_scope(use: Use, args: dict[str, Json]) -> None:
     if use.scope is not None:
         try:
-            within = expressions.holds(use.scope, {"args": args})
+            within = expressions.holds(use.scope, {"args": schemas.with_defaults(use.scope_schema, args)})
         except expressions.ExpressionError as error:
             raise InterlockError("policy_denied", f"the scope of {use.capability} failed: {error.message}") from None
         if not within:
             raise InterlockError(
-                "policy_denied", f"the arguments are outside the scope of {use.capability}: {use.scope}"
+                "policy_denied", f"the arguments are outside the scope of {use.capability}: {notes.written(use.scope)}"
             )
 
 

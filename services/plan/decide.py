@@ -6,7 +6,7 @@ Every function here is pure. Each returns events that are safe to store even if 
 from typing import NamedTuple
 
 from interlock.contracts import events as e
-from interlock.contracts import expressions
+from interlock.contracts import expressions, ir_version
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import IR, Branch, Collect, Control, ForEach, Group, Loop, Undo
 from interlock.journal.state import OVERTIME, ROLLBACK, RunState, Thread
@@ -26,6 +26,11 @@ class Decision(NamedTuple):
 
 
 def decide(ir: IR, state: RunState, thread: Thread, now: float) -> Decision:
+    with ir_version.evaluating_as(ir.version):
+        return _decide(ir, state, thread, now)
+
+
+def _decide(ir: IR, state: RunState, thread: Thread, now: float) -> Decision:
     situation = Situation(ir, state, thread, now)
     if thread.name == ROLLBACK:
         return Decision(_roll_back(situation), situation.wake_at)

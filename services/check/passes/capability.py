@@ -16,7 +16,7 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
 
     def offer_hint(name: str) -> str:
         if not catalog:
-            return "there are no tools at all: interlock.yaml is empty or lists none under `tools`, or no worker has started"
+            return "there are no tools at all: interlock.yaml is empty or has no `tools`, or no worker has started"
         return did_you_mean(name, catalog) or "add its tool under `tools` in interlock.yaml, or start its worker"
 
     # A misspelt name is one mistake, though the name that was meant then looks unused or undeclared.

@@ -205,3 +205,25 @@ async def test_an_answer_and_a_signal_are_typed_by_their_schemas(shop):
     await boss.answer(run.tasks[0].id, "1000.00")
     await bot.signal(run.run, "bid", "9.5")
     assert (await shop.ends(run.run)).output == [True, True, "1009.50"]
+
+
+async def test_a_scope_sees_the_tools_defaults_and_is_quoted_as_written(shop, paid):
+    scope = "args.currency == 'EUR' && args.amount <= 250"
+    steps = """[{id: pay, effect: bank.pay, with: {amount: "${total}"}, key: "k${total}", rollback: none}, end: 1]"""
+    grant = {"name": "bank.pay", "scope": scope}
+    small, large = [await shop.run(steps, {"total": total}, capabilities=[grant]) for total in ("90.00", "1000.00")]
+    assert small.status == "succeeded" and large.error.message.endswith(scope)
+
+
+async def test_a_signal_that_misfits_its_format_is_refused_and_the_run_goes_on_waiting(shop):
+    run = await shop.run("[{id: due, wait: {signal: due}, schema: {format: date}}, end: 1]")
+    bot = await shop.client()
+    with pytest.raises(InterlockError, match="date"):
+        await bot.signal(run.run, "due", "31/02/2026")
+    assert (await bot.show(run.run)).status == "waiting"
+
+
+async def test_a_run_of_the_first_ir_version_still_fails_on_the_timestamp_of_a_date(shop, monkeypatch):
+    monkeypatch.setattr(ir, "IR_VERSION", 1)
+    run = await shop.run('[end: "${timestamp(due)}"]', {"due": "2026-01-31"})
+    assert run.error.code == "expression_error"
