@@ -29,10 +29,10 @@ class PythonAdapter:
     """A declared tool, with its arguments read from JSON and its results stored as JSON."""
 
     def __init__(self, tool: Tool[..., Any]) -> None:
-        self._main = Function(tool.function)
+        self._main = Function(tool.function, may_yield=not isinstance(tool, Effect))
         self._result = ResultType(self._main.annotation("return"))
         effect = tool if isinstance(tool, Effect) else None
-        self._previewer = self._companion(effect and effect.previewer)
+        self._previewer = self._companion(effect and effect.previewer, may_yield=True)
         self._reconciler = self._companion(effect and effect.reconciler)
         self._undoer = self._companion(effect and effect.undoer, takes_receipt=True)
         companions = (self._previewer, self._reconciler, self._undoer)
@@ -61,10 +61,12 @@ class PythonAdapter:
             key_prefix=effect.key_prefix if effect else "",
         )
 
-    def _companion(self, function: Callable[..., Any] | None, takes_receipt: bool = False) -> Function | None:
+    def _companion(
+        self, function: Callable[..., Any] | None, takes_receipt: bool = False, may_yield: bool = False
+    ) -> Function | None:
         if function is None:
             return None
-        companion = Function(function)
+        companion = Function(function, may_yield)
         names = [name for name in companion.parameters if name not in self._main.parameters]
         needed = [name for name in names if companion.parameters[name].default is inspect.Parameter.empty]
         if takes_receipt:

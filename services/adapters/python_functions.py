@@ -19,12 +19,15 @@ _NEVER_RUNS = "so calling it would not run its body; return a value, such as a l
 class Function:
     """A tool's function or one of its companions. Raises TypeError, with the reason, for one that cannot be used."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], may_yield: bool = False) -> None:
+        """With `may_yield`, a generator's items are its result. That is only for functions that change nothing."""
+        self._may_yield = may_yield
         self._function = function.function if isinstance(function, Tool) else function
         layers = list(_layers(self._function))
         self._source = layers[-1]
         self.name = getattr(self._source, "__name__", type(self._source).__name__)
-        if any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in layers):
+        yields = any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in layers)
+        if yields and not may_yield:
             raise TypeError(f"{self.name} is a generator, {_NEVER_RUNS}")
         self._signature = inspect.signature(self._function) if callable(self._function) else None
         if self._signature is None or self._is_unbound_method(self._signature):
@@ -69,6 +72,9 @@ class Function:
             return self._source
         parameter = self._signature.parameters.get(name)
         written = self._signature.return_annotation if name == "return" else parameter and parameter.annotation
+        if written is inspect.Parameter.empty:
+            # A hand-made `__signature__` may leave the types to `__annotations__`.
+            written = getattr(self._source, "__annotations__", {}).get(name, written)
         if written is inspect.Parameter.empty or (parameter is None and name != "return"):
             return Any
         names = {"Context": Context} | getattr(
@@ -95,6 +101,10 @@ class Function:
         result = call() if self._is_async else await _on_thread(call, context, mutates)
         while inspect.isawaitable(result):
             result = await result
+        if self._may_yield and inspect.isgenerator(result):
+            return await _on_thread(functools.partial(list, result), context, mutates)
+        if self._may_yield and inspect.isasyncgen(result):
+            return [item async for item in result]
         return result
 
 

@@ -250,12 +250,21 @@ def _wait_for_other(history: History, order: Order, now: float) -> Move | None:
     latest = history.open[-1]
     settles_itself = order.can_reconcile or order.idempotent_for_s is not None
     patient_until = latest.deadline + (_SETTLING_PATIENCE_S if settles_itself else 0)
-    soon = now + min(max(_SHORTEST_POLL_S, (now - latest.at) / 2), _LONGEST_POLL_S)
+    soon = _next_poll(latest.at, now)
     if now <= patient_until:
         return Wait(min(soon, patient_until + 0.001))
     if isinstance(order.command, e.Prepare):
         return Wait(soon, owner(latest.command))
     return Closed(order.name) if isinstance(order.command, e.Apply) and _may_start(history, order) else None  # Rule 8.
+
+
+def _next_poll(since: float, now: float) -> float:
+    """Polls fall on fixed times after `since`, so that the timers of repeated deliveries merge into one."""
+    interval = _SHORTEST_POLL_S
+    while interval < _LONGEST_POLL_S and 4 * interval <= now - since:
+        interval = min(2 * interval, _LONGEST_POLL_S)
+    # A timer can fire a moment early.
+    return since + ((now - since + _SHORTEST_POLL_S / 5) // interval + 1) * interval
 
 
 def _settle(history: History, order: Order, known: Knowledge, now: float) -> Move:

@@ -151,6 +151,7 @@ class _Handling:
             attempt=self.mutation.attempt,
             deadline=deadline or self.journal.now() + self.order.timeout_s,
             idempotency_key=f"undo:{key}" if self.undoes else key,
+            written=self.mutation.args,
         )
 
     async def _store(self, entry: Entry, known: Knowledge) -> Knowledge:

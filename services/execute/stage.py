@@ -82,6 +82,7 @@ class Execute:
             deadline=self._journal.now() + timeout_s,
             check=None if command.assessor is None else step.assessors[command.assessor].name,
             feedback=command.feedback if isinstance(command, e.Invoke) else (),
+            written=command.args,
         )
 
     async def _read(self, message: Message, command: e.Invoke, step: i.Step, args: Arguments) -> e.Report:

@@ -55,12 +55,12 @@ class Broker:
         with suppress(Conflict):
             self.store(address, data, expect)
 
-    def _send(self, queue, delivery, may_repeat=True):
+    def _send(self, queue, delivery):
         chance = self.chance
         delays = [chance.span(20) if chance.strikes("delivery reordered") else chance.random() * 0.02]
-        if may_repeat and chance.strikes("delivery duplicated"):
+        if chance.strikes("delivery duplicated"):
             delays.append(chance.random() * 0.02)
-        if may_repeat and chance.strikes("delivery repeated much later"):
+        if chance.strikes("delivery repeated much later"):
             delays.append(chance.span(60))
         for delay in delays:
             self.loop.outside(delay, self.offer, Parcel(queue, delivery))

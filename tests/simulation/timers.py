@@ -4,8 +4,6 @@ from interlock.journal.port import Delivery
 
 # Longer than anything that a handler waits out by polling: a deadline, and commit's patience after it.
 _IDLE_S = 30.0
-# Each repeat of a poll starts a chain of polls of its own, so their number would double at every turn.
-_MOST_CHAINS = 3
 
 
 class Timers:
@@ -28,8 +26,7 @@ class Timers:
             self.held.append((queue, record))
         else:
             fired_at.append(self._loop.now)
-            chains = 1 + sum(other[:2] == (queue, sequence) for other in self._set)
-            self._send(queue, Delivery(record, timer=True), may_repeat=chains < _MOST_CHAINS)
+            self._send(queue, Delivery(record, timer=True))
 
     def release(self):
         """Something has been stored, so any poll may now find something."""

@@ -80,13 +80,21 @@ class Steps:
 
 
 @pytest.mark.parametrize("generator", [steps, async_steps, logged(steps), functools.partial(async_steps), Steps()])
-@pytest.mark.parametrize("role", ["effect", "preview", "reconcile", "rollback"])
+@pytest.mark.parametrize("role", ["effect", "reconcile", "rollback"])
 def test_a_generator_function_is_refused(generator, role):
     effect = Toolbox().effect("a.b")(generator if role == "effect" else lambda: 1)
     if role != "effect":
         getattr(effect, role)(generator)
     with pytest.raises(TypeError, match="is a generator"):
         PythonAdapter(effect)
+
+
+@pytest.mark.parametrize("generator", [steps, async_steps, logged(steps)])
+async def test_a_read_or_a_preview_may_yield_its_items(generator):
+    assert await PythonAdapter(Toolbox().read("a.b")(generator)).call({}, CONTEXT) == [None]
+    effect = Toolbox().effect("a.b")(lambda: 1)
+    effect.preview(generator)
+    assert await PythonAdapter(effect).preview({}, CONTEXT) == [None]
 
 
 @pytest.mark.parametrize("generator", [steps, async_steps])

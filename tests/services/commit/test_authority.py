@@ -75,6 +75,13 @@ async def test_a_blocked_run_stores_nothing_while_it_waits_and_resume_looks_at_o
     assert (await rival.audit("theirs")).ok
 
 
+def test_repeated_deliveries_of_a_blocked_command_set_one_timer():
+    history = History()
+    history.add(entries.Started("mine/pay/2", {}, canonical_digest({}), None, "", 0, 5))
+    order = Order("theirs", e.Prepare("pay", 1, e.Mutation("pay", "k", {}, "rival", 1)), 5)
+    assert {next_move(history, order, Knowledge(), now).until for now in (600, 601.5, 607, 614)} == {615}
+
+
 async def test_a_blocked_run_that_is_cancelled_reuses_nothing(shop):
     bank, task = await unknown_and_blocked(shop, "lose reply")
     run = await (await shop.client("rival")).cancel("theirs")

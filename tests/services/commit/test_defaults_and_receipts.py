@@ -79,6 +79,26 @@ async def test_a_generated_default_is_sent_as_it_was_shown(shop):
     assert ((await approve(shop, run)).status, sent) == ("succeeded", [run.tasks[0].args["line"]["id"]])
 
 
+class Changes(BaseModel):
+    name: str | None = None
+    iban: str | None = None
+
+
+async def test_a_tool_can_tell_a_default_from_what_was_written(shop):
+    seen = []
+
+    def patch(changes: Changes) -> int:
+        seen.append(changes.model_dump(exclude_unset=True))
+        return 1
+
+    shop.tools.effect("pay")(patch)
+    shop.tools.read("try")(patch)
+    steps = PAYING.replace("[", "[{id: tried, call: try, with: {amount: 5}}, ").replace(
+        "amount: 5", "changes: {name: n}"
+    )
+    assert ((await approve(shop, await shop.run(steps))).status, seen) == ("succeeded", [{"name": "n"}] * 2)
+
+
 async def test_a_receipt_that_cannot_be_stored_goes_to_a_person_and_is_not_sent_again(shop):
     calls = []
 
