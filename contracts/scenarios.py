@@ -99,6 +99,11 @@ class World(Model):
     """By a step's name, its id, or its capability: the first that is here. A check's is `step/check`."""
     people: dict[str, Turns[Response]] = {}
     signals: dict[str, list[Any]] = {}
+    _default_people: frozenset[str] = frozenset()
+
+    def inherits(self, step: str) -> bool:
+        """Whether the step's people come from the file's defaults, which a scenario need not use."""
+        return step in self._default_people
 
 
 class Scenario(World):
@@ -113,7 +118,7 @@ class ScenarioFile(Model):
     def filled(self) -> list[Scenario]:
         """Each scenario over the defaults, entry by entry."""
         base = self.defaults
-        return [
+        filled = [
             each.model_copy(
                 update={
                     key: getattr(base, key) | getattr(each, key) for key in ("inputs", "tools", "people", "signals")
@@ -123,3 +128,6 @@ class ScenarioFile(Model):
             )
             for each in self.scenarios
         ]
+        for each, written in zip(filled, self.scenarios, strict=True):
+            each._default_people = frozenset(base.people.keys() - written.people.keys())
+        return filled

@@ -31,14 +31,27 @@ def _rule_condition(source: str) -> str:
     return source
 
 
+def _patterns(written: list[str]) -> list[str]:
+    """A pattern that could match nothing would switch its rule off in silence."""
+    patterns = [part.strip() for each in written for part in each.split(",")]
+    for pattern in patterns:
+        if not re.fullmatch(r"[A-Za-z0-9_.*?\[\]!-]+", pattern):
+            raise ValueError(f"{pattern!a} can match no capability; write a name such as bank.pay, or bank.*")
+    return patterns
+
+
+Patterns = Annotated[Names, AfterValidator(_patterns)]
+Roles = Annotated[Names, AfterValidator(lambda roles: [role.strip() for role in roles])]
+
+
 class Rule(Model):
     name: str
-    allow: Names = []
-    deny: Names = []
-    require_approval: Names = []
-    roles: Names | None = None
+    allow: Patterns = []
+    deny: Patterns = []
+    require_approval: Patterns = []
+    roles: Roles | None = None
     when: Annotated[Condition, AfterValidator(_rule_condition)] | None = None
-    approvers: Names = []
+    approvers: Roles = []
     expires: PositiveSeconds | None = None
     count: int = Field(default=1, ge=1, le=100)
     """How many different people must approve."""
@@ -62,7 +75,7 @@ class Rule(Model):
 
 
 class Principal(Model):
-    roles: Names = []
+    roles: Roles = []
 
 
 class Price(Model):
@@ -151,6 +164,14 @@ class Settings(Model):
     models: dict[CapabilityName, ModelSource] = {}
     principals: dict[Token, Principal] = {}
     policy: list[Rule] = []
+
+    @model_validator(mode="after")
+    def _roles_are_listed(self) -> Self:
+        for rule in self.policy:
+            for role in (*(rule.roles or ()), *rule.approvers):
+                if "," in role and not self.holders_of([role]):
+                    raise ValueError(f"the rule {rule.name!r} names one role, {role!r}; write several as [{role}]")
+        return self
 
     @property
     def on_nats(self) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Submitted
 from interlock.contracts.settings import Settings
-from interlock.contracts.values import Json
+from interlock.contracts.values import Json, digest
 from interlock.journal import catalog
 from interlock.journal.recent import Recent
 from interlock.journal.store import Journal
@@ -51,10 +51,14 @@ class Ownership:
         return Standing(facts)
 
     async def _is_revision(self, workflow: str, spec: str) -> bool:
-        try:
-            await catalog.published(self._journal, f"{workflow}@{spec}")
-        except InterlockError as error:
-            if error.code != "not_found":
-                raise
-            return False
-        return True
+        """Line endings and a byte-order mark make no difference, since the parser ignores them."""
+        text = (await self._journal.get_blob(spec)).decode().removeprefix("\ufeff").replace("\r\n", "\n")
+        for revision in dict.fromkeys([spec, digest(text.encode()), digest(text.replace("\n", "\r\n").encode())]):
+            try:
+                await catalog.published(self._journal, f"{workflow}@{revision}")
+            except InterlockError as error:
+                if error.code != "not_found":
+                    raise
+            else:
+                return True
+        return False

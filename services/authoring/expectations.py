@@ -49,6 +49,10 @@ def observed(rehearsal: Rehearsal, order: Order) -> dict[str, Json]:
 
 def differences(expect: Expect, rehearsal: Rehearsal, order: Order) -> Iterator[str]:
     yield from rehearsal.trouble
+    world = rehearsal.script.world
+    for step, (first, *_) in world.people.items():
+        if first.by and ("people", step) not in rehearsal.script.used and not world.inherits(step):
+            yield f"{' and '.join(first.by)} should decide {step}, which opened no task"
     seen, run = observed(rehearsal, order), rehearsal.run
     status = expect.status or ("waiting" if expect.tasks else "failed" if expect.error else "succeeded")
     if status != run.status:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from interlock.contracts import events as e
+from interlock.contracts import expressions
+from interlock.contracts.by_value import by_value
 from interlock.contracts.capabilities import Capability
 from interlock.contracts.entries import Applied, Closed, Entry, NotApplied, Reused, Started, Undone
 from interlock.contracts.errors import Failure
@@ -166,7 +168,16 @@ def _failed(order: Order, failure: Failure, retry_after_s: float | None = None) 
 def _same_arguments(attempt: Started, order: Order) -> bool:
     """Whether they are the same as written, or with their defaults. Python's `==` would take `true` for `1`."""
     ours = map(canonical_digest, (order.command.mutation.args, *filter(None, [order.completed])))
-    return not {attempt.args_hash, attempt.completed_hash}.isdisjoint(ours)
+    return not {attempt.args_hash, attempt.completed_hash}.isdisjoint(ours) or _equal_by_value(attempt.args, order)
+
+
+def _equal_by_value(args: dict[str, Json], order: Order) -> bool:
+    """Where the tool takes a decimal or a time, `9.5` and `9.50` are one argument, and so are two zones' times."""
+    schema = order.tool.arguments if order.tool else None
+    try:
+        return expressions.holds(by_value("a == b", {"a": schema, "b": schema}), {"a": args, "b": order.args})
+    except expressions.ExpressionError:
+        return False
 
 
 def _same_applied(history: History, order: Order) -> Applied | None:

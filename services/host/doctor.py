@@ -7,6 +7,7 @@ from pathlib import Path
 
 from interlock.contracts import policy
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.policy_mistakes import mistakes
 from interlock.contracts.views import Diagnosis
 from interlock.services.commit.attest import load_signing_key
 from interlock.services.host.doctor_policy import policy_warnings
@@ -52,6 +53,8 @@ def _tools(project: Project) -> Iterator[Diagnosis]:
         yield Diagnosis("tools", "error", error.message, "correct the tool, or its entry in the settings")
         return
     yield Diagnosis("tools", "ok", f"{len(catalog)} capabilities load")
+    for mistake in mistakes(project.settings, catalog) if catalog else ():
+        yield Diagnosis("settings", "warning", mistake.message, mistake.hint)
     for name, tool in catalog.items():
         if not any(policy.matches(name, rule.allow) for rule in project.settings.policy):
             yield Diagnosis("tools", "warning", f"no rule allows {name}", "add it to a rule's `allow`, or remove it")

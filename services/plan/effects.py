@@ -1,5 +1,7 @@
 """Plan's side of an effect: preview, approvals, apply, and never ending a run on an attempt that is still open."""
 
+import unicodedata
+
 import msgspec
 
 from interlock.contracts import events as e
@@ -38,8 +40,11 @@ def _key(situation: Situation, effect: Effect) -> str:
         if isinstance(part, templates.Hole) and expressions.evaluate(part.source, scope) in (None, ""):
             raise expressions.ExpressionError(f"`{part.source}` is empty, so it cannot be part of a key")
     key = templates.render_text(effect.key, scope)
-    if len(key) > MAX_KEY_LENGTH or not key.isprintable():
+    if len(key) > MAX_KEY_LENGTH:
         raise expressions.ExpressionError(f"a key is at most {MAX_KEY_LENGTH} printable characters")
+    if odd := next((character for character in key if not character.isprintable()), None):
+        name = unicodedata.name(odd, f"U+{ord(odd):04X}").lower()
+        raise expressions.ExpressionError(f"a key takes only printable characters, and this one holds a {name}")
     return key
 
 

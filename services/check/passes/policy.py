@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from interlock.contracts import policy, schemas, templates
 from interlock.contracts import spec as s
 from interlock.contracts.errors import FieldPath, did_you_mean
+from interlock.contracts.policy_mistakes import mistakes
 from interlock.contracts.settings import Settings
 from interlock.contracts.sources import Finding
 from interlock.services.check.analysis import Analysis
@@ -30,6 +31,9 @@ def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator
             message = f"{facts.name} may wait for approval by {people}{' or '.join(requirement.roles)}"
             hint = f"the policy rule {', '.join(requirement.reasons)} asks for it"
             yield Finding("approval_required", message, usage.path, hint, "note")
+    for mistake in mistakes(settings, analysis.catalog):
+        if use := next((use for _, use in analysis.usages() if use.capability in mistake.unguarded), None):
+            yield Finding("policy_denied", mistake.message, use.path, mistake.hint, "warning")
     yield from _too_few_approvers(analysis, settings, principal)
     held = {role for each in settings.principals.values() for role in each.roles}
     for role, path in _roles(analysis):

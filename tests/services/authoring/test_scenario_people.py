@@ -133,7 +133,8 @@ async def test_a_revision_is_approved_and_published_as_the_run_was(shop, publish
 async def test_generated_scenarios_meet_a_quorum_and_build_on_named_people(shop, runs):
     dry = runs(f"[{{if: \"id == 'a'\", then: {paying('count: 2')}}}, {{if: \"id == 'b'\", then: [end: b]}}, end: c]")
     (shop.folder / "w.scenarios.yaml").write_text(
-        "scenarios: [{name: one, published: true, inputs: {id: c}, people: {pay: {approve: [boss, deputy]}}}]"
+        "{defaults: {people: {pay: {approve: [boss, deputy]}}}, "
+        "scenarios: [{name: one, published: true, inputs: {id: c}}]}"
     )
     await dry.generate(dry.files(), 100, lambda: None)
     report = await dry.run(dry.files(), lambda verdict: None)
@@ -164,3 +165,9 @@ LOOP = """
 async def test_a_step_inside_a_loop_is_named_by_its_id(problems, scenario, passes):
     found = await problems(LOOP, scenario)
     assert (not found) == passes, found
+
+
+@pytest.mark.parametrize("verdict", ["approve", "reject"])
+async def test_a_scenario_fails_if_the_person_whom_it_names_is_never_asked(problems, verdict):
+    found = await problems(paying("when: id == 'other'"), f"people: {{pay: {{{verdict}: boss}}}}")
+    assert found == "boss should decide pay, which opened no task"

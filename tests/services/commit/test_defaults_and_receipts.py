@@ -1,6 +1,7 @@
 """What is approved is what is sent, defaults included; and no receipt is lost."""
 
 import uuid
+from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel, Field
@@ -62,6 +63,22 @@ async def test_policy_reads_a_default(shop):
     shop.settings["policy"] = [ALLOW_ALL, {"name": "yen", "deny": "pay", "when": "args.currency != 'JPY'"}]
     for steps in (PAYING, PAYING.replace("amount: 5", 'amount: "${2 + 3}"')):
         assert ((await shop.run(steps)).error.message, sent) == ("the rule 'yen' denies pay to bot", [])
+
+
+@pytest.mark.parametrize(
+    ("amount", "ref", "state"),
+    [("9.50", "1.0", "reused"), ("9.51", "1.0", "not_applied"), ("9.5", "1.00", "not_applied")],
+)
+async def test_an_amount_with_another_scale_is_the_same_argument_and_plain_text_is_not(shop, amount, ref, state):
+    sent = []
+
+    @shop.tools.effect("pay")
+    def pay(amount: Decimal, ref: str) -> None:
+        sent.append(amount)
+
+    steps = "[{id: paid, effect: pay, with: {amount: '%s', ref: '%s'}, key: k, rollback: none}, end: 1]"
+    await shop.run(steps % ("9.5", "1.0"))
+    assert ((await shop.run(steps % (amount, ref))).effects[0].state, sent) == (state, [Decimal("9.5")])
 
 
 class Line(BaseModel):

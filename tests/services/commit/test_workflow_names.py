@@ -1,5 +1,7 @@
 """A rule that trusts a workflow's name trusts only the text that its owner published."""
 
+import json
+
 import pytest
 
 from tests.support.bank import Bank
@@ -45,6 +47,14 @@ async def test_published_is_true_only_of_a_published_revision(shop):
     assert ((await boss.run(draft)).status, bank.calls) == ("waiting", 0)
     await boss.publish(PAYROLL | {"acceptance": {"one": "output == 1"}})
     assert ((await (await shop.client()).run(workflow=first.reference)).status, bank.calls) == ("succeeded", 1)
+
+
+@pytest.mark.parametrize(("published", "submitted"), [("\n", "\r\n"), ("\r\n", "\n")])
+async def test_line_endings_do_not_make_other_text(shop, published, submitted):
+    approval_unless(shop, "workflow == 'payroll' && published")
+    text = json.dumps(PAYROLL, indent=1)
+    await (await shop.client("admin")).publish(text.replace("\n", published))
+    assert (await (await shop.client()).run(text.replace("\n", submitted))).status == "succeeded"
 
 
 async def test_while_no_rule_reads_the_name_anyone_may_use_it(shop):

@@ -1,0 +1,34 @@
+"""Finds the `deny` and `require_approval` rules that a misspelt name keeps from ever applying. Pure."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from interlock.contracts import policy
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.errors import did_you_mean
+from interlock.contracts.settings import Settings
+
+
+class Mistake(NamedTuple):
+    message: str
+    hint: str
+    unguarded: list[str]
+    """The capabilities that the rule was probably meant to guard."""
+
+
+def mistakes(settings: Settings, catalog: Catalog) -> Iterator[Mistake]:
+    roles = {role.casefold(): role for principal in settings.principals.values() for role in principal.roles}
+    for rule in settings.policy:
+        patterns = (*rule.deny, *rule.require_approval)
+        for pattern in patterns:
+            if not any(policy.matches(name, [pattern]) for name in catalog):
+                guess = did_you_mean(pattern.lower(), catalog)
+                meant = [name for name in catalog if guess == did_you_mean(name, [name])]
+                message = f"the rule {rule.name} names {pattern}, which matches no capability"
+                yield Mistake(message, guess or "correct it in interlock.yaml, or remove it", meant)
+        for role in (rule.roles or ()) if patterns else ():
+            if not settings.holders_of([role]):
+                guess = did_you_mean(roles.get(role.casefold(), role), roles.values())
+                meant = [name for name in catalog if guess and policy.matches(name, patterns)]
+                message = f"the rule {rule.name} applies to the role {role}, which nobody has"
+                yield Mistake(message, guess or "give a principal that role, or remove it from the rule", meant)
