@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 from msgspec import UNSET, Struct
 
+from interlock.contracts.notes import TextType
 from interlock.contracts.prompts import OfferedTool
 from interlock.contracts.values import Json
 
@@ -66,6 +67,8 @@ class Use(Part, frozen=True):
     classification: str = "internal"
     scope_schema: Json = None
     """The schema of the tool's arguments, if the scope is to see its defaults."""
+    types: TextType | None = None
+    """Where the spec knows the arguments to hold decimals, times or durations, for policy."""
 
 
 class Evaluator(Part, frozen=True, tag="evaluator"):

@@ -41,6 +41,8 @@ class Operation(Struct, frozen=True, omit_defaults=True):
     operands: tuple[TextType, ...]
     optional: bool = False
     """Whether the operands are CEL optionals."""
+    or_as_text: bool = False
+    """Whether texts that cannot be ordered by value are ordered as text."""
 
 
 class Note(Struct, frozen=True, omit_defaults=True):

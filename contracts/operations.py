@@ -61,6 +61,10 @@ def apply(operation: Operation, values: list[Any]) -> Any:
         return _storable(_result(operation.name, operands))
     except decimal.DecimalException:
         raise ValueError("the exact result has too many digits, or is not a number") from None
+    except TypeError:
+        if not operation.or_as_text:
+            raise
+        return _storable(_result(operation.name, [Operand(each, TextType()) for each in values]))
 
 
 def _result(name: str, operands: list[Operand]) -> Any:

@@ -5,14 +5,19 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+import msgspec
+
 from interlock.contracts import expressions
-from interlock.contracts.by_value import by_value
+from interlock.contracts.by_value import readings
 from interlock.contracts.capabilities import Capability
 from interlock.contracts.expressions import Scope
 from interlock.contracts.ir import Requirement, Use
 from interlock.contracts.quorum import merge
 from interlock.contracts.settings import Rule, Settings
 from interlock.contracts.values import Json
+
+# Among the facts, under a name that no rule can spell.
+_TYPES = "argument types"
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,9 @@ def _matches(capability: str, patterns: tuple[str, ...]) -> bool:
 
 
 def facts(workflow: str, use: Use) -> dict[str, Json]:
-    """What a rule can read before the run starts."""
-    return {"workflow": workflow, "untrusted": use.untrusted, "classification": use.classification}
+    """What a rule can read before the run starts, and the types that the spec gave the arguments."""
+    types = {_TYPES: msgspec.to_builtins(use.types)} if use.types else {}
+    return {"workflow": workflow, "untrusted": use.untrusted, "classification": use.classification, **types}
 
 
 def rule_on(
@@ -42,6 +48,7 @@ def rule_on(
     """Decides as far as `facts` allow. A rule that reads a missing one, such as `preview`, denies nothing yet.
 
     The `tool`'s schemas say which text in `args` and `preview` is a decimal or a time, and so compares by value.
+    So does the spec. Its author is not trusted, so where its types change an equality, the stricter reading counts.
     """
     roles = settings.roles_of(principal)
     facts = {
@@ -58,10 +65,11 @@ def rule_on(
         if not named or (rule.roles is not None and not set(rule.roles) & set(roles)):
             continue
         try:
-            applies = _applies(rule, facts, tool)
+            verdicts = _verdicts(rule, facts, tool)
         except expressions.ExpressionError as error:
             return Ruling(f"the rule {rule.name!r} failed, which denies {capability}: {error.message}")
-        if applies is False:
+        applies = any(verdicts)
+        if verdicts and not applies:
             continue
         if applies and matches(capability, rule.deny):
             return Ruling(f"the rule {rule.name!r} denies {capability} to {principal}")
@@ -70,18 +78,22 @@ def rule_on(
                 return Ruling(f"the rule {rule.name!r} wants approval for {capability}, and a read cannot be approved")
             approvers = tuple(sorted(rule.approvers))
             required.append(Requirement(approvers, (rule.name,), rule.expires, rule.count, rule.separate))
-        allowed = allowed or matches(capability, rule.allow)
+        allowed = allowed or (all(verdicts) and matches(capability, rule.allow))
     if not allowed:
         return Ruling(f"no rule allows {principal} to use {capability}")
     return Ruling(required=merge(required) if mutates else ())
 
 
-def _applies(rule: Rule, facts: Scope, tool: Capability | None) -> bool | None:
+def _verdicts(rule: Rule, facts: Scope, tool: Capability | None) -> list[bool]:
+    """Whether the rule applies, by each reading of its condition. There are none while a fact is missing."""
     if rule.when is None:
-        return True
+        return [True]
     if rule.reads - facts.keys():
-        return None
-    schemas = (
-        {"args": tool.arguments, "preview": tool.arguments if tool.preview is None else tool.preview} if tool else {}
-    )
-    return expressions.holds(by_value(rule.when, schemas), facts)
+        return []
+    arguments = tool.arguments if tool else None
+    preview = arguments if tool is None or tool.preview is None else tool.preview
+    typed = ("args", "preview") if preview == arguments else ("args",)
+    given = dict.fromkeys(typed, facts[_TYPES]) if _TYPES in facts else {}
+    scope = {name: each for name, each in facts.items() if name != _TYPES}
+    conditions = readings(rule.when, {"args": arguments, "preview": preview}, given)
+    return [expressions.holds(each, scope) for each in conditions]

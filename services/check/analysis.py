@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from interlock.contracts import expressions, subschemas, syntax
+from interlock.contracts import expressions, subschemas, syntax, typed_text
 from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import FieldPath, did_you_mean, path_text
@@ -40,7 +40,9 @@ class Usage:
 
     def lowered(self, scope: str | None, scope_schema: Json = None) -> Use:
         marks = self.args.all_marks | self.seen
-        return Use(self.capability, self.template, scope, bool(marks.untrusted), LEVELS[marks.level], scope_schema)
+        types = typed_text.text_type(self.args) if self.args.all_formats else None
+        untrusted, level = bool(marks.untrusted), LEVELS[marks.level]
+        return Use(self.capability, self.template, scope, untrusted, level, scope_schema, types)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from interlock.contracts import ir_version, notes
-from interlock.contracts.by_value import by_value
+from interlock.contracts.by_value import by_value, readings
 from interlock.contracts.expressions import ExpressionError, evaluate, holds, names_in
 
 
@@ -287,3 +287,18 @@ def test_arithmetic_agrees_with_python():
             scope = {"units": units, "places": places}
             assert Decimal(evaluate("from_minor(units, places)", scope)) == Decimal(units).scaleb(-places)
             assert evaluate("to_minor(from_minor(units, places), places)", scope) == units
+
+
+@pytest.mark.parametrize("schema", [None, {"type": "object"}, record(plain=TEXT), record(a={}, xs={"type": "array"})])
+def test_a_rule_orders_untyped_text_by_value_and_does_nothing_else_to_it(schema):
+    scope = {"args": {"a": "1000.00", "n": 3, "at": "2026-01-01T01:00:00+02:00", "xs": ["9", "10"]}}
+    for condition in (
+        "args.a > '250.00' && args.a > 250 && args.n < 3.5 && args.?a.orValue('0') > '250'",
+        "args.at < '2026-01-01' && args.xs.exists(x, x > '9') && math.greatest(args.xs) == '10'",
+        "args.a < 'm' && args.a != '1000' && !(args.a in ['1000']) && args.a + '1' == '1000.001'",
+    ):
+        assert [holds(each, scope) for each in readings(condition, {"args": schema}, {})] == [True]
+
+
+def test_a_rule_orders_plain_text_as_text():
+    assert readings("args.a < '9'", {"args": record(a=TEXT)}, {}) == ("args.a < '9'",)

@@ -2,6 +2,7 @@
 
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from typing import Any
 
 import pytest
 from pydantic import BaseModel
@@ -227,3 +228,32 @@ async def test_a_run_of_the_first_ir_version_still_fails_on_the_timestamp_of_a_d
     monkeypatch.setattr(ir, "IR_VERSION", 1)
     run = await shop.run('[end: "${timestamp(due)}"]', {"due": "2026-01-31"})
     assert run.error.code == "expression_error"
+
+
+@pytest.mark.parametrize("name", ["args", "preview"])
+@pytest.mark.parametrize(("annotation", "schema"), [(str, DECIMAL), (Any, DECIMAL), (Any, {"type": "string"})])
+async def test_policy_orders_by_value_what_the_tool_does_not_call_a_decimal(shop, name, annotation, schema):
+    @shop.tools.effect("bank.wire")
+    def wire(amount: annotation) -> dict:
+        return {}
+
+    when = f"{name}.amount > '250.00'"
+    rule = {"name": "large", "require_approval": ["bank.wire"], "approvers": ["finance"], "when": when}
+    shop.settings["policy"] = [*shop.settings["policy"], rule]
+    steps = """[{id: pay, effect: bank.wire, with: {amount: "${total}"}, key: "k${total}", rollback: none}, end: 1]"""
+    declared = {"total": {"schema": schema}}
+    runs = [await shop.run(steps, {"total": total}, declared=declared) for total in ("1000.00", "90.00")]
+    assert [run.status for run in runs] == ["waiting", "succeeded"]
+
+
+async def test_policy_knows_the_specs_types_in_a_read_and_they_widen_no_equality(shop):
+    @shop.tools.read("bank.quote")
+    def quote(amount: str) -> dict:
+        return {}
+
+    when = "args.amount > '250.00' || !(args.amount in ['90.00', '1000.00'])"
+    shop.settings["policy"] = [*shop.settings["policy"], {"name": "large", "deny": ["bank.quote"], "when": when}]
+    steps = """[{id: q, call: bank.quote, with: {amount: "${total}"}}, end: 1]"""
+    declared = {"total": {"schema": DECIMAL}}
+    runs = [await shop.run(steps, {"total": total}, declared=declared) for total in ("1000.00", "90.00", "090")]
+    assert [run.error and run.error.code for run in runs] == ["policy_denied", None, "policy_denied"]
