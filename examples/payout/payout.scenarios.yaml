@@ -2,7 +2,7 @@ defaults:
   inputs:
     pay_through: "2027-01-31"
     invoices:
-      - {id: i-1, payee: paper-mill, amount: "2500.00", due: "2027-01-31"}
+      - {id: i-1, payee: paper-mill, amount: "1000.00", due: "2027-01-31"}
       - {id: i-2, payee: landlord, amount: "10000.01", due: "2027-01-02"}
       - {id: i-3, payee: courier, amount: "70.10", due: "2026-12-20"}
       - {id: i-4, payee: courier, amount: "5.00", due: "2027-02-01"}
@@ -19,7 +19,7 @@ scenarios:
   - name: approved by two people, it is paid too
     people: {pay: {approve: [treasurer, controller]}}
     expect:
-      output: {paid: "12570.11", unpaid: [], not_due: [i-4]}
+      output: {paid: "11070.11", unpaid: [], not_due: [i-4]}
       effects:
         - payouts[0].pay
         - {step: "payouts[1].pay", key: "invoice:i-2", args: {payee: landlord, amount: "10000.01", due: "2027-01-02"}}
@@ -30,7 +30,7 @@ scenarios:
     people: {pay: expire}
     expect:
       output:
-        paid: "2500.00"
+        paid: "1000.00"
         unpaid: [{invoice: i-2, why: approval_denied}, {invoice: i-3, why: tool_error}]
         not_due: [i-4]
   - name: a transfer that may have gone out is left to a person, not reported as unpaid

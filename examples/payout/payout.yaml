@@ -29,12 +29,13 @@ steps:
     concurrency: 8
     do:
       - try:
-          # Policy asks two people to approve a transfer of over 2,500.
           - id: pay
             effect: bank.transfer
             with: {payee: "${invoice.payee}", amount: "${invoice.amount}", due: "${invoice.due}"}
             key: "invoice:${invoice.id}"
             rollback: none
+            # Past 2,500, policy asks for a second person.
+            approval: {when: args.amount > 1000, role: treasury, show: "${invoice}", expires: 2d}
             confirm:
               paid_in_full: self.amount == args.amount
           - id: paid

@@ -58,7 +58,7 @@ class _Demo:
     def __init__(self, terminal: Terminal, folder: Path, services: stack.Stack | None) -> None:
         self.terminal, self.folder, self.services = terminal, folder, services
         self.spec = folder / "refund.yaml"
-        self.client = Client(folder, journal=services.url if services else None)
+        self.client = Client(folder, journal=services.url if services else None, host_detached=False)
 
     def scene(self, title: str) -> None:
         self.terminal.say(f"\n== {title}")

@@ -9,6 +9,7 @@ import msgspec
 
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.views import Run, RunSummary, Task
+from interlock.journal import catalog, routing
 from interlock.journal.backends.sqlite import SqlitePort
 from interlock.journal.store import Journal
 from interlock.services.client.transport import Changes
@@ -73,14 +74,18 @@ class Embedded:
         latest = clock() + _LONGEST_DELAY_S
         while (pause_s := min(self._handed_in_at + _QUIET_S, latest) - clock()) > 0:  # noqa: ASYNC110
             await asyncio.sleep(pause_s)
-        while True:
+        while not self._host.queues:
             try:
-                return await self.host()
+                # Where another process serves this journal, the work is its own for as long as it lives.
+                if routing.PLAN not in await catalog.workers(self._host.journal):
+                    return await self.host()
+                await asyncio.sleep(_LONGEST_DELAY_S)
             except Unavailable:
                 await asyncio.sleep(_LONGEST_DELAY_S)
             except InterlockError as error:
                 log.warning("detached runs are stored, but cannot move in this process: %s", error.message)
                 return None
+        return None
 
     async def close(self) -> None:
         if self._delayed_start:

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from interlock.journal import catalog, routing
 from interlock.services.client import Client
 from tests.support.workshop import spec, until
 
@@ -43,3 +44,15 @@ async def test_a_client_that_is_closed_at_once_or_told_not_to_host_starts_nothin
         await client.run(ASKS, detach=True)
         await asyncio.sleep(0.6)
         assert len((await client.journal("r")).records) == 1
+
+
+async def test_a_client_leaves_its_detached_runs_to_a_live_worker_and_takes_over_when_that_goes(shop):
+    journal = await shop.project().open_journal()
+    await catalog.announce_presence(journal, "other", [routing.PLAN])
+    async with Client(shop.project(), principal="bot") as client:
+        await client.run(ASKS, id="r", detach=True)
+        await asyncio.sleep(0.6)
+        assert len((await client.journal("r")).records) == 1
+        await catalog.withdraw_presence(journal, "other")
+        await reaches(client, "r", "waiting")
+    await journal.port.close()

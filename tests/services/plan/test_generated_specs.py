@@ -65,8 +65,8 @@ class Drawing:
 
 
 class Stop(Exception):
-    def __init__(self, outcome, catchable=False):
-        self.outcome, self.catchable = outcome, catchable
+    def __init__(self, outcome, catchable=False, conflict=False):
+        self.outcome, self.catchable, self.conflict = outcome, catchable, conflict
 
 
 def interpret(block, values):
@@ -80,6 +80,8 @@ def interpret(block, values):
             value = compute(step.get("set") or step["with"]["n"])
             if "call" in step and value == 3:
                 raise Stop("failed", catchable=True)
+            if "effect" in step and values["applied"].setdefault(step["key"], value) != value:
+                raise Stop("failed", catchable=True, conflict=True)
             values[step["writes"]] = value
         elif "end" in step or "fail" in step:
             raise Stop(compute(step["end"]) if "end" in step else "failed")
@@ -135,14 +137,11 @@ async def test_a_spec_that_compiles_does_what_reading_it_top_to_bottom_says(shop
 
     async def agrees(seed, n):
         try:
-            interpret(accepted[seed]["steps"], {"n": n})
+            interpret(accepted[seed]["steps"], {"n": n, "applied": {}})
         except Stop as stop:
             run = await client.run(accepted[seed], {"n": n})
-            assert not run.error or run.error.code in ("tool_error", "budget_exceeded", "workflow_failed"), (
-                seed,
-                n,
-                run.error,
-            )
+            codes = ("tool_error", "budget_exceeded", "workflow_failed", *["effect_conflict"] * stop.conflict)
+            assert not run.error or run.error.code in codes, (seed, n, run.error)
             assert (run.output if run.status == "succeeded" else run.status) == stop.outcome, (seed, n)
             return run.status
         raise AssertionError(f"seed {seed} compiled, and a path through it does not end")
