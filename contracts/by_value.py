@@ -73,7 +73,8 @@ def _readings(condition: str, schemas: bytes, given: bytes) -> tuple[str, ...]:
 
 def _shape_of(typed: TextType) -> Shape:
     fields = {name: _shape_of(each) for name, each in typed.fields.items()}
-    return Shape(fields=fields, rest=typed.rest and _shape_of(typed.rest), formats=frozenset(typed.formats))
+    rest = _shape_of(typed.rest) if typed.rest else None
+    return Shape(fields=fields, rest=rest, formats=frozenset(typed.formats))
 
 
 def _loosened(shape: Shape) -> Shape:

@@ -1,6 +1,7 @@
 """CEL evaluation. Everything that goes in or comes out is a storable JSON value."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -34,6 +35,7 @@ _PYTHON_FUNCTIONS = ("sum", "merge", "sorted_keys", rewriting.FUNCTION)
 _CONVERSION = re.compile(
     rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])(?P<name>timestamp|duration)(?=\s*\()", re.DOTALL
 )
+_ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u205f\u3000\ufeff]")
 _MIXED_NUMBERS = re.compile(r"\((int(64)?, double|double, int(64)?)\)")
 
 
@@ -101,6 +103,10 @@ def environment(names: Iterable[str] = ()) -> cel.Env:
         cel.Overload(f"to_minor_{amount.name()}", number, [amount, number], impl=operations.to_minor)
         for amount in (text, number, cel.Type.DOUBLE)
     ]
+    round_decimal = [
+        cel.Overload(f"round_decimal_{amount.name()}", anything, [amount, number], impl=operations.round_decimal)
+        for amount in (text, number, cel.Type.DOUBLE)
+    ]
     substring = [
         cel.Overload(f"substring_{n}", text, [text, *[number] * n], is_member=True, impl=_substring) for n in (1, 2)
     ]
@@ -110,6 +116,7 @@ def environment(names: Iterable[str] = ()) -> cel.Env:
         functions=[
             cel.FunctionDecl(syntax.SUBSTRING_ALIAS, substring),
             cel.FunctionDecl("to_minor", to_minor),
+            cel.FunctionDecl("round_decimal", round_decimal),
             _conversion("timestamp", cel.Type.TIMESTAMP, operations.to_timestamp),
             _conversion("duration", cel.Type.DURATION, operations.to_duration),
             *(cel.FunctionDecl(name, [overload]) for name, overload in overloads.items()),
@@ -147,6 +154,11 @@ def _compile(env: cel.Env, source: str, check: bool) -> cel.Expression:
         offset = None
         if at := re.search(r"<input>:(\d+):(\d+):", said):
             offset = sum(len(line) + 1 for line in source.split("\n")[: int(at[1]) - 1]) + int(at[2]) - 1
+        if offset is not None and (odd := _ODD_SPACE.match(source, max(offset, 0))):
+            name = unicodedata.name(odd[0]).lower()
+            raise ExpressionError(
+                f"it holds a {name} (U+{ord(odd[0]):04X}); type a plain space there", offset
+            ) from None
         raise ExpressionError(_explain(said), offset) from None
 
 

@@ -25,6 +25,7 @@ FUNCTIONS = frozenset(
     {name for name in _RESULT_KINDS if name.isalpha()}
     | {"sum", "merge", "sorted_keys", "split", "sort", "sortBy", "distinct", "reverse", "slice", "flatten", "orValue"}
     | {"has", "all", "exists", "exists_one", "map", "filter", "timestamp", "duration", "to_minor", "from_minor"}
+    | {"round_decimal"}
 )
 # Functions whose constant argument CEL looks at only when it runs.
 _PROBES = {"matches": "''.matches(text)", "timestamp": "timestamp(text)", "duration": "duration(text)"}
@@ -97,6 +98,8 @@ class Inference:
         operation = None if is_join else typed_text.operation(node, operands)
         if operation:
             self.by_value[node.offset] = operation
+        if operation and (doubt := typed_text.doubt(node, operands)):
+            self.problems.append(Problem(node.offset, 1, *doubt, "warning"))
         for mistake in typed_text.mistakes(node, operands, operation is not None):
             self._report(*mistake)
             return ANY.marked(shapes.marks_of(operands))
@@ -184,11 +187,11 @@ class Inference:
             case "-_", [first]:
                 return first
             case "sum", [items] if by_value:
-                # The sum of no items is the number 0.
+                # Numbers among the decimals may be all that there is to add.
                 return Shape(NUMBERS | {"string"}, marks=marks, formats=items.element().formats - {formats.PLAIN})
             case "sum", _:
                 return shapes.of(*NUMBERS, marks=marks)
-            case "from_minor", _:
+            case (("from_minor" | "round_decimal"), _):
                 return replace(STRING, marks=marks, formats=frozenset({formats.DECIMAL}))
         if name in _RESULT_KINDS:
             return shapes.of(_RESULT_KINDS[name], marks=marks)
@@ -230,7 +233,9 @@ class Inference:
         comparable = second.kinds | NUMBERS if second.kinds & NUMBERS else second.kinds
         if not second.kinds or not first.cannot_be(*comparable):
             return
-        if node.name in ORDERINGS:
+        if any(map(typed_text.is_bare_date, node.children)):
+            self._report(node, f"{first.words} cannot be compared with {second.words}", typed_text.QUOTE_THE_DATE)
+        elif node.name in ORDERINGS:
             self._report(node, f"{first.words} cannot be compared with {second.words}", "convert one side")
         elif not (first.is_only("null") or second.is_only("null")):
             self._report(node, f"{first.words} is never equal to {second.words}", "convert one side, or fix its quotes")

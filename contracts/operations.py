@@ -40,6 +40,8 @@ _WORDS = {
     dict: "a mapping",
     type(None): "null",
 }
+_DATES = frozenset({formats.DATE})
+_HALF_UP = decimal.Context(prec=100_000, rounding=decimal.ROUND_HALF_UP)
 _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?", re.ASCII)
 
 
@@ -80,7 +82,7 @@ def _result(name: str, operands: list[Operand]) -> Any:
         case (("-" | "abs"), [only]):
             return _signed(name, only)
         case "sum", [items]:
-            return _sum(items.parts())
+            return _sum(items.parts()) if items.value != [] else _zero(items.type.part())
         case (("least" | "greatest"), _):
             options = operands[0].parts() if len(operands) == 1 and isinstance(operands[0].value, list) else operands
             if not options:
@@ -214,7 +216,10 @@ def _arithmetic(symbol: str, first: Operand, second: Operand) -> Any:
     if isinstance(left, Decimal) and isinstance(right, Decimal):
         return _like([first, second], _ON_DECIMALS[symbol](left, right))
     if on_times := _ON_TIMES.get((symbol, type(left), type(right))):
-        return on_times(left, right)
+        result = on_times(left, right)
+        is_date = any(isinstance(each.value, str) and formats.read(each.value, _DATES) for each in (first, second))
+        is_days = any(isinstance(each, timedelta) and not each % timedelta(days=1) for each in (left, right))
+        return result.date().isoformat() if is_date and is_days else result
     if symbol == "+" and isinstance(left, list) and isinstance(right, list):
         return left + right
     if not (isinstance(left, str) and isinstance(right, str)):
@@ -246,6 +251,13 @@ def _signed(name: str, operand: Operand) -> Any:
     if isinstance(value, timedelta):
         return abs(value) if name == "abs" else -value
     raise TypeError(f"{_kinds([value])} has no sign")
+
+
+def _zero(item: TextType) -> Any:
+    """The sum of no items of that type."""
+    if item.is_certain and DECIMAL in item.formats:
+        return Decimal(0)
+    return timedelta() if item.is_certain and DURATION in item.formats else 0
 
 
 def _sum(items: list[Operand]) -> Any:
@@ -291,6 +303,18 @@ def from_minor(units: int, places: int) -> str:
     """A whole number of minor units as a decimal with that many places."""
     _require_places(places)
     return formats.write(_EXACT.scaleb(Decimal(units), -places))
+
+
+def round_decimal(amount: str | float, places: int) -> str:
+    """A decimal or a number as a decimal with that many places. A half goes away from zero."""
+    _require_places(places)
+    value = _read(Operand(amount, TextType()), frozenset({DECIMAL}))
+    if not isinstance(value, Decimal) or not value.is_finite():
+        raise ValueError("round_decimal() takes a decimal, such as '19.99'")
+    try:
+        return formats.write(_HALF_UP.quantize(value, Decimal(1).scaleb(-places)))
+    except decimal.DecimalException:
+        raise ValueError("round_decimal() would give too many digits") from None
 
 
 def _converter(name: str, names: frozenset[str], wanted: type) -> Callable[[str], Any]:

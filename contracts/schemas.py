@@ -7,9 +7,9 @@ from functools import lru_cache
 import jsonschema_rs
 import msgspec
 
-from interlock.contracts import formats, ir_version
+from interlock.contracts import bounds, formats, ir_version
 from interlock.contracts.errors import FieldPath, InterlockError, path_text
-from interlock.contracts.subschemas import Navigator, Schema, defaults
+from interlock.contracts.subschemas import Navigator, Schema, defaults, walk
 from interlock.contracts.subschemas import follow as follow
 from interlock.contracts.values import INTEGER_LIMIT, Json
 
@@ -23,10 +23,21 @@ _FORMAT_CHECKS = {name: _format_check(name) for name in formats.FORMATS}
 
 
 @lru_cache(maxsize=4096)
-def _validator(schema: bytes, assert_formats: bool = False) -> jsonschema_rs.Validator:
+def _validator(schema: bytes, assert_formats: bool = False, bounded: bool = False) -> jsonschema_rs.Validator:
+    root, checks = msgspec.json.decode(schema), _FORMAT_CHECKS
+    if bounded and (added := bounds.add_as_formats(root)):
+        if not assert_formats:
+            # The schema's own formats must go on refusing nothing, unless a bound cannot be judged without one.
+            for _, each in walk(root):
+                is_bounded = any(
+                    isinstance(part, dict) and part.get("format") in added for part in each.get("allOf", ())
+                )
+                if each.get("format") not in added and not is_bounded:
+                    each.pop("format", None)
+        checks, assert_formats = checks | added, True
     return jsonschema_rs.validator_for(
-        msgspec.json.decode(schema),
-        formats=_FORMAT_CHECKS,
+        root,
+        formats=checks,
         validate_formats=assert_formats,
         # Without `offline`, a reference in a spec would make a worker read files and fetch URLs.
         offline=True,
@@ -51,17 +62,32 @@ def schema_problem(schema: Json) -> tuple[FieldPath, str] | None:
 
 
 def violations(
-    schema: Json, value: Json, conditional: bool = True, *, assert_formats: bool = False
+    schema: Json, value: Json, conditional: bool = True, *, assert_formats: bool = False, assert_bounds: bool = False
 ) -> list[tuple[FieldPath, str]]:
-    """Without `conditional`, leaves out those that hang on an `if`, for a value that is only partly known."""
-    validator = _validator(msgspec.json.encode(schema), assert_formats)
+    """Without `conditional`, leaves out those that hang on an `if`, for a value that is only partly known.
+
+    Either `assert_formats` or `assert_bounds` holds a decimal's text to `minimum` and its like.
+    """
+    bounded = (assert_formats or assert_bounds) and not ir_version.is_first()
+    validator = _validator(msgspec.json.encode(schema), assert_formats, bounded)
     if validator.is_valid(value):
         return []
     return [
-        (tuple(error.instance_path), error.message)
+        (tuple(error.instance_path), error.message + _advice(schema, error))
         for error in validator.iter_errors(value)
         if conditional or not {"then", "else"} & set(error.evaluation_path)
     ]
+
+
+def _advice(root: Json, error: jsonschema_rs.ValidationError) -> str:
+    if type(error.instance) not in (int, float) or error.schema_path[-1:] not in (["type"], ["anyOf"], ["oneOf"]):
+        return ""
+    parts = (str(part).replace("~", "~0").replace("/", "~1") for part in error.schema_path[:-1])
+    options = [each for _, each in walk(follow("/".join(["#", *parts]), root))]
+    options += [follow(each["$ref"], root) for each in options if "$ref" in each]
+    kinds = {kind for each in options if isinstance(each, dict) for kind in declared_types(each)}
+    is_text = bounds.declares_decimal(options) and kinds <= {"string", "null"}
+    return '; a decimal is text, so put it in quotes, as in "250.00"' if is_text else ""
 
 
 def conform(schema: Json, value: Json, code: str, name: str, *, assert_formats: bool = False) -> Json:
@@ -72,7 +98,7 @@ def conform(schema: Json, value: Json, code: str, name: str, *, assert_formats: 
     if schema is None:
         return value
     text = msgspec.json.encode(schema)
-    if not _validator(text, assert_formats).is_valid(value):
+    if not _validator(text, assert_formats, assert_formats and not ir_version.is_first()).is_valid(value):
         problems = violations(schema, value, assert_formats=assert_formats)
         message = "; ".join(f"{path_text((name, *path))}: {reason}" for path, reason in problems[:5])
         raise InterlockError(code, message, path=path_text((name, *problems[0][0])))

@@ -10,6 +10,8 @@ from interlock.contracts.shapes import ANY, NUMBERS, Shape
 from interlock.contracts.syntax import Node
 
 USE_MINOR_UNITS = "work in whole minor units, as in to_minor(amount, 2), and go back with from_minor(units, 2)"
+ROUND_DECIMAL = "round it with round_decimal(amount, 2); to_minor(amount, 2) then gives whole minor units"
+QUOTE_THE_DATE = "put the date in quotes, as in '2027-01-31'; without them it is a subtraction"
 ORDERINGS = ("<", "<=", ">", ">=")
 _NAMES = {
     **{f"_{symbol}_": symbol for symbol in (*ORDERINGS, "==", "!=", "+", "-", "*")},
@@ -130,6 +132,25 @@ def is_computable(operands: list[Shape]) -> bool:
     return not any(each.cannot_be(*_SCALARS) for each in operands)
 
 
+def is_bare_date(node: Node) -> bool:
+    """Whether it is a date without its quotes, such as 2027-01-31."""
+    if node.name != "_-_" or node.children[0].name != "_-_":
+        return False
+    parts = [each.value for each in (*node.children[0].children, node.children[1]) if each.kind == "constant"]
+    return [type(each) for each in parts] == [int] * 3 and parts[0] >= 1000 and parts[1] <= 12 and parts[2] <= 31
+
+
+def doubt(node: Node, operands: list[Shape]) -> tuple[str, str] | None:
+    """A message and a hint for a `+` by value that adds or joins, depending on what its plain text holds."""
+    if node.name != "_+_" or not any(DECIMAL in each.formats and _is_certain(each) for each in operands):
+        return None
+    pairs = zip(node.children, operands, strict=True)
+    if not any(each.is_only("string") and not each.formats and child.kind != "constant" for child, each in pairs):
+        return None
+    message = "one side of '+' is plain text, so it is added if it looks like a decimal, and joined if it does not"
+    return message, 'to join, write "${a}${b}"; to add, give both sides format: decimal'
+
+
 def mistakes(node: Node, operands: list[Shape], goes_by_value: bool) -> Iterator[tuple[Node, str, str]]:
     """Where the call cannot work on the typed text that it is sure to be given: the node, a message and a hint."""
     texts = [each for each in operands if is_typed(each) and _is_certain(each) and each.is_only("string", "null")]
@@ -138,13 +159,16 @@ def mistakes(node: Node, operands: list[Shape], goes_by_value: bool) -> Iterator
     names, symbol = _readable(operands), _NAMES.get(node.name, "")
     kind = min(texts[0].formats)
     if node.name in _INEXACT and kind == DECIMAL:
-        yield node, f"{_INEXACT[node.name]} is not exact, so it takes no decimal", USE_MINOR_UNITS
+        hint = ROUND_DECIMAL if node.name in ("round", "floor", "ceil", "trunc") else USE_MINOR_UNITS
+        yield node, f"{_INEXACT[node.name]} is not exact, so it takes no decimal", hint
     if not goes_by_value or symbol not in (*ORDERINGS, "==", "!=", "+", "-", "*") or len(operands) != 2:
         return
     verb = "joined by " + repr(symbol) if symbol in "+-*" else "compared"
     if DECIMAL not in names and (symbol == "*" or any(each.is_only(*NUMBERS) for each in operands)):
         other = "anything" if symbol == "*" else "a number"
-        yield node, f"a {kind} and {other} cannot be {verb}", "use timestamp() or duration(), as in duration('72h')"
+        hint = "use timestamp() or duration(), as in duration('72h')"
+        hint = QUOTE_THE_DATE if any(map(is_bare_date, node.children)) else hint
+        yield node, f"a {kind} and {other} cannot be {verb}", hint
     elif len(texts) == 2 and not _go_together(symbol, texts[0].formats, texts[1].formats):
         hint = 'to make text of them, write "${a}${b}"' if symbol == "+" else "check that these are the fields you mean"
         yield node, f"a {kind} and a {min(texts[1].formats)} cannot be {verb}", hint

@@ -73,7 +73,8 @@ class RemoteAdapter:
         return args
 
     def _problems(self, args: Arguments) -> list[tuple[FieldPath, str]]:
-        problems = schemas.violations(self.capability.arguments, args)
+        is_ours = isinstance(self._tool, HttpSource)
+        problems = schemas.violations(self.capability.arguments, args, assert_bounds=is_ours)
         if not problems and (problem := self._endpoint.check(args)):
             return [((problem[0],), problem[1])]
         return problems

@@ -13,7 +13,9 @@ from interlock.contracts.shapes import ANY, Marks, Shape
 from interlock.contracts.values import Json
 
 # CEL's checker refuses these, but they evaluate as anyone would expect, and shapes judge them better.
-_TOLERATED = re.compile(r"overload for '(_\?_:_|_[=!<>]=_|_[<>]_|@in)'")
+_TOLERATED = re.compile(
+    r"overload for '(_\?_:_|_[=!<>]=_|_[<>]_|@in)'|'_[*-]_' applied to '\((dyn, string|string, dyn)\)"
+)
 _UNKNOWN_FUNCTION = re.compile(r"undeclared reference to '([\w.]+)'")
 
 
@@ -156,6 +158,8 @@ def _syntax_problem(source: str, error: ExpressionError) -> Problem:
         return Problem(
             source.index("${"), 2, "this is already an expression, so it takes no '${'", "remove '${' and '}'"
         )
+    if "(U+" in message:
+        return Problem(error.offset or 0, 1, f"this is not a valid expression: {message}", hint)
     if word := re.search(r"\b(and|or|not)\b", source):
         hint = f"write {dict(zip(('and', 'or', 'not'), ('&&', '||', '!'), strict=True))[word[1]]} for '{word[1]}'"
     elif re.search(r"[^=!<>]=[^=]", source):

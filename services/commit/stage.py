@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from interlock.contracts import events as e
-from interlock.contracts import policy
+from interlock.contracts import ir_version, policy
 from interlock.contracts.entries import Entry, Reused, Started
 from interlock.contracts.errors import Failure, InterlockError, Unavailable
 from interlock.contracts.ir import IR, UNDO, Effect, Loop
@@ -67,7 +67,8 @@ class _Handling:
         traits = self.tool.capability
         # An attempt that is still open keeps the arguments and the key that it started with.
         sent = next(iter(book.history.open_for(message.envelope.run, command.step)), None)
-        args, self.invalid = complete(None if self.undoes else self.tool, sent.args if sent else mutation.full_args)
+        with ir_version.evaluating_as(ir.version):
+            args, self.invalid = complete(None if self.undoes else self.tool, sent.args if sent else mutation.full_args)
         self.facts = policy.facts(ir.workflow, effect.use) | standing.facts | {"args": args, "key": mutation.key}
         # What a tool says about its provider is about the effect, not about its undo.
         automatic = not self.undoes and effect.on_error.get("effect_unknown") != "escalate"

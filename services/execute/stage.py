@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from interlock.contracts import events as e
 from interlock.contracts import ir as i
-from interlock.contracts import policy
+from interlock.contracts import ir_version, policy
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.prompts import Reply
 from interlock.contracts.settings import Settings
@@ -43,7 +43,8 @@ class Execute:
         standing = await self._ownership.of(message.envelope.run, ir.workflow)
         try:
             tool = self._tools.get(command.capability)
-            args, invalid = complete(tool, command.args)
+            with ir_version.evaluating_as(ir.version):
+                args, invalid = complete(tool, command.args)
             facts = policy.facts(ir.workflow, _use(step, command)) | standing.facts | {"args": args, "preview": args}
             ruling = policy.rule_on(
                 self._settings,

@@ -12,6 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from interlock.contracts import ir_version, notes
 from interlock.contracts.by_value import by_value, readings
 from interlock.contracts.expressions import ExpressionError, evaluate, holds, names_in
+from interlock.contracts.schemas import violations
 
 
 def text(name):
@@ -108,7 +109,18 @@ def test_these_hold(source):
         ("x.total + '0.01'", "1000.01"),
         ("x.fee - x.fee", "0.00"),
         ("sum(x.prices)", "129.50"),
-        ("sum(x.empty)", 0),
+        ("sum(x.empty)", "0"),
+        ("sum([x.term].filter(t, false))", "0s"),
+        ("sum(x.lines.filter(l, false).map(l, l.price)) + x.fee", "5.00"),
+        (
+            "[round_decimal(x.fee * '0.101', 2), round_decimal('-2.5', 0), round_decimal(1.005, 2)]",
+            ["0.51", "-3", "1.01"],
+        ),
+        ("[round_decimal(7, 2) + '1', round_decimal('-0.001', 2)]", ["8.00", "0.00"]),
+        (
+            "[x.due - '1d', x.term + x.due, x.due + duration('36h')]",
+            ["2025-12-31", "2026-01-11", "2026-01-02T12:00:00Z"],
+        ),
         ("sum([x.term, x.grace])", "1645200s"),
         ("x.prices.sort()", ["9.50", "10.0", "10", "100"]),
         ("x.prices.distinct().sort().reverse()", ["100", "10.0", "9.50"]),
@@ -121,7 +133,7 @@ def test_these_hold(source):
             ["250.00", "1000.00", 3],
         ),
         ("math.least(x.naive, x.at)", "2026-01-01T01:00:00+02:00"),
-        ("x.due + duration('30d')", "2026-01-31T00:00:00Z"),
+        ("x.due + duration('30d')", "2026-01-31"),
         ("'Total: ' + x.total + x.fee", "Total: 1000.005.00"),
         ("x.total + ' ' + x.currency", "1000.00 EUR"),
         ("x.currency + x.total", "EUR1000.00"),
@@ -171,6 +183,7 @@ def test_values(source, expected):
         "to_minor('NaN', 2)",
         "to_minor('1e20', 2)",
         "from_minor(1, -1)",
+        "round_decimal('1,5', 2)",
         "timestamp('31/02/2026')",
         "duration('soon')",
         "[{'a': x.?total}].exists(m, m.a.value() > x.limit || m == x.line)",
@@ -302,3 +315,41 @@ def test_a_rule_orders_untyped_text_by_value_and_does_nothing_else_to_it(schema)
 
 def test_a_rule_orders_plain_text_as_text():
     assert readings("args.a < '9'", {"args": record(a=TEXT)}, {}) == ("args.a < '9'",)
+
+
+@pytest.mark.parametrize(
+    ("bound", "good", "bad"),
+    [
+        ({"minimum": 0}, "0.00", "-0.01"),
+        ({"maximum": 100}, "100.00", "100.000000000000000000001"),
+        ({"exclusiveMinimum": 0.1}, "0.11", "0.10"),
+        ({"exclusiveMaximum": 100}, "99.99", "1E+2"),
+        ({"multipleOf": 0.01}, "19.990", "19.991"),
+    ],
+)
+@pytest.mark.parametrize("how", [{"assert_formats": True}, {"assert_bounds": True}])
+def test_bounds_hold_for_a_decimals_text(bound, good, bad, how):
+    for base in (DECIMAL, {"$ref": "#/$defs/m", "$defs": {"m": DECIMAL}}, {"anyOf": [DECIMAL, {"type": "null"}]}):
+        schema = base | bound
+        assert (violations(schema, good, **how), len(violations(schema, bad, **how))) == ([], 1)
+        assert violations(schema, bad) == []
+        with ir_version.evaluating_as(1):
+            assert violations(schema, bad, **how) == []
+
+
+def test_bounds_alone_assert_only_the_format_that_they_bound():
+    schema = record(amount=DECIMAL | {"maximum": 100}, due=text("date"), zip=TEXT | {"maximum": 1})
+    found = violations(schema, {"amount": "1,000", "due": "soon", "zip": "10"}, assert_bounds=True)
+    assert [path for path, _ in found] == [("amount",)]
+
+
+@pytest.mark.parametrize("amount", [DECIMAL, {"$ref": "#/$defs/m"}, {"anyOf": [DECIMAL, {"type": "null"}]}])
+def test_a_number_for_a_decimal_is_told_to_take_quotes(amount):
+    schema = record(amount=amount, name=TEXT) | {"$defs": {"m": DECIMAL}}
+    found = violations(schema, {"amount": 250.0, "name": 1})
+    assert {path: "in quotes" in reason for path, reason in found} == {("amount",): True, ("name",): False}
+
+
+def test_a_no_break_space_is_named():
+    with pytest.raises(ExpressionError, match="no-break space"):
+        names_in("'é' != x.total\u00a0&& true")

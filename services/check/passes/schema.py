@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 
-from interlock.contracts import declared, schemas, shapes, templates
+from interlock.contracts import declared, formats, schemas, shapes, subschemas, templates
 from interlock.contracts import spec as s
 from interlock.contracts.errors import ACTIONS, FieldPath, Severity, did_you_mean, path_text
 from interlock.contracts.shapes import Shape
@@ -95,10 +95,24 @@ def _actions(on_error: dict[str, str], path: FieldPath) -> Iterator[Finding]:
 def _inputs(analysis: Analysis) -> Iterator[Finding]:
     for name, given in analysis.spec.inputs.items():
         yield from _schema(given.schema_, ("inputs", name, "schema"))
+        yield from _decimal_defaults(given.schema_, ("inputs", name, "schema"))
         for index, field in enumerate([] if isinstance(given.untrusted, bool) else given.untrusted):
             yield from _field_path(
                 analysis.inputs[name], name, shapes.path_parts(field), ("inputs", name, "untrusted", index)
             )
+
+
+def _decimal_defaults(schema: Json, path: FieldPath) -> Iterator[Finding]:
+    """A warning, since a run that is given the value never reads its default."""
+    for pointer, each in () if schemas.schema_problem(schema) else subschemas.walk(schema):
+        if type(each.get("default")) not in (int, float):
+            continue
+        shape = declared.shape_of({"$defs": schema.get("$defs", {}), **each})
+        if formats.DECIMAL in shape.formats and shape.cannot_be(*shapes.NUMBERS):
+            parts = (part.replace("~1", "/").replace("~0", "~") for part in pointer.split("/")[1:])
+            where = (*path, *(int(part) if part.isdecimal() else part for part in parts), "default")
+            message = "this default is a number, and a decimal is text, so it cannot be used"
+            yield _invalid(message, where, "put it in quotes, as in '250.00'", severity="warning")
 
 
 def _redactions(analysis: Analysis) -> Iterator[Finding]:

@@ -26,6 +26,11 @@ acceptance: {answered: output != null}
         ('[end: "${math.round(total)}"]', "is not exact", "to_minor"),
         ("""[end: "${total > '1,000'}"]""", "'1,000' is not a decimal", "250.00"),
         ("""[end: "${due == '31/02/2026'}"]""", "is not a date", "2026-01-31"),
+        ('[end: "${math.round(total)}"]', "is not exact", "round_decimal"),
+        ('[end: "${due > 2027-01-31}"]', "cannot be compared", "in quotes"),
+        ('[end: "${name == 2027-01-31}"]', "cannot be compared", "in quotes"),
+        ('[end: "${name + total}"]', "plain text", "to join"),
+        ('[end: "${total\u00a0> 5}"]', "no-break space", "plain space"),
         ('[end: "${due > 5}"]', "a date and a number cannot be compared", "timestamp()"),
         ('[end: "${due < total}"]', "a date and a decimal cannot be compared", "fields"),
         ('[end: "${name > 5}"]', "text cannot be compared", "convert"),
@@ -66,3 +71,10 @@ def test_an_effects_args_have_the_tools_defaults(option):
     step = f"{{id: a, effect: pay.send, with: {{to: ann}}, key: k, rollback: tool, {option}}}"
     text = f"{HEADER}capabilities: [pay.send]\nsteps: [{step}, end: 1]"
     assert check(text % "args.amount == 1").ir and not check(text % "args.amonut == 1").ir
+
+
+def test_a_number_as_the_default_of_a_decimal_is_found():
+    header = HEADER.replace("format: decimal", "format: decimal, default: 250.00")
+    [found] = check(f"{header}steps: [end: 1]").diagnostics
+    assert "default is a number" in found.message and "in quotes" in found.hint
+    assert not check(f"{header.replace('250.00', repr('250.00'))}steps: [end: 1]").diagnostics

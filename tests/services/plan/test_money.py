@@ -257,3 +257,10 @@ async def test_policy_knows_the_specs_types_in_a_read_and_they_widen_no_equality
     declared = {"total": {"schema": DECIMAL}}
     runs = [await shop.run(steps, {"total": total}, declared=declared) for total in ("1000.00", "90.00", "090")]
     assert [run.error and run.error.code for run in runs] == ["policy_denied", None, "policy_denied"]
+
+
+async def test_an_input_past_its_bound_is_refused(shop):
+    declared = {"total": {"schema": DECIMAL | {"minimum": 0, "maximum": 100}}}
+    steps = """[end: "${round_decimal(total * '0.19', 2)}"]"""
+    good, bad = [await shop.run(steps, {"total": total}, declared=declared) for total in ("10.50", "100.01")]
+    assert (good.output, bad.error.code) == ("2.00", "invalid_input") and "at most 100" in bad.error.message
