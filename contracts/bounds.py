@@ -6,7 +6,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 
-from interlock.contracts import formats, subschemas
+from interlock.contracts.json_schema import formats, subschemas
 from interlock.contracts.values import Json
 
 _Test = Callable[[Fraction, Fraction], bool]

@@ -9,9 +9,9 @@ from typing import Any
 
 import yaml
 
-from interlock.contracts.errors import Diagnostic, FieldPath, InterlockError, path_text
-from interlock.contracts.sources import Document, Span
-from interlock.contracts.values import INTEGER_LIMIT, MAX_DEPTH, MAX_VALUE_BYTES, Json, admit, flaw
+from interlock.contracts.errors import Diagnostic, ErrorCode, FieldPath, InterlockError, path_text
+from interlock.contracts.positions import Document, Span
+from interlock.contracts.values import INTEGER_LIMIT, MAX_DEPTH, MAX_VALUE_BYTES, Json, require_storable, why_unstorable
 
 MAX_ALIASED_VALUES = 100_000
 # Long text counts as several values, or a few aliases of it could expand to gigabytes.
@@ -44,7 +44,7 @@ _ODD_IN_KEY = re.compile(f"(?:^|:){_ODD}|{_ODD}$")
 _ODD_AFTER_KEY = re.compile(rf"(?:[a-z_][\w.-]*:|-){_ODD}")
 
 
-def decode(data: bytes, name: str, code: str) -> str:
+def decode(data: bytes, name: str, code: ErrorCode) -> str:
     """The text of a file as editors save it: UTF-8, or UTF-16 or UTF-32 with a byte-order mark."""
     encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8-sig")
     if encoding == "utf-8-sig" and b"\0" in data[:2] and len(data) % 2 == 0:
@@ -56,7 +56,7 @@ def decode(data: bytes, name: str, code: str) -> str:
         raise InterlockError(code, f"{name} is not UTF-8 text (see line {line}); save it as UTF-8") from None
 
 
-def load(text: str, code: str) -> Document:
+def load(text: str, code: ErrorCode) -> Document:
     """Raises `code` with a diagnostic for each problem in the text."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     reader = _Reader(text, code)
@@ -67,11 +67,11 @@ def load(text: str, code: str) -> Document:
     return Document(text, value, reader.spans)
 
 
-def load_value(text: str, code: str) -> Json:
+def load_value(text: str, code: ErrorCode) -> Json:
     """The value alone. Sound JSON, which may be large, skips the work of noting positions."""
     try:
         value = json.loads(text, object_pairs_hook=_without_repeats)
-        admit(value, code, "value")
+        require_storable(value, code, "value")
     except (ValueError, RecursionError, InterlockError):
         if len(text) > MAX_VALUE_BYTES:
             raise InterlockError(code, f"it is larger than {MAX_VALUE_BYTES // 2**20} MB") from None
@@ -122,7 +122,7 @@ class _GiveUp(Exception):
 
 
 class _Reader:
-    def __init__(self, text: str, code: str) -> None:
+    def __init__(self, text: str, code: ErrorCode) -> None:
         self.source = Document(text, None, {})
         self.code = code
         self.spans: dict[FieldPath, Span] = {}
@@ -231,7 +231,7 @@ class _Reader:
             value = text if event.style else _plain_scalar(text, self.is_json)
             if not event.style and not text.isascii():
                 self.require_ordinary_spaces(event, path)
-            if reason := flaw(value):
+            if reason := why_unstorable(value):
                 reason, _, advice = reason.partition("; ")
                 hint = advice or ("remove it" if isinstance(value, str) else "put it in quotes if it is text")
                 self.report(f"{path_text(path) or 'the value'} {reason}", hint, start, end - start, path)
@@ -284,7 +284,7 @@ class _Reader:
                 self.report("a key must be plain text", self.syntax_hint(start), start, path=path)
                 raise _GiveUp
             key = self.scalar(event)
-            if reason := flaw(key):
+            if reason := why_unstorable(key):
                 self.report(f"this key {reason}", "remove it", start, path=path)
                 raise _GiveUp
             if not event.style and not key.isascii() and _ODD_IN_KEY.search(key):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, get_args
 import msgspec
 from msgspec import Struct
 
-from interlock.contracts import entries, events
+from interlock.contracts import events, ledger_entries
 from interlock.contracts.errors import InterlockError
 
 FORMAT_VERSION = 1
@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 if TYPE_CHECKING:
     AnyEvent = events.Event
 else:
-    AnyEvent = events.RunEvent | entries.LedgerEntry
+    AnyEvent = events.RunEvent | ledger_entries.LedgerEntry
 TAGS = frozenset(kind.__struct_config__.tag for kind in get_args(AnyEvent))
 
 

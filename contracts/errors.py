@@ -1,13 +1,56 @@
 """Errors as data (`Failure`, `Diagnostic`), and the one exception that carries them to a caller."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
 from msgspec import Struct
 
 FieldPath = tuple[str | int, ...]
 Severity = Literal["error", "warning", "note"]
+
+# A step fails with one of these, and a spec can name them in `on_error` and `catch`.
+StepErrorCode = Literal[
+    "invalid_input",
+    "policy_denied",
+    "approval_denied",
+    "transient_tool_error",
+    "tool_error",
+    "expression_error",
+    "verification_failed",
+    "low_confidence",
+    "effect_unknown",
+    "effect_conflict",
+    "budget_exceeded",
+]
+# A run or a command stops with one of these, and no spec can handle them.
+RunErrorCode = Literal["workflow_failed", "cancelled", "set_aside"]
+DiagnosticCode = Literal[
+    "invalid_spec",
+    "invalid_settings",
+    "unsupported_capability",
+    "invalid_graph",
+    "unsafe_effect",
+    "unverifiable_outcome",
+    "approval_required",
+]
+RequestErrorCode = Literal[
+    "invalid_request",
+    "not_found",
+    "forbidden",
+    "conflict",
+    "hash_mismatch",
+    "too_large",
+    "overloaded",
+    "unavailable",
+    "audit_failed",
+    "internal_error",
+]
+JournalErrorCode = Literal["malformed_record", "newer_format", "damaged_journal"]
+if TYPE_CHECKING:
+    ErrorCode: TypeAlias = StepErrorCode | RunErrorCode | DiagnosticCode | RequestErrorCode | JournalErrorCode
+else:
+    ErrorCode = str  # A record or a reply from a newer Interlock may hold a code that is not listed here.
 
 # Per run-time code, what `on_error` may choose. The first is the default.
 ACTIONS: dict[str, tuple[str, ...]] = {
@@ -28,7 +71,7 @@ ACTIONS: dict[str, tuple[str, ...]] = {
 class Failure(Struct, frozen=True):
     """What went wrong, and where."""
 
-    code: str
+    code: ErrorCode
     message: str
     stage: str | None = None
     step: str | None = None
@@ -39,7 +82,7 @@ class Diagnostic(Struct, frozen=True, kw_only=True):
     """One finding about a document. `line` and `column` count from 1; `length` is the width to underline."""
 
     severity: Severity = "error"
-    code: str
+    code: ErrorCode
     message: str
     hint: str | None = None
     path: str | None = None
@@ -55,7 +98,7 @@ class InterlockError(Exception):
 
     def __init__(
         self,
-        code: str,
+        code: ErrorCode,
         message: str,
         *,
         path: str | None = None,
@@ -69,6 +112,12 @@ class InterlockError(Exception):
         self.path = path
         self.source = source
         self.diagnostics = tuple(diagnostics)
+
+    @classmethod
+    def from_diagnostics(cls, diagnostics: Sequence[Diagnostic], source: str | None = None) -> Self:
+        """An error that carries all the diagnostics, and has the first one's code, message and path."""
+        first = diagnostics[0]
+        return cls(first.code, first.message, path=first.path, diagnostics=diagnostics, source=source)
 
     def failure(self, stage: str | None = None, step: str | None = None) -> Failure:
         return Failure(self.code, self.message, stage, step, self.path)

@@ -101,11 +101,11 @@ class Rejected(Event, frozen=True, tag="rejected"):
 # Plan: where the run stands. A thread is the run's own line of control (named ""), or one item of a fan-out.
 
 
-class Control(Event, frozen=True):
+class PlanEvent(Event, frozen=True):
     pass
 
 
-class Decided(Control, frozen=True, tag="decided"):
+class DecisionHeader(PlanEvent, frozen=True, tag="decided"):
     """Opens each of plan's records: its version, the clock it was given, and the last record it had read."""
 
     planner: int
@@ -113,20 +113,20 @@ class Decided(Control, frozen=True, tag="decided"):
     seen: int
 
 
-class Began(Control, frozen=True, tag="began"):
+class RunStarted(PlanEvent, frozen=True, tag="began"):
     at: float
     expiry: dict[str, Expiry] = {}
     task: str | None = None
     labels: dict[str, Json] = {}
 
 
-class Spawned(Control, frozen=True, tag="spawned"):
+class ThreadStarted(PlanEvent, frozen=True, tag="spawned"):
     thread: str
     step: str | None = None
     """The fan-out that it is the next item of."""
 
 
-class Moved(Control, frozen=True, tag="moved"):
+class NodeEntered(PlanEvent, frozen=True, tag="moved"):
     thread: str
     node: int
     ready: tuple[str, ...] = ()
@@ -137,35 +137,35 @@ class Moved(Control, frozen=True, tag="moved"):
     caught: int | None = None
 
 
-class Rested(Control, frozen=True, tag="rested"):
+class SlotReleased(PlanEvent, frozen=True, tag="rested"):
     """An item that waits gives up its slot."""
 
     thread: str
 
 
-class Roused(Control, frozen=True, tag="roused"):
+class SlotAcquired(PlanEvent, frozen=True, tag="roused"):
     thread: str
 
 
-class Collected(Control, frozen=True, tag="collected"):
+class ItemFinished(PlanEvent, frozen=True, tag="collected"):
     thread: str
     value: Json = None
 
 
-class Raised(Control, frozen=True, tag="raised"):
+class ErrorRaised(PlanEvent, frozen=True, tag="raised"):
     thread: str
     failure: Failure
     step: str | None = None
 
 
-class Spread(Control, frozen=True, tag="spread"):
+class FanOutStarted(PlanEvent, frozen=True, tag="spread"):
     step: str
     item: str
     items: list[Json]
     expiry: Expiry | None = None
 
 
-class Gated(Control, frozen=True, tag="gated"):
+class GateTierPassed(PlanEvent, frozen=True, tag="gated"):
     """The result of turn `candidate` has passed its conditions and the first `passed` assessors."""
 
     step: str
@@ -173,19 +173,19 @@ class Gated(Control, frozen=True, tag="gated"):
     passed: int = 0
 
 
-class Paused(Control, frozen=True, tag="paused"):
+class Paused(PlanEvent, frozen=True, tag="paused"):
     step: str
     until: float | None = None
     signal: str | None = None
 
 
-class BackedOff(Control, frozen=True, tag="backed_off"):
+class BackedOff(PlanEvent, frozen=True, tag="backed_off"):
     step: str
     until: float
     failure: Failure
 
 
-class Noted(Control, frozen=True, tag="noted"):
+class ConversationExtended(PlanEvent, frozen=True, tag="noted"):
     """Adds to a step's conversation. With a `failure`, this is a repair."""
 
     step: str
@@ -193,13 +193,13 @@ class Noted(Control, frozen=True, tag="noted"):
     failure: Failure | None = None
 
 
-class Deferred(Control, frozen=True, tag="deferred"):
+class ModelCallDeferred(PlanEvent, frozen=True, tag="deferred"):
     """Its model call waits for those in flight to give back the budget that they do not use."""
 
     step: str
 
 
-class Doubted(Control, frozen=True, tag="doubted"):
+class EffectInDoubt(PlanEvent, frozen=True, tag="doubted"):
     """These ledger attempts may have taken effect. With none, the doubt is over."""
 
     step: str
@@ -207,14 +207,14 @@ class Doubted(Control, frozen=True, tag="doubted"):
     sent: Json = None
 
 
-class Restarted(Control, frozen=True, tag="restarted"):
+class Restarted(PlanEvent, frozen=True, tag="restarted"):
     step: str
     reason: Literal["changed", "person"]
     void: tuple[str, ...] = ()
     """The names of the grants that no longer count. Format 1 named their tasks."""
 
 
-class Completed(Control, frozen=True, tag="completed"):
+class Completed(PlanEvent, frozen=True, tag="completed"):
     step: str
     writes: str | None = None
     turn: int | None = None
@@ -224,11 +224,11 @@ class Completed(Control, frozen=True, tag="completed"):
     expiry: Expiry | None = None
 
 
-class Dropped(Control, frozen=True, tag="dropped"):
+class StepCancelled(PlanEvent, frozen=True, tag="dropped"):
     step: str
 
 
-class TaskOpened(Control, frozen=True, tag="task_opened"):
+class TaskOpened(PlanEvent, frozen=True, tag="task_opened"):
     id: str
     kind: Literal["approval", "review", "question", "reconcile"]
     step: str
@@ -249,24 +249,24 @@ class TaskOpened(Control, frozen=True, tag="task_opened"):
     excluded: tuple[str, ...] = ()
 
 
-class TaskClosed(Control, frozen=True, tag="task_closed"):
+class TaskClosed(PlanEvent, frozen=True, tag="task_closed"):
     task: str
     outcome: Literal["decided", "expired", "withdrawn"] = "decided"
 
 
-class Announced(Control, frozen=True, tag="announced"):
+class TasksAnnounced(PlanEvent, frozen=True, tag="announced"):
     tasks: tuple[str, ...]
 
 
-class Parked(Control, frozen=True, tag="parked"):
+class Parked(PlanEvent, frozen=True, tag="parked"):
     """Nothing more can happen without a person, a signal or a long pause."""
 
 
-class Renewed(Control, frozen=True, tag="renewed"):
+class TimeBudgetRenewed(PlanEvent, frozen=True, tag="renewed"):
     at: float
 
 
-class Halted(Control, frozen=True, tag="halted"):
+class Halted(PlanEvent, frozen=True, tag="halted"):
     """No step starts from here on. The run finishes once its effects in flight are settled."""
 
     status: Status
@@ -275,19 +275,19 @@ class Halted(Control, frozen=True, tag="halted"):
     rollback: bool = False
 
 
-class Finished(Control, frozen=True, tag="finished"):
+class Finished(PlanEvent, frozen=True, tag="finished"):
     round: int
     failure: Failure | None = None
 
 
-class Reopened(Control, frozen=True, tag="reopened"):
+class Reopened(PlanEvent, frozen=True, tag="reopened"):
     at: float
 
 
 # Plan: commands
 
 
-class Command(Control, frozen=True):
+class Command(PlanEvent, frozen=True):
     step: str
     turn: int
 
@@ -311,7 +311,7 @@ class Invoke(Query, frozen=True, tag="invoke"):
     """Where a planner makes this read itself: the record whose delivery it holds meanwhile."""
 
 
-class Consult(Query, frozen=True, kw_only=True, tag="consult"):
+class CallModel(Query, frozen=True, kw_only=True, tag="consult"):
     prompt: Prompt
     reserved: Usage
 
@@ -342,7 +342,7 @@ class Mutation(Struct, frozen=True, omit_defaults=True):
         return self.completed or self.args
 
 
-class Grant(Struct, frozen=True):
+class GivenApproval(Struct, frozen=True):
     """A person's approval of one hash."""
 
     task: str
@@ -365,7 +365,7 @@ class Prepare(EffectCommand, frozen=True, tag="prepare"):
 
 class Apply(EffectCommand, frozen=True, tag="apply"):
     hash: str
-    grants: tuple[Grant, ...] = ()
+    grants: tuple[GivenApproval, ...] = ()
     required: tuple[Requirement, ...] = ()
     expiry: Expiry | None = None
 
@@ -403,8 +403,8 @@ class Replied(Report, frozen=True, tag="replied"):
     assessor: int | None = None
 
 
-class Spent(Event, frozen=True, tag="spent"):
-    """Comes with every outcome of a `Consult`."""
+class UsageRecorded(Event, frozen=True, tag="spent"):
+    """Comes with every outcome of a `CallModel`."""
 
     step: str
     turn: int
@@ -421,7 +421,7 @@ class Previewed(Report, frozen=True, tag="previewed"):
     """Whether `args` has defaults that the spec did not write."""
 
 
-class Received(Report, frozen=True, tag="received"):
+class ReceiptReceived(Report, frozen=True, tag="received"):
     receipt: Json
     args: dict[str, Json]
     reused: bool = False
@@ -443,20 +443,20 @@ class Verified(Result, frozen=True, tag="verified"):
     confidence: float | None = None
 
 
-class Requested(Result, frozen=True, tag="requested"):
+class ToolsRequested(Result, frozen=True, tag="requested"):
     """The model wants tools before it answers."""
 
     text: str
     calls: tuple[ToolCall, ...]
 
 
-class Observed(Result, frozen=True, tag="observed"):
+class ToolObserved(Result, frozen=True, tag="observed"):
     """What one of an agent's tools returned. It is no artifact, so it passes no gate."""
 
     value: Json
 
 
-class Cleared(Result, frozen=True, tag="cleared"):
+class PreviewVerified(Result, frozen=True, tag="cleared"):
     hash: str
     preview: Json
     required: tuple[Requirement, ...] = ()
@@ -465,7 +465,7 @@ class Cleared(Result, frozen=True, tag="cleared"):
     """The arguments with the tool's defaults. None where no default was missing."""
 
 
-class Confirmed(Result, frozen=True, tag="confirmed"):
+class ReceiptVerified(Result, frozen=True, tag="confirmed"):
     """The effect is applied, even if `failure` says that its receipt did not pass."""
 
     value: Json
@@ -532,34 +532,34 @@ RunEvent = (
     | Parsed
     | Compiled
     | Rejected
-    | Decided
-    | Began
-    | Spawned
-    | Moved
-    | Rested
-    | Roused
-    | Collected
-    | Raised
-    | Spread
-    | Gated
+    | DecisionHeader
+    | RunStarted
+    | ThreadStarted
+    | NodeEntered
+    | SlotReleased
+    | SlotAcquired
+    | ItemFinished
+    | ErrorRaised
+    | FanOutStarted
+    | GateTierPassed
     | Paused
     | BackedOff
-    | Noted
-    | Deferred
-    | Doubted
+    | ConversationExtended
+    | ModelCallDeferred
+    | EffectInDoubt
     | Restarted
     | Completed
-    | Dropped
+    | StepCancelled
     | TaskOpened
     | TaskClosed
-    | Announced
+    | TasksAnnounced
     | Parked
-    | Renewed
+    | TimeBudgetRenewed
     | Halted
     | Finished
     | Reopened
     | Invoke
-    | Consult
+    | CallModel
     | Propose
     | Prepare
     | Apply
@@ -567,14 +567,14 @@ RunEvent = (
     | Resolve
     | Produced
     | Replied
-    | Spent
+    | UsageRecorded
     | Previewed
-    | Received
+    | ReceiptReceived
     | Verified
-    | Requested
-    | Observed
-    | Cleared
-    | Confirmed
+    | ToolsRequested
+    | ToolObserved
+    | PreviewVerified
+    | ReceiptVerified
     | Failed
     | Outdated
     | Unknown

@@ -9,19 +9,14 @@ from typing import Literal
 import msgspec
 from msgspec import UNSET, Struct
 
-from interlock.contracts.notes import TextType
+from interlock.contracts.cel.notes import TextType
 from interlock.contracts.prompts import OfferedTool
+from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json
 
 IR_VERSION = 2
 # The `next` of a node that nothing can follow.
 NOWHERE = -1
-# A step's name is its id after the loops around it (`payouts[17].pay`), with this suffix when it undoes that step.
-UNDO = "~undo"
-
-
-def step_id(name: str) -> str:
-    return name.rpartition(".")[2].removesuffix(UNDO)
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -45,7 +40,7 @@ class Approval(Part, frozen=True):
     show: Json = None
 
 
-class Audience(Part, frozen=True):
+class Assignee(Part, frozen=True):
     """Who gets a task, and for how long. With no role, the submitter does."""
 
     role: str | None = None
@@ -77,7 +72,7 @@ class Evaluator(Part, frozen=True, tag="evaluator"):
     minimum: float
 
 
-class Oracle(Part, frozen=True):
+class ModelCall(Part, frozen=True):
     """One use of a model. Prices are per token, as they stood when the spec was compiled."""
 
     use: Use
@@ -96,13 +91,13 @@ class Confidence(Part, frozen=True, tag="confidence"):
 
 class Judge(Part, frozen=True, tag="judge"):
     name: str
-    oracle: Oracle
+    oracle: ModelCall
     minimum: float
 
 
 class Reviewer(Part, frozen=True, tag="reviewer"):
     name: str
-    audience: Audience
+    audience: Assignee
     question: str
 
 
@@ -132,7 +127,7 @@ class Step(Part, frozen=True, kw_only=True, tag_field="kind"):
     backoff_s: float = 1.0
     repairs: int = 0
     on_error: dict[str, str] = {}
-    escalation: Audience = Audience()
+    escalation: Assignee = Assignee()
     fallback: Json = UNSET
 
     @property
@@ -156,7 +151,7 @@ class AgentTool(Part, frozen=True):
 
 
 class Agent(Step, frozen=True, kw_only=True, tag="agent"):
-    oracle: Oracle
+    oracle: ModelCall
     max_turns: int
     untrusted_args: tuple[str, ...] = ()
     tools: tuple[AgentTool, ...] = ()
@@ -175,7 +170,7 @@ class Set(Step, frozen=True, kw_only=True, tag="set"):
 
 
 class Ask(Step, frozen=True, kw_only=True, tag="ask"):
-    audience: Audience
+    audience: Assignee
     question: str
     show: Json = None
 
@@ -305,11 +300,15 @@ class IR(Part, frozen=True, kw_only=True):
     entry: int
     overtime: int | None = None
     """The node entered, beside the run's own, when the time budget is spent."""
-    escalation: Audience = Audience()
+    escalation: Assignee = Assignee()
     telemetry: Telemetry = Telemetry()
 
     def step(self, name: str) -> AnyStep:
-        return self.steps[step_id(name)]
+        return self.steps[StepRef.parse(name).id]
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
+
+
+# The names that these types were released under.
+Oracle, Audience = ModelCall, Assignee

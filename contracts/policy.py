@@ -7,10 +7,10 @@ from functools import lru_cache
 
 import msgspec
 
-from interlock.contracts import expressions
-from interlock.contracts.by_value import readings
 from interlock.contracts.capabilities import Capability
-from interlock.contracts.expressions import Scope
+from interlock.contracts.cel import expressions
+from interlock.contracts.cel.by_value import readings
+from interlock.contracts.cel.expressions import Scope
 from interlock.contracts.ir import Requirement, Use
 from interlock.contracts.quorum import merge
 from interlock.contracts.settings import Rule, Settings

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from interlock.contracts.events import Grant
+from interlock.contracts.events import GivenApproval
 from interlock.contracts.ir import Requirement
 
 
@@ -33,7 +33,7 @@ def merge(requirements: Iterable[Requirement]) -> tuple[Requirement, ...]:
     )
 
 
-def first_shortfall(requirements: Iterable[Requirement], grants: Sequence[Grant]) -> Shortfall | None:
+def first_shortfall(requirements: Iterable[Requirement], grants: Sequence[GivenApproval]) -> Shortfall | None:
     """None once every requirement is met. `grants` are in the order in which they were given."""
     counted: list[tuple[str, Requirement]] = []
     for requirement in merge(requirements):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from interlock.contracts.models import Model, Names, Token
+from interlock.contracts.validation import Model, Names, Token
 from interlock.contracts.views import RunStatus
 
 T = TypeVar("T")

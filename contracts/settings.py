@@ -6,12 +6,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from interlock.contracts import expressions
+from interlock.contracts.cel import expressions
+from interlock.contracts.cel.syntax import BUILT_IN_NAMES
 from interlock.contracts.errors import did_you_mean
-from interlock.contracts.models import Condition, Model, Names, PositiveSeconds, Token
 from interlock.contracts.spec import CapabilityName
-from interlock.contracts.syntax import BUILT_IN_NAMES
-from interlock.contracts.tool_sources import ToolSource
+from interlock.contracts.tool_settings import ToolSource
+from interlock.contracts.validation import Condition, Model, Names, PositiveSeconds, Token
 
 RULE_VARIABLES = frozenset(
     {"principal", "roles", "workflow", "published", "workflow_owner"}

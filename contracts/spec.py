@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from interlock.contracts.models import Condition, Model, Names, PositiveSeconds, Seconds, Token
+from interlock.contracts.cel.syntax import BUILT_IN_NAMES
 from interlock.contracts.names import is_capability
-from interlock.contracts.syntax import BUILT_IN_NAMES
+from interlock.contracts.validation import Condition, Model, Names, PositiveSeconds, Seconds, Token
 
 Classification = Literal["public", "internal", "confidential", "restricted"]
 

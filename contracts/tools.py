@@ -7,7 +7,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 from interlock.contracts.durations import seconds
 from interlock.contracts.names import is_capability
-from interlock.contracts.values import Json, flaw
+from interlock.contracts.values import Json, why_unstorable
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -147,7 +147,7 @@ class Toolbox:
         is put before the step's key in `ctx.idempotency_key`, for effects that share a provider's keys.
         """
         self._require_name(name)
-        if not isinstance(key_prefix, str) or flaw(key_prefix):
+        if not isinstance(key_prefix, str) or why_unstorable(key_prefix):
             raise ValueError(f"key_prefix must be plain text, not {key_prefix!r}")
 
         def declare(function: Callable[P, R]) -> Effect[P, R]:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import msgspec
 import rfc8785
 
-from interlock.contracts.errors import FieldPath, InterlockError, path_text
+from interlock.contracts.errors import ErrorCode, FieldPath, InterlockError, path_text
 
 Json: TypeAlias = Any
 
@@ -22,7 +22,7 @@ _DIGITS_TO_ZERO, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} deep"
 
 
-def flaw(value: object) -> str | None:
+def why_unstorable(value: object) -> str | None:
     """Why a scalar cannot be stored, or None."""
     if isinstance(value, str):
         unstorable = "\x00" in value if value.isascii() else _UNSTORABLE.search(value)
@@ -34,7 +34,7 @@ def flaw(value: object) -> str | None:
     return None if value is None else f"is a {type(value).__name__}, which is not JSON"
 
 
-def admit(value: object, code: str, name: str) -> None:
+def require_storable(value: object, code: ErrorCode, name: str) -> None:
     """Raises `code`, naming the path under `name`, unless the value can be stored exactly."""
     if _is_plainly_storable(value):
         return
@@ -63,7 +63,7 @@ def _first_flaw(value: object, depth: int) -> tuple[FieldPath, str] | None:
         return (), _TOO_DEEP
     if isinstance(value, dict):
         for key, child in value.items():
-            if not isinstance(key, str) or flaw(key):
+            if not isinstance(key, str) or why_unstorable(key):
                 return (), "has a key that is not plain text"
             if found := _first_flaw(child, depth + 1):
                 return (key, *found[0]), found[1]
@@ -71,7 +71,7 @@ def _first_flaw(value: object, depth: int) -> tuple[FieldPath, str] | None:
         for index, child in enumerate(value):
             if found := _first_flaw(child, depth + 1):
                 return (index, *found[0]), found[1]
-    elif reason := flaw(value):
+    elif reason := why_unstorable(value):
         return (), reason
     return None
 
@@ -81,15 +81,15 @@ def storable_text(text: str, limit: int = 2000) -> str:
     return _UNSTORABLE.sub("\ufffd", text if len(text) <= limit else text[:limit] + "...")
 
 
-def salvage(value: object, depth: int = 0) -> Json:
+def coerce_storable(value: object, depth: int = 0) -> Json:
     """The nearest storable value: whatever `admit` would refuse becomes text. For receipts, which cannot be refused."""
     if isinstance(value, dict | list) and depth >= MAX_DEPTH:
         return "..."
     if isinstance(value, dict):
-        return {salvage(str(key)): salvage(child, depth + 1) for key, child in value.items()}
+        return {coerce_storable(str(key)): coerce_storable(child, depth + 1) for key, child in value.items()}
     if isinstance(value, list):
-        return [salvage(child, depth + 1) for child in value]
-    return storable_text(str(value), MAX_VALUE_BYTES) if flaw(value) else value
+        return [coerce_storable(child, depth + 1) for child in value]
+    return storable_text(str(value), MAX_VALUE_BYTES) if why_unstorable(value) else value
 
 
 def digest(data: bytes) -> str:

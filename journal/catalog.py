@@ -21,7 +21,7 @@ async def announce(journal: Journal, capability: Capability) -> None:
 
 
 async def capabilities(journal: Journal) -> dict[str, Capability]:
-    found = (msgspec.json.decode(data, type=Capability) for data in (await journal.port.scan("catalog")).values())
+    found = (msgspec.json.decode(data, type=Capability) for data in (await journal.tables.scan("catalog")).values())
     return {capability.name: capability for capability in found}
 
 
@@ -31,26 +31,26 @@ async def announce_key(journal: Journal, key_id: str, pem: str) -> None:
 
 async def public_keys(journal: Journal) -> list[str]:
     """PEM, oldest first."""
-    return [pem.decode() for pem in (await journal.port.scan("keys")).values()]
+    return [pem.decode() for pem in (await journal.tables.scan("keys")).values()]
 
 
 async def announce_presence(journal: Journal, worker: str, queues: Iterable[Queue]) -> None:
-    await journal.port.put("workers", worker, msgspec.json.encode(list(queues)), PRESENCE_TTL_S)
+    await journal.tables.put("workers", worker, msgspec.json.encode(list(queues)), PRESENCE_TTL_S)
 
 
 async def withdraw_presence(journal: Journal, worker: str) -> None:
-    await journal.port.delete("workers", worker)
+    await journal.tables.delete("workers", worker)
 
 
 async def workers(journal: Journal) -> Counter[Queue]:
     """How many live workers each queue has."""
-    present = (await journal.port.scan("workers")).values()
+    present = (await journal.tables.scan("workers")).values()
     return Counter(queue for worker in present for queue in msgspec.json.decode(worker, type=list[Queue]))
 
 
 async def claim(journal: Journal, workflow: str, principal: str) -> str:
     """The workflow's owner: whoever published it first. Of principals who race for a new name, one gets it."""
-    return (await journal.port.put_if_absent("owners", workflow, principal.encode())).decode()
+    return (await journal.tables.put_if_absent("owners", workflow, principal.encode())).decode()
 
 
 async def publish(journal: Journal, workflow: str, text: str) -> Publication:
@@ -65,7 +65,7 @@ async def published(journal: Journal, reference: str) -> str:
     revision = None
     if found := re.fullmatch(f"({TOKEN})(?:@(sha256:[0-9a-f]{{64}}))?", reference):
         table, key = ("revisions", _revision_key(found[1], found[2])) if found[2] else ("workflows", found[1])
-        revision = await journal.port.get(table, key)
+        revision = await journal.tables.get(table, key)
     if revision is None:
         raise InterlockError("not_found", f"no workflow is published as {reference!r:.160}")
     return revision.decode()
@@ -76,5 +76,5 @@ def _revision_key(workflow: str, revision: str) -> str:
 
 
 async def _put_if_changed(journal: Journal, table: str, key: str, value: bytes) -> None:
-    if await journal.port.get(table, key) != value:
-        await journal.port.put(table, key, value)
+    if await journal.tables.get(table, key) != value:
+        await journal.tables.put(table, key, value)

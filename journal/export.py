@@ -11,10 +11,10 @@ from msgspec import Raw, Struct
 from interlock.contracts import envelopes
 from interlock.contracts.envelopes import Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError
-from interlock.journal import sealing
-from interlock.journal.port import Record
-from interlock.journal.references import References
-from interlock.journal.store import Journal, Message, require_genuine
+from interlock.journal import encryption
+from interlock.journal.audit.references import References
+from interlock.journal.storage import Record
+from interlock.journal.store import Journal, OpenedRecord, require_genuine
 
 
 class Line(Struct, omit_defaults=True):
@@ -39,15 +39,15 @@ class Export:
     mislabelled: list[int] = field(default_factory=list)
     """The sequences of the lines whose `hash` is not that of their record."""
 
-    def messages(self, records: list[Record] | None = None, *, of_any_format: bool = False) -> Iterator[Message]:
+    def messages(self, records: list[Record] | None = None, *, of_any_format: bool = False) -> Iterator[OpenedRecord]:
         """The run's records, or those given, that can be read. `of_any_format` skips newer ones instead of raising."""
         for record in self.records if records is None else records:
             with suppress(Malformed, NewerFormat if of_any_format else Malformed):
                 envelope = envelopes.decode(record.data)
                 offloaded = self.blobs.get(envelope.blob, b"") if envelope.blob else None
-                envelope = sealing.unpacked(envelope, offloaded, self.keys.get(envelope.key or ""))
+                envelope = encryption.unpacked(envelope, offloaded, self.keys.get(envelope.key or ""))
                 require_genuine(record, envelope)
-                yield Message(record, envelope)
+                yield OpenedRecord(record, envelope)
 
     def lines(self) -> Iterator[Line]:
         for record in self.records:
@@ -121,7 +121,7 @@ async def gather(journal: Journal, run: str) -> Export:
     await _fetch(journal, export, references)
     with suppress(Malformed):
         name = envelopes.decode(export.records[0].data).key if export.records else None
-        if name and (key := await journal.vault.get(name, cached=False)):
+        if name and (key := await journal.data_keys.get(name, cached=False)):
             export.keys[name] = key
     for message in export.messages():
         references.add(message.record, message.envelope.events)
@@ -142,5 +142,5 @@ async def read_ledgers(journal: Journal, references: References) -> dict[str, li
 async def _fetch(journal: Journal, export: Export, references: References) -> None:
     """Takes the bytes as they are: whether they are the right ones is for the audit to say."""
     for blob in references.blobs:
-        if blob not in export.blobs and (data := await journal.port.get_blob(blob)) is not None:
+        if blob not in export.blobs and (data := await journal.blobs.get_blob(blob)) is not None:
             export.blobs[blob] = data

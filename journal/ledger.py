@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from interlock.contracts.entries import Applied, Closed, Entry, NotApplied, Reused, Started, Undone
 from interlock.contracts.events import Event, Mutation
-from interlock.contracts.ir import UNDO
+from interlock.contracts.ledger_entries import Applied, Closed, Entry, FoundNotApplied, Reused, Started, Undone
+from interlock.contracts.step_ref import UNDO, StepRef
 from interlock.journal import subjects
 from interlock.journal.store import Journal, Origin
 from interlock.journal.subjects import Address
@@ -25,7 +25,7 @@ def run_of(command: str) -> str:
 
 def address_of(step: str, mutation: Mutation) -> Address:
     """An undo is an effect too, with a history of its own."""
-    return subjects.ledger_address(mutation.capability + (UNDO if step.endswith(UNDO) else ""), mutation.key)
+    return subjects.ledger_address(mutation.capability + (UNDO if StepRef.parse(step).is_undo else ""), mutation.key)
 
 
 @dataclass
@@ -33,7 +33,7 @@ class History:
     position: int = 0
     started: dict[str, Started] = field(default_factory=dict)
     applied: dict[str, Applied] = field(default_factory=dict)
-    not_applied: dict[str, NotApplied] = field(default_factory=dict)
+    not_applied: dict[str, FoundNotApplied] = field(default_factory=dict)
     closed: dict[str, Closed] = field(default_factory=dict)
     reused: list[str] = field(default_factory=list)
     undone: bool = False
@@ -45,7 +45,7 @@ class History:
                 self.started[entry.command] = entry
             case Applied():
                 self.applied |= {attempt: entry for attempt in entry.attempts if attempt not in self.applied}
-            case NotApplied():
+            case FoundNotApplied():
                 self.not_applied |= {attempt: entry for attempt in entry.attempts if attempt not in self.not_applied}
             case Closed():
                 self.closed.setdefault(entry.command, entry)

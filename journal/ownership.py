@@ -7,7 +7,7 @@ from interlock.contracts.events import Submitted
 from interlock.contracts.settings import Settings
 from interlock.contracts.values import Json, digest
 from interlock.journal import catalog
-from interlock.journal.recent import Recent
+from interlock.journal.lru import LruCache
 from interlock.journal.store import Journal
 
 
@@ -28,14 +28,14 @@ class Ownership:
         self._guards_names = "workflow" in read
         self._needed = not read.isdisjoint({"workflow", "published", "workflow_owner"})
         # A name never changes hands and a revision is never withdrawn, so a published run stays published.
-        self._published: Recent[str, Standing] = Recent(4096)
+        self._published: LruCache[str, Standing] = LruCache(4096)
 
     async def of(self, run: str, workflow: str, submitted: Submitted | None = None) -> Standing:
         if not self._needed:
             return Standing({})
         if known := self._published.get(run):
             return known
-        owner = (await self._journal.port.get("owners", workflow) or b"").decode()
+        owner = (await self._journal.tables.get("owners", workflow) or b"").decode()
         facts: dict[str, Json] = {"published": False, "workflow_owner": owner}
         if not owner:
             return Standing(facts)

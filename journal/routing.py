@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from interlock.contracts import entries
 from interlock.contracts import events as e
+from interlock.contracts import ledger_entries
 from interlock.contracts.capabilities import Capability
 from interlock.journal.subjects import ATTEST, Queue
 
@@ -15,13 +15,13 @@ FIXED_QUEUES = (GATEWAY, Queue("parse"), Queue("check"), PLAN, Queue("verify"), 
 
 # The first match counts, in both tables. Plan writes for the stages that it can be fused with, and never for commit.
 _WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
-    (e.Control, ("plan",)),
-    ((e.Produced, e.Observed), ("execute", "plan")),
-    ((e.Replied, e.Spent), ("execute",)),
+    (e.PlanEvent, ("plan",)),
+    ((e.Produced, e.ToolObserved), ("execute", "plan")),
+    ((e.Replied, e.UsageRecorded), ("execute",)),
     (e.Verified, ("verify", "plan")),
-    ((e.Requested, e.Cleared, e.Confirmed), ("verify",)),
+    ((e.ToolsRequested, e.PreviewVerified, e.ReceiptVerified), ("verify",)),
     (e.Failed, ("execute", "verify", "commit", "plan")),
-    ((e.Report, e.Blocked, e.Attested, entries.Entry), ("commit",)),
+    ((e.Report, e.Blocked, e.Attested, ledger_entries.Entry), ("commit",)),
     ((e.Request, e.Seen, e.Erased), ("gateway",)),
     (e.Parsed, ("parse", "plan")),
     (e.Compiled, ("check", "plan")),
@@ -34,7 +34,7 @@ _READERS: tuple[tuple[type | tuple[type, ...], Queue], ...] = (
     ((e.Result, e.Blocked, e.Request, e.Compiled, e.Rejected), PLAN),
     ((e.Report, e.Propose), Queue("verify")),
     (e.Finished, ATTEST),
-    ((e.Announced, e.Parked, e.Attested, e.SetAside, e.Erased), GATEWAY),
+    ((e.TasksAnnounced, e.Parked, e.Attested, e.SetAside, e.Erased), GATEWAY),
 )
 
 

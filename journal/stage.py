@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from interlock.contracts.events import Event
-from interlock.journal.store import Message
+from interlock.journal.store import OpenedRecord
 
 
 class Outcome(NamedTuple):
@@ -15,5 +15,5 @@ class Outcome(NamedTuple):
 
 
 class Stage(Protocol):
-    async def __call__(self, message: Message, timer: bool, /) -> Outcome:
+    async def __call__(self, message: OpenedRecord, timer: bool, /) -> Outcome:
         """Must tolerate a message that it has already handled. `timer` says that `again_at` brought this one."""

@@ -17,11 +17,11 @@ from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.events import Command, Event, Report, Submitted
 from interlock.contracts.ir import IR, IR_VERSION
 from interlock.contracts.values import digest
-from interlock.journal import routing, sealing, subjects
-from interlock.journal.port import Clock, Conflict, Port, Record
-from interlock.journal.recent import Recent
+from interlock.journal import encryption, routing, subjects
+from interlock.journal.data_keys import DataKeys
+from interlock.journal.lru import LruCache
+from interlock.journal.storage import Blobs, Clock, Conflict, Queues, Record, Storage, Tables
 from interlock.journal.subjects import Address, Queue
-from interlock.journal.vault import Vault
 
 # Well below the 1 MB that a NATS server allows by default, since a message that is too large only with its headers
 # closes the connection.
@@ -30,7 +30,7 @@ _APPEND_TRIES = 3
 _STALE_READ_TRIES = 50
 
 
-class Message(NamedTuple):
+class OpenedRecord(NamedTuple):
     """A record with its envelope, whose events are in place even if they were offloaded."""
 
     record: Record
@@ -52,7 +52,7 @@ class Origin(NamedTuple):
     key: str | None = None
 
     @staticmethod
-    def of(message: Message) -> "Origin":
+    def of(message: OpenedRecord) -> "Origin":
         envelope = message.envelope
         return Origin(envelope.run, envelope.ir, envelope.trace, (message.record.hash,), envelope.key)
 
@@ -66,16 +66,19 @@ def require_genuine(record: Record, envelope: Envelope) -> None:
 
 
 class Journal:
-    def __init__(self, port: Port, clock: Clock = time.time, master_key: str | None = None) -> None:
-        self.port = port
-        self.vault = Vault(port, master_key)
+    def __init__(self, storage: Storage, clock: Clock = time.time, master_key: str | None = None) -> None:
+        self.storage = storage
+        self.queues: Queues = storage
+        self.blobs: Blobs = storage
+        self.tables: Tables = storage
+        self.data_keys = DataKeys(storage, master_key)
         self.now = clock
         self._writer, self._appends = secrets.token_urlsafe(9), count()
-        self._stored: Recent[str, bool] = Recent(4096)
-        self._irs: Recent[str, IR] = Recent(256)
+        self._stored: LruCache[str, bool] = LruCache(4096)
+        self._irs: LruCache[str, IR] = LruCache(256)
 
     def history(self, run: str) -> str:
-        return subjects.run_history(run, self.port.shards)
+        return subjects.run_history(run, self.storage.shards)
 
     async def append(
         self,
@@ -86,7 +89,7 @@ class Journal:
         expect: int | None = None,
         whole_run: bool = False,
     ) -> Record:
-        address = subjects.run_address(origin.run, self.port.shards, sender, queue, whole_run)
+        address = subjects.run_address(origin.run, self.storage.shards, sender, queue, whole_run)
         return await self.append_at(address, origin, events, expect)
 
     async def hand_off(self, sender: str, origin: Origin, events: Sequence[Event]) -> None:
@@ -100,7 +103,7 @@ class Journal:
         in_doubt = 0
         while True:
             try:
-                return Record(await self.port.append(address, data, expect), address.subject, data)
+                return Record(await self.storage.append(address, data, expect), address.subject, data)
             except Unavailable:
                 in_doubt += 1
                 if in_doubt == _APPEND_TRIES:
@@ -125,14 +128,14 @@ class Journal:
             key=origin.key,
         )
         payload = None
-        if origin.key and not sealing.is_public(events):
-            if (key := await self.vault.get(origin.key)) is None:
+        if origin.key and not encryption.is_public(events):
+            if (key := await self.data_keys.get(origin.key)) is None:
                 # The ledger must still hear of a receipt that comes after its run was erased.
-                if not (kept := sealing.residue(events)):
-                    raise sealing.KeyGone
+                if not (kept := encryption.erasure_safe_copy(events)):
+                    raise encryption.KeyGone
                 return msgspec.json.encode(replace(envelope, events=kept))
-            payload = sealing.encrypt(key, msgspec.json.encode(events), f"{envelope.run}/{envelope.writer}")
-            envelope = replace(envelope, events=sealing.residue(events))
+            payload = encryption.encrypt(key, msgspec.json.encode(events), f"{envelope.run}/{envelope.writer}")
+            envelope = replace(envelope, events=encryption.erasure_safe_copy(events))
         data = msgspec.json.encode(
             replace(envelope, sealed=payload.decode()) if payload else replace(envelope, events=tuple(events))
         )
@@ -140,22 +143,24 @@ class Journal:
             return data
         return msgspec.json.encode(replace(envelope, blob=await self.put_blob(payload or msgspec.json.encode(events))))
 
-    async def open(self, record: Record, reader: str | None = None) -> Message:
+    async def open(self, record: Record, reader: str | None = None) -> OpenedRecord:
         """Raises `Malformed` for bytes that are not a genuine envelope, and `NewerFormat`.
 
         `reader` is the run that is asking, where it may be another: no cache then hides that the writer was erased.
         """
         envelope = envelopes.decode(record.data)
         if envelope.blob or envelope.sealed:
-            key = await self.vault.get(envelope.key, cached=reader in (None, envelope.run)) if envelope.key else None
-            envelope = sealing.unpacked(envelope, await self.get_blob(envelope.blob) if envelope.blob else None, key)
+            key = (
+                await self.data_keys.get(envelope.key, cached=reader in (None, envelope.run)) if envelope.key else None
+            )
+            envelope = encryption.unpacked(envelope, await self.get_blob(envelope.blob) if envelope.blob else None, key)
         require_genuine(record, envelope)
-        return Message(record, envelope)
+        return OpenedRecord(record, envelope)
 
     async def read(self, history: str, after: int = 0, through: int = 0) -> list[Record]:
         """The records after one sequence, up to another that is known to exist, and perhaps beyond."""
         for attempt in range(_STALE_READ_TRIES):
-            records = await self.port.read(history, after)
+            records = await self.storage.read(history, after)
             if (records[-1].sequence if records else after) >= through:
                 return records
             await asyncio.sleep(0.002 * attempt)
@@ -163,10 +168,10 @@ class Journal:
 
     async def read_fresh(self, history: str, after: int = 0) -> list[Record]:
         """Everything stored before this call."""
-        head = await self.port.head(history)
+        head = await self.storage.head(history)
         return await self.read(history, after, head) if head > after else []
 
-    async def events_after(self, message: Message) -> list[Event]:
+    async def events_after(self, message: OpenedRecord) -> list[Event]:
         """What the run's journal has gained since this message."""
         events: list[Event] = []
         for later in await self.read_fresh(self.history(message.envelope.run), message.record.sequence):
@@ -174,7 +179,7 @@ class Journal:
                 events += (await self.open(later)).envelope.events
         return events
 
-    async def answered(self, message: Message) -> bool:
+    async def answered(self, message: OpenedRecord) -> bool:
         """Whether a report on this command is already stored."""
         command = message.event
         assert isinstance(command, Command)
@@ -191,12 +196,12 @@ class Journal:
     async def put_blob(self, data: bytes) -> str:
         blob = digest(data)
         if not self._stored.get(blob):
-            await self.port.put_blob(data)
+            await self.storage.put_blob(data)
             self._stored.put(blob, True)
         return blob
 
     async def get_blob(self, blob: str) -> bytes:
-        data = await self.port.get_blob(blob)
+        data = await self.storage.get_blob(blob)
         if data is None or digest(data) != blob:
             raise InterlockError("damaged_journal", f"the stored value {blob} is missing or has been changed")
         return data

@@ -19,11 +19,12 @@ from copy import deepcopy
 from itertools import count
 from typing import Any, NamedTuple
 
-from interlock.contracts import documents, templates
+from interlock.contracts import documents
 from interlock.contracts.capabilities import Capability
+from interlock.contracts.cel import templates
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.settings import Settings
-from interlock.contracts.values import admit
+from interlock.contracts.values import require_storable
 from interlock.services.cli.diagnostics import render_all
 from interlock.services.gateway.submissions import compile_text
 
@@ -162,7 +163,7 @@ def attempt(seed: int) -> None:
         assert result.report().ok != bool(errors), "a spec must give either an IR or an error"
         render_all(result.diagnostics, "spec").encode()
     with suppress(InterlockError):
-        admit(templates.render(template, _SCOPE), "expression_error", "value")
+        require_storable(templates.render(template, _SCOPE), "expression_error", "value")
 
 
 def examine(seed: int) -> Finding | None:

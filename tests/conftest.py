@@ -5,9 +5,9 @@ from hypothesis import settings
 
 from tests.support import servers
 from tests.support.commands import Shell
-from tests.support.desk import Desk
+from tests.support.engine import Engine
 from tests.support.providers import ModelServer
-from tests.support.workshop import Workshop
+from tests.support.refund_project import RefundProject
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -40,8 +40,8 @@ def shell(tmp_path):
 
 
 @pytest.fixture
-def desk(shell, stripe_url):
-    return Desk(shell, stripe_url)
+def refund_project(shell, stripe_url):
+    return RefundProject(shell, stripe_url)
 
 
 @pytest.fixture(params=["sqlite", "jetstream"])
@@ -52,18 +52,18 @@ def backend(request, shell):
 
 
 @pytest.fixture
-async def shop(tmp_path):
-    workshop = Workshop(tmp_path)
-    yield workshop
-    await workshop.require_replays()
+async def engine(tmp_path):
+    engine = Engine(tmp_path)
+    yield engine
+    await engine.require_replays()
 
 
 @pytest.fixture
-def model(shop):
+def model(engine):
     """The capability `llm`, at a dollar per thousand tokens."""
     server = ModelServer()
     price = {"input": 1000, "output": 1000}
-    shop.settings["models"] = {
+    engine.settings["models"] = {
         "llm": {"name": "openai:local", "base_url": server.url, "price": price, "max_tokens": 100}
     }
     yield server

@@ -23,8 +23,8 @@ from interlock.contracts.events import Seen
 from interlock.journal.store import Journal, Origin
 from interlock.services.client import Client
 from interlock.services.gateway import index
-from interlock.services.host import children, stack
-from interlock.services.host.project import Project
+from interlock.services.host.local import children, up
+from interlock.services.project import Project
 
 SIZES, REAL, REPEATS = (1000, 100_000), 300, 15
 SPEC = """
@@ -79,7 +79,7 @@ async def fill(journal: Journal, numbers: range) -> None:
     async def one(run: str) -> None:
         await journal.append("gateway", None, Origin(run), [Seen("filler")])
         entry = index.Entry(msgspec.structs.replace(entries[0].summary, run=run))
-        await journal.port.put(index.ALL, run, msgspec.json.encode(entry))
+        await journal.tables.put(index.ALL, run, msgspec.json.encode(entry))
 
     for at in range(numbers.start, numbers.stop, 200):
         await asyncio.gather(*(one(f"filler-{n}") for n in range(at, min(at + 200, numbers.stop))))
@@ -105,7 +105,7 @@ async def measure(name: str, project: Project) -> None:
             stored = size
             for words, ask in lists(client, browser).items():
                 found.setdefault(words, []).append(await median_ms(ask))
-    await journal.port.close()
+    await journal.storage.close()
     for words, (small, large) in found.items():
         print(f"{name}, {words}: {small:.1f} ms, then {large:.1f} ms: {large / small:.2f} times")
 
@@ -113,7 +113,7 @@ async def measure(name: str, project: Project) -> None:
 async def main(folder: Path) -> None:
     (folder / "interlock.yaml").write_text("principals: {clerk: {roles: [clerk]}}\n")
     await measure("SQLite", Project.load(folder, str(folder / "journal.db")))
-    async with stack.running(Project.load(folder), 0, quiet=True) as services:
+    async with up.running(Project.load(folder), 0, quiet=True) as services:
         await measure("JetStream", Project.load(folder, services.url))
 
 

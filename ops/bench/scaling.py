@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 import uvloop
 
 from interlock.services.client import Client
-from interlock.services.host import children, stack
-from interlock.services.host.project import Project
+from interlock.services.host.local import children, up
+from interlock.services.project import Project
 
 STEPS, CONCURRENCY, RUNS_PER_WORKER = 10, 2, 40
 TOOLS = """
@@ -75,7 +75,7 @@ async def main(folder: Path) -> None:
     (folder / "interlock.yaml").write_text(SETTINGS)
     (folder / "execute.yaml").write_text(f"{SETTINGS}workers: {{concurrency: {CONCURRENCY}}}\n")
     async with (
-        stack.running(Project.load(folder), 0, quiet=True) as services,
+        up.running(Project.load(folder), 0, quiet=True) as services,
         Client(folder, journal=services.url) as client,
     ):
         await children.stop([services.services.pop("execute")], 60)

@@ -11,7 +11,7 @@ from pathlib import Path
 import nats
 
 from interlock.journal.backends.jetstream.connection import NATS_FAULTS
-from interlock.services.host import nats_server
+from interlock.services.host.nats import server as nats_server
 from ops.chaos.processes import die_with_parent
 
 NODES = (0, 1, 2)

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import uvloop
 
-from interlock.journal.backends.jetstream.port import JetStreamPort
+from interlock.journal.backends.jetstream.storage import JetStreamStorage
 from interlock.journal.subjects import ATTEST, Queue
-from interlock.services.host import nats_server
-from interlock.services.host.project import Project
-from ops.chaos import checks, desk, faults, processes, provider
+from interlock.services.host.nats import server
+from interlock.services.project import Project
+from ops.chaos import checks, faults, people, processes, provider
 from ops.chaos.checks import Refund
 from ops.chaos.cluster import NODES, Cluster
 
@@ -48,7 +48,7 @@ def run(options: Options, folder: Path) -> list[str]:
         with socket.create_server(("127.0.0.1", 0), backlog=512) as listener:
             port = listener.getsockname()[1]
             stack.callback(processes.kill, processes.fork(lambda: provider.serve(listener, options.seed)))
-        cluster = Cluster(folder / "nats", nats_server.find())
+        cluster = Cluster(folder / "nats", server.find())
         stack.callback(cluster.kill, *NODES)
         for name in [name for name in os.environ if name.startswith("INTERLOCK_")]:
             del os.environ[name]
@@ -66,10 +66,10 @@ class _Trial:
     def __init__(self, options: Options, folder: Path, cluster: Cluster, nursery: processes.Nursery, port: int) -> None:
         chance = random.Random(options.seed)
         self._options, self._cluster, self._provider_port = options, cluster, port
-        self._refunds = desk.requests(options.refunds, chance)
+        self._refunds = people.requests(options.refunds, chance)
         self._schedule = faults.schedule(options.faults, options.leader_kills, options.restarts, chance)
         self._faults = faults.Faults(cluster, nursery, folder, chance)
-        self._desk = desk.Desk(Project.load(folder), port, options.patience_s)
+        self._desk = people.People(Project.load(folder), port, options.patience_s)
         self._pace = asyncio.Condition()
         self._started = self._finished = 0
         self._began = time.monotonic()
@@ -96,7 +96,7 @@ class _Trial:
 
     async def _left_in_queues(self) -> list[str]:
         """Every run has ended, so every message must come to be acknowledged."""
-        port, give_up_at = await JetStreamPort.open(",".join(self._cluster.urls)), time.monotonic() + _EMPTYING_S
+        port, give_up_at = await JetStreamStorage.open(",".join(self._cluster.urls)), time.monotonic() + _EMPTYING_S
         try:
             while True:
                 counts = {queue.token: (await port.backlog(queue))[0] for queue in _QUEUES}

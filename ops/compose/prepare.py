@@ -4,8 +4,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from interlock.services.host import accounts, logins
-from interlock.services.host.project import Project
+from interlock.journal.backends.jetstream import accounts, logins
+from interlock.services.project import Project
 
 folder, settings = Path(sys.argv[1]), Project.load().settings
 passwords = logins.passwords(folder / "all", [*accounts.SERVICE_LOGINS, *settings.principals])

@@ -6,12 +6,12 @@ from pathlib import Path
 from types import ModuleType
 
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.tool_sources import ToolSource
+from interlock.contracts.tool_settings import ToolSource
 from interlock.contracts.tools import Toolbox
 from interlock.services.adapters.adapter import Adapter, describe
-from interlock.services.adapters.importing import import_file, import_name
-from interlock.services.adapters.python import PythonAdapter
-from interlock.services.adapters.remote import RemoteAdapter
+from interlock.services.adapters.python.adapter import PythonAdapter
+from interlock.services.adapters.python.importing import import_file, import_name
+from interlock.services.adapters.remote.adapter import RemoteAdapter
 
 
 def load_tools(sources: Iterable[ToolSource], folder: Path) -> dict[str, Adapter]:
@@ -34,13 +34,13 @@ def load_tools(sources: Iterable[ToolSource], folder: Path) -> dict[str, Adapter
 def _remote_tools(source: ToolSource, folder: Path) -> list[RemoteAdapter]:
     # Imported here, since either library takes longer to import than an embedded run takes to finish.
     if source.http:
-        from interlock.services.adapters.http_endpoint import HttpEndpoint
+        from interlock.services.adapters.http.endpoint import HttpEndpoint
 
         endpoint = HttpEndpoint(source.http)
         return [RemoteAdapter(source.http, source.http.kind, endpoint.arguments, endpoint)]
     assert source.mcp
     try:
-        from interlock.services.adapters.mcp_endpoint import load_mcp_tools
+        from interlock.services.adapters.mcp.endpoint import load_mcp_tools
     except ImportError as error:
         advice = "install Interlock with [mcp]"
         message = f"the MCP server {source.mcp.name} needs the mcp extra ({error}); {advice}"

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from interlock.contracts import formats, notes, policy, templates
 from interlock.contracts import ir as i
+from interlock.contracts import policy
+from interlock.contracts.cel import notes, templates
+from interlock.contracts.json_schema import formats
 from interlock.contracts.settings import Settings
 
 _LINE_LENGTH = 160

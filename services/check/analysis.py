@@ -4,22 +4,24 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from interlock.contracts import expressions, subschemas, syntax, typed_text
 from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Catalog
+from interlock.contracts.cel import expressions, syntax
 from interlock.contracts.errors import FieldPath, did_you_mean, path_text
 from interlock.contracts.ir import Use
-from interlock.contracts.shapes import ANY, LEVELS, UNMARKED, Marks, Shape
+from interlock.contracts.json_schema import subschemas
+from interlock.contracts.types import typed_text
+from interlock.contracts.types.shapes import ANY, LEVELS, UNTAINTED, Shape, Taint
 from interlock.contracts.values import Json
-from interlock.services.check import outline
-from interlock.services.check.form import Form
-from interlock.services.check.reading import Reading
+from interlock.services.check import nesting
+from interlock.services.check.expression_reader import Reading
+from interlock.services.check.structure import Form
 
 _MAX_SUGGESTIONS = 30
 
 
 @dataclass
-class Usage:
+class CapabilityUse:
     """One use of a capability. `path` is that of its name, and `args_path` that of `with`."""
 
     capability: str
@@ -29,7 +31,7 @@ class Usage:
     args: Shape
     kind: str = "read"
     """What the capability must be."""
-    seen: Marks = UNMARKED
+    seen: Taint = UNTAINTED
     """Those of all else that reaches it: a model's prompt, and whatever a model may pass to its tool."""
     is_chosen: bool = False
     """Whether a model chooses its arguments."""
@@ -39,9 +41,9 @@ class Usage:
         return self.kind == "effect"
 
     def lowered(self, scope: str | None, scope_schema: Json = None) -> Use:
-        marks = self.args.all_marks | self.seen
+        taint = self.args.all_taint | self.seen
         types = typed_text.text_type(self.args) if self.args.all_formats else None
-        untrusted, level = bool(marks.untrusted), LEVELS[marks.level]
+        untrusted, level = bool(taint.untrusted), LEVELS[taint.level]
         return Use(self.capability, self.template, scope, untrusted, level, scope_schema, types)
 
 
@@ -56,7 +58,7 @@ class Facts:
     readings: list[Reading] = field(default_factory=list)
     gate_readings: list[Reading] = field(default_factory=list)
     collect_readings: list[Reading] = field(default_factory=list)
-    usages: list[Usage] = field(default_factory=list)
+    usages: list[CapabilityUse] = field(default_factory=list)
     shapes: dict[str, Shape] = field(default_factory=dict)
     """Those of its own templates, by key: `set`, `end`, `key`, `for_each`, `fallback`."""
     artifact: Shape = ANY
@@ -67,7 +69,7 @@ class Facts:
 
     @property
     def name(self) -> str:
-        return self.step.id or f"the {outline.kind(self.step)} at {path_text(self.path)}"
+        return self.step.id or f"the {nesting.kind(self.step)} at {path_text(self.path)}"
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -119,7 +121,7 @@ class Analysis:
     def writers(self) -> dict[str, list[Facts]]:
         found: dict[str, list[Facts]] = {}
         for facts in self.facts.values():
-            if name := outline.artifact(facts.step):
+            if name := nesting.artifact(facts.step):
                 found.setdefault(name, []).append(facts)
         return found
 
@@ -127,14 +129,14 @@ class Analysis:
     def scopes(self) -> dict[str, str | None]:
         return {grant.name: grant.scope for grant in self.spec.capabilities}
 
-    def use(self, usage: Usage) -> Use:
+    def use(self, usage: CapabilityUse) -> Use:
         """A scope sees the tool's defaults, unless it asks which arguments were given."""
         scope, schema = self.scopes[usage.capability], self.catalog[usage.capability].arguments
         if scope is None or not any("default" in each for _, each in subschemas.walk(schema)):
             return usage.lowered(scope)
         return usage.lowered(scope, None if _asks_presence(expressions.parse(scope)) else schema)
 
-    def usages(self) -> Iterator[tuple[Facts, Usage]]:
+    def usages(self) -> Iterator[tuple[Facts, CapabilityUse]]:
         return ((facts, usage) for facts in self.facts.values() for usage in facts.usages)
 
     def readings(self) -> Iterator[tuple[Facts | None, Reading]]:

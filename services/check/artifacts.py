@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from interlock.contracts import shapes
-from interlock.contracts.shapes import Shape
-from interlock.services.check.reading import Gap
+from interlock.contracts.types import shapes
+from interlock.contracts.types.shapes import Shape
+from interlock.services.check.expression_reader import Unassigned
 
-Layer = dict[str, Shape | Gap]
+Layer = dict[str, Shape | Unassigned]
 
 
 class Artifacts:
@@ -18,13 +18,13 @@ class Artifacts:
         self.log: list[tuple[str, Shape]] = []
         """Every write so far. A `catch` may see any of those in its `try`."""
 
-    def get(self, name: str) -> Shape | Gap | None:
+    def get(self, name: str) -> Shape | Unassigned | None:
         for layer in reversed(self._layers):
             if name in layer:
                 return layer[name]
         return None
 
-    def set(self, name: str, value: Shape | Gap) -> None:
+    def set(self, name: str, value: Shape | Unassigned) -> None:
         self._layers[-1][name] = value
 
     def write(self, name: str, shape: Shape) -> None:
@@ -46,8 +46,8 @@ class Artifacts:
             self.set(name, either([(words, layer.get(name) or self.get(name)) for words, layer in paths]))
 
 
-def either(options: Sequence[tuple[str, Shape | Gap | None]]) -> Shape | Gap:
+def either(options: Sequence[tuple[str, Shape | Unassigned | None]]) -> Shape | Unassigned:
     for words, option in options:
         if not isinstance(option, Shape):
-            return option or Gap(words)
+            return option or Unassigned(words)
     return shapes.join(option for _, option in options if isinstance(option, Shape))

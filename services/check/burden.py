@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from interlock.contracts import inference
 from interlock.contracts import spec as s
 from interlock.contracts.errors import FieldPath, path_text
-from interlock.contracts.shapes import Shape
-from interlock.contracts.sources import Finding
+from interlock.contracts.positions import Finding
+from interlock.contracts.types import inference
+from interlock.contracts.types.shapes import Shape
 from interlock.contracts.views import Burden, StepBurden
-from interlock.services.check import outline
+from interlock.services.check import nesting
 from interlock.services.check.analysis import Analysis, Facts, names_read
 
 _CHARACTERS_PER_TOKEN = 4
@@ -25,7 +25,7 @@ _ADVICE = {
 def measure(analysis: Analysis) -> Burden:
     own_tokens = {path: _step_tokens(facts) for path, facts in analysis.facts.items()}
     liveness = _Liveness(analysis)
-    live_at_start = liveness.before(analysis.spec.steps, outline.STEPS, 0, 0, record=True).bit_count()
+    live_at_start = liveness.before(analysis.spec.steps, nesting.STEPS, 0, 0, record=True).bit_count()
     steps = tuple(
         StepBurden(
             id=facts.step.id or path_text(path),
@@ -40,7 +40,7 @@ def measure(analysis: Analysis) -> Burden:
     fixed += sum(map(value_tokens, analysis.inputs.values()))
     return Burden(
         cyclomatic=1 + sum(step.cyclomatic - 1 for step in steps),
-        context_tokens=fixed + max(_longest(analysis.spec.steps, outline.STEPS, own_tokens)),
+        context_tokens=fixed + max(_longest(analysis.spec.steps, nesting.STEPS, own_tokens)),
         live_artifacts=max([live_at_start, *liveness.counts.values()]),
         steps=steps,
     )
@@ -65,7 +65,7 @@ def _decisions(facts: Facts) -> int:
         return count + 1
     if isinstance(step, s.EffectStep) and step.approval and step.approval.when is not None:
         return count + 1
-    return count + max(0, len(outline.blocks(step, facts.path)) - 1)
+    return count + max(0, len(nesting.blocks(step, facts.path)) - 1)
 
 
 def _text_tokens(texts: Iterable[str]) -> int:
@@ -84,15 +84,15 @@ def _step_tokens(facts: Facts) -> int:
     text = _text_tokens(reading.source for reading in facts.all_readings)
     if isinstance(facts.step, s.AgentStep):
         text += _text_tokens([facts.step.agent.prompt]) + sum(value_tokens(each.shape) for each in facts.readings)
-    return text + (value_tokens(facts.artifact) if outline.artifact(facts.step) else 0)
+    return text + (value_tokens(facts.artifact) if nesting.artifact(facts.step) else 0)
 
 
-def _longest(block: outline.Block, path: FieldPath, own: dict[FieldPath, int]) -> tuple[int, int]:
+def _longest(block: nesting.Block, path: FieldPath, own: dict[FieldPath, int]) -> tuple[int, int]:
     """The tokens on the heaviest path that gets past the block (-1 for none), and on the heaviest that ends in it."""
     passing, ending = 0, 0
-    for step, here in outline.placed(block, path):
+    for step, here in nesting.placed(block, path):
         passing += own[here]
-        inner = [_longest(*each, own) for each in outline.blocks(step, here)] or [(0, 0)]
+        inner = [_longest(*each, own) for each in nesting.blocks(step, here)] or [(0, 0)]
         past, within = max(each[0] for each in inner), max(each[1] for each in inner)
         if isinstance(step, s.WhileStep):
             past, within = max(past, 0) * step.max, max(past, 0) * (step.max - 1) + within
@@ -126,14 +126,14 @@ class _Liveness:
         artifacts = (name for name in names if name and name not in s.RESERVED_NAMES)
         return sum(1 << self._bits.setdefault(name, len(self._bits)) for name in artifacts)
 
-    def before(self, block: outline.Block, path: FieldPath, live: int, on_error: int, record: bool) -> int:
+    def before(self, block: nesting.Block, path: FieldPath, live: int, on_error: int, record: bool) -> int:
         """`on_error` is what the catches around the block read."""
-        for step, here in reversed(outline.placed(block, path)):
-            facts, inner = self._analysis.facts[here], outline.blocks(step, here)
+        for step, here in reversed(nesting.placed(block, path)):
+            facts, inner = self._analysis.facts[here], nesting.blocks(step, here)
             if isinstance(step, s.EndStep | s.FailStep):
                 live = 0
             after, reads = live, self._set(facts.reads)
-            live &= ~self._set([outline.artifact(step)])
+            live &= ~self._set([nesting.artifact(step)])
             if isinstance(step, s.WhileStep):
                 live |= reads | self.before(*inner[0], 0, on_error, False)
                 if record:

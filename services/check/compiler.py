@@ -9,17 +9,17 @@ from interlock.contracts import policy as rules
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import Diagnostic
 from interlock.contracts.ir import IR
+from interlock.contracts.positions import Document, Finding
 from interlock.contracts.settings import Settings
-from interlock.contracts.sources import Document, Finding
 from interlock.contracts.spec import Spec
 from interlock.contracts.values import digest
 from interlock.contracts.views import Burden, CheckReport
-from interlock.services.check import annotating, burden
+from interlock.services.check import annotation, burden
 from interlock.services.check.analysis import Analysis
-from interlock.services.check.flow import analyse
-from interlock.services.check.form import Form, read_form
+from interlock.services.check.dataflow import analyse
 from interlock.services.check.lowering import lower
 from interlock.services.check.passes import acceptance, capability, dependency, effect, policy, schema
+from interlock.services.check.structure import Form, read_form
 
 MAX_DIAGNOSTICS = 200
 _SEVERITIES = ("error", "warning", "note")
@@ -84,7 +84,7 @@ def compile_spec(document: Document, catalog: Catalog, settings: Settings, princ
 
 def _lowered(document: Document, analysis: Analysis) -> IR:
     """A spec that needs notes is read again with them, so that lowering cannot miss the place of one."""
-    if (noted := annotating.annotated(document.value, analysis)) is None:
+    if (noted := annotation.annotated(document.value, analysis)) is None:
         return lower(analysis)
     spec = Spec.model_validate(noted)
     return lower(analyse(Form(spec), spec, analysis.catalog))

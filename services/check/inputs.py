@@ -1,8 +1,8 @@
 """A run's inputs against what its spec declares."""
 
-from interlock.contracts import schemas, subschemas
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.ir import IR
+from interlock.contracts.json_schema import schemas, subschemas
 from interlock.contracts.values import Json
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from msgspec import UNSET
 
 from interlock.contracts import ir as i
-from interlock.contracts import notes
 from interlock.contracts import spec as s
+from interlock.contracts.cel import notes
 from interlock.contracts.errors import FieldPath, path_text
-from interlock.services.check import gates, ordering, outline
+from interlock.services.check import lowering_models, nesting, ordering
 from interlock.services.check.analysis import Analysis, Facts, names_read
 
 
@@ -38,13 +38,13 @@ class _Lowering:
         counts: Counter[str] = Counter()
         self.ids: dict[FieldPath, str] = {}
         for path, facts in analysis.facts.items():
-            kind = outline.kind(facts.step)
+            kind = nesting.kind(facts.step)
             counts[kind] += 1
             self.ids[path] = facts.step.id or f"{kind}-{counts[kind]}"
 
     def run(self) -> i.IR:
         spec, budget = self.spec, self.spec.telemetry.budget
-        entry = self._block(spec.steps, outline.STEPS, i.NOWHERE, _Around())
+        entry = self._block(spec.steps, nesting.STEPS, i.NOWHERE, _Around())
         overtime = None
         if budget.time is not None:
             reason = f"the run has used its time budget of {budget.time:g}s"
@@ -64,7 +64,7 @@ class _Lowering:
                 intent.success,
                 tuple(intent.constraints),
                 intent.task,
-                gates.untrusted_in(self.analysis.header, ("intent", "task")),
+                lowering_models.untrusted_in(self.analysis.header, ("intent", "task")),
             ),
             inputs=inputs,
             steps=dict(sorted(self.steps.items(), key=lambda item: order.get(item[0], len(order)))),
@@ -87,10 +87,10 @@ class _Lowering:
         ids = tuple(step.id for step in steps)
         return self._add(i.Group(steps=ids, next=following, handler=around.handler, caught=around.caught))
 
-    def _block(self, block: outline.Block, path: FieldPath, following: int, around: _Around) -> int:
-        for group in reversed(list(outline.groups(block, path))):
+    def _block(self, block: nesting.Block, path: FieldPath, following: int, around: _Around) -> int:
+        for group in reversed(list(nesting.groups(block, path))):
             facts = [self.analysis.facts[here] for _, here in group]
-            if outline.runs_alongside(facts[0].step):
+            if nesting.runs_alongside(facts[0].step):
                 following = self._alongside(facts, following, around)
             else:
                 following = self._barrier(facts[0], following, around)
@@ -112,7 +112,7 @@ class _Lowering:
             if isinstance(facts.step, s.SetStep):
                 steps.append(i.Set(value=facts.step.set, **options))
             elif isinstance(facts.step, s.AgentStep):
-                steps.append(gates.agent(self.analysis, facts, facts.step, options))
+                steps.append(lowering_models.agent(self.analysis, facts, facts.step, options))
             else:
                 steps.append(i.Call(use=self.analysis.use(facts.usages[0]), **options))
         return self._group(steps, following, around)
@@ -122,8 +122,8 @@ class _Lowering:
         control: dict[str, Any] = self._identity(facts) | {"handler": around.handler, "caught": around.caught}
         match step:
             case s.IfStep() | s.SwitchStep():
-                *arms, otherwise = (self._block(*block, following, around) for block in outline.blocks(step, path))
-                sources = (source for source, _ in outline.conditions(step, path))
+                *arms, otherwise = (self._block(*block, following, around) for block in nesting.blocks(step, path))
+                sources = (source for source, _ in nesting.conditions(step, path))
                 return self._add(i.Branch(arms=tuple(zip(sources, arms, strict=True)), otherwise=otherwise, **control))
             case s.WhileStep():
                 return self._while(facts, step, control, following, around)
@@ -163,7 +163,7 @@ class _Lowering:
     def _try(self, step: s.TryStep, path: FieldPath, following: int, around: _Around) -> int:
         index = len(self.handlers)
         self.handlers.append(i.Handler((), None, 0))
-        body, *catches = outline.blocks(step, path)
+        body, *catches = nesting.blocks(step, path)
         targets = (self._block(*block, following, replace(around, caught=index)) for block in catches)
         codes = (tuple(catch.codes or ()) for catch in step.catch)
         self.handlers[index] = i.Handler(
@@ -190,7 +190,7 @@ class _Lowering:
                 )
             case s.AskStep():
                 expires = step.ask.expires or step.timeout or options["escalation"].expires_s
-                audience = i.Audience(step.ask.role, expires)
+                audience = i.Assignee(step.ask.role, expires)
                 return i.Ask(audience=audience, question=step.ask.question, show=step.with_ or None, **options)
             case s.WaitStep():
                 return i.Wait(for_s=step.wait.for_, signal=step.wait.signal, **options)
@@ -223,13 +223,13 @@ class _Lowering:
             schema = self.analysis.catalog[facts.usages[0].capability].result
         has_fallback, escalation = "fallback" in facts.shapes, self._audience(step.escalation)
         return self._identity(facts) | {
-            "writes": outline.artifact(step),
+            "writes": nesting.artifact(step),
             "gate_reads": names_read(facts.gate_readings),
             "schema": schema,
             "asserts_formats": step.schema_ is not None,
             "checks": {name: check for name, check in step.checks.items() if isinstance(check, str)},
-            "assessors": gates.assessors(self.analysis, facts, step, escalation),
-            "repairs": gates.repairs(step),
+            "assessors": lowering_models.assessors(self.analysis, facts, step, escalation),
+            "repairs": lowering_models.repairs(step),
             "fresh": _fresh(step.fresh),
             "timeout_s": step.timeout,
             "attempts": step.retry.attempts,
@@ -243,9 +243,9 @@ class _Lowering:
         """The spec's `degrade` is a default only for steps that have a fallback."""
         return {code: action for code, action in self.spec.on_error.items() if degrades or action != "degrade"} | own
 
-    def _audience(self, own: s.Escalation | None) -> i.Audience:
+    def _audience(self, own: s.Escalation | None) -> i.Assignee:
         default, own = self.spec.escalation, own or s.Escalation()
-        return i.Audience(own.role or default.role, own.expires or default.expires)
+        return i.Assignee(own.role or default.role, own.expires or default.expires)
 
 
 def _fresh(fresh: s.Fresh | None) -> i.Fresh | None:

@@ -1,7 +1,7 @@
 """The order among the steps of a group: what their reads and writes need, and what `after` adds."""
 
 from interlock.contracts import spec as s
-from interlock.services.check import outline
+from interlock.services.check import nesting
 from interlock.services.check.analysis import Facts
 
 
@@ -14,7 +14,7 @@ def predecessors(group: list[Facts]) -> dict[str, list[str]]:
     for facts in group:
         step, reads = facts.step, facts.reads
         assert isinstance(step, s.ValueStep) and step.id
-        written = outline.artifact(step) or ""
+        written = nesting.artifact(step) or ""
         before = [last_writer[name] for name in (*reads, written) if name in last_writer]
         before += [*readers.pop(written, ()), *(other for other in step.after if other in members)]
         order[step.id] = list(dict.fromkeys(before))

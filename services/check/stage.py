@@ -7,12 +7,12 @@ from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.events import Compiled, Parsed, Rejected, Submitted
 from interlock.contracts.ir import IR
+from interlock.contracts.positions import Document
 from interlock.contracts.settings import Settings
-from interlock.contracts.sources import Document
+from interlock.journal.lru import LruCache
 from interlock.journal.ownership import Ownership
-from interlock.journal.recent import Recent
 from interlock.journal.stage import Outcome
-from interlock.journal.store import Journal, Message
+from interlock.journal.store import Journal, OpenedRecord
 from interlock.services.check.compiler import compile_spec
 from interlock.services.check.inputs import accept_inputs
 from interlock.services.check.passes.capability import NOT_OFFERED
@@ -31,12 +31,12 @@ class Check:
         self._settings = settings
         self._catalog = catalog
         self._ownership = Ownership(journal, settings)
-        self._compiled: Recent[tuple[str, str], tuple[Catalog, tuple[IR, str] | Rejected]] = Recent(256)
+        self._compiled: LruCache[tuple[str, str], tuple[Catalog, tuple[IR, str] | Rejected]] = LruCache(256)
         self._offered: Catalog = {}
         self._read_at = 0.0
         self._compiling = asyncio.Lock()
 
-    async def __call__(self, message: Message, timer: bool) -> Outcome:
+    async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         assert isinstance(message.event, Parsed)
         # Where parse is in the same process, the submission comes along.
         if not isinstance(submitted := message.envelope.events[0], Submitted):

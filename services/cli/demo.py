@@ -20,19 +20,20 @@ from interlock.services.cli import diagnostics, text
 from interlock.services.cli.examples import copy_example
 from interlock.services.cli.terminal import Terminal
 from interlock.services.client import Client
-from interlock.services.host import children, crashes, nats_server, stack
-from interlock.services.host.project import Project
+from interlock.services.host.local import children, crash_switch, up
+from interlock.services.host.nats import server
+from interlock.services.project import Project
 
 _PROVIDER = "REFUND_PROVIDER_URL"
-_CRASH = {crashes.VARIABLE: "after_provider:payments.refund"}
+_CRASH = {crash_switch.VARIABLE: "after_provider:payments.refund"}
 _TIMEOUT_S = 120
 
 
 async def perform(terminal: Terminal, nats: bool) -> dict[str, Any]:
     if nats:
-        nats_server.find()
+        server.find()
     # The demo must not reach the user's own journal or provider, whatever their shell says.
-    for name in ("INTERLOCK_JOURNAL", "INTERLOCK_PRINCIPAL", "REFUND_PROVIDER_KEY", crashes.VARIABLE):
+    for name in ("INTERLOCK_JOURNAL", "INTERLOCK_PRINCIPAL", "REFUND_PROVIDER_KEY", crash_switch.VARIABLE):
         os.environ.pop(name, None)
     async with AsyncExitStack() as exits:
         folder = Path(exits.enter_context(TemporaryDirectory(prefix="interlock-demo-")))
@@ -45,7 +46,7 @@ async def perform(terminal: Terminal, nats: bool) -> dict[str, Any]:
         services = None
         if nats:
             terminal.say("Starting nats-server and the six services...")
-            services = await exits.enter_async_context(stack.running(Project.load(folder), 0, quiet=True))
+            services = await exits.enter_async_context(up.running(Project.load(folder), 0, quiet=True))
         demo = _Demo(terminal, folder, services)
         exits.push_async_callback(demo.client.close)
         try:
@@ -55,7 +56,7 @@ async def perform(terminal: Terminal, nats: bool) -> dict[str, Any]:
 
 
 class _Demo:
-    def __init__(self, terminal: Terminal, folder: Path, services: stack.Stack | None) -> None:
+    def __init__(self, terminal: Terminal, folder: Path, services: up.Stack | None) -> None:
         self.terminal, self.folder, self.services = terminal, folder, services
         self.spec = folder / "refund.yaml"
         self.client = Client(folder, journal=services.url if services else None, host_detached=False)

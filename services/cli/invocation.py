@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from interlock.contracts.errors import InterlockError
+from interlock.contracts.errors import ErrorCode, InterlockError
 from interlock.services.cli.terminal import DONE, FAILED, WAITING, Terminal
 
 if TYPE_CHECKING:
     from interlock.contracts.views import Run
     from interlock.services.client import Client
-    from interlock.services.host.project import Project
+    from interlock.services.project import Project
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class Invocation:
     """The file that diagnostics are about."""
 
     def project(self) -> "Project":
-        from interlock.services.host.project import Project
+        from interlock.services.project import Project
 
         return Project.load(self.config)
 
@@ -68,9 +68,10 @@ class Invocation:
     def read_value(self, file: str) -> Any:
         """JSON or YAML. `-` is standard input."""
         from interlock.contracts import documents
-        from interlock.services.host.project import MAX_FILE_BYTES, read_text
+        from interlock.services.project import MAX_FILE_BYTES, read_text
 
-        code, name = "invalid_input", "standard input" if file == "-" else file
+        code: ErrorCode = "invalid_input"
+        name = "standard input" if file == "-" else file
         text = (
             documents.decode(sys.stdin.buffer.read(MAX_FILE_BYTES), name, code)
             if file == "-"

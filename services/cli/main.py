@@ -7,16 +7,16 @@ import typer
 
 from interlock.contracts.errors import InterlockError
 from interlock.services.cli.commands import (
-    auditing,
-    authoring,
-    browsing,
-    compiling,
-    first_use,
-    operating,
-    people,
-    running,
-    testing,
-    translating,
+    audit,
+    check,
+    compile,
+    console,
+    demo_init,
+    graph_schema_import,
+    run,
+    serve,
+    tasks,
+    test_eval,
 )
 from interlock.services.cli.options import with_common_options
 from interlock.services.cli.terminal import USAGE, Terminal
@@ -33,16 +33,16 @@ def application() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     for module in (
-        first_use,
-        authoring,
-        testing,
-        compiling,
-        translating,
-        running,
-        people,
-        browsing,
-        auditing,
-        operating,
+        demo_init,
+        check,
+        test_eval,
+        compile,
+        graph_schema_import,
+        run,
+        tasks,
+        console,
+        audit,
+        serve,
     ):
         for command in module.COMMANDS:
             app.command(command.__name__.rstrip("_").replace("_", "-"))(with_common_options(command))

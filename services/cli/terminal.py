@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from interlock.contracts import replies
+from interlock.contracts import bus_replies
 from interlock.contracts.errors import InterlockError
 from interlock.services.cli import diagnostics
 
@@ -60,7 +60,7 @@ class Terminal:
         """Returns the exit status."""
         error.message = error.message.encode(errors="replace").decode()
         if self.as_json:
-            self.result(replies.refusal(error))
+            self.result(bus_replies.refusal(error))
         elif error.diagnostics:
             self.note(diagnostics.render_all(error.diagnostics, error.source or source))
         else:

@@ -15,15 +15,15 @@ from msgspec.structs import replace
 
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.ir import IR
-from interlock.contracts.values import Json, admit
+from interlock.contracts.values import Json, require_storable
 from interlock.contracts.views import AuditReport, CheckReport, Exchange, Publication, Run, RunStatus, RunSummary, Task
-from interlock.journal.audit import audit
+from interlock.journal.audit.verify import audit
 from interlock.journal.export import Export, Line
-from interlock.services.adapters.python_values import to_json
+from interlock.services.adapters.python.values import to_json
 from interlock.services.client.specs import SpecSource, file_of, stale_source, text_of
 from interlock.services.client.transport import POLL_S, Transport
 from interlock.services.gateway.submissions import compile_text
-from interlock.services.host.project import Project
+from interlock.services.project import Project
 
 T = TypeVar("T")
 
@@ -118,7 +118,7 @@ class Client:
     async def _ask(self, verb: str, answer: type[T], **body: Json) -> T:
         for name, value in body.items():
             if name != "spec":
-                admit(value, "invalid_input", name)
+                require_storable(value, "invalid_input", name)
         if self.redact:
             body["redact"] = True
         return await (await self._transport()).request(self.principal, verb, body, answer)

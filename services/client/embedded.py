@@ -10,13 +10,13 @@ import msgspec
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.views import Run, RunSummary, Task
 from interlock.journal import catalog, routing
-from interlock.journal.backends.sqlite import SqlitePort
+from interlock.journal.backends.sqlite.storage import SqliteStorage
 from interlock.journal.store import Journal
+from interlock.journal.watchers import Watcher
 from interlock.services.client.transport import Changes
-from interlock.services.host import crashes
 from interlock.services.host.host import DRAIN_S, Host
-from interlock.services.host.project import Project
-from interlock.services.host.watching import Watcher
+from interlock.services.host.local import crash_switch
+from interlock.services.project import Project
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ _QUIET_S, _LONGEST_DELAY_S = 0.25, 2.0
 class Embedded:
     def __init__(self, project: Project, journal: Journal, watchers: Sequence[Watcher] = ()) -> None:
         self.changes = Changes()
-        self._host = Host(project, journal, self._publish, crashes.from_environment(), watchers)
+        self._host = Host(project, journal, self._publish, crash_switch.from_environment(), watchers)
         self._starting = asyncio.Lock()
         self._delayed_start: asyncio.Task[None] | None = None
         self._handed_in_at = 0.0
@@ -56,8 +56,8 @@ class Embedded:
 
     @property
     def _disk_fault(self) -> str | None:
-        port = self._host.journal.port
-        return port.disk_fault if isinstance(port, SqlitePort) else None
+        storage = self._host.journal.storage
+        return storage.disk_fault if isinstance(storage, SqliteStorage) else None
 
     async def host(self) -> None:
         async with self._starting:
@@ -93,4 +93,4 @@ class Embedded:
             async with self._starting:
                 self._delayed_start.cancel()
         await self._host.stop(_DRAIN_WITHOUT_DISK_S if self._disk_fault else DRAIN_S)
-        await self._host.journal.port.close()
+        await self._host.journal.storage.close()

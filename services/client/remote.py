@@ -9,13 +9,12 @@ import msgspec
 import nats
 from nats.aio.msg import Msg
 
-from interlock.contracts import replies
+from interlock.contracts import bus_replies
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.names import require_token
-from interlock.journal.backends.jetstream import connection
+from interlock.journal.backends.jetstream import connection, logins
 from interlock.services.client.transport import Changes
-from interlock.services.host import logins
-from interlock.services.host.project import Project
+from interlock.services.project import Project
 
 T = TypeVar("T")
 
@@ -64,7 +63,7 @@ class _Line:
                         f"no gateway answers at {self.url}; start the services with `interlock up` or `serve`"
                     )
                 whole = bytearray(first.data)
-                while len(whole) < int(headers.get(replies.SIZE_HEADER, 0)):
+                while len(whole) < int(headers.get(bus_replies.SIZE_HEADER, 0)):
                     whole += (await _next(parts)).data
                 return bytes(whole)
         except connection.NATS_FAULTS:
@@ -114,7 +113,7 @@ class Remote:
         attempt = 0
         while True:
             try:
-                return replies.read(await line.exchange(subject, data), answer)
+                return bus_replies.read(await line.exchange(subject, data), answer)
             except InterlockError as error:
                 attempt += 1
                 if error.code not in ("unavailable", "overloaded") or attempt == _TRIES:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from interlock.contracts.errors import Diagnostic, InterlockError
-from interlock.contracts.sources import Finding
+from interlock.contracts.positions import Finding
 from interlock.contracts.values import text_digest
 from interlock.services.gateway.submissions import spec_text
-from interlock.services.host.project import read_text
 from interlock.services.parse.stage import parse
+from interlock.services.project import read_text
 
 SpecSource = Path | str | Mapping[str, Any]
 

@@ -12,14 +12,15 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Attested, Finished
-from interlock.journal import attestation, catalog, export
-from interlock.journal.runs import Runs
+from interlock.journal import catalog, export
+from interlock.journal.audit import attestation
+from interlock.journal.run.cache import RunCache
 from interlock.journal.stage import Outcome
-from interlock.journal.store import Journal, Message
+from interlock.journal.store import Journal, OpenedRecord
 
 
 class Attest:
-    def __init__(self, journal: Journal, runs: Runs, key_file: Path | None) -> None:
+    def __init__(self, journal: Journal, runs: RunCache, key_file: Path | None) -> None:
         """With no file, it signs with a key that is kept nowhere."""
         self._journal = journal
         self._runs = runs
@@ -40,7 +41,7 @@ class Attest:
             self._loaded = changed_at, key
         return self._loaded[1]
 
-    async def __call__(self, message: Message, timer: bool) -> Outcome:
+    async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         finished = message.event
         assert isinstance(finished, Finished)
         async with self._runs.hold(message.envelope.run, message.record.sequence) as folded:

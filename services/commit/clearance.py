@@ -2,29 +2,29 @@
 
 from interlock.contracts import events as e
 from interlock.contracts import policy, quorum
-from interlock.contracts.ir import UNDO
 from interlock.contracts.settings import Settings
+from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json, canonical_digest
-from interlock.services.commit.protocol import Clearance, Order
+from interlock.services.commit.protocol import Clearance, EffectRequest
 
 
-def mutation_hash(order: Order, preview: Json) -> str:
-    mutation = order.command.mutation
+def mutation_hash(request: EffectRequest, preview: Json) -> str:
+    mutation = request.command.mutation
     return canonical_digest(
-        {"capability": mutation.capability, "key": mutation.key, "args": order.args, "preview": preview}
+        {"capability": mutation.capability, "key": mutation.key, "args": request.args, "preview": preview}
     )
 
 
-def clear(settings: Settings, order: Order, facts: dict[str, Json], preview: Json) -> Clearance:
-    command, mutation = order.command, order.command.mutation
+def clear(settings: Settings, request: EffectRequest, facts: dict[str, Json], preview: Json) -> Clearance:
+    command, mutation = request.command, request.command.mutation
     ruling = policy.rule_on(
-        settings, mutation.principal, mutation.capability, facts | {"preview": preview}, mutates=True, tool=order.tool
+        settings, mutation.principal, mutation.capability, facts | {"preview": preview}, mutates=True, tool=request.tool
     )
     if ruling.denial:
-        return Clearance(refusal=order.failure("policy_denied", ruling.denial))
-    digest = mutation_hash(order, preview)
+        return Clearance(refusal=request.failure("policy_denied", ruling.denial))
+    digest = mutation_hash(request, preview)
     # Whoever approved an effect approved it with its `rollback`, so an undo needs no approval of its own.
-    required = () if command.step.endswith(UNDO) else ruling.required
+    required = () if StepRef.parse(command.step).is_undo else ruling.required
     if not isinstance(command, e.Apply):
         return Clearance(digest, preview, required)
     valid = [

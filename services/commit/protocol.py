@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from interlock.contracts import events as e
-from interlock.contracts import expressions
-from interlock.contracts.by_value import by_value
 from interlock.contracts.capabilities import Capability
-from interlock.contracts.entries import Applied, Closed, Entry, NotApplied, Reused, Started, Undone
-from interlock.contracts.errors import Failure
+from interlock.contracts.cel import expressions
+from interlock.contracts.cel.by_value import by_value
+from interlock.contracts.errors import ErrorCode, Failure
 from interlock.contracts.ir import Requirement
+from interlock.contracts.ledger_entries import Applied, Closed, Entry, FoundNotApplied, Reused, Started, Undone
 from interlock.contracts.values import Json, canonical_digest
 from interlock.journal.ledger import History, command_name, owner
 
@@ -23,7 +23,7 @@ _SETTLING_PATIENCE_S = 15.0
 
 
 @dataclass(frozen=True)
-class Order:
+class EffectRequest:
     """A command, with what its tool and step allow."""
 
     run: str
@@ -61,11 +61,11 @@ class Order:
         """Rule 12: a step settles only its own attempts."""
         return history.open_for(self.run, self.command.step)
 
-    def failure(self, code: str, message: str) -> Failure:
+    def failure(self, code: ErrorCode, message: str) -> Failure:
         return Failure(code, message, "commit", self.command.step)
 
 
-class Lookup(NamedTuple):
+class LookupResult(NamedTuple):
     """What the reconcile function said about these attempts. `error` is set where it said nothing."""
 
     attempts: tuple[str, ...]
@@ -87,15 +87,15 @@ class Clearance(NamedTuple):
     void: tuple[str, ...] = ()
 
 
-class Knowledge(NamedTuple):
+class Observations(NamedTuple):
     """What this worker has found out while handling the command."""
 
-    lookup: Lookup | None = None
+    lookup: LookupResult | None = None
     clearance: Clearance | None = None
     call_error: str | None = None
 
 
-class LookUp(NamedTuple):
+class DoLookup(NamedTuple):
     attempts: tuple[str, ...]
     args: dict[str, Json]
 
@@ -110,38 +110,38 @@ class Wait(NamedTuple):
     """The run and step whose attempt is in the way, once that may take a person."""
 
 
-Move = Entry | e.Report | LookUp | Preview | Wait
+Move = Entry | e.Report | DoLookup | Preview | Wait
 
 
-def next_move(history: History, order: Order, known: Knowledge, now: float) -> Move:
-    command, lookup = order.command, known.lookup
-    if isinstance(command, e.Withdraw) and _may_start(history, order):
-        return Closed(order.name, order.failure("cancelled", "the run stopped before this was sent"))  # Rule 7.
+def next_move(history: History, request: EffectRequest, observed: Observations, now: float) -> Move:
+    command, lookup = request.command, observed.lookup
+    if isinstance(command, e.Withdraw) and _may_start(history, request):
+        return Closed(request.name, request.failure("cancelled", "the run stopped before this was sent"))  # Rule 7.
     if lookup and (lookup.receipt is not None or lookup.inexact) and (credited := _credited(history, lookup.attempts)):
         return Applied(credited, lookup.receipt, "lookup", inexact=lookup.inexact)
-    if isinstance(command, e.Resolve) and (move := _resolution(history, order, command, now)):
+    if isinstance(command, e.Resolve) and (move := _resolution(history, request, command, now)):
         return move
-    if receipt := _own_receipt(history, order):
+    if receipt := _own_receipt(history, request):
         return receipt
-    in_doubt = bool(order.open_attempts(history))
-    if not in_doubt and (move := _earlier_outcome(history, order) or _policy_refusal(history, order)):
+    in_doubt = bool(request.open_attempts(history))
+    if not in_doubt and (move := _earlier_outcome(history, request) or _policy_refusal(history, request)):
         return move
-    if (same := _same_applied(history, order)) and not same.erased and not history.undone:
-        if order.reuse_refusal is None:
-            return Reused(order.name)
+    if (same := _same_applied(history, request)) and not same.erased and not history.undone:
+        if request.reuse_refusal is None:
+            return Reused(request.name)
         if not in_doubt:
-            return _refuse(history, order, order.reuse_refusal)  # Rule 13.
-    if not in_doubt and (conflict := _conflict(history, order)):
-        return _refuse(history, order, order.failure("effect_conflict", conflict))
+            return _refuse(history, request, request.reuse_refusal)  # Rule 13.
+    if not in_doubt and (conflict := _conflict(history, request)):
+        return _refuse(history, request, request.failure("effect_conflict", conflict))
     if in_doubt:
-        return _settle(history, order, known, now)
-    if history.open and (move := _wait_for_other(history, order, now)):
+        return _settle(history, request, observed, now)
+    if history.open and (move := _wait_for_other(history, request, now)):
         return move
     if isinstance(command, e.Resolve):
         return _failed(
-            order, order.failure("transient_tool_error", f"{command.resolver} found that it was not applied")
+            request, request.failure("transient_tool_error", f"{command.resolver} found that it was not applied")
         )
-    return _proceed(history, order, known, now)
+    return _proceed(history, request, observed, now)
 
 
 def _credited(history: History, asked_about: tuple[str, ...]) -> tuple[str, ...]:
@@ -150,123 +150,125 @@ def _credited(history: History, asked_about: tuple[str, ...]) -> tuple[str, ...]
     They see the key, not the attempt, and the attempts that they were asked about may have closed since. The receipt is
     then a later attempt's, perhaps with other arguments. Only where there is none does it contradict the ledger.
     """
-    known = tuple(attempt for attempt in asked_about if attempt in history.started)
-    if history.applied.keys() & known:
+    observed = tuple(attempt for attempt in asked_about if attempt in history.started)
+    if history.applied.keys() & observed:
         return ()
-    still_open = tuple(attempt for attempt in known if attempt not in history.not_applied)
-    return still_open if history.open or history.applied else known
+    still_open = tuple(attempt for attempt in observed if attempt not in history.not_applied)
+    return still_open if history.open or history.applied else observed
 
 
-def _may_start(history: History, order: Order) -> bool:
-    return order.name not in history.started and order.name not in history.closed
+def _may_start(history: History, request: EffectRequest) -> bool:
+    return request.name not in history.started and request.name not in history.closed
 
 
-def _failed(order: Order, failure: Failure, retry_after_s: float | None = None) -> e.Failed:
-    return e.Failed(order.command.step, order.command.turn, failure, retry_after_s)
+def _failed(request: EffectRequest, failure: Failure, retry_after_s: float | None = None) -> e.Failed:
+    return e.Failed(request.command.step, request.command.turn, failure, retry_after_s)
 
 
-def _same_arguments(attempt: Started, order: Order) -> bool:
+def _same_arguments(attempt: Started, request: EffectRequest) -> bool:
     """Whether they are the same as written, or with their defaults. Python's `==` would take `true` for `1`."""
-    ours = map(canonical_digest, (order.command.mutation.args, *filter(None, [order.completed])))
-    return not {attempt.args_hash, attempt.completed_hash}.isdisjoint(ours) or _equal_by_value(attempt.args, order)
+    ours = map(canonical_digest, (request.command.mutation.args, *filter(None, [request.completed])))
+    return not {attempt.args_hash, attempt.completed_hash}.isdisjoint(ours) or _equal_by_value(attempt.args, request)
 
 
-def _equal_by_value(args: dict[str, Json], order: Order) -> bool:
+def _equal_by_value(args: dict[str, Json], request: EffectRequest) -> bool:
     """Where the tool takes a decimal or a time, `9.5` and `9.50` are one argument, and so are two zones' times."""
-    schema = order.tool.arguments if order.tool else None
+    schema = request.tool.arguments if request.tool else None
     try:
-        return expressions.holds(by_value("a == b", {"a": schema, "b": schema}), {"a": args, "b": order.args})
+        return expressions.holds(by_value("a == b", {"a": schema, "b": schema}), {"a": args, "b": request.args})
     except expressions.ExpressionError:
         return False
 
 
-def _same_applied(history: History, order: Order) -> Applied | None:
-    same = (entry for name, entry in history.applied.items() if _same_arguments(history.started[name], order))
+def _same_applied(history: History, request: EffectRequest) -> Applied | None:
+    same = (entry for name, entry in history.applied.items() if _same_arguments(history.started[name], request))
     return next(same, None)
 
 
-def _own_receipt(history: History, order: Order) -> e.Received | None:
-    own = next((entry for name, entry in history.applied.items() if order.owns(name)), None)
-    entry = own or (_same_applied(history, order) if any(map(order.owns, history.reused)) else None)
+def _own_receipt(history: History, request: EffectRequest) -> e.ReceiptReceived | None:
+    own = next((entry for name, entry in history.applied.items() if request.owns(name)), None)
+    entry = own or (_same_applied(history, request) if any(map(request.owns, history.reused)) else None)
     if entry is None:
         return None
-    command = order.command
-    args = order.args | history.started[entry.attempts[-1]].args
-    return e.Received(
+    command = request.command
+    args = request.args | history.started[entry.attempts[-1]].args
+    return e.ReceiptReceived(
         command.step, command.turn, entry.receipt, args, own is None, command.mutation.reads, entry.inexact
     )
 
 
-def _earlier_outcome(history: History, order: Order) -> e.Result | None:
+def _earlier_outcome(history: History, request: EffectRequest) -> e.Result | None:
     """Rule 6: a command that has had its outcome never starts again, and repeats it."""
-    if outcome := history.not_applied.get(order.name):
-        failure = order.failure(outcome.failure.code, outcome.failure.message)
-        return _failed(order, failure, outcome.retry_after_s)
-    if closed := history.closed.get(order.name):
+    if outcome := history.not_applied.get(request.name):
+        failure = request.failure(outcome.failure.code, outcome.failure.message)
+        return _failed(request, failure, outcome.retry_after_s)
+    if closed := history.closed.get(request.name):
         if closed.failure:
-            return _failed(order, closed.failure, closed.retry_after_s)
-        return e.Outdated(order.command.step, order.command.turn, closed.void)
+            return _failed(request, closed.failure, closed.retry_after_s)
+        return e.Outdated(request.command.step, request.command.turn, closed.void)
     return None
 
 
-def _policy_refusal(history: History, order: Order) -> Move | None:
-    return _refuse(history, order, order.failure("policy_denied", order.denial)) if order.denial else None
+def _policy_refusal(history: History, request: EffectRequest) -> Move | None:
+    return _refuse(history, request, request.failure("policy_denied", request.denial)) if request.denial else None
 
 
-def _conflict(history: History, order: Order) -> str | None:
-    key = order.command.mutation.key
+def _conflict(history: History, request: EffectRequest) -> str | None:
+    key = request.command.mutation.key
     if history.undone:
         return f"the effect with the key {key!r} was undone, so its receipt cannot be reused"  # Rule 11.
-    if _same_applied(history, order):
+    if _same_applied(history, request):
         return f"the key {key!r} has been applied by a run that was since erased, so there is no receipt to reuse"
     if history.applied:
         return f"the key {key!r} has been applied with other arguments"
-    if not all(_same_arguments(attempt, order) for attempt in history.open):
+    if not all(_same_arguments(attempt, request) for attempt in history.open):
         return f"the key {key!r} has been sent with other arguments, and may have been applied"  # Rule 4.
     return None
 
 
-def _refuse(history: History, order: Order, failure: Failure, retry_after_s: float | None = None) -> Move:
+def _refuse(history: History, request: EffectRequest, failure: Failure, retry_after_s: float | None = None) -> Move:
     """Rule 8: a command that could still start is barred before its refusal is reported."""
-    if isinstance(order.command, e.Apply) and _may_start(history, order):
-        return Closed(order.name, failure, retry_after_s=retry_after_s)
-    if order.open_attempts(history):
-        return _unknown(history, order, f"it cannot be sent again: {failure.message}", retry=False)
-    return _failed(order, failure, retry_after_s)
+    if isinstance(request.command, e.Apply) and _may_start(history, request):
+        return Closed(request.name, failure, retry_after_s=retry_after_s)
+    if request.open_attempts(history):
+        return _unknown(history, request, f"it cannot be sent again: {failure.message}", retry=False)
+    return _failed(request, failure, retry_after_s)
 
 
-def _unknown(history: History, order: Order, reason: str, retry: bool) -> e.Unknown:
-    in_doubt = order.open_attempts(history) or history.open
+def _unknown(history: History, request: EffectRequest, reason: str, retry: bool) -> e.Unknown:
+    in_doubt = request.open_attempts(history) or history.open
     attempts = tuple(attempt.command for attempt in in_doubt)
-    return e.Unknown(order.command.step, order.command.turn, attempts, in_doubt[0].args, reason, retry)
+    return e.Unknown(request.command.step, request.command.turn, attempts, in_doubt[0].args, reason, retry)
 
 
-def _resolution(history: History, order: Order, command: e.Resolve, now: float) -> Move | None:
+def _resolution(history: History, request: EffectRequest, command: e.Resolve, now: float) -> Move | None:
     """Rule 9: a person's word closes only the attempts that they were shown, and none before its deadline."""
     # Rule 12. A task that was opened in format 1 can name another run's attempts.
-    attempts = tuple(attempt for attempt in command.attempts if order.owns(attempt) or order.by_operator)
+    attempts = tuple(attempt for attempt in command.attempts if request.owns(attempt) or request.by_operator)
     named = [attempt for attempt in history.open if attempt.command in attempts]
     if any(now <= attempt.deadline for attempt in named):
-        return _unknown(history, order, "it was resolved before its deadline, when it could still take effect", False)
+        return _unknown(history, request, "it was resolved before its deadline, when it could still take effect", False)
     if command.applied and (credited := _credited(history, attempts)):
         return Applied(credited, command.receipt, "person", command.resolver)
     if not command.applied and named:
-        failure = order.failure("transient_tool_error", f"{command.resolver} found that it was not applied")
-        return NotApplied(tuple(attempt.command for attempt in named), failure, "person", command.resolver)
+        failure = request.failure("transient_tool_error", f"{command.resolver} found that it was not applied")
+        return FoundNotApplied(tuple(attempt.command for attempt in named), failure, "person", command.resolver)
     return None
 
 
-def _wait_for_other(history: History, order: Order, now: float) -> Move | None:
+def _wait_for_other(history: History, request: EffectRequest, now: float) -> Move | None:
     """Rule 12: another's attempt is waited for. It is never looked up, sent again or resolved from here."""
     latest = history.open[-1]
-    settles_itself = order.can_reconcile or order.idempotent_for_s is not None
+    settles_itself = request.can_reconcile or request.idempotent_for_s is not None
     patient_until = latest.deadline + (_SETTLING_PATIENCE_S if settles_itself else 0)
     soon = _next_poll(latest.at, now)
     if now <= patient_until:
         return Wait(min(soon, patient_until + 0.001))
-    if isinstance(order.command, e.Prepare):
+    if isinstance(request.command, e.Prepare):
         return Wait(soon, owner(latest.command))
-    return Closed(order.name) if isinstance(order.command, e.Apply) and _may_start(history, order) else None  # Rule 8.
+    return (
+        Closed(request.name) if isinstance(request.command, e.Apply) and _may_start(history, request) else None
+    )  # Rule 8.
 
 
 def _next_poll(since: float, now: float) -> float:
@@ -278,45 +280,45 @@ def _next_poll(since: float, now: float) -> float:
     return since + ((now - since + _SHORTEST_POLL_S / 5) // interval + 1) * interval
 
 
-def _settle(history: History, order: Order, known: Knowledge, now: float) -> Move:
-    in_doubt = order.open_attempts(history)
+def _settle(history: History, request: EffectRequest, observed: Observations, now: float) -> Move:
+    in_doubt = request.open_attempts(history)
     attempts = tuple(attempt.command for attempt in in_doubt)
     deadline = max(attempt.deadline for attempt in history.open)
-    lookup = known.lookup if known.lookup and known.lookup.attempts == attempts else None
-    own = order.name in history.started
+    lookup = observed.lookup if observed.lookup and observed.lookup.attempts == attempts else None
+    own = request.name in history.started
     # A receipt settles an attempt at any time, so a worker that finds its own command open asks at once.
-    if order.can_reconcile and (
+    if request.can_reconcile and (
         (own and lookup is None) or (now > deadline and not (lookup and lookup.began_at > deadline))
     ):
-        return LookUp(attempts, in_doubt[0].args)  # Rule 4.
+        return DoLookup(attempts, in_doubt[0].args)  # Rule 4.
     if now <= deadline:
         return Wait(deadline + 0.001)
-    if lookup and lookup.error is None and order.settles_within_s is not None:
-        settled_at = deadline + order.settles_within_s
+    if lookup and lookup.error is None and request.settles_within_s is not None:
+        settled_at = deadline + request.settles_within_s
         if lookup.began_at <= settled_at:
             return Wait(settled_at + 0.001)  # Rule 1.
-        failure = order.failure("transient_tool_error", "the provider has no trace of it, so it was not applied")
-        return NotApplied(attempts, failure, "lookup")
-    resendable = _may_resend(history, order, now)
-    if isinstance(order.command, e.Prepare | e.Apply) and _may_start(history, order):
+        failure = request.failure("transient_tool_error", "the provider has no trace of it, so it was not applied")
+        return FoundNotApplied(attempts, failure, "lookup")
+    resendable = _may_resend(history, request, now)
+    if isinstance(request.command, e.Prepare | e.Apply) and _may_start(history, request):
         if resendable:
-            return _proceed(history, order, known, now)
-        if isinstance(order.command, e.Apply):
-            return Closed(order.name)  # Rule 8.
-    return _unknown(history, order, _doubt(order, known, lookup), resendable or bool(lookup and lookup.error))
+            return _proceed(history, request, observed, now)
+        if isinstance(request.command, e.Apply):
+            return Closed(request.name)  # Rule 8.
+    return _unknown(history, request, _doubt(request, observed, lookup), resendable or bool(lookup and lookup.error))
 
 
-def _may_resend(history: History, order: Order, now: float) -> bool:
+def _may_resend(history: History, request: EffectRequest, now: float) -> bool:
     """Rule 2: the provider must still know the key when the last effect of the new attempt could arrive."""
-    if order.idempotent_for_s is None or order.settles_within_s is None or history.applied:
+    if request.idempotent_for_s is None or request.settles_within_s is None or history.applied:
         return False
-    if order.open_attempts(history) != history.open:
+    if request.open_attempts(history) != history.open:
         return False  # Rule 12.
-    return now + order.timeout_s + order.settles_within_s <= history.open[0].at + order.idempotent_for_s
+    return now + request.timeout_s + request.settles_within_s <= history.open[0].at + request.idempotent_for_s
 
 
-def _doubt(order: Order, known: Knowledge, lookup: Lookup | None) -> str:
-    cause = known.call_error or "no outcome was recorded"
+def _doubt(request: EffectRequest, observed: Observations, lookup: LookupResult | None) -> str:
+    cause = observed.call_error or "no outcome was recorded"
     if lookup and lookup.error:
         return f"{cause}, and {lookup.error}"
     if lookup:
@@ -324,67 +326,67 @@ def _doubt(order: Order, known: Knowledge, lookup: Lookup | None) -> str:
     return f"{cause}, and it cannot be looked up"
 
 
-def _proceed(history: History, order: Order, known: Knowledge, now: float) -> Move:
-    command, clearance = order.command, known.clearance
+def _proceed(history: History, request: EffectRequest, observed: Observations, now: float) -> Move:
+    command, clearance = request.command, observed.clearance
     if clearance is None:
         return Preview()
     if clearance.refusal:
-        return _refuse(history, order, clearance.refusal, clearance.retry_after_s)
+        return _refuse(history, request, clearance.refusal, clearance.retry_after_s)
     mutation = command.mutation
     if not isinstance(command, e.Apply):
         return e.Previewed(
             command.step,
             command.turn,
             clearance.hash,
-            order.args,
+            request.args,
             clearance.preview,
             clearance.required,
             mutation.reads,
-            defaulted=order.completed is not None,
+            defaulted=request.completed is not None,
         )
     if command.expiry and now > command.expiry[0]:
         return _refuse(
-            history, order, order.failure("invalid_input", f"{command.expiry[1]} went stale before this was sent")
+            history, request, request.failure("invalid_input", f"{command.expiry[1]} went stale before this was sent")
         )
     if clearance.hash != command.hash or not clearance.approved:
-        return Closed(order.name, void=clearance.void)
+        return Closed(request.name, void=clearance.void)
     return Started(
-        order.name,
-        order.args,
+        request.name,
+        request.args,
         canonical_digest(mutation.args),
         clearance.preview,
         clearance.hash,
         now,
-        now + order.timeout_s,
+        now + request.timeout_s,
         command.grants,
-        canonical_digest(order.completed) if order.completed else None,
-        order.key_prefix,
+        canonical_digest(request.completed) if request.completed else None,
+        request.key_prefix,
     )
 
 
-def claim_undo(original: History, order: Order, step: str) -> Undone | Failure | None:
+def claim_undo(original: History, request: EffectRequest, step: str) -> Undone | Failure | None:
     """Rule 11. `step` is the one to undo. None where the claim is already stored."""
-    applier = owner(command_name(order.run, step, 0))
+    applier = owner(command_name(request.run, step, 0))
     # Where the provider honours keys, another's open attempt may be the very one that took effect.
     senders = {owner(attempt) for attempt in (*original.applied, *(each.command for each in original.open))}
     if not original.applied or senders != {applier}:
-        return order.failure("effect_conflict", "another run or step has sent this key too, so it cannot be undone")
+        return request.failure("effect_conflict", "another run or step has sent this key too, so it cannot be undone")
     if original.undone:
         return None
-    if all(_without_turns(owner(each), order) == _without_turns(applier, order) for each in original.reused):
-        return Undone(order.name)
-    if order.by_operator:
-        return Undone(order.name, order.command.mutation.overruled_by)
-    return order.failure(
+    if all(_without_turns(owner(each), request) == _without_turns(applier, request) for each in original.reused):
+        return Undone(request.name)
+    if request.by_operator:
+        return Undone(request.name, request.command.mutation.overruled_by)
+    return request.failure(
         "effect_conflict",
         "another run or step relies on this effect, so it cannot be undone unless an operator overrules that reuse",
     )
 
 
-def _without_turns(run_and_step: str, order: Order) -> tuple[str, list[str]]:
+def _without_turns(run_and_step: str, request: EffectRequest) -> tuple[str, list[str]]:
     """A step that reuses its own receipt on a later turn of a `while` is still the same step."""
     run, _, step = run_and_step.partition("/")
-    return run, [part for part in step.split(".") if part.partition("[")[0] not in order.while_loops]
+    return run, [part for part in step.split(".") if part.partition("[")[0] not in request.while_loops]
 
 
 def is_over(command: e.EffectCommand, later: Iterable[e.Event]) -> bool:
@@ -392,7 +394,7 @@ def is_over(command: e.EffectCommand, later: Iterable[e.Event]) -> bool:
     return any(
         (isinstance(event, e.Report) and event.turn == command.turn)
         or (isinstance(event, e.Command) and event.turn > command.turn)
-        or isinstance(event, e.Dropped | e.Completed)
+        or isinstance(event, e.StepCancelled | e.Completed)
         for event in later
         if getattr(event, "step", None) == command.step
     )

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.values import MAX_DEPTH, Json, admit, flaw, salvage, storable_text
+from interlock.contracts.values import MAX_DEPTH, Json, coerce_storable, require_storable, storable_text, why_unstorable
 from interlock.services.adapters.adapter import UnstorableReceipt
 
 
@@ -15,11 +15,11 @@ class Receipt(NamedTuple):
 
 def receipt_of(result: Json | UnstorableReceipt) -> Receipt:
     if isinstance(result, UnstorableReceipt):
-        return Receipt(salvage(result.nearest), storable_text(str(result)))
+        return Receipt(coerce_storable(result.nearest), storable_text(str(result)))
     try:
-        admit(result := _long_integers_as_text(result), "tool_error", "receipt")
+        require_storable(result := _long_integers_as_text(result), "tool_error", "receipt")
     except InterlockError as error:
-        return Receipt(salvage(result), error.message)
+        return Receipt(coerce_storable(result), error.message)
     return Receipt(result)
 
 
@@ -29,4 +29,4 @@ def _long_integers_as_text(value: Json, depth: int = MAX_DEPTH) -> Json:
         return {key: _long_integers_as_text(child, depth - 1) for key, child in value.items()}
     if isinstance(value, list) and depth:
         return [_long_integers_as_text(child, depth - 1) for child in value]
-    return str(value) if isinstance(value, int) and flaw(value) else value
+    return str(value) if isinstance(value, int) and why_unstorable(value) else value

@@ -1,28 +1,32 @@
 """Whether a run may take the receipt of an effect that another principal's run applied. Pure."""
 
 from interlock.contracts import policy, visibility
-from interlock.contracts.entries import Started
 from interlock.contracts.errors import Failure
+from interlock.contracts.ledger_entries import Started
 from interlock.contracts.settings import Settings
 from interlock.contracts.values import Json
-from interlock.journal import views
-from interlock.journal.state import RunState
-from interlock.services.commit.protocol import Order
+from interlock.journal.run import views
+from interlock.journal.run.state import RunState
+from interlock.services.commit.protocol import EffectRequest
 
 
-def refusal(settings: Settings, order: Order, facts: dict[str, Json], attempt: Started, by: RunState) -> Failure | None:
+def refusal(
+    settings: Settings, request: EffectRequest, facts: dict[str, Json], attempt: Started, by: RunState
+) -> Failure | None:
     """`attempt` is the one that was applied, and `by` the run that made it."""
-    mutation, run = order.command.mutation, views.summary(by)
+    mutation, run = request.command.mutation, views.summary(by)
     if run.principal == mutation.principal:
         return None
     facts = facts | {"key_owner": run.principal, "preview": attempt.preview}
     if denial := policy.rule_on(
-        settings, mutation.principal, mutation.capability, facts, mutates=True, tool=order.tool
+        settings, mutation.principal, mutation.capability, facts, mutates=True, tool=request.tool
     ).denial:
-        return order.failure("policy_denied", f"the key {mutation.key!r} has been applied by another run, and {denial}")
+        return request.failure(
+            "policy_denied", f"the key {mutation.key!r} has been applied by another run, and {denial}"
+        )
     roles = settings.roles_of(mutation.principal)
     if by.inbox.key and not visibility.may_see(mutation.principal, roles, run):
-        return order.failure(
+        return request.failure(
             "effect_conflict",
             f"the key {mutation.key!r} has been applied by an encrypted run that {mutation.principal} may not see, "
             "so its receipt cannot be reused",

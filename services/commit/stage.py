@@ -5,30 +5,32 @@ from contextlib import suppress
 from dataclasses import replace
 
 from interlock.contracts import events as e
-from interlock.contracts import ir_version, policy
-from interlock.contracts.entries import Entry, Reused, Started
+from interlock.contracts import policy
+from interlock.contracts.cel import ir_version
 from interlock.contracts.errors import Failure, InterlockError, Unavailable
-from interlock.contracts.ir import IR, UNDO, Effect, Loop
+from interlock.contracts.ir import IR, Effect, Loop
+from interlock.contracts.ledger_entries import Entry, Reused, Started
 from interlock.contracts.settings import Settings
+from interlock.contracts.step_ref import StepRef
 from interlock.contracts.tools import Context
-from interlock.contracts.values import Json, admit
+from interlock.contracts.values import Json, require_storable
 from interlock.contracts.visibility import OPERATOR
 from interlock.journal import ledger
 from interlock.journal.ledger import Ledger
 from interlock.journal.ownership import Ownership, Standing
-from interlock.journal.port import Conflict
-from interlock.journal.runs import Runs
+from interlock.journal.run.cache import RunCache
 from interlock.journal.stage import Outcome
-from interlock.journal.store import Journal, Message, Origin
+from interlock.journal.storage import Conflict
+from interlock.journal.store import Journal, OpenedRecord, Origin
 from interlock.services.adapters.adapter import Adapter, UnstorableReceipt
 from interlock.services.adapters.defaults import complete
-from interlock.services.adapters.reading import ReadFailed, read
+from interlock.services.adapters.reads import ReadFailed, read
 from interlock.services.commit import protocol, reuse
 from interlock.services.commit.clearance import clear
-from interlock.services.commit.faults import Faults, no_faults
-from interlock.services.commit.protocol import Clearance, Knowledge, Lookup, Order
+from interlock.services.commit.crash_points import Faults, no_faults
+from interlock.services.commit.protocol import Clearance, EffectRequest, LookupResult, Observations
 from interlock.services.commit.receipts import receipt_of
-from interlock.services.commit.sending import Sender
+from interlock.services.commit.sender import Sender
 
 
 class Commit:
@@ -40,10 +42,10 @@ class Commit:
         self.tools = tools
         self.faults = faults
         self.sender = Sender(journal, faults)
-        self.runs = Runs(journal, size=64)
+        self.runs = RunCache(journal, size=64)
         self._ownership = Ownership(journal, settings)
 
-    async def __call__(self, message: Message, timer: bool) -> Outcome:
+    async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         command, ir = message.event, await self.journal.ir(message.envelope.ir)
         assert isinstance(command, e.EffectCommand)
         standing = await self._ownership.of(message.envelope.run, ir.workflow)
@@ -55,14 +57,14 @@ class Commit:
 class _Handling:
     """One delivery of one command."""
 
-    def __init__(self, commit: Commit, message: Message, ir: IR, standing: Standing, book: Ledger) -> None:
+    def __init__(self, commit: Commit, message: OpenedRecord, ir: IR, standing: Standing, book: Ledger) -> None:
         command = message.event
         assert isinstance(command, e.EffectCommand)
         effect, mutation = ir.step(command.step), command.mutation
         assert isinstance(effect, Effect)
         self.commit, self.message, self.command, self.mutation = commit, message, command, mutation
         self.journal, self.tool, self.ledger = commit.journal, commit.tools[mutation.capability], book
-        self.undoes = command.step.removesuffix(UNDO) if command.step.endswith(UNDO) else None
+        self.undoes = StepRef.parse(command.step).original.name if StepRef.parse(command.step).is_undo else None
         self.to_undo: tuple[Started, Json] | None = None
         traits = self.tool.capability
         # An attempt that is still open keeps the arguments and the key that it started with.
@@ -76,7 +78,7 @@ class _Handling:
             commit.settings, mutation.principal, mutation.capability, self.facts, mutates=True, tool=traits
         )
         person = command.resolver if isinstance(command, e.Resolve) else mutation.overruled_by
-        self.order = Order(
+        self.request = EffectRequest(
             run=message.envelope.run,
             command=command,
             timeout_s=effect.tool_timeout_s,
@@ -96,11 +98,11 @@ class _Handling:
     async def run(self, timer: bool) -> Outcome:
         history = self.ledger.history
         # Or a leftover timer would add records to a run that has ended.
-        if (timer or self.order.name in history.started) and await self._is_over():
+        if (timer or self.request.name in history.started) and await self._is_over():
             return Outcome()
-        known, may_reuse = Knowledge(), False
+        observed, may_reuse = Observations(), False
         while True:
-            move = protocol.next_move(history, self.order, known, self.journal.now())
+            move = protocol.next_move(history, self.request, observed, self.journal.now())
             if isinstance(move, e.Report):
                 return Outcome([move])
             if isinstance(move, protocol.Wait):
@@ -109,17 +111,17 @@ class _Handling:
                 # A step that has moved on would gain a receipt that it never uses, and bar that effect's undo.
                 if await self._is_over():
                     return Outcome()
-                self.order, may_reuse = replace(self.order, reuse_refusal=await self._reuse_refusal()), True
+                self.request, may_reuse = replace(self.request, reuse_refusal=await self._reuse_refusal()), True
             elif isinstance(move, Entry):
                 try:
-                    known = await self._store(move, known)
+                    observed = await self._store(move, observed)
                 except Conflict:
                     await self.ledger.refresh()
-            elif isinstance(move, protocol.LookUp):
-                known = known._replace(lookup=await self._look_up(move), clearance=None)
+            elif isinstance(move, protocol.DoLookup):
+                observed = observed._replace(lookup=await self._look_up(move), clearance=None)
                 await self.ledger.refresh()
             else:
-                known = known._replace(clearance=await self._clear())
+                observed = observed._replace(clearance=await self._clear())
 
     async def _is_over(self) -> bool:
         return protocol.is_over(self.command, await self.journal.events_after(self.message))
@@ -138,27 +140,27 @@ class _Handling:
         for attempt in history.applied:
             async with self.commit.runs.hold(ledger.run_of(attempt)) as folded:
                 settings, started = self.commit.settings, history.started[attempt]
-                if refusal := reuse.refusal(settings, self.order, self.facts, started, folded.state):
+                if refusal := reuse.refusal(settings, self.request, self.facts, started, folded.state):
                     return refusal
         return None
 
     def _context(self, deadline: float | None = None, attempt: Started | None = None) -> Context:
         """With an `attempt`, the key is the one that it was sent with."""
-        key = (attempt or self.order).key_prefix + self.mutation.key
+        key = (attempt or self.request).key_prefix + self.mutation.key
         return Context(
-            run=self.order.run,
+            run=self.request.run,
             step=self.command.step,
             principal=self.mutation.principal,
             attempt=self.mutation.attempt,
-            deadline=deadline or self.journal.now() + self.order.timeout_s,
+            deadline=deadline or self.journal.now() + self.request.timeout_s,
             idempotency_key=f"undo:{key}" if self.undoes else key,
             written=self.mutation.args,
         )
 
-    async def _store(self, entry: Entry, known: Knowledge) -> Knowledge:
+    async def _store(self, entry: Entry, observed: Observations) -> Observations:
         if not isinstance(entry, Started):
             await self.ledger.append(entry)
-            return known
+            return observed
         await self.commit.faults("before_started", self.mutation.capability)
         await self.ledger.append(entry)
         # Only the worker whose append was confirmed gets here, and only once.
@@ -170,22 +172,24 @@ class _Handling:
                 return await self.tool.undo(attempt.args, receipt, self._context(entry.deadline, attempt))
             return await self.tool.call(entry.args, self._context(entry.deadline))
 
-        return Knowledge(call_error=await self.commit.sender.send(self.message, self.order, self.ledger, entry, call))
+        return Observations(
+            call_error=await self.commit.sender.send(self.message, self.request, self.ledger, entry, call)
+        )
 
-    async def _look_up(self, move: protocol.LookUp) -> Lookup:
+    async def _look_up(self, move: protocol.DoLookup) -> LookupResult:
         began_at = self.journal.now()
         running = self.commit.sender.is_running(move.attempts)
         try:
             context = self._context(attempt=self.ledger.history.started[move.attempts[0]])
-            found = await read("the look-up", self.tool.reconcile(move.args, context), self.order.timeout_s)
+            found = await read("the look-up", self.tool.reconcile(move.args, context), self.request.timeout_s)
         except UnstorableReceipt as error:
             found = error
         except ReadFailed as error:
-            return Lookup(move.attempts, began_at, error=error.message)
+            return LookupResult(move.attempts, began_at, error=error.message)
         if found is None and running:
-            return Lookup(move.attempts, began_at, error="the call is still running")
+            return LookupResult(move.attempts, began_at, error="the call is still running")
         receipt = receipt_of(found)
-        return Lookup(move.attempts, began_at, receipt.value, inexact=receipt.inexact)
+        return LookupResult(move.attempts, began_at, receipt.value, inexact=receipt.inexact)
 
     async def _clear(self) -> Clearance:
         try:
@@ -197,14 +201,14 @@ class _Handling:
             return Clearance(
                 refusal=failure, retry_after_s=error.retry_after_s if isinstance(error, ReadFailed) else None
             )
-        return clear(self.commit.settings, self.order, self.facts, preview)
+        return clear(self.commit.settings, self.request, self.facts, preview)
 
     async def _preview(self) -> Json:
         if self.invalid:
             raise self.invalid
-        call = self.tool.preview(self.order.args, self._context())
-        preview = await read(f"the preview of {self.mutation.capability}", call, self.order.timeout_s)
-        admit(preview, "tool_error", "preview")
+        call = self.tool.preview(self.request.args, self._context())
+        preview = await read(f"the preview of {self.mutation.capability}", call, self.request.timeout_s)
+        require_storable(preview, "tool_error", "preview")
         return preview
 
     async def _claim_undo(self, step: str) -> Json:
@@ -212,7 +216,7 @@ class _Handling:
         original = Ledger(self.journal, ledger.address_of(step, self.mutation), Origin.of(self.message))
         while True:
             history = await original.refresh()
-            claim = protocol.claim_undo(history, self.order, step)
+            claim = protocol.claim_undo(history, self.request, step)
             if isinstance(claim, Failure):
                 raise InterlockError(claim.code, claim.message)
             with suppress(Conflict):

@@ -10,9 +10,9 @@ from starlette.exceptions import HTTPException
 
 from interlock.contracts.errors import InterlockError
 from interlock.services.console import inbox, runs, sign_in
-from interlock.services.console.door import Door
+from interlock.services.console.auth import Auth
 from interlock.services.console.reach import ConsoleClient
-from interlock.services.console.visits import READ, SignedOut, Visit, render, session_of, status_of
+from interlock.services.console.request import READ, PageRequest, SignedOut, render, session_of, status_of
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -27,7 +27,7 @@ _HEADERS = {
 }
 
 
-def application(client: ConsoleClient, door: Door) -> FastAPI:
+def application(client: ConsoleClient, door: Auth) -> FastAPI:
     # Redirecting a trailing slash would build an address from the Host header.
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.client, app.state.door = client, door
@@ -64,7 +64,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
     elif isinstance(error, HTTPException):
         status, message = error.status_code, "there is no such page"
     session = session_of(request)
-    visit = Visit(request, session, {}) if session else None
+    visit = PageRequest(request, session, {}) if session else None
     response = render("refused.html", status, visit=visit, code=status, message=message)
     # A fault is answered outside the middleware.
     response.headers.update(_HEADERS)

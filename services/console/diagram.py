@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from interlock.contracts import ir as i
-from interlock.contracts import notes
+from interlock.contracts.cel import notes
+from interlock.contracts.step_ref import StepRef
 
 # The IR is flat, but a path such as `steps[2].switch[0].then[1]` still says what is inside what.
 _SEGMENT = re.compile(r"((?:switch|catch)\[\d+\]\.then|\w+)\[(\d+)\]")
@@ -63,10 +64,10 @@ def draw(ir: i.IR, statuses: Mapping[str, str]) -> list[list[Box]]:
 def _tallies(statuses: Mapping[str, str]) -> dict[str, Counter[str]]:
     tallies: dict[str, Counter[str]] = defaultdict(Counter)
     for name, own in statuses.items():
-        if not name.endswith(i.UNDO):
-            undo = statuses.get(name + i.UNDO)
+        if not StepRef.parse(name).is_undo:
+            undo = statuses.get(StepRef.parse(name).undo.name)
             status = own if undo is None else "undone" if undo == "verified" else undo
-            tallies[i.step_id(name)][_SHOWN.get(status, status)] += 1
+            tallies[StepRef.parse(name).id][_SHOWN.get(status, status)] += 1
     return tallies
 
 

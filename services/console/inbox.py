@@ -5,8 +5,8 @@ from fastapi.responses import HTMLResponse, Response
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.views import Run, RunSummary, Task
-from interlock.services.console import forms, offers
-from interlock.services.console.visits import READ, SignedIn, Visit, status_of, version_of
+from interlock.services.console import actions, forms
+from interlock.services.console.request import READ, PageRequest, SignedIn, status_of, version_of
 
 router = APIRouter()
 
@@ -26,7 +26,7 @@ async def inbox(visit: SignedIn) -> Response:
     if unchanged := visit.unchanged(version):
         return unchanged
     runs = {run: await client.summary_of(run) for run in {task.run for task in tasks}}
-    offered = [offers.on_task(client.caller, task) for task in tasks]
+    offered = [actions.on_task(client.caller, task) for task in tasks]
     more = len(listed) > PAGE
     return visit.page("inbox.html", version=version, offers=offered, runs=runs, number=number, more=more)
 
@@ -37,18 +37,18 @@ def _run_of(task: str) -> str:
     return run
 
 
-async def _find(visit: Visit, task: str) -> tuple[RunSummary, Task | None]:
+async def _find(visit: PageRequest, task: str) -> tuple[RunSummary, Task | None]:
     run = _run_of(task)
     summary = await visit.client.summary_of(run)
     return summary, next((each for each in await visit.client.tasks(run, limit=_MOST_TASKS) if each.id == task), None)
 
 
-def _fields(visit: Visit, task: Task) -> list[forms.Field]:
+def _fields(visit: PageRequest, task: Task) -> list[forms.Field]:
     noun = "Receipt" if task.kind == "reconcile" else "Answer"
     return forms.fields(task.schema, task.candidate, noun, as_json=visit.query("form") == "json")
 
 
-async def _task_page(visit: Visit, name: str, error: InterlockError | None = None) -> Response:
+async def _task_page(visit: PageRequest, name: str, error: InterlockError | None = None) -> Response:
     run, task = await _find(visit, name)
     if task is None:
         return visit.page("closed.html", status_of(error) if error else 404, run=run, name=name, error=error)
@@ -59,7 +59,7 @@ async def _task_page(visit: Visit, name: str, error: InterlockError | None = Non
         status_of(error) if error else 200,
         version=version,
         run=run,
-        offer=offers.on_task(visit.client.caller, task),
+        offer=actions.on_task(visit.client.caller, task),
         fields=_fields(visit, task),
         error=error,
     )
@@ -85,7 +85,7 @@ async def decide(visit: SignedIn, name: str) -> Response:
     return visit.done(run.run, notice)
 
 
-async def _send(visit: Visit, name: str) -> Run:
+async def _send(visit: PageRequest, name: str) -> Run:
     client, form = visit.client, visit.form
     verb = form.get("verb")
     if verb == "approve":

@@ -6,8 +6,8 @@ from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, Response
 
 from interlock.contracts.views import RunStatus
-from interlock.services.console.dossier import compile_dossier
-from interlock.services.console.visits import READ, SignedIn, version_of
+from interlock.services.console.request import READ, SignedIn, version_of
+from interlock.services.console.run_page import compile_dossier
 
 router = APIRouter()
 

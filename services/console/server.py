@@ -9,10 +9,10 @@ import uvicorn
 
 from interlock.contracts.errors import InterlockError
 from interlock.services.console.app import application
-from interlock.services.console.door import Door
+from interlock.services.console.auth import Auth
 from interlock.services.console.reach import ConsoleClient
-from interlock.services.host.project import Project
-from interlock.services.host.serving import stop_signal
+from interlock.services.host.serve import stop_signal
+from interlock.services.project import Project
 
 _GRACE_S = 10
 
@@ -32,7 +32,7 @@ def _listen(host: str, port: int) -> socket.socket:
         raise InterlockError("invalid_request", message) from None
 
 
-async def serve(project: Project, door: Door, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+async def serve(project: Project, door: Auth, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     stop = stop_signal()
     with _listen(host, port) as listener:
         async with ConsoleClient(project, redact=True) as client:

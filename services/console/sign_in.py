@@ -6,8 +6,8 @@ from fastapi import APIRouter, Request
 from fastapi.responses import RedirectResponse, Response
 
 from interlock.contracts.errors import InterlockError
-from interlock.services.console.door import Door, new_token
-from interlock.services.console.visits import READ, SESSION_COOKIE, SignedIn, read_form, render, status_of
+from interlock.services.console.auth import Auth, new_token
+from interlock.services.console.request import READ, SESSION_COOKIE, SignedIn, read_form, render, status_of
 
 router = APIRouter()
 
@@ -40,7 +40,7 @@ async def ask(request: Request) -> Response:
 
 @router.post("/sign-in")
 async def sign_in(request: Request) -> Response:
-    door: Door = request.app.state.door
+    door: Auth = request.app.state.door
     form: dict[str, str] = {}
     try:
         form = await read_form(request, request.cookies.get(_FORM_COOKIE, ""))

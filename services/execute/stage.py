@@ -4,20 +4,21 @@ from collections.abc import Mapping
 
 from interlock.contracts import events as e
 from interlock.contracts import ir as i
-from interlock.contracts import ir_version, policy
+from interlock.contracts import policy
+from interlock.contracts.cel import ir_version
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.prompts import Reply
 from interlock.contracts.settings import Settings
 from interlock.contracts.tools import Context
-from interlock.contracts.values import admit
+from interlock.contracts.values import require_storable
 from interlock.contracts.views import Usage
 from interlock.journal.ownership import Ownership
 from interlock.journal.stage import Outcome
-from interlock.journal.store import Journal, Message
+from interlock.journal.store import Journal, OpenedRecord
 from interlock.services.adapters.adapter import Adapter, Arguments
 from interlock.services.adapters.defaults import complete
-from interlock.services.adapters.models import ModelAdapter
-from interlock.services.adapters.reading import ReadFailed, read
+from interlock.services.adapters.models.adapter import ModelAdapter
+from interlock.services.adapters.reads import ReadFailed, read
 
 _MODEL_TIMEOUT_S = 120.0
 
@@ -32,11 +33,11 @@ class Execute:
         self._models = models
         self._ownership = Ownership(journal, settings)
 
-    async def __call__(self, message: Message, timer: bool) -> Outcome:
+    async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         command = message.event
-        assert isinstance(command, e.Invoke | e.Consult)
+        assert isinstance(command, e.Invoke | e.CallModel)
         # A read is safe to repeat, but a model charges for it.
-        if isinstance(command, e.Consult) and await self._journal.answered(message):
+        if isinstance(command, e.CallModel) and await self._journal.answered(message):
             return Outcome()
         ir = await self._journal.ir(message.envelope.ir)
         step = ir.step(command.step)
@@ -58,7 +59,7 @@ class Execute:
                 raise InterlockError("policy_denied", denial)
             if invalid:
                 raise invalid
-            if isinstance(command, e.Consult):
+            if isinstance(command, e.CallModel):
                 return Outcome(await self._consult(message, command, step))
             return Outcome([await self._read(message, command, step, args)])
         except InterlockError as error:
@@ -67,14 +68,14 @@ class Execute:
             failed = e.Failed(
                 command.step, command.turn, failure, error.retry_after_s if isinstance(error, ReadFailed) else None
             )
-            if isinstance(command, e.Consult):
+            if isinstance(command, e.CallModel):
                 # What an unanswered call cost is not known, so it counts as the most that it could have.
                 return Outcome(
-                    [e.Spent(command.step, command.turn, command.reserved if unanswered else Usage()), failed]
+                    [e.UsageRecorded(command.step, command.turn, command.reserved if unanswered else Usage()), failed]
                 )
             return Outcome([failed])
 
-    def _context(self, message: Message, command: e.Query, step: i.Step, timeout_s: float) -> Context:
+    def _context(self, message: OpenedRecord, command: e.Query, step: i.Step, timeout_s: float) -> Context:
         return Context(
             run=message.envelope.run,
             step=command.step,
@@ -86,22 +87,22 @@ class Execute:
             written=command.args,
         )
 
-    async def _read(self, message: Message, command: e.Invoke, step: i.Step, args: Arguments) -> e.Report:
+    async def _read(self, message: OpenedRecord, command: e.Invoke, step: i.Step, args: Arguments) -> e.Report:
         tool = self._tools[command.capability]
         context = self._context(message, command, step, step.tool_timeout_s)
         value = await read(command.capability, tool.call(args, context), step.tool_timeout_s)
-        admit(value, "tool_error", "result")
+        require_storable(value, "tool_error", "result")
         if command.tool is not None:
-            return e.Observed(command.step, command.turn, value)
+            return e.ToolObserved(command.step, command.turn, value)
         return e.Produced(command.step, command.turn, value, command.reads, command.assessor)
 
-    async def _consult(self, message: Message, command: e.Consult, step: i.Step) -> list[e.Event]:
+    async def _consult(self, message: OpenedRecord, command: e.CallModel, step: i.Step) -> list[e.Event]:
         model, timeout_s = self._models[command.capability], step.timeout_s or _MODEL_TIMEOUT_S
         await model.prepare()
         context = self._context(message, command, step, timeout_s)
         reply: Reply = await read(command.capability, model.consult(command.prompt, context), timeout_s)
         return [
-            e.Spent(
+            e.UsageRecorded(
                 command.step,
                 command.turn,
                 Usage(reply.input_tokens + reply.output_tokens, reply.usd, reply.input_tokens),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from interlock.contracts import visibility
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.views import RunSummary, Task
-from interlock.journal.state import RunState
+from interlock.journal.run.state import RunState
 
 OPERATOR, AUDITOR = visibility.OPERATOR, visibility.AUDITOR
 

@@ -13,17 +13,18 @@ from interlock.contracts.names import require_token
 from interlock.contracts.settings import Settings
 from interlock.contracts.values import Json
 from interlock.contracts.views import AuditReport, Run, RunSummary, Task
-from interlock.journal import catalog, export, routing, views
-from interlock.journal.audit import audit
-from interlock.journal.port import Conflict
-from interlock.journal.runs import Runs
-from interlock.journal.state import RunState
+from interlock.journal import catalog, export, routing
+from interlock.journal.audit.verify import audit
+from interlock.journal.run import views
+from interlock.journal.run.cache import RunCache
+from interlock.journal.run.state import RunState
+from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, Origin
 from interlock.services.gateway import access, decisions, erasure, index, requests
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.disclosure import Disclosure
 from interlock.services.gateway.lists import Lists
-from interlock.services.gateway.reading import Reading
+from interlock.services.gateway.run_queries import Reading
 from interlock.services.gateway.submissions import Submissions
 
 Verb = tuple[type[requests.Body], Callable[[Caller, Any], Awaitable[Any]]]
@@ -33,7 +34,7 @@ class Gateway:
     def __init__(self, journal: Journal, settings: Settings, offered: Callable[[], Awaitable[Catalog]]) -> None:
         self._journal = journal
         self._settings = settings
-        self.runs = Runs(journal)
+        self.runs = RunCache(journal)
         disclosure = Disclosure(journal, settings)
         self._lists = Lists(journal, self.runs, disclosure)
         self._reading = reading = Reading(journal, self.runs, disclosure)
@@ -116,7 +117,7 @@ class Gateway:
             record, *_ = await self._journal.read(self._journal.history(state.run), sequence - 1, sequence)
             with suppress(Malformed):
                 if queue := routing.reader((await self._journal.open(record)).event):
-                    await self._journal.port.schedule(queue, record, self._journal.now())
+                    await self._journal.queues.schedule(queue, record, self._journal.now())
 
     async def _decide(self, caller: Caller, request: requests.AboutTask) -> Run:
         run, decision = request.task.rpartition(".")[0], decisions.decision_of(caller, request)

@@ -5,11 +5,12 @@ from msgspec.structs import replace
 
 from interlock.contracts import events as e
 from interlock.contracts.errors import InterlockError, did_you_mean
-from interlock.contracts.ir import IR, UNDO, Wait
+from interlock.contracts.ir import IR, Wait
 from interlock.contracts.names import require_token
-from interlock.contracts.values import Json, admit, canonical_digest, storable_text
-from interlock.journal import views
-from interlock.journal.state import RunState
+from interlock.contracts.step_ref import StepRef
+from interlock.contracts.values import Json, canonical_digest, require_storable, storable_text
+from interlock.journal.run import views
+from interlock.journal.run.state import RunState
 from interlock.services.gateway import access, requests
 from interlock.services.gateway.access import Caller
 from interlock.services.verify.gate import fitted, pass_value
@@ -33,14 +34,14 @@ def decision_of(caller: Caller, request: requests.AboutTask) -> e.TaskDecided:
                 who, task, "rejected", request.hash, reason=request.reason and storable_text(request.reason)
             )
         case requests.Answer():
-            admit(request.value, "invalid_input", "value")
+            require_storable(request.value, "invalid_input", "value")
             return e.TaskDecided(who, task, "answered", value=request.value)
     assert isinstance(request, requests.Resolve)
     if (request.receipt is UNSET) != request.not_applied:
         raise InterlockError("invalid_request", "give either the receipt or not_applied")
     if request.not_applied:
         return e.TaskDecided(who, task, "not_applied")
-    admit(request.receipt, "invalid_input", "receipt")
+    require_storable(request.receipt, "invalid_input", "receipt")
     return e.TaskDecided(who, task, "applied", value=request.receipt)
 
 
@@ -68,7 +69,7 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
         raise InterlockError("conflict", f"{task.id} is no longer open: it expired, or its run moved on")
     if decision.verdict == "answered":
         _require_answerable(state, ir, task, decision.value)
-    elif decision.verdict == "applied" and not task.step.endswith(UNDO):
+    elif decision.verdict == "applied" and not StepRef.parse(task.step).is_undo:
         fitted(ir.step(task.step), decision.value, "invalid_input", "receipt")
     elif decision.verdict == "approved":
         return [replace(decision, missing=view.count - len(view.approved_by) - 1)]
@@ -92,7 +93,7 @@ def _require_answerable(state: RunState, ir: IR, task: e.TaskOpened, value: Json
 def signal(caller: Caller, state: RunState, ir: IR | None, request: requests.Signal) -> list[e.Event]:
     access.require_steering(caller, state, "signal")
     name, signal_id = require_token(request.name, "a signal's name"), request.id and require_token(request.id, "its id")
-    admit(request.value, "invalid_input", "value")
+    require_storable(request.value, "invalid_input", "value")
     if signal_id and any(each.id == signal_id for each in state.inbox.signals.get(name, ())):
         return []
     if state.halted and state.round == state.wanted_round and (state.halted.status != "failed" or ir is None):
@@ -148,7 +149,7 @@ def _overrule(caller: Caller, state: RunState) -> list[e.Event]:
     retried = [
         e.TaskDecided(caller.name, task.id, "approved", task.hash)
         for task in views.open_tasks(state)
-        if task.step.endswith(UNDO) and task.failure and task.failure.code == "effect_conflict"
+        if StepRef.parse(task.step).is_undo and task.failure and task.failure.code == "effect_conflict"
     ]
     if state.inbox.overruled_by == caller.name and not retried:
         return []

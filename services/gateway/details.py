@@ -12,14 +12,14 @@ from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import IR
 from interlock.contracts.values import Json
 from interlock.contracts.views import AuditReport, Run, RunSummary
-from interlock.journal import fold, views
-from interlock.journal.audit import audit
+from interlock.journal.audit.verify import audit
 from interlock.journal.export import Export
-from interlock.journal.state import ROOT, RunState
+from interlock.journal.run import fold, views
+from interlock.journal.run.state import ROOT, RunState
 from interlock.journal.store import decode_ir
 from interlock.services.gateway import decisions, requests
 from interlock.services.gateway.access import Caller
-from interlock.services.gateway.redaction import Redaction, inputs_of
+from interlock.services.gateway.redaction.redactor import Redaction, inputs_of
 from interlock.services.gateway.timeline import PROSE, Entry, timeline
 
 # No value of a run can hold a NUL, so none can pass itself off as redacted.

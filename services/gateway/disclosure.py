@@ -4,11 +4,11 @@ from interlock.contracts.events import Seen
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import Task
 from interlock.journal import catalog
-from interlock.journal.state import RunState
+from interlock.journal.run.state import RunState
 from interlock.journal.store import Journal, Origin
 from interlock.services.gateway import access
 from interlock.services.gateway.access import Caller
-from interlock.services.gateway.redaction import REDACTED, Redaction
+from interlock.services.gateway.redaction.redactor import REDACTED, Redaction
 
 
 def sees_secrets(caller: Caller, submitter: str) -> bool:

@@ -4,8 +4,9 @@ from contextlib import suppress
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Erased
-from interlock.journal import routing, views
-from interlock.journal.runs import Folded
+from interlock.journal import routing
+from interlock.journal.run import views
+from interlock.journal.run.cache import CachedRun
 from interlock.journal.store import Journal, Origin
 from interlock.services.parse.stage import parse
 
@@ -26,7 +27,7 @@ def needs_key(text: str) -> bool:
     return True
 
 
-async def erase(journal: Journal, folded: Folded, principal: str) -> None:
+async def erase(journal: Journal, folded: CachedRun, principal: str) -> None:
     """The record comes first: if the key outlives a crash here, its delivery destroys it. Raises `Conflict`."""
     state = folded.state
     if state.inbox.erased is None:
@@ -42,4 +43,4 @@ async def erase(journal: Journal, folded: Folded, principal: str) -> None:
         origin = Origin(state.run, state.ir, state.inbox.trace, key=state.inbox.key)
         await journal.append("gateway", routing.GATEWAY, origin, [event], folded.lanes["gateway"])
     if state.inbox.key:
-        await journal.vault.destroy(state.inbox.key)
+        await journal.data_keys.destroy(state.inbox.key)

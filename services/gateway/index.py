@@ -7,12 +7,12 @@ import msgspec
 from msgspec import Struct
 
 from interlock.contracts.views import RunStatus, RunSummary
-from interlock.journal import views
-from interlock.journal.state import RunState
+from interlock.journal.run import views
+from interlock.journal.run.state import RunState
 from interlock.journal.store import Journal
 
 # Every run; and the few kinds that would be slow to find among them.
-ALL, LIVE, FAILED, NEEDY = "runs", "live", "failed", "needy"
+ALL, LIVE, FAILED, NEEDS_ATTENTION = "runs", "live", "failed", "needy"
 _PAGE = 100
 
 
@@ -28,11 +28,11 @@ _DECODER = msgspec.json.Decoder(Entry)
 
 async def enter(journal: Journal, summary: RunSummary) -> None:
     entry = msgspec.json.encode(Entry(summary))
-    await asyncio.gather(*(journal.port.put(table, summary.run, entry) for table in (ALL, LIVE)))
+    await asyncio.gather(*(journal.tables.put(table, summary.run, entry) for table in (ALL, LIVE)))
 
 
 async def update(journal: Journal, state: RunState) -> None:
-    row = await journal.port.get(NEEDY, state.run)
+    row = await journal.tables.get(NEEDS_ATTENTION, state.run)
     known = _DECODER.decode(row).tasks if row else {}
     tasks = {task.id: known.get(task.id, (task.kind, journal.now())) for task in views.open_tasks(state)}
     entry = Entry(views.summary(state), tasks, 0 if state.ended else len(state.inbox.set_aside))
@@ -41,11 +41,11 @@ async def update(journal: Journal, state: RunState) -> None:
     if entry.summary.status == "failed" or state.inbox.round:
         belongs[FAILED] = entry.summary.status == "failed"
     if row or tasks or entry.set_aside:
-        belongs[NEEDY] = bool(tasks or entry.set_aside)
-    port, data = journal.port, msgspec.json.encode(entry)
+        belongs[NEEDS_ATTENTION] = bool(tasks or entry.set_aside)
+    tables, data = journal.tables, msgspec.json.encode(entry)
     await asyncio.gather(
         *(
-            port.put(table, state.run, data) if wanted else port.delete(table, state.run)
+            tables.put(table, state.run, data) if wanted else tables.delete(table, state.run)
             for table, wanted in belongs.items()
         )
     )
@@ -60,7 +60,7 @@ async def newest(
 ) -> AsyncIterator[Entry]:
     """Those that changed last come first."""
     size = min(first_page, 1000)
-    page = await journal.port.page(table, size, before)
+    page = await journal.tables.page(table, size, before)
     while True:
         for _, row in page:
             yield _DECODER.decode(row)
@@ -73,7 +73,7 @@ async def newest(
 async def _following(journal: Journal, table: str, page: list[tuple[str, bytes]], size: int) -> list[tuple[str, bytes]]:
     """A row that has changed since it was read is no longer in its place, so this goes on from one that has not."""
     for run, row in reversed(page):
-        following = await journal.port.page(table, size, run)
-        if await journal.port.get(table, run) == row:
+        following = await journal.tables.page(table, size, run)
+        if await journal.tables.get(table, run) == row:
             return following
     return []

@@ -4,8 +4,8 @@ import asyncio
 from itertools import groupby
 
 from interlock.contracts.views import RunSummary, Task
-from interlock.journal import views
-from interlock.journal.runs import Runs
+from interlock.journal.run import views
+from interlock.journal.run.cache import RunCache
 from interlock.journal.store import Journal
 from interlock.services.gateway import access, index, requests
 from interlock.services.gateway.access import Caller
@@ -16,7 +16,7 @@ _RECENT_RUNS = 10
 
 
 class Lists:
-    def __init__(self, journal: Journal, runs: Runs, disclosure: Disclosure) -> None:
+    def __init__(self, journal: Journal, runs: RunCache, disclosure: Disclosure) -> None:
         self._journal = journal
         self._runs = runs
         self._disclosure = disclosure
@@ -59,9 +59,9 @@ class Lists:
         return tasks
 
     async def _newest(self, caller: Caller, limit: int) -> list[Task]:
-        recent = [run for run, _ in await self._journal.port.page(index.LIVE, _RECENT_RUNS)]
+        recent = [run for run, _ in await self._journal.tables.page(index.LIVE, _RECENT_RUNS)]
         found = [task for run in recent for task in await self._open(caller, run)]
-        async for entry in index.newest(self._journal, index.NEEDY):
+        async for entry in index.newest(self._journal, index.NEEDS_ATTENTION):
             if len(found) >= limit:
                 break
             if entry.summary.run not in recent and access.may_see(caller, entry.summary):

@@ -4,18 +4,18 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from interlock.contracts.events import Announced
+from interlock.contracts.events import TasksAnnounced
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import Run, Task
-from interlock.journal import views
-from interlock.journal.port import Conflict
-from interlock.journal.runs import Runs
+from interlock.journal.run import views
+from interlock.journal.run.cache import RunCache
+from interlock.journal.run.state import RunState
 from interlock.journal.stage import Outcome
-from interlock.journal.state import RunState
-from interlock.journal.store import Journal, Message
+from interlock.journal.storage import Conflict
+from interlock.journal.store import Journal, OpenedRecord
 from interlock.services.gateway import access, erasure, index
 from interlock.services.gateway.disclosure import Disclosure
-from interlock.services.gateway.redaction import Redaction
+from interlock.services.gateway.redaction.redactor import Redaction
 
 # Called with a subject, and what to send there.
 Publish = Callable[[str, Run | Task], Awaitable[None]]
@@ -24,14 +24,14 @@ _QUICK_TO_READ = 50
 
 
 class Notify:
-    def __init__(self, journal: Journal, settings: Settings, runs: Runs, publish: Publish) -> None:
+    def __init__(self, journal: Journal, settings: Settings, runs: RunCache, publish: Publish) -> None:
         self._journal = journal
         self._settings = settings
         self._runs = runs
         self._publish = publish
         self._disclosure = Disclosure(journal, settings)
 
-    async def __call__(self, message: Message, timer: bool) -> Outcome:
+    async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         async with self._runs.hold(message.envelope.run, 0 if timer else message.record.sequence) as folded:
             state, event = folded.state, message.event
             if not state.exists:
@@ -46,7 +46,7 @@ class Notify:
                     return Outcome(again_at=self._journal.now())
                 await index.update(self._journal, state)
                 return Outcome()
-            if isinstance(event, Announced) and ir:
+            if isinstance(event, TasksAnnounced) and ir:
                 hide = await self._redaction(state)
                 for task in (
                     views.task_view(state, ir, task) for task in views.open_tasks(state) if task.id in event.tasks

@@ -11,12 +11,13 @@ from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Submitted
 from interlock.contracts.names import require_token
 from interlock.contracts.settings import Settings
-from interlock.contracts.values import Json, admit, canonical_digest
+from interlock.contracts.values import Json, canonical_digest, require_storable
 from interlock.contracts.views import Publication, RunSummary
-from interlock.journal import catalog, routing, views
-from interlock.journal.port import Conflict
-from interlock.journal.recent import Recent
-from interlock.journal.runs import Runs
+from interlock.journal import catalog, routing
+from interlock.journal.lru import LruCache
+from interlock.journal.run import views
+from interlock.journal.run.cache import RunCache
+from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, Origin
 from interlock.services.check.compiler import Compilation, compile_spec
 from interlock.services.gateway import access, erasure, index, requests
@@ -26,7 +27,7 @@ from interlock.services.parse.stage import MAX_SPEC_BYTES, parse
 
 def spec_text(spec: requests.SpecBody) -> str:
     if not isinstance(spec, str):
-        admit(spec, "invalid_spec", "spec")
+        require_storable(spec, "invalid_spec", "spec")
         spec = json.dumps(spec, indent=1, ensure_ascii=False)
     try:
         size = len(spec.encode())
@@ -46,20 +47,20 @@ def compile_text(text: str, offered: Catalog, settings: Settings, principal: str
 
 class Submissions:
     def __init__(
-        self, journal: Journal, settings: Settings, runs: Runs, offered: Callable[[], Awaitable[Catalog]]
+        self, journal: Journal, settings: Settings, runs: RunCache, offered: Callable[[], Awaitable[Catalog]]
     ) -> None:
         self._journal = journal
         self._settings = settings
         self._runs = runs
         self._offered = offered
-        self._classified: Recent[str, bool] = Recent(1024)
+        self._classified: LruCache[str, bool] = LruCache(1024)
 
     async def submit(self, caller: Caller, request: requests.Submit) -> RunSummary:
         run = f"r-{secrets.token_hex(6)}" if request.id is None else require_token(request.id, "a run's id")
         if (request.spec is None) == (request.workflow is None):
             raise InterlockError("invalid_request", "give either a spec, or the name of a published workflow")
         inputs = request.inputs or {}
-        admit(inputs, "invalid_input", "inputs")
+        require_storable(inputs, "invalid_input", "inputs")
         if request.spec is None:
             spec = await catalog.published(self._journal, request.workflow or "")
         else:
@@ -69,7 +70,7 @@ class Submissions:
         event = Submitted(caller.name, spec, inputs, fingerprint)
         submitted_at = instant_text(self._journal.now())
         summary = RunSummary(run=run, workflow=None, status="running", principal=caller.name, submitted_at=submitted_at)
-        key = await self._journal.vault.create() if await self._needs_key(spec) else None
+        key = await self._journal.data_keys.create() if await self._needs_key(spec) else None
         origin = Origin(run, trace=f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01", key=key)
         stored, listed = await asyncio.gather(
             self._journal.append("gateway", routing.reader(event), origin, [event], expect=0, whole_run=True),
@@ -78,7 +79,7 @@ class Submissions:
         )
         if isinstance(stored, Conflict):
             if key:  # Large inputs were stored under it, where erasing the run would not reach them.
-                await self._journal.vault.destroy(key)
+                await self._journal.data_keys.destroy(key)
             return await self._existing(run, event)
         for outcome in (stored, listed):
             if isinstance(outcome, BaseException):
@@ -86,7 +87,7 @@ class Submissions:
         return summary
 
     async def _needs_key(self, spec: str) -> bool:
-        return self._settings.encrypt == "all" or await self._classified.made(spec, self._is_classified)
+        return self._settings.encrypt == "all" or await self._classified.get_or_create(spec, self._is_classified)
 
     async def _is_classified(self, spec: str) -> bool:
         return await asyncio.to_thread(erasure.needs_key, (await self._journal.get_blob(spec)).decode())

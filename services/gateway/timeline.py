@@ -7,7 +7,7 @@ from msgspec import Struct
 from interlock.contracts import events as e
 from interlock.contracts.durations import instant_text
 from interlock.contracts.values import Json
-from interlock.journal.store import Message
+from interlock.journal.store import OpenedRecord
 
 # The details that can quote a value of the run.
 PROSE = ("message", "reason", "failed")
@@ -21,7 +21,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     detail: dict[str, Json] = {}
 
 
-def timeline(messages: Iterable[Message]) -> Iterator[Entry]:
+def timeline(messages: Iterable[OpenedRecord]) -> Iterator[Entry]:
     """Oldest first. A report that was stored twice is told once."""
     told: set[tuple[type, str, int]] = set()
     steps: dict[str, str] = {}
@@ -63,12 +63,12 @@ def _by_stages(event: e.Event) -> tuple[str, dict[str, Json]] | None:
         case e.Rejected() | e.Failed():
             return "refused", {"code": event.failure.code, "message": event.failure.message}
         case e.Query():
-            return "asked" if isinstance(event, e.Consult) else "read", {"capability": event.capability}
+            return "asked" if isinstance(event, e.CallModel) else "read", {"capability": event.capability}
         case e.Verified():
             return "verified", {"checks": event.checks}
-        case e.Observed():
+        case e.ToolObserved():
             return "observed", {}
-        case e.Cleared():
+        case e.PreviewVerified():
             return "previewed", {"checks": event.checks, "hash": event.hash}
         case e.TaskOpened():
             return "opened", {"kind": event.kind, "task": event.id, "roles": event.roles}
@@ -80,7 +80,7 @@ def _by_stages(event: e.Event) -> tuple[str, dict[str, Json]] | None:
             return "blocked", {"by": event.by}
         case e.Unknown():
             return "unknown", {"reason": event.reason}
-        case e.Confirmed():
+        case e.ReceiptVerified():
             failed = event.failure.message if event.failure else None
             return "reused" if event.reused else "receipt", {"checks": event.checks, "failed": failed}
         case e.Halted():

@@ -9,23 +9,23 @@ from interlock.contracts import policy
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.journal import catalog, routing
-from interlock.journal.backends.database import MEMORY
+from interlock.journal.backends.sqlite.database import MEMORY
 from interlock.journal.stage import Stage
 from interlock.journal.store import Journal
 from interlock.journal.subjects import ATTEST, Queue
+from interlock.journal.watchers import Watcher
 from interlock.services.check.stage import Check
 from interlock.services.commit.attest import Attest
-from interlock.services.commit.faults import Faults, no_faults
+from interlock.services.commit.crash_points import Faults, no_faults
 from interlock.services.commit.stage import Commit
 from interlock.services.execute.stage import Execute
 from interlock.services.gateway.api import Gateway
 from interlock.services.gateway.notify import Notify, Publish
-from interlock.services.host.fusion import CHECK, PARSE, VERIFY, Fusion, Limited
-from interlock.services.host.handling import Handling
-from interlock.services.host.project import Project
-from interlock.services.host.watching import Watcher
+from interlock.services.host.delivery import Handling
 from interlock.services.parse.stage import Parse
+from interlock.services.plan.fusion.local_stages import CHECK, PARSE, VERIFY, Fusion, Limited
 from interlock.services.plan.stage import Plan
+from interlock.services.project import Project
 from interlock.services.verify.stage import Verify
 
 EVERY_PART = ("gateway", *routing.STAGES, "attest")
@@ -78,7 +78,7 @@ class Host:
         if settings.workers.fuse and stages.keys() >= {routing.PLAN, VERIFY}:
             self._fuse(stages, slots)
         for queue, stage in stages.items():
-            await journal.port.consume(
+            await journal.queues.consume(
                 queue, Handling(journal, queue, stage, self._faults, self._watchers), slots[queue]
             )
         self.queues = list(stages)
@@ -138,7 +138,7 @@ class Host:
         """Takes no more messages, and gives those in hand that long to finish."""
         if self._fusion:
             self._fusion.stopping = True
-        await self.journal.port.drain(timeout_s)
+        await self.journal.queues.drain(timeout_s)
         if self._commit:
             await self._commit.sender.abandon_late_calls()
         if self._heartbeat:

@@ -5,10 +5,10 @@ import asyncio
 from interlock.contracts import documents
 from interlock.contracts.errors import Diagnostic, InterlockError
 from interlock.contracts.events import Event, Parsed, Rejected, Submitted
-from interlock.contracts.sources import Document
-from interlock.journal.recent import Recent
+from interlock.contracts.positions import Document
+from interlock.journal.lru import LruCache
 from interlock.journal.stage import Outcome
-from interlock.journal.store import Journal, Message
+from interlock.journal.store import Journal, OpenedRecord
 
 MAX_SPEC_BYTES = 5 * 1024 * 1024
 
@@ -27,11 +27,11 @@ def parse(text: str) -> Document:
 class Parse:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._parsed: Recent[str, Event] = Recent(256)
+        self._parsed: LruCache[str, Event] = LruCache(256)
 
-    async def __call__(self, message: Message, timer: bool) -> Outcome:
+    async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         assert isinstance(message.event, Submitted)
-        return Outcome([await self._parsed.made(message.event.spec, self._parse)])
+        return Outcome([await self._parsed.get_or_create(message.event.spec, self._parse)])
 
     async def _parse(self, spec: str) -> Event:
         text = (await self._journal.get_blob(spec)).decode()

@@ -5,17 +5,19 @@ from typing import Literal
 from msgspec import UNSET
 
 from interlock.contracts import events as e
-from interlock.contracts import expressions, notes, schemas
+from interlock.contracts.cel import expressions, notes
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.ir import UNDO, Step, Use
+from interlock.contracts.ir import Step, Use
+from interlock.contracts.json_schema import schemas
+from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json
-from interlock.journal.state import StepState
+from interlock.journal.run.state import StepState
 from interlock.services.plan import freshness
-from interlock.services.plan.situation import Situation
+from interlock.services.plan.context import DecisionContext
 
 
-def arguments(situation: Situation, definition: Step, use: Use, subject: dict[str, Json] | None) -> dict[str, Json]:
-    args: dict[str, Json] = situation.render(use.args, definition.reads, subject)
+def arguments(context: DecisionContext, definition: Step, use: Use, subject: dict[str, Json] | None) -> dict[str, Json]:
+    args: dict[str, Json] = context.render(use.args, definition.reads, subject)
     require_scope(use, args)
     return args
 
@@ -32,65 +34,65 @@ def require_scope(use: Use, args: dict[str, Json]) -> None:
             )
 
 
-def invoke(situation: Situation, step: StepState, use: Use, subject: dict[str, Json] | None = None) -> e.Invoke:
+def invoke(context: DecisionContext, step: StepState, use: Use, subject: dict[str, Json] | None = None) -> e.Invoke:
     """With a `subject`, this calls the step's next evaluator on it."""
-    definition = situation.ir.step(step.name)
+    definition = context.ir.step(step.name)
     return e.Invoke(
         step.name,
         step.turn + 1,
         use.capability,
-        situation.state.principal,
+        context.state.principal,
         attempt=step.attempts if subject else step.attempts + 1,
-        args=arguments(situation, definition, use, subject),
-        reads={} if subject else situation.scope(definition.gate_reads),
+        args=arguments(context, definition, use, subject),
+        reads={} if subject else context.scope(definition.gate_reads),
         assessor=step.passed if subject else None,
         feedback=() if subject else step.repaired,
     )
 
 
 def propose(
-    situation: Situation,
+    context: DecisionContext,
     step: StepState,
     value: Json,
     origin: Literal["step", "fallback", "person"] = "step",
     signal: str | None = None,
 ) -> e.Propose:
-    reads = situation.scope(situation.ir.step(step.name).gate_reads)
+    reads = context.scope(context.ir.step(step.name).gate_reads)
     return e.Propose(step.name, step.turn + 1, value, reads, origin, signal)
 
 
-def offer(situation: Situation, step: StepState, value: Json) -> e.Control:
+def offer(context: DecisionContext, step: StepState, value: Json) -> e.PlanEvent:
     """A value that plan computed goes to the gate, unless the step has none."""
-    definition = situation.ir.step(step.name)
+    definition = context.ir.step(step.name)
     if definition.schema is not None or definition.checks or definition.assessors:
-        return propose(situation, step, value)
-    return complete(situation, step, value, inline=True)
+        return propose(context, step, value)
+    return complete(context, step, value, inline=True)
 
 
 def complete(
-    situation: Situation, step: StepState, value: Json, turn: int | None = None, inline: bool = False
+    context: DecisionContext, step: StepState, value: Json, turn: int | None = None, inline: bool = False
 ) -> e.Completed:
     """Without `inline`, the value is already in the journal: as the result of `turn`, or as the step's receipt."""
-    if step.name.endswith(UNDO):
+    if StepRef.parse(step.name).is_undo:
         return e.Completed(step.name)
-    definition, thread, steps = situation.ir.step(step.name), situation.thread, situation.state.steps
-    expiries = [situation.expiry(definition.reads), step.fan.expiry if step.fan else None]
+    definition, thread, steps = context.ir.step(step.name), context.thread, context.state.steps
+    expiries = [context.expiry(definition.reads), step.fan.expiry if step.fan else None]
     if definition.fresh:
-        scope = situation.scope(definition.reads) | {"self": value}
-        expiries.append(freshness.expiry(definition.fresh, scope, step.name, situation.now))
+        scope = context.scope(definition.reads) | {"self": value}
+        expiries.append(freshness.expiry(definition.fresh, scope, step.name, context.now))
     prefix = step.name.removesuffix(definition.id)
 
     def is_done(other: str) -> bool:
         name = prefix + other
-        return name == step.name or name in situation.completed or (name in steps and steps[name].status == "verified")
+        return name == step.name or name in context.completed or (name in steps and steps[name].status == "verified")
 
-    unlocked = [each for each in definition.unlocks if all(map(is_done, situation.ir.steps[each].after))]
-    situation.completed.add(step.name)
+    unlocked = [each for each in definition.unlocks if all(map(is_done, context.ir.steps[each].after))]
+    context.completed.add(step.name)
     return e.Completed(
         step.name,
         definition.writes,
         turn,
         value if inline else UNSET,
-        situation.names(unlocked, thread.name, thread.loops),
+        context.names(unlocked, thread.name, thread.loops),
         min(filter(None, expiries), default=None),
     )

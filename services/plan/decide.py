@@ -6,12 +6,13 @@ Every function here is pure. Each returns events that are safe to store even if 
 from typing import NamedTuple
 
 from interlock.contracts import events as e
-from interlock.contracts import expressions, ir_version
+from interlock.contracts.cel import expressions, ir_version
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import IR, Branch, Collect, Control, ForEach, Group, Loop, Undo
-from interlock.journal.state import OVERTIME, ROLLBACK, RunState, Thread
-from interlock.services.plan import effects, steps, undo
-from interlock.services.plan.situation import Events, Situation
+from interlock.journal.run.state import OVERTIME, ROLLBACK, RunState, Thread
+from interlock.services.plan import undo
+from interlock.services.plan.context import DecisionContext, Events
+from interlock.services.plan.steps import effect, transitions
 
 PLANNER_VERSION = 1
 # `fail` finishes the run; and a run that went on past an unknown effect could not say what it had done.
@@ -31,27 +32,27 @@ def decide(ir: IR, state: RunState, thread: Thread, now: float) -> Decision:
 
 
 def _decide(ir: IR, state: RunState, thread: Thread, now: float) -> Decision:
-    situation = Situation(ir, state, thread, now)
+    context = DecisionContext(ir, state, thread, now)
     if thread.name == ROLLBACK:
-        return Decision(_roll_back(situation), situation.wake_at)
+        return Decision(_roll_back(context), context.wake_at)
     if state.halted:
-        return Decision(_wind_down(situation))
+        return Decision(_wind_down(context))
     if OVERTIME in state.threads and thread.name != OVERTIME:
         return Decision([])
     fan = state.steps[thread.step].fan if thread.step else None
     if fan and thread.name in fan.failed:
         return Decision([])
-    events = _unwind(situation, thread.error) if thread.error else _advance(situation)
+    events = _unwind(context, thread.error) if thread.error else _advance(context)
     if fan and thread.step:
         definition = ir.step(thread.step)
         assert isinstance(definition, ForEach)
         if events and thread.resting:
             if len(fan.busy) >= definition.concurrency:
                 return Decision([], needs_slot=True)
-            events = [e.Roused(thread.name), *events]
+            events = [e.SlotAcquired(thread.name), *events]
         elif not events and not thread.resting and _only_waits(state, thread):
-            events = [e.Rested(thread.name)]
-    return Decision(events, situation.wake_at)
+            events = [e.SlotReleased(thread.name)]
+    return Decision(events, context.wake_at)
 
 
 def _only_waits(state: RunState, thread: Thread) -> bool:
@@ -59,74 +60,74 @@ def _only_waits(state: RunState, thread: Thread) -> bool:
     return not any(step.name in state.in_flight or (step.fan and step.fan.busy) for step in active)
 
 
-def _advance(situation: Situation) -> Events:
-    thread = situation.thread
+def _advance(context: DecisionContext) -> Events:
+    thread = context.thread
     if thread.active:
-        return [event for name in thread.active for event in steps.advance(situation, situation.state.steps[name])]
+        return [event for name in thread.active for event in transitions.advance(context, context.state.steps[name])]
     if thread.name == OVERTIME:
-        return [e.Renewed(situation.now)]
-    node = situation.ir.nodes[thread.node]
+        return [e.TimeBudgetRenewed(context.now)]
+    node = context.ir.nodes[thread.node]
     if isinstance(node, Group):
-        return [situation.move(node.next)]
+        return [context.move(node.next)]
     try:
-        return [_leave(situation, node)]
+        return [_leave(context, node)]
     except InterlockError as error:
-        [name] = situation.names([node.id], thread.name, thread.loops)
-        return [e.Raised(thread.name, Failure(error.code, error.message, "plan", name, node.path))]
+        [name] = context.names([node.id], thread.name, thread.loops)
+        return [e.ErrorRaised(thread.name, Failure(error.code, error.message, "plan", name, node.path))]
 
 
-def _leave(situation: Situation, node: Control) -> e.Control:
+def _leave(context: DecisionContext, node: Control) -> e.PlanEvent:
     match node:
         case Branch():
-            scope = situation.scope(node.reads)
+            scope = context.scope(node.reads)
             for arm, (condition, target) in enumerate(node.arms):
                 if expressions.holds(condition, scope):
-                    return situation.move(target, arm=arm)
-            return situation.move(node.otherwise, arm=len(node.arms))
+                    return context.move(target, arm=arm)
+            return context.move(node.otherwise, arm=len(node.arms))
         case Loop():
-            return _iterate(situation, node)
+            return _iterate(context, node)
         case Collect():
-            return e.Collected(situation.thread.name, situation.render(node.value, node.reads))
+            return e.ItemFinished(context.thread.name, context.render(node.value, node.reads))
     assert isinstance(node, Undo)
-    return undo.next_undo(situation, node.targets) or situation.move(node.next)
+    return undo.next_undo(context, node.targets) or context.move(node.next)
 
 
-def _iterate(situation: Situation, loop: Loop) -> e.Moved:
-    here, outer, index = situation.thread.node, situation.thread.loops, 0
+def _iterate(context: DecisionContext, loop: Loop) -> e.NodeEntered:
+    here, outer, index = context.thread.node, context.thread.loops, 0
     if outer and outer[-1][0] == here:
         outer, index = outer[:-1], outer[-1][1] + 1
-    scope = situation.scope(name for name in loop.reads if name != "loop") | {"loop": {"index": index}}
+    scope = context.scope(name for name in loop.reads if name != "loop") | {"loop": {"index": index}}
     if not expressions.holds(loop.condition, scope):
-        return situation.move(loop.next, loops=outer, arm=1)
+        return context.move(loop.next, loops=outer, arm=1)
     if index == 0 or index % loop.max:
-        return situation.move(loop.body, loops=(*outer, (here, index)), arm=0)
-    return situation.move(loop.at_max, loops=outer if loop.at_max == loop.next else (*outer, (here, index)), arm=2)
+        return context.move(loop.body, loops=(*outer, (here, index)), arm=0)
+    return context.move(loop.at_max, loops=outer if loop.at_max == loop.next else (*outer, (here, index)), arm=2)
 
 
-def _unwind(situation: Situation, error: Failure) -> Events:
+def _unwind(context: DecisionContext, error: Failure) -> Events:
     """Takes an error to the nearest `catch`, else to the fan-out that the thread is an item of, else ends the run."""
-    if events := _wind_down(situation):
+    if events := _wind_down(context):
         return events
-    thread = situation.thread
-    index = None if error.code in UNCATCHABLE else situation.ir.nodes[thread.node].handler
+    thread = context.thread
+    index = None if error.code in UNCATCHABLE else context.ir.nodes[thread.node].handler
     while index is not None:
-        handler = situation.ir.handlers[index]
+        handler = context.ir.handlers[index]
         for arm, (codes, target) in enumerate(handler.catches):
             if not codes or error.code in codes:
-                return [situation.move(target, loops=thread.loops[: handler.loops], arm=arm, caught=index)]
+                return [context.move(target, loops=thread.loops[: handler.loops], arm=arm, caught=index)]
         index = handler.outer
-    return [e.Collected(thread.name)] if thread.step else [e.Halted("failed", error)]
+    return [e.ItemFinished(thread.name)] if thread.step else [e.Halted("failed", error)]
 
 
-def _wind_down(situation: Situation) -> Events:
-    active = (situation.state.steps[name] for name in situation.thread.active)
-    own = (step for step in active if step.thread == situation.thread.name)
-    return [event for step in own for event in effects.wind_down(situation, step)]
+def _wind_down(context: DecisionContext) -> Events:
+    active = (context.state.steps[name] for name in context.thread.active)
+    own = (step for step in active if step.thread == context.thread.name)
+    return [event for step in own for event in effect.wind_down(context, step)]
 
 
-def _roll_back(situation: Situation) -> Events:
+def _roll_back(context: DecisionContext) -> Events:
     """One undo that is given up does not stop the others."""
-    if situation.thread.active and not situation.thread.error:
-        return _advance(situation)
-    moved = undo.next_undo(situation, None)
+    if context.thread.active and not context.thread.error:
+        return _advance(context)
+    moved = undo.next_undo(context, None)
     return [moved] if moved else []

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from interlock.contracts import expressions
+from interlock.contracts.cel import expressions
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Expiry
 from interlock.contracts.ir import Fresh

@@ -1,14 +1,14 @@
 """Decisions about a run as a whole: starting, cancelling, running out of time, parking and finishing."""
 
 from interlock.contracts import events as e
-from interlock.contracts import expressions, ir_version
+from interlock.contracts.cel import expressions, ir_version
 from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import IR
-from interlock.journal.state import OVERTIME, ROLLBACK, ROOT, RunState, Thread
+from interlock.journal.run.state import OVERTIME, ROLLBACK, ROOT, RunState, Thread
 from interlock.services.plan import freshness
+from interlock.services.plan.context import DecisionContext, Events
 from interlock.services.plan.decide import Decision
-from interlock.services.plan.situation import Events, Situation
 
 # A run in a pause that ends sooner than this counts as running, so that a command follows it through.
 SHORT_PAUSE_S = 60.0
@@ -28,17 +28,19 @@ def steer(ir: IR | None, state: RunState, now: float) -> Decision:
     assert ir is not None
     if state.began is None:
         with ir_version.evaluating_as(ir.version):
-            return Decision(_begin(Situation(ir, state, Thread(ROOT), now), checked))
+            return Decision(_begin(DecisionContext(ir, state, Thread(ROOT), now), checked))
     if ir.overtime is None or ir.telemetry.time_s is None or OVERTIME in state.threads:
         return Decision([])
-    situation = Situation(ir, state, Thread(ROOT), now)
-    if situation.has_passed(state.budget_from + ir.telemetry.time_s):
-        return Decision([e.Spawned(OVERTIME), e.Moved(OVERTIME, ir.overtime, situation.move(ir.overtime).ready)])
-    return Decision([], situation.wake_at)
+    context = DecisionContext(ir, state, Thread(ROOT), now)
+    if context.has_passed(state.budget_from + ir.telemetry.time_s):
+        return Decision(
+            [e.ThreadStarted(OVERTIME), e.NodeEntered(OVERTIME, ir.overtime, context.move(ir.overtime).ready)]
+        )
+    return Decision([], context.wake_at)
 
 
-def _begin(situation: Situation, compiled: e.Compiled) -> Events:
-    ir, state, now = situation.ir, situation.state, situation.now
+def _begin(context: DecisionContext, compiled: e.Compiled) -> Events:
+    ir, state, now = context.ir, context.state, context.now
     scope = {**compiled.inputs, "run": {"id": state.run, "principal": state.principal, "started_at": instant_text(now)}}
     try:
         expiry = {
@@ -46,22 +48,22 @@ def _begin(situation: Situation, compiled: e.Compiled) -> Events:
             for name, declared in ir.inputs.items()
             if declared.fresh
         }
-        task = None if ir.intent.task is None else situation.text(ir.intent.task, scope)
+        task = None if ir.intent.task is None else context.text(ir.intent.task, scope)
         labels = {label: expressions.evaluate(source, scope) for label, source in ir.telemetry.trace.items()}
     except InterlockError as error:
         return [e.Halted("failed", error.failure("plan"))]
-    return [e.Began(now, expiry, task, labels), situation.move(ir.entry)]
+    return [e.RunStarted(now, expiry, task, labels), context.move(ir.entry)]
 
 
 def conclude(state: RunState, now: float) -> Events:
     """What follows once no thread can move."""
     if state.unannounced:
-        return [e.Announced(tuple(state.unannounced))]
+        return [e.TasksAnnounced(tuple(state.unannounced))]
     if state.finished:
         return []
     if state.halted and not state.in_flight and not state.open_tasks:
         if state.halted.rollback and state.began and ROLLBACK not in state.threads:
-            return [e.Spawned(ROLLBACK)]
+            return [e.ThreadStarted(ROLLBACK)]
         return [e.Finished(state.round, state.halted.failure or _failed_undo(state))]
     if _only_waits(state, now) and not (state.parked and state.seen >= state.inbox.last_request):
         return [e.Parked()]

@@ -4,33 +4,33 @@ from typing import Literal
 
 from interlock.contracts import events as e
 from interlock.contracts.errors import Failure
-from interlock.contracts.ir import Ask, Audience, Overrun, Reviewer
+from interlock.contracts.ir import Ask, Assignee, Overrun, Reviewer
 from interlock.contracts.quorum import Shortfall
 from interlock.contracts.values import Json, canonical_digest
-from interlock.journal.state import StepState
-from interlock.services.plan.situation import Situation
+from interlock.journal.run.state import StepState
+from interlock.services.plan.context import DecisionContext
 
 
-def _roles(audience: Audience) -> tuple[str, ...]:
+def _roles(audience: Assignee) -> tuple[str, ...]:
     return (audience.role,) if audience.role else ()
 
 
-def _expires_at(situation: Situation, expires_s: float | None) -> float | None:
-    return None if expires_s is None else situation.now + expires_s
+def _expires_at(context: DecisionContext, expires_s: float | None) -> float | None:
+    return None if expires_s is None else context.now + expires_s
 
 
 def approval(
-    situation: Situation, step: StepState, cleared: e.Cleared, shortfall: Shortfall, show: Json
+    context: DecisionContext, step: StepState, cleared: e.PreviewVerified, shortfall: Shortfall, show: Json
 ) -> e.TaskOpened:
     assert step.mutation is not None
     requirement = shortfall.requirement
     return e.TaskOpened(
-        situation.new_task_id(),
+        context.new_task_id(),
         "approval",
         step.name,
         f"{step.mutation.capability} needs approval",
         requirement.roles,
-        _expires_at(situation, requirement.expires_s or situation.ir.step(step.name).escalation.expires_s),
+        _expires_at(context, requirement.expires_s or context.ir.step(step.name).escalation.expires_s),
         hash=cleared.hash,
         args=cleared.completed or step.mutation.args,
         preview=cleared.preview,
@@ -42,24 +42,26 @@ def approval(
     )
 
 
-def question(situation: Situation, step: StepState, ask: Ask) -> e.TaskOpened:
-    message = situation.text(ask.question, situation.scope(ask.reads))
-    show = situation.render(ask.show, ask.reads)
-    expires_at = _expires_at(situation, ask.audience.expires_s)
+def question(context: DecisionContext, step: StepState, ask: Ask) -> e.TaskOpened:
+    message = context.text(ask.question, context.scope(ask.reads))
+    show = context.render(ask.show, ask.reads)
+    expires_at = _expires_at(context, ask.audience.expires_s)
     return e.TaskOpened(
-        situation.new_task_id(), "question", step.name, message, _roles(ask.audience), expires_at, show=show
+        context.new_task_id(), "question", step.name, message, _roles(ask.audience), expires_at, show=show
     )
 
 
-def human_check(situation: Situation, step: StepState, reviewer: Reviewer, subject: dict[str, Json]) -> e.TaskOpened:
-    message = situation.text(reviewer.question, situation.scope(situation.ir.step(step.name).reads) | subject)
+def human_check(
+    context: DecisionContext, step: StepState, reviewer: Reviewer, subject: dict[str, Json]
+) -> e.TaskOpened:
+    message = context.text(reviewer.question, context.scope(context.ir.step(step.name).reads) | subject)
     return e.TaskOpened(
-        situation.new_task_id(),
+        context.new_task_id(),
         "review",
         step.name,
         message,
         _roles(reviewer.audience),
-        _expires_at(situation, reviewer.audience.expires_s),
+        _expires_at(context, reviewer.audience.expires_s),
         hash=canonical_digest(subject),
         args=subject.get("args"),
         preview=subject.get("preview"),
@@ -75,8 +77,8 @@ def _was_assessed(step: StepState, failure: Failure) -> bool:
     )
 
 
-def review(situation: Situation, step: StepState, failure: Failure, candidate: Json = None) -> e.TaskOpened:
-    definition, inbox = situation.ir.step(step.name), situation.state.inbox
+def review(context: DecisionContext, step: StepState, failure: Failure, candidate: Json = None) -> e.TaskOpened:
+    definition, inbox = context.ir.step(step.name), context.state.inbox
     on_approve: Literal["pass", "retry", "accept"] = "retry"
     advice = "Approve to try again"
     if step.name in inbox.receipts:
@@ -88,12 +90,12 @@ def review(situation: Situation, step: StepState, failure: Failure, candidate: J
         held = inbox.results[step.name, step.candidate]
         candidate = held.value if isinstance(held, e.Verified) else None
     return e.TaskOpened(
-        situation.new_task_id(),
+        context.new_task_id(),
         "review",
         step.name,
         f"{failure.message}. {advice}.",
         _roles(definition.escalation),
-        _expires_at(situation, definition.escalation.expires_s),
+        _expires_at(context, definition.escalation.expires_s),
         on_approve,
         hash=canonical_digest([step.name, step.turn, failure.code, candidate]),
         args=step.mutation.full_args if step.mutation else None,
@@ -102,13 +104,13 @@ def review(situation: Situation, step: StepState, failure: Failure, candidate: J
     )
 
 
-def reconcile(situation: Situation, step: StepState, doubt: e.Doubted, reason: str) -> e.TaskOpened:
+def reconcile(context: DecisionContext, step: StepState, doubt: e.EffectInDoubt, reason: str) -> e.TaskOpened:
     """It never expires: no answer would be true by default."""
     assert step.mutation is not None
     message = f"{step.mutation.capability} may or may not have been applied: {reason}"
-    definition = situation.ir.step(step.name)
+    definition = context.ir.step(step.name)
     return e.TaskOpened(
-        situation.new_task_id(),
+        context.new_task_id(),
         "reconcile",
         step.name,
         message,

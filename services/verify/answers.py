@@ -3,13 +3,14 @@
 import json
 import re
 
-from interlock.contracts import prompts, schemas
-from interlock.contracts.errors import InterlockError
+from interlock.contracts import prompts
+from interlock.contracts.errors import ErrorCode, InterlockError
 from interlock.contracts.events import Replied
+from interlock.contracts.json_schema import schemas
 from interlock.contracts.reasoning import without_reasoning
-from interlock.contracts.values import Json, admit, canonical_digest
+from interlock.contracts.values import Json, canonical_digest, require_storable
 
-FAILED = "verification_failed"
+FAILED: ErrorCode = "verification_failed"
 _OBJECT_START = re.compile(r'\{\s*["}]')
 _UNFINISHED = {
     "truncated": "the answer was truncated at its token limit; give a shorter one",
@@ -51,7 +52,7 @@ def _bare(text: str, schema: Json) -> list[Json]:
     """A model that leaves the wrapper out has still answered, if that is all it wrote."""
     try:
         value = _DECODER.decode(re.sub(r"^```\w*|```$", "", text.strip()).strip())
-        admit(value, FAILED, "answer")
+        require_storable(value, FAILED, "answer")
     except (ValueError, RecursionError, InterlockError):
         return []
     return (
@@ -77,7 +78,7 @@ def one_object(text: str) -> Json:
             value, at = _DECODER.raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
             raise InterlockError(FAILED, f"the answer is not valid JSON: {getattr(error, 'msg', error)}") from None
-        admit(value, FAILED, "answer")
+        require_storable(value, FAILED, "answer")
         found[canonical_digest(value)] = value
     if len(found) != 1:
         raise InterlockError(FAILED, f"the answer must hold one JSON object, and holds {len(found) or 'none'}")

@@ -1,16 +1,18 @@
 """The gate's free tiers: the schema, then the conditions. A failed tier stops the rest."""
 
 from interlock.contracts import events as e
-from interlock.contracts import expressions, ir_version, notes, schemas
-from interlock.contracts.errors import Failure, InterlockError
-from interlock.contracts.ir import IR, UNDO, Effect, End, Evaluator, Judge, Step
+from interlock.contracts.cel import expressions, ir_version, notes
+from interlock.contracts.errors import ErrorCode, Failure, InterlockError
+from interlock.contracts.ir import IR, Effect, End, Evaluator, Judge, Step
+from interlock.contracts.json_schema import schemas
 from interlock.contracts.prompts import JUDGE_SCHEMA
+from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json
 from interlock.services.verify import answers
 from interlock.services.verify.answers import FAILED
 
 
-def fitted(step: Step, value: Json, code: str, name: str) -> Json:
+def fitted(step: Step, value: Json, code: ErrorCode, name: str) -> Json:
     """The value with the defaults and the kinds of number that the step's schema gives. Raises `code` if it misfits."""
     if isinstance(step, End) or not ir_version.is_first():
         value = schemas.with_defaults(step.schema, value)
@@ -47,19 +49,19 @@ def judge(ir: IR, event: e.Event) -> e.Result:
 
 
 def _judge(ir: IR, event: e.Event) -> e.Result:
-    assert isinstance(event, e.Produced | e.Replied | e.Propose | e.Previewed | e.Received)
+    assert isinstance(event, e.Produced | e.Replied | e.Propose | e.Previewed | e.ReceiptReceived)
     step = ir.step(event.step)
-    if isinstance(event, e.Received):
+    if isinstance(event, e.ReceiptReceived):
         return _confirm(step, event)
     if isinstance(event, e.Replied):
         return _hear(step, event)
     try:
         if isinstance(event, e.Previewed):
-            checks = {} if event.step.endswith(UNDO) else step.checks
+            checks = {} if StepRef.parse(event.step).is_undo else step.checks
             scope = {**event.reads, "args": event.args, "preview": event.preview}
             _require(checks, scope, "check", f"{step.path}.checks")
             completed = event.args if event.defaulted else None
-            return e.Cleared(
+            return e.PreviewVerified(
                 event.step, event.turn, event.hash, event.preview, event.required, tuple(checks), completed
             )
         if isinstance(event, e.Produced) and event.assessor is not None:
@@ -85,7 +87,7 @@ def _hear(step: Step, reply: e.Replied) -> e.Result:
             return _score(step, reply, reply.assessor, _verdict(reply))
         answers.require_finished(reply)
         if reply.calls:
-            return e.Requested(reply.step, reply.turn, reply.text, reply.calls)
+            return e.ToolsRequested(reply.step, reply.turn, reply.text, reply.calls)
         candidate, confidence = answers.answer_in(reply.text, step.schema, step.asks_confidence)
         return e.Verified(
             reply.step, reply.turn, pass_value(step, candidate, reply.reads), tuple(step.checks), confidence
@@ -121,12 +123,12 @@ def _score(step: Step, event: e.Report, assessor: int, result: Json) -> e.Verifi
     return e.Verified(event.step, event.turn, score, (check.name,))
 
 
-def _confirm(step: Step, event: e.Received) -> e.Confirmed:
+def _confirm(step: Step, event: e.ReceiptReceived) -> e.ReceiptVerified:
     assert isinstance(step, Effect)
     receipt = event.receipt
     failure: Failure | None = None
-    if event.step.endswith(UNDO):
-        return e.Confirmed(event.step, event.turn, receipt)
+    if StepRef.parse(event.step).is_undo:
+        return e.ReceiptVerified(event.step, event.turn, receipt)
     try:
         if event.inexact:
             raise InterlockError(FAILED, f"the receipt could not be stored exactly: {event.inexact}")
@@ -136,4 +138,4 @@ def _confirm(step: Step, event: e.Received) -> e.Confirmed:
         )
     except InterlockError as error:
         failure = error.failure("verify", event.step)
-    return e.Confirmed(event.step, event.turn, receipt, event.reused, tuple(step.confirm), failure)
+    return e.ReceiptVerified(event.step, event.turn, receipt, event.reused, tuple(step.confirm), failure)

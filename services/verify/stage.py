@@ -1,7 +1,7 @@
 """The verify stage."""
 
 from interlock.journal.stage import Outcome
-from interlock.journal.store import Journal, Message
+from interlock.journal.store import Journal, OpenedRecord
 from interlock.services.verify.gate import judge
 
 
@@ -9,5 +9,5 @@ class Verify:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
 
-    async def __call__(self, message: Message, timer: bool) -> Outcome:
+    async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         return Outcome([judge(await self._journal.ir(message.envelope.ir), message.event)])

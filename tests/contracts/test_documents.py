@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from interlock.contracts import documents
 from interlock.contracts.durations import seconds
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.sources import Finding
+from interlock.contracts.positions import Finding
 
 CLEAN = "name: Café 😀\nnote: |\n  one\n  two\nitems: [é, 2]\n"
 VALUE = {"name": "Café 😀", "note": "one\ntwo\n", "items": ["é", 2]}

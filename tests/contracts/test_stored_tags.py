@@ -10,7 +10,7 @@ from urllib.request import urlopen
 import pytest
 from msgspec import Struct
 
-from interlock.contracts import entries, envelopes, events
+from interlock.contracts import envelopes, events, ledger_entries
 from interlock.contracts.envelopes import Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError
 from interlock.journal import routing, subjects
@@ -50,8 +50,10 @@ def test_every_concrete_class_is_in_the_union_under_a_tag_of_its_own():
     # A class that names no tag gets its class's name for one.
     tagged = {kind for kind in kinds if kind.__struct_config__.tag != kind.__name__}
     assert {kind for kind in kinds if not kind.__subclasses__()} - tagged == set()
-    assert set(get_args(events.RunEvent)) == {kind for kind in tagged if not issubclass(kind, entries.Entry)}
-    assert set(get_args(entries.LedgerEntry)) == {kind for kind in tagged if issubclass(kind, entries.Entry)}
+    assert set(get_args(events.RunEvent)) == {kind for kind in tagged if not issubclass(kind, ledger_entries.Entry)}
+    assert set(get_args(ledger_entries.LedgerEntry)) == {
+        kind for kind in tagged if issubclass(kind, ledger_entries.Entry)
+    }
     assert len(envelopes.TAGS) == len(tagged)
 
 
@@ -117,7 +119,7 @@ async def served(shell, backend):
         yield SimpleNamespace(
             client=client, journal=journal, deliveries=deliveries, records=records, reach=reach, park=park
         )
-        await journal.port.close()
+        await journal.storage.close()
 
 
 async def test_a_worker_leaves_an_unknown_type_waiting(served):
@@ -140,7 +142,7 @@ async def test_a_worker_leaves_an_unknown_type_waiting(served):
             await served.client.signal(form, "go", detach=True)
         assert refusal.value.code == "newer_format"
         assert (await served.records(form))[-1] == appended[form]
-    waiting, _ = await journal.port.backlog(routing.PLAN)
+    waiting, _ = await journal.queues.backlog(routing.PLAN)
     assert (waiting, served.deliveries("set_aside")) == (len(FORMS), 0)
 
     await served.park("other")
@@ -150,8 +152,8 @@ async def test_a_worker_leaves_an_unknown_type_waiting(served):
 
 async def test_a_worker_sets_garbage_aside_and_the_run_goes_on(served):
     await served.park("run")
-    address = subjects.run_address("run", served.journal.port.shards, "gateway", routing.PLAN)
-    sequence = await served.journal.port.append(address, envelope([{"type": 7}]))
+    address = subjects.run_address("run", served.journal.storage.shards, "gateway", routing.PLAN)
+    sequence = await served.journal.storage.append(address, envelope([{"type": 7}]))
     wait_for(lambda: served.deliveries("set_aside") == 1, "the record to be set aside")
     [event] = envelopes.decode((await served.records("run"))[-1].data).events
     assert (type(event), event.record, event.blocks) == (events.SetAside, sequence, False)

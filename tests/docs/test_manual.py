@@ -65,24 +65,24 @@ def test_settings_are_valid(page, index):
     assert Settings.model_validate(written).model_fields_set == set(written)
 
 
-def test_the_readmes_steps_pay_a_refund(desk):
-    spec = documents.load((desk.folder / "refund.yaml").read_text(), "invalid_spec").value
+def test_the_readmes_steps_pay_a_refund(refund_project):
+    spec = documents.load((refund_project.folder / "refund.yaml").read_text(), "invalid_spec").value
     [text] = blocks("README.md", "yaml")
     given = [{"id": "request", "set": {"order_id": "o-1"}}, next(s for s in spec["steps"] if s.get("id") == "account")]
     steps = [*given, *documents.load(text, "invalid_spec").value["steps"]]
     short = {key: spec[key] for key in ("version", "workflow", "intent", "inputs", "capabilities")}
-    (desk.folder / "short.json").write_text(
+    (refund_project.folder / "short.json").write_text(
         json.dumps(short | {"steps": steps, "acceptance": {"paid": "has(output.refund)"}})
     )
-    output = desk.shell.json("run", "short.json", "--input", "small.json")["output"]
-    assert [refund["id"] for refund in desk.refunds("o-1")] == [output["refund"]]
+    output = refund_project.shell.json("run", "short.json", "--input", "small.json")["output"]
+    assert [refund["id"] for refund in refund_project.refunds("o-1")] == [output["refund"]]
 
 
-def test_the_python_client_has_a_refund_approved(desk):
+def test_the_python_client_has_a_refund_approved(refund_project):
     [example] = blocks("docs/interfaces.md", "python")
-    ticket = json.loads((desk.folder / "large.json").read_text())["ticket"]
+    ticket = json.loads((refund_project.folder / "large.json").read_text())["ticket"]
     body = textwrap.indent(f"ticket = {ticket!r}\n{example}print(run.status)\n", "    ")
     program = f"import asyncio\nasync def main():\n{body}asyncio.run(main())"
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, **desk.shell._options(None))
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, **refund_project.shell._options(None))
     assert done.stdout == "succeeded\n", done.stderr
-    assert len(desk.refunds("o-2")) == 1
+    assert len(refund_project.refunds("o-2")) == 1

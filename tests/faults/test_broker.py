@@ -9,12 +9,12 @@ import nats as nats_py
 import pytest
 
 from interlock.contracts.errors import Unavailable
-from interlock.journal.backends.jetstream.port import JetStreamPort
+from interlock.journal.backends.jetstream.storage import JetStreamStorage
 from interlock.journal.subjects import Queue
 from interlock.services.client import Client, remote
-from tests.faults.till import SPEC, Till
+from tests.faults.payment_project import SPEC, PaymentProject
+from tests.support.engine import until
 from tests.support.servers import NatsServer
-from tests.support.workshop import until
 
 MEGABYTE = 1024 * 1024
 PAY_CONSUMER = "$JS.API.CONSUMER.INFO.INTERLOCK_JOURNAL_0.commit~pay"
@@ -29,14 +29,14 @@ def server(tmp_path):
 
 
 @pytest.fixture
-def till(shell, server):
+def payments(shell, server):
     shell.env["INTERLOCK_JOURNAL"] = server.url
-    return Till(shell)
+    return PaymentProject(shell)
 
 
 @pytest.fixture
-async def client(till, server):
-    async with Client(till.folder, journal=server.url) as client:
+async def client(payments, server):
+    async with Client(payments.folder, journal=server.url) as client:
         yield client
 
 
@@ -61,29 +61,29 @@ async def receipts(client, run):
     return [getattr(entry, "witness", "started") for entry in entries]
 
 
-async def test_a_tool_that_outlasts_its_lease_is_called_once_by_one_of_two_workers(till, client, plain):
-    till.hold.touch()
+async def test_a_tool_that_outlasts_its_lease_is_called_once_by_one_of_two_workers(payments, client, plain):
+    payments.hold.touch()
     for stage in ("all", "commit"):
-        till.shell.start("serve", stage)
+        payments.shell.start("serve", stage)
     renewals = await plain.subscribe("$JS.ACK.INTERLOCK_JOURNAL_0.commit~pay.>")
     await pay(client, "a", detach=True)
-    await until(till.paid)
+    await until(payments.paid)
     # Three renewals to a lease, so these span three leases.
     for _ in range(9):
         while (await renewals.next_msg(60)).data != b"+WPI":
             pass
-    till.hold.unlink()
+    payments.hold.unlink()
     assert (await client.wait("a")).status == "succeeded"
-    assert (till.paid(), (await receipts(client, "a")).count("started")) == (["a"], 1)
+    assert (payments.paid(), (await receipts(client, "a")).count("started")) == (["a"], 1)
     assert (await client.audit("a")).ok
 
 
-async def test_sigterm_lets_a_payment_in_hand_finish_and_takes_no_more(till, client, plain):
-    till.hold.touch()
-    worker = till.shell.start("serve", "commit")
-    till.shell.start("serve", "parse", "check", "plan", "verify")
+async def test_sigterm_lets_a_payment_in_hand_finish_and_takes_no_more(payments, client, plain):
+    payments.hold.touch()
+    worker = payments.shell.start("serve", "commit")
+    payments.shell.start("serve", "parse", "check", "plan", "verify")
     await pay(client, "a", detach=True)
-    await until(till.paid)
+    await until(payments.paid)
     worker.send_signal(signal.SIGTERM)
 
     async def consumer_has(**counts):
@@ -93,64 +93,64 @@ async def test_sigterm_lets_a_payment_in_hand_finish_and_takes_no_more(till, cli
     await pay(client, "b", detach=True)
     await until(lambda: consumer_has(num_pending=1))
     assert worker.poll() is None
-    till.hold.unlink()
+    payments.hold.unlink()
     assert await asyncio.to_thread(worker.wait, 60) == 0
-    assert (till.paid(), await receipts(client, "a")) == (["a"], ["started", "tool"])
-    till.shell.start("serve", "commit")
+    assert (payments.paid(), await receipts(client, "a")) == (["a"], ["started", "tool"])
+    payments.shell.start("serve", "commit")
     assert [(await client.wait(run)).status for run in "ab"] == ["succeeded"] * 2
-    assert till.paid() == ["a", "b"]
+    assert payments.paid() == ["a", "b"]
 
 
-async def test_a_receipt_larger_than_any_message_is_kept_whole_and_not_paid_again(till, client, plain):
+async def test_a_receipt_larger_than_any_message_is_kept_whole_and_not_paid_again(payments, client, plain):
     assert plain.max_payload == MEGABYTE
-    till.shell.start("serve", "all")
+    payments.shell.start("serve", "all")
     statuses = await plain.subscribe("interlock.status.bot.a")
     run = await pay(client, "a", 3 * MEGABYTE)
     assert (run.status, run.output["text"]) == ("succeeded", "x" * 3 * MEGABYTE)
-    assert (till.paid(), await receipts(client, "a")) == (["a"], ["started", "tool"])
+    assert (payments.paid(), await receipts(client, "a")) == (["a"], ["started", "tool"])
     assert (await client.audit("a")).ok
     status = json.loads((await statuses.next_msg(60)).data)
     assert (status["status"], status["truncated"], status["output"]) == ("succeeded", True, None)
     assert (await ask(plain, "interlock.api.bot.show", {"run": "a"}))["error"]["code"] == "too_large"
 
 
-async def test_work_in_hand_resumes_unaided_after_an_outage_longer_than_a_pull(till, client, server):
-    till.hold.touch()
-    worker, watcher = till.shell.start("serve", "all"), await JetStreamPort.open(server.url, 1)
+async def test_work_in_hand_resumes_unaided_after_an_outage_longer_than_a_pull(payments, client, server):
+    payments.hold.touch()
+    worker, watcher = payments.shell.start("serve", "all"), await JetStreamStorage.open(server.url, 1)
     await pay(client, "a", detach=True)
-    await until(till.paid)
+    await until(payments.paid)
     server.kill()
     back_at = time.monotonic() + 5
-    till.hold.unlink()
+    payments.hold.unlink()
     await until(lambda: not watcher.connected and time.monotonic() > back_at)
     server.start()
     await until(lambda: watcher.connected)
     await watcher.close()
     assert [run.status for run in (await client.wait("a"), await pay(client, "b"))] == ["succeeded"] * 2
-    assert (till.paid(), worker.poll()) == (["a", "b"], None)
+    assert (payments.paid(), worker.poll()) == (["a", "b"], None)
 
 
-async def test_a_worker_takes_only_what_it_has_room_for_and_the_rest_waits_in_the_journal(till, client, server):
-    settings = till.folder / "interlock.yaml"
+async def test_a_worker_takes_only_what_it_has_room_for_and_the_rest_waits_in_the_journal(payments, client, server):
+    settings = payments.folder / "interlock.yaml"
     settings.write_text(settings.read_text().replace("lease: 1s", "lease: 30s, concurrency: 3"))
-    till.hold.touch()
-    till.shell.start("serve", "all")
-    orders, port = [f"o{n:02}" for n in range(20)], await JetStreamPort.open(server.url, 30)
+    payments.hold.touch()
+    payments.shell.start("serve", "all")
+    orders, port = [f"o{n:02}" for n in range(20)], await JetStreamStorage.open(server.url, 30)
     await asyncio.gather(*(pay(client, order, detach=True) for order in orders))
 
     async def all_wait():
-        return (await port.backlog(Queue("commit", "pay")))[0] == 20 and len(till.paid()) >= 3
+        return (await port.backlog(Queue("commit", "pay")))[0] == 20 and len(payments.paid()) >= 3
 
     await until(all_wait)
     await port.close()
-    assert len(till.paid()) == 3
-    till.hold.unlink()
+    assert len(payments.paid()) == 3
+    payments.hold.unlink()
     assert [(await client.wait(order)).status for order in orders] == ["succeeded"] * 20
-    assert till.paid() == orders
+    assert payments.paid() == orders
 
 
-async def test_a_flood_is_refused_as_overloaded_and_what_was_accepted_is_stored(till, client, plain):
-    gateway, replies, sent = till.shell.start("serve", "gateway"), [], 3000
+async def test_a_flood_is_refused_as_overloaded_and_what_was_accepted_is_stored(payments, client, plain):
+    gateway, replies, sent = payments.shell.start("serve", "gateway"), [], 3000
     await client.run(SPEC, {"order": "a", "size": 0}, detach=True)
 
     async def note(message):

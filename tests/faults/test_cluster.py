@@ -9,14 +9,14 @@ import pytest
 
 from interlock.contracts.errors import Failure
 from interlock.contracts.views import Run
-from interlock.services.host import nats_server
+from interlock.services.host.nats import server
 from ops.chaos.checks import Refund, violations
 from ops.chaos.provider import Payment
 from tests.support.servers import ROOT, nats_binary
 
 
 def test_refunds_survive_kills_pauses_a_lost_leader_and_a_restart_of_every_server(monkeypatch, tmp_path):
-    monkeypatch.setenv(nats_server.VARIABLE, nats_binary())
+    monkeypatch.setenv(server.VARIABLE, nats_binary())
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     command = [sys.executable, "-m", "ops.chaos", "--refunds", "60", "--faults", "8", "--patience", "150"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

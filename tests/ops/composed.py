@@ -14,7 +14,7 @@ import urllib.error
 import urllib.request
 from functools import cache
 
-from interlock.services.host.children import INTERLOCK
+from interlock.services.host.local.children import INTERLOCK
 from tests.support.servers import ROOT, nats_binary, program, wait_for
 
 

@@ -7,22 +7,22 @@ import msgspec
 
 from interlock.contracts import events as e
 from interlock.contracts import quorum
-from interlock.contracts.entries import Closed
+from interlock.contracts.ledger_entries import Closed
 from interlock.journal.stage import Outcome
 from interlock.services.commit import protocol, reuse, stage
 from interlock.services.gateway import access, decisions
-from interlock.services.plan import effects
+from interlock.services.plan.steps import effect
 from tests.simulation.policies import Policy, settings_for
 
 
-def _any_step_settles(means, open_attempts, order, history):
+def _any_step_settles(means, open_attempts, request, history):
     """Only where the tool's attempts are settled by that means."""
-    used = "look-up" if order.can_reconcile else "resend" if order.idempotent_for_s else "task"
-    return history.open if used == means else open_attempts(order, history)
+    used = "look-up" if request.can_reconcile else "resend" if request.idempotent_for_s else "task"
+    return history.open if used == means else open_attempts(request, history)
 
 
-def _any_task_resolves(resolution, history, order, command, now):
-    return resolution(history, replace(order, by_operator=True), command, now)
+def _any_task_resolves(resolution, history, request, command, now):
+    return resolution(history, replace(request, by_operator=True), command, now)
 
 
 def _whoever_sees_a_task_resolves_it(why_not_decide, caller, task):
@@ -35,7 +35,7 @@ async def _a_blocked_step_never_looks_again(wait, handling, move):
 
 
 def _a_dropped_step_is_not_over(is_over, command, later):
-    return is_over(command, [event for event in later if not isinstance(event, e.Dropped)])
+    return is_over(command, [event for event in later if not isinstance(event, e.StepCancelled)])
 
 
 def _reuse_ignores(code, refusal, *args):
@@ -43,29 +43,29 @@ def _reuse_ignores(code, refusal, *args):
     return None if failure and failure.code == code else failure
 
 
-def _a_refused_reuse_is_sent(next_move, history, order, known, now):
-    move = next_move(history, order, known, now)
-    refused = order.reuse_refusal and getattr(move, "failure", None) == order.reuse_refusal
-    return protocol._proceed(history, order, known, now) if refused else move
+def _a_refused_reuse_is_sent(next_move, history, request, observed, now):
+    move = next_move(history, request, observed, now)
+    refused = request.reuse_refusal and getattr(move, "failure", None) == request.reuse_refusal
+    return protocol._proceed(history, request, observed, now) if refused else move
 
 
-def _a_refused_reuse_is_noted(next_move, history, order, known, now):
-    move = next_move(history, order, known, now)
-    refused = order.reuse_refusal and getattr(move, "failure", None) == order.reuse_refusal
-    return Closed(order.name, move.failure) if refused and order.name not in history.closed else move
+def _a_refused_reuse_is_noted(next_move, history, request, observed, now):
+    move = next_move(history, request, observed, now)
+    refused = request.reuse_refusal and getattr(move, "failure", None) == request.reuse_refusal
+    return Closed(request.name, move.failure) if refused and request.name not in history.closed else move
 
 
-def _a_refusal_bars_the_undo(claim_undo, original, order, step):
-    refused = [name for name, closed in original.closed.items() if closed.failure and not name.startswith(order.run)]
-    return claim_undo(replace(original, reused=[*original.reused, *refused]), order, step)
+def _a_refusal_bars_the_undo(claim_undo, original, request, step):
+    refused = [name for name, closed in original.closed.items() if closed.failure and not name.startswith(request.run)]
+    return claim_undo(replace(original, reused=[*original.reused, *refused]), request, step)
 
 
 def _anyone_may_ask_to_overrule(cancel, caller, state, request):
     return cancel(caller._replace(roles=caller.roles | {"operator"}), state, request)
 
 
-def _anyone_overrules(claim_undo, original, order, step):
-    return claim_undo(original, replace(order, by_operator=bool(order.command.mutation.overruled_by)), step)
+def _anyone_overrules(claim_undo, original, request, step):
+    return claim_undo(original, replace(request, by_operator=bool(request.command.mutation.overruled_by)), step)
 
 
 def _a_given_up_undo_stays_so(cancel, caller, state, request):
@@ -105,10 +105,10 @@ def _a_verdict_is_anyones(gist, decision):
 
 
 RULES = {
-    "12-look-up": [(protocol.Order, "open_attempts", partial(_any_step_settles, "look-up"))],
-    "12-resend": [(protocol.Order, "open_attempts", partial(_any_step_settles, "resend"))],
+    "12-look-up": [(protocol.EffectRequest, "open_attempts", partial(_any_step_settles, "look-up"))],
+    "12-resend": [(protocol.EffectRequest, "open_attempts", partial(_any_step_settles, "resend"))],
     "12-task": [
-        (protocol.Order, "open_attempts", partial(_any_step_settles, "task")),
+        (protocol.EffectRequest, "open_attempts", partial(_any_step_settles, "task")),
         (protocol, "_resolution", _any_task_resolves),
     ],
     "12-role": [(access, "why_not_decide", _whoever_sees_a_task_resolves_it)],
@@ -130,6 +130,6 @@ RULES = {
     "14-separate": [(quorum, "first_shortfall", _nothing_is_separate)],
     "14-role": [(stage, "clear", _approvers_keep_their_roles)],
     "14-policy": [(stage, "clear", _a_new_rule_asks_for_nothing)],
-    "14-ask-again": [(effects, "_grants", _a_void_approval_is_offered_again)],
+    "14-ask-again": [(effect, "_grants", _a_void_approval_is_offered_again)],
     "14-second-verdict": [(decisions, "_gist", _a_verdict_is_anyones)],
 }

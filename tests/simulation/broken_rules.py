@@ -9,59 +9,59 @@ from unittest.mock import patch
 import msgspec
 
 from interlock.contracts import events as e
-from interlock.contracts.entries import Closed, NotApplied, Started
+from interlock.contracts.ledger_entries import Closed, FoundNotApplied, Started
 from interlock.contracts.values import canonical_digest
 from interlock.journal.ledger import History
 from interlock.journal.store import Journal
 from interlock.services.commit import protocol
-from interlock.services.host.handling import Handling
+from interlock.services.host.delivery import Handling
 from tests.simulation import broken_rights
 
 
-def _no_trace_counts_from_the_deadline(settle, history, order, known, now):
-    hasty = order.can_reconcile and order.settles_within_s and not order.idempotent_for_s
-    return settle(history, replace(order, settles_within_s=0) if hasty else order, known, now)
+def _no_trace_counts_from_the_deadline(settle, history, request, observed, now):
+    hasty = request.can_reconcile and request.settles_within_s and not request.idempotent_for_s
+    return settle(history, replace(request, settles_within_s=0) if hasty else request, observed, now)
 
 
-def _the_window_runs_from_the_latest_attempt(may_resend, history, order, now):
+def _the_window_runs_from_the_latest_attempt(may_resend, history, request, now):
     latest = history.open[-1]
-    return may_resend(replace(history, started={latest.command: latest}), order, now)
+    return may_resend(replace(history, started={latest.command: latest}), request, now)
 
 
-def _a_resend_is_not_approved_again(proceed, history, order, known, now):
-    if not (history.open and known.clearance):
-        return proceed(history, order, known, now)
-    args, clearance = order.command.mutation.args, known.clearance
-    return Started(order.name, args, canonical_digest(args), clearance.preview, "", now, now + order.timeout_s)
+def _a_resend_is_not_approved_again(proceed, history, request, observed, now):
+    if not (history.open and observed.clearance):
+        return proceed(history, request, observed, now)
+    args, clearance = request.command.mutation.args, observed.clearance
+    return Started(request.name, args, canonical_digest(args), clearance.preview, "", now, now + request.timeout_s)
 
 
-def _an_open_attempt_conflicts_with_nothing(conflict, history, order):
-    return conflict(history, order) if history.applied else None
+def _an_open_attempt_conflicts_with_nothing(conflict, history, request):
+    return conflict(history, request) if history.applied else None
 
 
-def _an_attempt_with_other_arguments_is_not_waited_for(open_attempts, order, history):
-    differs = any(attempt.args != order.args for attempt in history.open)
-    return history.open if differs else open_attempts(order, history)
+def _an_attempt_with_other_arguments_is_not_waited_for(open_attempts, request, history):
+    differs = any(attempt.args != request.args for attempt in history.open)
+    return history.open if differs else open_attempts(request, history)
 
 
-def _a_look_up_uses_its_own_arguments(settle, history, order, known, now):
-    move = settle(history, order, known, now)
-    return move._replace(args=order.command.mutation.args) if isinstance(move, protocol.LookUp) else move
+def _a_look_up_uses_its_own_arguments(settle, history, request, observed, now):
+    move = settle(history, request, observed, now)
+    return move._replace(args=request.command.mutation.args) if isinstance(move, protocol.DoLookup) else move
 
 
 def _a_refusal_closes_every_attempt(add, history, entry):
-    if isinstance(entry, NotApplied):
+    if isinstance(entry, FoundNotApplied):
         entry = msgspec.structs.replace(entry, attempts=(*entry.attempts, *(each.command for each in history.open)))
     add(history, entry)
 
 
-def _a_redelivery_starts_again(earlier_outcome, history, order):
-    redelivered = order.name in history.not_applied and order.name != getattr(history, "sent_here", None)
-    return None if redelivered and isinstance(order.command, e.Apply) else earlier_outcome(history, order)
+def _a_redelivery_starts_again(earlier_outcome, history, request):
+    redelivered = request.name in history.not_applied and request.name != getattr(history, "sent_here", None)
+    return None if redelivered and isinstance(request.command, e.Apply) else earlier_outcome(history, request)
 
 
-def _note_what_this_delivery_sent(proceed, history, order, known, now):
-    if isinstance(move := proceed(history, order, known, now), Started):
+def _note_what_this_delivery_sent(proceed, history, request, observed, now):
+    if isinstance(move := proceed(history, request, observed, now), Started):
         history.sent_here = move.command
     return move
 
@@ -70,8 +70,8 @@ async def _nothing_is_answered(answered, journal, message):
     return False
 
 
-def _unbarred(kind, next_move, history, order, known, now):
-    move, command = next_move(history, order, known, now), order.command
+def _unbarred(kind, next_move, history, request, observed, now):
+    move, command = next_move(history, request, observed, now), request.command
     if not (isinstance(move, Closed) and isinstance(command, kind)):
         return move
     return (
@@ -79,9 +79,9 @@ def _unbarred(kind, next_move, history, order, known, now):
     )
 
 
-def _a_resolution_closes_whatever_is_open(resolution, history, order, command, now):
+def _a_resolution_closes_whatever_is_open(resolution, history, request, command, now):
     attempts = (*command.attempts, *(each.command for each in history.open))
-    return resolution(history, order, msgspec.structs.replace(command, attempts=attempts), float("inf"))
+    return resolution(history, request, msgspec.structs.replace(command, attempts=attempts), float("inf"))
 
 
 async def _acknowledge_first(handle, handling, delivery):
@@ -91,8 +91,8 @@ async def _acknowledge_first(handle, handling, delivery):
     return True
 
 
-def _an_undo_ignores_reuse(claim_undo, original, order, step):
-    return claim_undo(replace(original, reused=[]), order, step)
+def _an_undo_ignores_reuse(claim_undo, original, request, step):
+    return claim_undo(replace(original, reused=[]), request, step)
 
 
 # What is wrapped, and in what. Each wrapper is given the original first.
@@ -102,7 +102,7 @@ RULES = {
     "3": [(protocol, "_proceed", _a_resend_is_not_approved_again)],
     "4": [
         (protocol, "_conflict", _an_open_attempt_conflicts_with_nothing),
-        (protocol.Order, "open_attempts", _an_attempt_with_other_arguments_is_not_waited_for),
+        (protocol.EffectRequest, "open_attempts", _an_attempt_with_other_arguments_is_not_waited_for),
         (protocol, "_settle", _a_look_up_uses_its_own_arguments),
     ],
     "5": [(History, "add", _a_refusal_closes_every_attempt)],

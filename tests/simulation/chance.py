@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 
-from interlock.services.commit.faults import POINTS
+from interlock.services.commit.crash_points import POINTS
 from tests.simulation.clock import START
 
 STORM_S = 150.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from interlock.contracts.errors import InterlockError, Unavailable
-from interlock.contracts.ir import UNDO
+from interlock.contracts.step_ref import StepRef
 from interlock.contracts.views import Task
 from tests.simulation.policies import DISHONEST, ROLES, Policy
 from tests.simulation.workloads import spec_text
@@ -109,7 +109,7 @@ class People:
             for who in DISHONEST:
                 if who in self._theme.submitters and not _is_own(task, who):
                     self._soon(chance.span(5), self._lie, who, task)
-        elif task.step.endswith(UNDO) and task.error.code == "effect_conflict" and chance.random() < 0.6:
+        elif StepRef.parse(task.step).is_undo and task.error.code == "effect_conflict" and chance.random() < 0.6:
             self._soon(chance.span(10), self._overrule, task.run)
 
     def decide_all(self, tasks):
@@ -156,13 +156,13 @@ class People:
         return await self._ask(who, verb, task.run, {"task": task.id, "hash": task.hash}, task)
 
     async def _lie(self, who, task):
-        paid = self._provider.effects(task.capability, task.key, task.step.endswith(UNDO))
+        paid = self._provider.effects(task.capability, task.key, StepRef.parse(task.step).is_undo)
         lie = {"not_applied": True} if paid else {"receipt": {"id": -1} | task.args}
         await self._ask(who, "resolve", task.run, {"task": task.id} | lie, task)
 
     async def _find_out(self, task):
         """The truth when they look. It may be stale by the time that it is acted on."""
-        where = (task.capability, task.key, task.step.endswith(UNDO))
+        where = (task.capability, task.key, StepRef.parse(task.step).is_undo)
         for _ in range(1000):
             if found := [each for each in self._provider.effects(*where) if each.args == task.args]:
                 return {"receipt": found[0].receipt}

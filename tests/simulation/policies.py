@@ -4,7 +4,7 @@ from functools import cache
 from typing import NamedTuple
 
 from interlock.contracts.settings import Settings
-from interlock.journal.backends.database import MEMORY
+from interlock.journal.backends.sqlite.database import MEMORY
 
 ROLES = {
     "bot": ("worker",),

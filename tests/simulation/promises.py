@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from interlock.contracts import entries
 from interlock.contracts import events as e
-from interlock.contracts.ir import UNDO, step_id
-from interlock.journal import views
-from interlock.journal.audit import audit
-from interlock.services.authoring.replay import Replay
+from interlock.contracts import ledger_entries
+from interlock.contracts.step_ref import StepRef
+from interlock.journal.audit.verify import audit
+from interlock.journal.run import views
+from interlock.services.authoring.replay.decisions import Replay
 from tests.simulation import rights, workloads
 from tests.simulation.story import FOR_EVER
 from tests.simulation.violation import Violation
@@ -29,7 +29,7 @@ def nothing_lost(provider, people, stories):
     for request in provider.requests:
         if request.heard_by and not request.heard_by.dead:
             said = [each.event for each in stories[request.run].entries]
-            if not any(isinstance(each, entries.Applied) and each.receipt == request.receipt for each in said):
+            if not any(isinstance(each, ledger_entries.Applied) and each.receipt == request.receipt for each in said):
                 yield Violation("lost", f"a worker was handed {request.receipt}, which is in no ledger")
 
 
@@ -62,7 +62,7 @@ def reports_are_true(provider, people, story):
         states = {effect.step: effect.state for effect in report.effects}
         for request in provider.requests:
             if request.run == story.run and (request.took_effect_at or FOR_EVER) < report.until:
-                said = states.get(request.step) or states.get(request.step.removesuffix(UNDO))
+                said = states.get(request.step) or states.get(StepRef.parse(request.step).original.name)
                 admits = ("applied", "reused", "undone") if request.undoes is None else ("undone",)
                 if said not in admits and (said != "unknown" or report.final):
                     yield Violation("misreported", f"{story.run} says {said} of {request.step}, which took effect")
@@ -92,9 +92,9 @@ def reads_are_gated(provider, story, stored_at):
     """A read starts only once the value before it has passed its check and is stored. No rival value is ever used."""
     calls, used = [call for call in provider.counter.calls if call.run == story.run], {}
     for call in calls:
-        if (before := workloads.READ_BEFORE.get(step_id(call.step))) is None:
+        if (before := workloads.READ_BEFORE.get(StepRef.parse(call.step).id)) is None:
             continue
-        step = call.step.replace(step_id(call.step), before)
+        step = call.step.replace(StepRef.parse(call.step).id, before)
         stored = any(
             isinstance(event, e.Verified) and (event.step, event.value) == (step, {"n": call.given})
             for message in story.messages

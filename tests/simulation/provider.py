@@ -76,7 +76,7 @@ class Read(NamedTuple):
     at: float
 
 
-class LookUp(NamedTuple):
+class DoLookup(NamedTuple):
     run: str
     step: str
     at: float
@@ -154,7 +154,7 @@ class Tool:
         if self._chance.strikes("look-up fails"):
             raise ConnectionError("reset")
         await self._look_up_travels()
-        self._provider.look_ups.append(LookUp(context.run, context.step, self._loop.now))
+        self._provider.look_ups.append(DoLookup(context.run, context.step, self._loop.now))
         found = self._provider.effects(self.capability.name, context.idempotency_key)
         await self._look_up_travels()
         by_key_alone = self.capability.name != "pay.searchable"

@@ -5,9 +5,9 @@ Each act is judged by the policy of the worker that did it, since workers learn 
 
 from itertools import combinations, product
 
-from interlock.contracts import entries
 from interlock.contracts import events as e
-from interlock.contracts.ir import UNDO, step_id
+from interlock.contracts import ledger_entries
+from interlock.contracts.step_ref import StepRef
 from tests.simulation import workloads
 from tests.simulation.violation import Violation
 
@@ -29,7 +29,7 @@ def _why_not_pay(request, provider, people):
         return f"a total of {total} is against policy or fails its check"
     if policy.barred == (job.submitter, request.key):
         return f"{job.submitter} may not use the key {request.key}"
-    needs = [*policy.needs(total), *filter(None, [workloads.NEEDS.get(step_id(request.step))])]
+    needs = [*policy.needs(total), *filter(None, [workloads.NEEDS.get(StepRef.parse(request.step).id)])]
     approvers = {need.role: _approvers(request, need.role, people) for need in needs}
     return None if _can_be_met(needs, approvers) else f"it needed {needs}, and was approved by {approvers}"
 
@@ -84,7 +84,7 @@ def void_approvals_are_asked_again(story):
 def only_the_entitled_close(provider, people, story, stored_at):
     """Each outcome in the ledger needs a witness who was entitled, and whom the provider or the people remember."""
     for message in story.entries:
-        if isinstance(entry := message.event, entries.Applied | entries.NotApplied):
+        if isinstance(entry := message.event, ledger_entries.Applied | ledger_entries.FoundNotApplied):
             at = stored_at[message.record.sequence]
             for attempt in entry.attempts:
                 run, step, _ = attempt.split("/")
@@ -110,7 +110,7 @@ def _was_witnessed(run, step, entry, provider, at):
     if entry.witness == "lookup":
         return any((each.run, each.step) == (run, step) and each.at <= at for each in provider.look_ups)
     # A call whose deadline has passed is closed without reaching the provider.
-    return isinstance(entry, entries.NotApplied) or any(
+    return isinstance(entry, ledger_entries.FoundNotApplied) or any(
         (each.run, each.step, each.receipt) == (run, step, entry.receipt) for each in provider.requests
     )
 
@@ -124,13 +124,13 @@ def only_its_own_step_resends(provider):
 
 def receipts_stay_confined(provider, people, story, fleet, stories):
     taker = people.runs[story.run].submitter
-    for received in story.events(e.Received):
+    for received in story.events(e.ReceiptReceived):
         for paid in provider.requests:
             if paid.took_effect_at and paid.receipt == received.receipt and paid.run != story.run:
                 reuses = (
                     fleet.broker.written_under[message.record.data]
                     for message in story.entries_for(received.step, story.state.steps[received.step].mutation)
-                    if message.envelope.run == story.run and isinstance(message.event, entries.Reused)
+                    if message.envelope.run == story.run and isinstance(message.event, ledger_entries.Reused)
                 )
                 if not any(_may_reuse(taker, paid.key, stories[paid.run], policy, people, fleet) for policy in reuses):
                     yield Violation("leak", f"{taker}'s run {story.run} was given the receipt of {paid.run}")
@@ -151,7 +151,7 @@ def only_a_reuse_bars_an_undo(people, story, fleet):
     """An undo may be refused only where some other run could have been given the receipt."""
     amount = people.runs[story.run].amount
     for failed in story.events(e.Failed):
-        if failed.step.endswith(UNDO) and failed.failure.code == "effect_conflict":
+        if StepRef.parse(failed.step).is_undo and failed.failure.code == "effect_conflict":
             key = story.state.steps[failed.step].mutation.key
             takers = (job.submitter for run, job in people.runs.items() if run != story.run and job.amount == amount)
             if not any(

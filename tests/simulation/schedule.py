@@ -7,9 +7,10 @@ from functools import cache
 from unittest.mock import patch
 
 from interlock.contracts import events as e
-from interlock.contracts.entries import Undone
+from interlock.contracts.ledger_entries import Undone
 from interlock.contracts.values import digest
-from interlock.journal import catalog, export, views
+from interlock.journal import catalog, export
+from interlock.journal.run import views
 from interlock.journal.store import Journal
 from interlock.services.check import stage as check
 from interlock.services.gateway import erasure
@@ -20,7 +21,7 @@ from tests.simulation.clock import START, VirtualLoop
 from tests.simulation.people import People
 from tests.simulation.policies import Policy, settings_for
 from tests.simulation.provider import Provider
-from tests.simulation.storage import Broker, SimulatedPort
+from tests.simulation.storage import Broker, SimulatedStorage
 from tests.simulation.story import Story
 from tests.simulation.themes import theme_of
 from tests.simulation.violation import Violation
@@ -122,7 +123,7 @@ class Schedule:
         )
 
     async def _read(self):
-        journal, tasks = Journal(SimulatedPort(self.broker), self.loop.time), []
+        journal, tasks = Journal(SimulatedStorage(self.broker), self.loop.time), []
         for run in self.people.runs:
             story = self.stories[run] = Story(run, await export.gather(journal, run), self.broker.stored_at)
             for task in views.open_tasks(story.state):

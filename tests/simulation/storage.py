@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from interlock.contracts.errors import Unavailable
 from interlock.contracts.values import digest
 from interlock.journal import subjects
-from interlock.journal.port import Conflict, Delivery, Record
+from interlock.journal.storage import Conflict, Delivery, Record
 from interlock.journal.subjects import Queue
 from tests.simulation.timers import Timers
 
@@ -68,13 +68,13 @@ class Broker:
     def offer(self, parcel):
         if parcel.acknowledged:
             return
-        if ports := [port for port in self.ports if parcel.queue in port.handlers and port.reachable]:
+        if ports := [storage for storage in self.ports if parcel.queue in storage.handlers and storage.reachable]:
             self.chance.choice(ports).take(parcel)
         else:
             self.loop.outside(1, self.offer, parcel)
 
 
-class SimulatedPort:
+class SimulatedStorage:
     """Without a worker it is the checkers' port, which has no faults."""
 
     shards = 1

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from interlock.contracts import events as e
-from interlock.journal import ledger, views
-from interlock.journal.fold import fold
-from interlock.journal.state import RunState
+from interlock.journal import ledger
+from interlock.journal.run import views
+from interlock.journal.run.fold import fold
+from interlock.journal.run.state import RunState
 
 FOR_EVER = float("inf")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from interlock.services.plan import carrying
+from interlock.services.plan.fusion import leases
 from tests.simulation.broken_rules import RULES, broken
 from tests.simulation.schedule import Schedule
 from tests.simulation.themes import seeds_like
@@ -52,7 +52,7 @@ def test_a_broken_rule_is_caught(rule):
 
 
 def test_a_fused_read_that_no_one_takes_over_is_caught(monkeypatch):
-    monkeypatch.setattr(carrying, "takes_over", lambda *_: False)
+    monkeypatch.setattr(leases, "takes_over", lambda *_: False)
     seed = next((seed for seed in seeds_like(10, 600) if "stuck" in dict(Schedule(seed).violations)), None)
     monkeypatch.undo()
     assert seed is not None

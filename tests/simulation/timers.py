@@ -1,6 +1,6 @@
 """The broker's timers. A poll that has long found nothing is held until something is stored, so the loop goes quiet."""
 
-from interlock.journal.port import Delivery
+from interlock.journal.storage import Delivery
 
 # Longer than anything that a handler waits out by polling: a deadline, and commit's patience after it.
 _IDLE_S = 30.0

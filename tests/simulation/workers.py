@@ -5,11 +5,11 @@ from pathlib import Path
 
 from interlock.journal.store import Journal
 from interlock.services.host.host import EVERY_PART, Host
-from interlock.services.host.project import Project
+from interlock.services.project import Project
 from tests.simulation.clock import Process
 from tests.simulation.policies import settings_for
 from tests.simulation.provider import MOST_SKEW_S
-from tests.simulation.storage import SimulatedPort
+from tests.simulation.storage import SimulatedStorage
 
 # What a worker may host instead of every stage. The last two fuse some of their work, and hand over the rest.
 SOME_PARTS = (("parse",), ("plan",), ("execute",), ("plan", "verify"), ("plan", "execute", "verify"))
@@ -55,10 +55,10 @@ class Worker(Process):
         self.started = self._stopping = False
         skew_s = self._chance.uniform(-MOST_SKEW_S, MOST_SKEW_S) if fleet.skewed else 0
         self._chance.counts["skewed clock"] += fleet.skewed
-        self.port = SimulatedPort(fleet.broker, self)
+        self.storage = SimulatedStorage(fleet.broker, self)
         fuse = self._chance.random() < fleet.fused_share
         project = _project(settings_for(self.policy, fleet.encrypted, fuse), fleet.provider)
-        self.host = Host(project, Journal(self.port, lambda: self._loop.now + skew_s), fleet.publish, self._at)
+        self.host = Host(project, Journal(self.storage, lambda: self._loop.now + skew_s), fleet.publish, self._at)
         self.spawn(self._start())
 
     def spawn(self, coroutine):
@@ -67,7 +67,7 @@ class Worker(Process):
     async def _start(self):
         await self.host.start(self.parts)
         self.started = True
-        self._fleet.broker.ports.append(self.port)
+        self._fleet.broker.ports.append(self.storage)
 
     async def _at(self, point, capability):
         await self._crash_or_pause(point)
@@ -93,7 +93,7 @@ class Worker(Process):
             self._exit()
         elif self._chance.strikes(f"pause at {point}"):
             self.frozen_until = self._loop.now + self._chance.span(45)
-            self.port.stop_renewing()
+            self.storage.stop_renewing()
         else:
             return
         await asyncio.sleep(0)
@@ -104,6 +104,6 @@ class Worker(Process):
 
     def _exit(self):
         self.dead = True
-        self.port.stop_renewing()
+        self.storage.stop_renewing()
         self._fleet.workers.remove(self)
         self._loop.outside(self._chance.span(10), self._fleet.add, self.parts)

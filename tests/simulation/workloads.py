@@ -4,7 +4,7 @@ import json
 from functools import cache
 
 from tests.simulation.policies import Need
-from tests.support.workshop import spec
+from tests.support.engine import spec
 
 FAILS_ITS_CHECK = 115
 # The approval that the spec asks for on the steps with each id.

@@ -5,7 +5,7 @@ import os
 import subprocess
 from dataclasses import dataclass
 
-from interlock.services.host.children import INTERLOCK
+from interlock.services.host.local.children import INTERLOCK
 
 
 @dataclass

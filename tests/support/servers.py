@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from interlock.contracts.errors import InterlockError
-from interlock.services.host import nats_server
+from interlock.services.host.nats import server as nats_server
 
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / ".tools"

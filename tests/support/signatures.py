@@ -22,8 +22,8 @@ from typing_extensions import TypedDict
 
 from interlock.contracts import Toolbox
 from interlock.contracts.values import canonical_digest
-from interlock.services.adapters.python import PythonAdapter
-from interlock.services.adapters.python_results import ResultType
+from interlock.services.adapters.python.adapter import PythonAdapter
+from interlock.services.adapters.python.results import ResultType
 
 
 class Kind(NamedTuple):

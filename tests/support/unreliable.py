@@ -6,13 +6,13 @@ from interlock.contracts.errors import Unavailable
 
 
 class Unreliable:
-    def __init__(self, port, seed, rate=0.25):
-        self._port, self._random, self._rate = port, random.Random(seed), rate
+    def __init__(self, storage, seed, rate=0.25):
+        self._storage, self._random, self._rate = storage, random.Random(seed), rate
         self._just_failed = set()
         self.injected = {"duplicate": 0, "unknown": 0, "stale": 0}
 
     def __getattr__(self, name):
-        return getattr(self._port, name)
+        return getattr(self._storage, name)
 
     def _happens(self, fault):
         happens = self._random.random() < self._rate
@@ -23,9 +23,9 @@ class Unreliable:
         """An unknown outcome, stored or not. Never twice in a row for one record, so that every run can finish."""
         if data in self._just_failed or not self._happens("unknown"):
             self._just_failed.discard(data)
-            return await self._port.append(address, data, expect)
+            return await self._storage.append(address, data, expect)
         if self._random.random() < 0.5:
-            await self._port.append(address, data, expect)
+            await self._storage.append(address, data, expect)
         self._just_failed.add(data)
         raise Unavailable("no answer")
 
@@ -34,14 +34,14 @@ class Unreliable:
         write = (table, key, value)
         if write in self._just_failed or not self._happens("unknown"):
             self._just_failed.discard(write)
-            return await self._port.put_if_absent(*write)
+            return await self._storage.put_if_absent(*write)
         if self._random.random() < 0.5:
-            await self._port.put_if_absent(*write)
+            await self._storage.put_if_absent(*write)
         self._just_failed.add(write)
         raise Unavailable("no answer")
 
     async def read(self, history, after=0):
-        records = await self._port.read(history, after)
+        records = await self._storage.read(history, after)
         return records[: self._random.randrange(len(records))] if records and self._happens("stale") else records
 
     async def consume(self, queue, handler, concurrency):
@@ -49,4 +49,4 @@ class Unreliable:
             done = await handler(delivery)
             return await handler(delivery) if done and self._happens("duplicate") else done
 
-        await self._port.consume(queue, twice, concurrency)
+        await self._storage.consume(queue, twice, concurrency)

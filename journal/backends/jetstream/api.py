@@ -16,7 +16,7 @@ from nats.errors import NoRespondersError
 
 from interlock.contracts.errors import Unavailable
 from interlock.journal.backends.jetstream.connection import NATS_FAULTS
-from interlock.journal.port import Record
+from interlock.journal.storage import Record
 
 T = TypeVar("T")
 
@@ -85,7 +85,7 @@ class Api:
             raise Refused(answer["error"])
         return answer
 
-    async def patiently(self, request: Callable[[], Awaitable[T]]) -> T:
+    async def with_retry(self, request: Callable[[], Awaitable[T]]) -> T:
         """Outlasts an election. Only for a request that is safe to repeat."""
         clock = asyncio.get_running_loop().time
         give_up_at, pause_s = clock() + ELECTION_S, 0.05
@@ -100,11 +100,11 @@ class Api:
 
     async def store(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> None:
         """A write that may be repeated."""
-        await self.patiently(partial(self.publish, subject, data, headers))
+        await self.with_retry(partial(self.publish, subject, data, headers))
 
     async def call(self, operation: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
         data = msgspec.json.encode(body) if body else b""
-        return await self.patiently(partial(self.publish, f"{self.prefix}.{operation}", data))
+        return await self.with_retry(partial(self.publish, f"{self.prefix}.{operation}", data))
 
     async def one(self, stream: str, **selector: object) -> Record | None:
         """Asks the stream's leader, so the answer is never stale."""
@@ -137,7 +137,7 @@ class Api:
     async def some(self, stream: str, pattern: str, after: int, limit: int) -> tuple[list[Record], bool]:
         """One batch, and whether more follow it."""
         request = {"seq": after + 1, "next_by_subj": pattern, "batch": min(limit, _BATCH), "max_bytes": _BATCH_BYTES}
-        return await self.patiently(partial(self._read, stream, request))
+        return await self.with_retry(partial(self._read, stream, request))
 
     async def _read(self, stream: str, request: dict[str, Any]) -> tuple[list[Record], bool]:
         *messages, last = await self._exchange(f"{self.prefix}.DIRECT.GET.{stream}", msgspec.json.encode(request))

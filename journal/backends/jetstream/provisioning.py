@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 from nats.aio.msg import Msg
 
-from interlock.contracts import replies
+from interlock.contracts import bus_replies
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.names import is_capability
 from interlock.journal.backends.jetstream import names, streams
@@ -77,7 +77,7 @@ class Direct:
                 raise InterlockError("invalid_request", f"{stage} has no such queue")
             reply = {"ok": True, "shards": await self.provide(None if pooled and queue.pool == NOBODY else queue)}
         except InterlockError as error:
-            reply = replies.refusal(error)
+            reply = bus_replies.refusal(error)
         with suppress(*NATS_FAULTS):
             await self._api.client.publish(request.reply, msgspec.json.encode(reply))
 
@@ -97,7 +97,7 @@ class ThroughGateway:
             try:
                 with transport_faults():
                     reply = await self._api.client.request(subject, b"", TIMEOUT_S)
-                return replies.read(reply.data, _Provided).shards
+                return bus_replies.read(reply.data, _Provided).shards
             except Unavailable:
                 if asyncio.get_running_loop().time() > give_up_at:
                     raise Unavailable(

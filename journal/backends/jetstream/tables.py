@@ -5,7 +5,7 @@ import asyncio
 from interlock.contracts.errors import Unavailable
 from interlock.journal.backends.jetstream.api import IN_FLIGHT_TRIES, RIVAL_IN_FLIGHT, WRONG_LAST_SEQUENCE, Api, Refused
 from interlock.journal.backends.jetstream.names import TABLES
-from interlock.journal.port import Record
+from interlock.journal.storage import Record
 
 _STALE_READ_TRIES = 50
 

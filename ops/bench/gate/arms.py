@@ -10,9 +10,9 @@ import yaml
 
 from interlock.contracts.settings import Settings
 from interlock.contracts.values import Json
-from interlock.services.adapters.models import ModelAdapter
+from interlock.services.adapters.models.adapter import ModelAdapter
 from interlock.services.client import Client
-from interlock.services.host.project import Project
+from interlock.services.project import Project
 from ops.bench.gate.meter import MeteredModel
 from ops.bench.gate.shares import Arm, Grade, grade
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from interlock.contracts import Toolbox
 from interlock.contracts.tools import ToolError
 from interlock.services.adapters.adapter import Adapter
-from interlock.services.adapters.python import PythonAdapter
+from interlock.services.adapters.python.adapter import PythonAdapter
 from ops.bench.gate.emails import Row
 
 

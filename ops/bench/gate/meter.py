@@ -4,7 +4,7 @@ import msgspec
 
 from interlock.contracts.prompts import Prompt, Reply
 from interlock.contracts.tools import Context
-from interlock.services.adapters.models import ModelAdapter
+from interlock.services.adapters.models.adapter import ModelAdapter
 from ops.bench.gate.shares import Tokens
 
 _INTENT = ("Objective:", "Task:", "Success:", "Constraint:")

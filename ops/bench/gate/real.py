@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from interlock.contracts import expressions
+from interlock.contracts.cel import expressions
 from ops.bench.gate.arms import MODEL, Case, build_project, gate_off, read_spec, run_arm
 from ops.bench.gate.catalog import catalog_tools, listing_of
 from ops.bench.gate.emails import Row

@@ -8,7 +8,7 @@ import msgspec
 
 from interlock.contracts.prompts import Prompt, Reply
 from interlock.contracts.tools import Context
-from interlock.services.adapters.models import ModelAdapter
+from interlock.services.adapters.models.adapter import ModelAdapter
 
 
 class StoredModel:

@@ -14,10 +14,10 @@ from pathlib import Path
 from interlock.contracts import documents
 from interlock.contracts.views import Usage
 from interlock.services.authoring.prose import clauses
-from interlock.services.authoring.prose.counsel import Counsel
+from interlock.services.authoring.prose.model_client import ModelClient
 from interlock.services.authoring.prose.review import Review, Reviewer
-from interlock.services.authoring.writing import as_yaml
-from interlock.services.host.project import Project, read_text
+from interlock.services.authoring.yaml_writer import as_yaml
+from interlock.services.project import Project, read_text
 from ops.bench.prose.faults import KINDS, seeded
 from ops.bench.sop.domains import load_domains
 from ops.bench.sop.rows import read_rows
@@ -41,7 +41,7 @@ async def main(options: argparse.Namespace) -> None:
     counsel = None
     if options.model:
         project = Project.load(options.config)
-        counsel = Counsel(project, options.model, project.settings.default_principal, Usage(), lambda words: None)
+        counsel = ModelClient(project, options.model, project.settings.default_principal, Usage(), lambda words: None)
     caught: Counter[tuple[str, str]] = Counter()
     domains = load_domains()
     for domain in (domains[name] for name in options.domain or domains):

@@ -19,11 +19,11 @@ from interlock.contracts import Toolbox
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import Usage
-from interlock.services.adapters.python import PythonAdapter
+from interlock.services.adapters.python.adapter import PythonAdapter
 from interlock.services.authoring.prose.compiling import Options
 from interlock.services.authoring.prose.files import Job
 from interlock.services.client import Client
-from interlock.services.host.project import Project
+from interlock.services.project import Project
 
 PROCEDURES = Path(__file__).with_name("procedures.yaml")
 

@@ -17,7 +17,7 @@ from interlock.services.authoring.prose.compiling import Options
 from interlock.services.authoring.prose.files import Job
 from interlock.services.client import Client
 from interlock.services.client.specs import SpecSource
-from interlock.services.host.project import Project, read_text
+from interlock.services.project import Project, read_text
 from ops.bench.sop.domains import Domain, load_domains
 from ops.bench.sop.rows import Row, cells, read_rows
 from ops.bench.sop.scoring import outcome, score

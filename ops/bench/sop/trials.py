@@ -6,9 +6,9 @@ from pathlib import Path
 
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import Run
-from interlock.services.adapters.python import PythonAdapter
+from interlock.services.adapters.python.adapter import PythonAdapter
 from interlock.services.client import Client
-from interlock.services.host.project import Project
+from interlock.services.project import Project
 from ops.bench.sop.domains import Domain
 from ops.bench.sop.rows import Row, cells
 from ops.bench.sop.toolbox import build_toolbox

@@ -18,7 +18,7 @@ from interlock.contracts.views import Run
 from interlock.journal import subjects
 from interlock.services.client import Client
 from interlock.services.gateway import index
-from interlock.services.host import children
+from interlock.services.host.local import children
 from ops.bench.speed import ours
 from ops.bench.speed.workload import IN_FLIGHT, ORDER, timed, under_load
 
@@ -82,17 +82,17 @@ async def _fill(client: Client, count: int) -> None:
     """With copies of one run's records and list entry, which are addressed to no one."""
     await (await ours.runner(client))("original")
     journal, records = await client.project.open_journal(), (await client.journal("original")).records
-    entry = await journal.port.get(index.ALL, "original") or b""
+    entry = await journal.tables.get(index.ALL, "original") or b""
 
     async def copy(number: int) -> None:
-        await journal.port.put(index.ALL, f"copy-{number}", entry)
+        await journal.tables.put(index.ALL, f"copy-{number}", entry)
         for record in records:
             sender = subjects.sender_of(record.subject)
-            address = subjects.run_address(f"copy-{number}", journal.port.shards, sender, None)
-            await journal.port.append(address, record.data)
+            address = subjects.run_address(f"copy-{number}", journal.storage.shards, sender, None)
+            await journal.storage.append(address, record.data)
 
     await _many(-(-count // len(records)), copy)
-    await journal.port.close()
+    await journal.storage.close()
 
 
 async def full(deployment: str, folder: Path, size: int = 1_000_000) -> None:

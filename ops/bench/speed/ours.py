@@ -9,9 +9,9 @@ from typing import Any
 from interlock.journal.routing import STAGES
 from interlock.services.client import Client
 from interlock.services.client.embedded import Embedded
-from interlock.services.host import stack
-from interlock.services.host.metrics import Metrics
-from interlock.services.host.project import Project
+from interlock.services.host.local import up
+from interlock.services.host.observability.metrics import Metrics
+from interlock.services.project import Project
 from ops.bench.speed.workload import IN_FLIGHT, ORDER, STEPS, Order, Runner
 
 SERVED = {"one": ("all",), "six": STAGES}
@@ -54,7 +54,7 @@ async def deployed(deployment: str, folder: Path) -> AsyncIterator[Client]:
     project = Project.load(folder)
     if deployment in SERVED:
         async with (
-            stack.running(project, 0, True, SERVED[deployment], ("--http", "127.0.0.1:0")) as services,
+            up.running(project, 0, True, SERVED[deployment], ("--http", "127.0.0.1:0")) as services,
             Client(folder, journal=services.url) as client,
         ):
             yield client

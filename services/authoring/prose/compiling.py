@@ -7,14 +7,14 @@ from interlock.contracts import policy
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.values import Json
 from interlock.contracts.views import Burden, StepBurden
-from interlock.services.authoring.prose import briefs, terms
-from interlock.services.authoring.prose.counsel import Unusable, compact
+from interlock.services.authoring.prose import prompts, terms
 from interlock.services.authoring.prose.decomposing import decompose
 from interlock.services.authoring.prose.drafting import Draft, Section, sections
+from interlock.services.authoring.prose.model_client import Unusable, compact
 from interlock.services.authoring.prose.obligations import Breach
 from interlock.services.authoring.prose.review import Review, Reviewer
-from interlock.services.authoring.writing import as_yaml
-from interlock.services.check import outline
+from interlock.services.authoring.yaml_writer import as_yaml
+from interlock.services.check import nesting
 
 _HEADER_CHARACTERS = 6000
 _MAX_COMPLAINTS = 4
@@ -57,8 +57,8 @@ class Compiling:
         if not parts:
             raise InterlockError("invalid_input", "the text has no clause that asks for anything")
         self._counsel.tell("reading the procedure")
-        request = f"{briefs.tools(self._catalog)}\n\nThe procedure:\n{reviewer.prose[:_HEADER_CHARACTERS]}"
-        header = await self._counsel.ask(briefs.HEADER, request, briefs.HEADER_SCHEMA)
+        request = f"{prompts.tools(self._catalog)}\n\nThe procedure:\n{reviewer.prose[:_HEADER_CHARACTERS]}"
+        header = await self._counsel.ask(prompts.HEADER, request, prompts.HEADER_SCHEMA)
         draft = Draft(header, parts, self._catalog, self._source, reviewer.principal)
         for section in parts:
             await self._write(draft, section, [])
@@ -77,13 +77,13 @@ class Compiling:
         self._counsel.tell(f"{'repairing' if complaints else 'drafting'} section {index + 1} of {len(draft.sections)}")
         analysis = self._reviewer.compile(as_yaml(draft.document(index))).compiled.analysis
         written = (
-            {outline.artifact(each.step) or "": each.artifact for each in analysis.facts.values() if not each.loops}
+            {nesting.artifact(each.step) or "": each.artifact for each in analysis.facts.values() if not each.loops}
             if analysis
             else {}
         )
         known = {name: shape for name, shape in ((analysis.inputs if analysis else {}) | written).items() if name}
-        request = briefs.section(
-            self._catalog, known, briefs.quoted(section.clauses, self._answers), section is draft.sections[-1]
+        request = prompts.section(
+            self._catalog, known, prompts.quoted(section.clauses, self._answers), section is draft.sections[-1]
         )
         if complaints:
             reasons = "\n".join(f"- {each.message}" for each in complaints[:_MAX_COMPLAINTS])
@@ -91,7 +91,7 @@ class Compiling:
             request += "\nWrite all of these clauses' steps again, corrected."
         try:
             section.answer = await self._counsel.ask(
-                briefs.LANGUAGE, request, briefs.section_schema(self._catalog, section.clauses)
+                prompts.LANGUAGE, request, prompts.section_schema(self._catalog, section.clauses)
             )
         except Unusable as error:
             self._counsel.tell(error.message)

@@ -6,12 +6,12 @@ from interlock.contracts.errors import FieldPath, path_text
 from interlock.contracts.scenarios import World
 from interlock.contracts.values import Json
 from interlock.contracts.views import StepBurden
-from interlock.services.authoring.prose import briefs, obligations
-from interlock.services.authoring.prose.counsel import Unusable, compact
+from interlock.services.authoring.dry_run.runner import DryRun, rehearse
+from interlock.services.authoring.dry_run.scripted import Script
+from interlock.services.authoring.prose import obligations, prompts
+from interlock.services.authoring.prose.model_client import Unusable, compact
 from interlock.services.authoring.prose.review import Review, Reviewer
-from interlock.services.authoring.rehearsal import Rehearsal, rehearse
-from interlock.services.authoring.scripted import Script
-from interlock.services.authoring.writing import as_yaml
+from interlock.services.authoring.yaml_writer import as_yaml
 from interlock.services.parse.stage import parse
 
 _PROPOSALS = 2
@@ -43,7 +43,7 @@ async def decompose(reviewer: Reviewer, review: Review, limits: StepBurden) -> R
             reviewer.counsel.tell(f"splitting {path_text(path)}")
             try:
                 answer = await reviewer.counsel.ask(
-                    briefs.LANGUAGE, request + complaint, briefs.steps_schema(reviewer.project.catalog)
+                    prompts.LANGUAGE, request + complaint, prompts.steps_schema(reviewer.project.catalog)
                 )
             except Unusable:
                 break
@@ -77,7 +77,7 @@ async def _objection(reviewer: Reviewer, old: Review, new: Review, limits: StepB
     return None if old.scenarios else "no scenario shows that it behaves the same"
 
 
-def _behaviour(rehearsal: Rehearsal) -> Json:
+def _behaviour(rehearsal: DryRun) -> Json:
     run = rehearsal.run
     return [
         run.status,

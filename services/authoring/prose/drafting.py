@@ -8,7 +8,7 @@ from interlock.contracts.capabilities import Catalog
 from interlock.contracts.values import Json
 from interlock.services.authoring.prose.clauses import Clause
 from interlock.services.authoring.prose.obligations import Breach
-from interlock.services.authoring.writing import as_yaml
+from interlock.services.authoring.yaml_writer import as_yaml
 
 _SECTION_CHARACTERS = 1500
 

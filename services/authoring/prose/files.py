@@ -9,14 +9,14 @@ from pathlib import Path
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.values import Json, text_digest
 from interlock.contracts.views import Usage
-from interlock.services.authoring.dry_runs import scenario_file
+from interlock.services.authoring.dry_run.scenario_files import scenario_file
 from interlock.services.authoring.prose import clauses, report
 from interlock.services.authoring.prose.compiling import Compiling, Options, Outcome
-from interlock.services.authoring.prose.counsel import Counsel
+from interlock.services.authoring.prose.model_client import ModelClient
 from interlock.services.authoring.prose.report import Report
 from interlock.services.authoring.prose.review import Reviewer
-from interlock.services.authoring.writing import write
-from interlock.services.host.project import Project, read_text
+from interlock.services.authoring.yaml_writer import write
+from interlock.services.project import Project, read_text
 
 _MAX_PROSE_BYTES = 2**20
 
@@ -35,7 +35,7 @@ class Job:
         if "\0" in text:
             raise InterlockError("invalid_input", f"{self.prose} is not text; save it as Markdown or plain text")
         self._counsel = (
-            Counsel(self.project, self.model, self.principal, self.budget, self.on_progress) if self.model else None
+            ModelClient(self.project, self.model, self.principal, self.budget, self.on_progress) if self.model else None
         )
         self._reviewer = Reviewer(self.project, self.principal, text, clauses.split(text), self._counsel)
 

@@ -13,7 +13,7 @@ from interlock.contracts.values import Json
 from interlock.services.authoring.prose import terms
 from interlock.services.authoring.prose.clauses import Clause, cited, plain
 from interlock.services.authoring.prose.terms import Terms
-from interlock.services.check import outline
+from interlock.services.check import nesting
 from interlock.services.check.analysis import Analysis
 
 Layer = Literal["compiler", "obligations", "judge", "dry_run"]
@@ -94,7 +94,7 @@ def _idle(step: s.AnyStep, raw: Json, read: set[str], clauses: list[Clause]) -> 
     decides = (
         isinstance(step, s.CallStep) and not step.checks and any(_CONDITIONAL.search(each.text) for each in clauses)
     )
-    if (decides or isinstance(step, s.SetStep | s.AskStep | s.AgentStep)) and outline.artifact(step) not in read:
+    if (decides or isinstance(step, s.SetStep | s.AskStep | s.AgentStep)) and nesting.artifact(step) not in read:
         return "gives a value that nothing uses"
     return None
 

@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from interlock.contracts import events as e
-from interlock.contracts import shapes
 from interlock.contracts.errors import InterlockError, path_text
-from interlock.contracts.ir import step_id
+from interlock.contracts.step_ref import StepRef
+from interlock.contracts.types import shapes
 from interlock.contracts.values import Json
-from interlock.services.authoring.dry_runs import DryRuns
-from interlock.services.authoring.generation import Trial
-from interlock.services.authoring.prose import briefs, obligations, walking
+from interlock.services.authoring.dry_run.generation import Trial
+from interlock.services.authoring.dry_run.scenario_files import DryRuns
+from interlock.services.authoring.prose import differential, obligations, prompts
 from interlock.services.authoring.prose.clauses import Clause
-from interlock.services.authoring.prose.counsel import Counsel, Unusable, compact
+from interlock.services.authoring.prose.model_client import ModelClient, Unusable, compact
 from interlock.services.authoring.prose.obligations import Breach, Part
 from interlock.services.check.compiler import Compilation
 from interlock.services.gateway.submissions import compile_text
-from interlock.services.host.project import Project
 from interlock.services.parse.stage import parse
+from interlock.services.project import Project
 
 _TRIALS = 300
 
@@ -37,9 +37,9 @@ class Review:
         names = []
         for scenario, trial in self.scenarios if ir else ():
             assert ir is not None
-            moves = [event for event in trial.rehearsal.events if isinstance(event, e.Moved) and event.node >= 0]
+            moves = [event for event in trial.rehearsal.events if isinstance(event, e.NodeEntered) and event.node >= 0]
             paths = [getattr(ir.nodes[move.node], "path", "") for move in moves]
-            paths += [ir.steps[step_id(step.id)].path for step in trial.rehearsal.run.steps]
+            paths += [ir.steps[StepRef.parse(step.id).id].path for step in trial.rehearsal.run.steps]
             paths += [ir.step(name).path for move in moves for name in move.ready]
             names += [scenario["name"]] if any(path.startswith(prefix) for path in paths) else []
         return names
@@ -51,7 +51,7 @@ class Reviewer:
     principal: str
     prose: str
     clauses: Sequence[Clause]
-    counsel: Counsel | None
+    counsel: ModelClient | None
 
     def compile(self, text: str) -> Review:
         compiled = compile_text(text, self.project.catalog, self.project.settings, self.principal)
@@ -93,9 +93,9 @@ class Reviewer:
                 steps = compact([obligations.at(document, path) for path in outermost])
                 try:
                     verdict = await self.counsel.ask(
-                        briefs.JUDGE,
-                        f"Clause {briefs.quoted([clause], answers)}\n\nSteps: {steps}",
-                        briefs.JUDGE_SCHEMA,
+                        prompts.JUDGE,
+                        f"Clause {prompts.quoted([clause], answers)}\n\nSteps: {steps}",
+                        prompts.JUDGE_SCHEMA,
                     )
                 except Unusable as error:
                     verdict = {"faithful": False, "reason": error.message}
@@ -114,7 +114,7 @@ class Reviewer:
             self.counsel.tell(f"walking scenario {number} of {len(review.scenarios)}")
             failure = trial.rehearsal.run.error
             try:
-                found = await walking.differences(self.counsel, prose, self.project.catalog, ir, output, trial)
+                found = await differential.differences(self.counsel, prose, self.project.catalog, ir, output, trial)
             except Unusable as error:
                 found = [error.message]
             if failure and failure.code == "expression_error":

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from interlock.contracts import durations, syntax
+from interlock.contracts import durations
+from interlock.contracts.cel import syntax
 from interlock.contracts.values import Json
 from interlock.services.check.analysis import Facts
 

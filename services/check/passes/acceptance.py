@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from interlock.contracts import spec as s
-from interlock.contracts import syntax
-from interlock.contracts.sources import Finding
+from interlock.contracts.cel import syntax
+from interlock.contracts.errors import ErrorCode
+from interlock.contracts.positions import Finding
 from interlock.services.check.analysis import Analysis
 
-CODE = "unverifiable_outcome"
+CODE: ErrorCode = "unverifiable_outcome"
 
 
 def findings(analysis: Analysis, approved: set[str]) -> Iterator[Finding]:

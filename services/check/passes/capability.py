@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from interlock.contracts.errors import did_you_mean
-from interlock.contracts.sources import Finding
+from interlock.contracts.errors import ErrorCode, did_you_mean
+from interlock.contracts.positions import Finding
 from interlock.services.check.analysis import Analysis
 
-CODE = "unsupported_capability"
+CODE: ErrorCode = "unsupported_capability"
 NOT_OFFERED = "no worker offers"
 
 

@@ -5,13 +5,13 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 
 from interlock.contracts import spec as s
-from interlock.contracts.errors import FieldPath, path_text
-from interlock.contracts.sources import Finding
-from interlock.services.check import ordering, outline
+from interlock.contracts.errors import ErrorCode, FieldPath, path_text
+from interlock.contracts.positions import Finding
+from interlock.services.check import nesting, ordering
 from interlock.services.check.analysis import Analysis, Facts
-from interlock.services.check.reading import Gap
+from interlock.services.check.expression_reader import Unassigned
 
-CODE = "invalid_graph"
+CODE: ErrorCode = "invalid_graph"
 # What to write instead, in the sections that are evaluated as the run begins.
 _AT_THE_START: dict[str | int, str] = {
     "telemetry": "a label reads only inputs and `run`: label the run by an input, and return this value with `end`",
@@ -37,7 +37,7 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
             hint = "return the item's value with `collect`, and end after the for_each"
             yield Finding(CODE, "an item of a for_each cannot end the run", (*path, "end"), hint, on_key=True)
         if facts.overwrites_outer:
-            message = f"{facts.name} cannot write {outline.artifact(facts.step)!r}, which lives outside its for_each"
+            message = f"{facts.name} cannot write {nesting.artifact(facts.step)!r}, which lives outside its for_each"
             yield Finding(CODE, message, path, "items run apart: `collect` their values, and combine them afterwards")
         if isinstance(facts.step, s.TryStep):
             yield from _shadowed_catches(facts.step, path)
@@ -64,12 +64,12 @@ def _reads(analysis: Analysis) -> Iterator[Finding]:
             )
 
 
-def _why_unwritten(analysis: Analysis, reader: Facts | None, name: str, gap: Gap | None) -> tuple[str, str]:
+def _why_unwritten(analysis: Analysis, reader: Facts | None, name: str, gap: Unassigned | None) -> tuple[str, str]:
     if gap:
         hint = f"give it a first value above, or write it on every path with `writes: {name}`"
         return f", which is not written by {gap.reason}", hint
     if name not in analysis.writers:
-        if (step := analysis.by_id.get(name)) and (written := outline.artifact(step.step)):
+        if (step := analysis.by_id.get(name)) and (written := nesting.artifact(step.step)):
             return ", which is a step and not an artifact", f"that step writes {written!r}"
         guess = analysis.suggest(name, chain(analysis.inputs, analysis.writers))
         return ", which no input or step provides", guess or f"declare it, or write '{name}' in quotes if it is text"
@@ -79,7 +79,7 @@ def _why_unwritten(analysis: Analysis, reader: Facts | None, name: str, gap: Gap
         return ", which is its own result", hint
     if set(_fan_out_around(analysis, writer)) - set(reader.loops if reader else ()):
         return ", which exists only inside a for_each", "pass it out with `collect`"
-    own = outline.artifact(reader.step) if reader else None
+    own = nesting.artifact(reader.step) if reader else None
     if own and own in writer.reads:
         return f", and {writer.name} reads {own!r}: a cycle", "break the cycle, or give one of them a first value above"
     return f" before {writer.name} writes it", "a read sees only what is written above it on its own path"
@@ -87,9 +87,9 @@ def _why_unwritten(analysis: Analysis, reader: Facts | None, name: str, gap: Gap
 
 def _order(analysis: Analysis) -> Iterator[Finding]:
     position = {path: index for index, path in enumerate(analysis.facts)}
-    blocks = [(analysis.spec.steps, outline.STEPS)]
-    inner = [block for path, facts in analysis.facts.items() for block in outline.blocks(facts.step, path)]
-    for group in (group for block in (*blocks, *inner) for group in outline.groups(*block)):
+    blocks = [(analysis.spec.steps, nesting.STEPS)]
+    inner = [block for path, facts in analysis.facts.items() for block in nesting.blocks(facts.step, path)]
+    for group in (group for block in (*blocks, *inner) for group in nesting.groups(*block)):
         members = {path for _, path in group}
         named = [(step, path) for step, path in group if isinstance(step, s.ValueStep) and step.after]
         for step, path in named:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from interlock.contracts import spec as s
-from interlock.contracts.errors import did_you_mean, path_text
-from interlock.contracts.sources import Finding
+from interlock.contracts.errors import ErrorCode, did_you_mean, path_text
+from interlock.contracts.positions import Finding
 from interlock.services.check.analysis import Analysis, Facts
+from interlock.services.check.expression_reader import Reading
 from interlock.services.check.passes import shared_keys
-from interlock.services.check.reading import Reading
 
-CODE = "unsafe_effect"
+CODE: ErrorCode = "unsafe_effect"
 
 
 def findings(analysis: Analysis) -> Iterator[Finding]:
@@ -71,8 +71,8 @@ def _key(analysis: Analysis, facts: Facts, step: s.EffectStep) -> Iterator[Findi
     readings = [reading for reading in facts.readings if reading.path == path]
     if any(reading.unwritten or reading.problems for reading in readings):
         return
-    marks = facts.shapes["key"].all_marks
-    constant_in = [analysis.facts[at] for at in facts.loops if at not in marks.varies and at not in facts.final_in]
+    taint = facts.shapes["key"].all_taint
+    constant_in = [analysis.facts[at] for at in facts.loops if at not in taint.varies and at not in facts.final_in]
     for loop in reversed(constant_in):
         if isinstance(loop.step, s.ForEachStep):
             message = (
@@ -95,11 +95,11 @@ def _key(analysis: Analysis, facts: Facts, step: s.EffectStep) -> Iterator[Findi
 
 
 def _first_untrusted(readings: list[Reading]) -> Reading | None:
-    return next((reading for reading in readings if reading.shape.all_marks.untrusted), None)
+    return next((reading for reading in readings if reading.shape.all_taint.untrusted), None)
 
 
 def _provenance(reading: Reading) -> str:
-    origin, *steps = reading.shape.all_marks.untrusted
+    origin, *steps = reading.shape.all_taint.untrusted
     return f"comes from {origin}" + (f", through {', '.join(steps)}" if steps else "")
 
 

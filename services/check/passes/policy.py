@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
-from interlock.contracts import policy, schemas, templates
+from interlock.contracts import policy
 from interlock.contracts import spec as s
+from interlock.contracts.cel import templates
 from interlock.contracts.errors import FieldPath, did_you_mean
+from interlock.contracts.json_schema import schemas
 from interlock.contracts.policy_mistakes import mistakes
+from interlock.contracts.positions import Finding
 from interlock.contracts.settings import Settings
-from interlock.contracts.sources import Finding
 from interlock.services.check.analysis import Analysis
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from functools import cache
 
-from interlock.contracts import declared, formats, schemas, shapes, subschemas, templates
 from interlock.contracts import spec as s
+from interlock.contracts.cel import templates
 from interlock.contracts.errors import ACTIONS, FieldPath, Severity, did_you_mean, path_text
-from interlock.contracts.shapes import Shape
-from interlock.contracts.sources import Finding
+from interlock.contracts.json_schema import formats, schemas, subschemas
+from interlock.contracts.positions import Finding
+from interlock.contracts.types import from_schema, shapes
+from interlock.contracts.types.shapes import Shape
 from interlock.contracts.values import Json
-from interlock.services.check import outline
+from interlock.services.check import nesting
 from interlock.services.check.analysis import Analysis, Facts
 
 _WHERE_READABLE = {
@@ -36,8 +38,8 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
     yield from _actions(spec.on_error, ("on_error",))
     yield from _inputs(analysis)
     yield from _redactions(analysis)
-    wanted = cache(lambda name, part: declared.shape_of(getattr(analysis.catalog[name], part), strict=True))
-    output = declared.shape_of(spec.output, strict=True)
+    wanted = cache(lambda name, part: from_schema.shape_of(getattr(analysis.catalog[name], part), strict=True))
+    output = from_schema.shape_of(spec.output, strict=True)
     for facts in analysis.facts.values():
         step, path = facts.step, facts.path
         yield from _identity(analysis, facts)
@@ -107,7 +109,7 @@ def _decimal_defaults(schema: Json, path: FieldPath) -> Iterator[Finding]:
     for pointer, each in () if schemas.schema_problem(schema) else subschemas.walk(schema):
         if type(each.get("default")) not in (int, float):
             continue
-        shape = declared.shape_of({"$defs": schema.get("$defs", {}), **each})
+        shape = from_schema.shape_of({"$defs": schema.get("$defs", {}), **each})
         if formats.DECIMAL in shape.formats and shape.cannot_be(*shapes.NUMBERS):
             parts = (part.replace("~1", "/").replace("~0", "~") for part in pointer.split("/")[1:])
             where = (*path, *(int(part) if part.isdecimal() else part for part in parts), "default")
@@ -159,7 +161,7 @@ def _value_step(analysis: Analysis, facts: Facts, step: s.ValueStep) -> Iterator
             yield _invalid("this fallback is never used", (*path, "fallback"), hint, True, "warning")
         tool = analysis.catalog.get(step.call) if isinstance(step, s.CallStep) else None
         schema = tool.result if tool and step.schema_ is None else step.schema_
-        wanted = declared.shape_of(schema, strict=True)
+        wanted = from_schema.shape_of(schema, strict=True)
         yield from _fit(
             step.fallback,
             facts.shapes["fallback"],
@@ -170,7 +172,7 @@ def _value_step(analysis: Analysis, facts: Facts, step: s.ValueStep) -> Iterator
             step.schema_ is not None,
         )
     if isinstance(step, s.SetStep) and step.schema_ is not None:
-        wanted = declared.shape_of(step.schema_, strict=True)
+        wanted = from_schema.shape_of(step.schema_, strict=True)
         yield from _fit(step.set, facts.shapes["set"], step.schema_, wanted, (*path, "set"), step.id, True)
     if isinstance(step, s.ForEachStep) and (items := facts.shapes["for_each"]).cannot_be("list"):
         hint = "go through sorted_keys(...)" if "map" in items.kinds else 'write the list as "${name}"'
@@ -178,13 +180,13 @@ def _value_step(analysis: Analysis, facts: Facts, step: s.ValueStep) -> Iterator
     if isinstance(step, s.CallStep) and step.min_confidence is not None and facts.artifact.get("confidence") is None:
         hint = "have it return a `confidence` field from 0 to 1, or use a check"
         yield _invalid(f"{step.call} does not say how confident it is", (*path, "min_confidence"), hint, on_key=True)
-    if outline.artifact(step) is None and step.checks:
+    if nesting.artifact(step) is None and step.checks:
         yield _invalid("a wait with no id writes nothing to check", (*path, "checks"), "give it an id", on_key=True)
 
 
 def _key_spelling(facts: Facts) -> Iterator[Finding]:
     for reading in facts.readings:
-        if reading.path == (*facts.path, "key") and reading.shape.marks.retyped and "double" in reading.shape.kinds:
+        if reading.path == (*facts.path, "key") and reading.shape.taint.retyped and "double" in reading.shape.kinds:
             message = "the schema decides whether this number is written 100 or 100.0, and each makes another key"
             hint = "write it as the keys already applied have it: int(...) for 100, double(...) for 100.0"
             if reading.tree and reading.tree.name != "double":
@@ -211,7 +213,7 @@ def _fit(
 ) -> Iterator[Finding]:
     """Shapes judge what is computed, and the schema itself judges what is written out."""
     reported: set[FieldPath] = set()
-    for inner, message, hint in declared.misfits(value, wanted, ("",)):
+    for inner, message, hint in from_schema.mismatches(value, wanted, ("",)):
         reported.add(inner)
         subject, _, rest = message.removeprefix(".").partition(" ")
         message = f"{name} {rest}" if not subject else f"{subject} of {name} {rest}"

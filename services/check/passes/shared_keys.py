@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from itertools import combinations, islice, product
 
 from interlock.contracts import spec as s
-from interlock.contracts import templates
 from interlock.contracts.capabilities import Capability
-from interlock.contracts.expressions import ExpressionError
-from interlock.contracts.sources import Finding
+from interlock.contracts.cel import templates
+from interlock.contracts.cel.expressions import ExpressionError
+from interlock.contracts.errors import ErrorCode
+from interlock.contracts.positions import Finding
 from interlock.services.check.analysis import Analysis, Facts
 
 # Comparing takes time in proportion to the square of the number of effects.
@@ -19,7 +20,7 @@ _MAX_HOLES = 0x10FFFF - _FIRST_HOLE
 _HOLE = re.compile("[\U000f0000-\U0010ffff]")
 
 
-def findings(analysis: Analysis, code: str) -> Iterator[Finding]:
+def findings(analysis: Analysis, code: ErrorCode) -> Iterator[Finding]:
     """The ledger keeps each effect's keys apart, but a provider may not, and would replay its first reply."""
     keys = _keys(analysis)
     pairs = (

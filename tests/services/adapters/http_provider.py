@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 from interlock.contracts import Context
-from interlock.contracts.tool_sources import ToolSource
+from interlock.contracts.tool_settings import ToolSource
 from interlock.services.adapters.loading import load_tools
 
 Request = namedtuple("Request", "method target headers body port")

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 
 from interlock.contracts import NotApplied, ToolError, TransientError
 from interlock.contracts.errors import InterlockError
-from interlock.services.adapters.remote import OutcomeUnknown
-from interlock.services.adapters.retry_after import retry_after_s
+from interlock.services.adapters.http.retry_after import retry_after_s
+from interlock.services.adapters.remote.adapter import OutcomeUnknown
 from tests.services.adapters.http_provider import context, load, refusing_url, serving
 
 FIND = {"call": "notes.find", "with": {"key": "${key}"}, "receipt": "${result}"}
@@ -162,24 +162,24 @@ async def test_credentials_are_read_at_each_call_and_never_repeated(provider, to
 
 
 @pytest.mark.parametrize(("fault", "timeout"), [("lose reply", "30s"), ("hang", "1s")])
-async def test_a_lost_acknowledgement_is_reconciled_and_not_sent_again(shop, provider, fault, timeout):
-    shop.settings["tools"], provider.script = notes(provider, reconcile=FIND, settles_within="1ms"), [fault]
-    await shop.run(adding("clé 1", timeout), id="r", detach=True)
-    assert (await shop.ends("r")).output == 1
+async def test_a_lost_acknowledgement_is_reconciled_and_not_sent_again(engine, provider, fault, timeout):
+    engine.settings["tools"], provider.script = notes(provider, reconcile=FIND, settles_within="1ms"), [fault]
+    await engine.run(adding("clé 1", timeout), id="r", detach=True)
+    assert (await engine.ends("r")).output == 1
     assert [request.method for request in provider.requests] == ["POST", "GET"]
 
 
-async def test_a_404_from_the_look_up_is_no_trace(shop, provider):
-    shop.settings["tools"], provider.script = notes(provider, reconcile=FIND, settles_within="1ms"), ["lose request"]
-    await shop.run(adding(timeout="1s"), id="r", detach=True)
-    assert ((await shop.ends("r")).output, len(provider.notes)) == (1, 1)
+async def test_a_404_from_the_look_up_is_no_trace(engine, provider):
+    engine.settings["tools"], provider.script = notes(provider, reconcile=FIND, settles_within="1ms"), ["lose request"]
+    await engine.run(adding(timeout="1s"), id="r", detach=True)
+    assert ((await engine.ends("r")).output, len(provider.notes)) == (1, 1)
     assert [request.method for request in provider.requests].count("POST") == 2
 
 
-async def test_a_5xx_with_no_look_up_goes_to_a_person(shop, provider):
-    shop.settings["tools"], provider.script = notes(provider), [(502, {})]
-    await shop.run(adding(timeout="1s"), id="r", detach=True)
-    run = await shop.reaches("r", lambda run: run.tasks)
+async def test_a_5xx_with_no_look_up_goes_to_a_person(engine, provider):
+    engine.settings["tools"], provider.script = notes(provider), [(502, {})]
+    await engine.run(adding(timeout="1s"), id="r", detach=True)
+    run = await engine.reaches("r", lambda run: run.tasks)
     assert (run.tasks[0].kind, run.effects[0].state, len(provider.requests)) == ("reconcile", "unknown", 1)
 
 
@@ -201,10 +201,10 @@ async def test_a_null_receipt_is_no_trace(provider, tmp_path):
     assert [await add.reconcile({}, context("k")) for _ in range(2)] == [None, "found k"]
 
 
-async def test_rollback_calls_the_named_effect_once(shop, provider):
+async def test_rollback_calls_the_named_effect_once(engine, provider):
     undo = {"call": "notes.drop", "with": {"id": "${receipt.id}", "why": "${key} ${args.text}"}}
-    shop.settings["tools"] = notes(provider, rollback=undo)
-    run = await shop.run("""
+    engine.settings["tools"] = notes(provider, rollback=undo)
+    run = await engine.run("""
     - {id: note, effect: notes.add, with: {text: hi}, key: k, rollback: tool}
     - undo: [note]
     - end: done
@@ -214,26 +214,26 @@ async def test_rollback_calls_the_named_effect_once(shop, provider):
     assert (undone.target, undone.headers["Idempotency-Key"]) == ("/notes/1?why=k%20hi", "undo:k")
 
 
-async def test_results_are_untrusted_unless_authoritative(shop, provider):
+async def test_results_are_untrusted_unless_authoritative(engine, provider):
     steps = """
     - {id: found, call: crm.lookup}
     - {id: note, effect: notes.add, with: {text: "${found.ok}"}, key: k, rollback: none}
     - end: done
     """
     lookup = {"name": "crm.lookup", "kind": "read", "url": f"{provider.url}/lookup"}
-    shop.settings["tools"] = [*notes(provider), {"http": lookup}]
-    assert ((await shop.run(steps)).error.code, provider.requests) == ("unsafe_effect", [])
-    await shop.close()
+    engine.settings["tools"] = [*notes(provider), {"http": lookup}]
+    assert ((await engine.run(steps)).error.code, provider.requests) == ("unsafe_effect", [])
+    await engine.close()
     lookup["authoritative"] = True
-    assert ((await shop.run(steps)).output, len(provider.notes)) == ("done", 1)
+    assert ((await engine.run(steps)).output, len(provider.notes)) == ("done", 1)
 
 
-async def test_both_schemas_are_enforced(shop, provider):
+async def test_both_schemas_are_enforced(engine, provider):
     schemas = {"arguments": {"properties": {"n": {"maximum": 5}}}, "result": {"required": ["id"]}}
-    shop.settings["tools"] = [{"http": {"name": "t", "kind": "read", "url": provider.url} | schemas}]
+    engine.settings["tools"] = [{"http": {"name": "t", "kind": "read", "url": provider.url} | schemas}]
     steps = "[{id: got, call: t, with: {n: '${n}'}}, {end: done}]"
-    assert ((await shop.run(steps, {"n": 6})).error.code, provider.requests) == ("tool_error", [])
-    assert (await shop.run(steps, {"n": 5})).error.code == "verification_failed"
+    assert ((await engine.run(steps, {"n": 6})).error.code, provider.requests) == ("tool_error", [])
+    assert (await engine.run(steps, {"n": 5})).error.code == "verification_failed"
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import re
 import signal
 import subprocess
 
+from tests.support.engine import spec
 from tests.support.servers import ROOT
-from tests.support.workshop import spec
 
 REST_OF_SETTINGS = """
 workers: {lease: 1s}

@@ -14,12 +14,12 @@ from pydantic import ValidationError
 
 from interlock.contracts import NotApplied, ToolError, TransientError
 from interlock.contracts.errors import InterlockError
-from interlock.services.adapters.mcp_connections import stop_servers
-from interlock.services.adapters.reading import ReadFailed, read
-from interlock.services.adapters.remote import OutcomeUnknown
+from interlock.services.adapters.mcp.connections import stop_servers
+from interlock.services.adapters.reads import ReadFailed, read
+from interlock.services.adapters.remote.adapter import OutcomeUnknown
 from tests.services.adapters.http_provider import context, load, refusing_url
+from tests.support.engine import until
 from tests.support.servers import announced
-from tests.support.workshop import until
 
 SERVER = str(Path(__file__).with_name("mcp_provider.py"))
 STDIO = {"command": [sys.executable, SERVER], "env": ["TRIAL_TOKEN", "TRIAL_UNSET"]}
@@ -148,13 +148,13 @@ async def test_a_server_that_died_while_idle_costs_no_effect(stdio, folder):
     assert (await stdio["s.write"].call({}, context("k")), mutations(folder)) == ("done", ["k"])
 
 
-async def test_a_dead_peer_over_http_is_effect_unknown_and_then_not_applied(shop, tmp_path):
+async def test_a_dead_peer_over_http_is_effect_unknown_and_then_not_applied(engine, tmp_path):
     with announced(SERVER, "http", tmp_path) as url:
-        shop.settings["tools"] = [source(at(url))]
-        write = shop.project().tools["s.write"]
+        engine.settings["tools"] = [source(at(url))]
+        write = engine.project().tools["s.write"]
         steps = "[{id: w, effect: s.write, with: {then: exit}, key: k, rollback: none, timeout: 2s}, {end: done}]"
-        await shop.run(steps, id="r", detach=True)
-        run = await shop.reaches("r", lambda run: run.tasks)
+        await engine.run(steps, id="r", detach=True)
+        run = await engine.reaches("r", lambda run: run.tasks)
         assert (run.tasks[0].error.code, mutations(tmp_path)) == ("effect_unknown", ["k"])
         with pytest.raises(NotApplied) as raised:
             await write.call({}, context("next"))
@@ -229,7 +229,7 @@ def test_a_server_that_cannot_be_had_is_a_settings_error(folder):
 
 
 def test_a_missing_library_names_the_extra(folder, monkeypatch):
-    monkeypatch.delitem(sys.modules, "interlock.services.adapters.mcp_endpoint", raising=False)
+    monkeypatch.delitem(sys.modules, "interlock.services.adapters.mcp.endpoint", raising=False)
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(InterlockError, match=r"Interlock with \[mcp\]"):
         load(folder, source(STDIO))

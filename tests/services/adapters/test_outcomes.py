@@ -6,9 +6,9 @@ import pytest
 from pydantic import ValidationError
 
 from interlock.contracts import NotApplied, ToolError, TransientError
-from interlock.services.adapters.remote import NotFound, OutcomeUnknown
+from interlock.services.adapters.remote.adapter import NotFound, OutcomeUnknown
 from tests.services.adapters.http_provider import context, load, serving
-from tests.support.workshop import spec
+from tests.support.engine import spec
 
 SLACK = {"applied": "status == 200 && body.ok", "not_applied": "status == 402 || (status == 200 && !body.ok)"}
 LOOK_UP = {"succeeded": "status == 200 && body.ok", "not_found": "status == 200 && body.?error.orValue('') == 'none'"}
@@ -106,11 +106,11 @@ def test_settings_that_cannot_work_are_refused(provider, tmp_path, kind, options
         load(tmp_path, http(provider, "t", kind, **options))
 
 
-async def test_a_refused_post_is_sent_by_the_next_run_and_then_reused(shop, provider):
-    shop.settings["tools"] = [http(provider, "chat.post", outcomes=SLACK)]
+async def test_a_refused_post_is_sent_by_the_next_run_and_then_reused(engine, provider):
+    engine.settings["tools"] = [http(provider, "chat.post", outcomes=SLACK)]
     provider.script = [(200, {"ok": False}), (200, {"ok": True})]
     steps = "[{id: post, effect: chat.post, key: hello, rollback: none}, {end: done}]"
-    runs = [await shop.run(steps) for _ in range(3)]
+    runs = [await engine.run(steps) for _ in range(3)]
     assert ([run.status for run in runs], len(provider.requests)) == (["failed", "succeeded", "succeeded"], 2)
 
 
@@ -145,27 +145,27 @@ def two_effects(first="order:${id}", second="order:${id}"):
         ("charge:${id}", "refund:${other}", "", False),
     ],
 )
-async def test_check_warns_of_one_key_for_two_effects(shop, provider, first, second, prefix, warns):
-    shop.settings["tools"] = [http(provider, "shop.charge"), http(provider, "bank.refund", key_prefix=prefix)]
-    report = await (await shop.client()).check(spec(two_effects(first, second), inputs={"id": {}, "other": {}}))
+async def test_check_warns_of_one_key_for_two_effects(engine, provider, first, second, prefix, warns):
+    engine.settings["tools"] = [http(provider, "shop.charge"), http(provider, "bank.refund", key_prefix=prefix)]
+    report = await (await engine.client()).check(spec(two_effects(first, second), inputs={"id": {}, "other": {}}))
     assert (report.ok, sum("key_prefix" in each.hint for each in report.diagnostics)) == (True, warns)
 
 
-async def test_two_providers_may_be_sent_one_key(shop, provider):
+async def test_two_providers_may_be_sent_one_key(engine, provider):
     with serving() as other:
-        shop.settings["tools"] = [http(provider, "shop.charge"), http(other, "bank.refund")]
-        report = await (await shop.client()).check(spec(two_effects(), inputs={"id": {}}))
+        engine.settings["tools"] = [http(provider, "shop.charge"), http(other, "bank.refund")]
+        report = await (await engine.client()).check(spec(two_effects(), inputs={"id": {}}))
     assert not any("key_prefix" in each.hint for each in report.diagnostics)
 
 
-async def test_a_prefix_gets_a_refund_past_a_provider_that_replays_by_key(shop, provider, monkeypatch):
+async def test_a_prefix_gets_a_refund_past_a_provider_that_replays_by_key(engine, provider, monkeypatch):
     applied = {}
     monkeypatch.setattr(
         provider.RequestHandlerClass,
         "work",
         lambda request, notes, body: applied.setdefault(request.headers["Idempotency-Key"], json.loads(body)),
     )
-    shop.settings["tools"] = [http(provider, "shop.charge"), http(provider, "bank.refund", key_prefix="refund:")]
-    run = await shop.run(two_effects(), {"id": 1})
+    engine.settings["tools"] = [http(provider, "shop.charge"), http(provider, "bank.refund", key_prefix="refund:")]
+    run = await engine.run(two_effects(), {"id": 1})
     assert applied == {"order:1": {"cents": 5}, "refund:order:1": {"cents": -5}}
     assert run.output == [{"cents": 5}, {"cents": -5}]

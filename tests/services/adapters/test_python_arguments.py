@@ -11,11 +11,12 @@ import pydantic as p
 import pytest
 from typing_extensions import TypedDict
 
-from interlock.contracts import Context, Toolbox, schemas
+from interlock.contracts import Context, Toolbox
 from interlock.contracts.errors import InterlockError
-from interlock.services.adapters.python import PythonAdapter
+from interlock.contracts.json_schema import schemas
+from interlock.services.adapters.python.adapter import PythonAdapter
+from tests.support.engine import spec
 from tests.support.signatures import echo
-from tests.support.workshop import spec
 
 CONTEXT = Context(run="r", step="s", principal="p", attempt=1, deadline=0)
 
@@ -136,15 +137,15 @@ async def test_a_union_cannot_drop_a_key_by_choosing_the_smaller_model():
         await received(Annotated[Bare | Line, p.Field(union_mode="left_to_right")], {"sku": "a", "quantity": 5})
 
 
-async def test_check_finds_an_unknown_key_that_is_written_in_the_spec(shop):
-    @shop.tools.read("shop.quote")
+async def test_check_finds_an_unknown_key_that_is_written_in_the_spec(engine):
+    @engine.tools.read("shop.quote")
     def quote(line: Line) -> int: ...
 
     steps = """
         - {id: q, call: shop.quote, with: {line: {sku: a, quantty: 5}}}
         - end: ${q}
     """
-    report = await (await shop.client()).check(spec(steps))
+    report = await (await engine.client()).check(spec(steps))
     assert any("quantty" in each.message for each in report.diagnostics if each.severity == "error")
 
 

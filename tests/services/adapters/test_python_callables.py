@@ -13,10 +13,10 @@ import pytest
 
 from interlock.contracts import Context, Toolbox
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.tool_sources import ToolSource
+from interlock.contracts.tool_settings import ToolSource
 from interlock.services.adapters.loading import load_tools
-from interlock.services.adapters.python import PythonAdapter
-from interlock.services.adapters.reading import ReadFailed, read
+from interlock.services.adapters.python.adapter import PythonAdapter
+from interlock.services.adapters.reads import ReadFailed, read
 
 CONTEXT = Context(run="r", step="s", principal="p", attempt=1, deadline=0)
 HEADER = "from interlock.contracts import Toolbox\ntools = Toolbox()\n"

@@ -14,12 +14,12 @@ import pytest
 from interlock.contracts import Context, NotApplied, Toolbox, ToolError
 from interlock.contracts.errors import InterlockError
 from interlock.services.adapters.adapter import UnstorableReceipt
-from interlock.services.adapters.python import PythonAdapter
-from interlock.services.adapters.python_results import ResultType
-from interlock.services.adapters.python_values import to_json
-from interlock.services.adapters.reading import read
+from interlock.services.adapters.python.adapter import PythonAdapter
+from interlock.services.adapters.python.results import ResultType
+from interlock.services.adapters.python.values import to_json
+from interlock.services.adapters.reads import read
+from tests.support.engine import until
 from tests.support.signatures import Colour, echo
-from tests.support.workshop import until
 
 CONTEXT = Context(run="r", step="s", principal="p", attempt=1, deadline=0)
 
@@ -145,14 +145,14 @@ async def test_a_rollback_is_never_given_asterisks_for_a_secret():
     assert got == [Row(Decimal("0.30000000000000004"), p.SecretStr("k"))]
 
 
-async def test_a_value_passes_from_a_read_to_an_effect_to_its_rollback(shop):
+async def test_a_value_passes_from_a_read_to_an_effect_to_its_rollback(engine):
     seen = []
 
-    @shop.tools.read("leases.draft", authoritative=True)
+    @engine.tools.read("leases.draft", authoritative=True)
     def draft() -> Lease:
         return LEASE
 
-    @shop.tools.effect("leases.take")
+    @engine.tools.effect("leases.take")
     def take(lease: Lease, grace: timedelta) -> Lease:
         seen.extend([lease, grace])
         return lease
@@ -161,18 +161,18 @@ async def test_a_value_passes_from_a_read_to_an_effect_to_its_rollback(shop):
     def give_back(receipt: Lease) -> None:
         seen.append(receipt)
 
-    @shop.tools.read("leases.fail")
+    @engine.tools.read("leases.fail")
     def fail() -> int:
         raise ToolError("no")
 
-    run = await shop.run("""
+    run = await engine.run("""
         - {id: lease, call: leases.draft}
         - {id: taken, effect: leases.take, key: one, rollback: tool,
            with: {lease: "${lease}", grace: "${duration('90m')}"}}
         - {id: last, call: leases.fail}
         - end: ${last}
     """)
-    await (await shop.client()).cancel(run.run, rollback=True)
+    await (await engine.client()).cancel(run.run, rollback=True)
     await until(lambda: len(seen) == 3)
     assert seen == [LEASE, timedelta(minutes=90), LEASE]
 

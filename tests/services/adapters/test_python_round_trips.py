@@ -9,9 +9,10 @@ import sys
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from interlock.contracts import Context, schemas
-from interlock.contracts.values import admit
-from interlock.services.adapters.python_results import ResultType
+from interlock.contracts import Context
+from interlock.contracts.json_schema import schemas
+from interlock.contracts.values import require_storable
+from interlock.services.adapters.python.results import ResultType
 from tests.support import signatures
 from tests.support.servers import ROOT
 
@@ -19,7 +20,7 @@ CONTEXT = Context(run="r", step="s", principal="p", attempt=1, deadline=0)
 
 
 def journaled(schema, value):
-    admit(value, "tool_error", "value")
+    require_storable(value, "tool_error", "value")
     return schemas.conform(schema, json.loads(json.dumps(value)), "verification_failed", "value")
 
 

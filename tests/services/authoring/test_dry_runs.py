@@ -3,9 +3,9 @@
 import pytest
 
 from interlock.contracts import documents
-from interlock.services.authoring.dry_runs import DryRuns
+from interlock.services.authoring.dry_run.scenario_files import DryRuns
 from interlock.services.cli.examples import copy_example
-from interlock.services.host.project import Project
+from interlock.services.project import Project
 from tests.support.servers import ROOT
 
 EXAMPLES = sorted((ROOT / "examples").glob("*/*.scenarios.yaml"))

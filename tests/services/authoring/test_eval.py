@@ -5,10 +5,10 @@ import json
 import pytest
 
 from interlock.contracts.errors import InterlockError
-from interlock.services.authoring.evaluation import Evaluation
+from interlock.services.authoring.eval.evaluation import Evaluation
 from interlock.services.cli.examples import copy_example
-from interlock.services.host.project import Project
-from tests.support.workshop import spec
+from interlock.services.project import Project
+from tests.support.engine import spec
 
 CLEAN = "id,trip.city,trip.budget,expect.status\nfirst,Málaga,90000,booked\nsecond,Oslo,5,over_budget\n"
 
@@ -120,13 +120,13 @@ def test_grades_and_pass_k(shell):
         ({}, "3", "unknown", "wrong"),
     ],
 )
-async def test_a_label_is_read_as_an_input_is(shop, schema, value, label, grade):
+async def test_a_label_is_read_as_an_input_is(engine, schema, value, label, grade):
     document = spec('[end: {total: "${given}"}]', inputs={"given": {"schema": schema}})
-    (shop.folder / "w.yaml").write_text(json.dumps(document))
-    (shop.folder / "cases.csv").write_text(f'given,total\n"{value}","{label}"\n')
-    evaluation = Evaluation(shop.project(), shop.folder / "w.yaml", None, "refuse")
+    (engine.folder / "w.yaml").write_text(json.dumps(document))
+    (engine.folder / "cases.csv").write_text(f'given,total\n"{value}","{label}"\n')
+    evaluation = Evaluation(engine.project(), engine.folder / "w.yaml", None, "refuse")
     try:
-        report = await evaluation.run(evaluation.read(shop.folder / "cases.csv"), 1, 1, lambda result: None)
+        report = await evaluation.run(evaluation.read(engine.folder / "cases.csv"), 1, 1, lambda result: None)
     except InterlockError as error:
         assert grade in error.message
     else:

@@ -5,19 +5,19 @@ from pathlib import Path
 import pytest
 
 from interlock.services.authoring.graph import mermaid
+from tests.support.engine import spec
 from tests.support.servers import ROOT
-from tests.support.workshop import spec
 
 EVERY_STEP = Path(__file__).with_name("test_graph_every_step.yaml")
 
 
 @pytest.fixture
-def draw(shop):
-    @shop.tools.read("stock.count")
+def draw(engine):
+    @engine.tools.read("stock.count")
     def count() -> int:
         return 1
 
-    @shop.tools.effect("stock.hold")
+    @engine.tools.effect("stock.hold")
     def hold(amount: int) -> int:
         return amount
 
@@ -26,7 +26,7 @@ def draw(shop):
         pass
 
     async def drawn(source):
-        client = await shop.client()
+        client = await engine.client()
         return mermaid(await client.lower(source), client.project.settings, "bot")
 
     return drawn
@@ -95,10 +95,10 @@ async def test_blocks_are_boxed(draw):
     }
 
 
-async def test_an_effect_shows_its_data_and_who_may_have_to_approve(shop, draw):
+async def test_an_effect_shows_its_data_and_who_may_have_to_approve(engine, draw):
     rule = {"require_approval": "stock.*", "approvers": "finance"}
-    shop.settings["policy"] = [
-        *shop.settings["policy"],
+    engine.settings["policy"] = [
+        *engine.settings["policy"],
         rule | {"name": "large", "require_approval": "stock.hold", "when": "args.amount > 100"},
         rule | {"name": "others", "roles": ["operator"]},
     ]

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from interlock.contracts import documents, templates
+from interlock.contracts import documents
+from interlock.contracts.cel import templates
 from interlock.contracts.errors import InterlockError, path_text
-from interlock.services.authoring.importing import draft
+from interlock.services.authoring.importer.convert import draft
 
 SAMPLE = Path(__file__).with_name("test_import_invoice.json")
 PAY = {"id": "pay", "capability": "bank.pay", "effect": "irreversible", "idempotencyKey": "pay:{invoice.id}"}
@@ -34,14 +35,14 @@ def read(text):
 
 
 @pytest.fixture
-def paid(shop):
+def paid(engine):
     payments = []
 
-    @shop.tools.read("orders.match")
+    @engine.tools.read("orders.match")
     def match(invoice: str = "") -> dict[str, bool]:
         return {"agrees": True}
 
-    @shop.tools.effect("bank.pay")
+    @engine.tools.effect("bank.pay")
     def pay(amount: int = 0) -> dict[str, int]:
         payments.append(amount)
         return {"amount": amount}
@@ -49,8 +50,8 @@ def paid(shop):
     return payments
 
 
-async def test_a_draft_runs_once_its_gaps_are_filled(shop, paid):
-    text, client = draft(json.loads(SAMPLE.read_text())).text(), await shop.client()
+async def test_a_draft_runs_once_its_gaps_are_filled(engine, paid):
+    text, client = draft(json.loads(SAMPLE.read_text())).text(), await engine.client()
     safeguards = {
         "scope: TODO": "scope: args.amount <= 5000",
         "role: null": "role: finance",
@@ -77,8 +78,8 @@ async def test_a_draft_runs_once_its_gaps_are_filled(shop, paid):
         source(MATCH, acceptance=[{"id": "fair", "kind": "human", "target": "match", "expected": "${x} is fair"}]),
     ],
 )
-async def test_an_approved_read_and_a_human_criterion_need_a_yes(shop, paid, document, agrees, status):
-    client = await shop.client()
+async def test_an_approved_read_and_a_human_criterion_need_a_yes(engine, paid, document, agrees, status):
+    client = await engine.client()
     run = await client.run(
         read(draft(document).text().replace("role: null", "role: finance")), {"invoice": {"id": "i"}}
     )
@@ -185,8 +186,8 @@ def test_an_approval_is_never_lost(stage, grant, role):
         (source(PAY, telemetry={"maxCost": {"amount": 2, "currency": "EUR"}}), "telemetry.budget.usd"),
     ],
 )
-async def test_a_safeguard_that_cannot_be_translated_is_listed_and_fails_check(shop, paid, document, path):
-    client, drafted = await shop.client(), draft(document)
+async def test_a_safeguard_that_cannot_be_translated_is_listed_and_fails_check(engine, paid, document, path):
+    client, drafted = await engine.client(), draft(document)
     assert (await client.check(draft(source(PAY)).spec)).ok
     assert todo(drafted, path)
     assert not (await client.check(drafted.spec)).ok
@@ -269,26 +270,26 @@ def test_the_command_needs_no_project_and_never_overwrites(shell):
     ],
 )
 @pytest.mark.parametrize("stages", [(MATCH, PAY), (PAY, MATCH), (MATCH, PAY | {"dependsOn": "match"})])
-async def test_a_criterion_that_fails_stops_the_payment(shop, paid, stages, criterion):
+async def test_a_criterion_that_fails_stops_the_payment(engine, paid, stages, criterion):
     drafted = draft(source(*stages, acceptance=[{"id": "sound", "kind": "invariant"} | criterion]))
-    run = await (await shop.client()).run(drafted.spec, {"invoice": {"id": "i", "match": "match"}})
+    run = await (await engine.client()).run(drafted.spec, {"invoice": {"id": "i", "match": "match"}})
     assert (run.error.code, paid) == ("verification_failed", [])
 
 
 @pytest.mark.parametrize("target", ["match", "pay", "invoice", None])
-async def test_a_person_is_asked_before_the_payment(shop, paid, target):
+async def test_a_person_is_asked_before_the_payment(engine, paid, target):
     drafted = draft(source(PAY, MATCH, acceptance=[{"id": "fair", "kind": "human", "target": target}]))
-    client = await shop.client()
+    client = await engine.client()
     run = await client.run(read(drafted.text().replace("role: null", "role: finance")), {"invoice": {"id": "i"}})
     assert (run.status, paid) == ("waiting", [])
     assert ((await client.acting_as("boss").answer(run.tasks[0].id, True)).status, paid) == ("succeeded", [0])
 
 
-async def test_a_criterion_on_a_receipt_stops_the_next_effect(shop, paid):
+async def test_a_criterion_on_a_receipt_stops_the_next_effect(engine, paid):
     second = PAY | {"id": "again", "idempotencyKey": "again:{invoice.id}"}
     drafted = draft(source(PAY, second, acceptance=[{"id": "some", "target": "pay.amount", "expected": "> 0"}]))
     assert drafted.spec["steps"][0]["confirm"] == {"some": "self.amount > 0"}
-    run = await (await shop.client()).run(drafted.spec, {"invoice": {"id": "i"}})
+    run = await (await engine.client()).run(drafted.spec, {"invoice": {"id": "i"}})
     assert (run.status != "succeeded", paid) == (True, [0])
 
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.views import Usage
-from interlock.services.authoring.dry_runs import DryRuns
+from interlock.services.authoring.dry_run.scenario_files import DryRuns
 from interlock.services.authoring.prose import clauses
 from interlock.services.authoring.prose.compiling import Options
 from interlock.services.authoring.prose.files import Job
@@ -45,11 +45,11 @@ def steps(prose=PROSE, late="order.days > 30", opened="order.opened"):
 class Scripted:
     """Drafts come from a list. The judge approves anything, and the walker knows what the text means."""
 
-    def __init__(self, shop, model):
-        self.shop, self.model, self.drafts, self.judge, self.limit = shop, model, [], lambda request: True, 30
+    def __init__(self, engine, model):
+        self.engine, self.model, self.drafts, self.judge, self.limit = engine, model, [], lambda request: True, 30
         model.respond = self.respond
 
-        @shop.tools.read("orders.get")
+        @engine.tools.read("orders.get")
         def get(code: str) -> Order:
             raise AssertionError("compiling must call no tool")
 
@@ -73,9 +73,9 @@ class Scripted:
         return Says(json.dumps({"steps": said} if isinstance(said, list) else said))
 
     def job(self, prose=PROSE, budget=0, model="llm"):
-        (self.shop.folder / "returns.md").write_text(prose)
+        (self.engine.folder / "returns.md").write_text(prose)
         return Job(
-            self.shop.project(), "bot", self.shop.folder / "returns.md", model, Usage(budget), lambda words: None
+            self.engine.project(), "bot", self.engine.folder / "returns.md", model, Usage(budget), lambda words: None
         )
 
     async def compile(self, *drafts, prose=PROSE, answers=None, budget=0, repairs=3):
@@ -86,7 +86,7 @@ class Scripted:
 
     @property
     def spec(self):
-        return self.shop.folder / "returns.yaml"
+        return self.engine.folder / "returns.yaml"
 
     def told(self, words):
         return any(words in self.model.sent(index) for index in range(len(self.model.requests)))
@@ -98,8 +98,8 @@ class Order(BaseModel):
 
 
 @pytest.fixture
-def scripted(shop, model):
-    return Scripted(shop, model)
+def scripted(engine, model):
+    return Scripted(engine, model)
 
 
 def test_clauses_have_lines_and_ids_that_survive_edits_elsewhere():
@@ -119,7 +119,7 @@ def test_clauses_have_lines_and_ids_that_survive_edits_elsewhere():
     assert (clauses.cited("look up the order", found), clauses.cited("2, 9", found)) == (found[1:2], None)
 
 
-async def test_an_invalid_draft_is_repaired_from_the_compilers_own_words(scripted, shop):
+async def test_an_invalid_draft_is_repaired_from_the_compilers_own_words(scripted, engine):
     report = await scripted.compile(steps(late="order.dayz > 30"), steps())
     assert (report.ok, report.layers) == (True, ["compiler", "obligations", "judge", "dry_run"])
     assert scripted.told("did you mean 'days'?")
@@ -128,13 +128,13 @@ async def test_an_invalid_draft_is_repaired_from_the_compilers_own_words(scripte
         True,
         120 * len(scripted.model.requests),
     )
-    runs = DryRuns(shop.project(), scripted.spec, "bot")
+    runs = DryRuns(engine.project(), scripted.spec, "bot")
     tested = await runs.run(runs.files(), lambda verdict: None)
     assert (tested.ok, tested.coverage.missing) == (True, [])
 
-    client = await shop.client()
+    client = await engine.client()
     assert (await client.check(scripted.spec)).diagnostics == ()
-    (shop.folder / "returns.md").write_text(PROSE.replace("30", "60"))
+    (engine.folder / "returns.md").write_text(PROSE.replace("30", "60"))
     assert "has changed since" in (await client.check(scripted.spec)).diagnostics[0].message
 
 
@@ -186,11 +186,11 @@ async def test_a_budget_stops_it_and_the_next_run_pays_only_for_the_rest(scripte
     assert (await scripted.compile()).usage.tokens == 0
 
 
-async def test_a_draft_cannot_use_what_its_author_may_not(scripted, shop):
-    @shop.tools.effect("vault.open")
-    def vault() -> None: ...
+async def test_a_draft_cannot_use_what_its_author_may_not(scripted, engine):
+    @engine.tools.effect("vault.open")
+    def data_keys() -> None: ...
 
-    shop.settings["policy"] = [{"name": "some", "allow": ["llm", "orders.get"]}]
+    engine.settings["policy"] = [{"name": "some", "allow": ["llm", "orders.get"]}]
     greedy = [
         {"clause": steps()[0]["clause"], "id": "v", "effect": "vault.open", "with": {}, "key": "k", "rollback": "none"},
         *steps(),

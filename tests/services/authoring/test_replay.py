@@ -3,12 +3,12 @@
 import pytest
 
 from interlock.journal.export import Export
-from interlock.services.authoring.replay import Replay
-from interlock.services.authoring.revision import divergences
+from interlock.services.authoring.replay.decisions import Replay
+from interlock.services.authoring.replay.revision import divergences
 from interlock.services.gateway.submissions import spec_text
 from tests.support.bank import Bank
+from tests.support.engine import spec
 from tests.support.providers import Says
-from tests.support.workshop import spec
 
 STEPS = """
 - {id: price, call: quote, with: {item: bolts}}
@@ -22,17 +22,17 @@ STEPS = """
 
 
 @pytest.fixture
-async def recorded(shop, model):
-    bank, quotes = Bank(shop.tools), []
+async def recorded(engine, model):
+    bank, quotes = Bank(engine.tools), []
 
-    @shop.tools.read("quote")
+    @engine.tools.read("quote")
     def quote(item: str) -> dict:
         quotes.append(item)
         return {"cents": 400, "label": "${not an expression}"}
 
     model.says(Says(calls=[("quote", {"item": "nuts"})]), "Shiny.")
-    [task] = (await shop.run(STEPS)).tasks
-    boss = await shop.client("boss")
+    [task] = (await engine.run(STEPS)).tasks
+    boss = await engine.client("boss")
     await boss.approve(task.id, task.hash)
     yield await boss.journal(task.run)
     assert (len(quotes), len(model.requests), bank.calls) == (2, 2, 1)
@@ -49,8 +49,8 @@ async def recorded(shop, model):
         ("Describe it", "Praise it", ["it would have called note (a model call)"]),
     ],
 )
-async def test_a_revised_spec_is_compared_without_calling_anything(shop, recorded, old, new, expected):
-    found = await divergences(Replay(recorded), shop.project(), spec_text(spec(STEPS.replace(old, new))))
+async def test_a_revised_spec_is_compared_without_calling_anything(engine, recorded, old, new, expected):
+    found = await divergences(Replay(recorded), engine.project(), spec_text(spec(STEPS.replace(old, new))))
     found = [each for each in found if "would have taken" not in each]
     assert len(found) == len(expected), found
     assert all(words in each for words, each in zip(expected, found, strict=True)), found
@@ -72,13 +72,13 @@ async def test_interlocks_own_wording_is_no_decision(recorded, wording):
     assert (wording in text, Replay(Export.decode(text.replace(wording, "in other words"))).problem) == (True, None)
 
 
-async def test_nor_is_the_wording_of_a_failure(shop):
-    Bank(shop.tools)
+async def test_nor_is_the_wording_of_a_failure(engine):
+    Bank(engine.tools)
     paying = (
         "[{id: paid, effect: pay, with: {to: a, amount: 1}, key: k, rollback: tool, approval: {role: finance}}, end: 1]"
     )
-    [task] = (await shop.run(paying)).tasks
-    boss = await shop.client("boss")
+    [task] = (await engine.run(paying)).tasks
+    boss = await engine.client("boss")
     await boss.reject(task.id)
     text = (await boss.journal(task.run)).encode().decode()
     assert "rejected the approval" in text
@@ -86,8 +86,8 @@ async def test_nor_is_the_wording_of_a_failure(shop):
     assert Replay(Export.decode(text.replace('"approval_denied"', '"tool_error"'))).problem is not None
 
 
-def test_an_exported_refund_tells_its_story_with_no_project(desk, tmp_path):
-    shell = desk.shell
+def test_an_exported_refund_tells_its_story_with_no_project(refund_project, tmp_path):
+    shell = refund_project.shell
     [task] = shell.json("run", "refund.yaml", "--input", "large.json", "--id", "r", status=3)["tasks"]
     refund = shell.json("approve", task["id"], "--hash", task["hash"], "--as", "finance-lead")["output"]["refund"]
     assert "would have gone the same way" in shell("replay", "r", "--spec", "refund.yaml").out
@@ -102,4 +102,4 @@ def test_an_exported_refund_tells_its_story_with_no_project(desk, tmp_path):
         ("receipt", refund),
     ]:
         assert any(all(word in line for word in words) for line in lines), words
-    assert desk.amounts("o-2") == [48000]
+    assert refund_project.amounts("o-2") == [48000]

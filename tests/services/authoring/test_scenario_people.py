@@ -5,11 +5,11 @@ import json
 import pytest
 
 from interlock.contracts.errors import InterlockError
-from interlock.services.authoring.dry_runs import DryRuns
-from interlock.services.authoring.replay import Replay
-from interlock.services.authoring.revision import divergences
+from interlock.services.authoring.dry_run.scenario_files import DryRuns
+from interlock.services.authoring.replay.decisions import Replay
+from interlock.services.authoring.replay.revision import divergences
 from tests.support.bank import Bank
-from tests.support.workshop import ALLOW_ALL, PRINCIPALS, spec
+from tests.support.engine import ALLOW_ALL, PRINCIPALS, spec
 
 LEGAL = {"name": "legal", "require_approval": "bank.pay", "approvers": "legal"}
 
@@ -20,26 +20,29 @@ def paying(approval=""):
 
 
 @pytest.fixture
-def runs(shop):
-    @shop.tools.effect("bank.pay")
+def runs(engine):
+    @engine.tools.effect("bank.pay")
     def pay() -> str:
         raise AssertionError("a dry run calls no tool")
 
-    shop.settings["principals"] = PRINCIPALS | {"lawyer": {"roles": ["legal"]}, "both": {"roles": ["legal", "finance"]}}
+    engine.settings["principals"] = PRINCIPALS | {
+        "lawyer": {"roles": ["legal"]},
+        "both": {"roles": ["legal", "finance"]},
+    }
 
     def make(steps, *rules):
-        shop.settings["policy"] = [ALLOW_ALL, *rules]
-        file = shop.folder / "w.yaml"
+        engine.settings["policy"] = [ALLOW_ALL, *rules]
+        file = engine.folder / "w.yaml"
         file.write_text(json.dumps(spec(steps, inputs={"id": {"schema": {"type": "string", "default": "i-1"}}})))
-        return DryRuns(shop.project(), file, "bot")
+        return DryRuns(engine.project(), file, "bot")
 
     return make
 
 
 @pytest.fixture
-def problems(shop, runs):
+def problems(engine, runs):
     async def run(steps, scenario, *rules):
-        file = shop.folder / "w.scenarios.yaml"
+        file = engine.folder / "w.scenarios.yaml"
         file.write_text(f"scenarios: [{{name: one, {scenario}}}]")
         return " | ".join((await runs(steps, *rules).run([file], lambda verdict: None)).scenarios[0].problems)
 
@@ -112,13 +115,13 @@ async def test_a_published_spec_is_treated_as_one(problems):
 
 
 @pytest.mark.parametrize("published", [True, False])
-async def test_a_revision_is_approved_and_published_as_the_run_was(shop, published):
-    Bank(shop.tools)
+async def test_a_revision_is_approved_and_published_as_the_run_was(engine, published):
+    Bank(engine.tools)
     rule = {"name": "two", "require_approval": "pay", "approvers": "finance", "count": 2, "separate": True}
     other = {"name": "other", "deny": "pay", "when": f"published != {json.dumps(published)}"}
-    shop.settings["policy"] = [ALLOW_ALL, rule, other]
+    engine.settings["policy"] = [ALLOW_ALL, rule, other]
     step = "id: paid, effect: pay, with: {to: a, amount: 1}, key: k, rollback: tool, approval: {role: operator}"
-    text, client = json.dumps(spec(f"[{{{step}}}, end: 1]")), await shop.client()
+    text, client = json.dumps(spec(f"[{{{step}}}, end: 1]")), await engine.client()
     if published:
         await client.publish(json.loads(text))
     run = await (client.run(workflow="trial") if published else client.run(json.loads(text)))
@@ -127,12 +130,12 @@ async def test_a_revision_is_approved_and_published_as_the_run_was(shop, publish
         [task] = run.tasks
         run = await client.acting_as(waiting[task.roles[0]].pop()).approve(task.id, task.hash)
     assert run.status == "succeeded"
-    assert await divergences(Replay(await client.journal(run.run)), shop.project(), text) == []
+    assert await divergences(Replay(await client.journal(run.run)), engine.project(), text) == []
 
 
-async def test_generated_scenarios_meet_a_quorum_and_build_on_named_people(shop, runs):
+async def test_generated_scenarios_meet_a_quorum_and_build_on_named_people(engine, runs):
     dry = runs(f"[{{if: \"id == 'a'\", then: {paying('count: 2')}}}, {{if: \"id == 'b'\", then: [end: b]}}, end: c]")
-    (shop.folder / "w.scenarios.yaml").write_text(
+    (engine.folder / "w.scenarios.yaml").write_text(
         "{defaults: {people: {pay: {approve: [boss, deputy]}}}, "
         "scenarios: [{name: one, published: true, inputs: {id: c}}]}"
     )

@@ -3,8 +3,8 @@
 import jsonschema_rs
 import pytest
 
-from interlock.contracts.schemas import violations
-from interlock.services.authoring.samples import Samples
+from interlock.contracts.json_schema.schemas import violations
+from interlock.services.authoring.dry_run.samples import Samples
 from tests.services.authoring.test_dry_runs import generated
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from interlock.contracts import Toolbox
 from interlock.contracts.settings import Settings
-from interlock.services.adapters.python import PythonAdapter
+from interlock.services.adapters.python.adapter import PythonAdapter
 from interlock.services.cli.diagnostics import render_all
 from interlock.services.gateway.submissions import compile_text
 

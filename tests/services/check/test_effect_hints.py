@@ -1,6 +1,6 @@
 """The effect pass allows what is safe, and its hints lead to nothing less safe."""
 
-from tests.support.workshop import spec
+from tests.support.engine import spec
 
 ASKING_AGAIN = """
 - {id: paid, set: false}
@@ -15,29 +15,29 @@ ASKING_AGAIN = """
 """
 
 
-async def test_a_while_that_asks_again_pays_an_invoice_once_over_two_runs(shop):
+async def test_a_while_that_asks_again_pays_an_invoice_once_over_two_runs(engine):
     payments = []
 
-    @shop.tools.effect("bank.pay")
+    @engine.tools.effect("bank.pay")
     def pay() -> str:
         payments.append(1)
         return "receipt"
 
-    boss = await shop.client("boss")
+    boss = await engine.client("boss")
     [warning] = (await boss.check(spec(ASKING_AGAIN, inputs={"invoice": {}}))).diagnostics
     assert (warning.severity, "${" in warning.hint) == ("warning", False)
-    run = await shop.run(ASKING_AGAIN, {"invoice": "i-1"})
+    run = await engine.run(ASKING_AGAIN, {"invoice": "i-1"})
     run = await boss.reject(run.tasks[0].id)
     run = await boss.approve(run.tasks[0].id, run.tasks[0].hash)
-    second = await shop.run(ASKING_AGAIN, {"invoice": "i-1"})
+    second = await engine.run(ASKING_AGAIN, {"invoice": "i-1"})
     assert (run.status, second.status, payments) == ("succeeded", "succeeded", [1])
 
 
-async def test_an_effect_among_an_agents_tools_is_one_mistake(shop, model):
-    @shop.tools.effect("ops.restart")
+async def test_an_effect_among_an_agents_tools_is_one_mistake(engine, model):
+    @engine.tools.effect("ops.restart")
     def restart() -> str: ...
 
-    shop.settings["policy"] += [{"name": "careful", "require_approval": "ops.*", "approvers": "finance"}]
+    engine.settings["policy"] += [{"name": "careful", "require_approval": "ops.*", "approvers": "finance"}]
     steps = "[{id: fix, agent: {model: llm, prompt: Fix it, tools: [ops.restart]}}, {end: done}]"
-    [found] = (await (await shop.client()).check(spec(steps))).diagnostics
+    [found] = (await (await engine.client()).check(spec(steps))).diagnostics
     assert (found.code, "add an `effect` step after it" in found.hint) == ("unsafe_effect", True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from interlock.contracts import notes
+from interlock.contracts.cel import notes
 from interlock.services.authoring.graph import mermaid
 from tests.services.check.project import SETTINGS, check
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from interlock.contracts.expressions import evaluate
+from interlock.contracts.cel.expressions import evaluate
 from tests.services.check.project import check, printed, spec
 
 ORDER = "- {id: order, call: orders.get, with: {order: A1}}\n"

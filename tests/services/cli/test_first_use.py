@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import pytest
 
-from interlock.services.host.children import INTERLOCK
+from interlock.services.host.local.children import INTERLOCK
 from tests.support.servers import ROOT, nats_binary
 
 

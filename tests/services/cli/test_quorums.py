@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from tests.support.workshop import ALLOW_ALL, PRINCIPALS, spec
+from tests.support.engine import ALLOW_ALL, PRINCIPALS, spec
 
 TOOLS = """
 from interlock.contracts import Toolbox

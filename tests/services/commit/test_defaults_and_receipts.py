@@ -8,92 +8,92 @@ from pydantic import BaseModel, Field
 
 from interlock.contracts import Toolbox
 from interlock.services.commit.receipts import receipt_of
-from tests.support.workshop import ALLOW_ALL
+from tests.support.engine import ALLOW_ALL
 
 PAYING = "[{id: paid, effect: pay, with: {amount: 5}, key: k, rollback: none, approval: {role: finance}}, end: 1]"
 
 
-def declare(shop, sent, currency):
-    shop.tools = Toolbox()
+def declare(engine, sent, currency):
+    engine.tools = Toolbox()
 
-    @shop.tools.effect("pay")
+    @engine.tools.effect("pay")
     def pay(amount: int, currency: str = currency) -> str:
         sent.append((amount, currency))
         return "done"
 
 
-async def approve(shop, run):
-    return await (await shop.client("boss")).approve(run.tasks[0].id, run.tasks[0].hash)
+async def approve(engine, run):
+    return await (await engine.client("boss")).approve(run.tasks[0].id, run.tasks[0].hash)
 
 
-async def test_a_default_that_changes_after_the_preview_is_not_sent(shop):
-    declare(shop, sent := [], "JPY")
-    run = await shop.run(PAYING)
+async def test_a_default_that_changes_after_the_preview_is_not_sent(engine):
+    declare(engine, sent := [], "JPY")
+    run = await engine.run(PAYING)
     assert run.tasks[0].args == run.tasks[0].preview == {"amount": 5, "currency": "JPY"}
-    await shop.close()
-    declare(shop, sent, "USD")
-    assert (await shop.run(PAYING)).tasks[0].hash != run.tasks[0].hash
-    assert ((await approve(shop, run)).status, sent) == ("succeeded", [(5, "JPY")])
+    await engine.close()
+    declare(engine, sent, "USD")
+    assert (await engine.run(PAYING)).tasks[0].hash != run.tasks[0].hash
+    assert ((await approve(engine, run)).status, sent) == ("succeeded", [(5, "JPY")])
 
 
 @pytest.mark.parametrize(
     ("written", "state"),
     [("amount: 5", "reused"), ("amount: 5, currency: JPY", "reused"), ("amount: 5, currency: USD", "not_applied")],
 )
-async def test_a_key_is_reused_with_the_same_arguments_as_written_or_as_sent(shop, written, state):
-    declare(shop, sent := [], "JPY")
-    await approve(shop, await shop.run(PAYING))
-    await shop.close()
-    declare(shop, sent, "USD")
-    assert ((await shop.run(PAYING.replace("amount: 5", written))).effects[0].state, sent) == (state, [(5, "JPY")])
+async def test_a_key_is_reused_with_the_same_arguments_as_written_or_as_sent(engine, written, state):
+    declare(engine, sent := [], "JPY")
+    await approve(engine, await engine.run(PAYING))
+    await engine.close()
+    declare(engine, sent, "USD")
+    assert ((await engine.run(PAYING.replace("amount: 5", written))).effects[0].state, sent) == (state, [(5, "JPY")])
 
 
-async def test_an_argument_that_the_tool_gains_needs_a_new_approval(shop):
+async def test_an_argument_that_the_tool_gains_needs_a_new_approval(engine):
     sent = []
-    shop.tools.effect("pay")(lambda amount: sent.append(amount))
-    run = await shop.run(PAYING)
-    await shop.close()
-    declare(shop, sent, "USD")
-    run = await approve(shop, run)
+    engine.tools.effect("pay")(lambda amount: sent.append(amount))
+    run = await engine.run(PAYING)
+    await engine.close()
+    declare(engine, sent, "USD")
+    run = await approve(engine, run)
     assert (run.tasks[0].args, sent) == ({"amount": 5, "currency": "USD"}, [])
 
 
-async def test_policy_reads_a_default(shop):
-    declare(shop, sent := [], "USD")
-    shop.settings["policy"] = [ALLOW_ALL, {"name": "yen", "deny": "pay", "when": "args.currency != 'JPY'"}]
+async def test_policy_reads_a_default(engine):
+    declare(engine, sent := [], "USD")
+    engine.settings["policy"] = [ALLOW_ALL, {"name": "yen", "deny": "pay", "when": "args.currency != 'JPY'"}]
     for steps in (PAYING, PAYING.replace("amount: 5", 'amount: "${2 + 3}"')):
-        assert ((await shop.run(steps)).error.message, sent) == ("the rule 'yen' denies pay to bot", [])
+        assert ((await engine.run(steps)).error.message, sent) == ("the rule 'yen' denies pay to bot", [])
 
 
 @pytest.mark.parametrize(
     ("amount", "ref", "state"),
     [("9.50", "1.0", "reused"), ("9.51", "1.0", "not_applied"), ("9.5", "1.00", "not_applied")],
 )
-async def test_an_amount_with_another_scale_is_the_same_argument_and_plain_text_is_not(shop, amount, ref, state):
+async def test_an_amount_with_another_scale_is_the_same_argument_and_plain_text_is_not(engine, amount, ref, state):
     sent = []
 
-    @shop.tools.effect("pay")
+    @engine.tools.effect("pay")
     def pay(amount: Decimal, ref: str) -> None:
         sent.append(amount)
 
     steps = "[{id: paid, effect: pay, with: {amount: '%s', ref: '%s'}, key: k, rollback: none}, end: 1]"
-    await shop.run(steps % ("9.5", "1.0"))
-    assert ((await shop.run(steps % (amount, ref))).effects[0].state, sent) == (state, [Decimal("9.5")])
+    await engine.run(steps % ("9.5", "1.0"))
+    assert ((await engine.run(steps % (amount, ref))).effects[0].state, sent) == (state, [Decimal("9.5")])
 
 
 class Line(BaseModel):
     id: uuid.UUID = Field(default_factory=uuid.uuid4)
 
 
-async def test_a_generated_default_is_sent_as_it_was_shown(shop):
+async def test_a_generated_default_is_sent_as_it_was_shown(engine):
     sent = []
 
-    @shop.tools.effect("pay")
+    @engine.tools.effect("pay")
     def pay(line: Line) -> None:
         sent.append(str(line.id))
 
-    run = await shop.run(PAYING.replace("amount: 5", "line: {}"))
-    assert ((await approve(shop, run)).status, sent) == ("succeeded", [run.tasks[0].args["line"]["id"]])
+    run = await engine.run(PAYING.replace("amount: 5", "line: {}"))
+    assert ((await approve(engine, run)).status, sent) == ("succeeded", [run.tasks[0].args["line"]["id"]])
 
 
 class Changes(BaseModel):
@@ -101,31 +101,31 @@ class Changes(BaseModel):
     iban: str | None = None
 
 
-async def test_a_tool_can_tell_a_default_from_what_was_written(shop):
+async def test_a_tool_can_tell_a_default_from_what_was_written(engine):
     seen = []
 
     def patch(changes: Changes) -> int:
         seen.append(changes.model_dump(exclude_unset=True))
         return 1
 
-    shop.tools.effect("pay")(patch)
-    shop.tools.read("try")(patch)
+    engine.tools.effect("pay")(patch)
+    engine.tools.read("try")(patch)
     steps = PAYING.replace("[", "[{id: tried, call: try, with: {amount: 5}}, ").replace(
         "amount: 5", "changes: {name: n}"
     )
-    assert ((await approve(shop, await shop.run(steps))).status, seen) == ("succeeded", [{"name": "n"}] * 2)
+    assert ((await approve(engine, await engine.run(steps))).status, seen) == ("succeeded", [{"name": "n"}] * 2)
 
 
-async def test_a_receipt_that_cannot_be_stored_goes_to_a_person_and_is_not_sent_again(shop):
+async def test_a_receipt_that_cannot_be_stored_goes_to_a_person_and_is_not_sent_again(engine):
     calls = []
 
-    @shop.tools.effect("pay")
+    @engine.tools.effect("pay")
     def pay(amount: int):
         calls.append(amount)
         return {"id": "tr-1", "socket": object()}
 
     for _ in range(2):
-        run = await shop.run(PAYING.replace(", approval: {role: finance}", ""))
+        run = await engine.run(PAYING.replace(", approval: {role: finance}", ""))
         [task] = run.tasks
         assert (task.kind, task.candidate["id"], "could not be stored exactly" in task.message) == (
             "review",
@@ -133,7 +133,7 @@ async def test_a_receipt_that_cannot_be_stored_goes_to_a_person_and_is_not_sent_
             True,
         )
         assert "object at 0x" not in str(task.candidate)
-        assert (await (await shop.client()).approve(task.id)).status == "succeeded"
+        assert (await (await engine.client()).approve(task.id)).status == "succeeded"
     assert calls == [5]
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.settings import Settings
-from interlock.services.host.doctor_policy import policy_warnings
+from interlock.services.host.doctor.policy_checks import policy_warnings
 from tests.support.bank import Bank
-from tests.support.workshop import ALLOW_ALL, PRINCIPALS, spec
+from tests.support.engine import ALLOW_ALL, PRINCIPALS, spec
 
 PEOPLE = PRINCIPALS | {
     "third": {"roles": ["finance"]},
@@ -28,14 +28,14 @@ def rule(name, approvers="finance", **terms):
 
 
 @pytest.fixture
-def bank(shop):
-    shop.settings["principals"] = PEOPLE
-    return Bank(shop.tools)
+def bank(engine):
+    engine.settings["principals"] = PEOPLE
+    return Bank(engine.tools)
 
 
-async def approve(shop, person, run):
+async def approve(engine, person, run):
     [task] = run.tasks
-    return await (await shop.client(person)).approve(task.id, task.hash)
+    return await (await engine.client(person)).approve(task.id, task.hash)
 
 
 @pytest.mark.parametrize(
@@ -47,26 +47,26 @@ async def approve(shop, person, run):
         ([rule("any"), rule("large", count=2)], "{role: finance, count: 1}"),
     ],
 )
-async def test_a_count_takes_that_many_different_people(shop, bank, rules, approval):
-    shop.settings["policy"] += rules
-    run = await shop.run(paying(approval))
+async def test_a_count_takes_that_many_different_people(engine, bank, rules, approval):
+    engine.settings["policy"] += rules
+    run = await engine.run(paying(approval))
     for _ in range(2):
-        waiting = await approve(shop, "boss", run)
+        waiting = await approve(engine, "boss", run)
         [task] = waiting.tasks
         assert (waiting.status, task.id, task.count, task.approved_by) == ("waiting", run.tasks[0].id, 2, ("boss",))
     assert bank.calls == 0
-    assert ((await approve(shop, "deputy", run)).status, bank.moves) == ("succeeded", ["pay a"])
-    assert (await approve(shop, "boss", run)).status == "succeeded"
+    assert ((await approve(engine, "deputy", run)).status, bank.moves) == ("succeeded", ["pay a"])
+    assert (await approve(engine, "boss", run)).status == "succeeded"
     with pytest.raises(InterlockError, match="deputy has already decided"):
-        await approve(shop, "third", run)
+        await approve(engine, "third", run)
 
 
 @pytest.mark.parametrize("rejecter", ["boss", "deputy"])
-async def test_one_rejection_ends_a_task_and_its_approvals(shop, bank, rejecter):
-    run = await approve(shop, "boss", await shop.run(paying("{role: finance, count: 2}")))
-    failed = await (await shop.client(rejecter)).reject(run.tasks[0].id)
+async def test_one_rejection_ends_a_task_and_its_approvals(engine, bank, rejecter):
+    run = await approve(engine, "boss", await engine.run(paying("{role: finance, count: 2}")))
+    failed = await (await engine.client(rejecter)).reject(run.tasks[0].id)
     assert failed.error.code == "approval_denied"
-    again = await approve(shop, "deputy", await (await shop.client()).resume(run.run))
+    again = await approve(engine, "deputy", await (await engine.client()).resume(run.run))
     assert (again.tasks[0].approved_by, bank.calls) == (("deputy",), 0)
 
 
@@ -80,56 +80,56 @@ async def test_one_rejection_ends_a_task_and_its_approvals(shop, bank, rejecter)
         ([rule("money", separate=True)], "{role: legal}", "lawyer"),
     ],
 )
-async def test_whoever_gives_a_separate_approval_gives_no_other(shop, bank, rules, approval, second):
-    shop.settings["policy"] += rules
-    run = await approve(shop, "both", await shop.run(paying(approval)))
+async def test_whoever_gives_a_separate_approval_gives_no_other(engine, bank, rules, approval, second):
+    engine.settings["policy"] += rules
+    run = await approve(engine, "both", await engine.run(paying(approval)))
     assert (run.tasks[0].excluded, bank.calls) == (("both",), 0)
     with pytest.raises(InterlockError, match="must come from different people"):
-        await approve(shop, "both", run)
-    assert ((await approve(shop, second, run)).status, bank.moves) == ("succeeded", ["pay a"])
+        await approve(engine, "both", run)
+    assert ((await approve(engine, second, run)).status, bank.moves) == ("succeeded", ["pay a"])
 
 
-async def test_without_them_one_person_satisfies_two_rules_and_doctor_says_so(shop, bank):
-    shop.settings["policy"] += [rule("money"), rule("law", "legal")]
-    run = await approve(shop, "both", await approve(shop, "both", await shop.run(paying())))
+async def test_without_them_one_person_satisfies_two_rules_and_doctor_says_so(engine, bank):
+    engine.settings["policy"] += [rule("money"), rule("law", "legal")]
+    run = await approve(engine, "both", await approve(engine, "both", await engine.run(paying())))
     assert (run.status, bank.moves) == ("succeeded", ["pay a"])
-    [(message, fix)] = policy_warnings(shop.project().settings)
+    [(message, fix)] = policy_warnings(engine.project().settings)
     assert message == "both alone can satisfy both of the rules money and law"
     assert "separate: true" in fix
 
 
-async def test_an_approver_who_loses_the_role_is_replaced_and_the_others_stand(shop, bank):
-    run = await approve(shop, "boss", await shop.run(paying("{role: finance, count: 2}")))
-    await shop.close()
-    shop.settings["principals"] = PEOPLE | {"boss": {"roles": []}}
-    run = await approve(shop, "deputy", run)
+async def test_an_approver_who_loses_the_role_is_replaced_and_the_others_stand(engine, bank):
+    run = await approve(engine, "boss", await engine.run(paying("{role: finance, count: 2}")))
+    await engine.close()
+    engine.settings["principals"] = PEOPLE | {"boss": {"roles": []}}
+    run = await approve(engine, "deputy", run)
     assert (run.tasks[0].approved_by, bank.calls) == (("deputy",), 0)
-    assert ((await approve(shop, "deputy", run)).status, bank.calls) == ("waiting", 0)
-    assert ((await approve(shop, "third", run)).status, bank.moves) == ("succeeded", ["pay a"])
+    assert ((await approve(engine, "deputy", run)).status, bank.calls) == ("waiting", 0)
+    assert ((await approve(engine, "third", run)).status, bank.moves) == ("succeeded", ["pay a"])
 
 
 @pytest.mark.parametrize("tightened", [[rule("large", count=2)], [rule("large"), rule("more", separate=True)]])
-async def test_a_rule_that_is_tightened_while_a_run_waits_holds_for_it(shop, bank, tightened):
-    shop.settings["policy"] = [ALLOW_ALL, rule("large")]
-    run = await shop.run(paying())
-    await shop.close()
-    shop.settings["policy"] = [ALLOW_ALL, *tightened]
-    run = await approve(shop, "boss", run)
+async def test_a_rule_that_is_tightened_while_a_run_waits_holds_for_it(engine, bank, tightened):
+    engine.settings["policy"] = [ALLOW_ALL, rule("large")]
+    run = await engine.run(paying())
+    await engine.close()
+    engine.settings["policy"] = [ALLOW_ALL, *tightened]
+    run = await approve(engine, "boss", run)
     assert (run.status, bank.calls) == ("waiting", 0)
-    assert ((await approve(shop, "deputy", run)).status, bank.moves) == ("succeeded", ["pay a"])
+    assert ((await approve(engine, "deputy", run)).status, bank.moves) == ("succeeded", ["pay a"])
 
 
-async def test_a_changed_preview_needs_the_whole_quorum_again(shop, bank):
-    run = await approve(shop, "boss", await shop.run(paying("{role: finance, count: 2}")))
+async def test_a_changed_preview_needs_the_whole_quorum_again(engine, bank):
+    run = await approve(engine, "boss", await engine.run(paying("{role: finance, count: 2}")))
     bank.fee = 1
-    run = await approve(shop, "deputy", run)
+    run = await approve(engine, "deputy", run)
     assert (run.tasks[0].approved_by, run.tasks[0].preview, bank.calls) == ((), {"total": 10}, 0)
 
 
 @pytest.mark.parametrize("verb", ["approve", "reject"])
-async def test_of_two_people_with_one_verdict_the_second_is_told_who_decided(shop, bank, verb):
-    [task] = (await shop.run(paying("{role: finance}"))).tasks
-    people = {name: await shop.client(name) for name in ("boss", "deputy")}
+async def test_of_two_people_with_one_verdict_the_second_is_told_who_decided(engine, bank, verb):
+    [task] = (await engine.run(paying("{role: finance}"))).tasks
+    people = {name: await engine.client(name) for name in ("boss", "deputy")}
 
     def decide(name):
         return people[name].approve(task.id, task.hash) if verb == "approve" else people[name].reject(task.id, name)
@@ -141,8 +141,8 @@ async def test_of_two_people_with_one_verdict_the_second_is_told_who_decided(sho
     assert (await decide(winner)).status == answers[winner].status
 
 
-async def test_check_warns_of_a_count_that_cannot_be_reached(shop, bank):
-    report = await (await shop.client("boss")).check(spec(paying("{role: finance, count: 4}")))
+async def test_check_warns_of_a_count_that_cannot_be_reached(engine, bank):
+    report = await (await engine.client("boss")).check(spec(paying("{role: finance, count: 4}")))
     assert "paid needs 4 people in finance, and only 3 can approve" in [each.message for each in report.diagnostics]
 
 

@@ -4,32 +4,32 @@ import pytest
 from pydantic import ValidationError
 
 from tests.support.bank import Bank
-from tests.support.workshop import ALLOW_ALL, spec
+from tests.support.engine import ALLOW_ALL, spec
 
 PAYING = "[{id: paid, effect: pay, with: {to: a, amount: 1000}, key: k, rollback: tool}, end: 1]"
 
 
-def rule(shop, **slip):
-    shop.settings["policy"] = [ALLOW_ALL, {"name": "big", "require_approval": "pay", "approvers": "finance"} | slip]
-    return Bank(shop.tools)
+def rule(engine, **slip):
+    engine.settings["policy"] = [ALLOW_ALL, {"name": "big", "require_approval": "pay", "approvers": "finance"} | slip]
+    return Bank(engine.tools)
 
 
 @pytest.mark.parametrize(
     "slip", [{"require_approval": "pay\xa0"}, {"require_approval": "cheque, pay"}, {"roles": ["worker\xa0"]}]
 )
-async def test_stray_spaces_and_missing_brackets_change_nothing(shop, slip):
-    bank = rule(shop, **slip)
-    assert ((await shop.run(PAYING)).status, bank.calls) == ("waiting", 0)
+async def test_stray_spaces_and_missing_brackets_change_nothing(engine, slip):
+    bank = rule(engine, **slip)
+    assert ((await engine.run(PAYING)).status, bank.calls) == ("waiting", 0)
 
 
 @pytest.mark.parametrize(
     ("slip", "cause"),
     [({"deny": "p\u200bay"}, "can match no capability"), ({"roles": "worker, finance"}, r"as \[worker, finance\]")],
 )
-async def test_a_name_that_cannot_match_is_refused(shop, slip, cause):
-    rule(shop, **slip)
+async def test_a_name_that_cannot_match_is_refused(engine, slip, cause):
+    rule(engine, **slip)
     with pytest.raises(ValidationError, match=cause):
-        shop.project()
+        engine.project()
 
 
 @pytest.mark.parametrize(
@@ -39,8 +39,8 @@ async def test_a_name_that_cannot_match_is_refused(shop, slip, cause):
         ({"roles": "WORKER"}, ("the rule big applies to the role WORKER, which nobody has", "did you mean 'worker'?")),
     ],
 )
-async def test_check_warns_of_a_misspelt_name(shop, slip, warning):
-    rule(shop, **slip)
+async def test_check_warns_of_a_misspelt_name(engine, slip, warning):
+    rule(engine, **slip)
     assert warning in [
-        (each.message, each.hint) for each in (await (await shop.client()).check(spec(PAYING))).diagnostics
+        (each.message, each.hint) for each in (await (await engine.client()).check(spec(PAYING))).diagnostics
     ]

@@ -1,15 +1,15 @@
 import pytest
 
-from tests.services.console.office import Office
+from tests.services.console.console_project import ConsoleProject
 from tests.support.commands import Shell
 from tests.support.providers import ModelServer
 
 
 @pytest.fixture(scope="session")
-def office(tmp_path_factory, stripe_url):
+def console(tmp_path_factory, stripe_url):
     shell, model = Shell(tmp_path_factory.mktemp("office")), ModelServer()
     try:
-        yield Office(shell, stripe_url, model)
+        yield ConsoleProject(shell, stripe_url, model)
     finally:
         shell.close()
         model.stop()

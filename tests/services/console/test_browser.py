@@ -23,19 +23,19 @@ def browser():
 
 
 @pytest.fixture
-def open_as(browser, office):
+def open_as(browser, console):
     contexts, faults = [], []
 
     def open_as(principal, path="/"):
-        contexts.append(context := browser.new_context(base_url=office.url, viewport=DESKTOP))
+        contexts.append(context := browser.new_context(base_url=console.url, viewport=DESKTOP))
         context.set_default_timeout(PATIENCE_MS)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
-        page.on("request", lambda request: request.url.startswith(office.url) or faults.append(request.url))
+        page.on("request", lambda request: request.url.startswith(console.url) or faults.append(request.url))
         page.goto(path)
         page.get_by_label("Principal").fill(principal)
-        page.get_by_label("Password").fill(office.password(principal))
+        page.get_by_label("Password").fill(console.password(principal))
         press(page, "Sign in")
         expect(page.locator(".who")).to_have_text(principal)
         return page
@@ -64,10 +64,10 @@ def status(page):
     return page.locator("h1 .badge")
 
 
-def test_a_refund_appears_in_the_inbox_and_is_paid_once_approved(office, open_as):
+def test_a_refund_appears_in_the_inbox_and_is_paid_once_approved(console, open_as):
     page = open_as("finance-lead")
     ticket = {"requester": "customer-1", "body": "I am sending back the bicycle, order o-2."}
-    run = office.submit(office.folder / "refund.yaml", {"ticket": ticket}, id="r-1042")
+    run = console.submit(console.folder / "refund.yaml", {"ticket": ticket}, id="r-1042")
     link = page.locator(f'#own a[href="/tasks/{run.tasks[0].id}"]')
     expect(link).to_be_visible()
     look(page, "inbox")
@@ -77,10 +77,10 @@ def test_a_refund_appears_in_the_inbox_and_is_paid_once_approved(office, open_as
     expect(page.locator("#about")).to_contain_text("large-refunds")
     expect(page.locator("#about")).to_contain_text(run.tasks[0].hash)
     look(page, "approval")
-    assert office.desk.amounts("o-2") == []
+    assert console.refund_project.amounts("o-2") == []
     press(page, "Approve")
     expect(status(page)).to_have_text("succeeded")
-    assert office.desk.amounts("o-2") == [48000]
+    assert console.refund_project.amounts("o-2") == [48000]
     expect(page.locator('[data-step="payment"]')).to_have_attribute("data-state", "verified")
     expect(page.locator('[data-step="refusal"]')).to_have_attribute("data-state", "not run")
     expect(page.locator("#audit")).to_contain_text("passed")
@@ -95,8 +95,8 @@ def test_a_refund_appears_in_the_inbox_and_is_paid_once_approved(office, open_as
     look(page, "sign-in")
 
 
-def test_a_review_shows_markup_as_text_and_keeps_a_refused_answer(office, open_as):
-    office.model.says({"amount": 900, "tone": "angry"})
+def test_a_review_shows_markup_as_text_and_keeps_a_refused_answer(console, open_as):
+    console.model.says({"amount": 900, "tone": "angry"})
     steps = """
         - id: triage
           agent: {model: model.default, prompt: "What does this customer want? ${message}"}
@@ -112,7 +112,7 @@ def test_a_review_shows_markup_as_text_and_keeps_a_refused_answer(office, open_a
           repairs: 1
         - end: "${triage}"
         """
-    run = office.run(steps, {"message": MARKUP})
+    run = console.run(steps, {"message": MARKUP})
     page = open_as("finance-lead", f"/tasks/{run.tasks[0].id}")
     expect(page.locator("#history")).to_contain_text("small")
     expect(page.locator("#conversation")).to_contain_text("<b>now</b> U+202EevilU+001B")
@@ -129,14 +129,14 @@ def test_a_review_shows_markup_as_text_and_keeps_a_refused_answer(office, open_a
         pass
     press(page, "Send answer")
     expect(status(page)).to_have_text("succeeded")
-    assert office.settled(run.run).output == {"amount": 300, "tone": "calm", "note": "</textarea>\nsecond line"}
+    assert console.settled(run.run).output == {"amount": 300, "tone": "calm", "note": "</textarea>\nsecond line"}
     expect(page.locator("#inputs")).to_contain_text("<script>document.title=1</script><b>now</b> U+202Eevil")
     assert page.locator("main img, main script, main b").count() == 0
     assert "\u202e" not in page.content()
 
 
-def test_an_unknown_effect_is_resolved_with_its_receipt(office, open_as):
-    run = office.wire("lost-1", option="timeout: 1s")
+def test_an_unknown_effect_is_resolved_with_its_receipt(console, open_as):
+    run = console.wire("lost-1", option="timeout: 1s")
     page = open_as("on-call", f"/tasks/{run.tasks[0].id}")
     expect(page.locator("#args")).to_contain_text("lost-1")
     look(page, "unknown")
@@ -144,11 +144,11 @@ def test_an_unknown_effect_is_resolved_with_its_receipt(office, open_as):
     press(page, "It was applied")
     expect(status(page)).to_have_text("succeeded")
     expect(page.locator("#effects")).to_contain_text("w-77")
-    assert office.wires("lost-1") == 1
+    assert console.wires("lost-1") == 1
 
 
-def test_another_role_is_refused(office, open_as):
-    task = office.wire("guarded").tasks[0]
+def test_another_role_is_refused(console, open_as):
+    task = console.wire("guarded").tasks[0]
     page = open_as("counsel", f"/tasks/{task.id}")
     expect(page.get_by_role("heading")).to_have_text("Not allowed")
     page = open_as("on-call", f"/tasks/{task.id}")
@@ -156,16 +156,16 @@ def test_another_role_is_refused(office, open_as):
     assert page.locator("main button").count() == 0
     form = {"csrf": page.locator("[name=csrf]").input_value(), "verb": "approve", "hash": task.hash}
     assert page.request.post(f"/tasks/{task.id}", form=form).status == 403
-    assert office.settled(task.run).tasks == (task,)
+    assert console.settled(task.run).tasks == (task,)
 
 
-def test_a_stale_page_keeps_its_preview_and_cannot_approve_the_newer_one(office, open_as):
-    first = office.wire("stale").tasks[0]
+def test_a_stale_page_keeps_its_preview_and_cannot_approve_the_newer_one(console, open_as):
+    first = console.wire("stale").tasks[0]
     page = open_as("finance-lead", f"/tasks/{first.id}")
     page.get_by_label("Reason to reject").fill("half a thought")
-    (office.folder / "fee.txt").write_text("899")
-    office.ask(lambda client: client.approve(first.id, first.hash, detach=True), "both")
-    second = office.settled(first.run).tasks[0]
+    (console.folder / "fee.txt").write_text("899")
+    console.ask(lambda client: client.approve(first.id, first.hash, detach=True), "both")
+    second = console.settled(first.run).tasks[0]
     assert second.preview == {"total": 999}
     expect(page.locator("#toast")).to_contain_text("no longer open")
     expect(page.locator("#preview .value")).to_have_text("total100")
@@ -174,11 +174,11 @@ def test_a_stale_page_keeps_its_preview_and_cannot_approve_the_newer_one(office,
     form = {"csrf": page.locator("[name=csrf]").first.input_value(), "verb": "approve", "hash": first.hash}
     page.request.post(f"/tasks/{first.id}", form=form)
     assert page.request.post(f"/tasks/{second.id}", form=form).status == 409
-    assert office.settled(first.run).tasks == (second,)
-    assert office.wires("stale") == 0
+    assert console.settled(first.run).tasks == (second,)
+    assert console.wires("stale") == 0
 
 
-def test_a_live_update_leaves_an_open_form_alone(office, open_as):
+def test_a_live_update_leaves_an_open_form_alone(console, open_as):
     steps = """
         - id: each
           for_each: "${[1, 2, 3]}"
@@ -193,18 +193,18 @@ def test_a_live_update_leaves_an_open_form_alone(office, open_as):
         - {id: second, wait: {signal: stop}}
         - end: done
         """
-    run = office.run(steps)
+    run = console.run(steps)
     page = open_as("support-bot", f"/runs/{run.run}")
     page.get_by_text("Cancel…").click()
-    office.ask(lambda client: client.signal(run.run, "go", detach=True))
+    console.ask(lambda client: client.signal(run.run, "go", detach=True))
     expect(page.locator('[data-step="second"]')).to_have_attribute("data-state", "waiting")
     look(page, "nested")
     press(page, "Cancel the run")
     expect(status(page)).to_have_text("cancelled")
 
 
-def test_two_people_approve_and_neither_is_asked_twice(office, open_as):
-    task = office.wire("<b>twice</b>", option="approval: {role: finance, count: 2}").tasks[0]
+def test_two_people_approve_and_neither_is_asked_twice(console, open_as):
+    task = console.wire("<b>twice</b>", option="approval: {role: finance, count: 2}").tasks[0]
     first, second = open_as("finance-lead", f"/tasks/{task.id}"), open_as("both", f"/tasks/{task.id}")
     expect(first.locator("#about")).to_contain_text("0 of 2 approvals")
     press(first, "Approve")
@@ -215,14 +215,14 @@ def test_two_people_approve_and_neither_is_asked_twice(office, open_as):
     expect(first.locator("#about")).to_contain_text("1 of 2 approvals, by finance-lead")
     expect(first.locator("#args")).to_contain_text("<b>twice</b>")
     expect(first.locator(".decision")).to_contain_text("already approved")
-    assert (first.locator("main button").count(), office.wires("<b>twice</b>")) == (0, 0)
+    assert (first.locator("main button").count(), console.wires("<b>twice</b>")) == (0, 0)
     look(first, "approved-once")
     press(second, "Approve")
     expect(status(second)).to_have_text("succeeded")
-    assert office.wires("<b>twice</b>") == 1
+    assert console.wires("<b>twice</b>") == 1
 
 
-def test_a_redacted_path_in_a_fan_out_is_on_no_part_of_the_page(office, open_as):
+def test_a_redacted_path_in_a_fan_out_is_on_no_part_of_the_page(console, open_as):
     steps = """
         - id: each
           for_each: "${rows}"
@@ -230,7 +230,7 @@ def test_a_redacted_path_in_a_fan_out_is_on_no_part_of_the_page(office, open_as)
         - end: done
         """
     rows = [{"to": "hush-ann", "memo": "[redacted]"}, {"to": "Ж", "memo": "bicycles"}]
-    run = office.run(steps, {"rows": rows}, telemetry={"redact": ["pay.to"]})
+    run = console.run(steps, {"rows": rows}, telemetry={"redact": ["pay.to"]})
     page = open_as("finance-lead", f"/runs/{run.run}")
     expect(page.locator("#inputs")).to_contain_text("bicycles")
     assert [page.locator(f"#{part} .redacted").count() for part in ("inputs", "effects")] == [2, 4]

@@ -8,13 +8,13 @@ import pytest
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.settings import Settings
-from interlock.services.cli.commands import browsing
-from interlock.services.console import door
-from interlock.services.host import logins
-from interlock.services.host.project import Project
-from tests.services.console.office import signed_in
+from interlock.journal.backends.jetstream import logins
+from interlock.services.cli.commands import console as browsing
+from interlock.services.console import auth
+from interlock.services.project import Project
+from tests.services.console.console_project import signed_in
+from tests.support.engine import PRINCIPALS, spec
 from tests.support.servers import wait_for
-from tests.support.workshop import PRINCIPALS, spec
 
 
 def test_on_nats_a_question_is_answered_and_sigterm_stops_it(shell, nats):
@@ -34,8 +34,8 @@ def test_on_nats_a_question_is_answered_and_sigterm_stops_it(shell, nats):
     assert (console.wait(), console.stdout.read()) == (0, "")
 
 
-def test_a_port_in_use_is_named(office):
-    assert "another --host or --port" in office.shell("console", "--port", urlsplit(office.url).port, status=2).err
+def test_a_port_in_use_is_named(console):
+    assert "another --host or --port" in console.shell("console", "--port", urlsplit(console.url).port, status=2).err
 
 
 def test_a_missing_extra_is_named(monkeypatch):
@@ -57,7 +57,7 @@ def test_a_read_only_folder_serves_the_passwords_that_it_has(project, monkeypatc
         raise InterlockError("invalid_settings", "Read-only file system")
 
     monkeypatch.setattr(logins, "passwords", refuse)
-    entrance = door.Door(project)
+    entrance = auth.Auth(project)
     assert entrance.provide_passwords() == ["bot", "deputy", "admin", "stranger"]
     assert entrance.session(entrance.sign_in("boss", "open", "here")).principal == "boss"
     with pytest.raises(InterlockError, match="do not match"):
@@ -66,16 +66,16 @@ def test_a_read_only_folder_serves_the_passwords_that_it_has(project, monkeypatc
 
 def test_guesses_are_throttled_and_sessions_end(project):
     clock = [0]
-    entrance = door.Door(project, lambda: clock[0])
-    for _ in range(door.GUESSES_PER_NAME):
+    entrance = auth.Auth(project, lambda: clock[0])
+    for _ in range(auth.GUESSES_PER_NAME):
         with pytest.raises(InterlockError, match="do not match"):
             entrance.sign_in("boss", "shut", "here")
     with pytest.raises(InterlockError, match="too many"):
         entrance.sign_in("boss", "open", "here")
     early = entrance.sign_in("boss", "open", "elsewhere")
-    clock[0] = door.WINDOW_S
+    clock[0] = auth.WINDOW_S
     late = entrance.sign_in("boss", "open", "here")
-    clock[0] = door.SESSION_S
+    clock[0] = auth.SESSION_S
     assert entrance.session(early) is None
     assert entrance.session(late)
     (project.folder / "keys/boss").write_text("changed")

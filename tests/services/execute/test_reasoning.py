@@ -62,30 +62,30 @@ def test_a_quoted_tag_is_kept(text):
 
 
 @pytest.fixture(params=["openai:local", "anthropic:claude-sonnet-5-5"])
-def provider(request, shop, model):
-    shop.settings["models"]["llm"]["name"] = request.param
+def provider(request, engine, model):
+    engine.settings["models"]["llm"]["name"] = request.param
 
 
 def asking(options, agent=""):
     return f'- {{id: said, agent: {{model: llm, prompt: Say, {agent}}}, {options}}}\n- end: "${{said}}"'
 
 
-async def test_a_guess_does_not_pass_the_gate_and_a_quoted_tag_does(shop, model, provider):
+async def test_a_guess_does_not_pass_the_gate_and_a_quoted_tag_does(engine, model, provider):
     answer = {"ok": False, "why": "it wrote <think>x</think>, then <think>"}
     model.says(GUESS + "</think>No.", "<think>" + GUESS, f"<think>{GUESS}</think>{json.dumps(answer)}")
-    run = await shop.run(asking(f"schema: {json.dumps(OK)}"))
+    run = await engine.run(asking(f"schema: {json.dumps(OK)}"))
     assert (run.output, len(model.requests)) == (answer, 3)
 
 
-async def test_a_judge_is_held_to_its_final_score(shop, model, provider):
+async def test_a_judge_is_held_to_its_final_score(engine, model, provider):
     model.says("Hello", '{"score": 1}, or so.</think>It is poor.', '{"score": 1}</think>{"score": 0.1}')
     options = "checks: {good: {judge: Good, model: llm, min: 0.5}}, repairs: 0, retry: {backoff: 0s}"
-    run = await shop.run(asking(options + ", on_error: {verification_failed: stop}"))
+    run = await engine.run(asking(options + ", on_error: {verification_failed: stop}"))
     assert (run.status, "scored 0.1" in run.error.message) == ("failed", True)
 
 
 @pytest.mark.parametrize("arguments", [None, "null", " "])
-async def test_a_tool_call_with_null_arguments_has_none(shop, model, monkeypatch, arguments):
+async def test_a_tool_call_with_null_arguments_has_none(engine, model, monkeypatch, arguments):
     calls, usual = [], providers._openai
 
     def with_these_arguments(says, name):
@@ -96,11 +96,11 @@ async def test_a_tool_call_with_null_arguments_has_none(shop, model, monkeypatch
 
     monkeypatch.setattr(providers, "_openai", with_these_arguments)
 
-    @shop.tools.read("clock.now")
+    @engine.tools.read("clock.now")
     def now() -> str:
         calls.append(1)
         return "noon"
 
     model.says(Says(calls=[("clock_now", {})]), "It is noon.")
-    run = await shop.run(asking("repairs: 0, retry: {attempts: 1}", "tools: [clock.now]"))
+    run = await engine.run(asking("repairs: 0, retry: {attempts: 1}", "tools: [clock.now]"))
     assert (run.error, run.output, calls) == (None, "It is noon.", [1])

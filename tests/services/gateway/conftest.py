@@ -1,24 +1,24 @@
 import pytest
 
-from interlock.journal.backends.jetstream.port import JetStreamPort
-from interlock.journal.backends.sqlite import SqlitePort
+from interlock.journal.backends.jetstream.storage import JetStreamStorage
+from interlock.journal.backends.sqlite.storage import SqliteStorage
 from interlock.journal.store import Journal
 from interlock.services.client import Client
 from interlock.services.client.embedded import Embedded
 
 
 @pytest.fixture(params=["sqlite", "jetstream"])
-async def connect(request, shop):
+async def connect(request, engine):
     """Each call gives a client with its own gateway and connection to one journal, and the workshop's settings."""
     url, opened = request.getfixturevalue("nats").url if request.param == "jetstream" else None, []
 
     async def connect(principal="bot", **options):
-        port = await (JetStreamPort.open(url) if url else SqlitePort.open(str(shop.folder / "journal.db")))
-        project = shop.project()
+        port = await (JetStreamStorage.open(url) if url else SqliteStorage.open(str(engine.folder / "journal.db")))
+        project = engine.project()
         opened.append(Client(project, principal=principal, transport=Embedded(project, Journal(port)), **options))
         return opened[-1]
 
-    shop.settings["principals"] = shop.settings["principals"] | {
+    engine.settings["principals"] = engine.settings["principals"] | {
         "examiner": {"roles": ["auditor"]},
         "counsel": {"roles": ["legal"]},
         "rival": {"roles": ["worker"]},

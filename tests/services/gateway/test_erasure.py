@@ -11,7 +11,7 @@ from interlock.contracts import ToolError
 from interlock.contracts.errors import InterlockError
 from interlock.services.cli.examples import copy_example
 from tests.support.bank import Bank
-from tests.support.workshop import spec
+from tests.support.engine import spec
 
 SECRET = "patient-7731"
 CLASSIFIED = {"declared": {"who": {"classification": "restricted"}}}
@@ -27,15 +27,15 @@ def on_disk(*folders):
 
 
 @pytest.mark.parametrize("padding", [0, 300_000])
-async def test_a_classified_value_and_what_derives_from_it_are_not_stored_in_the_clear(shop, padding):
-    Bank(shop.tools)
-    run = await shop.run(PAYING, {"who": SECRET + "x" * padding}, **CLASSIFIED)
+async def test_a_classified_value_and_what_derives_from_it_are_not_stored_in_the_clear(engine, padding):
+    Bank(engine.tools)
+    run = await engine.run(PAYING, {"who": SECRET + "x" * padding}, **CLASSIFIED)
     assert run.output.startswith(SECRET.upper())
-    client = await shop.client()
+    client = await engine.client()
     exported, attested = (await client.journal(run.run)).encode(), await client.attestation(run.run)
-    assert SECRET.encode() not in (on_disk(shop.folder) + exported + base64.b64decode(attested["payload"])).lower()
-    await shop.run("- end: 1", {"who": SECRET})
-    assert SECRET.encode() in on_disk(shop.folder)
+    assert SECRET.encode() not in (on_disk(engine.folder) + exported + base64.b64decode(attested["payload"])).lower()
+    await engine.run("- end: 1", {"who": SECRET})
+    assert SECRET.encode() in on_disk(engine.folder)
 
 
 @pytest.mark.parametrize(
@@ -47,74 +47,74 @@ async def test_a_classified_value_and_what_derives_from_it_are_not_stored_in_the
         {"inputs": "who"},
     ],
 )
-async def test_a_spec_that_is_mistaken_or_only_redacts_is_encrypted_too(shop, sections):
-    await (await shop.client()).run(spec("- end: 1", **sections), {"who": SECRET})
-    assert SECRET.encode() not in on_disk(shop.folder)
+async def test_a_spec_that_is_mistaken_or_only_redacts_is_encrypted_too(engine, sections):
+    await (await engine.client()).run(spec("- end: 1", **sections), {"who": SECRET})
+    assert SECRET.encode() not in on_disk(engine.folder)
 
 
-async def test_after_erasure_the_audit_passes_and_the_effect_cannot_repeat(shop):
-    bank = Bank(shop.tools)
-    run = await shop.run(PAYING, {"who": SECRET}, id="r", **CLASSIFIED)
-    bot, admin = await shop.client(), await shop.client("admin")
+async def test_after_erasure_the_audit_passes_and_the_effect_cannot_repeat(engine):
+    bank = Bank(engine.tools)
+    run = await engine.run(PAYING, {"who": SECRET}, id="r", **CLASSIFIED)
+    bot, admin = await engine.client(), await engine.client("admin")
     [key] = (await bot.journal("r")).keys.values()
-    assert base64.b64encode(key) in on_disk(shop.folder)
+    assert base64.b64encode(key) in on_disk(engine.folder)
     with pytest.raises(InterlockError, match="may not erase"):
         await bot.erase("r")
 
     erased = await admin.erase("r")
     assert (erased.status, erased.erased, erased.output, erased.effects) == ("succeeded", True, None, ())
-    assert base64.b64encode(key) not in on_disk(shop.folder)
-    again = await shop.run(PAYING, {"who": SECRET}, **CLASSIFIED)
+    assert base64.b64encode(key) not in on_disk(engine.folder)
+    again = await engine.run(PAYING, {"who": SECRET}, **CLASSIFIED)
     assert (again.error.code, "erased" in again.error.message, bank.calls) == ("effect_conflict", True, 1)
-    await shop.close()
-    bot, admin = await shop.client(), await shop.client("admin")
+    await engine.close()
+    bot, admin = await engine.client(), await engine.client("admin")
     assert (await bot.show("r"), await admin.erase("r")) == (erased, erased)
     report, export = await bot.audit("r"), await bot.journal("r")
     assert (report.ok, report.ledger_records, export.keys) == (True, 2, {})
     assert [m.event.principal for m in export.messages() if type(m.event).__name__ == "Erased"] == ["admin"]
     assert [each.run for each in await bot.runs(status="succeeded")] == [run.run]
-    for attempt in (bot.resume("r"), shop.run(PAYING, {"who": SECRET}, id="r", **CLASSIFIED)):
+    for attempt in (bot.resume("r"), engine.run(PAYING, {"who": SECRET}, id="r", **CLASSIFIED)):
         with pytest.raises(InterlockError, match="erased"):
             await attempt
 
 
-async def test_only_an_ended_and_encrypted_run_can_be_erased(shop):
-    waiting = await shop.run("- wait: {signal: go}\n- end: 1", {"who": SECRET}, **CLASSIFIED)
-    plain = await shop.run("- end: 1")
+async def test_only_an_ended_and_encrypted_run_can_be_erased(engine):
+    waiting = await engine.run("- wait: {signal: go}\n- end: 1", {"who": SECRET}, **CLASSIFIED)
+    plain = await engine.run("- end: 1")
     for run, words in [(waiting, "has not ended"), (plain, "not encrypted")]:
         with pytest.raises(InterlockError, match=words):
-            await (await shop.client("admin")).erase(run.run)
-    await shop.close()
-    shop.settings["encrypt"] = "all"
-    assert (await (await shop.client("admin")).erase((await shop.run("- end: 1")).run)).erased
+            await (await engine.client("admin")).erase(run.run)
+    await engine.close()
+    engine.settings["encrypt"] = "all"
+    assert (await (await engine.client("admin")).erase((await engine.run("- end: 1")).run)).erased
 
 
-async def test_retention_counts_from_the_last_end_and_outlives_a_restart(shop):
+async def test_retention_counts_from_the_last_end_and_outlives_a_restart(engine):
     replies = [ToolError("no"), None]
 
-    @shop.tools.read("get")
+    @engine.tools.read("get")
     def get() -> int:
         if error := replies.pop(0):
             raise error
         return 1
 
-    await shop.run("- {id: got, call: get}\n- end: 1", id="r", telemetry={"retention": "30d"})
-    shop.skip(20 * 86_400)
-    await (await shop.client()).resume("r")
-    await shop.close()
-    shop.skip(20 * 86_400)
-    await shop.run("- wait: {for: 200ms}\n- end: 1")
-    assert not (await (await shop.client()).show("r")).erased
-    shop.skip(11 * 86_400)
-    await shop.reaches("r", lambda run: run.erased)
-    assert (await (await shop.client()).audit("r")).ok
+    await engine.run("- {id: got, call: get}\n- end: 1", id="r", telemetry={"retention": "30d"})
+    engine.skip(20 * 86_400)
+    await (await engine.client()).resume("r")
+    await engine.close()
+    engine.skip(20 * 86_400)
+    await engine.run("- wait: {for: 200ms}\n- end: 1")
+    assert not (await (await engine.client()).show("r")).erased
+    engine.skip(11 * 86_400)
+    await engine.reaches("r", lambda run: run.erased)
+    assert (await (await engine.client()).audit("r")).ok
 
 
-async def test_the_first_look_by_each_other_principal_is_journaled(shop):
-    run = await shop.run("- end: 1", escalation={"role": "finance"})
+async def test_the_first_look_by_each_other_principal_is_journaled(engine):
+    run = await engine.run("- end: 1", escalation={"role": "finance"})
     for principal in ("bot", "boss", "boss", "admin"):
-        await (await shop.client(principal)).show(run.run)
-    export = await (await shop.client()).journal(run.run)
+        await (await engine.client(principal)).show(run.run)
+    export = await (await engine.client()).journal(run.run)
     assert [m.event.principal for m in export.messages() if type(m.event).__name__ == "Seen"] == ["boss", "admin"]
 
 

@@ -1,6 +1,6 @@
 """Lists page, filter, and read no more than they show."""
 
-from tests.support.workshop import until
+from tests.support.engine import until
 
 STEPS = """
 - switch:
@@ -11,12 +11,12 @@ STEPS = """
 """
 
 
-async def test_paging_and_filters_find_every_run_once_without_scanning(shop, monkeypatch):
+async def test_paging_and_filters_find_every_run_once_without_scanning(engine, monkeypatch):
     for n in range(36):
-        await shop.run(STEPS, {"n": n}, id=f"r{n}")
-    await shop.close()
-    client, boss = await shop.client(), await shop.client("boss")
-    monkeypatch.setattr(shop.journal.port, "scan", None)
+        await engine.run(STEPS, {"n": n}, id=f"r{n}")
+    await engine.close()
+    client, boss = await engine.client(), await engine.client("boss")
+    monkeypatch.setattr(engine.journal.storage, "scan", None)
 
     async def every(**wanted):
         found = []
@@ -36,7 +36,10 @@ async def test_paging_and_filters_find_every_run_once_without_scanning(shop, mon
     await client.cancel("r1", rollback=True)
 
     async def settled():
-        return not {"r0", "r1"} & {*await shop.journal.port.scan("needy"), *await shop.journal.port.scan("failed")}
+        return not {"r0", "r1"} & {
+            *await engine.journal.tables.scan("needy"),
+            *await engine.journal.tables.scan("failed"),
+        }
 
     await until(settled)
     assert [run.run for run in await client.runs(status="cancelled")] == ["r1"]

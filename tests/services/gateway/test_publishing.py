@@ -1,7 +1,7 @@
 import asyncio
 
 from interlock.services.client import InterlockError
-from tests.support.workshop import spec
+from tests.support.engine import spec
 
 
 async def test_of_two_principals_who_publish_one_new_name_at_once_one_is_refused(connect):

@@ -5,10 +5,10 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from interlock.services.client import InterlockError
-from interlock.services.gateway.copies import Copies
 from interlock.services.gateway.details import HIDDEN, Details
-from interlock.services.gateway.paths import read_by, write_only
-from tests.support.workshop import spec
+from interlock.services.gateway.redaction.copies import Copies
+from interlock.services.gateway.redaction.paths import read_by, write_only
+from tests.support.engine import spec
 
 WRITE_ONLY = {"writeOnly": True}
 FAN_OUT = """
@@ -46,8 +46,8 @@ APPROVED = ", approval: {role: finance}"
 
 
 @pytest.fixture(autouse=True)
-def bank(shop):
-    @shop.tools.effect("pay")
+def bank(engine):
+    @engine.tools.effect("pay")
     async def pay(memo: str, payee: str = "", to: str = "") -> dict:
         return {"payee": payee or to, "reference": f"ref{payee or to}", "memo": memo}
 
@@ -111,8 +111,8 @@ async def test_by_default_the_verbs_return_the_values(connect):
     assert (await bot.acting_as("counsel").journal("r")).keys
 
 
-async def test_an_operator_enforces_it_for_prompts_and_the_journal_and_audits_still_pass(shop, model, connect):
-    shop.settings["redact"] = "always"
+async def test_an_operator_enforces_it_for_prompts_and_the_journal_and_audits_still_pass(engine, model, connect):
+    engine.settings["redact"] = "always"
     model.says("Dear Ann Secret")
     steps = """
         - {id: letter, agent: {prompt: "Write to ${who}", model: llm}, checks: {short: size(self) < 99}}
@@ -136,16 +136,16 @@ class Login(BaseModel):
     token: SecretStr
 
 
-async def test_fields_that_a_schema_marks_write_only_are_redacted(shop, connect):
-    @shop.tools.effect("enrol")
+async def test_fields_that_a_schema_marks_write_only_are_redacted(engine, connect):
+    @engine.tools.effect("enrol")
     async def enrol(login: Login) -> dict:
         return {"echo": login.token.get_secret_value()[::-1]}
 
-    @shop.tools.read("issue")
+    @engine.tools.read("issue")
     async def issue() -> Login:
         return Login(user="robot", token="issued-token")
 
-    shop.settings["redact"] = "always"
+    engine.settings["redact"] = "always"
     steps = """
         - {id: issued, call: issue}
         - {id: done, effect: enrol, with: {login: {user: "${form.user}", token: "${form.pin}"}},
@@ -169,8 +169,8 @@ async def test_fields_that_a_schema_marks_write_only_are_redacted(shop, connect)
     assert (await counsel.audit("r")).ok
 
 
-async def test_a_run_without_secrets_is_shown_whole(shop, connect):
-    shop.settings["redact"] = "always"
+async def test_a_run_without_secrets_is_shown_whole(engine, connect):
+    engine.settings["redact"] = "always"
     bot, inputs = await connect(), {"rows": rows("Ann")}
     run = await bot.run(redacting(FAN_OUT % ("payee", APPROVED), inputs, ()), inputs, id="r")
     counsel = bot.acting_as("counsel")

@@ -4,7 +4,7 @@ import pytest
 
 from interlock.contracts.events import Seen
 from tests.support.bank import Bank
-from tests.support.workshop import spec
+from tests.support.engine import spec
 
 PAY = """
     - {id: paid, effect: pay, with: {to: "${to}", amount: 5}, key: k, rollback: none%s}
@@ -27,8 +27,8 @@ async def seen_by(client, run):
     ],
     ids=["sealed", "audit", "tasks", "tasks of the run"],
 )
-async def test_an_auditor_who_gets_an_unencrypted_runs_values_is_journaled_once(shop, connect, ask):
-    Bank(shop.tools)
+async def test_an_auditor_who_gets_an_unencrypted_runs_values_is_journaled_once(engine, connect, ask):
+    Bank(engine.tools)
     bot = await connect()
     await bot.run(spec(PAY % ", approval: {role: finance}", inputs={"to": {}}), {"to": "ann"}, id="r")
     await bot.acting_as("examiner").runs()
@@ -39,16 +39,16 @@ async def test_an_auditor_who_gets_an_unencrypted_runs_values_is_journaled_once(
     assert await seen_by(bot, "r") == ["examiner"]
 
 
-async def test_a_sealed_export_of_an_encrypted_run_shows_nothing_and_is_not_journaled(shop, connect):
-    Bank(shop.tools)
+async def test_a_sealed_export_of_an_encrypted_run_shows_nothing_and_is_not_journaled(engine, connect):
+    Bank(engine.tools)
     bot = await connect()
     await bot.run(spec(PAY % "", inputs={"to": {"classification": "restricted"}}), {"to": "ann lee"}, id="r")
     assert b"ann lee" not in (await bot.acting_as("examiner").journal("r", sealed=True)).encode()
     assert await seen_by(bot, "r") == []
 
 
-async def test_an_export_whose_ledger_shows_another_runs_values_is_journaled_in_that_run(shop, connect):
-    Bank(shop.tools)
+async def test_an_export_whose_ledger_shows_another_runs_values_is_journaled_in_that_run(engine, connect):
+    Bank(engine.tools)
     bot, source = await connect(), spec(PAY % "", inputs={"to": {}})
     await bot.run(source, {"to": "ann lee"}, id="first")
     rival = bot.acting_as("rival")

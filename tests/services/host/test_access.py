@@ -12,8 +12,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.engine import until
 from tests.support.servers import nats_binary
-from tests.support.workshop import until
 
 SECURED = """
 encrypt: classified
@@ -41,10 +41,10 @@ def write_certificate(folder):
 class Secured:
     """Six services, and a large refund `r` that waits for finance."""
 
-    def __init__(self, desk):
-        self.desk, self.shell, self.opened = desk, desk.shell, []
-        write_certificate(desk.folder)
-        desk.edit(
+    def __init__(self, refund_project):
+        self.refund_project, self.shell, self.opened = refund_project, refund_project.shell, []
+        write_certificate(refund_project.folder)
+        refund_project.edit(
             "interlock.yaml", "principals:", SECURED + "principals:\n  outsider: {}\n  admin: {roles: [operator]}"
         )
         self.shell.env["INTERLOCK_PRINCIPAL"] = "support-bot"
@@ -54,7 +54,7 @@ class Secured:
         self.approval = json.dumps({"task": self.task["id"], "hash": self.task["hash"]}).encode()
 
     def password(self, login):
-        return (self.desk.folder / ".interlock/logins" / login).read_text().strip()
+        return (self.refund_project.folder / ".interlock/logins" / login).read_text().strip()
 
     async def login(self, name, **options):
         refusals = []
@@ -62,7 +62,7 @@ class Secured:
         async def note(error):
             refusals.append(str(error))
 
-        tls = ssl.create_default_context(cafile=self.desk.folder / "cert.pem")
+        tls = ssl.create_default_context(cafile=self.refund_project.folder / "cert.pem")
         client = await nats.connect(
             self.url, user=name, password=self.password(name), tls=tls, error_cb=note, **options
         )
@@ -82,17 +82,17 @@ class Secured:
             await until(lambda subject=subject: any(f'"{subject.lower()}"' in each for each in client.refusals), 20)
 
     def still_waits_and_can_be_paid(self):
-        assert (self.shell.json("show", "r")["tasks"], self.desk.amounts("o-2")) == ([self.task], [])
+        assert (self.shell.json("show", "r")["tasks"], self.refund_project.amounts("o-2")) == ([self.task], [])
         assert (
             self.shell.json("approve", self.task["id"], "--hash", self.task["hash"], "--as", "finance-lead")["status"]
             == "succeeded"
         )
-        assert self.desk.amounts("o-2") == [48000]
+        assert self.refund_project.amounts("o-2") == [48000]
 
 
 @pytest.fixture
-async def secured(desk):
-    stack = Secured(desk)
+async def secured(refund_project):
+    stack = Secured(refund_project)
     yield stack
     for client in stack.opened:
         await client.close()

@@ -24,8 +24,8 @@ async def next_json(subscription):
     return json.loads((await subscription.next_msg(timeout=60)).data)
 
 
-async def test_a_refund_is_submitted_approved_and_paid_by_six_processes(desk):
-    up = desk.shell.start("up", "--port", "0", env={"INTERLOCK_NATS_SERVER": nats_binary()})
+async def test_a_refund_is_submitted_approved_and_paid_by_six_processes(refund_project):
+    up = refund_project.shell.start("up", "--port", "0", env={"INTERLOCK_NATS_SERVER": nats_binary()})
     pids = up.ready["services"]
     assert list(pids) == ["parse", "check", "plan", "execute", "verify", "commit"]
     assert len(set(pids.values())) == 6
@@ -37,25 +37,25 @@ async def test_a_refund_is_submitted_approved_and_paid_by_six_processes(desk):
     own_tasks = await bot.subscribe("interlock.tasks.support-bot")
     await lead.flush()
 
-    inputs = json.loads((desk.folder / "large.json").read_text())
-    submission = {"id": "r-1", "spec": (desk.folder / "refund.yaml").read_text(), "inputs": inputs}
+    inputs = json.loads((refund_project.folder / "large.json").read_text())
+    submission = {"id": "r-1", "spec": (refund_project.folder / "refund.yaml").read_text(), "inputs": inputs}
     for _ in range(2):
         assert (await ask(bot, "interlock.submit.support-bot", submission))["ok"]
     task, waiting = await next_json(tasks), await next_json(statuses)
     assert (waiting["status"], waiting["tasks"]) == ("waiting", [task])
-    assert (task["kind"], task["preview"]["amount"], desk.amounts("o-2")) == ("approval", 48000, [])
+    assert (task["kind"], task["preview"]["amount"], refund_project.amounts("o-2")) == ("approval", 48000, [])
 
     os.kill(pids["plan"], signal.SIGKILL)  # `up` starts another.
     assert (await ask(lead, "interlock.api.finance-lead.approve", {"task": task["id"], "hash": task["hash"]}))["ok"]
     done = await next_json(statuses)
-    [refund] = desk.refunds("o-2")
+    [refund] = refund_project.refunds("o-2")
     assert (done["status"], done["output"]) == ("succeeded", {"status": "refunded", "refund": refund["id"]})
     assert (await ask(bot, "interlock.api.support-bot.audit", {"run": "r-1"}))["ok"]
     assert own_tasks.pending_msgs == 0
     await bot.close()
     await lead.close()
 
-    assert "already running" in desk.shell.json("up", "--port", "0", status=2)["error"]["message"]
+    assert "already running" in refund_project.shell.json("up", "--port", "0", status=2)["error"]["message"]
     up.terminate()
     assert up.wait(90) == 0
     wait_for(
@@ -64,16 +64,19 @@ async def test_a_refund_is_submitted_approved_and_paid_by_six_processes(desk):
 
 
 @pytest.fixture
-async def bot(desk, request):
-    url = desk.shell.env["INTERLOCK_JOURNAL"] = request.getfixturevalue("nats").url
-    desk.shell.start("serve", "all")
+async def bot(refund_project, request):
+    url = refund_project.shell.env["INTERLOCK_JOURNAL"] = request.getfixturevalue("nats").url
+    refund_project.shell.start("serve", "all")
     client = await connect(url, "support-bot")
     yield client
     await client.close()
 
 
-async def test_bad_requests_get_typed_errors_and_harm_nothing(desk, bot):
-    spec, inputs = (desk.folder / "refund.yaml").read_text(), json.loads((desk.folder / "small.json").read_text())
+async def test_bad_requests_get_typed_errors_and_harm_nothing(refund_project, bot):
+    spec, inputs = (
+        (refund_project.folder / "refund.yaml").read_text(),
+        json.loads((refund_project.folder / "small.json").read_text()),
+    )
     cases = [
         ("submit.support-bot", b"\xff\x00 garbage", "invalid_request"),
         ("submit.support-bot", b"[" * 100_000, "invalid_request"),
@@ -115,9 +118,9 @@ async def test_a_reply_goes_only_to_the_principals_own_inbox(bot):
     assert (await bot.jetstream().stream_info("INTERLOCK_JOURNAL_0")).state.messages == 0
 
 
-async def test_garbage_in_the_journal_is_set_aside_and_the_next_run_finishes(desk, bot):
+async def test_garbage_in_the_journal_is_set_aside_and_the_next_run_finishes(refund_project, bot):
     await bot.jetstream().publish("interlock.journal.0.poison.gateway.parse._", b"\x00 not an envelope")
-    assert desk.shell.json("run", "refund.yaml", "--input", "small.json")["status"] == "succeeded"
+    assert refund_project.shell.json("run", "refund.yaml", "--input", "small.json")["status"] == "succeeded"
     note = await bot.jetstream().get_last_msg("INTERLOCK_JOURNAL_0", "interlock.journal.0.poison.parse.>")
     [event] = json.loads(note.data)["events"]
     assert (event["type"], event["record"]) == ("set_aside", 1)

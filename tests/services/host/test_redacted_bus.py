@@ -5,7 +5,7 @@ import json
 import yaml
 
 from tests.services.host.test_plain_client import ask, connect, next_json
-from tests.support.workshop import ALLOW_ALL, PRINCIPALS, spec
+from tests.support.engine import ALLOW_ALL, PRINCIPALS, spec
 
 TOOLS = """
 from interlock.contracts import Toolbox

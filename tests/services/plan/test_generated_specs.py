@@ -9,7 +9,7 @@ import random
 from itertools import count
 
 from interlock.contracts import ToolError
-from tests.support.workshop import spec
+from tests.support.engine import spec
 
 NAMES = ("a", "b", "c")
 
@@ -109,18 +109,18 @@ def interpret(block, values):
                 interpret(step["catch"][0]["then"], values)
 
 
-async def test_a_spec_that_compiles_does_what_reading_it_top_to_bottom_says(shop):
-    @shop.tools.read("risky")
+async def test_a_spec_that_compiles_does_what_reading_it_top_to_bottom_says(engine):
+    @engine.tools.read("risky")
     async def risky(n: int) -> int:
         if n == 3:
             raise ToolError("three")
         return n
 
-    @shop.tools.effect("note")
+    @engine.tools.effect("note")
     async def note(n: int) -> int:
         return n
 
-    client, codes, accepted = await shop.client(), set(), {}
+    client, codes, accepted = await engine.client(), set(), {}
     for seed in range(1500):
         drawing = Drawing(seed)
         prelude = [{"id": name, "writes": name, "set": "${1}"} for name in NAMES if drawing.random.random() < 0.7]

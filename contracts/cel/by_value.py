@@ -1,0 +1,87 @@
+"""Conditions outside a spec, such as a policy rule's, that compare decimals and times by value."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+import msgspec
+
+from interlock.contracts.cel import expressions, notes
+from interlock.contracts.cel.notes import Operation, TextType
+from interlock.contracts.json_schema.formats import FORMATS
+from interlock.contracts.types import from_schema, shapes
+from interlock.contracts.types.inference import Inference
+from interlock.contracts.types.shapes import ANY, EVERY_KIND, Shape
+from interlock.contracts.types.typed_text import ORDERINGS
+from interlock.contracts.values import Json
+
+_ORDERS = frozenset({*ORDERINGS, "sort", "sortBy", "least", "greatest"})
+_EQUATES = frozenset({"==", "!=", "in", "distinct"})
+
+
+def by_value(condition: str, schemas: Mapping[str, Json]) -> str:
+    """The condition for `expressions.holds`, given the schemas of the names that it reads.
+
+    It is the condition itself if no typed text can reach it. Raises `ExpressionError` only if it does not parse.
+    """
+    return _noted(condition, _read_by(condition, schemas))
+
+
+def readings(condition: str, schemas: Mapping[str, Json], given: Mapping[str, Json]) -> tuple[str, ...]:
+    """The ways to read a rule's condition. `given` has the `TextType` that a spec gave a name, as JSON.
+
+    Text that its schema gives no type is ordered by value where it can be. There are two readings if only the
+    spec's types make an equality go by value: one with that equality, and one with CEL's own.
+    """
+    return _readings(condition, _read_by(condition, schemas), _read_by(condition, given))
+
+
+def _read_by(condition: str, values: Mapping[str, Json]) -> bytes:
+    read = expressions.names_in(condition)
+    return msgspec.json.encode({name: each for name, each in values.items() if name in read})
+
+
+def _operations(condition: str, known: Mapping[str, Shape]) -> dict[int, Operation]:
+    inference = Inference(lambda name, _: known.get(name, ANY), set())
+    inference.shape(expressions.parse(condition))
+    return inference.by_value
+
+
+def _shapes(schemas: bytes, strict: bool = False) -> dict[str, Shape]:
+    return {name: from_schema.shape_of(each, strict) for name, each in msgspec.json.decode(schemas).items()}
+
+
+@lru_cache(maxsize=4096)
+def _noted(condition: str, schemas: bytes) -> str:
+    return notes.attach(condition, notes.Note(_operations(condition, _shapes(schemas))))
+
+
+@lru_cache(maxsize=4096)
+def _readings(condition: str, schemas: bytes, given: bytes) -> tuple[str, ...]:
+    known = _shapes(schemas, strict=True)
+    own = _operations(condition, known)
+    loose = _operations(condition, {name: _loosened(each) for name, each in known.items()})
+    for name, each in msgspec.json.decode(given, type=dict[str, TextType]).items():
+        known[name] = shapes.with_formats_of(known.get(name, ANY), _shape_of(each))
+    found = own | _operations(condition, known)
+    for offset, operation in loose.items():
+        if operation.name in _ORDERS and operation != own.get(offset):
+            found[offset] = msgspec.structs.replace(operation, or_as_text=offset not in found)
+    exact = {offset: each for offset, each in found.items() if each.name not in _EQUATES}
+    exact |= {offset: each for offset, each in own.items() if each.name in _EQUATES}
+    return tuple(dict.fromkeys(notes.attach(condition, notes.Note(each)) for each in (found, exact)))
+
+
+def _shape_of(typed: TextType) -> Shape:
+    fields = {name: _shape_of(each) for name, each in typed.fields.items()}
+    rest = _shape_of(typed.rest) if typed.rest else None
+    return Shape(fields=fields, rest=rest, formats=frozenset(typed.formats))
+
+
+def _loosened(shape: Shape) -> Shape:
+    """The shape, where each part that has no type may have any format."""
+    anything = Shape(formats=shapes.uncertain(FORMATS))
+    rest = _loosened(shape.rest) if shape.rest else anything if shape.kinds & {"list", "map"} else None
+    is_untyped = shape.kinds == EVERY_KIND and not shape.formats
+    fields = {name: _loosened(each) for name, each in shape.fields.items()}
+    return replace(shape, fields=fields, rest=rest, formats=anything.formats if is_untyped else shape.formats)

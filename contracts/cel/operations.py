@@ -1,0 +1,330 @@
+"""CEL's comparisons and arithmetic, by value, for operands that may hold typed text.
+
+Where no operand turns out to be typed text, each gives what CEL's own would. Errors never quote a value.
+"""
+
+import decimal
+import operator
+import re
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+from decimal import Decimal
+from functools import reduce
+from typing import Any, NamedTuple
+
+from interlock.contracts.cel.notes import Operation, TextType
+from interlock.contracts.json_schema import formats
+from interlock.contracts.json_schema.formats import DECIMAL, DURATION, INSTANTS, TimeOfDay
+from interlock.contracts.values import INTEGER_LIMIT
+
+MAX_PLACES = 38
+_EXACT = decimal.Context(prec=100_000, traps=[decimal.Inexact, decimal.InvalidOperation, decimal.Overflow])
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_ON_DECIMALS = {"+": _EXACT.add, "-": _EXACT.subtract, "*": _EXACT.multiply}
+_ON_TIMES = {
+    ("+", datetime, timedelta): operator.add,
+    ("+", timedelta, datetime): operator.add,
+    ("+", timedelta, timedelta): operator.add,
+    ("-", datetime, timedelta): operator.sub,
+    ("-", datetime, datetime): operator.sub,
+    ("-", timedelta, timedelta): operator.sub,
+}
+_WORDS = {
+    Decimal: "a decimal",
+    datetime: "a time",
+    TimeOfDay: "a time of day",
+    timedelta: "a duration",
+    str: "plain text",
+    bool: "true or false",
+    list: "a list",
+    dict: "a mapping",
+    type(None): "null",
+}
+_DATES = frozenset({formats.DATE})
+_HALF_UP = decimal.Context(prec=100_000, rounding=decimal.ROUND_HALF_UP)
+_YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?", re.ASCII)
+
+
+class Operand(NamedTuple):
+    value: Any
+    type: TextType
+
+    def parts(self) -> list["Operand"]:
+        """A list's items, or a mapping's keys."""
+        if not isinstance(self.value, list | dict):
+            raise TypeError("a list is needed here")
+        inner = self.type.part() if isinstance(self.value, list) else TextType()
+        return [Operand(each, inner) for each in self.value]
+
+
+def apply(operation: Operation, values: list[Any]) -> Any:
+    operands = [Operand(*pair) for pair in zip(values, operation.operands, strict=True)]
+    try:
+        return _storable(_result(operation.name, operands))
+    except decimal.DecimalException:
+        raise ValueError("the exact result has too many digits, or is not a number") from None
+    except TypeError:
+        if not operation.or_as_text:
+            raise
+        return _storable(_result(operation.name, [Operand(each, TextType()) for each in values]))
+
+
+def _result(name: str, operands: list[Operand]) -> Any:
+    match name, operands:
+        case (("==" | "!="), [first, second]):
+            return _equal(first, second) == (name == "==")
+        case (("<" | "<=" | ">" | ">="), _):
+            return _ORDERINGS[name](*_sort_keys(operands))
+        case "in", [item, container]:
+            return _contains(container.parts(), item)
+        case (("+" | "-" | "*"), [first, second]):
+            return _arithmetic(name, first, second)
+        case (("-" | "abs"), [only]):
+            return _signed(name, only)
+        case "sum", [items]:
+            return _sum(items.parts()) if items.value != [] else _zero(items.type.part())
+        case (("least" | "greatest"), _):
+            options = operands[0].parts() if len(operands) == 1 and isinstance(operands[0].value, list) else operands
+            if not options:
+                raise ValueError(f"math.{name}() was given an empty list")
+            keys = _sort_keys(options)
+            return options[keys.index(min(keys) if name == "least" else max(keys))].value
+        case "sort", [items]:
+            return _sorted_by([each.value for each in items.parts()], items.parts())
+        case "sorted_keys", [mapping]:
+            return _sorted_by(sorted(mapping.value), [Operand(key, mapping.type) for key in sorted(mapping.value)])
+        case "sortBy", [pairs]:
+            return _sorted_by([item for _, item in pairs.value], [Operand(key, pairs.type) for key, _ in pairs.value])
+        case "distinct", [items]:
+            return _distinct(items.parts())
+    raise ValueError(f"{name} cannot go by value")
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _formats(operands: Iterable[Operand]) -> frozenset[str]:
+    return formats.comparable(frozenset(name for each in operands for name in each.type.formats))
+
+
+def _read(operand: Operand, names: frozenset[str]) -> Any:
+    """A number as a Decimal, text as its value if it fits one of the formats, and anything else as it is."""
+    value = operand.value
+    if is_number(value):
+        # By its shortest spelling, which is what JSON held: 0.1 is one tenth.
+        return Decimal(repr(value))
+    found = formats.read(value, names) if isinstance(value, str) else None
+    return value if found is None else found
+
+
+def _require_valid(operand: Operand, read: Any) -> None:
+    if isinstance(read, str) and operand.type.is_certain:
+        raise ValueError(f"text that should be a {' or a '.join(operand.type.formats)} is not one")
+
+
+def _kinds(values: Iterable[Any]) -> str:
+    return " and ".join(dict.fromkeys(_WORDS.get(type(each), "another kind of value") for each in values))
+
+
+def _sort_keys(operands: list[Operand]) -> list[Any]:
+    names = _formats(operands)
+    keys = [_read(each, names) for each in operands]
+    if any(isinstance(key, datetime) for key in keys):
+        keys = [key if each.type.is_certain else _start_of(key) for each, key in zip(operands, keys, strict=True)]
+    for operand, key in zip(operands, keys, strict=True):
+        _require_valid(operand, key)
+    if len(set(map(type, keys))) > 1 or any(isinstance(key, list | dict | None) for key in keys):
+        raise TypeError(f"{_kinds(keys)} cannot be compared")
+    return keys
+
+
+def _start_of(value: Any) -> Any:
+    """A year or a month, such as '2026-02', as its first moment."""
+    if isinstance(value, str) and _YEAR_OR_MONTH.fullmatch(value):
+        return formats.read(f"{value}-01-01"[:10], INSTANTS) or value
+    return value
+
+
+def _sorted_by(items: list[Any], by: list[Operand]) -> list[Any]:
+    return [item for _, item in sorted(zip(_sort_keys(by), items, strict=True), key=operator.itemgetter(0))]
+
+
+def _equal(first: Operand, second: Operand) -> bool:
+    left, right = first.value, second.value
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(_equal, first.parts(), second.parts()))
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(
+            _equal(Operand(left[key], first.type.part(key)), Operand(right[key], second.type.part(key)))
+            for key in sorted(left, key=str)
+        )
+    if type(left) is type(right) and left == right:
+        return True
+    # These stand for a missing value, which equals no other.
+    if left in (None, "") or right in (None, ""):
+        return False
+    names = _formats((first, second))
+    left, right = _read(first, names), _read(second, names)
+    _require_valid(first, left)
+    _require_valid(second, right)
+    if type(left) is type(right):
+        return bool(left == right)
+    if any(each.type.is_certain and isinstance(each.value, str) for each in (first, second)):
+        raise TypeError(f"{_kinds((left, right))} cannot be compared")
+    return False
+
+
+def _contains(options: list[Operand], item: Operand) -> bool:
+    """As with CEL's `||`, a match wins over an option that cannot be compared."""
+    failure = None
+    for option in options:
+        try:
+            if _equal(item, option):
+                return True
+        except (TypeError, ValueError) as error:
+            failure = error
+    if failure:
+        raise failure
+    return False
+
+
+def _identity(operand: Operand) -> Any:
+    """A hashable form that is the same for values of one type that are equal."""
+    value = operand.value
+    if isinstance(value, list):
+        return list, tuple(map(_identity, operand.parts()))
+    if isinstance(value, dict):
+        return dict, frozenset((key, _identity(Operand(value[key], operand.type.part(key)))) for key in value)
+    read = _read(operand, _formats([operand]))
+    if value != "":
+        _require_valid(operand, read)
+    return type(read), read
+
+
+def _distinct(items: list[Operand]) -> list[Any]:
+    first: dict[Any, Any] = {}
+    for item in items:
+        first.setdefault(_identity(item), item.value)
+    return list(first.values())
+
+
+def _arithmetic(symbol: str, first: Operand, second: Operand) -> Any:
+    names = _formats((first, second))
+    names |= {DURATION} if names & INSTANTS else set()
+    left, right = _read(first, names), _read(second, names)
+    if isinstance(left, Decimal) and isinstance(right, Decimal):
+        return _like([first, second], _ON_DECIMALS[symbol](left, right))
+    if on_times := _ON_TIMES.get((symbol, type(left), type(right))):
+        result = on_times(left, right)
+        is_date = any(isinstance(each.value, str) and formats.read(each.value, _DATES) for each in (first, second))
+        is_days = any(isinstance(each, timedelta) and not each % timedelta(days=1) for each in (left, right))
+        return result.date().isoformat() if is_date and is_days else result
+    if symbol == "+" and isinstance(left, list) and isinstance(right, list):
+        return left + right
+    if not (isinstance(left, str) and isinstance(right, str)):
+        _require_valid(first, left)
+        _require_valid(second, right)
+    # Typed text beside words is part of a sentence.
+    are_texts = isinstance(first.value, str) and isinstance(second.value, str)
+    if symbol == "+" and are_texts and not (first.type.is_certain and second.type.is_certain):
+        return first.value + second.value
+    raise TypeError(f"'{symbol}' cannot join {_kinds((left, right))}")
+
+
+def _like(operands: list[Operand], result: Decimal) -> Decimal | int | float:
+    """A number if the operands all were, and otherwise a decimal."""
+    if not all(is_number(each.value) for each in operands):
+        return result
+    if any(isinstance(each.value, float) for each in operands):
+        return float(result)
+    if result.copy_abs() >= 2**63:
+        raise OverflowError("integer overflow")
+    return int(result)
+
+
+def _signed(name: str, operand: Operand) -> Any:
+    value = _read(operand, _formats([operand]))
+    _require_valid(operand, value)
+    if isinstance(value, Decimal):
+        return _like([operand], value.copy_abs() if name == "abs" else value.copy_negate())
+    if isinstance(value, timedelta):
+        return abs(value) if name == "abs" else -value
+    raise TypeError(f"{_kinds([value])} has no sign")
+
+
+def _zero(item: TextType) -> Any:
+    """The sum of no items of that type."""
+    if item.is_certain and DECIMAL in item.formats:
+        return Decimal(0)
+    return timedelta() if item.is_certain and DURATION in item.formats else 0
+
+
+def _sum(items: list[Operand]) -> Any:
+    names = _formats(items)
+    values = [_read(each, names) for each in items]
+    if all(isinstance(value, Decimal) for value in values):
+        return _like(items, reduce(_EXACT.add, values, Decimal(0)))
+    if all(isinstance(value, timedelta) for value in values):
+        return sum(values, timedelta())
+    raise TypeError(f"sum() takes numbers and decimals, or durations, and was given {_kinds(values)}")
+
+
+def _storable(value: Any) -> Any:
+    """CEL takes no times back from Python, so they return as text, as decimals do."""
+    if isinstance(value, dict):
+        return {key: _storable(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_storable(item) for item in value]
+    return formats.write(value) if isinstance(value, Decimal | datetime | timedelta) else value
+
+
+def _require_places(places: int) -> None:
+    if not 0 <= places <= MAX_PLACES:
+        raise ValueError(f"the number of places must be from 0 to {MAX_PLACES}")
+
+
+def to_minor(amount: str | float, places: int) -> int:
+    """A decimal or a number as a whole number of minor units. It never rounds."""
+    _require_places(places)
+    value = _read(Operand(amount, TextType()), frozenset({DECIMAL}))
+    if not isinstance(value, Decimal) or not value.is_finite():
+        raise ValueError("to_minor() takes a decimal, such as '19.99'")
+    numerator, denominator = value.as_integer_ratio()
+    units, remainder = divmod(numerator * 10**places, denominator)
+    if remainder:
+        raise ValueError(f"to_minor() was given an amount with more than {places} decimal places")
+    if abs(units) >= INTEGER_LIMIT:
+        raise OverflowError("to_minor() would give an integer of 2^53 or more")
+    return int(units)
+
+
+def from_minor(units: int, places: int) -> str:
+    """A whole number of minor units as a decimal with that many places."""
+    _require_places(places)
+    return formats.write(_EXACT.scaleb(Decimal(units), -places))
+
+
+def round_decimal(amount: str | float, places: int) -> str:
+    """A decimal or a number as a decimal with that many places. A half goes away from zero."""
+    _require_places(places)
+    value = _read(Operand(amount, TextType()), frozenset({DECIMAL}))
+    if not isinstance(value, Decimal) or not value.is_finite():
+        raise ValueError("round_decimal() takes a decimal, such as '19.99'")
+    try:
+        return formats.write(_HALF_UP.quantize(value, Decimal(1).scaleb(-places)))
+    except decimal.DecimalException:
+        raise ValueError("round_decimal() would give too many digits") from None
+
+
+def _converter(name: str, names: frozenset[str], wanted: type) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        if not isinstance(value := formats.read(text, names), wanted):
+            raise ValueError(f"{name}() cannot read this text; it takes, for example, {formats.EXAMPLES[max(names)]}")
+        return value
+
+    return convert
+
+
+to_timestamp = _converter("timestamp", INSTANTS, datetime)
+to_duration = _converter("duration", frozenset({DURATION}), timedelta)

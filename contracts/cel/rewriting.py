@@ -1,0 +1,122 @@
+"""Rewrites the operations that a note names into calls of one function, which CEL hands back to Python.
+
+CEL has no way to overload an operator for text, or to print a tree, so this edits the source. The source has
+already been parsed, so its brackets are balanced.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from interlock.contracts.cel import notes
+from interlock.contracts.cel.notes import Operation
+from interlock.contracts.cel.syntax import STRING_LITERAL
+
+FUNCTION = "_by_value_"
+
+_TOKEN = re.compile(
+    rf"{STRING_LITERAL}|//[^\n]*|`[^`]*`|0[xX]\w+|\d*\.?\d+(?:[eE][+-]?\d+)?[uU]?|\w+|\.\s*\?|[<>=!]=|&&|\|\||\S",
+    re.DOTALL,
+)
+_OPENING, _CLOSING = ("(", "[", "{"), (")", "]", "}")
+_UNARY, _MEMBER = 4, 5
+_PRECEDENCE = {
+    **dict.fromkeys((",", ":", "?", "&&", "||"), 0),
+    **dict.fromkeys(("<", "<=", ">", ">=", "==", "!=", "in"), 1),
+    **dict.fromkeys(("+", "-"), 2),
+    **dict.fromkeys(("*", "/", "%"), 3),
+    "!": _UNARY,
+}
+
+
+class _Token(NamedTuple):
+    text: str
+    offset: int
+
+
+def _opening(operation: Operation) -> str:
+    return f"{FUNCTION}({json.dumps(notes.as_json(operation))}, ["
+
+
+def call(operation: Operation, operands: Sequence[str]) -> str:
+    """The source of that operation on those expressions."""
+    return f"{_opening(operation)}{', '.join(f'[?{each}]' if operation.optional else each for each in operands)}])"
+
+
+def rewritten(source: str, operations: Mapping[int, Operation]) -> str:
+    """`a < b` becomes `FUNCTION(operation, [a, b])`. Raises LookupError if an offset is not that of its operation."""
+    editor = _Editor(source)
+    positions = {token.offset: index for index, token in enumerate(editor.tokens)}
+    for offset, operation in operations.items():
+        editor.rewrite(positions[offset], operation)
+    return editor.text()
+
+
+class _Editor:
+    def __init__(self, source: str) -> None:
+        found = (_Token(match[0], match.start()) for match in _TOKEN.finditer(source))
+        self.tokens = [token for token in found if not token.text.startswith("//")]
+        self._texts = [token.text for token in self.tokens]
+        self._wrappers: list[tuple[int, int, str, str]] = []
+        """The first and last token of each range, and what goes before and after it."""
+
+    def rewrite(self, at: int, operation: Operation) -> None:
+        """`at` is the operator, or the bracket after the function's name."""
+        if self.tokens[at].text == "(":
+            self._function(at, operation)
+        elif len(operation.operands) == 1:
+            # CEL drops a pair of minus signs, and may place the one that is left at any of them.
+            self._texts[at] = ""
+            self._wrappers.append((at, self._edge(at, +1, _UNARY), _opening(operation), "])"))
+        else:
+            precedence = _PRECEDENCE[operation.name]
+            first, last = self._edge(at, -1, precedence), self._edge(at, +1, precedence + 1)
+            # A list of the optional's value, if it has one: Python cannot be handed the optional itself.
+            before, self._texts[at], after = ("[?", "], [?", "]") if operation.optional else ("", ",", "")
+            self._wrappers.append((first, last, _opening(operation) + before, after + "])"))
+
+    def _function(self, bracket: int, operation: Operation) -> None:
+        close, name = self._edge(bracket, +1, 0) + 1, bracket - 1
+        if operation.name == "sortBy":
+            # `items.sortBy(each, key)` is given `items.map(each, [key, each])`.
+            first, variable = self._edge(name, -1, _MEMBER), self._edge(bracket, +1, 1)
+            each = "".join(self._texts[bracket + 1 : variable + 1])
+            self._texts[name], self._texts[variable + 1], self._texts[close] = "map", ", [", f", {each}])"
+        elif operation.name in ("sort", "distinct"):
+            first = self._edge(name, -1, _MEMBER)
+            self._texts[name - 1 : close + 1] = [""] * (close - name + 2)
+        else:
+            first = self._edge(name, -1, _MEMBER)
+            self._texts[first : bracket + 1] = [""] * (bracket - first + 1)
+            self._texts[close] = ""
+        self._wrappers.append((first, close, _opening(operation), "])"))
+
+    def _edge(self, start: int, direction: int, precedence: int) -> int:
+        """The last token that way before an unmatched bracket, or an operator that binds less tightly than that."""
+        entering, leaving = (_OPENING, _CLOSING) if direction > 0 else (_CLOSING, _OPENING)
+        depth, at = 0, start + direction
+        while 0 <= at < len(self.tokens):
+            text = self.tokens[at].text
+            depth += (text in entering) - (text in leaving)
+            if depth < 0 or (depth == 0 and self._precedence(at) < precedence):
+                break
+            at += direction
+        return at - direction
+
+    def _precedence(self, at: int) -> int:
+        text = self.tokens[at].text
+        if text == "-" and (at == 0 or self.tokens[at - 1].text in (*_OPENING, *_PRECEDENCE)):
+            return _UNARY
+        return _PRECEDENCE.get(text, _MEMBER)
+
+    def text(self) -> str:
+        texts = list(self._texts)
+        for first, last, before, after in sorted(self._wrappers, key=lambda each: each[1] - each[0]):
+            texts[first] = before + texts[first]
+            texts[last] += after
+        # A space only where the source had a gap, since `b'x'` is two tokens here and one to CEL.
+        ends = [0, *(token.offset + len(token.text) for token in self.tokens)]
+        return "".join(
+            " " * (token.offset > end) + text for token, end, text in zip(self.tokens, ends, texts, strict=False)
+        )

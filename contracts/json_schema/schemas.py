@@ -1,0 +1,187 @@
+"""JSON Schema 2020-12: validation that never leaves the process and never quotes a value."""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from functools import lru_cache
+
+import jsonschema_rs
+import msgspec
+
+from interlock.contracts import bounds
+from interlock.contracts.cel import ir_version
+from interlock.contracts.errors import ErrorCode, FieldPath, InterlockError, path_text
+from interlock.contracts.json_schema import formats
+from interlock.contracts.json_schema.subschemas import Navigator, Schema, defaults, follow, walk
+from interlock.contracts.values import INTEGER_LIMIT, Json
+
+
+def _format_check(name: str) -> Callable[[str], bool]:
+    return lambda text: formats.read(text, frozenset({name})) is not None
+
+
+# Wider than the validator's own checks, which refuse a time with no zone and most of Python's timedeltas.
+_FORMAT_CHECKS = {name: _format_check(name) for name in formats.FORMATS}
+
+
+@lru_cache(maxsize=4096)
+def _validator(schema: bytes, assert_formats: bool = False, bounded: bool = False) -> jsonschema_rs.Validator:
+    root, checks = msgspec.json.decode(schema), _FORMAT_CHECKS
+    if bounded and (added := bounds.add_as_formats(root)):
+        if not assert_formats:
+            # The schema's own formats must go on refusing nothing, unless a bound cannot be judged without one.
+            for _, each in walk(root):
+                is_bounded = any(
+                    isinstance(part, dict) and part.get("format") in added for part in each.get("allOf", ())
+                )
+                if each.get("format") not in added and not is_bounded:
+                    each.pop("format", None)
+        checks, assert_formats = checks | added, True
+    return jsonschema_rs.validator_for(
+        root,
+        formats=checks,
+        validate_formats=assert_formats,
+        # Without `offline`, a reference in a spec would make a worker read files and fetch URLs.
+        offline=True,
+        mask="the value",
+    )
+
+
+@lru_cache(maxsize=4096)
+def _navigator(schema: bytes) -> Navigator:
+    return Navigator(msgspec.json.decode(schema))
+
+
+def schema_problem(schema: Json) -> tuple[FieldPath, str] | None:
+    """Where and why this is not a usable schema."""
+    if not isinstance(schema, dict | bool):
+        return (), "a schema is a mapping"
+    try:
+        _validator(msgspec.json.encode(schema))
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        return tuple(getattr(error, "instance_path", ())), str(error).partition("\n")[0]
+    return None
+
+
+def violations(
+    schema: Json, value: Json, conditional: bool = True, *, assert_formats: bool = False, assert_bounds: bool = False
+) -> list[tuple[FieldPath, str]]:
+    """Without `conditional`, leaves out those that hang on an `if`, for a value that is only partly known.
+
+    Either `assert_formats` or `assert_bounds` holds a decimal's text to `minimum` and its like.
+    """
+    bounded = (assert_formats or assert_bounds) and not ir_version.is_first()
+    validator = _validator(msgspec.json.encode(schema), assert_formats, bounded)
+    if validator.is_valid(value):
+        return []
+    return [
+        (tuple(error.instance_path), error.message + _advice(schema, error))
+        for error in validator.iter_errors(value)
+        if conditional or not {"then", "else"} & set(error.evaluation_path)
+    ]
+
+
+def _advice(root: Json, error: jsonschema_rs.ValidationError) -> str:
+    if type(error.instance) not in (int, float) or error.schema_path[-1:] not in (["type"], ["anyOf"], ["oneOf"]):
+        return ""
+    parts = (str(part).replace("~", "~0").replace("/", "~1") for part in error.schema_path[:-1])
+    options = [each for _, each in walk(follow("/".join(["#", *parts]), root))]
+    options += [follow(each["$ref"], root) for each in options if "$ref" in each]
+    kinds = {kind for each in options if isinstance(each, dict) for kind in declared_types(each)}
+    is_text = bounds.declares_decimal(options) and kinds <= {"string", "null"}
+    return '; a decimal is text, so put it in quotes, as in "250.00"' if is_text else ""
+
+
+def conform(schema: Json, value: Json, code: ErrorCode, name: str, *, assert_formats: bool = False) -> Json:
+    """The value with its numbers typed as the schema says. Raises `code`, naming the path, if it does not fit.
+
+    `assert_formats` is for a schema that a spec writes. In a tool's own, a format only describes.
+    """
+    if schema is None:
+        return value
+    text = msgspec.json.encode(schema)
+    if not _validator(text, assert_formats, assert_formats and not ir_version.is_first()).is_valid(value):
+        problems = violations(schema, value, assert_formats=assert_formats)
+        message = "; ".join(f"{path_text((name, *path))}: {reason}" for path, reason in problems[:5])
+        raise InterlockError(code, message, path=path_text((name, *problems[0][0])))
+    if not (b'"number"' in text or b'"enum"' in text or b'"const"' in text or _has_float(value)):
+        return value
+    navigator = _FirstVersionNavigator(schema) if ir_version.is_first() else _navigator(text)
+    return _type_numbers(value, [navigator.root], navigator)
+
+
+def _has_float(value: Json) -> bool:
+    if isinstance(value, (dict, list)):
+        return any(map(_has_float, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, float)
+
+
+def with_defaults(schema: Json, value: Json) -> Json:
+    """Fills the keys that an object lacks from its schema's defaults, at every level, in lists too.
+
+    A default that its own schema refuses is left out, and so are all if they would spoil a value that fits.
+    """
+    if not isinstance(value, dict | list) or b'"default"' not in (text := msgspec.json.encode(schema)):
+        return value
+    navigator = _navigator(text)
+    filled = _filled(value, [navigator.root], navigator, frozenset())
+    spoilt = filled != value and not _validator(text).is_valid(filled) and _validator(text).is_valid(value)
+    return value if spoilt else filled
+
+
+def _filled(value: Json, schemas: list[Json], navigator: Navigator, within: frozenset[int]) -> Json:
+    """`within` holds the schemas whose defaults this value is part of, so that a recursive one ends."""
+    if not isinstance(value, dict | list) or not (applying := navigator.applying(schemas, value)):
+        return value
+    if isinstance(value, list):
+        return [_filled(item, navigator.of_item(applying, n, item), navigator, within) for n, item in enumerate(value)]
+    filled = {key: _filled(each, navigator.of_field(applying, key), navigator, within) for key, each in value.items()}
+    for schema in applying:
+        for name, field in schema.get("properties", {}).items():
+            if name not in filled and id(field) not in within and (found := defaults(field, navigator.root)):
+                default = _filled(deepcopy(found[0]), [field], navigator, within | {id(field)})
+                if navigator.fits(field, default):
+                    filled[name] = default
+    return filled
+
+
+def _type_numbers(value: Json, schemas: list[Json], navigator: Navigator) -> Json:
+    """JSON has one kind of number and CEL has two that do not mix, so `100` under `type: number` becomes `100.0`."""
+    if isinstance(value, str | bool | None) or not (applying := navigator.applying(schemas, value)):
+        return value
+    kinds = {kind for each in applying for kind in declared_types(each)}
+    choices = [] if ir_version.is_first() else [choice for each in applying for choice in _choices(each)]
+    if isinstance(value, dict | list) and value in choices:
+        value = deepcopy(choices[choices.index(value)])
+    if isinstance(value, dict):
+        return {key: _type_numbers(each, navigator.of_field(applying, key), navigator) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_type_numbers(each, navigator.of_item(applying, n, each), navigator) for n, each in enumerate(value)]
+    if choices and not kinds & {"integer", "number"}:
+        kinds = {"number" if any(isinstance(each, float) for each in choices) else "integer"}
+    if "integer" in kinds:
+        return int(value) if value == int(value) and abs(value) < INTEGER_LIMIT else value
+    return float(value) if "number" in kinds else value
+
+
+def _choices(schema: Schema) -> list[Json]:
+    return [schema["const"]] if "const" in schema else list(schema.get("enum", ()))
+
+
+class _FirstVersionNavigator(Navigator):
+    """Follows only the keywords by which IR version 1 typed numbers, and every alternative, fitting or not."""
+
+    def brought(self, schema: Schema, value: Json) -> Iterator[Json]:
+        yield from (each for keyword in ("anyOf", "oneOf", "allOf") for each in schema.get(keyword, ()))
+        if schema.get("$ref", "").partition("/")[0] == "#":
+            yield follow(schema["$ref"], self.root)
+
+    def of_field(self, schemas: list[Schema], name: str) -> list[Json]:
+        return [each.get("properties", {}).get(name, each.get("additionalProperties")) for each in schemas]
+
+    def of_item(self, schemas: list[Schema], index: int, item: Json) -> list[Json]:
+        return [each.get("items") for each in schemas]
+
+
+def declared_types(schema: dict[str, Json]) -> list[str]:
+    declared = schema.get("type", [])
+    return [declared] if isinstance(declared, str) else list(declared)

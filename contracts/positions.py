@@ -1,0 +1,106 @@
+"""A document with its text, so that a finding about a field can be given a line and a column."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from interlock.contracts.errors import Diagnostic, ErrorCode, FieldPath, Severity, path_text
+from interlock.contracts.values import Json
+
+# Offsets into the text: where the key starts, where the value starts, where the value ends.
+Span = tuple[int, int, int]
+
+_MAX_EXCERPT = 2000
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A diagnostic before it has a position. `part` is a range within the string at `path`; `on_key` marks its key."""
+
+    code: ErrorCode
+    message: str
+    path: FieldPath
+    hint: str | None = None
+    severity: Severity = "error"
+    part: tuple[int, int] | None = None
+    on_key: bool = False
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str
+    value: Json
+    spans: dict[FieldPath, Span]
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode((self.text, self.value, list(self.spans.items())))
+
+    @staticmethod
+    def decode(data: bytes) -> "Document":
+        text, value, spans = msgspec.json.decode(data, type=tuple[str, Json, list[tuple[FieldPath, Span]]])
+        return Document(text, value, dict(spans))
+
+    @cached_property
+    def _lines(self) -> tuple[list[str], list[int]]:
+        lines, starts = self.text.split("\n"), [0]
+        for line in lines[:-1]:
+            starts.append(starts[-1] + len(line) + 1)
+        return lines, starts
+
+    def line_at(self, offset: int) -> str:
+        lines, starts = self._lines
+        return lines[bisect_right(starts, offset) - 1][:_MAX_EXCERPT]
+
+    def place(self, diagnostic: Diagnostic, start: int, length: int) -> Diagnostic:
+        lines, starts = self._lines
+        index = bisect_right(starts, start) - 1
+        column = start - starts[index]
+        return msgspec.structs.replace(
+            diagnostic,
+            line=index + 1,
+            column=column + 1,
+            length=max(1, min(length, len(lines[index].rstrip()) - column)),
+            excerpt=lines[index][:_MAX_EXCERPT].encode(errors="replace").decode(),
+        )
+
+    def locate(self, finding: Finding) -> Diagnostic:
+        # A missing field, or one that came through an alias, is shown at its nearest written parent.
+        path = finding.path
+        while path and path not in self.spans:
+            path = path[:-1]
+        key_start, start, end = self.spans.get(path, (0, 0, 0))
+        exact = path == finding.path
+        if path == finding.path[:-1] and finding.path[-1:] == (0,):
+            exact = True  # One name, written where a list of names may be.
+        if finding.on_key or not exact or ("\n" in self.text[key_start:start]):
+            end = key_start + len(path[-1]) if path and isinstance(path[-1], str) else end
+            start = key_start
+        elif finding.part:
+            start, end = self._narrow(path, finding.part, start, end)
+        diagnostic = Diagnostic(
+            severity=finding.severity,
+            code=finding.code,
+            message=finding.message,
+            hint=finding.hint,
+            path=path_text(finding.path) or None,
+            label=finding.label,
+        )
+        return self.place(diagnostic, start, end - start)
+
+    def _narrow(self, path: FieldPath, part: tuple[int, int], start: int, end: int) -> tuple[int, int]:
+        """Finds part of a string in its source, where quotes, escapes and folding have moved it."""
+        value = self.value
+        for key in path:
+            value = value[key]
+        wanted = value[part[0] : part[1]] if isinstance(value, str) else ""
+        if not wanted:
+            return start, end
+        at = start + (self.text[start] in "\"'|>") - len(wanted)
+        for _ in range(value.count(wanted, 0, part[0]) + 1):
+            at = self.text.find(wanted, at + len(wanted), end)
+            if at < 0:
+                return start, end
+        return at, at + len(wanted)

@@ -1,0 +1,261 @@
+"""The entries of `tools` in `interlock.yaml`."""
+
+import re
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from interlock.contracts.cel import expressions, templates
+from interlock.contracts.cel.syntax import BUILT_IN_NAMES
+from interlock.contracts.errors import did_you_mean
+from interlock.contracts.json_schema import schemas
+from interlock.contracts.names import is_capability
+from interlock.contracts.validation import Condition, Model, Names, Seconds
+from interlock.contracts.values import MAX_VALUE_BYTES, Json
+
+PLACEHOLDER = re.compile(r"\{([A-Za-z_][A-Za-z0-9_]*)\}")
+HEADER_VALUE = re.compile(r"[!-~]+( +[!-~]+)*")
+_OUR_HEADERS = frozenset({"host", "content-length", "transfer-encoding", "connection", "idempotency-key"})
+_EFFECT_OPTIONS = ("settles_within", "idempotent_for", "reconcile", "rollback", "errors_mean_not_applied", "key_prefix")
+_OUTCOMES = {"effect": ("applied", "not_applied", "unknown"), "read": ("succeeded", "not_found", "failed")}
+
+
+def _capability(name: str) -> str:
+    if not is_capability(name):
+        raise ValueError(f"{name!r} cannot name a capability; use letters, digits, '_' and '-', joined by dots")
+    return name
+
+
+def _variable(name: str) -> str:
+    # Not quoted, since the likely mistake is to write the secret itself.
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("this is not the name of an environment variable; write its name, not its value")
+    return name
+
+
+def _schema(schema: Json) -> Json:
+    if problem := schemas.schema_problem(schema):
+        raise ValueError(f"this is not a usable schema: {problem[1]}")
+    return schema
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
+        raise ValueError(f"{name!r} is not a header's name")
+    if name.lower() in _OUR_HEADERS:
+        raise ValueError(f"Interlock sets the {name} header itself; remove it")
+    return name
+
+
+def _header_value(value: str) -> str:
+    if not HEADER_VALUE.fullmatch(value):
+        raise ValueError("a header's value must be one line of printable ASCII")
+    return value
+
+
+def _key_prefix(prefix: str) -> str:
+    if len(prefix) > 64 or not prefix.isprintable() or "${" in prefix:
+        raise ValueError('a key_prefix is fixed text of at most 64 printable characters; write one such as "refund:"')
+    if prefix.startswith("undo:"):
+        raise ValueError("rollbacks are sent under keys that start with 'undo:'; choose another key_prefix")
+    return prefix
+
+
+def _url(url: str) -> str:
+    parts = urlsplit(url)
+    if re.search("[{}]", parts.netloc + PLACEHOLDER.sub("", parts.path) + parts.query):
+        raise ValueError("a placeholder is written {name}, and only in the URL's path")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("the URL must start with http:// or https:// and a host")
+    if "@" in parts.netloc:
+        raise ValueError("the URL holds a login; use bearer_env or headers_env")
+    if re.search(r"[\x00-\x20\x7f#]", url):
+        raise ValueError("the URL holds a space, a control character or '#'; percent-encode it")
+    return url
+
+
+def _reading(*variables: str) -> AfterValidator:
+    def check(template: Json) -> Json:
+        try:
+            for _, text in templates.strings_in(template):
+                for hole in templates.split(text):
+                    if isinstance(hole, templates.Hole):
+                        _check_expression(hole.source, variables)
+        except expressions.ExpressionError as error:
+            raise ValueError(error.message) from None
+        return template
+
+    return AfterValidator(check)
+
+
+def _check_expression(source: str, variables: tuple[str, ...], noun: str = "template") -> None:
+    if unknown := sorted(expressions.names_in(source) - set(variables) - BUILT_IN_NAMES):
+        hint = did_you_mean(unknown[0], variables) or f"it reads {', '.join(variables)}"
+        raise ValueError(f"this {noun} cannot read {unknown[0]!r}; {hint}")
+    try:
+        expressions.type_check(expressions.environment(variables), source)
+    except expressions.ExpressionError as error:
+        # CEL's checker refuses `found ? 'text' : null`, which evaluates well and is how to say "no trace".
+        if not ("overload" in error.message and "null" in error.message):
+            raise
+
+
+CapabilityName = Annotated[str, AfterValidator(_capability)]
+Variable = Annotated[str, AfterValidator(_variable)]
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+Schema = Annotated[Json, AfterValidator(_schema)]
+Url = Annotated[str, AfterValidator(_url)]
+
+
+class Reconcile(Model):
+    call: CapabilityName
+    arguments: Annotated[dict[str, Json], _reading("args", "key")] = Field(default_factory=dict, alias="with")
+    receipt: Annotated[Json, _reading("result", "args", "key")]
+
+    @model_validator(mode="after")
+    def _can_find(self) -> Self:
+        if self.receipt is None:
+            raise ValueError("a receipt of null would never find the effect; write a template over result")
+        return self
+
+
+class Rollback(Model):
+    call: CapabilityName
+    arguments: Annotated[dict[str, Json], _reading("args", "key", "receipt")] = Field(
+        default_factory=dict, alias="with"
+    )
+
+
+class Outcomes(Model):
+    """Conditions that say what a reply means. The first three are for an effect, and the others for a read."""
+
+    applied: Condition | None = None
+    not_applied: Condition | None = None
+    unknown: Condition | None = None
+    succeeded: Condition | None = None
+    not_found: Condition | None = None
+    failed: Condition | None = None
+
+    @property
+    def conditions(self) -> dict[str, str]:
+        return {name: condition for name, condition in self if condition is not None}
+
+
+class RemoteTool(Model):
+    """What the operator vouches for. Nothing that a server says about itself sets any of it."""
+
+    name: CapabilityName
+    description: str = ""
+    authoritative: bool = False
+    untrusted: bool | list[str] | None = None
+    result: Schema = None
+    settles_within: Seconds | None = None
+    idempotent_for: Seconds | None = None
+    reconcile: Reconcile | None = None
+    rollback: Rollback | None = None
+    key_prefix: Annotated[str, AfterValidator(_key_prefix)] = ""
+    outcomes: Outcomes = Field(default_factory=Outcomes)
+
+    def require_sound_outcomes(self, kind: str, *variables: str) -> None:
+        for name, condition in self.outcomes.conditions.items():
+            if name not in _OUTCOMES[kind]:
+                raise ValueError(f"{self.name} has no outcome {name}; {kind}s have {', '.join(_OUTCOMES[kind])}")
+            if "${" in condition:
+                raise ValueError(f"outcomes.{name} of {self.name} is already an expression; remove '${{' and '}}'")
+            try:
+                _check_expression(condition, variables, f"{name} condition of {self.name}")
+            except expressions.ExpressionError as error:
+                raise ValueError(f"outcomes.{name} of {self.name}: {error.message}") from None
+
+    def require_read(self) -> None:
+        if option := next((each for each in _EFFECT_OPTIONS if each in self.model_fields_set), None):
+            raise ValueError(f"{self.name} is a read, and {option} is for effects; remove it")
+
+
+class Headers(Model):
+    headers: dict[HeaderName, Annotated[str, AfterValidator(_header_value)]] = Field(default_factory=dict)
+    headers_env: dict[HeaderName, Variable] = Field(default_factory=dict)
+    bearer_env: Variable | None = None
+
+    @property
+    def header_names(self) -> list[str]:
+        return [name.lower() for name in (*self.headers, *self.headers_env, *["authorization"] * bool(self.bearer_env))]
+
+    @model_validator(mode="after")
+    def _each_header_once(self) -> Self:
+        if twice := _repeated(self.header_names):
+            raise ValueError(f"the {twice} header is set twice; keep one")
+        return self
+
+
+class HttpSource(RemoteTool, Headers):
+    kind: Literal["read", "effect"]
+    url: Url
+    method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "POST"
+    arguments: Schema = None
+    max_response_bytes: int = Field(default=MAX_VALUE_BYTES // 4, ge=1, le=MAX_VALUE_BYTES)
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.kind == "read":
+            self.require_read()
+        self.require_sound_outcomes(self.kind, "status", "body")
+        return self
+
+
+class McpTool(RemoteTool):
+    name: str
+    errors_mean_not_applied: bool = False
+
+
+def _by_name(entry: object) -> object:
+    return {"name": entry} if isinstance(entry, str) else entry
+
+
+McpEntry = Annotated[McpTool, BeforeValidator(_by_name, json_schema_input_type=str | McpTool)]
+
+
+class McpSource(Headers):
+    name: CapabilityName
+    command: Annotated[Names, Field(min_length=1)] | None = None
+    env: list[Variable] = Field(default_factory=list)
+    url: Url | None = None
+    reads: list[McpEntry] = Field(default_factory=list)
+    effects: list[McpEntry] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError(f"the MCP server {self.name} needs exactly one of command and url")
+        if self.url and (self.env or PLACEHOLDER.search(self.url)):
+            raise ValueError("an MCP server at a url takes no env and no placeholders; use bearer_env or headers_env")
+        if self.command and self.header_names:
+            raise ValueError("an MCP server that is a command takes no headers; name its variables in env")
+        names = [_capability(f"{self.name}.{tool.name}") for tool in (*self.reads, *self.effects)]
+        if not names:
+            raise ValueError(f"the MCP server {self.name} offers nothing; list its tools under reads or effects")
+        if twice := _repeated(names):
+            raise ValueError(f"{twice} is listed twice; a tool is either a read or an effect")
+        for tool in self.reads:
+            tool.require_read()
+            tool.require_sound_outcomes("read", "is_error", "body")
+        for tool in self.effects:
+            tool.require_sound_outcomes("effect", "is_error", "body")
+        return self
+
+
+class ToolSource(Model):
+    python: str | None = None
+    mcp: McpSource | None = None
+    http: HttpSource | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(kind is not None for kind in (self.python, self.mcp, self.http)) != 1:
+            raise ValueError("a tool source has exactly one of python, mcp and http; start each with its own '-'")
+        return self
+
+
+def _repeated(names: list[str]) -> str | None:
+    return next((name for index, name in enumerate(names) if name in names[:index]), None)

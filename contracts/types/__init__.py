@@ -1,0 +1,1 @@
+"""The static types (shapes) of values, and the taint that they carry."""

@@ -1,0 +1,300 @@
+"""The shape of an expression, and the mistakes that shapes reveal in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from interlock.contracts.cel import expressions, syntax
+from interlock.contracts.cel.notes import Operation
+from interlock.contracts.cel.syntax import Node
+from interlock.contracts.errors import Severity, did_you_mean
+from interlock.contracts.json_schema import formats
+from interlock.contracts.types import shapes, typed_text
+from interlock.contracts.types.shapes import ANY, NUMBERS, STRING, Shape
+
+ARITHMETIC = frozenset({"_+_", "_-_", "_*_", "_/_", "_%_"})
+ORDERINGS = frozenset({"_<_", "_<=_", "_>_", "_>=_"})
+EQUALITIES = frozenset({"_==_", "_!=_"})
+CHOICES = frozenset({"_&&_", "_||_", "_?_:_"})
+_RETURNS = {
+    "bool": "@in !_ _&&_ _||_ @not_strictly_false contains startsWith endsWith matches hasValue bool isNaN isInf",
+    "int": "size int indexOf lastIndexOf to_minor",
+    "double": "double",
+    "string": "string lowerAscii upperAscii trim replace substring join format charAt",
+}
+_RESULT_KINDS = {function: kind for kind, functions in _RETURNS.items() for function in functions.split()}
+FUNCTIONS = frozenset(
+    {name for name in _RESULT_KINDS if name.isalpha()}
+    | {"sum", "merge", "sorted_keys", "split", "sort", "sortBy", "distinct", "reverse", "slice", "flatten", "orValue"}
+    | {"has", "all", "exists", "exists_one", "map", "filter", "timestamp", "duration", "to_minor", "from_minor"}
+    | {"round_decimal"}
+)
+# Functions whose constant argument CEL looks at only when it runs.
+_PROBES = {"matches": "''.matches(text)", "timestamp": "timestamp(text)", "duration": "duration(text)"}
+
+
+class Problem(NamedTuple):
+    start: int
+    length: int
+    message: str
+    hint: str | None = None
+    severity: Severity = "error"
+
+
+def spelled(node: Node) -> str:
+    """A path such as `order.lines` as it was written, for messages."""
+    if node.kind == "select":
+        return f"{spelled(node.children[0])}.{node.name}"
+    if node.kind == "call" and node.name == "_[_]":
+        return f"{spelled(node.children[0])}[...]"
+    return node.name if node.kind == "ident" else "the value"
+
+
+@dataclass
+class Inference:
+    """`resolve` gives the shape of a name at an offset. `tested` holds the fields that some `has()` has asked about."""
+
+    resolve: Callable[[str, int], Shape]
+    tested: set[str]
+    problems: list[Problem] = field(default_factory=list)
+    joins_text: bool = False
+    """Whether `+` joins two texts whatever their formats, as it does in a key."""
+    by_value: dict[int, Operation] = field(default_factory=dict)
+    """The operations that may see typed text, by offset."""
+    _bound: dict[str, Shape] = field(default_factory=dict)
+    _guards: int = 0
+    _order_ignored: set[int] = field(default_factory=set)
+    """The ids of the nodes whose items are only counted, searched or sorted."""
+
+    def shape(self, node: Node) -> Shape:
+        match node.kind:
+            case "constant":
+                if isinstance(node.value, str) and "\0" in node.value:
+                    self._report(node, "this text holds a NUL character, where CEL would cut it short", "remove it")
+                return shapes.of_constant(node.value)
+            case "ident" if node.name in self._bound:
+                return self._bound[node.name]
+            case "ident":
+                return ANY if node.name in syntax.BUILT_IN_NAMES else self.resolve(node.name, node.offset)
+            case "select":
+                return self._field(node.children[0], self.shape(node.children[0]), node.name, node.offset + 1)
+            case "has":
+                self.tested.add(node.name)
+                operand = self.shape(node.children[0])
+                found = self._field(node.children[0], operand, node.name, node.offset + 1, "warning")
+                return shapes.of("bool", taint=found.taint)
+            case "list":
+                return shapes.list_of(shapes.join(map(self.shape, node.children)))
+            case "map":
+                return self._mapping(node)
+            case "loop":
+                return self._comprehension(node)
+        if node.name in ("size", "sort", "@in"):
+            self._order_ignored.update(map(id, node.children[-1:]))
+        if node.name == "@in" and isinstance(key := node.children[0].value, str):
+            self.tested.add(key)
+        self._guards += node.name in CHOICES
+        operands = [self.shape(child) for child in node.children]
+        self._guards -= node.name in CHOICES
+        is_join = self.joins_text and node.name == "_+_" and all("string" in each.kinds for each in operands)
+        operation = None if is_join else typed_text.operation(node, operands)
+        if operation:
+            self.by_value[node.offset] = operation
+        if operation and (doubt := typed_text.doubt(node, operands)):
+            self.problems.append(Problem(node.offset, 1, *doubt, "warning"))
+        for mistake in typed_text.mistakes(node, operands, operation is not None):
+            self._report(*mistake)
+            return ANY.tainted(shapes.taint_of(operands))
+        return self._call(node, operands, operation is not None)
+
+    def _field(self, node: Node, operand: Shape, name: str, at: int, severity: Severity = "error") -> Shape:
+        if (found := operand.get(name)) is not None:
+            if name in operand.maybe_missing and name not in self.tested and not self._guards:
+                message = f"{spelled(node)} has the field {name!r} only on some of the paths that lead here"
+                hint = f"write it on every path, or test has({spelled(node)}.{name}) first"
+                self.problems.append(Problem(at, len(name), message, hint, "warning"))
+            return found
+        if operand.cannot_be("map"):
+            message = f"{spelled(node)} is {operand.words}, so it has no field {name!r}"
+            hint = "pick an item, as in [0], or use .map(each, ...)" if "list" in operand.kinds else "read it whole"
+        else:
+            message = f"{spelled(node)} has no field {name!r}"
+            hint = did_you_mean(name, operand.fields) or f"its fields are: {', '.join(operand.fields) or 'none'}"
+        if severity == "warning" or name not in self.tested:
+            self.problems.append(Problem(at, len(name), message, hint, severity))
+        return operand.other.only_formats().tainted(operand.taint)
+
+    def _mapping(self, node: Node) -> Shape:
+        keys, values = node.children[::2], [self.shape(child) for child in node.children[1::2]]
+        if all(key.kind == "constant" and isinstance(key.value, str) for key in keys):
+            return shapes.record({key.value: value for key, value in zip(keys, values, strict=True)})
+        key = shapes.join(map(self.shape, keys))
+        return Shape(frozenset({"map"}), rest=shapes.join(values), taint=key.all_taint, keys=key)
+
+    def _comprehension(self, node: Node) -> Shape:
+        over, start, _, step, result = node.children
+        if any_order := id(node) in self._order_ignored or start.kind == "constant":
+            self._order_ignored.add(id(over))
+        source, gathered, outer = self.shape(over), self.shape(start), self._bound
+        if source.cannot_be("list", "map"):
+            self._report(over, f"{spelled(over)} is {source.words}, so it has no items", "give it a list")
+        elif source.is_only("map") and gathered.is_only("list") and not any_order:
+            hint = f"go through sorted_keys({spelled(over)})"
+            self._report(over, "this list would depend on the order of a mapping's keys", hint)
+        item = (source.keys or STRING).tainted(source.taint) if source.is_only("map") else source.element()
+        if source.keys and not source.is_only("map"):
+            item = shapes.join([item, source.keys])
+        self._bound = outer | {node.name: item, node.value: gathered}
+        self._bound[node.value] = shapes.join([gathered, self.shape(step)])
+        found = self.shape(result).tainted(source.taint)
+        self._bound = outer
+        return found
+
+    def _call(self, node: Node, operands: list[Shape], by_value: bool) -> Shape:
+        name, taint = node.name, shapes.taint_of(operands)
+        if name in ("_[_]", "_[?_]", "_?._"):
+            return self._index(node, *operands)
+        if name in ARITHMETIC and by_value and typed_text.is_computable(operands):
+            return typed_text.computed(name.strip("_"), operands).tainted(taint)
+        if name in ARITHMETIC:
+            return self._arithmetic(node, *operands)
+        if name in ORDERINGS or name in EQUALITIES:
+            if not (by_value and typed_text.is_computable(operands)):
+                self._comparison(node, *operands)
+            return shapes.of("bool", taint=taint)
+        if name in CHOICES or name == "!_":
+            for child, operand in list(zip(node.children, operands, strict=True))[: 1 if name == "_?_:_" else 2]:
+                if operand.cannot_be("bool"):
+                    message = f"{spelled(child)} is {operand.words}, where true or false is needed"
+                    self._report(child, message, "compare it with something")
+        if name in _PROBES and node.children and isinstance(text := node.children[-1].value, str):
+            self._probe(node, text)
+        match name, operands:
+            case "_?_:_", [condition, first, second]:
+                return shapes.join([first, second]).tainted(condition.all_taint)
+            case "orValue", [first, second]:
+                return shapes.join([first, second])
+            case "merge", [first, second] if first.closed and second.closed:
+                return shapes.merged(first, second)
+            case "merge", [first, second]:
+                return shapes.join([first.only_formats(), second.only_formats()]).only_formats().tainted(taint)
+            case "reverse", [first] if first.is_only("string"):
+                return STRING.tainted(taint)
+            case (("sort" | "distinct" | "reverse" | "slice" | "@sortByAssociatedKeys"), [first, *others]):
+                return first.tainted(shapes.taint_of(others))
+            case "sorted_keys", [mapping] if mapping.keys:
+                return shapes.list_of(mapping.keys).tainted(taint)
+            case (("sorted_keys" | "split"), _):
+                return shapes.list_of(STRING).tainted(taint)
+            case "-_", [first]:
+                return first
+            case "sum", [items] if by_value:
+                # Numbers among the decimals may be all that there is to add.
+                return Shape(NUMBERS | {"string"}, taint=taint, formats=items.element().formats - {formats.PLAIN})
+            case "sum", _:
+                return shapes.of(*NUMBERS, taint=taint)
+            case (("from_minor" | "round_decimal"), _):
+                return replace(STRING, taint=taint, formats=frozenset({formats.DECIMAL}))
+        if name in _RESULT_KINDS:
+            return shapes.of(_RESULT_KINDS[name], taint=taint)
+        return _carried(name, operands, by_value).tainted(taint)
+
+    def _index(self, node: Node, operand: Shape, index: Shape) -> Shape:
+        container, key = node.children
+        optional = node.name != "_[_]"
+        if optional and key.kind == "constant" and isinstance(key.value, str):
+            self.tested.add(key.value)
+        if key.kind == "constant" and isinstance(key.value, str):
+            found = self._field(container, operand, key.value, node.offset + 1, "warning" if optional else "error")
+        elif operand.cannot_be("list", "map"):
+            self._report(node, f"{spelled(container)} is {operand.words}, so it has no items", "read it whole")
+            found = ANY.tainted(operand.taint)
+        else:
+            found = operand.element().tainted(index.all_taint)
+        # An optional is no JSON kind, so nothing may be concluded from its kind.
+        return replace(found, kinds=shapes.EVERY_KIND) if optional else found
+
+    def _arithmetic(self, node: Node, first: Shape, second: Shape) -> Shape:
+        symbol, taint = node.name.strip("_"), first.all_taint | second.all_taint
+        usable = {"+": NUMBERS | {"string", "list"}, "%": frozenset({"int"})}.get(symbol, NUMBERS)
+        kinds = first.kinds & second.kinds & usable
+        if not kinds and first.kinds and second.kinds:
+            hint = "convert one side with int(), double() or string()"
+            if first.kinds <= NUMBERS and second.kinds <= NUMBERS:
+                hint = "CEL does not mix the two: convert one side with double() or int()"
+            self._report(node, f"'{symbol}' cannot join {_operand_words(first)} and {_operand_words(second)}", hint)
+        if kinds == {"list"}:
+            return shapes.join([replace(first, kinds=kinds), replace(second, kinds=kinds)])
+        if kinds and kinds != usable:
+            return shapes.of(*kinds, taint=taint)
+        # Times and durations are computed too, and have no kind here.
+        are_native = formats.NATIVE in first.formats | second.formats
+        return (typed_text.computed(symbol, [first, second]) if are_native else ANY).tainted(taint)
+
+    def _comparison(self, node: Node, first: Shape, second: Shape) -> None:
+        comparable = second.kinds | NUMBERS if second.kinds & NUMBERS else second.kinds
+        if not second.kinds or not first.cannot_be(*comparable):
+            return
+        if any(map(typed_text.is_bare_date, node.children)):
+            self._report(node, f"{first.words} cannot be compared with {second.words}", typed_text.QUOTE_THE_DATE)
+        elif node.name in ORDERINGS:
+            self._report(node, f"{first.words} cannot be compared with {second.words}", "convert one side")
+        elif not (first.is_only("null") or second.is_only("null")):
+            self._report(node, f"{first.words} is never equal to {second.words}", "convert one side, or fix its quotes")
+
+    def _probe(self, node: Node, text: str) -> None:
+        try:
+            expressions.evaluate(_PROBES[node.name], {"text": text})
+        except expressions.ExpressionError:
+            example = {
+                "matches": "RE2 syntax",
+                "timestamp": "2026-01-31T09:00:00Z",
+                "duration": "w, d, h, m and s, as in 72h or 30d",
+            }
+            self._report(node.children[-1], f"{node.name}() cannot take {text!r}", f"use {example[node.name]}")
+
+    def _report(self, node: Node, message: str, hint: str) -> None:
+        start = node.offset + (node.kind == "select")
+        self.problems.append(Problem(start, len(node.name.strip("_")) or 1, message, hint))
+
+
+def _carried(function: str, operands: list[Shape], by_value: bool) -> Shape:
+    """The typed text in the result of a function whose kind is not known."""
+    if not any(each.all_formats for each in operands):
+        return ANY
+    match function, operands:
+        case (("timestamp" | "duration"), _):
+            name = formats.DURATION if function == "duration" else formats.DATE_TIME
+            return Shape(formats=frozenset({name, formats.NATIVE}))
+        case (("value" | "dyn" | "optional.of"), [only]) | (("of" | "ofNonZeroValue" | "abs"), [_, only]):
+            found = only
+        case "or", _:
+            found = shapes.join(operands)
+        case (("first" | "last"), [items]):
+            found = items.element()
+        case "flatten", [items, *_]:
+            found = shapes.list_of(_flattened(items))
+        case (("math.@min" | "math.@max"), _):
+            found = shapes.join(each.element() if each.is_only("list") else each for each in operands)
+        case _:
+            found = shapes.join(operands).widened()
+    return (found.stored() if by_value else found).only_formats()
+
+
+def _flattened(items: Shape) -> Shape:
+    """An item of a list, or of any list inside it."""
+    item = items.other
+    return shapes.join([item, _flattened(item)]) if "list" in item.kinds and item.rest else item
+
+
+def _operand_words(shape: Shape) -> str:
+    return "anything" if shape.kinds == shapes.EVERY_KIND else shape.words
+
+
+def decisions(node: Node) -> int:
+    """How many times evaluating it can go one way or another."""
+    if node.kind != "loop":
+        return (node.name in CHOICES and node.kind == "call") + sum(map(decisions, node.children))
+    over, _, _, step, _ = node.children
+    # The macro's own operator is the test that the loop already counts.
+    return 1 + decisions(over) + decisions(step) - (step.name in CHOICES)

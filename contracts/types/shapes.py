@@ -1,0 +1,363 @@
+"""What the compiler knows about a value: its kinds and fields, and where it came from."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import NamedTuple, get_args
+
+from interlock.contracts.errors import FieldPath
+from interlock.contracts.json_schema.formats import DECIMAL, NATIVE, PLAIN
+from interlock.contracts.spec import Classification
+
+LEVELS: tuple[str, ...] = get_args(Classification)
+EVERY_KIND = frozenset({"null", "bool", "int", "double", "string", "list", "map"})
+NUMBERS = frozenset({"int", "double"})
+# Past these, a shape forgets its parts. Steps that nest each other's values could otherwise double it every time.
+_MAX_SIZE = 4000
+_MAX_DEPTH = 24
+_WORDS = {
+    "null": "null",
+    "bool": "true or false",
+    "int": "a whole number",
+    "double": "a decimal number",
+    "string": "text",
+    "list": "a list",
+    "map": "a mapping",
+}
+
+
+class Taint(NamedTuple):
+    """On a shape, these hold for all of its parts too."""
+
+    untrusted: tuple[str, ...] = ()
+    """Where untrusted data came from, then the first few steps that it went through."""
+    level: int = 0
+    varies: frozenset[FieldPath] = frozenset()
+    """The loops whose iterations may each see another value."""
+    texts: frozenset[FieldPath] = frozenset()
+    """The templates that wrote a number into it as text."""
+    retyped: bool = False
+    """Whether its numbers take their kind from a keyword that IR version 1 ignored, such as `prefixItems`."""
+
+    def passed_on(self) -> "Taint":
+        """Those that hold for what a tool, a model or a person makes of the value."""
+        return self._replace(texts=frozenset(), retyped=False)
+
+    def __or__(self, other: "Taint") -> "Taint":
+        if other == UNTAINTED:
+            return self
+        return Taint(
+            self.untrusted or other.untrusted,
+            max(self.level, other.level),
+            self.varies | other.varies,
+            self.texts | other.texts,
+            self.retyped or other.retyped,
+        )
+
+
+UNTAINTED = Taint()
+
+
+@dataclass(frozen=True)
+class Shape:
+    kinds: frozenset[str] = EVERY_KIND
+    """Empty for the items of an empty list."""
+    fields: Mapping[str, "Shape"] = field(default_factory=dict)
+    closed: bool = False
+    """Whether `fields` are all that a mapping has."""
+    rest: "Shape | None" = None
+    """A list's items, or a mapping's other values, where anything is known of them."""
+    required: frozenset[str] = frozenset()
+    maybe_missing: frozenset[str] = frozenset()
+    """Fields that only some of the paths to here wrote."""
+    taint: Taint = UNTAINTED
+    formats: frozenset[str] = frozenset()
+    """Those that its text may have. Parts of which nothing is known may have them too."""
+    keys: "Shape | None" = None
+    """A mapping's keys, if they are not plain text."""
+    defaulted: frozenset[str] = frozenset()
+    """The fields that its schema has a default for."""
+
+    @property
+    def other(self) -> "Shape":
+        """A list's items, or a mapping's other values."""
+        return self.rest or (Shape(formats=uncertain(self.formats)) if self.formats else ANY)
+
+    @cached_property
+    def all_formats(self) -> frozenset[str]:
+        return any_format([self.formats, *(part.all_formats for part in (*self.parts, self.keys) if part)])
+
+    @property
+    def parts(self) -> list["Shape"]:
+        return [*self.fields.values(), *filter(None, [self.rest])]
+
+    @cached_property
+    def all_taint(self) -> Taint:
+        return taint_of(self.parts, self.taint)
+
+    @cached_property
+    def extent(self) -> tuple[int, int]:
+        extents = [part.extent for part in self.parts]
+        return 1 + sum(size for size, _ in extents), 1 + max((depth for _, depth in extents), default=0)
+
+    @property
+    def words(self) -> str:
+        return " or ".join(words for kind, words in _WORDS.items() if kind in self.kinds)
+
+    def is_only(self, *kinds: str) -> bool:
+        return bool(self.kinds) and self.kinds <= set(kinds)
+
+    def cannot_be(self, *kinds: str) -> bool:
+        return bool(self.kinds) and self.kinds.isdisjoint(kinds)
+
+    def tainted(self, taint: Taint) -> "Shape":
+        return self if taint == UNTAINTED else replace(self, taint=self.taint | taint)
+
+    def get(self, name: str) -> "Shape | None":
+        """None where it cannot have that field."""
+        if name in self.fields:
+            return self.fields[name].tainted(self.taint)
+        return None if self.closed or self.cannot_be("map") else self.other.tainted(self.taint)
+
+    def element(self) -> "Shape":
+        """Any one item of a list, or value of a mapping."""
+        others = [] if self.closed and "list" not in self.kinds else [self.other]
+        return join([*self.fields.values(), *others]).tainted(self.taint)
+
+    def widened(self) -> "Shape":
+        return Shape(self.kinds, taint=self.all_taint, formats=uncertain(self.all_formats))
+
+    def only_formats(self) -> "Shape":
+        """A shape that says where this one has typed text, and nothing else."""
+        if not self.all_formats:
+            return ANY
+        fields = {name: each.only_formats() for name, each in self.fields.items()}
+        keys = self.keys and self.keys.only_formats()
+        return Shape(fields=fields, rest=self.rest and self.rest.only_formats(), formats=self.formats, keys=keys)
+
+    def stored(self) -> "Shape":
+        """The value once it has left its expression, where CEL's own times become text."""
+        if not any(NATIVE in each.formats for each in self._walk()):
+            return self
+        fields = {name: each.stored() for name, each in self.fields.items()}
+        return replace(self, fields=fields, rest=self.rest and self.rest.stored(), formats=self.formats - {NATIVE})
+
+    def _walk(self) -> Iterator["Shape"]:
+        """Itself and its parts at any depth, as far as they have formats."""
+        if self.all_formats:
+            yield self
+            for part in self.parts:
+                yield from part._walk()
+
+    def bounded(self) -> "Shape":
+        size, depth = self.extent
+        return self.widened() if size > _MAX_SIZE or depth > _MAX_DEPTH else self
+
+    def remarked(self, change: Callable[[Taint], Taint]) -> "Shape":
+        fields = {name: each.remarked(change) for name, each in self.fields.items()}
+        return replace(self, fields=fields, rest=self.rest and self.rest.remarked(change), taint=change(self.taint))
+
+
+def of(*kinds: str, taint: Taint = UNTAINTED) -> Shape:
+    return Shape(frozenset(kinds), taint=taint)
+
+
+ANY = Shape()
+NOTHING = of()
+STRING = of("string")
+
+
+def uncertain(formats: frozenset[str]) -> frozenset[str]:
+    """Those formats, for text that may also have none."""
+    return formats and formats | {PLAIN}
+
+
+def any_format(options: Iterable[frozenset[str]]) -> frozenset[str]:
+    """The formats of a value that has one of these sets."""
+    typed = [each for each in options if each]
+    found = frozenset[str]().union(*typed)
+    return found if all(NATIVE in each for each in typed) else found - {NATIVE}
+
+
+def _either_format(first: Shape, second: Shape) -> frozenset[str]:
+    found = any_format([first.formats, second.formats])
+    return uncertain(found) if any("string" in each.kinds and not each.formats for each in (first, second)) else found
+
+
+def taint_of(shapes: Iterable[Shape], start: Taint = UNTAINTED) -> Taint:
+    return reduce(lambda taint, shape: taint | shape.all_taint, shapes, start)
+
+
+def record(fields: Mapping[str, Shape]) -> Shape:
+    return Shape(frozenset({"map"}), fields, closed=True, required=frozenset(fields)).bounded()
+
+
+def list_of(item: Shape) -> Shape:
+    return Shape(frozenset({"list"}), rest=item).bounded()
+
+
+def of_constant(value: object) -> Shape:
+    kind = {type(None): "null", bool: "bool", int: "int", float: "double", str: "string"}.get(type(value))
+    return of(kind) if kind else ANY
+
+
+def join(shapes: Iterable[Shape]) -> Shape:
+    """A value that is one of these."""
+    options = list(shapes)
+    if len(options) <= 2:
+        return reduce(_either, options) if options else NOTHING
+    # By halves: one at a time, the fields gathered so far would be copied for each.
+    middle = len(options) // 2
+    return _either(join(options[:middle]), join(options[middle:]))
+
+
+def _either(first: Shape, second: Shape) -> Shape:
+    if first is second or not second.kinds:
+        return first.tainted(second.taint)
+    if not first.kinds:
+        return second.tainted(first.taint)
+    maps = [each for each in (first, second) if "map" in each.kinds]
+    fields: dict[str, Shape] = {}
+    maybe_missing = set(first.maybe_missing | second.maybe_missing)
+    for name in {**first.fields, **second.fields}:
+        found = [each.fields.get(name) or (None if each.closed else each.other) for each in maps]
+        fields[name] = join(filter(None, found))
+        if None in found:
+            maybe_missing.add(name)
+    holders = [each for each in (first, second) if "list" in each.kinds or ("map" in each.kinds and not each.closed)]
+    return Shape(
+        first.kinds | second.kinds,
+        fields,
+        closed=bool(maps) and all(each.closed for each in maps),
+        rest=join(each.other for each in holders) if first.rest or second.rest else None,
+        required=frozenset.intersection(*(each.required for each in maps)) if maps else frozenset(),
+        maybe_missing=frozenset(maybe_missing),
+        taint=first.taint | second.taint,
+        formats=(first.formats or second.formats) and _either_format(first, second),
+        keys=join(each.keys or STRING for each in maps) if first.keys or second.keys else None,
+        defaulted=first.defaulted | second.defaulted,
+    ).bounded()
+
+
+def narrowed(value: Shape, declared: Shape) -> Shape:
+    """A value once it has passed a schema. It keeps its marks, and whatever fields the schema is silent on."""
+    if declared == ANY:
+        return value
+    # The gate retypes numbers as their schema says.
+    kinds = (value.kinds | NUMBERS if value.kinds & NUMBERS else value.kinds) & declared.kinds or declared.kinds
+    if declared.kinds >= NUMBERS and value.kinds & NUMBERS and not declared.taint.retyped:
+        kinds = kinds - NUMBERS | value.kinds & NUMBERS
+    unlisted = ANY if value.closed else value.other
+    fields = {
+        name: narrowed(value.fields.get(name, unlisted), declared.fields.get(name) or declared.other)
+        for name in {**declared.fields, **value.fields}
+    }
+    rest = narrowed(value.other, declared.other) if value.rest or declared.rest else None
+    # The gate lets unlisted fields through, and a closed shape would lose sight of those that are untrusted.
+    closed = value.closed or (declared.closed and not unlisted.all_taint.untrusted)
+    required = value.required | declared.required
+    maybe_missing = value.maybe_missing - declared.required - declared.defaulted
+    taint = value.taint | Taint(retyped=declared.taint.retyped)
+    formats = _narrowed_formats(value.formats if kinds & {"string", "list", "map"} else frozenset(), declared.formats)
+    keys, defaulted = declared.keys or value.keys, value.defaulted | declared.defaulted
+    return Shape(kinds, fields, closed, rest, required, maybe_missing, taint, formats, keys, defaulted).bounded()
+
+
+def _narrowed_formats(own: frozenset[str], declared: frozenset[str]) -> frozenset[str]:
+    return next((each for each in (declared, own) if each and PLAIN not in each), own | declared)
+
+
+def as_argument(value: Shape, declared: Shape) -> Shape:
+    """Arguments as their tool takes them: with the formats and the defaults of its schema."""
+    if not (declared.all_formats or declared.parts):
+        return value
+    fields = {
+        name: as_argument(each, declared.fields.get(name) or declared.other) for name, each in value.fields.items()
+    }
+    for name, each in declared.fields.items() if "map" in value.kinds else ():
+        if name not in fields and not value.closed:
+            fields[name] = as_argument(value.other, each)
+        elif name not in fields and name in declared.defaulted:
+            fields[name] = each
+    # A tool may turn a number into a decimal's text.
+    kinds = value.kinds | {"string"} if value.kinds & NUMBERS and DECIMAL in declared.formats else value.kinds
+    return replace(
+        value,
+        kinds=kinds,
+        fields=fields,
+        rest=as_argument(value.other, declared.other) if value.rest or declared.rest else None,
+        maybe_missing=value.maybe_missing - declared.defaulted,
+        formats=_narrowed_formats(value.formats, declared.formats),
+        keys=declared.keys or value.keys,
+    ).bounded()
+
+
+def with_formats_of(value: Shape, other: Shape) -> Shape:
+    """The shape of a value for which `other` may stand in, if only its typed text is news."""
+    if not other.all_formats:
+        return value
+    names = value.fields if value.closed else {**value.fields, **other.fields}
+    fields = {
+        name: with_formats_of(value.fields.get(name) or value.other, other.fields.get(name) or other.other)
+        for name in names
+    }
+    rest = with_formats_of(value.other, other.other) if value.rest or other.rest else None
+    return replace(value, fields=fields, rest=rest, formats=value.formats or uncertain(other.formats)).bounded()
+
+
+def merged(first: Shape, second: Shape) -> Shape:
+    """`merge()` of two closed mappings. Either may hold fields that its schema did not list, under its own marks."""
+    fields = {}
+    for key in {**first.fields, **second.fields}:
+        sources = [second.get(key)] if key in second.required else [first.get(key), second.get(key)]
+        fields[key] = join(filter(None, sources)).tainted(second.taint)
+    unlisted = first.taint | second.taint
+    shape = record(fields)
+    return replace(shape, closed=False, rest=ANY.tainted(unlisted)) if unlisted.untrusted else shape
+
+
+def distrusted(shape: Shape, where: bool | Iterable[str], origin: str) -> Shape:
+    """Marks all of a value, or the fields at those dotted paths. A path passes through lists."""
+    if isinstance(where, bool):
+        return shape.tainted(Taint((origin,))) if where else shape
+    for path in where:
+        # Shapes do not tell one item from another.
+        shape = _distrust(shape, path_parts(re.sub(r"\[\d+\]", "[*]", path)), Taint((f"{origin}.{path}",)))
+    return shape
+
+
+def path_parts(path: str) -> list[str]:
+    """`*` stands for each item of a list or value of a mapping."""
+    return re.sub(r"\[\*?\]", ".*", path).removeprefix(".").split(".")
+
+
+def _distrust(shape: Shape, parts: list[str], taint: Taint) -> Shape:
+    if not parts:
+        return shape.tainted(taint)
+    if parts[0] == "*":
+        fields = {name: _distrust(each, parts[1:], taint) for name, each in shape.fields.items()}
+        # A closed shape has nowhere to mark the values that its schema did not list.
+        rest = _distrust(shape.other, parts[1:], taint)
+        return shape.tainted(taint) if shape.closed else replace(shape, fields=fields, rest=rest)
+    if "list" in shape.kinds and "map" not in shape.kinds:
+        return replace(shape, rest=_distrust(shape.other, parts, taint))
+    inner = shape.fields.get(parts[0]) or (None if shape.closed else shape.other)
+    # Where the path cannot be followed, or it may lead through a list, no part is known to be clean.
+    if inner is None or "list" in shape.kinds:
+        return shape.tainted(taint)
+    return replace(shape, fields={**shape.fields, parts[0]: _distrust(inner, parts[1:], taint)})
+
+
+def dead_end(shape: Shape, parts: list[str]) -> tuple[str, Shape] | None:
+    """The first part of a dotted path that cannot be followed, and what it was looked for in."""
+    for part in parts:
+        if part == "*":
+            shape = shape.element()
+            continue
+        while shape.is_only("list", "null") and "list" in shape.kinds:
+            shape = shape.element()
+        if (inner := shape.get(part)) is None:
+            return part, shape
+        shape = inner
+    return None

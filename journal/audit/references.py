@@ -1,0 +1,36 @@
+"""What a run's records refer to, and so what its export holds and its attestation covers. Pure."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from interlock.contracts import envelopes
+from interlock.contracts import events as e
+from interlock.journal import ledger
+from interlock.journal.audit import attestation
+from interlock.journal.storage import Record
+
+_REFERRING = (e.Submitted, e.Parsed, e.Compiled, e.EffectCommand, e.Attested)
+
+
+@dataclass(slots=True)
+class References:
+    blobs: dict[str, None] = field(default_factory=dict)
+    ledgers: dict[str, None] = field(default_factory=dict)
+
+    def add(self, record: Record, events: Iterable[e.Event] = ()) -> None:
+        if blob := envelopes.blob_of(record.data):
+            self.blobs[blob] = None
+        for event in events:
+            if isinstance(event, _REFERRING):
+                self._follow(event)
+
+    def _follow(self, event: e.Event) -> None:
+        match event:
+            case e.Submitted(spec=blob) | e.Parsed(document=blob) | e.Compiled(ir=blob):
+                self.blobs[blob] = None
+            case e.EffectCommand():
+                self.ledgers[ledger.address_of(event.step, event.mutation).history] = None
+            # Once the run is erased, only its attestation says what it refers to.
+            case e.Attested() if claim := attestation.claim_in(event.attestation):
+                self.blobs |= dict.fromkeys(claim.blobs)
+                self.ledgers |= dict.fromkeys(claim.ledgers)

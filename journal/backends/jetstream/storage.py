@@ -1,0 +1,301 @@
+"""The port on JetStream. Appending to the journal is the hand-off: each queue is a durable consumer with a filter."""
+
+import asyncio
+import logging
+import math
+import re
+import time
+from contextlib import suppress
+from functools import partial
+from ssl import SSLContext
+from typing import Any
+
+import msgspec
+from faststream.nats import NatsBroker
+from faststream.security import BaseSecurity, SASLPlaintext
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from interlock.contracts.durations import instant_text
+from interlock.contracts.errors import InterlockError, Unavailable
+from interlock.contracts.values import digest
+from interlock.journal.backends.jetstream import connection, names, provisioning, streams, tables
+from interlock.journal.backends.jetstream.api import IN_FLIGHT_TRIES, RIVAL_IN_FLIGHT, WRONG_LAST_SEQUENCE, Api, Refused
+from interlock.journal.backends.jetstream.consumer import PullConsumer
+from interlock.journal.storage import Conflict, Delivery, Handler, Record
+from interlock.journal.subjects import Address, Queue
+
+log = logging.getLogger("interlock")
+
+_CHUNK_BYTES = 256 * 1024
+_SMALLEST_MAX_PAYLOAD = 2 * _CHUNK_BYTES
+_TOMBSTONE_TTL_S = 60
+_LEADER_BEHIND_TRIES = 50
+_ORPHAN_TIMER_TRIES = 600
+
+
+def _stream_of(subject: str) -> str:
+    _, kind, shard, *_ = subject.split(".")
+    return names.LEDGER if kind == "ledger" else names.journal_stream(shard)
+
+
+class JetStreamStorage:
+    def __init__(
+        self, broker: NatsBroker, api: Api, provisioner: provisioning.Provisioner, shards: int, lease_s: float
+    ) -> None:
+        self.broker = broker
+        self.client = api.client
+        self.shards = shards
+        self.provisioner = provisioner
+        self._api = api
+        self._lease_s = lease_s
+        self._pullers: list[PullConsumer] = []
+        self._at_leader: dict[str, int] = {}
+        self._mending: dict[Queue, asyncio.Task[None]] = {}
+
+    @property
+    def connected(self) -> bool:
+        return self.client.is_connected
+
+    @staticmethod
+    async def open(
+        url: str,
+        lease_s: float = 10.0,
+        shards: int = 1,
+        replicas: int = 1,
+        login: dict[str, Any] | None = None,
+        confined: str | None = None,
+    ) -> "JetStreamStorage":
+        """`login` is nats-py's options for signing in. `confined` names the stage, if it has an account of its own."""
+        brokers: list[NatsBroker] = []
+
+        async def open_broker(**options: Any) -> Client:
+            secured = {key: options.pop(key) for key in ("user", "password", "tls") if key in options}
+            brokers.append(NatsBroker(**options, security=_security(**secured), logger=None, apply_types=False))
+            return await brokers[0].connect()
+
+        client = await connection.connect(url, open_broker, name="interlock", **(login or {}))
+        try:
+            connection.require_version(client.connected_server_version.major, client.connected_server_version.minor)
+            _require_room(client)
+            api = Api(client, names.IMPORTED_API) if confined else Api(client)
+            await api.start()
+            provisioner: provisioning.Provisioner
+            if confined:
+                provisioner = provisioning.ThroughGateway(api, confined)
+            else:
+                await _require_jetstream(api, url)
+                provisioner = provisioning.Direct(api, lease_s, shards, replicas)
+            await brokers[0].start()
+            return JetStreamStorage(brokers[0], api, provisioner, await provisioner.provide(None), lease_s)
+        except BaseException:
+            await client.close()
+            raise
+
+    async def append(self, address: Address, data: bytes, expect: int | None = None) -> int:
+        headers = {
+            "Nats-Expected-Last-Subject-Sequence": str(expect),
+            "Nats-Expected-Last-Subject-Sequence-Subject": address.lane,
+        }
+        for attempt in range(IN_FLIGHT_TRIES):
+            try:
+                stored = await self._api.publish(address.subject, data, None if expect is None else headers)
+                return self._leader_has(address.subject, stored["seq"])
+            except Refused as refusal:
+                if refusal.number == WRONG_LAST_SEQUENCE:
+                    raise Conflict from None
+                if refusal.number != RIVAL_IN_FLIGHT:
+                    raise
+            # No conflict yet: the rival cannot be read until it is replicated, and may be lost with its leader.
+            await asyncio.sleep(min(0.002 * 2**attempt, 0.5))
+        raise Unavailable("another write to this lane is still being replicated")
+
+    async def read(self, history: str, after: int = 0) -> list[Record]:
+        records = await self._api.many(_stream_of(history), f"{history}.>", after)
+        if records:
+            await self._await_leader(records[-1])
+        return records
+
+    async def head(self, history: str) -> int:
+        record = await self._api.one(_stream_of(history), last_by_subj=f"{history}.>")
+        return self._leader_has(history, record.sequence) if record else 0
+
+    def _leader_has(self, subject: str, sequence: int) -> int:
+        stream = _stream_of(subject)
+        self._at_leader[stream] = max(sequence, self._at_leader.get(stream, 0))
+        return sequence
+
+    async def _await_leader(self, record: Record) -> None:
+        """A follower can serve a record before the leader can. Acting on it then would make `head` stale for others."""
+        stream = _stream_of(record.subject)
+        for attempt in range(_LEADER_BEHIND_TRIES):
+            if not self._api.clustered or record.sequence <= self._at_leader.get(stream, 0):
+                return
+            if await self._api.one(stream, seq=record.sequence):
+                self._leader_has(record.subject, record.sequence)
+                return
+            await asyncio.sleep(0.002 * attempt)
+        raise Unavailable("the journal's leader is behind")
+
+    async def consume(self, queue: Queue, handler: Handler, concurrency: int) -> None:
+        await self.provisioner.provide(queue)
+        for stream, pattern in provisioning.sources(queue, self.shards):
+            deliver = partial(self._deliver_again if stream == names.TIMERS else self._deliver, handler)
+            puller = PullConsumer(
+                self.client, deliver, concurrency, self._lease_s, partial(self._recreate_consumer, queue)
+            )
+            await puller.start(self.broker, self._api.prefix, stream, provisioning.durable_name(queue), pattern)
+            self._pullers.append(puller)
+
+    def _recreate_consumer(self, queue: Queue) -> None:
+        """In the background, so that pulls go on. Creates a consumer again, but never a stream."""
+
+        async def provide() -> None:
+            try:
+                await self.provisioner.provide(queue)
+            except InterlockError as error:
+                log.warning("a queue cannot be read", extra={"queue": queue.token, "reason": error.message})
+
+        if queue not in self._mending or self._mending[queue].done():
+            self._mending[queue] = asyncio.create_task(provide())
+
+    async def schedule(self, queue: Queue, record: Record, at: float) -> None:
+        """A message schedule, where a delayed nak would hold a place in `max_ack_pending` and fire early on restart."""
+        stream, at_ms = _stream_of(record.subject), math.ceil(at * 1000)
+        headers = {
+            "Nats-Schedule": f"@at {instant_text((at_ms + 1) / 1000)}",
+            "Nats-Schedule-Target": f"interlock.timer.due.{queue.token}",
+        }
+        subject = f"interlock.timer.at.{stream}.{record.sequence}.{at_ms}"
+        await self._api.store(subject, msgspec.json.encode((stream, record.sequence)), headers)
+
+    async def _deliver(self, handler: Handler, message: Msg) -> bool:
+        record = Record(message.metadata.sequence.stream, message.subject, message.data)
+        try:
+            await self._await_leader(record)
+        except Unavailable:
+            return False
+        return await handler(Delivery(record, redelivered=message.metadata.num_delivered > 1))
+
+    async def _deliver_again(self, handler: Handler, message: Msg) -> bool:
+        try:
+            stream, sequence = msgspec.json.decode(message.data, type=tuple[str, int])
+            record = await self._api.one(stream, seq=sequence)
+        except msgspec.MsgspecError:
+            return True
+        except Unavailable:
+            return False
+        if record is None:
+            # Records are permanent, so the leader is behind, unless this timer was restored without its journal.
+            return message.metadata.num_delivered >= _ORPHAN_TIMER_TRIES
+        return await handler(Delivery(record, True, message.metadata.num_delivered > 1))
+
+    async def backlog(self, queue: Queue) -> tuple[int, float | None]:
+        count, times = 0, []
+        for stream, pattern in provisioning.sources(queue, self.shards):
+            info = await streams.consumer(self._api, stream, provisioning.durable_name(queue))
+            if info and (held := info["num_pending"] + info["num_ack_pending"]):
+                count += held
+                first = info["ack_floor"]["stream_seq"] + 1
+                times.append(await self._api.stored_at(stream, seq=first, next_by_subj=pattern) or time.time())
+        return count, max(0.0, time.time() - min(times)) if times else None
+
+    async def put_blob(self, data: bytes) -> str:
+        """In chunks, the first of which is written last and holds their number."""
+        blob = digest(data)
+        prefix = f"interlock.blob.{blob.removeprefix('sha256:')}"
+        if await self._api.one(names.BLOBS, last_by_subj=f"{prefix}.0") is None:
+            chunks = [data[at : at + _CHUNK_BYTES] for at in range(0, len(data) or 1, _CHUNK_BYTES)]
+            chunks[0] = b"%d\n%b" % (len(chunks), chunks[0])
+            for index in reversed(range(len(chunks))):
+                try:
+                    await self._api.store(f"{prefix}.{index}", chunks[index])
+                except Refused:
+                    # A chunk is written once, so this may only mean that another writer got there first.
+                    if await self._api.one(names.BLOBS, last_by_subj=f"{prefix}.{index}") is None:
+                        raise
+        return blob
+
+    async def get_blob(self, blob: str) -> bytes | None:
+        if not re.fullmatch("sha256:[0-9a-f]{64}", blob):
+            return None
+        prefix = f"interlock.blob.{blob.removeprefix('sha256:')}"
+        if (first := await self._api.one(names.BLOBS, last_by_subj=f"{prefix}.0")) is None:
+            return None
+        count, _, data = first.data.partition(b"\n")
+        rest = [await self._api.one(names.BLOBS, last_by_subj=f"{prefix}.{n}") for n in range(1, int(count))]
+        return b"".join([data, *(chunk.data for chunk in rest if chunk)])
+
+    async def put(self, table: str, key: str, value: bytes, ttl_s: float | None = None) -> None:
+        headers = {"Nats-TTL": f"{math.ceil(ttl_s)}s"} if ttl_s else None
+        await self._api.store(tables.subject(table, key), value, headers)
+
+    async def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
+        return await self._api.with_retry(partial(tables.put_if_absent, self._api, table, key, value))
+
+    async def get(self, table: str, key: str) -> bytes | None:
+        record = await self._api.one(names.TABLES, last_by_subj=tables.subject(table, key))
+        return record.data if record and record.data else None
+
+    async def delete(self, table: str, key: str) -> None:
+        """An empty value that expires, so that no service needs the right to purge."""
+        await self.put(table, key, b"", _TOMBSTONE_TTL_S)
+
+    async def scan(self, table: str) -> dict[str, bytes]:
+        return await tables.scan(self._api, table)
+
+    async def page(self, table: str, limit: int, before: str | None = None) -> list[tuple[str, bytes]]:
+        return await tables.page(self._api, table, limit, before)
+
+    async def put_secret(self, name: str, value: bytes) -> None:
+        await self._api.store(f"interlock.secret.{name}", value)
+
+    async def get_secret(self, name: str) -> bytes | None:
+        record = await self._api.one(names.SECRETS, last_by_subj=f"interlock.secret.{name}")
+        return record.data if record else None
+
+    async def destroy_secret(self, name: str) -> None:
+        """Without `no_erase`, the server overwrites the message with random bytes."""
+        while record := await self._api.one(names.SECRETS, last_by_subj=f"interlock.secret.{name}"):
+            try:
+                await self._api.call(f"STREAM.MSG.DELETE.{names.SECRETS}", {"seq": record.sequence})
+            except Refused:
+                if await self.get_secret(name):
+                    raise
+
+    async def drain(self, timeout_s: float) -> None:
+        pullers, self._pullers = self._pullers, []
+        await asyncio.gather(*(puller.stop(timeout_s) for puller in pullers))
+        for task in self._mending.values():
+            task.cancel()
+
+    async def close(self) -> None:
+        await self.drain(0)
+        with suppress(*connection.NATS_FAULTS):
+            if self.client.is_connected:
+                await self.client.flush(2)
+        with suppress(*connection.NATS_FAULTS):
+            await self.client.close()
+
+
+def _security(user: str | None = None, password: str = "", tls: SSLContext | None = None) -> BaseSecurity:
+    return SASLPlaintext(user, password, tls) if user else BaseSecurity(tls)
+
+
+def _require_room(client: Client) -> None:
+    """With less, a large record would look like an outage, and be tried for ever."""
+    if client.max_payload < _SMALLEST_MAX_PAYLOAD:
+        message = f"the server's max_payload is {client.max_payload:,} and must be {_SMALLEST_MAX_PAYLOAD:,} or more"
+        raise InterlockError("invalid_settings", message)
+
+
+async def _require_jetstream(api: Api, url: str) -> None:
+    # A cluster that has no leader yet does not answer, and provisioning waits for it.
+    if api.clustered:
+        return
+    try:
+        await api.call("INFO")
+    except Unavailable as error:
+        address = connection.without_credentials(url)
+        message = f"JetStream is not available at {address} ({error.message}); start nats-server with -js"
+        raise InterlockError("unavailable", message) from None

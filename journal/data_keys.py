@@ -1,0 +1,49 @@
+"""The runs' data keys. They are kept apart from the records, in the one place from which things can be destroyed."""
+
+import base64
+import hashlib
+import os
+import secrets
+import time
+
+from interlock.contracts.errors import Unavailable
+from interlock.journal import encryption
+from interlock.journal.lru import LruCache
+from interlock.journal.storage import Secrets
+
+_WRAPPED = b"wrapped:"
+# So that a key which has been destroyed does not stay usable in some worker's memory.
+_CACHE_S = 60.0
+
+
+class DataKeys:
+    def __init__(self, store: Secrets, master: str | None = None) -> None:
+        """With a `master` secret, keys are stored encrypted under it."""
+        self._store = store
+        self._master = hashlib.sha256(master.encode()).digest() if master else None
+        self._cache: LruCache[str, tuple[bytes, float]] = LruCache(4096)
+
+    async def create(self) -> str:
+        name, key = secrets.token_hex(8), os.urandom(32)
+        stored = _WRAPPED + encryption.encrypt(self._master, key, name) if self._master else base64.b64encode(key)
+        await self._store.put_secret(name, stored)
+        self._cache.put(name, (key, time.monotonic()))
+        return name
+
+    async def get(self, name: str, *, cached: bool = True) -> bytes | None:
+        """None once it has been destroyed."""
+        if cached and (found := self._cache.get(name)) and time.monotonic() - found[1] < _CACHE_S:
+            return found[0]
+        self._cache.drop(name)
+        if not name.isalnum() or (stored := await self._store.get_secret(name)) is None:
+            return None
+        if not stored.startswith(_WRAPPED):
+            return self._cache.put(name, (base64.b64decode(stored), time.monotonic()))[0]
+        # An outage, not an erasure: the run must wait for a process that has the right secret.
+        if not (key := self._master and encryption.decrypt(self._master, stored.removeprefix(_WRAPPED), name)):
+            raise Unavailable("a run's data key is stored under a master key that this process has not been given")
+        return self._cache.put(name, (key, time.monotonic()))[0]
+
+    async def destroy(self, name: str) -> None:
+        self._cache.drop(name)
+        await self._store.destroy_secret(name)

@@ -1,0 +1,1 @@
+"""A run's state: how it is folded from the journal, cached and shown."""

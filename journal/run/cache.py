@@ -1,0 +1,103 @@
+"""Folded runs, cached, and brought up to date with one read."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from interlock.contracts.envelopes import Malformed
+from interlock.contracts.events import Event
+from interlock.journal import subjects
+from interlock.journal.audit.attestation import Link
+from interlock.journal.audit.references import References
+from interlock.journal.lru import LruCache
+from interlock.journal.run.fold import fold
+from interlock.journal.run.state import RunState
+from interlock.journal.storage import Record
+from interlock.journal.store import Journal, OpenedRecord
+
+_MAX_CAUSES = 64
+
+
+@dataclass(eq=False)
+class CachedRun:
+    state: RunState
+    position: int = 0
+    """The sequence of a record that it holds together with every earlier one."""
+    lanes: dict[str, int] = field(default_factory=dict)
+    """Per sender, the sequence of its last record: what a compare-and-set expects."""
+    applied: set[int] = field(default_factory=set)
+    """Records after `position` that their writer has already applied to `state`."""
+    causes: list[str] = field(default_factory=list)
+    """The hashes of the latest records since plan's last."""
+    links: list[Link] = field(default_factory=list)
+    """Every record up to `position`."""
+    references: References = field(default_factory=References)
+
+    def planned(self, record: Record, events: Sequence[Event], follows: bool) -> None:
+        """Notes a record whose events plan has applied already. `follows` says that none lies between."""
+        self.lanes["plan"], self.causes = record.sequence, [record.hash]
+        self.references.add(record, events)
+        if follows:
+            self.position = record.sequence
+            self.links.append((record.sequence, self.causes[0]))
+        else:
+            self.applied.add(record.sequence)
+
+    def read(self, record: Record, message: OpenedRecord | None) -> None:
+        """The next record. It has no message if it is malformed, or has been applied."""
+        self.position, record_hash = record.sequence, record.hash
+        self.links.append((record.sequence, record_hash))
+        if record.sequence in self.applied:
+            self.applied.remove(record.sequence)
+            return
+        sender = subjects.sender_of(record.subject)
+        self.lanes[sender] = max(self.lanes.get(sender, 0), record.sequence)
+        self.causes = [record_hash] if sender == "plan" else [*self.causes[1 - _MAX_CAUSES :], record_hash]
+        self.references.add(record, message.envelope.events if message else ())
+        if message:
+            fold(self.state, message)
+
+
+class RunCache:
+    def __init__(self, journal: Journal, size: int = 1024) -> None:
+        self._journal = journal
+        self._cache: LruCache[str, CachedRun] = LruCache(size)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def hold(self, run: str, through: int = 0, *, or_later: bool = False) -> AsyncIterator[CachedRun]:
+        """The run, for one holder at a time, read `through` a sequence that is new here, or else to its very end.
+
+        With `or_later`, a sequence that is not new here needs no read, so what follows it may be missing.
+        """
+        async with self._locks.get(run) or self._locks.setdefault(run, asyncio.Lock()):
+            folded = self._cache.get(run) or CachedRun(RunState(run))
+            if not (or_later and 0 < through <= folded.position):
+                self._cache.drop(run)
+                await self._catch_up(folded, through)
+                self._cache.put(run, folded)
+            yield folded
+
+    def begin(self, submission: OpenedRecord) -> None:
+        """Spares the first read: a submission is stored only as the first record of its run."""
+        run = submission.envelope.run
+        if run not in self._locks and self._cache.get(run) is None:
+            self._cache.put(run, CachedRun(RunState(run))).read(submission.record, submission)
+
+    def forget(self, run: str) -> None:
+        self._cache.drop(run)
+
+    async def _catch_up(self, folded: CachedRun, through: int) -> None:
+        history = self._journal.history(folded.state.run)
+        if through > folded.position:
+            records = await self._journal.read(history, folded.position, through)
+        else:
+            records = await self._journal.read_fresh(history, folded.position)
+        for record in records:
+            try:
+                message = None if record.sequence in folded.applied else await self._journal.open(record)
+            except Malformed:
+                message = None
+            folded.read(record, message)

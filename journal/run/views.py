@@ -1,0 +1,186 @@
+"""A run's state as users see it. Views authorize nothing."""
+
+from collections.abc import Iterator
+
+from interlock.contracts import events as e
+from interlock.contracts.durations import instant_text
+from interlock.contracts.errors import Failure
+from interlock.contracts.ir import IR, Effect, Overrun
+from interlock.contracts.prompts import Message
+from interlock.contracts.step_ref import StepRef
+from interlock.contracts.views import EffectState, EffectView, Run, RunStatus, RunSummary, StepView, Task
+from interlock.journal import routing
+from interlock.journal.run.state import RunState, StepState
+from interlock.journal.subjects import ATTEST, Queue
+
+
+def status(state: RunState) -> RunStatus:
+    if state.inbox.erased:
+        return state.inbox.erased.summary.status
+    if state.ended and state.halted:
+        return state.halted.status
+    parked = state.parked and state.seen >= state.inbox.last_request
+    return "waiting" if parked or state.inbox.set_aside else "running"
+
+
+def error(state: RunState) -> Failure | None:
+    if state.ended and state.finished:
+        return state.finished.failure
+    for stage, aside in state.inbox.set_aside.values():
+        return Failure("set_aside", f"{stage} could not handle record {aside.record}: {aside.reason}", stage)
+    doubts = (task.failure for task in open_tasks(state) if task.kind == "reconcile")
+    return next(doubts, None)
+
+
+def open_tasks(state: RunState) -> list[e.TaskOpened]:
+    return [state.tasks[task] for task in state.open_tasks if task not in state.inbox.decisions]
+
+
+def summary(state: RunState) -> RunSummary:
+    if state.inbox.erased:
+        return state.inbox.erased.summary
+    failure = error(state)
+    return RunSummary(
+        run=state.run,
+        workflow=state.inbox.checked.workflow if state.inbox.checked else None,
+        status=status(state),
+        principal=state.principal,
+        submitted_at=instant_text(state.inbox.submitted_at),
+        error=failure.code if failure else None,
+        roles=tuple(sorted(filter(None, {*state.roles, state.escalation}))),
+    )
+
+
+def run_view(state: RunState, ir: IR | None, attended: set[Queue] | None = None) -> Run:
+    """`attended` holds the queues that have a live worker, where that is known."""
+    brief, checked = summary(state), state.inbox.checked
+    missing = [queue for queue in awaited_queues(state) if attended is not None and queue not in attended]
+    return Run(
+        run=brief.run,
+        workflow=brief.workflow,
+        status=brief.status,
+        principal=brief.principal,
+        submitted_at=brief.submitted_at,
+        output=state.halted.output if state.ended and state.halted else None,
+        error=error(state),
+        tasks=tuple(task_view(state, ir, task) for task in open_tasks(state)) if ir else (),
+        effects=tuple(_effects(state)),
+        steps=tuple(_step(step) for step in state.steps.values() if not StepRef.parse(step.name).is_generated),
+        waiting_for=(*_pauses(state), *(_worker(queue) for queue in missing)),
+        diagnostics=checked.diagnostics if isinstance(checked, e.Rejected) else (),
+        labels=state.began.labels if state.began else {},
+        usage=state.inbox.usage,
+        erased=state.inbox.erased is not None,
+    )
+
+
+def task_view(state: RunState, ir: IR, task: e.TaskOpened) -> Task:
+    step = state.steps[task.step]
+    return Task(
+        id=task.id,
+        kind=task.kind,
+        run=state.run,
+        step=task.step,
+        message=task.message,
+        roles=task.roles,
+        submitter=state.principal,
+        takes=_verbs(task, ir),
+        clears_effect=task.on_approve == "pass" and task.kind != "reconcile" and step.mutation is not None,
+        expires_at=instant_text(task.expires_at) if task.expires_at else None,
+        hash=task.hash,
+        capability=step.mutation.capability if step.mutation else None,
+        key=step.mutation.key if step.mutation else None,
+        args=task.args,
+        preview=task.preview,
+        show=task.show,
+        reasons=task.reasons,
+        candidate=task.candidate,
+        schema=None if task.kind == "approval" or StepRef.parse(task.step).is_undo else ir.step(task.step).schema,
+        error=task.failure,
+        history=step.failures,
+        conversation=_conversation(state, step),
+        count=task.count,
+        approved_by=(*task.approved_by, *state.inbox.approvals.get(task.id, ())),
+        excluded=task.excluded,
+    )
+
+
+def _verbs(task: e.TaskOpened, ir: IR) -> tuple[str, ...]:
+    if task.kind == "review" and not isinstance(ir.step(task.step), Effect | Overrun):
+        return "approve", "answer", "reject"
+    return {"question": ("answer", "reject"), "reconcile": ("resolve",)}.get(task.kind, ("approve", "reject"))
+
+
+def _conversation(state: RunState, step: StepState) -> tuple[Message, ...]:
+    if step.consulted is None:
+        return ()
+    said = state.inbox.replies.get((step.name, step.consulted.turn))
+    last = step.notes or (() if said is None else (Message("assistant", said),))
+    return (*step.consulted.prompt.messages, *last)
+
+
+def awaited_queues(state: RunState) -> list[Queue]:
+    """Whom the run has handed work to, and not heard back from."""
+    if state.ended:
+        return []
+    if state.inbox.checked is None:
+        return [Queue("check" if state.inbox.parsed else "parse")]
+    if state.finished and state.round == state.wanted_round:
+        return [ATTEST]
+    steps = (state.steps[name] for name in state.in_flight)
+    queues = {routing.reader(step.command) for step in steps if step.command and not state.result(step)}
+    return [routing.PLAN, *sorted(filter(None, queues | {Queue("verify")} if queues else ()))]
+
+
+def _worker(queue: Queue) -> str:
+    return f"a worker for {queue.stage}" if queue.pool.startswith("_") else f"a worker for {queue.stage} {queue.pool}"
+
+
+def _step(step: StepState) -> StepView:
+    shown = {"ready": "running", "deferred": "running", "paused": "waiting"}.get(step.status, step.status)
+    return StepView(id=step.name, status=shown, attempts=step.attempts)
+
+
+def _pauses(state: RunState) -> Iterator[str]:
+    for name in [*state.paused, *sorted(state.in_flight)]:
+        step = state.steps[name]
+        if step.status == "paused" and step.signal:
+            yield f"the signal {step.signal} ({name})"
+        elif step.status == "paused" and (blocked := state.inbox.blocked.get((name, step.turn))):
+            yield f"the outcome of {blocked.by}, which has sent the same key ({name})"
+        elif step.status in ("paused", "retrying") and step.until:
+            yield f"{instant_text(step.until)} ({'to retry ' if step.status == 'retrying' else ''}{name})"
+    if state.inbox.set_aside and not state.ended:
+        yield "resume"
+
+
+def _effects(state: RunState) -> Iterator[EffectView]:
+    undos = (state.steps[name].mutation for name in state.inbox.receipts if StepRef.parse(name).is_undo)
+    undone = {(mutation.capability, mutation.key) for mutation in undos if mutation}
+    for step in state.steps.values():
+        receipt = state.inbox.receipts.get(step.name)
+        # A finished undo shows as the state of the effect that it undid.
+        if step.mutation and not (receipt and StepRef.parse(step.name).is_undo):
+            yield EffectView(
+                step=step.name,
+                capability=step.mutation.capability,
+                key=step.mutation.key,
+                state="undone"
+                if receipt and (step.mutation.capability, step.mutation.key) in undone
+                else _effect_state(state, step),
+                receipt=receipt.value if receipt else None,
+            )
+
+
+def _effect_state(state: RunState, step: StepState) -> EffectState:
+    result = state.result(step)
+    if receipt := state.inbox.receipts.get(step.name):
+        return "reused" if receipt.reused else "applied"
+    # A step is dropped in doubt only where the attempts in question are another's.
+    if step.doubt or (isinstance(result, e.Unknown) and step.status != "cancelled"):
+        return "unknown"
+    if step.status in ("failed", "cancelled") or isinstance(result, e.Failed):
+        return "not_applied"
+    if isinstance(step.command, e.Apply | e.Withdraw) and result is None:
+        return "sending"
+    return "pending" if step.candidate is None else "previewed"

@@ -1,0 +1,135 @@
+"""The people: they submit refunds, decide tasks and audit. They never `resume`, which would hide a stuck run."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.ledger_entries import Applied, FoundNotApplied
+from interlock.contracts.views import Run, Task
+from interlock.services.client import Client
+from interlock.services.client.remote import Remote
+from interlock.services.project import Project
+from ops.chaos import provider
+from ops.chaos.checks import Refund
+from ops.chaos.faults import SETTLES_WITHIN_S
+
+T = TypeVar("T")
+
+_POLL_S = 1.5
+
+
+def requests(count: int, chance: random.Random) -> list[Refund]:
+    """Of ten refunds, one is approved, one is rejected, and one is asked for twice, by two runs at once."""
+    refunds = []
+    for n in range(count):
+        refund = Refund(f"r-{n}", f"o-{n}", chance.randint(1, 10_000), by_hand=chance.random() < 0.2)
+        if n % 5 == 3:
+            refund.amount += 10_000
+            refund.verdict = "approve" if n % 10 == 3 else "reject"
+        refunds.append(refund)
+        if n % 10 == 1:
+            refunds.append(Refund(f"r-{n}-again", refund.order, refund.amount))
+    return refunds
+
+
+async def _insist(request: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        try:
+            return await request()
+        except InterlockError as error:
+            if error.code not in ("unavailable", "overloaded"):
+                raise
+        await asyncio.sleep(0.5)
+
+
+class People:
+    def __init__(self, project: Project, provider_port: int, patience_s: float) -> None:
+        self._remote, self._provider_port, self._patience_s = Remote(project), provider_port, patience_s
+        self.client = Client(project, principal="support-bot", transport=self._remote)
+        self._finance = self.client.acting_as("finance-lead")
+        self._spec = (project.folder / "refund.yaml").read_text()
+        self._keys: list[str] = []
+        self.counts: Counter[str] = Counter()
+        self.slowest_s = 0.0
+
+    async def follow(self, refund: Refund) -> None:
+        spec = self._spec.replace("unknown: reconcile", "unknown: escalate") if refund.by_hand else self._spec
+        inputs, decided, began = {"order": refund.order, "amount": refund.amount}, set(), time.monotonic()
+        run: Run | None = None
+        try:
+            async with asyncio.timeout(self._patience_s):
+                with self._remote.changes.of(refund.run) as changed:
+                    run = await _insist(lambda: self.client.run(spec, inputs, id=refund.run, detach=True))
+                    while run.status in ("running", "waiting"):
+                        if run.error and run.error.code == "set_aside":
+                            refund.problems.append(f"stuck: {refund.run} was set aside: {run.error.message}")
+                            return
+                        for task in (task for task in run.tasks if task.id not in decided):
+                            decided.add(task.id)
+                            await self._decide(refund, task)
+                        with suppress(TimeoutError):
+                            await asyncio.wait_for(changed.wait(), _POLL_S)
+                        changed.clear()
+                        run = await _insist(lambda: self.client.show(refund.run))
+            refund.ended, self.slowest_s = run, max(self.slowest_s, time.monotonic() - began)
+        except TimeoutError:
+            refund.problems.append(f"stuck: after {self._patience_s:g}s, {refund.run} was last seen as {run}")
+        except InterlockError as error:
+            refund.problems.append(f"refused: {refund.run} met {error.code}: {error.message}")
+
+    async def _decide(self, refund: Refund, task: Task) -> None:
+        if task.kind == "reconcile":
+            await self._resolve(refund, task)
+        elif task.kind != "approval" or refund.verdict is None:
+            refund.problems.append(f"wrong task: {task}")
+        elif refund.verdict == "approve":
+            refund.approved_at = refund.approved_at or time.time()
+            await _insist(lambda: self._finance.approve(task.id, task.hash, detach=True))
+            self.counts["approvals"] += 1
+        else:
+            await _insist(lambda: self._finance.reject(task.id, detach=True))
+            self.counts["rejections"] += 1
+
+    async def _resolve(self, refund: Refund, task: Task) -> None:
+        """The task opens after the deadline. "Not applied" is true only once `settles_within` has passed too."""
+        if not (paid := await asyncio.to_thread(provider.record, self._provider_port, refund.order)):
+            await asyncio.sleep(SETTLES_WITHIN_S)
+            paid = await asyncio.to_thread(provider.record, self._provider_port, refund.order)
+        try:
+            if paid:
+                receipt = {"id": paid[0].id, "amount": paid[0].amount}
+                await _insist(lambda: self._finance.resolve(task.id, receipt=receipt, detach=True))
+            else:
+                await _insist(lambda: self._finance.resolve(task.id, not_applied=True, detach=True))
+        except InterlockError as error:
+            if error.code != "conflict":
+                raise
+            self.counts["reconcile tasks overtaken by a late receipt"] += 1
+        else:
+            self.counts[f"reconcile tasks resolved as {'paid' if paid else 'not paid'}"] += 1
+
+    async def audit(self, refund: Refund) -> None:
+        """The run must still be as it was reported, and its journal must match its attestation."""
+        if (ended := refund.ended) is None:
+            return
+        try:
+            async with asyncio.timeout(self._patience_s):
+                self._keys = self._keys or await _insist(self.client.keys)
+                export = await _insist(lambda: self.client.journal(refund.run, sealed=True))
+                report = await self.client.audit(export, self._keys[-1])
+        except (InterlockError, TimeoutError) as error:
+            refund.problems.append(f"lost: the journal of {refund.run} cannot be had: {error!r}")
+            return
+        refund.audited = report.ok and (report.run, report.status) == (refund.run, ended.status)
+        refund.problems += [f"audit: {refund.run}: {problem}" for problem in report.problems]
+        for records in () if refund.run.endswith("-again") else export.ledgers.values():
+            for entry in (message.event for message in export.messages(records)):
+                if isinstance(entry, Applied | FoundNotApplied) and entry.witness == "lookup":
+                    self.counts[
+                        f"attempts looked up and found {'paid' if isinstance(entry, Applied) else 'not paid'}"
+                    ] += 1

@@ -1,0 +1,184 @@
+"""One URL as a tool."""
+
+import json
+import ssl
+from functools import cache
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+
+import httpx2
+import msgspec
+
+from interlock.contracts.tool_settings import PLACEHOLDER, HttpSource
+from interlock.contracts.tools import Context
+from interlock.contracts.values import Json
+from interlock.services.adapters.adapter import Arguments
+from interlock.services.adapters.remote.credentials import Secrets, read_headers
+from interlock.services.adapters.remote.endpoint import (
+    RemoteFailure,
+    provider_at,
+    status_failure,
+    time_to_connect_s,
+    unsent,
+)
+from interlock.services.adapters.remote.outcomes import failure_of
+
+_MAX_ERROR_BYTES = 64 * 1024
+_MAX_DETAIL_LENGTH = 300
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
+
+
+def fresh_client(headers: dict[str, str], connect_s: float) -> httpx2.AsyncClient:
+    """A pooled connection that had died would make "unknown" of what a new one shows to be "not applied"."""
+    return httpx2.AsyncClient(
+        headers=headers,
+        timeout=httpx2.Timeout(None, connect=connect_s),
+        verify=_tls(),
+        follow_redirects=False,
+        # The MCP client ignores `follow_redirects`, and would repeat a POST after a 307. It honours this.
+        max_redirects=0,
+        # A proxy may repeat a request by itself.
+        trust_env=False,
+    )
+
+
+class HttpEndpoint:
+    def __init__(self, source: HttpSource) -> None:
+        self._source = source
+        self.provider = provider_at(source.url)
+        self._url = urlsplit(source.url)
+        self._in_path: list[str] = list(dict.fromkeys(PLACEHOLDER.findall(self._url.path)))
+        self._uses_query = source.method in ("GET", "DELETE")
+        self._fixed = {name for name, _ in parse_qsl(self._url.query, keep_blank_values=True)}
+
+    @property
+    def arguments(self) -> Json:
+        if self._source.arguments is not None:
+            return self._source.arguments
+        return {"type": "object", "required": self._in_path} if self._in_path else {"type": "object"}
+
+    def check(self, args: Arguments) -> tuple[str, str] | None:
+        for name in self._in_path:
+            if type(args.get(name)) not in (str, int):
+                return name, "it goes in the URL's path, so it must be text or a whole number"
+            if args[name] in ("", ".", ".."):
+                return name, "it goes in the URL's path, so it cannot be empty, '.' or '..'"
+        for name, value in self._rest(args).items():
+            if name in self._fixed:
+                return name, "the tool's URL already sets it"
+            if self._uses_query and any(isinstance(item, dict | list) for item in _items(value)):
+                return name, "it goes in the URL's query, so it must be a scalar or a list of them"
+        return None
+
+    def key_as_sent(self, key: str) -> str:
+        return quote(key, safe=":/@=+")
+
+    def _rest(self, args: Arguments) -> Arguments:
+        return {name: value for name, value in args.items() if name not in self._in_path}
+
+    def _request(self, client: httpx2.AsyncClient, args: Arguments, context: Context) -> httpx2.Request:
+        path = PLACEHOLDER.sub(lambda match: quote(str(args[match[1]]), safe=""), self._url.path)
+        query, body, rest = self._url.query, None, self._rest(args)
+        headers = {}
+        if self._uses_query:
+            pairs = [(name, _text(item)) for name, value in rest.items() for item in _items(value) if item is not None]
+            query = "&".join(filter(None, (query, urlencode(pairs, quote_via=quote))))
+        else:
+            body = msgspec.json.encode(rest)
+            headers["Content-Type"] = client.headers.get("Content-Type", "application/json")
+        if self._source.kind == "effect":
+            headers["Idempotency-Key"] = self.key_as_sent(context.idempotency_key)
+        url = self._url._replace(path=path, query=query).geturl()
+        try:
+            return client.build_request(self._source.method, url, content=body, headers=headers)
+        except httpx2.InvalidURL:
+            raise RemoteFailure("its URL is too long or not valid", untouched=True) from None
+
+    async def send(self, args: Arguments, context: Context) -> Json:
+        headers, secrets = read_headers(self._source)
+        async with fresh_client(headers, time_to_connect_s(context)) as client:
+            request = self._request(client, args, context)
+            # Only the library's name for a fault is passed on: its messages can quote what was sent.
+            try:
+                response = await client.send(request, stream=True)
+            except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+                reason = secrets.hide(str(error)) or type(error).__name__
+                raise unsent(f"cannot connect to {self._url.netloc}: {reason}") from None
+            except httpx2.HTTPError as error:
+                raise RemoteFailure(f"no answer came ({type(error).__name__})", transient=True) from None
+            try:
+                return await self._result(response, secrets)
+            finally:
+                await response.aclose()
+
+    async def _result(self, response: httpx2.Response, secrets: Secrets) -> Json:
+        reply: dict[str, Json] = {"status": response.status_code}
+        body, failure = b"", None
+        try:
+            body = await self._body(response)
+            reply["body"] = secrets.hide_in_result(self._value(response, body))
+        except RemoteFailure as unreadable:
+            failure = unreadable
+        except RecursionError:
+            failure = RemoteFailure("the answer is nested too deeply")
+        if not response.is_success:
+            failure = _refusal(response, body, secrets)
+        if failure := failure_of(self._source.outcomes, reply, failure, secrets):
+            raise failure
+        return reply["body"]
+
+    async def _body(self, response: httpx2.Response) -> bytes:
+        limit = self._source.max_response_bytes if response.is_success else _MAX_ERROR_BYTES
+        try:
+            body = await _read_up_to(response, limit)
+        except httpx2.HTTPError as error:
+            raise RemoteFailure(f"the answer was cut short ({type(error).__name__})", transient=True) from None
+        if body is None:
+            raise RemoteFailure(f"the answer is larger than max_response_bytes ({limit})")
+        return body
+
+    def _value(self, response: httpx2.Response, body: bytes) -> Json:
+        if not body:
+            return None
+        media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+        if media_type.endswith(("/json", "+json")):
+            try:
+                return json.loads(body)
+            except (ValueError, RecursionError):
+                # A receipt is kept whatever it holds: the effect has happened.
+                if self._source.kind == "read":
+                    raise RemoteFailure("the answer says that it is JSON, and is not") from None
+        return body.decode(response.encoding or "utf-8", "replace")
+
+
+async def _read_up_to(response: httpx2.Response, limit: int) -> bytes | None:
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > limit:
+            return None
+    return bytes(body)
+
+
+def _refusal(response: httpx2.Response, body: bytes, secrets: Secrets) -> RemoteFailure:
+    detail = body.decode(errors="replace")
+    try:
+        # Written again, so that JSON's escapes do not disguise a secret.
+        detail = json.dumps(secrets.hide_in_result(json.loads(detail)), ensure_ascii=False)
+    except (ValueError, RecursionError):
+        detail = detail.strip()
+    detail = secrets.hide(detail)[:_MAX_DETAIL_LENGTH]
+    failure = status_failure(response.status_code, response.headers.get("Retry-After"), detail)
+    failure.not_found = response.status_code == 404
+    return failure
+
+
+def _items(value: Json) -> list[Json]:
+    return value if isinstance(value, list) else [value]
+
+
+def _text(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,134 @@
+"""Connections to MCP servers, on a loop of their own, since tools are loaded with or without a running one."""
+
+import asyncio
+import atexit
+import logging
+import threading
+import weakref
+from collections.abc import AsyncIterator, Coroutine
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mcp import Client, ClientSession
+
+from interlock.contracts.tool_settings import McpSource
+from interlock.services.adapters.adapter import describe
+from interlock.services.adapters.mcp.transports import START_TIMEOUT_S, Stdio, StreamableHttp
+from interlock.services.adapters.remote.endpoint import RemoteFailure, unsent
+
+T = TypeVar("T")
+
+_STOP_TIMEOUT_S = 10.0
+_open: set["Connection"] = set()
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    # With no handler, Python would print the SDK's tracebacks, which quote messages.
+    for name in ("mcp", "client"):
+        logging.getLogger(name).addHandler(logging.NullHandler())
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True, name="mcp").start()
+    atexit.register(stop_servers)
+    return loop
+
+
+def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, _loop())
+
+
+def stop_servers() -> None:
+    """Waits until they have exited. A later call starts its server again."""
+
+    async def stop() -> None:
+        for connection in _open:
+            connection.close()
+        if _open:
+            await asyncio.wait([connection.task for connection in _open], timeout=_STOP_TIMEOUT_S)
+
+    with suppress(TimeoutError):
+        submit(stop()).result(_STOP_TIMEOUT_S)
+
+
+class Connection:
+    """Held by a task of its own, since the SDK must be left by the task that entered it."""
+
+    def __init__(self, transport: Stdio | StreamableHttp) -> None:
+        self.transport = transport
+        self.ended = asyncio.Event()
+        self._settled = asyncio.Event()
+        self._session: ClientSession | None = None
+        self._reason = "it closed the connection"
+        self.task = asyncio.create_task(self._hold())
+        self.task.add_done_callback(self._forget)
+        _open.add(self)
+
+    async def _hold(self) -> None:
+        # The gate checks results. The SDK would raise for a bad one, and lose the receipt of an applied effect.
+        client = Client(self.transport.open(self.ended.set), validate_tool_results=False, cache=None)
+        try:
+            async with asyncio.timeout(START_TIMEOUT_S) as starting, client:
+                starting.reschedule(None)
+                self._session = client.session
+                self._settled.set()
+                await self.ended.wait()
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            self._reason = self.transport.secrets.hide(describe(error))
+
+    def _forget(self, task: "asyncio.Task[None]") -> None:
+        _open.discard(self)
+        self.ended.set()
+        self._settled.set()
+
+    def is_over(self) -> bool:
+        return self.ended.is_set() or (isinstance(self.transport, Stdio) and self.transport.has_exited())
+
+    def close(self) -> None:
+        if not self.ended.is_set() and self._session is None:
+            self.task.cancel()
+        self.ended.set()
+
+    async def session(self, timeout_s: float) -> ClientSession:
+        """No tool has been called when this raises."""
+        try:
+            await asyncio.wait_for(self._settled.wait(), timeout_s)
+        except TimeoutError:
+            raise unsent(f"the server was not ready within {timeout_s:.3g}s") from None
+        if self._session is None or self.ended.is_set():
+            raise self._failure_to_start()
+        return self._session
+
+    def _failure_to_start(self) -> RemoteFailure:
+        refusal = self.transport.refusal()
+        failure = unsent(f"the server is not available: {refusal or self.transport.last_words() or self._reason}")
+        failure.retry_after_s = refusal.retry_after_s if refusal else None
+        return failure
+
+
+class Server:
+    def __init__(self, source: McpSource, folder: Path) -> None:
+        self._source = source
+        self._folder = folder
+        self._child: Connection | None = None
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        if self._source.command:
+            if self._child is None or self._child.is_over():
+                self._child = Connection(Stdio(self._source, self._folder))
+                # A program that loads its project again and again should not collect processes.
+                stopping = weakref.finalize(self, _loop().call_soon_threadsafe, self._child.close)
+                self._child.task.add_done_callback(lambda _: stopping.detach())
+            yield self._child
+            return
+        # A session per call: its handshake shows that the server is there before anything is at stake.
+        connection = Connection(StreamableHttp(self._source))
+        try:
+            yield connection
+        finally:
+            connection.close()

@@ -1,0 +1,123 @@
+"""The listed tools of an MCP server."""
+
+import asyncio
+import json
+import time
+from pathlib import Path
+from typing import cast
+
+from mcp import ClientSession, MCPError, types
+
+from interlock.contracts.errors import InterlockError, did_you_mean
+from interlock.contracts.json_schema import schemas
+from interlock.contracts.tool_settings import McpSource, McpTool
+from interlock.contracts.tools import Context
+from interlock.contracts.values import Json
+from interlock.services.adapters.adapter import Arguments, describe
+from interlock.services.adapters.mcp.connections import Connection, Server, submit
+from interlock.services.adapters.mcp.transports import START_TIMEOUT_S
+from interlock.services.adapters.remote.adapter import Kind, RemoteAdapter
+from interlock.services.adapters.remote.endpoint import RemoteFailure, provider_at, time_to_connect_s, unsent
+from interlock.services.adapters.remote.outcomes import failure_of
+
+KEY_FIELD = "interlock/idempotency-key"
+
+
+def load_mcp_tools(source: McpSource, folder: Path) -> list[RemoteAdapter]:
+    server = Server(source, folder)
+    try:
+        offered = submit(_offered(server)).result()
+    except RemoteFailure as failure:
+        raise InterlockError("invalid_settings", f"cannot use the MCP server {source.name}: {failure}") from None
+    listed: list[tuple[Kind, McpTool]] = [("read", tool) for tool in source.reads]
+    listed += [("effect", tool) for tool in source.effects]
+    adapters = []
+    for kind, tool in listed:
+        if (offer := offered.get(tool.name)) is None:
+            hint = did_you_mean(tool.name, offered) or f"it has: {', '.join(sorted(offered)) or 'none'}"
+            raise InterlockError("invalid_settings", f"the MCP server {source.name} has no tool {tool.name!r}; {hint}")
+        name = f"{source.name}.{tool.name}"
+        result = offer.output_schema if tool.result is None else tool.result
+        for schema in filter(None, (offer.input_schema, result)):
+            if problem := schemas.schema_problem(schema):
+                raise InterlockError("invalid_settings", f"the server's schema for {name} is not usable: {problem[1]}")
+        description = tool.description or offer.description or ""
+        declared = tool.model_copy(update={"name": name, "result": result, "description": description})
+        # The SDK copies such arguments into headers, if the same session has listed the tool.
+        lists_first = bool(source.url) and "x-mcp-header" in json.dumps(offer.input_schema)
+        endpoint = McpEndpoint(server, tool, lists_first, provider_at(source.url) if source.url else source.name)
+        adapters.append(RemoteAdapter(declared, kind, offer.input_schema, endpoint))
+    return adapters
+
+
+async def _offered(server: Server) -> dict[str, types.Tool]:
+    async with server.connection() as connection:
+        return await _list_tools(connection, await connection.session(START_TIMEOUT_S), START_TIMEOUT_S)
+
+
+async def _list_tools(connection: Connection, session: ClientSession, timeout_s: float) -> dict[str, types.Tool]:
+    tools: dict[str, types.Tool] = {}
+    cursor = None
+    try:
+        async with asyncio.timeout(timeout_s):
+            while True:
+                page = await session.list_tools(params=types.PaginatedRequestParams(cursor=cursor) if cursor else None)
+                tools |= {tool.name: tool for tool in page.tools}
+                if not (cursor := page.next_cursor):
+                    return tools
+    except Exception as error:
+        raise unsent(f"it did not list its tools: {connection.transport.secrets.hide(describe(error))}") from None
+
+
+class McpEndpoint:
+    def __init__(self, server: Server, tool: McpTool, lists_first: bool, provider: str) -> None:
+        self.provider = provider
+        self._server = server
+        self._tool = tool
+        self._lists_first = lists_first
+
+    def check(self, args: Arguments) -> tuple[str, str] | None:
+        return None
+
+    def key_as_sent(self, key: str) -> str:
+        return key
+
+    async def send(self, args: Arguments, context: Context) -> Json:
+        return await asyncio.wrap_future(submit(self._send(args, context)))
+
+    async def _send(self, args: Arguments, context: Context) -> Json:
+        key = context.idempotency_key
+        meta = cast(types.RequestParamsMeta, {KEY_FIELD: key}) if key else None
+        async with self._server.connection() as connection:
+            session, transport = await connection.session(time_to_connect_s(context)), connection.transport
+            if self._lists_first:
+                await _list_tools(connection, session, time_to_connect_s(context))
+            if time.time() >= context.deadline:
+                raise unsent("its deadline passed before it could be sent")
+            try:
+                # Not `Client.call_tool`, which sends a call again after some errors and when asked for input.
+                answer = await session.call_tool(self._tool.name, args, meta=meta)
+            except MCPError as error:
+                lost = error.code == types.CONNECTION_CLOSED
+                message = transport.secrets.hide(error.message)
+                if refusal := transport.refusal():
+                    refusal.args = (f"{refusal}: {message}",)
+                    raise refusal from None
+                raise RemoteFailure(f"no answer came ({message})" if lost else message, transient=lost) from None
+            except Exception as error:
+                raise RemoteFailure(f"the answer is not a tool's result ({type(error).__name__})") from None
+        text = "\n".join(_texts(answer))
+        body = text if answer.structured_content is None else answer.structured_content
+        failure = None
+        if answer.is_error:
+            message = transport.secrets.hide(text) or "the tool reported an error"
+            failure = RemoteFailure(message, untouched=self._tool.errors_mean_not_applied)
+        reply = {"is_error": bool(answer.is_error), "body": transport.hide_in_result(body)}
+        if failure := failure_of(self._tool.outcomes, reply, failure, transport.secrets):
+            raise failure
+        return reply["body"]
+
+
+def _texts(answer: types.CallToolResult) -> list[str]:
+    parts = [block.resource if isinstance(block, types.EmbeddedResource) else block for block in answer.content]
+    return [part.text for part in parts if isinstance(part, types.TextContent | types.TextResourceContents)]

@@ -1,0 +1,192 @@
+"""The two ways to reach an MCP server."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import anyio
+import httpx2
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp.client._transport import TransportStreams
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
+
+from interlock.contracts.tool_settings import McpSource
+from interlock.contracts.values import MAX_VALUE_BYTES, Json
+from interlock.services.adapters.http.endpoint import fresh_client
+from interlock.services.adapters.remote.credentials import Secrets, read_headers
+from interlock.services.adapters.remote.endpoint import RemoteFailure, status_failure, unsent
+
+START_TIMEOUT_S = 60.0
+# A result usually comes twice in one message: structured, and as text.
+_MAX_MESSAGE_BYTES = 3 * MAX_VALUE_BYTES
+_KEPT_STDERR_BYTES = 64 * 1024
+_EXIT_GRACE_S = 1.0
+# Fewer than for plain HTTP: a server also answers 400 or 404 for a protocol error that a tool raises after acting.
+_TURNED_AWAY = frozenset({401, 403, 413, 429})
+
+
+class Stdio:
+    """The SDK's own transport adds variables that nobody named, and does not say when its process has gone."""
+
+    def __init__(self, source: McpSource, folder: Path) -> None:
+        assert source.command
+        self._command = [_find_program(source.command[0], folder), *source.command[1:]]
+        self._folder = folder
+        self._env = {name: os.environ[name] for name in source.env if name in os.environ}
+        self._stderr = b""
+        self._pid: int | None = None
+        self.secrets = Secrets(self._env.values())
+
+    def has_exited(self) -> bool:
+        """Asks the system, since the end of its output takes a few turns of the loop to be noticed."""
+        try:
+            if self._pid is not None:
+                os.kill(self._pid, 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+        return False
+
+    def last_words(self) -> str:
+        lines = self.secrets.hide(self._stderr.decode(errors="replace")).strip().splitlines()
+        return lines[-1][:300] if lines else ""
+
+    def refusal(self) -> RemoteFailure | None:
+        return None
+
+    def hide_in_result(self, result: Json) -> Json:
+        # Its variables are often settings, such as a folder or an author, which results rightly hold.
+        return result
+
+    @asynccontextmanager
+    async def open(self, on_end: Callable[[], None]) -> AsyncIterator[TransportStreams]:
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            *self._command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            env=self._env,
+            cwd=self._folder,
+            limit=_MAX_MESSAGE_BYTES,
+            start_new_session=True,
+        )
+        self._pid = process.pid
+        received, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](0)
+        outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](0)
+        pumps = [asyncio.create_task(pump) for pump in (_receive(process, received), _send(process, to_send))]
+        for pump in pumps:
+            pump.add_done_callback(lambda _: on_end())
+        listening = asyncio.create_task(self._keep_stderr(process))
+        try:
+            yield incoming, outgoing
+        finally:
+            for pump in pumps:
+                pump.cancel()
+            await _stop(process)
+            await asyncio.wait([listening], timeout=_EXIT_GRACE_S)
+            listening.cancel()
+            for stream in (received, incoming, outgoing, to_send):
+                stream.close()
+
+    async def _keep_stderr(self, process: asyncio.subprocess.Process) -> None:
+        """Not passed on to the log, since a server may print its arguments there."""
+        assert process.stderr
+        while chunk := await process.stderr.read(_KEPT_STDERR_BYTES):
+            self._stderr = (self._stderr + chunk)[-_KEPT_STDERR_BYTES:]
+
+
+def _find_program(name: str, folder: Path) -> str:
+    if os.sep in name:
+        return str(folder.absolute() / name)
+    # A server installed beside Interlock is found whether or not its virtual environment is active.
+    if found := shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent):
+        return str(Path(found).absolute())
+    raise unsent(f"there is no program {name!r} on PATH")
+
+
+async def _receive(
+    process: asyncio.subprocess.Process, received: MemoryObjectSendStream[SessionMessage | Exception]
+) -> None:
+    assert process.stdout
+    # A line over the limit is a ValueError, and ends the connection.
+    with received, suppress(ValueError, OSError, anyio.BrokenResourceError):
+        while line := await process.stdout.readline():
+            # Servers do print banners among their messages.
+            with suppress(ValueError):
+                await received.send(SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False)))
+
+
+async def _send(process: asyncio.subprocess.Process, to_send: MemoryObjectReceiveStream[SessionMessage]) -> None:
+    assert process.stdin
+    # uvloop raises RuntimeError for a closed pipe.
+    with to_send, suppress(OSError, RuntimeError):
+        async for each in to_send:
+            process.stdin.write(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+            await process.stdin.drain()
+
+
+async def _stop(process: asyncio.subprocess.Process) -> None:
+    assert process.stdin
+    process.stdin.close()
+    for next_signal in (signal.SIGTERM, signal.SIGKILL, None):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(process.wait(), _EXIT_GRACE_S)
+            return
+        if next_signal:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, next_signal)
+
+
+class StreamableHttp:
+    """Carries one call, so the last answer to a POST is that call's."""
+
+    def __init__(self, source: McpSource) -> None:
+        assert source.url
+        self._url = source.url
+        self._headers, self.secrets = read_headers(source)
+        self._answer: httpx2.Response | None = None
+
+    def last_words(self) -> str:
+        return ""
+
+    def refusal(self) -> RemoteFailure | None:
+        if self._answer is None or self._answer.is_success:
+            return None
+        failure = status_failure(self._answer.status_code, self._answer.headers.get("Retry-After"))
+        failure.untouched = self._answer.status_code in _TURNED_AWAY
+        return failure
+
+    def hide_in_result(self, result: Json) -> Json:
+        return self.secrets.hide_in_result(result)
+
+    @asynccontextmanager
+    async def open(self, on_end: Callable[[], None]) -> AsyncIterator[TransportStreams]:
+        async with fresh_client(self._headers, START_TIMEOUT_S) as client:
+            client.event_hooks = {"request": [self._note_request], "response": [self._note_answer]}
+            async with streamable_http_client(
+                self._url, http_client=client, max_sse_event_size=_MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+            ) as streams:
+                yield streams
+
+    async def _note_request(self, request: httpx2.Request) -> None:
+        if _is_question(request):
+            self._answer = None
+        elif request.method == "DELETE":
+            request.extensions["timeout"] = httpx2.Timeout(_EXIT_GRACE_S).as_dict()
+
+    async def _note_answer(self, response: httpx2.Response) -> None:
+        if _is_question(response.request):
+            self._answer = response
+
+
+def _is_question(request: httpx2.Request) -> bool:
+    """Not a notification, nor a reply to the server's ping: a refusal of those says nothing about the call."""
+    return request.method == "POST" and {"id", "method"} <= json.loads(request.content).keys()

@@ -1,0 +1,60 @@
+"""A model as a capability."""
+
+import asyncio
+import importlib
+import importlib.util
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Protocol
+
+from interlock.contracts.capabilities import Capability
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.prompts import Prompt, Reply
+from interlock.contracts.settings import ModelSource
+from interlock.contracts.tools import Context
+from interlock.services.adapters.models import pricing
+
+if TYPE_CHECKING:
+    from interlock.services.adapters.models.provider import Provider
+
+
+class ModelAdapter(Protocol):
+    @property
+    def capability(self) -> Capability: ...
+
+    async def prepare(self) -> None:
+        """Does what is slow the first time, outside any call's timeout."""
+
+    async def consult(self, prompt: Prompt, context: Context) -> Reply:
+        """Raises as a read tool does. A `TimeoutError` means that the provider may have charged for it."""
+
+
+class HostedModel:
+    def __init__(self, name: str, source: ModelSource) -> None:
+        self._source, self._price = source, pricing.price_of(source)
+        self._provider: Provider | None = None
+        self.capability = Capability(
+            name=name,
+            kind="model",
+            description=source.name,
+            arguments=True,
+            result=True,
+            max_tokens=source.max_tokens,
+            usd_per_token=pricing.highest_rates(self._price) if self._price else None,
+        )
+
+    async def prepare(self) -> None:
+        if self._provider is None:
+            if not all(map(importlib.util.find_spec, ("pydantic_ai", self._source.provider))):
+                raise InterlockError("tool_error", "calling a model needs an extra: install Interlock with [models]")
+            # pydantic-ai takes seconds to import, for which a worker must go on renewing its leases.
+            module = await asyncio.to_thread(importlib.import_module, "interlock.services.adapters.models.provider")
+            self._provider = self._provider or await asyncio.to_thread(module.Provider, self._source, self._price)
+
+    async def consult(self, prompt: Prompt, context: Context) -> Reply:
+        assert self._provider is not None
+        return await self._provider.consult(prompt)
+
+
+def load_models(sources: Mapping[str, ModelSource]) -> dict[str, ModelAdapter]:
+    """Without the extra too, so that specs can be checked and dry-run."""
+    return {name: HostedModel(name, source) for name, source in sources.items()}

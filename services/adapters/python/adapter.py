@@ -1,0 +1,189 @@
+"""Python functions as tools. Their schemas come from their annotations, through pydantic."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic.fields import FieldInfo
+
+from interlock.contracts.capabilities import Capability
+from interlock.contracts.errors import FieldPath, InterlockError, path_text
+from interlock.contracts.json_schema import schemas
+from interlock.contracts.tools import Context, Effect, NotApplied, Tool
+from interlock.contracts.values import Json
+from interlock.services.adapters.adapter import Arguments, UnstorableReceipt
+from interlock.services.adapters.python import defaults, previews, types
+from interlock.services.adapters.python.functions import Function, require_finished
+from interlock.services.adapters.python.matching import Part, Reader
+from interlock.services.adapters.python.results import ResultType
+from interlock.services.adapters.python.schemas import json_schema
+from interlock.services.adapters.python.storing import ValueProblem
+
+_MASK = "**********"
+
+
+class PythonAdapter:
+    """A declared tool, with its arguments read from JSON and its results stored as JSON."""
+
+    def __init__(self, tool: Tool[..., Any]) -> None:
+        self._main = Function(tool.function, may_yield=not isinstance(tool, Effect))
+        self._result = ResultType(self._main.annotation("return"))
+        effect = tool if isinstance(tool, Effect) else None
+        self._previewer = self._companion(effect and effect.previewer, may_yield=True)
+        self._reconciler = self._companion(effect and effect.reconciler)
+        self._undoer = self._companion(effect and effect.undoer, takes_receipt=True)
+        companions = (self._previewer, self._reconciler, self._undoer)
+        self._results = {each: ResultType(each.annotation("return")) for each in companions if each}
+        # Aliases, because an argument may be called `schema`, `json` or anything else that a model's field may not.
+        fields: dict[str, Any] = {
+            f"field_{index}": (self._main.annotation(name), _field(name, parameter.default))
+            for index, (name, parameter) in enumerate(self._main.parameters.items())
+        }
+        config = ConfigDict(extra="allow" if self._main.takes_any else "forbid", title=tool.name)
+        self._arguments = _reader(create_model("Arguments", __config__=config, **fields))
+        arguments = json_schema(self._arguments.schema, "validation")
+        self.capability = Capability(
+            name=tool.name,
+            kind="effect" if effect else "read",
+            description=self._main.description,
+            arguments=arguments,
+            result=self._result.schema,
+            preview=(self._results[self._previewer].schema if self._previewer else arguments) if effect else None,
+            authoritative=tool.authoritative,
+            untrusted=tool.untrusted if isinstance(tool.untrusted, bool) else tuple(tool.untrusted),
+            can_reconcile=self._reconciler is not None,
+            can_undo=self._undoer is not None,
+            idempotent_for_s=effect.idempotent_for_s if effect else None,
+            settles_within_s=effect.settles_within_s if effect else None,
+            key_prefix=effect.key_prefix if effect else "",
+        )
+
+    def _companion(
+        self, function: Callable[..., Any] | None, takes_receipt: bool = False, may_yield: bool = False
+    ) -> Function | None:
+        if function is None:
+            return None
+        companion = Function(function, may_yield)
+        names = [name for name in companion.parameters if name not in self._main.parameters]
+        needed = [name for name in names if companion.parameters[name].default is inspect.Parameter.empty]
+        if takes_receipt:
+            self._receipt_name = needed.pop(0) if needed else "receipt"
+            self._receipt_type = companion.annotation(self._receipt_name)
+            self._receipt = _reader(self._receipt_type)
+        if needed and not self._main.takes_any:
+            raise TypeError(f"{companion.name} takes {needed[0]!r}, which is not an argument of the effect")
+        return companion
+
+    def complete(self, args: Arguments) -> Arguments:
+        try:
+            self._require_schema(args)
+            completed: Arguments = defaults.with_defaults(self._arguments, self._arguments.match(args), self._read)
+        except Exception as error:
+            raise self._refusal(error) from None
+        return completed
+
+    def validate(self, args: Arguments) -> None:
+        try:
+            self._read(args)
+        except Exception as error:
+            raise self._refusal(error) from None
+
+    def _read(self, args: Arguments) -> Any:
+        self._require_schema(args)
+        return self._arguments.read(args)
+
+    def _require_schema(self, args: Arguments) -> None:
+        # The schema goes first, because pydantic would turn "5" into 5, and send what nobody approved.
+        if problems := schemas.violations(self.capability.arguments, args):
+            # Matching names an unknown key, where the schema may only say that no choice of a union fits.
+            self._arguments.match(args)
+            raise ValueProblem(*problems[0])
+
+    def _refusal(self, error: Exception) -> InterlockError:
+        path: FieldPath = ()
+        if isinstance(error, ValueProblem):
+            path, reason = error.path, error.reason
+        elif isinstance(error, ValidationError):
+            path, reason = error.errors()[0]["loc"], error.errors()[0]["msg"]
+        else:
+            reason = f"a validator raised {type(error).__name__}"
+        where = path_text(("args", *path))
+        return InterlockError("tool_error", f"{self.capability.name} cannot take {where}: {reason}", path=where)
+
+    def _bind(self, args: Arguments, context: Context, already_sent: bool = False) -> dict[str, Any]:
+        """Arguments that were `already_sent` may date from before a rule that would now refuse them."""
+        part = self._arguments.match(args, lenient=already_sent)
+        model = self._arguments.validate_whole(part)
+        if context.written is not None:
+            defaults.unset_defaults(part, model, context.written)
+        values = {name: getattr(model, f"field_{index}") for index, name in enumerate(self._main.parameters)}
+        return values | (model.model_extra or {})
+
+    async def call(self, args: Arguments, context: Context) -> Json:
+        if self.capability.kind == "read":
+            return self._result.result(await self._main(self._bind(args, context), context))
+        returned = await self._main(self._bind(args, context), context, mutates=True)
+        require_finished(returned, self._main.name)
+        return self._result.receipt(returned, self._undo_takes_result)
+
+    @property
+    def _undo_takes_result(self) -> bool:
+        declared = self._result.annotation
+        return self._undoer is not None and declared is not Any and self._receipt_type == declared
+
+    async def preview(self, args: Arguments, context: Context) -> Json:
+        if self._previewer is None:
+            return previews.preview(self._arguments, self.complete(args))
+        returned = await self._previewer(self._bind(args, context), context)
+        return self._results[self._previewer].result(returned, "preview")
+
+    async def reconcile(self, args: Arguments, context: Context) -> Json:
+        assert self._reconciler is not None
+        found = await self._reconciler(self._bind(args, context, already_sent=True), context)
+        require_finished(found, self._reconciler.name)
+        if found is None:
+            return None
+        own = self._results[self._reconciler]
+        if self._result.annotation is Any:
+            return own.receipt(found)
+        try:
+            return self._result.receipt(found, self._undo_takes_result)
+        except UnstorableReceipt:
+            # A look-up may return a class of its own that is stored in the same form as the effect's.
+            if isinstance(found, dict) or self._result.is_type_of(found) or self._result.misfit(own.receipt(found)):
+                raise
+            return own.receipt(found)
+
+    async def undo(self, args: Arguments, receipt: Json, context: Context) -> Json:
+        if self._undoer is None:
+            raise NotApplied(f"{self.capability.name} no longer has a rollback function")
+        try:
+            part = self._receipt.match(receipt, lenient=True)
+            values = self._bind(args, context, already_sent=True)
+            values[self._receipt_name] = self._receipt.validate_whole(part)
+        except Exception:
+            raise NotApplied("the receipt is not what the rollback function takes") from None
+        if self._holds_mask(part):
+            raise NotApplied("the receipt holds asterisks in place of a secret that the rollback function takes")
+        returned = await self._undoer(values, context, mutates=True)
+        require_finished(returned, self._undoer.name)
+        return self._results[self._undoer].receipt(returned)
+
+    def _holds_mask(self, part: Part) -> bool:
+        """Whether a receipt dates from when secrets were stored as asterisks."""
+        if part.written == _MASK:
+            return any(map(types.is_secret, types.layers(part.declared, self._receipt.definitions)))
+        return any(self._holds_mask(child.part) for child in part.children)
+
+
+def _reader(annotation: Any) -> Reader:
+    adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+    adapter.rebuild()
+    return Reader(adapter.core_schema)
+
+
+def _field(name: str, default: Any) -> Any:
+    if isinstance(default, FieldInfo):
+        raise TypeError(f"write {name}: Annotated[..., Field(...)] rather than giving Field as its default")
+    return Field(alias=name) if default is inspect.Parameter.empty else Field(default, alias=name)

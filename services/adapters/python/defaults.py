@@ -1,0 +1,129 @@
+"""Writes a Python tool's defaults into its arguments, so that they are shown, hashed and kept."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel
+
+from interlock.contracts.values import Json, require_storable
+from interlock.services.adapters.python.equality import differences, is_same
+from interlock.services.adapters.python.matching import ABSENT, Part, Reader, find, put, put_all
+from interlock.services.adapters.python.storing import Writer, attributes, store_untyped
+from interlock.services.adapters.python.types import Field, Node
+
+
+def with_defaults(reader: Reader, part: Part, read: Callable[[Json], Any]) -> Json:
+    """The written value with each default that can be written without changing what the tool receives.
+
+    `read` validates a whole value, and its exception is passed on.
+    """
+    filling = _Filling(reader)
+    filled = filling.fill(part)
+    if not filling.fields:
+        read(filled)
+        return filled
+    if not reader.has_validators:
+        with suppress(Exception):
+            read(filled)
+            return filled
+    # A validator may supply a missing field itself, or refuse one that is present.
+    expected = read(part.written)
+    varying = set(differences(expected, read(part.written))) if reader.has_validators else set()
+
+    def is_harmless(candidate: Json) -> bool:
+        try:
+            value = read(candidate)
+        except Exception:
+            return False
+        return not reader.has_validators or set(differences(expected, value)) <= varying
+
+    if is_harmless(filled):
+        return filled
+    kept: list[int] = []
+    for field in list(filling.fields):
+        if is_harmless(filling.fill(part, [*kept, field])):
+            kept.append(field)
+    return filling.fill(part, kept)
+
+
+class _Filling:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self.fields: dict[int, None] = {}
+        """The fields that were filled somewhere, by the id of their nodes."""
+        self._defaults: dict[tuple[int, int], tuple[Part, Part | None]] = {}
+
+    def fill(self, part: Part, only: Collection[int] | None = None) -> Json:
+        if part.children and not part.children[0].place:
+            return self.fill(part.children[0].part, only)
+        inner = ((place, self.fill(child, only), child.written) for place, _, child in part.children)
+        filled = put_all(part.written, ((place, new) for place, new, old in inner if new is not old))
+        for index, field in enumerate(part.missing):
+            default = self._default(part, field, filled) if only is None or id(field.node) in only else None
+            if default is not None:
+                self.fields[id(field.node)] = None
+                is_tuple = isinstance(filled, list)
+                filled = put(
+                    filled, (len(part.written) + index,) if is_tuple else field.paths[0], self.fill(default, only)
+                )
+            elif isinstance(filled, list):
+                break
+        return filled
+
+    def _default(self, part: Part, field: Field, filled: Json) -> Part | None:
+        # A factory is called once. A fixed default is checked once for all the parts that lack it.
+        assert field.default is not None
+        key = id(field.node), 0 if "default" in field.default else id(part)
+        if key not in self._defaults:
+            self._defaults[key] = part, None
+            with suppress(Exception):
+                self._defaults[key] = part, self._written(field, field.default, self._value(part, field, filled))
+        return self._defaults[key][1]
+
+    def _value(self, part: Part, field: Field, filled: Json) -> Any:
+        default = field.default
+        assert default is not None
+        if not default.get("default_factory_takes_data"):
+            return default["default"] if "default" in default else default["default_factory"]()
+        earlier = self._reader.validate(part.node, part.config, self._reader.match_part(part.node, part.config, filled))
+        return (earlier[0] if isinstance(earlier, tuple) else earlier)[field.name]
+
+    def _written(self, field: Field, node: Node, value: Any) -> Part | None:
+        """The default in a form that reads back as the same value, if it has one."""
+        is_validated = node.get("validate_default", field.config.get("validate_default"))
+        for store in self._forms(field, node):
+            with suppress(Exception):
+                require_storable(written := store(value), "tool_error", "default")
+                part = self._reader.match_part(node, field.config, written)
+                if is_validated or self._reads_as(part, field, value):
+                    return part
+        return None
+
+    def _forms(self, field: Field, node: Node) -> Iterator[Callable[[Any], Json]]:
+        yield lambda value: store_untyped(value, field.config)
+        yield Writer(self._reader.standalone(node), checked=True, config=field.config).store
+
+    def _reads_as(self, part: Part, field: Field, value: Any) -> bool:
+        try:
+            return is_same(self._reader.validate(field.node["schema"], field.config, part), value)
+        except ValueError:
+            return False
+        except Exception:
+            # Its validator needs the rest of its model, so the check of the whole decides.
+            return self._reader.has_validators
+
+
+def unset_defaults(part: Part, value: Any, written: Json) -> None:
+    """Takes the fields that were filled in out of `model_fields_set`, so that `exclude_unset` still leaves them out."""
+    fields = attributes(value) or value
+    if isinstance(fields, dict) and part.node["type"] not in ("model-fields", "dataclass-args", "typed-dict", "model"):
+        fields = dict(zip((each.name for each in part.children), fields.values(), strict=False))
+    for place, name, child in part.children:
+        inner = find(written, place)
+        if inner is ABSENT:
+            if isinstance(value, BaseModel):
+                value.model_fields_set.discard(name)
+        elif child.children and inner != child.written:
+            with suppress(LookupError, TypeError):
+                unset_defaults(child, fields[name], inner)

@@ -1,0 +1,400 @@
+"""Matches written JSON with a Python type, part by part, and makes from it the input that pydantic takes."""
+
+import copy
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, cast
+
+from pydantic_core import SchemaValidator, ValidationError, core_schema, to_json, to_jsonable_python
+
+from interlock.contracts.errors import FieldPath, did_you_mean
+from interlock.contracts.values import Json
+from interlock.services.adapters.python import scalars, types
+from interlock.services.adapters.python.equality import is_same
+from interlock.services.adapters.python.storing import ValueProblem, store_untyped
+from interlock.services.adapters.python.types import ANY, Config, Field, Node
+
+_LISTS = (*types.SEQUENCES, "tuple", "named-tuple", "call")
+_CLASSES = ("model", "dataclass")
+_NO_CONFIG: Config = {}
+_REFUSED: Any = object()
+ABSENT: Any = object()
+
+
+class UnknownKey(ValueProblem):
+    """A key that the type has no field for."""
+
+
+class Child(NamedTuple):
+    place: FieldPath
+    """Where it is written, within its parent."""
+    name: Any
+    """Its field's name, its index or its key."""
+    part: "Part"
+
+
+@dataclass(slots=True)
+class Part:
+    """A written value, and the type that it matched."""
+
+    written: Json
+    given: Any
+    """The input for pydantic."""
+    node: Node
+    """The type, without its validators."""
+    config: Config
+    declared: Node = field(default_factory=lambda: ANY)
+    """The type as it was declared."""
+    children: Sequence[Child] = ()
+    missing: Sequence[Field] = ()
+    """The fields that are left to their defaults."""
+    is_json: bool = True
+    """False where `given` holds what JSON cannot: binary data, or a key that is not text."""
+
+
+def find(value: Json, path: FieldPath) -> Json:
+    """What is at a path, or `ABSENT`."""
+    for key in path:
+        in_list = isinstance(value, list) and isinstance(key, int) and -len(value) <= key < len(value)
+        if not (in_list or (isinstance(value, dict) and key in value)):
+            return ABSENT
+        value = value[key]
+    return value
+
+
+def put_all(value: Json, changes: Iterable[tuple[FieldPath, Any]]) -> Json:
+    """A copy of a list or dictionary with each change made at its path. With no change, the value itself."""
+    changed = value
+    for path, child in changes:
+        changed = copy.copy(value) if changed is value else changed
+        changed[path[0]] = put(find(changed, path[:1]), path[1:], child)
+    return changed
+
+
+def put(value: Json, path: FieldPath, child: Any) -> Json:
+    """A copy of the value with `child` at a path."""
+    if not path:
+        return child
+    key, rest = path[0], path[1:]
+    if isinstance(key, str):
+        entries = value if isinstance(value, dict) else {}
+        return entries | {key: put(entries.get(key), rest, child)}
+    items = list(value) if isinstance(value, list) else []
+    items += [None] * (max(key + 1, -key) - len(items))
+    items[key] = put(items[key], rest, child)
+    return items
+
+
+class _Layout(NamedTuple):
+    fields: list[Field]
+    derived: dict[str, tuple[str, Node]]
+    taken: set[str | int]
+    """The keys that some field reads."""
+
+
+class Reader:
+    """Reads the values of one type, whether a spec wrote them or `Writer` stored them."""
+
+    def __init__(self, schema: Node) -> None:
+        self.schema = schema
+        self.definitions = {each["ref"]: each for each in types.children(schema, "definitions")}
+        validators = {each["type"] for each in types.descendants(schema) if types.has_authors_validator(each)}
+        self.has_validators = bool(validators)
+        # After a `before` validator pydantic forgets that its input was JSON, and a serializer may store another type.
+        self._may_relax = bool(validators & {"function-before", "function-wrap"}) or any(
+            map(types.has_authors_serializer, types.descendants(schema))
+        )
+        self._layouts: dict[tuple[int, int], _Layout] = {}
+        self._validators: dict[tuple[int, int], tuple[SchemaValidator, Node, Config]] = {}
+
+    def match(self, written: Json, lenient: bool = False) -> Part:
+        """Raises `ValueProblem`. `lenient` lets unknown keys and long floats pass, for what has already been sent."""
+        return self.match_part(self.schema, _NO_CONFIG, written, lenient)
+
+    def match_part(self, node: Node, config: Config, written: Json, lenient: bool = False) -> Part:
+        return _Matching(self, lenient).match(node, config, written)
+
+    def read(self, written: Json, lenient: bool = False) -> Any:
+        """Raises `ValueProblem`, `ValidationError`, or whatever a validator raises."""
+        return self.validate_whole(self.match(written, lenient))
+
+    def validate_whole(self, part: Part) -> Any:
+        return self.validate(self.schema, _NO_CONFIG, part)
+
+    def validate(self, node: Node, config: Config, part: Part) -> Any:
+        if (key := (id(node), id(config))) not in self._validators:
+            self._validators[key] = self.validator(node, config), node, config
+        validator = self._validators[key][0]
+        if part.is_json:
+            try:
+                return validator.validate_json(to_json(part.given))
+            except ValidationError as error:
+                wrong_type = any(each["type"].endswith(("_type", "is_instance_of")) for each in error.errors())
+                if not (wrong_type and self._may_relax):
+                    raise
+                return validator.validate_json(to_json(part.given), strict=False)
+        return validator.validate_python(copy.deepcopy(part.given), strict=False)
+
+    def validator(self, node: Node, config: Config) -> SchemaValidator:
+        return SchemaValidator(cast(Any, self.standalone(node)), cast(Any, config))
+
+    def layout(self, node: Node, config: Config) -> "_Layout":
+        if (key := (id(node), id(config))) not in self._layouts:
+            fields = types.fields_of(node, config)
+            taken = {path[0] for each in fields for path in each.paths}
+            self._layouts[key] = _Layout(fields, types.derived_fields(node), taken)
+        return self._layouts[key]
+
+    def standalone(self, node: Node) -> Node:
+        """A part of the type, with the definitions that it may refer to."""
+        if node["type"] == "definitions" or not self.definitions:
+            return node
+        unnamed = {key: value for key, value in node.items() if key != "ref"}
+        return {"type": "definitions", "schema": unnamed, "definitions": list(self.definitions.values())}
+
+
+class _Matching:
+    def __init__(self, reader: Reader, lenient: bool) -> None:
+        self._reader = reader
+        self._lenient = lenient
+        # Or unions that refer to themselves would take exponential time.
+        self._seen: dict[tuple[int, int, int], tuple[Json, Part | ValueProblem]] = {}
+
+    def match(self, node: Node, config: Config, written: Json) -> Part:
+        part = self._unwrapped(node, config, written)
+        part.declared = node
+        return part
+
+    def _child(self, place: FieldPath, name: Any, node: Node, config: Config, written: Json) -> Child:
+        try:
+            return Child(place, name, self.match(node, config, written))
+        except ValueProblem as problem:
+            raise type(problem)((*place, *problem.path), problem.reason) from None
+
+    def _unwrapped(self, node: Node, config: Config, written: Json) -> Part:
+        kind = node["type"]
+        if kind in ("function-before", "function-wrap") and types.has_authors_validator(node):
+            return self._before_validator(node, config, written)
+        if written is None and kind == "nullable":
+            return Part(None, None, ANY, config)
+        if (wrapped := types.inner(node, self._reader.definitions)) is not None:
+            return self._unwrapped(wrapped, config, written)
+        if kind in _CLASSES:
+            return self._instance(node, written)
+        if kind in ("union", "tagged-union"):
+            return self._remembered(node, config, written)
+        if kind == "json" and not isinstance(written, str):
+            content = self.match(node.get("schema", ANY), config, written)
+            return replace(content, given=to_json(content.given).decode(), is_json=True)
+        if isinstance(written, dict) and kind in ("model-fields", "dataclass-args", "typed-dict"):
+            return self._fields(node, node.get("config", config), written)
+        if isinstance(written, dict) and kind in types.MAPPINGS:
+            return self._mapping(node, config, written)
+        if isinstance(written, list) and kind in _LISTS:
+            return self._sequence(node, config, written)
+        given = self._scalar(node, config, written)
+        return Part(written, given, node, config, node, is_json=given is written or type(given) in (str, float))
+
+    def _scalar(self, node: Node, config: Config, written: Json) -> Any:
+        kind = node["type"]
+        if kind in types.TEMPORALS and (value := scalars.read_temporal(written, node, config)) is not None:
+            return to_jsonable_python(value)
+        if kind == "bytes" and isinstance(written, str) and (data := scalars.text_bytes(written, config)) is not None:
+            return written if config.get("val_json_bytes", "utf8") == "utf8" and data == written.encode() else data
+        if kind == "float" and written in scalars.NON_FINITE and config.get("ser_json_inf_nan") == "strings":
+            return float(written)
+        if kind in ("enum", "literal") and (member := _member(node, written)) is not ABSENT:
+            return member
+        is_float = isinstance(written, float) and math.isfinite(written)
+        if kind == "decimal" and is_float and not self._lenient and scalars.may_have_lost_digits(written):
+            raise ValueProblem((), "a number of more than 15 digits may have been rounded; pass it as text, in quotes")
+        return written
+
+    def _instance(self, node: Node, written: Json) -> Part:
+        content = self.match(node["schema"], node.get("config", _NO_CONFIG), written)
+        if node.get("root_model"):
+            return Part(
+                written, content.given, node, content.config, node, [Child((), "root", content)], (), content.is_json
+            )
+        return content
+
+    def _fields(self, node: Node, config: Config, written: dict[str, Json]) -> Part:
+        fields, derived, taken = self._reader.layout(node, config)
+        given = {key: value for key, value in written.items() if key in taken or key not in derived}
+        children, missing = [], []
+        for each in fields:
+            place = target = next((path for path in each.paths if find(written, path) is not ABSENT), None)
+            if place is None and each.stored_key in written and types.is_free(each, fields):
+                place, target = (each.stored_key,), each.paths[0]
+                if each.stored_key != target[0]:
+                    del given[each.stored_key]
+            if place and target:
+                children.append(
+                    child := self._child(place, each.name, each.node["schema"], config, find(written, place))
+                )
+                if place != target or child.part.given is not child.part.written:
+                    given = put(given, target, child.part.given)
+            elif each.default:
+                missing.append(each)
+        used = [child.place for child in children]
+        if types.allows_extras(node, config):
+            for key in [key for key in written if key not in derived and all(key != place[0] for place in used)]:
+                children.append(child := self._child((key,), key, node.get("extras_schema", ANY), config, written[key]))
+                given[key] = child.part.given
+        elif not self._lenient and used != [(key,) for key in written]:
+            for path in _unused(written, [*used, *((key,) for key in derived)], [p for f in fields for p in f.paths]):
+                hint = did_you_mean(str(path[-1]), (str(each.paths[0][-1]) for each in fields))
+                raise UnknownKey(path, "there is no such field" + (f"; {hint}" if hint else ""))
+        return Part(written, given, node, config, node, children, missing, all(each.part.is_json for each in children))
+
+    def _sequence(self, node: Node, config: Config, written: list[Json]) -> Part:
+        kind, missing = node["type"], []
+        if kind in ("named-tuple", "call"):
+            declared = node["fields"] if kind == "named-tuple" else node["arguments_schema"].get("arguments_schema", ())
+            items = [each["schema"] for each in declared]
+            missing = [Field(each["name"], each, config) for each in declared[len(written) :]]
+        elif kind == "tuple":
+            items = list(node["items_schema"])
+            if (index := node.get("variadic_item_index")) is not None:
+                items[index : index + 1] = [items[index]] * (len(written) - len(items) + 1)
+        else:
+            items = [node.get("items_schema", ANY)] * len(written)
+        items += [ANY] * (len(written) - len(items))
+        children = [self._child((index,), index, items[index], config, each) for index, each in enumerate(written)]
+        given, is_json = [each.part.given for each in children], all(each.part.is_json for each in children)
+        return Part(written, given, node, config, node, children, [each for each in missing if each.default], is_json)
+
+    def _mapping(self, node: Node, config: Config, written: dict[str, Json]) -> Part:
+        keys, values = node.get("keys_schema", ANY), node.get("values_schema", ANY)
+        children = [self._child((key,), self._key(keys, config, key), values, config, written[key]) for key in written]
+        is_json = all(each.part.is_json and type(each.name) is str for each in children)
+        return Part(
+            written, {each.name: each.part.given for each in children}, node, config, node, children, (), is_json
+        )
+
+    def _key(self, node: Node, config: Config, text: str) -> Any:
+        if node["type"] in ("str", "int", "any"):
+            return text
+        readings = list(scalars.key_readings(text))
+        kind = types.layers(node, self._reader.definitions)[-1]["type"]
+        if kind in types.TEMPORALS and types.temporal_unit(kind, config):
+            # Given the number as text, pydantic would guess its unit.
+            readings.sort(key=lambda reading: not isinstance(reading, int | float))
+        for reading in readings:
+            with suppress(Exception):
+                part = self.match(node, config, reading)
+                # The members of a tuple were made text with it, so even a strict type has to parse them.
+                part.is_json &= not isinstance(reading, list)
+                key = self._reader.validate(node, config, part)
+                if part.is_json and isinstance(part.given, str):
+                    return part.given
+                return key
+        return text
+
+    def _before_validator(self, node: Node, config: Config, written: Json) -> Part:
+        """The author's validator sees the input first, and may understand forms and keys that the type does not."""
+        as_written = Part(written, written, ANY, config)
+        try:
+            part = self._unwrapped(node["schema"], config, written)
+        except UnknownKey:
+            if (passed_on := self._passed_on(node, config, written)) is ABSENT:
+                raise
+            self._unwrapped(node["schema"], config, passed_on)
+            return as_written
+        if part.given == written:
+            return part
+        is_duration = part.node["type"] == "timedelta" and isinstance(written, str)
+        if is_duration and self._passed_on(node, config, written) not in (written, ABSENT):
+            return as_written
+        return as_written if self._passed_on(node, config, part.given) is ABSENT else part
+
+    def _passed_on(self, node: Node, config: Config, given: Any) -> Any:
+        """What a `before` or `wrap` validator hands to the type that it guards, or `ABSENT` where it refuses."""
+        seen: list[Any] = []
+        probe = {**node, "schema": core_schema.no_info_plain_validator_function(seen.append)}
+        try:
+            self._reader.validator(probe, config).validate_python(copy.deepcopy(given))
+        except ValidationError:
+            return seen[0] if seen else ABSENT
+        except Exception:
+            # It needs the rest of its model, which only the real validation has.
+            return seen[0] if seen else given
+        return seen[0] if seen else None
+
+    def _remembered(self, node: Node, config: Config, written: Json) -> Part:
+        if (key := (id(node), id(config), id(written))) not in self._seen:
+            try:
+                self._seen[key] = written, self._union(node, config, written)
+            except ValueProblem as problem:
+                self._seen[key] = written, problem
+        if isinstance(found := self._seen[key][1], ValueProblem):
+            raise found
+        return replace(found)
+
+    def _union(self, node: Node, config: Config, written: Json) -> Part:
+        tag = (
+            written.get(key)
+            if isinstance(written, dict) and isinstance(key := node.get("discriminator"), str)
+            else None
+        )
+        if isinstance(tag, str | int) and tag in node["choices"]:
+            return self.match(node["choices"][tag], config, written)
+        problems: list[ValueProblem] = []
+        fitting: list[tuple[Part, Any]] = []
+        for choice in types.children(node, "choices"):
+            try:
+                part = self.match(choice, config, written)
+            except ValueProblem as problem:
+                problems.append(problem)
+                continue
+            if (value := self._tried(choice, config, part)) is not _REFUSED:
+                fitting.append((part, value))
+        if not fitting:
+            if problems:
+                raise max(problems, key=lambda each: len(each.path))
+            return Part(written, written, ANY, config)
+        # Input that pydantic takes as it is written keeps the meaning that pydantic gives it.
+        first = min(fitting, key=lambda each: (each[0].is_json, each[0].given != written))[0]
+        if (len(fitting) == 1 and not problems) or (chosen := self._tried(node, config, first)) in (ABSENT, _REFUSED):
+            return first
+        alike = [(part, value) for part, value in fitting if type(value) is type(chosen) and part.given == first.given]
+        if alike:
+            return next((part for part, value in alike if value == chosen), alike[0][0])
+        if problems:
+            raise problems[0]
+        return next((part for part, value in fitting if type(value) is type(chosen)), first)
+
+    def _tried(self, node: Node, config: Config, part: Part) -> Any:
+        """The value, `_REFUSED`, or `ABSENT` where a validator needs the rest of its model."""
+        try:
+            return self._reader.validate(node, config, part)
+        except ValidationError:
+            return _REFUSED
+        except Exception:
+            return ABSENT
+
+
+def _member(node: Node, written: Json) -> Any:
+    """The member of an enum or `Literal` that is stored as this, where pydantic would not find it."""
+    members = node.get("members") or node.get("expected", ())
+    if not any((each.value if node["type"] == "enum" else each) == written for each in members):
+        for each in members:
+            with suppress(ValueProblem):
+                if is_same(store_untyped(each), written):
+                    return each
+    return ABSENT
+
+
+def _unused(written: Json, used: list[FieldPath], possible: list[FieldPath]) -> Iterator[FieldPath]:
+    """The keys that nothing reads. An `AliasPath` reads only a part of what is under its first key."""
+    if () in used or not isinstance(written, dict):
+        return
+    for key, child in written.items():
+        below = [path[1:] for path in possible if path[0] == key and path[1:]]
+        used_below = [path[1:] for path in used if path[0] == key]
+        if not used_below and not (below and isinstance(child, dict | list)):
+            yield (key,)
+        else:
+            yield from ((key, *path) for path in _unused(child, used_below, below))

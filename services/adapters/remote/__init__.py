@@ -1,0 +1,1 @@
+"""What HTTP and MCP tools have in common."""

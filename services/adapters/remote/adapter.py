@@ -1,0 +1,170 @@
+"""HTTP and MCP tools as adapters: what a failure means, and the operator's reconcile and rollback calls."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Literal
+
+from interlock.contracts.capabilities import Capability
+from interlock.contracts.cel import templates
+from interlock.contracts.errors import FieldPath, InterlockError, did_you_mean, path_text
+from interlock.contracts.json_schema import schemas
+from interlock.contracts.tool_settings import HttpSource, Reconcile, RemoteTool, Rollback
+from interlock.contracts.tools import Context, NotApplied, ToolError, TransientError
+from interlock.contracts.values import Json, require_storable
+from interlock.services.adapters.adapter import Adapter, Arguments
+from interlock.services.adapters.remote.endpoint import Endpoint, RemoteFailure
+
+Kind = Literal["read", "effect"]
+
+
+class OutcomeUnknown(Exception):
+    """The request may have been acted on."""
+
+
+class NotFound(ToolError):
+    """HTTP 404 or the outcome `not_found`, which a look-up takes for "no trace"."""
+
+
+class RemoteAdapter:
+    def __init__(self, tool: RemoteTool, kind: Kind, arguments: Json, endpoint: Endpoint) -> None:
+        self._tool = tool
+        self._endpoint = endpoint
+        self._companions: dict[str, Adapter] = {}
+        untrusted = not tool.authoritative if tool.untrusted is None else tool.untrusted
+        self.capability = Capability(
+            name=tool.name,
+            kind=kind,
+            description=tool.description,
+            arguments=arguments,
+            result={} if tool.result is None else tool.result,
+            preview=arguments if kind == "effect" else None,
+            authoritative=tool.authoritative,
+            untrusted=untrusted if isinstance(untrusted, bool) else tuple(untrusted),
+            can_reconcile=tool.reconcile is not None,
+            can_undo=tool.rollback is not None,
+            idempotent_for_s=tool.idempotent_for,
+            settles_within_s=tool.settles_within,
+            key_prefix=tool.key_prefix,
+            provider=endpoint.provider if kind == "effect" else "",
+        )
+
+    def link(self, adapters: Mapping[str, Adapter]) -> None:
+        """Finds the tools that `reconcile` and `rollback` name, once all are loaded."""
+        plans = (("reconcile", self._tool.reconcile, "read"), ("rollback", self._tool.rollback, "effect"))
+        for option, plan, kind in plans:
+            if plan is None:
+                continue
+            if problem := _mismatch(plan, kind, adapters):
+                raise InterlockError("invalid_settings", f"the {option} of {self._tool.name} {problem}")
+            self._companions[plan.call] = adapters[plan.call]
+
+    def complete(self, args: Arguments) -> Arguments:
+        """The arguments with the schema's defaults, so that the provider cannot apply others than were approved.
+
+        A default is left out if it is null, if the tool would refuse it, or if the request is a PATCH.
+        In those cases, sending it would not mean the same as omitting it.
+        """
+        self.validate(args)
+        if isinstance(self._tool, HttpSource) and self._tool.method == "PATCH":
+            return args
+        filled = _without_added_nulls(schemas.with_defaults(self.capability.arguments, args), args)
+        for name, value in filled.items():
+            if not self._problems(args | {name: value}):
+                args = args | {name: value}
+        return args
+
+    def _problems(self, args: Arguments) -> list[tuple[FieldPath, str]]:
+        is_ours = isinstance(self._tool, HttpSource)
+        problems = schemas.violations(self.capability.arguments, args, assert_bounds=is_ours)
+        if not problems and (problem := self._endpoint.check(args)):
+            return [((problem[0],), problem[1])]
+        return problems
+
+    def validate(self, args: Arguments) -> None:
+        if problems := self._problems(args):
+            where = path_text(("args", *problems[0][0]))
+            raise InterlockError("tool_error", f"{self._tool.name} cannot take {where}: {problems[0][1]}", path=where)
+
+    async def call(self, args: Arguments, context: Context) -> Json:
+        try:
+            return await self._endpoint.send(args, context)
+        except RemoteFailure as failure:
+            raise self._meaning(failure) from None
+
+    def _meaning(self, failure: RemoteFailure) -> Exception:
+        message = str(failure)
+        if self.capability.kind == "effect":
+            if failure.untouched:
+                return NotApplied(message, retry=failure.transient, retry_after=failure.retry_after_s)
+            return OutcomeUnknown(message)
+        if failure.transient:
+            return TransientError(message, retry_after=failure.retry_after_s)
+        return NotFound(message) if failure.not_found else ToolError(message)
+
+    async def preview(self, args: Arguments, context: Context) -> Json:
+        return args
+
+    async def reconcile(self, args: Arguments, context: Context) -> Json:
+        plan = self._tool.reconcile
+        assert plan is not None
+        look_up = self._companions[plan.call]
+        # The provider knows the key only in the form in which it got it.
+        scope = {"args": args, "key": self._endpoint.key_as_sent(context.idempotency_key)}
+        try:
+            result = await look_up.call(self._arguments(plan, scope), replace(context, idempotency_key=""))
+            require_storable(result, "tool_error", "result")
+            result = schemas.conform(look_up.capability.result, result, "tool_error", "result")
+            receipt = templates.render(plan.receipt, scope | {"result": result})
+        except NotFound:
+            return None
+        except InterlockError as error:
+            raise ToolError(error.message) from None
+        # Most likely a search that found nothing, and taking it for a receipt would report an effect that never was.
+        if receipt is False or receipt in ("", [], {}):
+            raise ToolError("the receipt template gave false or an empty value; it must give null for no trace")
+        return receipt
+
+    async def undo(self, args: Arguments, receipt: Json, context: Context) -> Json:
+        if (plan := self._tool.rollback) is None:
+            raise NotApplied(f"{self._tool.name} no longer has a rollback")
+        key = self._endpoint.key_as_sent(context.idempotency_key.removeprefix("undo:"))
+        try:
+            arguments = self._arguments(plan, {"args": args, "key": key, "receipt": receipt})
+        except InterlockError as error:
+            raise NotApplied(error.message) from None
+        return await self._companions[plan.call].call(arguments, context)
+
+    def _arguments(self, plan: Reconcile | Rollback, scope: dict[str, Json]) -> Arguments:
+        arguments: Arguments = templates.render(plan.arguments, scope)
+        self._companions[plan.call].validate(arguments)
+        return arguments
+
+
+def _without_added_nulls(filled: Json, written: Json) -> Json:
+    if isinstance(filled, list):
+        return [_without_added_nulls(*pair) for pair in zip(filled, written, strict=True)]
+    if not isinstance(filled, dict):
+        return filled
+    return {
+        name: _without_added_nulls(value, written[name]) if name in written else value
+        for name, value in filled.items()
+        if name in written or value is not None
+    }
+
+
+def _mismatch(plan: Reconcile | Rollback, kind: str, adapters: Mapping[str, Adapter]) -> str | None:
+    if plan.call not in adapters:
+        hint = did_you_mean(plan.call, adapters) or "list it under tools"
+        return f"calls {plan.call}, which no tool offers; {hint}"
+    capability = adapters[plan.call].capability
+    if capability.kind != kind:
+        return f"calls {plan.call}, which is not {'a read' if kind == 'read' else 'an effect'}"
+    schema = capability.arguments if isinstance(capability.arguments, dict) else {}
+    if missing := [name for name in schema.get("required", ()) if name not in plan.arguments]:
+        return f"does not give {plan.call} its argument {missing[0]!r}"
+    # A look-up that ignored a misspelt filter would answer some other question.
+    closed = "properties" in schema and not (schema.get("additionalProperties") or "patternProperties" in schema)
+    known = {*schema.get("properties", ()), *schema.get("required", ())}
+    if closed and (unknown := [name for name in plan.arguments if name not in known]):
+        return f"gives {plan.call} the argument {unknown[0]!r}, which it does not take"
+    return None

@@ -1,0 +1,50 @@
+"""Secrets from the environment, and keeping them out of what is journaled."""
+
+import os
+from collections.abc import Iterable
+
+from interlock.contracts.tool_settings import HEADER_VALUE, Headers
+from interlock.contracts.values import Json
+from interlock.services.adapters.remote.endpoint import unsent
+
+# A shorter value is likely to occur in a result by chance, and hiding it there would corrupt the data.
+_SHORTEST_HIDDEN_IN_RESULTS = 8
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        self._values = sorted(filter(None, values), key=len, reverse=True)
+
+    def hide(self, text: str, shortest: int = 1) -> str:
+        for value in self._values:
+            if len(value) >= shortest:
+                text = text.replace(value, "[redacted]")
+        return text
+
+    def hide_in_result(self, value: Json) -> Json:
+        if not self._values:
+            return value
+        if isinstance(value, dict):
+            return {self.hide_in_result(key): self.hide_in_result(child) for key, child in value.items()}
+        if isinstance(value, list):
+            return [self.hide_in_result(child) for child in value]
+        return self.hide(value, _SHORTEST_HIDDEN_IN_RESULTS) if isinstance(value, str) else value
+
+
+def read_headers(source: Headers) -> tuple[dict[str, str], Secrets]:
+    """As the environment has them now, so that a worker which never calls the tool needs none of them."""
+    headers = {name: _header_value(variable) for name, variable in source.headers_env.items()}
+    # Of "Basic abc", a provider may echo only the second word.
+    values = [*headers.values(), *(value.rpartition(" ")[2] for value in headers.values())]
+    if source.bearer_env:
+        values.append(token := _header_value(source.bearer_env))
+        headers["Authorization"] = f"Bearer {token}"
+    return source.headers | headers, Secrets(values)
+
+
+def _header_value(variable: str) -> str:
+    if not (value := os.environ.get(variable, "").strip()):
+        raise unsent(f"the environment variable {variable} is not set")
+    if not HEADER_VALUE.fullmatch(value):
+        raise unsent(f"the environment variable {variable} is not one line of printable ASCII")
+    return value

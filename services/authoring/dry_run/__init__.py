@@ -1,0 +1,1 @@
+"""`interlock test`: dry runs of scenarios."""

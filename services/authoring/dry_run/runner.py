@@ -1,0 +1,150 @@
+"""One dry run: the real stages on a journal in memory, with scripted tools and people, and a clock that skips."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from interlock.contracts import events as e
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.ir import IR
+from interlock.contracts.values import Json
+from interlock.contracts.views import Run, Task
+from interlock.journal.backends.sqlite.database import MEMORY
+from interlock.journal.backends.sqlite.storage import SqliteStorage
+from interlock.journal.run import views
+from interlock.journal.run.state import RunState
+from interlock.journal.store import Journal
+from interlock.services.authoring.dry_run.people import People
+from interlock.services.authoring.dry_run.samples import START
+from interlock.services.authoring.dry_run.scripted import Script, ScriptedModel, ScriptedTool
+from interlock.services.host.host import Host
+from interlock.services.project import Project
+
+# Decisions and skips, after which a scenario that approves the same failure for ever is given up.
+_MAX_MOVES = 5000
+
+
+@dataclass
+class DryRun:
+    run: Run
+    script: Script
+    events: list[e.Event]
+    trouble: list[str]
+    """What the scenario itself got wrong."""
+
+
+async def rehearse(
+    project: Project,
+    spec: str,
+    ir: IR,
+    script: Script,
+    principal: str,
+    max_moves: int = _MAX_MOVES,
+    run: str = "dry-run",
+) -> DryRun:
+    return await _Runner(project, ir, script, script.world.as_ or principal, run).perform(spec, max_moves)
+
+
+async def _tell_nobody(subject: str, view: Run | Task) -> None:
+    """A dry run is watched through its journal."""
+
+
+class _Runner:
+    def __init__(self, project: Project, ir: IR, script: Script, principal: str, run: str) -> None:
+        self.world, self.principal, self.script, self.run = script.world, principal, script, run
+        self.principals = dict(project.settings.principals)
+        settings = project.settings.model_copy(update={"journal": MEMORY, "principals": self.principals})
+        self.project = replace(project, settings=settings)
+        self.project.tools = {name: ScriptedTool(each.capability, self.script) for name, each in project.tools.items()}
+        self.project.models = {
+            name: ScriptedModel(each.capability, self.script, ir) for name, each in project.models.items()
+        }
+        self.now = _instant(self.world.now or START)
+        self.ir, self.people = ir, People(script, self.principals)
+        self.signalled: dict[str, int] = {}
+
+    async def perform(self, spec: str, max_moves: int) -> DryRun:
+        self.storage = await SqliteStorage.open(MEMORY, clock=lambda: self.now)
+        journal = Journal(self.storage, lambda: self.now)
+        self.host = Host(self.project, journal, _tell_nobody)
+        trouble: list[str] = []
+        try:
+            await self.host.start()
+            what = {"spec": spec}
+            if published := self.world.published:
+                await self._ask(self.principal if published is True else published, "publish", spec=spec)
+                what = {"workflow": self.ir.workflow}
+            await self._ask(self.principal, "submit", id=self.run, inputs=self.world.inputs, **what)
+            try:
+                for _ in range(max_moves):
+                    if not await self._move():
+                        break
+                else:
+                    trouble.append(f"it was still going after {max_moves:,} decisions and pauses")
+                trouble += self.people.unused()
+            except InterlockError as error:
+                trouble.append(f"a person or signal in the scenario was refused: {error.message}")
+            run: Run = await self._ask(self.principal, "show", run=self.run)
+            records = await journal.read_fresh(journal.history(self.run))
+            events = [event for record in records for event in (await journal.open(record)).envelope.events]
+        finally:
+            await self.host.stop(0)
+            await self.storage.close()
+        trouble += [f"it gives no reply for {each}" for each in self.script.unscripted]
+        return DryRun(run, self.script, events, trouble)
+
+    async def _ask(self, principal: str, verb: str, **body: Json) -> Json:
+        return await self.host.gateway.handle(self.host.gateway.caller(principal), verb, body)
+
+    async def _move(self) -> bool:
+        """Lets the stages do all that they can, then does the next thing. False if there is none."""
+        while (due_at := await self.storage.next_due()) is not None and due_at <= self.now:
+            self.storage.claim()
+            await asyncio.sleep(0.001)
+        async with self.host.gateway.runs.hold(self.run) as folded:
+            state = folded.state
+        if state.ended:
+            return False
+        if await self._decide(state) or await self._signal(state):
+            return True
+        timed = any(state.steps[name].until for name in state.paused)
+        if due_at is None or not (state.in_flight or timed or self.people.expiring & state.open_tasks.keys()):
+            return False
+        self.now = due_at
+        return True
+
+    async def _decide(self, state: RunState) -> bool:
+        for task in views.open_tasks(state):
+            acts = self.people.acts(views.task_view(state, self.ir, task))
+            for principal, verb, body in acts:
+                try:
+                    await self._ask(principal, verb, task=task.id, **body)
+                except InterlockError as error:
+                    if error.code != "forbidden":
+                        raise
+                    raise InterlockError(
+                        error.code, f"{principal} may not {verb} {task.step}: {error.message}"
+                    ) from None
+            if acts:
+                return True
+        return False
+
+    async def _signal(self, state: RunState) -> bool:
+        for name in filter(None, (state.steps[step].signal for step in state.paused)):
+            payloads, sent = self.world.signals.get(name, ()), self.signalled.get(name, 0)
+            if sent < len(payloads):
+                self.signalled[name] = sent + 1
+                self.script.used.add(("signals", name))
+                await self._ask(self.principal, "signal", run=self.run, name=name, value=payloads[sent])
+                return True
+        return False
+
+
+def _instant(text: str) -> float:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = None
+    if moment is None or moment.tzinfo is None:
+        raise InterlockError("invalid_input", f"a scenario's now must be a time with a zone, such as {START}")
+    return moment.timestamp()

@@ -1,0 +1,107 @@
+"""Made-up values that fit a JSON Schema."""
+
+import math
+from itertools import count
+
+from interlock.contracts.errors import FieldPath
+from interlock.contracts.json_schema import formats, schemas, subschemas
+from interlock.contracts.values import Json
+
+START = "2026-01-01T00:00:00Z"
+_FORMATS = {
+    "date-time": START,
+    "date": START[:10],
+    "time": "09:00:00Z",
+    "duration": "PT1H",
+    "uuid": "00000000-0000-4000-8000-000000000000",
+    "ipv4": "192.0.2.1",
+    "ipv6": "2001:db8::1",
+    "json-pointer": "/a",
+    "relative-json-pointer": "0/a",
+    **dict.fromkeys(("email", "idn-email"), "someone@example.com"),
+    **dict.fromkeys(("hostname", "idn-hostname"), "example.com"),
+    **dict.fromkeys(("uri", "iri", "uri-reference", "iri-reference", "uri-template"), "https://example.com/"),
+}
+_DEEPEST = 6
+
+
+def flattened(schema: Json, root: Json) -> dict[str, Json]:
+    """With references followed, and the first alternative that is not null taken."""
+    for _ in range(_DEEPEST):
+        if not isinstance(schema, dict):
+            return {}
+        options = [each for each in (*schema.get("anyOf", ()), *schema.get("oneOf", ())) if each != {"type": "null"}][
+            :1
+        ]
+        parts = [
+            *schema.get("allOf", ()),
+            *options,
+            *([subschemas.follow(schema["$ref"], root)] if "$ref" in schema else []),
+        ]
+        if not parts:
+            break
+        own = {key: value for key, value in schema.items() if key not in ("anyOf", "oneOf", "allOf", "$ref")}
+        schema = {key: value for part in parts if isinstance(part, dict) for key, value in part.items()} | own
+    return dict(schema)
+
+
+def schema_at(root: Json, path: FieldPath) -> dict[str, Json]:
+    schema = flattened(root, root)
+    for part in path:
+        if isinstance(part, int):
+            inner = [*schema.get("prefixItems", ())[part:], schema.get("items")][0]
+        else:
+            inner = schema.get("properties", {}).get(part)
+        schema = flattened(inner or schema.get("additionalProperties"), root)
+    return schema
+
+
+class Samples:
+    """Numbers and texts differ from each other where they can, so that a value shows where it came from."""
+
+    def __init__(self) -> None:
+        self._serial = count(11)
+
+    def of(self, root: Json, name: str) -> Json:
+        return self._value(root, root, name, 0)
+
+    def _value(self, given: Json, root: Json, name: str, depth: int) -> Json:
+        schema = flattened(given, root)
+        if "const" in schema:
+            return schema["const"]
+        if options := schema.get("enum") or schema.get("examples"):
+            return options[0]
+        kinds = [kind for kind in schemas.declared_types(schema) if kind != "null"]
+        kind = kinds[0] if kinds else "object" if "properties" in schema else "null" if "type" in schema else "string"
+        if kind == "object":
+            fields = dict.fromkeys(schema.get("required", ())) | schema.get("properties", {})
+            wanted = [key for key in fields if depth < _DEEPEST or (key in schema.get("required", ()) and depth < 30)]
+            return {key: self._value(fields[key], root, key, depth + 1) for key in wanted}
+        if kind == "array":
+            length = min(max(schema.get("minItems", 0), int(depth < _DEEPEST)), schema.get("maxItems", 100), 100)
+            prefix = schema.get("prefixItems", [])
+            items = [*prefix, *[schema.get("items")] * (length - len(prefix))]
+            return [self._value(item, root, name, depth + 1) for item in items]
+        if kind in ("integer", "number"):
+            return self._number(schema, kind == "integer")
+        if kind == "string" and formats.DECIMAL in formats.declared_by(schema):
+            return f"{next(self._serial)}.00"
+        if kind == "string":
+            text = _FORMATS.get(schema.get("format", "")) or f"{name}-{next(self._serial)}"
+            return text.ljust(min(schema.get("minLength", 0), 1000), "x")[: schema.get("maxLength")]
+        return False if kind == "boolean" else None
+
+    def _number(self, schema: dict[str, Json], whole: bool) -> int | float:
+        margin = 1 if whole else 0.01
+        low = max(schema.get("minimum", -math.inf), schema.get("exclusiveMinimum", -math.inf) + margin)
+        high = min(schema.get("maximum", math.inf), schema.get("exclusiveMaximum", math.inf) - margin)
+        value = min(max(next(self._serial), low), high)
+        if step := schema.get("multipleOf"):
+            value = math.ceil(value / step) * step
+        return int(value) if whole else float(value)
+
+
+def receipt_for(schema: Json, args: dict[str, Json], samples: Samples, name: str) -> Json:
+    """Fields that are named like an argument echo it."""
+    made_up = samples.of(schema, name)
+    return made_up | {key: args[key] for key in made_up if key in args} if isinstance(made_up, dict) else made_up

@@ -1,0 +1,148 @@
+"""Tools that answer from a scenario. They have the real tools' schemas, and call nothing."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from interlock.contracts import prompts
+from interlock.contracts.capabilities import Capability
+from interlock.contracts.cel import templates
+from interlock.contracts.errors import InterlockError, path_text
+from interlock.contracts.ir import IR
+from interlock.contracts.json_schema import schemas
+from interlock.contracts.scenarios import Reply, World
+from interlock.contracts.step_ref import UNDO, StepRef
+from interlock.contracts.tools import Context, NotApplied, ToolError, TransientError
+from interlock.contracts.values import Json
+from interlock.services.adapters.adapter import Arguments
+from interlock.services.authoring.dry_run.samples import Samples, receipt_for
+
+T = TypeVar("T")
+
+
+class Sent(NamedTuple):
+    step: str
+    key: str
+    args: Arguments
+
+
+class Script:
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.sent: list[Sent] = []
+        self.argument_schemas: dict[str, Json] = {}
+        """Of each step in `sent`."""
+        self.unscripted: list[str] = []
+        self.used: set[tuple[str, str]] = set()
+        self.samples = Samples()
+        self._turns: Counter[tuple[str, str]] = Counter()
+
+    def turn(
+        self, section: str, entries: Mapping[str, Sequence[T]], names: Sequence[str], take: bool = True
+    ) -> T | None:
+        if (name := next((name for name in names if name in entries), None)) is None:
+            return None
+        found = entries[name][min(self._turns[section, name], len(entries[name]) - 1)]
+        self._turns[section, name] += take
+        self.used.add((section, name))
+        return found
+
+    def reply(self, capability: str, context: Context, args: Json, take: bool = True) -> Reply:
+        own = [f"{name}/{context.check}" if context.check else name for name in names_of(context.step)]
+        return (
+            self.turn("tools", self.world.tools, [*own, capability + UNDO * StepRef.parse(context.step).is_undo], take)
+            or Reply()
+        )
+
+
+def names_of(step: str) -> list[str]:
+    return [step, StepRef.parse(step).id + UNDO * StepRef.parse(step).is_undo]
+
+
+class ScriptedTool:
+    def __init__(self, capability: Capability, script: Script) -> None:
+        self.capability = capability
+        self._script = script
+
+    def complete(self, args: Arguments) -> Arguments:
+        self.validate(args)
+        filled: Arguments = schemas.with_defaults(self.capability.arguments, args)
+        return filled
+
+    def validate(self, args: Arguments) -> None:
+        for path, reason in schemas.violations(self.capability.arguments, args):
+            where = path_text(("args", *path))
+            raise InterlockError("tool_error", f"{self.capability.name} cannot take {where}: {reason}", path=where)
+
+    def _reply(self, args: Arguments, context: Context, take: bool = True) -> Reply:
+        return self._script.reply(self.capability.name, context, args, take)
+
+    async def call(self, args: Arguments, context: Context) -> Json:
+        reply = self._reply(args, context)
+        if self.capability.kind == "effect":
+            self._mutate(reply, args, context)
+        elif reply.error:
+            raise (TransientError if reply.error == "transient_tool_error" else ToolError)("the scenario says so")
+        if "returns" in reply.model_fields_set:
+            return templates.render(reply.returns, {"args": args})
+        if self.capability.kind == "effect":
+            return receipt_for(self.capability.result, args, self._script.samples, StepRef.parse(context.step).id)
+        self._script.unscripted.append(f"{self.capability.name} (step {context.step})")
+        raise ToolError("the scenario has no reply for it")
+
+    def _mutate(self, reply: Reply, args: Arguments, context: Context) -> None:
+        if reply.error == "effect_unknown":
+            raise ConnectionError("the scenario says that the connection was lost")
+        if reply.error:
+            raise NotApplied("the scenario says so", retry=reply.error == "transient_tool_error")
+        self._script.argument_schemas[context.step] = self.capability.arguments
+        self._script.sent.append(Sent(context.step, context.idempotency_key, args))
+
+    async def preview(self, args: Arguments, context: Context) -> Json:
+        reply = self._reply(args, context, take=False)
+        if "preview" in reply.model_fields_set:
+            return templates.render(reply.preview, {"args": args})
+        if self.capability.preview == self.capability.arguments:
+            return args
+        return receipt_for(self.capability.preview, args, Samples(), "preview")
+
+    async def reconcile(self, args: Arguments, context: Context) -> Json:
+        raise ToolError("a dry run leaves an unknown effect to a person")
+
+    async def undo(self, args: Arguments, receipt: Json, context: Context) -> Json:
+        self._mutate(self._reply(args, context), args, context)
+        return None
+
+
+def gist(prompt: prompts.Prompt) -> list[str]:
+    """Its words, without the ids and limits that differ from one sending to the next."""
+    return [prompt.instructions, *(message.text for message in prompt.messages)]
+
+
+class ScriptedModel:
+    def __init__(self, capability: Capability, script: Script, ir: IR) -> None:
+        self.capability = capability
+        self._script, self._ir = script, ir
+
+    async def prepare(self) -> None:
+        """There is nothing to connect to."""
+
+    async def consult(self, prompt: prompts.Prompt, context: Context) -> prompts.Reply:
+        reply, step = self._script.reply(self.capability.name, context, gist(prompt)), self._ir.step(context.step)
+        if reply.error:
+            raise (TransientError if reply.error == "transient_tool_error" else ToolError)("the scenario says so")
+        if reply.text is not None or reply.calls:
+            calls = tuple(prompts.ToolCall(str(index), each.name, each.args) for index, each in enumerate(reply.calls))
+            return prompts.Reply(reply.text or "", calls, "truncated" if reply.truncated else "complete")
+        if "returns" not in reply.model_fields_set:
+            self._script.unscripted.append(
+                f"{context.step}{f'/{context.check}' if context.check else ''} (a model call)"
+            )
+            raise ToolError("the scenario has no reply for it")
+        said = reply.returns
+        if context.check:
+            said = said if isinstance(said, dict) else {"score": said}
+        elif prompts.is_wrapped(step.schema, step.asks_confidence):
+            said = {"value": said} | ({"confidence": reply.confidence} if step.asks_confidence else {})
+        return prompts.Reply(said if isinstance(said, str) else json.dumps(said))

@@ -1,0 +1,1 @@
+"""`interlock eval`: labelled cases."""

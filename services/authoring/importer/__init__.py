@@ -1,0 +1,1 @@
+"""`interlock import`: an Agent Workflow Specification as a draft spec."""

@@ -1,0 +1,138 @@
+"""Folds a run's history again, and checks each recorded decision against the planner. Pure."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+import msgspec
+from msgspec.structs import replace
+
+from interlock.contracts import events as e
+from interlock.contracts import prompts
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.ir import IR
+from interlock.contracts.values import canonical_digest
+from interlock.contracts.views import Usage
+from interlock.journal import subjects
+from interlock.journal.export import Export
+from interlock.journal.run import fold
+from interlock.journal.run.state import OVERTIME, ROOT, RunState
+from interlock.journal.store import OpenedRecord, decode_ir
+from interlock.services.plan import lifecycle
+from interlock.services.plan.context import Events
+from interlock.services.plan.decide import PLANNER_VERSION, decide
+from interlock.services.plan.fusion import leases
+
+
+class Replay:
+    def __init__(self, export: Export) -> None:
+        self.messages = list(export.messages())
+        events = [event for message in self.messages for event in message.envelope.events]
+        if not any(isinstance(event, e.Submitted) for event in events):
+            erased = any(isinstance(event, e.Erased) for event in events)
+            reason = "it has been erased" if erased else "it has no readable submission; was it exported --sealed?"
+            raise InterlockError("not_found", f"the run cannot be replayed: {reason}")
+        self.state = RunState(self.messages[0].envelope.run)
+        blob = next((event.ir for event in events if isinstance(event, e.Compiled)), None)
+        self.ir: IR | None = decode_ir(export.blobs.get(blob, b"")) if blob else None
+        self.decisions = 0
+        self.problem = self._check()
+        self.state = RunState(self.state.run)
+        try:
+            for message in self.messages:
+                fold.fold(self.state, message)
+        except (LookupError, AssertionError):
+            self.problem = self.problem or "its records do not fold into one run"
+
+    def _check(self) -> str | None:
+        """The first decision that the planner would not make, given just what it had read when it made it."""
+        unread = deque(each for each in self.messages if not _is_planned(each))
+        planned = filter(_is_planned, self.messages)
+        for decided, records in groupby(planned, lambda each: each.envelope.events[0]):
+            if not isinstance(decided, e.DecisionHeader) or decided.planner > PLANNER_VERSION:
+                return "a decision was made by a planner that this version does not have"
+            while unread and unread[0].record.sequence <= decided.seen:
+                fold.fold(self.state, unread.popleft())
+            if problem := self._round(decided, list(records)):
+                return problem
+        return None
+
+    def _round(self, decided: e.DecisionHeader, records: list[OpenedRecord]) -> str | None:
+        recorded = [(each, event) for each in records for event in each.envelope.events[1:]]
+        at = 0
+        while at < len(recorded):
+            message, first = recorded[at]
+            sequence = message.record.sequence
+            if not isinstance(first, e.PlanEvent):
+                for event in (decided, first):
+                    fold.apply(self.state, event, message)
+                at += 1
+                continue
+            for move in filter(None, self._moves(first, decided.now)):
+                # A planner that died part-way stored only the start of its last move.
+                stored = [event for _, event in recorded[at : at + len(move)]]
+                if _digest(move[: len(stored)]) == _digest([_unleased(event) for event in stored]):
+                    break
+            else:
+                return f"record {sequence}: the planner would not have decided {type(first).__struct_config__.tag} here"
+            for event in (decided, *stored):
+                fold.apply(self.state, event, message)
+            at, self.decisions = at + len(stored), self.decisions + 1
+        return None
+
+    def _moves(self, event: e.Event, now: float) -> Iterator[Events]:
+        """Which thread moves first depends on the planner's cache, so this asks the one that the event is about."""
+        state = self.state
+        if pending := leases.fused_read(state):
+            yield [leases.released(pending)]
+        if steered := lifecycle.steer(self.ir if state.ir else None, state, now).events:
+            yield steered
+            return
+        step = (
+            state.tasks[event.task].step
+            if isinstance(event, e.TaskClosed) and event.task in state.tasks
+            else getattr(event, "step", None)
+        )
+        names = [
+            state.steps[step].thread if step in state.steps else None,
+            getattr(event, "thread", None),
+            ROOT,
+            OVERTIME,
+        ]
+        for name in dict.fromkeys(names):
+            if self.ir and not state.finished and name in state.threads:
+                yield decide(self.ir, state, state.threads[name], now).events
+        yield lifecycle.conclude(state, now)
+
+
+def _is_planned(message: OpenedRecord) -> bool:
+    return subjects.sender_of(message.record.subject) == "plan" and not isinstance(message.event, e.SetAside)
+
+
+def _unleased(event: e.Event) -> e.Event:
+    return leases.released(event) if isinstance(event, e.Invoke) else event
+
+
+def _digest(events: Iterable[e.Event]) -> str:
+    return canonical_digest(msgspec.json.decode(msgspec.json.encode([_without_wording(event) for event in events])))
+
+
+def _without_wording(event: e.Event) -> e.Event:
+    """The decision alone. Interlock's own sentences may change between versions; a spec's text may not."""
+    match event:
+        case e.TaskOpened() if event.kind == "approval" or event.failure:
+            event = replace(event, message="")
+        case e.ConversationExtended():
+            event = replace(event, messages=_without_text(event.messages))
+        case e.CallModel():
+            # What is reserved, and so what is left for the reply, depends on the length of the wording.
+            prompt = replace(event.prompt, instructions="", messages=_without_text(event.prompt.messages), max_tokens=0)
+            event = replace(event, prompt=prompt, reserved=Usage())
+    failure = getattr(event, "failure", None)
+    return (
+        replace(event, failure=replace(failure, message="")) if failure and failure.code != "workflow_failed" else event
+    )
+
+
+def _without_text(messages: tuple[prompts.Message, ...]) -> tuple[prompts.Message, ...]:
+    return tuple(replace(message, text="") for message in messages)

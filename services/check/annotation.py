@@ -1,0 +1,29 @@
+"""Writes the compiler's notes into a spec's expressions, for lowering to carry into the IR."""
+
+from interlock.contracts.cel import notes
+from interlock.contracts.errors import FieldPath
+from interlock.contracts.values import Json
+from interlock.services.check.analysis import Analysis
+
+Insertions = dict[FieldPath, dict[int, str]]
+
+
+def annotated(document: Json, analysis: Analysis) -> Json | None:
+    """A copy of the spec with its notes, or None if no expression needs one."""
+    keys = {(*facts.path, "key"): facts.shapes["key"] for facts in analysis.facts.values() if "key" in facts.shapes}
+    in_keys = {path for shape in keys.values() for path in shape.all_taint.texts} - keys.keys()
+    insertions: Insertions = {}
+    for _, reading in analysis.readings():
+        if note := notes.attach("", notes.Note(reading.by_value, reading.path in in_keys)):
+            insertions.setdefault(reading.path, {})[reading.start + len(reading.source)] = note
+    return _inserted(document, (), insertions) if insertions else None
+
+
+def _inserted(value: Json, path: FieldPath, insertions: Insertions) -> Json:
+    if isinstance(value, dict):
+        return {key: _inserted(child, (*path, key), insertions) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_inserted(child, (*path, index), insertions) for index, child in enumerate(value)]
+    for offset, note in sorted(insertions.get(path, {}).items(), reverse=True):
+        value = value[:offset] + note + value[offset:]
+    return value

@@ -1,0 +1,269 @@
+"""Walks a spec top to bottom, following which artifacts are written and with what shapes."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from enum import Enum
+
+from interlock.contracts import spec as s
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.cel import expressions
+from interlock.contracts.errors import FieldPath, path_text
+from interlock.contracts.types import from_schema, shapes
+from interlock.contracts.types.shapes import ANY, STRING, Shape, Taint
+from interlock.services.check import nesting
+from interlock.services.check.analysis import Analysis, Facts
+from interlock.services.check.artifacts import Artifacts, Layer, either
+from interlock.services.check.expression_reader import Reader, Unassigned
+from interlock.services.check.step_types import Values
+from interlock.services.check.structure import Form
+
+_RUN = shapes.record({"id": STRING, "principal": STRING, "started_at": STRING})
+# A shape that a loop has changed this many times is growing, and is cut down to its marks.
+_CHANGES_BEFORE_BLURRING = 6
+
+
+class Exit(Enum):
+    """Whether control gets past a step."""
+
+    NEVER = 0
+    UNSURE = 1
+    """Neither what follows nor the lack of it is a mistake."""
+    MAY = 2
+
+
+def analyse(form: Form, spec: s.Spec, catalog: Catalog) -> Analysis:
+    return _Flow(Analysis(form, spec, catalog)).run()
+
+
+class _Flow:
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis, self.spec = analysis, analysis.spec
+        steps = [step for step, _ in nesting.walk(self.spec.steps)]
+        names = {
+            *self.spec.inputs,
+            *s.RESERVED_NAMES,
+            *analysis.form.vague,
+            *filter(None, map(nesting.artifact, steps)),
+        }
+        names.update(step.as_ for step in steps if isinstance(step, s.ForEachStep))
+        self.artifacts = Artifacts()
+        self.reader = Reader(names, self.artifacts.get)
+        self.values = Values(self.reader, analysis.catalog)
+        self.loops: tuple[FieldPath, ...] = ()
+        self.outside_item: Layer | None = None
+        self.carried: dict[FieldPath, dict[str, Shape]] = {}
+        self.changes: Counter[tuple[FieldPath, str]] = Counter()
+        self.ends: dict[FieldPath, tuple[Shape, dict[str, Shape | Unassigned | None]]] = {}
+        self.visited: list[Facts] = []
+        self.unreachable: dict[FieldPath, None] = {}
+        self.acceptance_names: set[str] = set()
+        for source in self.spec.acceptance.values():
+            with suppress(expressions.ExpressionError):
+                self.acceptance_names |= expressions.names_in(source) - {"output", "loop", "error"}
+
+    def run(self) -> Analysis:
+        self._header()
+        self.analysis.falls_off = self._block(self.spec.steps, nesting.STEPS) is Exit.MAY
+        self.analysis.unreachable = list(self.unreachable)
+        self._acceptance()
+        return self.analysis
+
+    def _header(self) -> None:
+        spec, reader, analysis = self.spec, self.reader, self.analysis
+        reader.readings = analysis.header
+        for index, grant in enumerate(spec.capabilities):
+            if grant.scope is not None:
+                tool = analysis.catalog.get(grant.name)
+                args = from_schema.shape_of(tool.arguments) if tool else ANY
+                reader.condition(grant.scope, ("capabilities", index, "scope"), {"args": args})
+        for name, given in spec.inputs.items():
+            shape = shapes.distrusted(from_schema.shape_of(given.schema_), given.untrusted, name)
+            analysis.inputs[name] = shape.tainted(Taint(level=shapes.LEVELS.index(given.classification)))
+        for name, shape in (dict.fromkeys(analysis.form.vague, ANY) | analysis.inputs | {"run": _RUN}).items():
+            self.artifacts.set(name, shape)
+        for name, given in spec.inputs.items():
+            if given.fresh:
+                reader.expression(
+                    given.fresh.as_of, ("inputs", name, "fresh", "as_of"), {"self": analysis.inputs[name]}
+                )
+        self.values.task = reader.template(spec.intent.task, ("intent", "task"), {}).all_taint
+        for label, source in spec.telemetry.trace.items():
+            reader.expression(source, ("telemetry", "trace", label), {})
+
+    def _acceptance(self) -> None:
+        output = shapes.join(shape for shape, _ in self.ends.values()) if self.ends else ANY
+        output = shapes.narrowed(output, from_schema.shape_of(self.spec.output))
+        seen: Layer = {}
+        for name in self.acceptance_names:
+            options = [(f"the end at {path_text(path)}", found[name]) for path, (_, found) in self.ends.items()]
+            if any(option for _, option in options):
+                seen[name] = either(options)
+        self.reader.readings = self.analysis.acceptance
+        with self.artifacts.branch(seen):
+            for name, source in self.spec.acceptance.items():
+                self.reader.condition(source, ("acceptance", name), {"output": output})
+
+    def _block(self, block: nesting.Block, path: FieldPath) -> Exit:
+        leaves, first = Exit.MAY, len(self.visited)
+        reported = False
+        for step, here in nesting.placed(block, path):
+            if leaves is Exit.NEVER and not reported:
+                self.unreachable[here], reported = None, True
+            passed = self._step(step, here)
+            leaves = min(leaves, passed, key=lambda each: each.value)
+        if leaves is Exit.NEVER and self.loops:
+            for facts in self.visited[first:]:
+                facts.final_in.update(self.loops)
+        return leaves
+
+    def _step(self, step: s.AnyStep, path: FieldPath) -> Exit:
+        facts = self.analysis.facts[path] = Facts(step, path, self.loops)
+        self.visited.append(facts)
+        self.reader.readings = facts.readings
+        if path in self.analysis.form.broken:
+            return Exit.UNSURE
+        match step:
+            case s.IfStep() | s.SwitchStep():
+                return self._branch(step, path)
+            case s.WhileStep():
+                return self._while(facts, step)
+            case s.TryStep():
+                return self._try(step, path)
+            case s.EndStep():
+                facts.shapes["end"] = self.reader.template(step.end, (*path, "end"), {})
+                seen = {name: self.artifacts.get(name) for name in self.acceptance_names}
+                self.ends[path] = facts.shapes["end"], seen
+                return Exit.NEVER
+            case s.FailStep():
+                self.reader.template(step.fail, (*path, "fail"), {})
+                return Exit.NEVER
+            case s.ForEachStep():
+                self._write(facts, self._for_each(facts, step))
+            case s.ValueStep():
+                repeats = frozenset(
+                    loop for loop in self.loops if isinstance(self.analysis.facts[loop].step, s.WhileStep)
+                )
+                self._write(facts, self.values.produced(facts, repeats))
+        return Exit.MAY
+
+    def _write(self, facts: Facts, value: Shape) -> None:
+        facts.artifact = self.values.gated(facts, value)
+        if name := nesting.artifact(facts.step):
+            if self.outside_item is not None and name not in self.outside_item:
+                self.outside_item[name] = self.artifacts.get(name) or Unassigned("")
+            outer = (self.outside_item or {}).get(name)
+            facts.overwrites_outer = isinstance(outer, Shape) and name not in self.analysis.form.vague
+            self.artifacts.write(name, facts.artifact)
+
+    def _paths(self, blocks: list[tuple[nesting.Block, FieldPath]], starts: list[Layer]) -> Exit:
+        """Walks blocks of which one is taken, and lets those that go on meet."""
+        survivors, exits = [], []
+        for (block, path), start in zip(blocks, starts, strict=True):
+            with self.artifacts.branch(start) as layer:
+                exits.append(self._block(block, path))
+            if exits[-1] is not Exit.NEVER:
+                survivors.append((_words(path, block), {k: v for k, v in layer.items() if k != "error"}))
+        self.artifacts.meet(survivors)
+        return max(exits, key=lambda each: each.value)
+
+    def _branch(self, step: s.IfStep | s.SwitchStep, path: FieldPath) -> Exit:
+        blocks = nesting.blocks(step, path)
+        for index, (source, here) in enumerate(nesting.conditions(step, path)):
+            tree = self.reader.condition(source, here, {}).tree
+            if tree and tree.kind == "constant" and isinstance(tree.value, bool):
+                never = blocks[index + 1 :] if tree.value else blocks[index : index + 1]
+                self.unreachable.update({(*inner, 0): None for block, inner in never if block})
+        return self._paths(blocks, [{}] * len(blocks))
+
+    def _try(self, step: s.TryStep, path: FieldPath) -> Exit:
+        body, *catches = nesting.blocks(step, path)
+        first_write, first_step = len(self.artifacts.log), len(self.visited)
+        with self.artifacts.branch() as finished:
+            leaves = self._block(*body)
+        # A catch starts from any point in the body.
+        start: Layer = {}
+        for name, shape in self.artifacts.log[first_write:]:
+            before = start.get(name) or self.artifacts.get(name)
+            start[name] = either([(f"{path_text(body[1])}, if it fails before writing it", before), ("", shape)])
+        inside = self.visited[first_step:]
+        handled = [*(each.artifact for each in inside), *(use.args for each in inside for use in each.usages)]
+        handled += [reading.shape for each in inside for reading in each.all_readings]
+        # A message may quote any value that the body touched, and a path any of its keys.
+        quoted = shapes.taint_of(handled)
+        start["error"] = shapes.record(
+            {
+                "code": STRING,
+                "step": STRING,
+                "stage": STRING,
+                "message": STRING.tainted(quoted),
+                "path": ANY.tainted(quoted),
+            }
+        )
+        survivors = [] if leaves is Exit.NEVER else [(path_text(body[1]), finished)]
+        for block, here in catches:
+            with self.artifacts.branch(start) as layer:
+                passed = self._block(block, here)
+            del layer["error"]
+            survivors += [] if passed is Exit.NEVER else [(_words(here, block), layer)]
+            leaves = max(leaves, passed, key=lambda each: each.value)
+        self.artifacts.meet(survivors)
+        return leaves
+
+    def _while(self, facts: Facts, step: s.WhileStep) -> Exit:
+        """Walks the body again until what it carries round stops changing."""
+        path, outer = facts.path, self.loops
+        each_turn = Taint(varies=frozenset({path}))
+        index = shapes.record({"index": shapes.of("int", taint=each_turn)})
+        # Kept between visits, so that nested loops do not multiply each other's rounds.
+        carried = self.carried.setdefault(path, {})
+        changed = True
+        while changed:
+            start: Layer = {
+                name: either([("", self.artifacts.get(name)), ("", shape)]) for name, shape in carried.items()
+            }
+            with self.artifacts.branch(start | {"loop": index}) as layer:
+                facts.readings.clear()
+                self.reader.readings = facts.readings
+                tree = self.reader.condition(step.while_, (*path, "while"), {}).tree
+                self.loops = (*outer, path)
+                leaves = self._block(step.do, (*path, "do"))
+                self.loops = outer
+            del layer["loop"]
+            changed = False
+            for name, shape in layer.items() if leaves is not Exit.NEVER else ():
+                if isinstance(shape, Shape) and isinstance(self.artifacts.get(name), Shape):
+                    grown = shapes.join([carried.get(name, shapes.NOTHING), shape]).tainted(each_turn)
+                    if grown != carried.get(name):
+                        self.changes[path, name] += 1
+                    if self.changes[path, name] > _CHANGES_BEFORE_BLURRING:
+                        grown = replace(grown.widened(), kinds=ANY.kinds)
+                    changed, carried[name] = changed or grown != carried.get(name), grown
+        constant = tree.value if tree and tree.kind == "constant" else None
+        if constant is False and step.do:
+            self.unreachable[(*path, "do", 0)] = None
+        skipped: list[tuple[str, Layer]] = (
+            [] if constant is True else [(f"{path_text(path)}, if it loops no times", {})]
+        )
+        self.artifacts.meet([*skipped, *([] if leaves is Exit.NEVER else [("", layer)])])
+        return Exit.UNSURE if constant is True and (step.on_max == "stop" or leaves is Exit.NEVER) else Exit.MAY
+
+    def _for_each(self, facts: Facts, step: s.ForEachStep) -> Shape:
+        path, outer, outside = facts.path, self.loops, self.outside_item
+        items = facts.shapes["for_each"] = self.reader.template(step.for_each, (*path, "for_each"), {})
+        each_item = Taint(varies=frozenset({path}))
+        item = (items.element() if "list" in items.kinds else ANY).tainted(each_item)
+        index = shapes.record({"index": shapes.of("int", taint=each_item)})
+        first_write = len(self.artifacts.log)
+        self.loops, self.outside_item = (*outer, path), {step.as_: Unassigned("")}
+        with self.artifacts.branch({step.as_: item if item.kinds else ANY.tainted(item.taint), "loop": index}):
+            self._block(step.do, (*path, "do"))
+            self.reader.readings = facts.collect_readings
+            collected = self.reader.template(step.collect, (*path, "collect"), {})
+        self.loops, self.outside_item, self.reader.readings = outer, outside, facts.readings
+        del self.artifacts.log[first_write:]
+        return shapes.list_of(collected)
+
+
+def _words(path: FieldPath, block: nesting.Block) -> str:
+    return f"the {path[-1]} branch at {path_text(path[:-1])}" + ("" if block else ", which is empty")

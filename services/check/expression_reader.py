@@ -1,0 +1,181 @@
+"""Reads the expressions at one place in a spec, against the artifacts that are written there."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from interlock.contracts.cel import expressions, notes, syntax, templates
+from interlock.contracts.cel.expressions import ExpressionError
+from interlock.contracts.errors import FieldPath, did_you_mean
+from interlock.contracts.types import inference, shapes
+from interlock.contracts.types.inference import Inference, Problem
+from interlock.contracts.types.shapes import ANY, Shape, Taint
+from interlock.contracts.values import Json
+
+# CEL's checker refuses these, but they evaluate as anyone would expect, and shapes judge them better.
+_TOLERATED = re.compile(
+    r"overload for '(_\?_:_|_[=!<>]=_|_[<>]_|@in)'|'_[*-]_' applied to '\((dyn, string|string, dyn)\)"
+)
+_UNKNOWN_FUNCTION = re.compile(r"undeclared reference to '([\w.]+)'")
+
+
+class Unassigned(NamedTuple):
+    """Stands for an artifact that some path to here did not write."""
+
+    reason: str
+
+
+Locals = Mapping[str, Shape]
+
+
+@dataclass
+class Reading:
+    """One expression. `start` is its offset within the string at `path`, and other offsets count from there."""
+
+    path: FieldPath
+    start: int
+    source: str
+    tree: syntax.Node | None = None
+    shape: Shape = ANY
+    is_condition: bool = False
+    names: dict[str, int] = field(default_factory=dict)
+    """The artifacts that it reads, and where."""
+    unwritten: dict[str, tuple[int, Unassigned | None]] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    by_value: dict[int, notes.Operation] = field(default_factory=dict)
+
+    def part(self, start: int = 0, length: int | None = None) -> tuple[int, int]:
+        at = self.start + start
+        return at, at + (len(self.source) if length is None else length)
+
+
+class Reader:
+    def __init__(self, names: Iterable[str], look_up: Callable[[str], Shape | Unassigned | None]) -> None:
+        self._names = set(names)
+        self._checker = expressions.environment(self._names)
+        self._look_up = look_up
+        self._parsed: dict[str, tuple[syntax.Node | None, Problem | None]] = {}
+        self._tested: set[str] = set()
+        self.readings: list[Reading] = []
+        """Where new readings go. The caller points it at the step in hand."""
+
+    def expression(self, source: str, path: FieldPath, local: Locals, start: int = 0, is_key: bool = False) -> Reading:
+        if source not in self._parsed:
+            self._parsed[source] = self._parse(source)
+        tree, problem = self._parsed[source]
+        reading = Reading(path, start, source, tree)
+        self.readings.append(reading)
+
+        def resolve(name: str, offset: int) -> Shape:
+            if name in local:
+                return local[name]
+            found = self._look_up(name)
+            if isinstance(found, Shape):
+                reading.names.setdefault(name, offset)
+                return found
+            reading.unwritten.setdefault(name, (offset, found))
+            return ANY
+
+        if tree:
+            # A key that was applied must stay the same key. None that calls to_minor() was made by joining.
+            joins_text = is_key and not any(node.name == "to_minor" for node in syntax.walk(tree))
+            inferred = Inference(resolve, self._tested, reading.problems, joins_text, reading.by_value)
+            reading.shape = inferred.shape(tree).stored()
+        problem = problem or _rewriting_problem(reading)
+        if problem and not any(each.severity == "error" for each in reading.problems):
+            reading.problems.append(problem)
+        return reading
+
+    def condition(self, source: str, path: FieldPath, local: Locals) -> Reading:
+        reading = self.expression(source, path, local)
+        reading.is_condition = True
+        if reading.shape.cannot_be("bool"):
+            message = f"a condition must be true or false, but this is {reading.shape.words}"
+            reading.problems.append(Problem(0, len(source), message, "compare it with something"))
+        return reading
+
+    def template(self, template: Json, path: FieldPath, local: Locals, is_key: bool = False) -> Shape:
+        if isinstance(template, dict):
+            return shapes.record({key: self.template(each, (*path, key), local) for key, each in template.items()})
+        if isinstance(template, list):
+            items = (self.template(each, (*path, index), local) for index, each in enumerate(template))
+            return shapes.list_of(shapes.join(items))
+        if not isinstance(template, str):
+            return shapes.of_constant(template)
+        try:
+            parts = templates.split(template)
+        except ExpressionError as error:
+            message, _, hint = error.message.partition("; ")
+            self.readings.append(Reading(path, error.offset or 0, "${", problems=[Problem(0, 2, message, hint)]))
+            return ANY
+        holes = [part for part in parts if isinstance(part, templates.Hole)]
+        found = [self.expression(hole.source, path, local, hole.offset, is_key).shape for hole in holes]
+        if len(parts) == len(found) == 1:
+            return found[0]
+        writes_number = any(each.kinds & {"double", "list", "map"} for each in found)
+        return shapes.of(
+            "string", taint=shapes.taint_of(found, Taint(texts=frozenset([path] if writes_number else ())))
+        )
+
+    def _parse(self, source: str) -> tuple[syntax.Node | None, Problem | None]:
+        try:
+            tree = expressions.parse(source)
+        except ExpressionError as error:
+            return None, _syntax_problem(source, error)
+        try:
+            # An unknown name is the dependency pass's to report, and the checker would stop at it.
+            known = all(name in self._names or name in syntax.BUILT_IN_NAMES for name in syntax.free_names(tree))
+            if known and any(_needs_checker(node) for node in syntax.walk(tree)):
+                expressions.type_check(self._checker, source)
+        except ExpressionError as error:
+            return tree, None if _TOLERATED.search(error.message) else _type_problem(source, error)
+        return tree, None
+
+
+def _rewriting_problem(reading: Reading) -> Problem | None:
+    """An operation by value nests deeper than the operator that it stands for, and takes no optional."""
+    source, own = notes.detach(reading.source)
+    try:
+        if reading.by_value or own.by_value:
+            expressions.require_runnable(notes.attach(source, notes.Note(reading.by_value or own.by_value)))
+    except ExpressionError as error:
+        message, _, hint = error.message.partition("; ")
+        return Problem(0, len(source), message, hint or "split it with a set step")
+    return None
+
+
+def _needs_checker(node: syntax.Node) -> bool:
+    """Shapes cover the operators, so only named functions are worth the time that CEL's checker takes."""
+    return node.kind == "call" and node.name[0].isalpha()
+
+
+def _syntax_problem(source: str, error: ExpressionError) -> Problem:
+    message, _, hint = error.message.partition("; ")
+    message = re.sub(r"^Syntax error: | expecting .*", "", message)
+    if not source.strip():
+        return Problem(0, 1, "this expression is empty", "write one, or remove it")
+    if "${" in source:
+        return Problem(
+            source.index("${"), 2, "this is already an expression, so it takes no '${'", "remove '${' and '}'"
+        )
+    if "(U+" in message:
+        return Problem(error.offset or 0, 1, f"this is not a valid expression: {message}", hint)
+    if word := re.search(r"\b(and|or|not)\b", source):
+        hint = f"write {dict(zip(('and', 'or', 'not'), ('&&', '||', '!'), strict=True))[word[1]]} for '{word[1]}'"
+    elif re.search(r"[^=!<>]=[^=]", source):
+        hint = "write == to compare"
+    at = min(max(error.offset or 0, 0), len(source) - 1)
+    return Problem(at, 1, f"this is not a valid expression: {message}", hint or "check its brackets and quotes")
+
+
+def _type_problem(source: str, error: ExpressionError) -> Problem:
+    if unknown := _UNKNOWN_FUNCTION.search(error.message):
+        name = unknown[1]
+        if name in inference.FUNCTIONS:
+            advice = "check its arguments, and what goes before the dot"
+            return Problem(max(source.find(name), 0), len(name), f"{name}() cannot be called like this", advice)
+        hint = "use size()" if name in ("len", "length", "count") else did_you_mean(name, inference.FUNCTIONS)
+        return Problem(max(source.find(name), 0), len(name), f"there is no function {name!r}", hint or "check its name")
+    message, _, hint = error.message.partition("; ")
+    return Problem(max(error.offset or 0, 0), 1, message, hint or "check the number and types of its arguments")

@@ -1,0 +1,83 @@
+"""Lowers the parts of a step that involve a model or a costly check."""
+
+import re
+from typing import Any
+
+from interlock.contracts import ir as i
+from interlock.contracts import spec as s
+from interlock.contracts.errors import FieldPath
+from interlock.contracts.prompts import OfferedTool
+from interlock.services.check.analysis import Analysis, CapabilityUse, Facts
+from interlock.services.check.expression_reader import Reading
+
+_AGENT_REPAIRS = 2
+
+
+def repairs(step: s.ValueStep) -> int:
+    if isinstance(step, s.RepairableStep) and step.repairs is not None:
+        return step.repairs
+    return _AGENT_REPAIRS if isinstance(step, s.AgentStep) else 0
+
+
+def untrusted_in(readings: list[Reading], path: FieldPath) -> tuple[str, ...]:
+    return tuple(
+        dict.fromkeys(each.source for each in readings if each.path == path and each.shape.all_taint.untrusted)
+    )
+
+
+def assessors(analysis: Analysis, facts: Facts, step: s.ValueStep, escalation: i.Assignee) -> tuple[i.Assessor, ...]:
+    """Cheapest first."""
+    usages = {usage.path[-2]: usage for usage in facts.usages if usage.path[len(facts.path)] == "checks"}
+    found: list[i.Assessor] = []
+    if isinstance(step, s.RepairableStep) and step.min_confidence is not None:
+        found.append(i.Confidence("min_confidence", step.min_confidence))
+    for name, check in step.checks.items():
+        if isinstance(check, s.EvaluatorCheck):
+            found.append(i.Evaluator(name, analysis.use(usages[name]), check.min))
+        elif isinstance(check, s.JudgeCheck):
+            untrusted = untrusted_in(facts.readings, (*facts.path, "checks", name, "judge"))
+            found.append(i.Judge(name, _oracle(analysis, usages[name], check.judge, untrusted, None), check.min))
+        elif isinstance(check, s.HumanCheck):
+            audience = i.Assignee(check.ask.role, check.ask.expires or escalation.expires_s)
+            found.append(i.Reviewer(name, audience, check.ask.question))
+    tiers: list[type] = [i.Evaluator, i.Confidence, i.Judge, i.Reviewer]
+    return tuple(sorted(found, key=lambda each: tiers.index(type(each))))
+
+
+def agent(analysis: Analysis, facts: Facts, step: s.AgentStep, options: dict[str, Any]) -> i.Agent:
+    model, untrusted = facts.usages[0], untrusted_in(facts.readings, (*facts.path, "agent", "prompt"))
+    with_path = (*facts.path, "with")
+    tainted = (
+        each.path[len(with_path)]
+        for each in facts.readings
+        if each.path[: len(with_path)] == with_path and each.shape.all_taint.untrusted
+    )
+    tools: dict[str, i.AgentTool] = {}
+    for usage in {each.capability: each for each in facts.usages if each.is_chosen}.values():
+        tool = analysis.catalog[usage.capability]
+        # Providers allow no dot in a tool's name.
+        name = re.sub(r"[^\w-]", "_", tool.name)[:60]
+        name += f"_{len(tools)}" if name in tools else ""
+        distrusted = bool(tool.untrusted or (usage.seen.untrusted and not tool.authoritative))
+        offered = OfferedTool(
+            name, tool.description, tool.arguments if isinstance(tool.arguments, dict) else {"type": "object"}
+        )
+        tools[name] = i.AgentTool(analysis.use(usage), offered, distrusted)
+    return i.Agent(
+        oracle=_oracle(analysis, model, step.agent.prompt, untrusted, step.agent.max_tokens),
+        max_turns=step.agent.max_turns,
+        untrusted_args=tuple(dict.fromkeys(map(str, tainted))),
+        tools=tuple(tools.values()),
+        **options,
+    )
+
+
+def _oracle(
+    analysis: Analysis, usage: CapabilityUse, text: str, untrusted: tuple[str, ...], max_tokens: int | None
+) -> i.ModelCall:
+    """A step can lower the operator's `max_tokens`, and not raise it."""
+    model = analysis.catalog[usage.capability]
+    limit = min(max_tokens or model.max_tokens, model.max_tokens)
+    return i.ModelCall(
+        usage.lowered(analysis.scopes[model.name]), text, limit, untrusted, *(model.usd_per_token or (0.0, 0.0))
+    )

@@ -1,0 +1,147 @@
+"""Reads one step that yields a value, and works out the shape of its artifact."""
+
+from functools import cache
+
+from interlock.contracts import spec as s
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.errors import FieldPath
+from interlock.contracts.types import from_schema, shapes
+from interlock.contracts.types.shapes import ANY, UNTAINTED, Shape, Taint
+from interlock.contracts.values import Json
+from interlock.services.check.analysis import CapabilityUse, Facts
+from interlock.services.check.expression_reader import Locals, Reader
+
+_INTERNAL = shapes.LEVELS.index("internal")
+_LONGEST_TRAIL = 5
+
+
+class Values:
+    def __init__(self, reader: Reader, catalog: Catalog) -> None:
+        self._reader = reader
+        self._catalog = catalog
+        self.task = UNTAINTED
+        """The marks of the run's task, which every model is shown."""
+        self._tool_shape = cache(lambda name, part: from_schema.shape_of(getattr(catalog[name], part)))
+
+    def produced(self, facts: Facts, repeats: frozenset[FieldPath]) -> Shape:
+        """The value before its gate. `repeats` are the `while` loops around it, between whose turns the world moves."""
+        step, path, read = facts.step, facts.path, self._reader.template
+        fresh_each_time = Taint(level=_INTERNAL, varies=frozenset(facts.loops))
+        match step:
+            case s.SetStep():
+                facts.shapes["set"] = read(step.set, (*path, "set"), {})
+                return facts.shapes["set"]
+            case s.CallStep():
+                return self.result(self._use(facts, step.call, "call", path, step.with_, {})).tainted(
+                    Taint(varies=repeats)
+                )
+            case s.AgentStep():
+                return self._agent(facts, step).tainted(Taint(level=_INTERNAL, varies=frozenset(facts.loops)))
+            case s.EffectStep():
+                usage = self._use(facts, step.effect, "effect", path, step.with_, {})
+                facts.shapes["key"] = read(step.key, (*path, "key"), {}, is_key=True)
+                return self.result(usage).tainted(Taint(varies=facts.shapes["key"].all_taint.varies))
+            case s.AskStep():
+                shown = [read(step.ask.question, (*path, "ask", "question"), {}), read(step.with_, (*path, "with"), {})]
+                return ANY.tainted(shapes.taint_of(shown).passed_on()._replace(untrusted=()) | fresh_each_time)
+            case s.WaitStep() if step.wait.signal:
+                return ANY.tainted(Taint((f"the signal {step.wait.signal}",)) | fresh_each_time)
+        return shapes.of("null")
+
+    def _use(self, facts: Facts, name: str, key: str, path: FieldPath, template: Json, local: Locals) -> CapabilityUse:
+        args = self._reader.template(template, (*path, "with"), local)
+        facts.usages.append(
+            CapabilityUse(name, (*path, key), (*path, "with"), template, args, "effect" if key == "effect" else "read")
+        )
+        return facts.usages[-1]
+
+    def _agent(self, facts: Facts, step: s.AgentStep) -> Shape:
+        """Whatever the model sees can be in what it says, and in what it asks of any of its tools."""
+        path, read = (*facts.path, "agent"), self._reader.template
+        args = read(step.with_, (*facts.path, "with"), {})
+        seen = self.task | args.all_taint | read(step.agent.prompt, (*path, "prompt"), {}).all_taint
+        tools = [
+            CapabilityUse(name, (*path, "tools", index), path, {}, ANY, is_chosen=True)
+            for index, name in enumerate(step.agent.tools)
+        ]
+        seen = shapes.taint_of(map(self.result, tools), seen)
+        for tool in tools:
+            tool.seen = seen
+        facts.usages += [
+            CapabilityUse(step.agent.model, (*path, "model"), (*facts.path, "with"), step.with_, args, "model", seen),
+            *tools,
+        ]
+        return (shapes.STRING if step.schema_ is None else ANY).tainted(seen.passed_on())
+
+    def result(self, usage: CapabilityUse, part: str = "result") -> Shape:
+        taint = usage.args.all_taint.passed_on() | Taint(level=_INTERNAL)
+        if (tool := self._catalog.get(usage.capability)) is None:
+            return ANY.tainted(taint._replace(untrusted=()))
+        shape = shapes.distrusted(
+            self._tool_shape(tool.name, part), tool.untrusted if part == "result" else False, tool.name
+        )
+        return shape.tainted(taint._replace(untrusted=()) if tool.authoritative else taint)
+
+    def gated(self, facts: Facts, value: Shape) -> Shape:
+        """Reads the step's checks and other options. Returns its artifact."""
+        step, path, reader = facts.step, facts.path, self._reader
+        assert isinstance(step, s.ValueStep)
+        schema = from_schema.shape_of(step.schema_)
+        value = shapes.narrowed(value, schema)
+        if "fallback" in step.model_fields_set:
+            fallback = facts.shapes["fallback"] = reader.template(step.fallback, (*path, "fallback"), {})
+            # It passes the same schema, so only its marks and its typed text are news, unless the step has none.
+            known = step.schema_ is not None or isinstance(step, s.CallStep)
+            if known:
+                value = shapes.with_formats_of(value, fallback).tainted(fallback.all_taint)
+            else:
+                value = shapes.join([value, fallback])
+        subject: Locals = {"self": value}
+        if step.fresh:
+            reader.expression(step.fresh.as_of, (*path, "fresh", "as_of"), subject)
+        if isinstance(step, s.EffectStep):
+            subject = self._effect_options(facts, step, value)
+        for name, check in step.checks.items():
+            here = (*path, "checks", name)
+            if isinstance(check, s.EvaluatorCheck):
+                self._use(facts, check.call, "call", here, check.with_, subject)
+            elif isinstance(check, s.JudgeCheck):
+                seen = shapes.taint_of(
+                    [*subject.values(), reader.template(check.judge, (*here, "judge"), subject)], self.task
+                )
+                facts.usages.append(CapabilityUse(check.model, (*here, "model"), here, {}, ANY, "model", seen))
+            elif isinstance(check, s.HumanCheck):
+                reader.template(check.ask.question, (*here, "ask", "question"), subject)
+            else:
+                self._gate_condition(facts, check, here, subject)
+        return _passed_through(value, step.id or "")
+
+    def _effect_options(self, facts: Facts, step: s.EffectStep, receipt: Shape) -> Locals:
+        usage = facts.usages[0]
+        args, preview = usage.args, self.result(usage, "preview")
+        if tool := self._catalog.get(usage.capability):
+            args = shapes.as_argument(args, self._tool_shape(tool.name, "arguments"))
+            if tool.preview is None or tool.preview == tool.arguments:
+                preview = shapes.with_formats_of(preview, args)
+        subject = {"args": args, "preview": preview}
+        if step.approval:
+            self._reader.template(step.approval.show, (*facts.path, "approval", "show"), subject)
+            if step.approval.when is not None:
+                self._reader.condition(step.approval.when, (*facts.path, "approval", "when"), subject)
+        for name, condition in step.confirm.items():
+            self._gate_condition(facts, condition, (*facts.path, "confirm", name), {"args": args, "self": receipt})
+        return subject
+
+    def _gate_condition(self, facts: Facts, source: str, path: FieldPath, local: Locals) -> None:
+        self._reader.readings = facts.gate_readings
+        self._reader.condition(source, path, local)
+        self._reader.readings = facts.readings
+
+
+def _passed_through(shape: Shape, step: str) -> Shape:
+    def extend(taint: Taint) -> Taint:
+        trail = taint.untrusted
+        grows = trail and step not in trail and len(trail) < _LONGEST_TRAIL
+        return taint._replace(untrusted=(*trail, step)) if grows else taint
+
+    return shape.remarked(extend) if shape.all_taint.untrusted else shape

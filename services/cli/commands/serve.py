@@ -1,0 +1,112 @@
+"""Commands for operators."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.views import Diagnosis
+from interlock.services.cli import text
+from interlock.services.cli.invocation import Invocation, run_async
+from interlock.services.cli.terminal import DONE, FAILED
+
+
+def serve(
+    call: Invocation,
+    stages: Annotated[
+        list[str], Argument(metavar="STAGE...", help="parse, check, plan, execute, verify, commit, or all.")
+    ],
+    capability: Annotated[list[str] | None, Option(metavar="GLOB", help="Only these tools. May be repeated.")] = None,
+    attest: Annotated[bool, Option(help="Whether commit also signs. `serve attest` signs and runs no tool.")] = True,
+    http: Annotated[
+        str | None, Option(metavar="[HOST:]PORT", help="Serve /metrics, /healthz and /readyz here.")
+    ] = None,
+) -> int:
+    """Run stages until stopped. Start any number of each."""
+    from interlock.services.host import serve as serving
+    from interlock.services.host.observability import logs
+
+    parts = serving.parts_of(stages, attest)
+    logs.configure()
+
+    def ready(url: str | None) -> None:
+        call.terminal.result(
+            {"ok": True, "serving": parts, "http": url},
+            f"ready: serving {', '.join(parts)}" + f"; {url}/metrics" * bool(url),
+        )
+
+    run_async(serving.serve(call.project(), parts, capability or (), ready, http))
+    return DONE
+
+
+def up(
+    call: Invocation,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, help="Default: the journal's, else 4222. 0 takes a free one.")
+    ] = None,
+) -> int:
+    """Run a private nats-server and the six services until stopped."""
+    from interlock.services.host import serve as serving
+    from interlock.services.host.local import up as stack
+    from interlock.services.host.observability import logs
+
+    project = call.project()
+    logs.configure()
+    if not project.settings.on_nats and (project.folder / project.settings.journal).exists():
+        call.terminal.note(
+            f"warning: NATS has a journal of its own. It knows nothing of the runs in {project.settings.journal}, "
+            "and would apply their effects again"
+        )
+
+    async def until_stopped() -> None:
+        stop = serving.stop_signal()
+        async with stack.running(project, stack.port_for(project, port)) as running:
+            pids = {stage: child.pid for stage, child in running.services.items()}
+            advice = (
+                ""
+                if running.url == project.settings.journal
+                else f"\nin other shells: export INTERLOCK_JOURNAL={running.url}"
+            )
+            call.terminal.result(
+                {"ok": True, "journal": running.url, "server": running.server and running.server.pid, "services": pids},
+                f"ready: six services on {running.url}. Ctrl-C stops them.{advice}",
+            )
+            await running.supervise(stop)
+
+    run_async(until_stopped())
+    return DONE
+
+
+def nats_config(call: Invocation) -> int:
+    """Print the logins and permissions for your own nats-server, creating the passwords that are missing."""
+    from interlock.services.host.nats import server
+
+    project = call.project()
+    if project.settings.nats.logins is None:
+        raise InterlockError(
+            "invalid_settings", "name a folder for the passwords first: nats: {logins: .interlock/logins}"
+        )
+    text = server.access(project)
+    call.terminal.result({"config": text}, text.rstrip())
+    return DONE
+
+
+def doctor(call: Invocation) -> int:
+    """Check the settings, tools, keys, server and workers, and say how to mend each."""
+    from interlock.services.host.doctor.checks import examine
+
+    async def examined() -> list[Diagnosis]:
+        return [found async for found in examine(call.config)]
+
+    checks = run_async(examined())
+    rows = [
+        row
+        for each in checks
+        for row in [(each.status, each.check, each.message), ("", "", f"fix: {each.fix}")][: 1 + bool(each.fix)]
+    ]
+    ok = all(each.status != "error" for each in checks)
+    call.terminal.result({"ok": ok, "checks": checks}, "\n".join(text.table(rows)))
+    return DONE if ok else FAILED
+
+
+COMMANDS = (serve, up, doctor, nats_config)

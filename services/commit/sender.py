@@ -1,0 +1,126 @@
+"""The one place where a mutation is sent, and its outcome written down."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+
+from interlock.contracts import ledger_entries, tools
+from interlock.contracts.errors import Unavailable
+from interlock.contracts.events import ReceiptReceived
+from interlock.contracts.values import Json
+from interlock.journal import ledger
+from interlock.journal.ledger import Ledger
+from interlock.journal.storage import Conflict
+from interlock.journal.store import Journal, OpenedRecord, Origin
+from interlock.services.adapters.adapter import UnstorableReceipt, describe
+from interlock.services.adapters.reads import start
+from interlock.services.commit.crash_points import Faults
+from interlock.services.commit.protocol import EffectRequest
+from interlock.services.commit.receipts import receipt_of
+
+log = logging.getLogger("interlock")
+
+Outcome = ledger_entries.Applied | ledger_entries.FoundNotApplied
+_OUTAGE_PAUSE_S = 0.5
+
+
+class Sender:
+    def __init__(self, journal: Journal, faults: Faults) -> None:
+        self._journal = journal
+        self._faults = faults
+        self._calls: dict[str, asyncio.Task[Json]] = {}
+        self._late: set[asyncio.Task[None]] = set()
+
+    def is_running(self, attempts: Iterable[str]) -> bool:
+        """Whether this process knows that one of these calls has not ended. "No trace" proves nothing then."""
+        return any(attempt in self._calls for attempt in attempts)
+
+    async def send(
+        self,
+        message: OpenedRecord,
+        request: EffectRequest,
+        book: Ledger,
+        started: ledger_entries.Started,
+        call: Callable[[], Awaitable[Json]],
+    ) -> str | None:
+        """Returns why the outcome is unknown, or None once it is in the ledger."""
+
+        async def call_in_time() -> Json:
+            if self._journal.now() >= started.deadline:
+                raise tools.NotApplied("its deadline passed before it could be sent", retry=True)
+            return await call()
+
+        capability = request.command.mutation.capability
+        task = self._calls[request.name] = start(call_in_time())
+        task.add_done_callback(lambda _: self._calls.pop(request.name))
+        try:
+            await asyncio.wait([task], timeout=max(0.01, started.deadline - self._journal.now()))
+        finally:
+            finished = not task.cancel()
+        if not finished:
+            late = asyncio.create_task(self._record_late(message, request, task))
+            self._late.add(late)
+            late.add_done_callback(self._late.discard)
+            return f"{capability} did not answer within {request.timeout_s:g}s"
+        outcome = _outcome(request, task)
+        if outcome is None:
+            error = None if task.cancelled() else task.exception()
+            return f"{capability} raised {describe(error)}" if error else f"{capability} was cancelled"
+        if isinstance(outcome, ledger_entries.Applied):
+            await self._faults("after_provider", capability)
+        await _record(book, request, outcome)
+        if isinstance(outcome, ledger_entries.Applied):
+            await self._faults("after_applied", capability)
+        return None
+
+    async def _record_late(self, message: OpenedRecord, request: EffectRequest, task: "asyncio.Task[Json]") -> None:
+        """A call on a thread cannot be stopped at its deadline, and may still bring a receipt (rule 5)."""
+        await asyncio.wait([task])
+        if (outcome := _outcome(request, task)) is None:
+            return
+        command, mutation, origin = request.command, request.command.mutation, Origin.of(message)
+        await _record(Ledger(self._journal, ledger.address_of(command.step, mutation), origin), request, outcome)
+        if isinstance(outcome, ledger_entries.Applied):
+            report = ReceiptReceived(
+                command.step, command.turn, outcome.receipt, request.args, False, mutation.reads, outcome.inexact
+            )
+            try:
+                await self._journal.hand_off("commit", origin, [report])
+            except Unavailable:
+                log.warning("a late receipt is in the ledger, but its run was not told", extra={"run": request.run})
+
+    async def abandon_late_calls(self) -> None:
+        tasks = [*self._late, *self._calls.values()]
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=1)
+
+
+def _outcome(request: EffectRequest, task: "asyncio.Task[Json]") -> Outcome | None:
+    if task.cancelled():
+        return None
+    if (error := task.exception()) is None or isinstance(error, UnstorableReceipt):
+        receipt = receipt_of(error or task.result())
+        return ledger_entries.Applied((request.name,), receipt.value, "tool", inexact=receipt.inexact)
+    if not isinstance(error, tools.NotApplied):
+        return None
+    message = f"{request.command.mutation.capability} was not applied: {describe(error)}"
+    failure = request.failure("transient_tool_error" if error.retry else "tool_error", message)
+    return ledger_entries.FoundNotApplied((request.name,), failure, "tool", retry_after_s=error.retry_after_s)
+
+
+async def _record(book: Ledger, request: EffectRequest, outcome: Outcome) -> None:
+    """Outlasts an outage: this process may be the only one that knows what happened."""
+    while True:
+        try:
+            await book.append(outcome)
+            break
+        except (Conflict, Unavailable) as error:
+            await asyncio.sleep(_OUTAGE_PAUSE_S if isinstance(error, Unavailable) else 0)
+        try:
+            await book.refresh()
+        except Unavailable:
+            continue
+    if request.name in book.history.contradicted:
+        log.error("a receipt contradicts the ledger", extra={"run": request.run, "attempt": request.name})

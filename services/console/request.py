@@ -1,0 +1,122 @@
+"""One request: who makes it, the form that it posts, and the page that answers it."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, urlencode
+
+import msgspec
+from fastapi import Depends, Request
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from interlock.contracts.errors import InterlockError
+from interlock.services.console import markup
+from interlock.services.console.auth import Session, same
+from interlock.services.console.reach import ConsoleClient
+
+SESSION_COOKIE = "interlock_session"
+READ = ["GET", "HEAD"]
+_MAX_FORM_BYTES = 2**20
+_STATUS = {
+    "forbidden": 403,
+    "not_found": 404,
+    "conflict": 409,
+    "hash_mismatch": 409,
+    "too_large": 413,
+    "invalid_input": 422,
+    "overloaded": 429,
+    "unavailable": 503,
+    "invalid_settings": 503,
+}
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("interlock.services.console"),
+    autoescape=True,
+    finalize=markup.finalize,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+for _filter in ("exact", "brief", "prose", "moment", "capitalized", "sentence", "json_text"):
+    _TEMPLATES.filters[_filter] = getattr(markup, _filter)
+
+
+class SignedOut(Exception):
+    pass
+
+
+def status_of(error: InterlockError) -> int:
+    return _STATUS.get(error.code, 400)
+
+
+def render(template: str, status: int = 200, **context: Any) -> HTMLResponse:
+    return HTMLResponse(_TEMPLATES.get_template(template).render({"visit": None, "version": None} | context), status)
+
+
+def version_of(shown: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(shown)).hexdigest()[:24]
+
+
+def session_of(request: Request) -> Session | None:
+    session: Session | None = request.app.state.door.session(request.cookies.get(SESSION_COOKIE, ""))
+    return session
+
+
+async def read_form(request: Request, csrf: str) -> dict[str, str]:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_FORM_BYTES:
+            raise InterlockError("too_large", "the form is larger than 1 MB; use the command line")
+    form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+    # Cookies are shared between a host's ports, so SameSite alone would trust every other server on it.
+    is_ours = request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
+    if not (is_ours and same(form.get("csrf", ""), csrf)):
+        raise InterlockError("forbidden", "this form is out of date or came from another site, so nothing was done")
+    return form
+
+
+@dataclass
+class PageRequest:
+    request: Request
+    session: Session
+    form: dict[str, str]
+
+    @property
+    def client(self) -> ConsoleClient:
+        shared: ConsoleClient = self.request.app.state.client
+        return shared.acting_as(self.session.principal)
+
+    def query(self, name: str) -> str:
+        return self.request.query_params.get(name, "")
+
+    def page_number(self, name: str) -> int:
+        text = self.query(name)
+        return max(1, int(text)) if text.isdecimal() and len(text) < 7 else 1
+
+    def link(self, **changes: object) -> str:
+        """This page, with other parameters."""
+        kept = {**self.request.query_params, "done": None, **changes}
+        return "?" + urlencode({name: value for name, value in kept.items() if value})
+
+    def unchanged(self, version: str) -> Response | None:
+        """The answer to a live page that already shows this version."""
+        return Response(status_code=204) if self.request.headers.get("interlock-version") == version else None
+
+    def page(self, template: str, status: int = 200, **context: Any) -> HTMLResponse:
+        return render(template, status, visit=self, **context)
+
+    def done(self, run: str, notice: str) -> Response:
+        self.session.last_act = (run, notice)
+        return RedirectResponse(f"/runs/{run}?done=1", 303)
+
+
+async def _visit(request: Request) -> PageRequest:
+    """Every route but sign-in gets its client from here, so none can forget the session or the CSRF token."""
+    if (session := session_of(request)) is None:
+        raise SignedOut
+    return PageRequest(request, session, {} if request.method in READ else await read_form(request, session.csrf))
+
+
+SignedIn = Annotated[PageRequest, Depends(_visit)]

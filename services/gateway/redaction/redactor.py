@@ -1,0 +1,192 @@
+"""A run's values, without its secrets and what is made from them. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from interlock.contracts import events as e
+from interlock.contracts import ir as i
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.errors import Failure
+from interlock.contracts.prompts import Message
+from interlock.contracts.step_ref import StepRef
+from interlock.contracts.values import Json
+from interlock.contracts.views import EffectView, Exchange, Run, Task
+from interlock.journal.run.state import RunState
+from interlock.services.gateway.redaction import paths
+from interlock.services.gateway.redaction.copies import Copies
+from interlock.services.gateway.redaction.paths import Parts, Place
+from interlock.services.gateway.redaction.secret_flow import OUTPUT, SecretFlow, written_by
+
+REDACTED = "[redacted]"
+
+
+def inputs_of(state: RunState) -> dict[str, Json]:
+    return getattr(state.inbox.checked, "inputs", state.inbox.submitted.inputs if state.inbox.submitted else {})
+
+
+class Redaction:
+    """Replaces each hidden value with `marker`. With no IR there is no telling what is secret, so everything is."""
+
+    def __init__(self, state: RunState, ir: i.IR | None, catalog: Catalog, marker: str = REDACTED) -> None:
+        self._ir, self._marker = ir, marker
+        self._flow = SecretFlow(ir, catalog) if ir else None
+        self._paths: dict[str, set[Parts]] = defaultdict(set)
+        self._copies = Copies(())
+        self._ends = [StepRef.parse(name).id for name in state.steps if ir and isinstance(ir.step(name), i.End)]
+        self.has_secrets = self._flow.has_secrets if self._flow else not state.inbox.erased
+        if ir and self._flow and self._flow.marked:
+            self._find_secrets(state, ir, self._flow)
+
+    def _find_secrets(self, state: RunState, ir: i.IR, flow: SecretFlow) -> None:
+        held: dict[str, list[Json]] = defaultdict(list)
+        for name, value in _ever_held(state, ir):
+            held[name].append(value)
+        marked = [(None, (name, parts)) for name, found in flow.marked.items() for parts in found]
+        for name, parts in flow.sources([*marked, *_repeated_arguments(state, ir, flow, held)]):
+            self._paths[name].add(parts)
+        self._copies = Copies(text for name, found in self._paths.items() for text in _texts(held[name], found))
+
+    def _reaches(self, step: str) -> bool:
+        return self._flow is None or StepRef.parse(step).id in self._flow.readers
+
+    def _reads_secret(self, template: str) -> bool:
+        return any(
+            self._flow is None
+            or self._flow.any_secret([name])
+            or any(paths.overlap(parts, secret) for secret in self._paths.get(name, ()))
+            for name, parts in paths.read_by(template)
+        )
+
+    def _without_copies(self, value: Json, within_words: bool = False) -> Json:
+        if not self._copies or value == self._marker:
+            return value
+        if isinstance(value, list):
+            return [self._without_copies(item, within_words) for item in value]
+        if isinstance(value, dict):
+            if any(map(self._copies.found_in, value)):
+                return self._marker
+            return {key: self._without_copies(item, within_words) for key, item in value.items()}
+        is_copy = any(self._copies.found_in(text, within_words=within_words) for _, text in paths.leaves(value))
+        return self._marker if is_copy else value
+
+    def artifact(self, name: str, value: Json) -> Json:
+        """Also an input, or the output."""
+        if self._flow is None or name in self._flow.whole:
+            return self._marker
+        for parts in self._paths.get(name, ()):
+            value = paths.masked(value, parts, self._marker)
+        # A tool that was given a secret may have joined it to other text.
+        return self._without_copies(value, within_words=name in self._flow.marked)
+
+    def prose(self, text: str) -> str:
+        """A message, a reason or a prompt, which can quote any value of the run."""
+        return self._marker if self.has_secrets and text else text
+
+    def run(self, view: Run) -> Run:
+        if not self.has_secrets:
+            return view
+        output = self._marker if any(map(self._reaches, self._ends)) else self.artifact(OUTPUT, view.output)
+        return replace(
+            view,
+            output=None if view.output is None else output,
+            error=self._failure(view.error),
+            tasks=tuple(map(self.task, view.tasks)),
+            effects=tuple(map(self._effect, view.effects)),
+            labels={name: self._label(name, value) for name, value in view.labels.items()},
+        )
+
+    def _label(self, name: str, value: Json) -> Json:
+        source = self._ir.telemetry.trace.get(name, "") if self._ir else ""
+        is_secret = not source or self._reads_secret(source if "${" in source else f"${{{source}}}")
+        return self._marker if is_secret else self._without_copies(value)
+
+    def _effect(self, effect: EffectView) -> EffectView:
+        key = receipt = self._marker
+        if self._ir and not self._reaches(effect.step) and isinstance(step := self._ir.step(effect.step), i.Effect):
+            key = self._marker if self._reads_secret(step.key) else self._without_copies(effect.key, within_words=True)
+            receipt = self.artifact(written_by(step), effect.receipt)
+        return replace(effect, key=key, receipt=None if effect.receipt is None else receipt)
+
+    def task(self, task: Task) -> Task:
+        """Its hash goes too: it would confirm a guess, and approve what the caller has not seen."""
+        if not self.has_secrets:
+            return task
+        values = ("key", "args", "preview", "show", "candidate")
+        return replace(
+            task,
+            **{name: self._marker for name in values if getattr(task, name) is not None},
+            message=self._marker,
+            hash=None,
+            error=self._failure(task.error),
+            history=tuple(map(self._failure, task.history)),
+            conversation=(),
+            truncated=True,
+        )
+
+    def exchange(self, call: Exchange) -> Exchange:
+        if not self.has_secrets:
+            return call
+        prompt = replace(
+            call.prompt, instructions=self._marker, messages=tuple(map(self._message, call.prompt.messages))
+        )
+        return replace(
+            call, prompt=prompt, reply=call.reply and self._message(call.reply), error=self._failure(call.error)
+        )
+
+    def _message(self, message: Message) -> Message:
+        calls = tuple(replace(call, args=self._marker) for call in message.calls)
+        return Message(message.role, self.prose(message.text), calls)
+
+    def _failure(self, failure: Failure | None) -> Failure | None:
+        """Its path can name a key of a secret mapping."""
+        return failure and Failure(failure.code, self.prose(failure.message), failure.stage, failure.step)
+
+
+def _texts(values: list[Json], secret: set[Parts]) -> set[str]:
+    found = (each for value in values for parts in secret for each in paths.values_at(value, parts))
+    return {text for each in found for _, text in paths.leaves(each)}
+
+
+def _ever_held(state: RunState, ir: i.IR) -> Iterator[tuple[str, Json]]:
+    """Each value that a name has had or was offered, in every turn of a loop and every item of a fan-out.
+
+    An effect's preview stands in for its receipt, which it may not have yet.
+    """
+    yield from inputs_of(state).items()
+    for thread in state.threads.values():
+        yield from thread.artifacts.items()
+    for (step, _), result in state.inbox.results.items():
+        if step in state.steps:
+            name = written_by(ir.step(step))
+            match result:
+                case e.Verified(value=value) | e.ReceiptVerified(value=value) | e.Failed(candidate=value):
+                    yield name, value
+                case e.PreviewVerified(preview=dict() as preview):
+                    yield name, preview
+
+
+def _repeated_arguments(
+    state: RunState, ir: i.IR, flow: SecretFlow, held: dict[str, list[Json]]
+) -> Iterator[tuple[i.Step, Place]]:
+    """What effects read for the arguments that their receipts repeat at a secret path, under any name.
+
+    Until a receipt or the argument's name says which that is, every argument counts.
+    """
+    for effect in (step for step in ir.steps.values() if isinstance(step, i.Effect)):
+        if not (secret := flow.marked.get(written_by(effect))):
+            continue
+        texts = _texts(held[written_by(effect)], secret)
+        sent = [step for name, step in state.steps.items() if StepRef.parse(name).id == effect.id and step.mutation]
+        arguments = {
+            parts
+            for step in sent
+            if step.mutation
+            for parts, text in paths.leaves(step.mutation.full_args)
+            if text in texts
+        }
+        is_named = all(parts and parts[0] in effect.use.args for parts in secret)
+        if not (is_named or any(step.name in state.inbox.receipts for step in sent)):
+            arguments = {()}
+        yield from ((effect, place) for parts in arguments for place in paths.read_by(effect.use.args, parts))

@@ -1,0 +1,95 @@
+"""The verbs that hand out one run's values: `show`, `details`, `prompts` and `journal`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.names import require_token
+from interlock.contracts.values import Json
+from interlock.contracts.views import Run
+from interlock.journal import catalog, encryption, export
+from interlock.journal.run import views
+from interlock.journal.run.cache import CachedRun, RunCache
+from interlock.journal.run.model_calls import exchanges
+from interlock.journal.store import Journal
+from interlock.services.gateway import access, requests
+from interlock.services.gateway.access import Caller
+from interlock.services.gateway.details import Details, details
+from interlock.services.gateway.disclosure import Disclosure
+
+
+class Reading:
+    def __init__(self, journal: Journal, runs: RunCache, disclosure: Disclosure) -> None:
+        self._journal = journal
+        self._runs = runs
+        self._disclosure = disclosure
+
+    @asynccontextmanager
+    async def visible(self, caller: Caller, run: str) -> AsyncIterator[CachedRun]:
+        """Holds a run, if the caller may see it."""
+        async with self._runs.hold(require_token(run, "a run's id")) as folded:
+            if not folded.state.exists:
+                raise InterlockError("not_found", f"there is no run {run!r}")
+            if not access.may_see(caller, views.summary(folded.state)):
+                raise InterlockError("forbidden", f"{caller.name} has no role that may see the run {run}")
+            yield folded
+
+    async def show(self, caller: Caller, request: requests.AboutRun) -> Run:
+        async with self.visible(caller, request.run) as folded:
+            state = folded.state
+            await self._disclosure.note_seen(caller, state)
+            attended = set(await catalog.workers(self._journal)) if views.status(state) == "running" else None
+            view = views.run_view(state, await self._journal.ir(state.ir) if state.ir else None, attended)
+            if self._disclosure.hides_from(caller, state.principal, request.redact):
+                return (await self._disclosure.redaction(state)).run(view)
+            return view
+
+    async def details(self, caller: Caller, request: requests.AboutRun) -> Details:
+        async with self.visible(caller, request.run) as folded:
+            await self._disclosure.note_seen(caller, folded.state)
+            hides = self._disclosure.hides_from(caller, folded.state.principal, request.redact)
+        found, keys = await export.gather(self._journal, request.run), await catalog.public_keys(self._journal)
+        offered = await catalog.capabilities(self._journal) if hides else None
+        # A long run takes seconds to fold, and this loop may also host the stages.
+        return await asyncio.to_thread(details, caller, request.run, found, keys, offered)
+
+    async def prompts(self, caller: Caller, request: requests.AboutRun) -> dict[str, Json]:
+        async with self.visible(caller, request.run) as folded:
+            await self._disclosure.note_seen(caller, folded.state)
+            hides = self._disclosure.hides_from(caller, folded.state.principal, request.redact)
+            hide = await self._disclosure.redaction(folded.state) if hides else None
+        messages = (await export.gather(self._journal, request.run)).messages()
+        calls = exchanges(event for message in messages for event in message.envelope.events)
+        return {"prompts": [hide.exchange(call) for call in calls] if hide else calls}
+
+    async def export(self, caller: Caller, request: requests.Export) -> dict[str, Json]:
+        """Records cannot be redacted, as their hashes are attested. An export that would show a secret is refused."""
+        async with self.visible(caller, request.run) as folded:
+            state = folded.state
+            is_readable = not (state.inbox.erased or (request.sealed and state.inbox.key))
+            if is_readable:
+                if await self._disclosure.has_secrets_from(caller, state, request.redact):
+                    raise _holds_secrets(caller, request.run, "; ask for it sealed" if state.inbox.key else "")
+                await self._disclosure.note_seen(caller, state)
+        found = await export.gather(self._journal, request.run)
+        if request.sealed or not is_readable:
+            found.keys.clear()
+        for other in sorted(_readable_in_ledgers(found) - {request.run}):
+            async with self._runs.hold(other) as folded:
+                if await self._disclosure.has_secrets_from(caller, folded.state, request.redact):
+                    raise _holds_secrets(caller, request.run, ", from another run that used the same key")
+                if folded.state.exists:
+                    await self._disclosure.note_seen(caller, folded.state)
+        return {"run": request.run, "journal": list(found.lines())}
+
+
+def _readable_in_ledgers(found: export.Export) -> set[str]:
+    """The runs whose arguments or receipts can be read in the ledgers. Each run that used a key wrote to its ledger."""
+    messages = (each for records in found.ledgers.values() for each in found.messages(records, of_any_format=True))
+    envelopes = (message.envelope for message in messages)
+    return {each.run for each in envelopes if each.key is None and not encryption.is_public(each.events)}
+
+
+def _holds_secrets(caller: Caller, run: str, more: str) -> InterlockError:
+    return InterlockError("forbidden", f"the journal of {run} holds values that are redacted for {caller.name}{more}")

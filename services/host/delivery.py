@@ -1,0 +1,106 @@
+"""One delivery to one stage: what is stored, and when it is acknowledged."""
+
+import logging
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from interlock.contracts.envelopes import Malformed, NewerFormat
+from interlock.contracts.errors import InterlockError, Unavailable
+from interlock.contracts.events import Apply, CallModel, Event, SetAside, Submitted
+from interlock.journal import routing, subjects
+from interlock.journal.encryption import KeyGone
+from interlock.journal.stage import Stage
+from interlock.journal.storage import Delivery, Record
+from interlock.journal.store import Journal, OpenedRecord, Origin
+from interlock.journal.subjects import Queue
+from interlock.journal.watchers import Ending, Handled, Watcher
+from interlock.services.commit.crash_points import Faults
+
+log = logging.getLogger("interlock")
+
+
+def trace_id(traceparent: str | None) -> str | None:
+    return traceparent[3:35] if traceparent else None
+
+
+class Handling:
+    def __init__(
+        self, journal: Journal, queue: Queue, stage: Stage, faults: Faults, watchers: Sequence[Watcher] = ()
+    ) -> None:
+        self._journal = journal
+        self._queue = queue
+        self._stage = stage
+        self._faults = faults
+        self._watchers = watchers
+
+    async def __call__(self, delivery: Delivery) -> bool:
+        """Acknowledges only once the stage's events are stored and its timer is set (rule 10)."""
+        record, message, ir, started_at = delivery.record, None, None, self._journal.now()
+        events: Sequence[Event] = ()
+        ending: Ending = "done"
+        try:
+            try:
+                message = await self._open(record, delivery.timer)
+                if self._watchers and self._queue.stage == "verify":
+                    ir = await self._journal.ir(message.envelope.ir)
+                events = await self._run(message, delivery.timer)
+            except (Unavailable, NewerFormat):
+                raise
+            except KeyGone:
+                pass  # A leftover timer of an erased run.
+            except Exception as error:
+                await self._set_aside(record, message, error)
+                ending = "set_aside"
+        except (Unavailable, NewerFormat) as error:
+            log.warning("a message must wait", extra=self._about(record, message) | {"reason": error.message})
+            ending = "postponed"
+        for watcher in self._watchers:
+            seconds = self._journal.now() - started_at
+            watcher.handled(
+                Handled(self._queue, message, ir, events, ending, delivery.redelivered, started_at, seconds)
+            )
+        return ending != "postponed"
+
+    async def _open(self, record: Record, timer: bool) -> OpenedRecord:
+        message = await self._journal.open(record)
+        # A planner that took a submission itself sets its timers on that.
+        plans_timer = timer and self._queue == routing.PLAN and isinstance(message.event, Submitted)
+        if routing.reader(message.event) != self._queue and not plans_timer:
+            raise Malformed(f"it is not a message for {self._queue.stage}")
+        return message
+
+    async def _run(self, message: OpenedRecord, timer: bool) -> Sequence[Event]:
+        outcome = await self._stage(message, timer)
+        await self._journal.hand_off(self._queue.stage, Origin.of(message), outcome.events)
+        if outcome.again_at is not None:
+            await self._journal.queues.schedule(self._queue, message.record, outcome.again_at)
+        elif isinstance(message.event, Apply | CallModel):
+            await self._faults("before_ack", self._queue.pool)
+        return outcome.events
+
+    async def _set_aside(self, record: Record, message: OpenedRecord | None, error: Exception) -> None:
+        reason = _without_values(error)
+        log.error("a message was set aside", extra=self._about(record, message) | {"reason": reason})
+        # The gateway reads these, so its own failure on one must not make another.
+        if self._queue == routing.GATEWAY and (message or subjects.sender_of(record.subject) == "gateway"):
+            return
+        origin = Origin.of(message) if message else Origin(subjects.run_of(record.subject), causes=(record.hash,))
+        blocks = message is not None or not isinstance(error, Malformed)
+        await self._journal.hand_off(self._queue.stage, origin, [SetAside(record.sequence, reason, blocks)])
+
+    def _about(self, record: Record, message: OpenedRecord | None) -> dict[str, object]:
+        about = {"stage": self._queue.stage, "run": subjects.run_of(record.subject), "record": record.sequence}
+        return about | (
+            {"step": getattr(message.event, "step", None), "trace_id": trace_id(message.envelope.trace)}
+            if message
+            else {}
+        )
+
+
+def _without_values(error: Exception) -> str:
+    """An unforeseen exception's text may quote a run's data, so only its type and place are kept."""
+    if isinstance(error, InterlockError):
+        return error.message
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {Path(frame.filename).name}, line {frame.lineno}"

@@ -1,0 +1,88 @@
+"""`doctor`: what is wrong with a deployment, and how to mend it. It changes nothing."""
+
+import os
+import stat
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+from interlock.contracts import policy
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.policy_mistakes import mistakes
+from interlock.contracts.views import Diagnosis
+from interlock.services.commit.attest import load_signing_key
+from interlock.services.host.doctor.policy_checks import policy_warnings
+from interlock.services.project import Project
+
+
+async def examine(config: Path | None) -> AsyncIterator[Diagnosis]:
+    try:
+        project = Project.load(config)
+    except InterlockError as error:
+        yield Diagnosis(
+            "settings", "error", error.message, "correct the file; `interlock schema settings` describes it"
+        )
+        return
+    for found in (*_settings(project), *_tools(project), *_keys(project)):
+        yield found
+    try:
+        if project.settings.on_nats:
+            from interlock.services.host.doctor.nats_checks import examine_server
+
+            async for found in examine_server(project):
+                yield found
+        elif (file := project.folder / project.settings.journal).exists():
+            await (await project.open_journal()).storage.close()
+            yield _private("journal", file, "whoever can write it can act as any principal")
+        else:
+            yield Diagnosis("journal", "ok", f"{file} will be created on first use")
+    except InterlockError as error:
+        yield Diagnosis("journal", "error", error.message, "mend that, and run doctor again for the checks that follow")
+
+
+def _settings(project: Project) -> Iterator[Diagnosis]:
+    settings = project.settings
+    yield Diagnosis("settings", "ok", f"{len(settings.principals)} principals and {len(settings.policy)} rules")
+    for message, fix in policy_warnings(settings):
+        yield Diagnosis("settings", "warning", message, fix)
+
+
+def _tools(project: Project) -> Iterator[Diagnosis]:
+    try:
+        catalog = project.catalog
+    except InterlockError as error:
+        yield Diagnosis("tools", "error", error.message, "correct the tool, or its entry in the settings")
+        return
+    yield Diagnosis("tools", "ok", f"{len(catalog)} capabilities load")
+    for mistake in mistakes(project.settings, catalog) if catalog else ():
+        yield Diagnosis("settings", "warning", mistake.message, mistake.hint)
+    for name, tool in catalog.items():
+        if not any(policy.matches(name, rule.allow) for rule in project.settings.policy):
+            yield Diagnosis("tools", "warning", f"no rule allows {name}", "add it to a rule's `allow`, or remove it")
+        if tool.kind == "effect" and not (
+            tool.can_reconcile or (tool.idempotent_for_s and tool.settles_within_s is not None)
+        ):
+            fix = "give it a reconcile function, or idempotent_for and settles_within"
+            yield Diagnosis("tools", "warning", f"after a crash, {name} will always need a person", fix)
+    for name, model in project.settings.models.items():
+        if model.key_variable and not os.environ.get(model.key_variable):
+            yield Diagnosis(
+                "tools", "warning", f"{name} has no key here", f"set {model.key_variable} where execute runs"
+            )
+
+
+def _keys(project: Project) -> Iterator[Diagnosis]:
+    file = project.folder / project.settings.signing_key
+    if not file.exists():
+        yield Diagnosis("keys", "ok", "there is no signing key here; commit makes one where it first runs")
+        return
+    try:
+        load_signing_key(file)
+        yield _private("keys", file, "whoever can read it can sign attestations")
+    except InterlockError as error:
+        yield Diagnosis("keys", "error", error.message, "restore it from a backup, or remove it to have a new one made")
+
+
+def _private(check: str, file: Path, why: str) -> Diagnosis:
+    if file.stat().st_mode & (stat.S_IRWXO | stat.S_IWGRP):
+        return Diagnosis(check, "warning", f"{file} is open to other users, and {why}", f"chmod 600 {file}")
+    return Diagnosis(check, "ok", f"{file} is sound and private")

@@ -1,0 +1,1 @@
+"""Running services as child processes on one machine."""

@@ -1,0 +1,24 @@
+"""`INTERLOCK_CRASH_AT=POINT[:CAPABILITY]` has a worker kill itself at a named point, to show what follows."""
+
+import os
+import signal
+from fnmatch import fnmatchcase
+
+from interlock.contracts.errors import InterlockError
+from interlock.services.commit.crash_points import POINTS, Faults, Point, no_faults
+
+VARIABLE = "INTERLOCK_CRASH_AT"
+
+
+def from_environment() -> Faults:
+    wanted, _, pattern = os.environ.get(VARIABLE, "").partition(":")
+    if not wanted:
+        return no_faults
+    if wanted not in POINTS:
+        raise InterlockError("invalid_settings", f"{VARIABLE} must start with one of: {', '.join(POINTS)}")
+
+    async def crash(point: Point, capability: str) -> None:
+        if point == wanted and fnmatchcase(capability, pattern or "*"):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    return crash

@@ -1,0 +1,96 @@
+"""`up`: a private nats-server and the six services, as processes."""
+
+import asyncio
+import fcntl
+import json
+import logging
+import subprocess
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import urlsplit
+
+from interlock.contracts.errors import InterlockError
+from interlock.journal.routing import STAGES
+from interlock.services.host.host import DRAIN_S
+from interlock.services.host.local import children, crash_switch
+from interlock.services.host.local.children import Child
+from interlock.services.host.nats import server
+from interlock.services.project import Project
+
+log = logging.getLogger("interlock")
+
+DEFAULT_PORT = 4222
+
+
+class Stack:
+    def __init__(self, project: Project, quiet: bool, flags: Sequence[str] = ()) -> None:
+        self.project = project
+        self.folder = project.folder / ".interlock" / "nats"
+        self.url = ""
+        self.server: Child | None = None
+        self.services: dict[str, Child] = {}
+        self._flags = flags
+        self._stderr = subprocess.DEVNULL if quiet else None
+
+    async def start_server(self, port: int) -> None:
+        self.server, self.url = await server.start(server.find(), self.folder, port, server.access(self.project))
+
+    async def start_service(self, stage: str, env: Mapping[str, str] | None = None) -> None:
+        """Returns once it is taking messages."""
+        await children.stop(filter(None, [self.services.get(stage)]), DRAIN_S)
+        command = [*children.INTERLOCK, "serve", stage, "--json", "--config", str(self.project.file), *self._flags]
+        child = children.spawn(command, {"INTERLOCK_JOURNAL": self.url, **(env or {})}, subprocess.PIPE, self._stderr)
+        self.services[stage] = child
+        said = json.loads(await children.first_line(child) or "{}")
+        if not said.get("ok"):
+            reason = said.get("error", {}).get("message", "it exited")
+            raise InterlockError("invalid_settings", f"{stage} did not start: {reason}")
+
+    async def supervise(self, stop: asyncio.Event) -> None:
+        """Starts again whatever dies."""
+        while not stop.is_set():
+            try:
+                if self.server and self.server.poll() is not None:
+                    log.warning("nats-server died, and is being started again")
+                    await self.start_server(urlsplit(self.url).port or 0)
+                for stage in [stage for stage, child in self.services.items() if child.poll() is not None]:
+                    log.warning("a service died, and is being started again", extra={"stage": stage})
+                    await self.start_service(stage, {crash_switch.VARIABLE: ""})
+            except InterlockError as error:
+                log.error("it did not start", extra={"reason": error.message})
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), 0.5)
+
+
+def port_for(project: Project, asked: int | None) -> int:
+    if asked is not None or not project.settings.on_nats:
+        return DEFAULT_PORT if asked is None else asked
+    with suppress(ValueError):
+        address = urlsplit(project.settings.journal)
+        if address.hostname in ("127.0.0.1", "localhost"):
+            return address.port or DEFAULT_PORT
+    raise InterlockError("invalid_settings", "the journal is on another machine; use `interlock serve`, or pass --port")
+
+
+@asynccontextmanager
+async def running(
+    project: Project, port: int, quiet: bool = False, stages: Sequence[str] = STAGES, flags: Sequence[str] = ()
+) -> AsyncIterator[Stack]:
+    """One process for each of `stages`, served with those flags."""
+    stack = Stack(project, quiet, flags)
+    stack.folder.mkdir(0o700, parents=True, exist_ok=True)
+    with (stack.folder / "lock").open("w") as lock:
+        try:
+            # Two servers on one store would corrupt it.
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InterlockError("invalid_settings", "`interlock up` is already running for this project") from None
+        try:
+            await stack.start_server(port)
+            for outcome in await asyncio.gather(*map(stack.start_service, stages), return_exceptions=True):
+                if outcome is not None:
+                    raise outcome
+            yield stack
+        finally:
+            await children.stop(stack.services.values(), DRAIN_S + 5)
+            await children.stop(filter(None, [stack.server]), 15)

@@ -1,0 +1,1 @@
+"""The public NATS subjects, and a private nats-server."""

@@ -1,0 +1,67 @@
+"""One OpenTelemetry trace per run: a span for each delivery, under a root whose id the run's envelopes carry."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from interlock.contracts import events as e
+from interlock.contracts.errors import InterlockError
+from interlock.journal.store import Origin
+from interlock.journal.subjects import NOBODY
+from interlock.journal.watchers import Handled
+
+if find_spec("opentelemetry") is None or not all(map(find_spec, ("opentelemetry.sdk", "opentelemetry.exporter"))):
+    raise InterlockError("invalid_settings", "traces need an extra: install Interlock with [tracing]")
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+
+class _Ids(RandomIdGenerator):
+    """Random, except for a root span, which must have the ids that its children already name."""
+
+    root: trace.SpanContext | None = None
+
+    def generate_trace_id(self) -> int:
+        return self.root.trace_id if self.root else super().generate_trace_id()
+
+    def generate_span_id(self) -> int:
+        return self.root.span_id if self.root else super().generate_span_id()
+
+
+class Tracing:
+    def __init__(self, service: str) -> None:
+        self._ids = _Ids()
+        self._provider = TracerProvider(resource=Resource.create({"service.name": service}), id_generator=self._ids)
+        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        self._tracer = self._provider.get_tracer("interlock")
+
+    def handled(self, handled: Handled) -> None:
+        if handled.message is None or (envelope := handled.message.envelope).trace is None:
+            return
+        parent = TraceContextTextMapPropagator().extract({"traceparent": envelope.trace})
+        queue, event, start_ns = handled.queue, handled.message.event, int(handled.started_at * 1e9)
+        attributes = {"interlock.run": envelope.run, "interlock.step": getattr(event, "step", None) or ""}
+        name = queue.stage if queue.pool == NOBODY else f"{queue.stage} {queue.pool}"
+        span = self._tracer.start_span(name, parent, trace.SpanKind.CONSUMER, attributes, start_time=start_ns)
+        codes = [each.failure.code for each in handled.events if isinstance(each, e.Failed | e.Rejected)]
+        if codes or handled.ending == "set_aside":
+            span.set_status(trace.StatusCode.ERROR, codes[0] if codes else handled.ending)
+        span.end(start_ns + int(handled.seconds * 1e9))
+        if isinstance(event, e.Submitted):
+            # Sent now, since a run may last for weeks. It marks the submission, and the trace's extent is the run's.
+            self._ids.root = trace.get_current_span(parent).get_span_context()
+            root = self._tracer.start_span("run", Context(), attributes=attributes, start_time=int(envelope.at * 1e9))
+            self._ids.root = None
+            root.end(max(start_ns, int(envelope.at * 1e9)))
+
+    def stored(self, origin: Origin, events: Sequence[e.Event]) -> None:
+        """A delivery's span covers what it stores."""
+
+    def close(self) -> None:
+        self._provider.shutdown()

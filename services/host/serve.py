@@ -1,0 +1,132 @@
+"""`serve`: hosts stages until it is told to stop."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, closing, suppress
+from typing import TYPE_CHECKING
+
+from interlock.contracts.errors import InterlockError, Unavailable, did_you_mean
+from interlock.contracts.views import Run, Task
+from interlock.journal.backends.jetstream import accounts
+from interlock.journal.storage import Storage
+from interlock.journal.store import Journal
+from interlock.journal.watchers import Watcher
+from interlock.services.host.host import DRAIN_S, EVERY_PART, Host
+from interlock.services.host.local import crash_switch
+from interlock.services.host.observability.logs import Milestones
+from interlock.services.host.observability.metrics import Metrics
+from interlock.services.host.observability.probes import Probes
+from interlock.services.project import Project
+
+if TYPE_CHECKING:
+    from interlock.services.host.nats.bus import Bus
+
+_SURVEY_S, _REST_PER_RUN_S = 3.0, 0.02
+_BRINGS = {"all": EVERY_PART, "parse": ("gateway", "parse"), "commit": ("commit", "attest")}
+
+
+def parts_of(stages: Sequence[str], attest: bool) -> list[str]:
+    known = (*EVERY_PART, "all")
+    for stage in stages:
+        if stage not in known:
+            hint = did_you_mean(stage, known) or f"choose from: {', '.join(known)}"
+            raise InterlockError("invalid_request", f"there is no stage {stage!r}; {hint}")
+    wanted = {part for stage in stages for part in _BRINGS.get(stage, (stage,))}
+    return [part for part in EVERY_PART if part in wanted and (attest or part != "attest")]
+
+
+def stop_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+async def _tell_nobody(subject: str, view: Run | Task) -> None:
+    """An embedded journal has no bus: its clients read the file."""
+
+
+async def serve(
+    project: Project,
+    parts: Sequence[str],
+    capabilities: Sequence[str],
+    on_ready: Callable[[str | None], None],
+    http: str | None = None,
+) -> None:
+    """`on_ready` is given the URL of the metrics and probes, if `http` asked for them."""
+    stop, faults = stop_signal(), crash_switch.from_environment()
+    async with AsyncExitStack() as stack:
+        watchers: list[Watcher] = [Milestones()]
+        metrics = Metrics()
+        probes = Probes(metrics.registry)
+        url = stack.enter_context(probes.listening(http)) if http else None
+        stack.callback(asyncio.create_task(_beat(probes)).cancel)
+        if url:
+            watchers.append(metrics)
+            logging.getLogger("interlock").addFilter(metrics)
+        if any(map(os.environ.get, ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))):
+            from interlock.services.host.observability.tracing import Tracing
+
+            watchers.append(
+                stack.enter_context(closing(Tracing(f"interlock-{accounts.login_for(parts).partition('.')[2]}")))
+            )
+        journal = await project.open_journal(accounts.login_for(parts))
+        journal.watchers = watchers
+        stack.push_async_callback(journal.storage.close)
+        bus = _bus(journal.storage) if project.settings.on_nats else None
+        host = Host(project, journal, bus.publish if bus else _tell_nobody, faults, watchers)
+        stack.push_async_callback(host.stop, DRAIN_S)
+        if bus and "gateway" in parts:
+            await bus.provide()
+        await host.start(parts, capabilities)
+        if bus and "gateway" in parts:
+            stack.push_async_callback(bus.stop, DRAIN_S)
+            await bus.listen(host.gateway)
+        metrics.serves(host.queues, project.settings.models)
+        for survey in (metrics.survey_queues, metrics.survey_tasks) if url and "gateway" in parts else ():
+            stack.callback(asyncio.create_task(_repeat(survey, journal)).cancel)
+        probes.is_ready = lambda: journal.storage.connected and not stop.is_set()
+        _collect_less()
+        on_ready(url)
+        while not stop.is_set():
+            if bus and bus.is_closed:
+                raise Unavailable("NATS has closed the connection for good; start this service again")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), 1)
+
+
+def _collect_less() -> None:
+    """What was imported is never garbage, and what a step makes is seldom in a cycle."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def _bus(port: Storage) -> "Bus":
+    from interlock.journal.backends.jetstream.storage import JetStreamStorage
+    from interlock.services.host.nats.bus import Bus
+
+    assert isinstance(port, JetStreamStorage)
+    return Bus(port)
+
+
+async def _beat(probes: Probes) -> None:
+    while True:
+        probes.beat_at = time.monotonic()
+        await asyncio.sleep(1)
+
+
+async def _repeat(survey: Callable[[Journal], Awaitable[int | None]], journal: Journal) -> None:
+    """The more runs a survey has read, the longer it rests."""
+    while True:
+        runs = 0
+        try:
+            runs = await survey(journal) or 0
+        except Exception as error:
+            logging.getLogger("interlock").warning("the gauges are stale", extra={"reason": type(error).__name__})
+        await asyncio.sleep(max(_SURVEY_S, runs * _REST_PER_RUN_S))

@@ -1,0 +1,95 @@
+"""One thread of one run at one moment: what a decision may look at."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from interlock.contracts import events as e
+from interlock.contracts.cel import templates
+from interlock.contracts.cel.expressions import Scope
+from interlock.contracts.errors import ErrorCode, Failure, InterlockError
+from interlock.contracts.ir import IR, NOWHERE, Group, Loop
+from interlock.contracts.values import Json, require_storable
+from interlock.contracts.views import Usage
+from interlock.journal.run.state import RunState, StepState, Thread
+
+Events = list[e.PlanEvent]
+
+
+@dataclass(slots=True)
+class DecisionContext:
+    ir: IR
+    state: RunState
+    thread: Thread
+    now: float
+    wake_at: float | None = None
+    # What this decision has done so far, which the state does not show yet.
+    tasks_opened: int = 0
+    completed: set[str] = field(default_factory=set)
+    reserved: list[Usage] = field(default_factory=list)
+
+    @property
+    def whole_numbers(self) -> bool:
+        """Whether text writes 100.0 as `100`. Runs of IR version 1 did not, and must replay."""
+        return self.ir.version > 1
+
+    def has_passed(self, at: float) -> bool:
+        """If not, the thread is looked at again then."""
+        if self.now < at:
+            self.wake_at = at if self.wake_at is None else min(at, self.wake_at)
+        return self.now >= at
+
+    def new_task_id(self) -> str:
+        self.tasks_opened += 1
+        return f"{self.state.run}.{len(self.state.tasks) + self.tasks_opened}"
+
+    def scope(self, names: Iterable[str]) -> dict[str, Json]:
+        """Those artifacts, and nothing else."""
+        return {name: self.state.read(self.ir, self.thread, name) for name in names}
+
+    def render(self, template: Json, reads: Iterable[str], extra: dict[str, Json] | None = None) -> Json:
+        value = templates.render(template, self.scope(reads) | (extra or {}), self.whole_numbers)
+        require_storable(value, "expression_error", "the value")
+        return value
+
+    def text(self, template: str, scope: Scope) -> str:
+        """The template as text for a person or a model."""
+        return templates.render_text(template, scope, self.whole_numbers)
+
+    def expiry(self, names: Iterable[str]) -> e.Expiry | None:
+        """When the first of those artifacts goes stale. One that is derived from another goes stale with it."""
+        found = []
+        for name in names:
+            for thread in self.state.lineage(self.thread):
+                if name in thread.artifacts:
+                    found.append(thread.expiry.get(name))
+                    break
+        return min(filter(None, found), default=None)
+
+    def failure(self, step: StepState, code: ErrorCode, message: str) -> Failure:
+        return Failure(code, message, "plan", step.name, self.ir.step(step.name).path or None)
+
+    def caught(self, step: StepState, error: InterlockError) -> Failure:
+        return self.failure(step, error.code, error.message)
+
+    def move(
+        self,
+        node: int,
+        *,
+        thread: str | None = None,
+        loops: tuple[tuple[int, int], ...] | None = None,
+        arm: int | None = None,
+        caught: int | None = None,
+    ) -> e.NodeEntered:
+        thread = self.thread.name if thread is None else thread
+        loops = self.thread.loops if loops is None else loops
+        target = None if node == NOWHERE else self.ir.nodes[node]
+        first = [step for step in target.steps if not self.ir.steps[step].after] if isinstance(target, Group) else []
+        return e.NodeEntered(thread, node, self.names(first, thread, loops), loops, arm, caught)
+
+    def names(self, steps: Iterable[str], thread: str, loops: tuple[tuple[int, int], ...]) -> tuple[str, ...]:
+        prefix = f"{thread}." if thread else ""
+        for node, index in loops:
+            loop = self.ir.nodes[node]
+            assert isinstance(loop, Loop)
+            prefix += f"{loop.id}[{index}]."
+        return tuple(prefix + step for step in steps)

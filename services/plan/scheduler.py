@@ -1,0 +1,84 @@
+"""Runs `decide` on the threads that something has happened to, until none can move.
+
+It holds only what can be worked out again from the state, so that a step costs the same in a run of any size.
+"""
+
+import heapq
+from collections import deque
+from collections.abc import Iterator
+
+from interlock.contracts import events as e
+from interlock.contracts.ir import IR, ForEach
+from interlock.journal.run import fold
+from interlock.journal.run.state import RunState
+from interlock.services.plan import lifecycle
+from interlock.services.plan.context import Events
+from interlock.services.plan.decide import decide
+
+
+class Scheduler:
+    def __init__(self) -> None:
+        self._alarms: dict[str, float] = {}
+        self._by_time: list[tuple[float, str]] = []
+        self._run_alarm: float | None = None
+        self._without_slot: dict[str, dict[str, None]] = {}
+        self._queue: deque[str] = deque()
+
+    def moves(self, ir: IR | None, state: RunState, decided: e.DecisionHeader) -> Iterator[Events]:
+        """Applies each move to the state before yielding it."""
+        now = decided.now
+        while self._by_time and self._by_time[0][0] <= now:
+            _, thread = heapq.heappop(self._by_time)
+            self._alarms.pop(thread, None)
+            state.touched[thread] = None
+        while events := self._next(ir, state, now):
+            state.seen = decided.seen
+            for event in events:
+                fold.advance(state, event)
+            yield events
+
+    def wake_at(self, state: RunState) -> float | None:
+        while self._by_time and self._alarms.get(self._by_time[0][1]) != self._by_time[0][0]:
+            heapq.heappop(self._by_time)
+        times = [self._run_alarm, self._by_time[0][0] if self._by_time else None]
+        return None if state.finished else min((at for at in times if at is not None), default=None)
+
+    def _next(self, ir: IR | None, state: RunState, now: float) -> Events:
+        events, self._run_alarm, _ = lifecycle.steer(ir, state, now)
+        while not events and ir and not state.finished:
+            if (item := self._first_with_slot(ir, state)) is not None:
+                self._queue.appendleft(item)
+            if not self._queue:
+                self._queue.extend(state.touched)
+                state.touched.clear()
+            if not self._queue:
+                break
+            events = self._look_at(ir, state, self._queue.popleft(), now)
+        return events or lifecycle.conclude(state, now)
+
+    def _look_at(self, ir: IR, state: RunState, name: str, now: float) -> Events:
+        if (thread := state.threads.get(name)) is None:
+            self._alarms.pop(name, None)
+            return []
+        events, wake_at, needs_slot = decide(ir, state, thread, now)
+        if wake_at is None:
+            self._alarms.pop(name, None)
+        elif self._alarms.get(name) != wake_at:
+            self._alarms[name] = wake_at
+            heapq.heappush(self._by_time, (wake_at, name))
+        if needs_slot and thread.step:
+            self._without_slot.setdefault(thread.step, {})[name] = None
+        return events
+
+    def _first_with_slot(self, ir: IR, state: RunState) -> str | None:
+        """An item that has waited for a slot goes ahead of those that have not started."""
+        for step, items in list(self._without_slot.items()):
+            fan, definition = state.steps[step].fan, ir.step(step)
+            assert isinstance(definition, ForEach)
+            if fan is None or not items:
+                del self._without_slot[step]
+            elif len(fan.busy) < definition.concurrency:
+                item = next(iter(items))
+                del items[item]
+                return item
+        return None

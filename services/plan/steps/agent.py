@@ -1,0 +1,122 @@
+"""An agent step's conversation. Each call to a model or tool is a command of its own, so none is paid twice."""
+
+import msgspec
+
+from interlock.contracts import events as e
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.ir import Agent, Judge, ModelCall
+from interlock.contracts.prompts import Message, Prompt, ToolCall
+from interlock.contracts.values import Json, require_storable
+from interlock.journal.run.state import StepState
+from interlock.services.plan import budget, commands, prompting
+from interlock.services.plan.context import DecisionContext, Events
+
+MAX_CALLS_PER_TURN = 16
+
+
+def advance(context: DecisionContext, step: StepState, agent: Agent) -> Events:
+    if call := _next_call(step):
+        return [_use_tool(context, step, agent, call)]
+    if step.consulted is None:
+        args = commands.arguments(context, agent, agent.oracle.use, None)
+        prompt = prompting.opening(context, agent, args)
+    else:
+        args, earlier = step.consulted.args, step.consulted.prompt
+        prompt = msgspec.structs.replace(
+            earlier, messages=(*earlier.messages, *step.notes), max_tokens=agent.oracle.max_tokens
+        )
+    carries_on = bool(step.notes) and step.notes[-1].role == "tool"
+    return _consult(context, step, agent.oracle, prompt, args, step.attempts + (not carries_on), None)
+
+
+def judge(context: DecisionContext, step: StepState, check: Judge, subject: dict[str, Json]) -> Events:
+    definition = context.ir.step(step.name)
+    args = commands.arguments(context, definition, check.oracle.use, subject)
+    prompt = prompting.judging(context, check, context.scope(definition.reads), subject)
+    return _consult(context, step, check.oracle, prompt, args, step.attempts, step.passed)
+
+
+def _consult(
+    context: DecisionContext,
+    step: StepState,
+    oracle: ModelCall,
+    prompt: Prompt,
+    args: Json,
+    attempt: int,
+    assessor: int | None,
+) -> Events:
+    if (allowed := budget.reserve(context, oracle, prompt)) is None:
+        return [] if step.status == "deferred" else [e.ModelCallDeferred(step.name)]
+    reads = context.scope(context.ir.step(step.name).gate_reads) if assessor is None else {}
+    principal, capability = context.state.principal, oracle.use.capability
+    return [
+        e.CallModel(
+            step.name,
+            step.turn + 1,
+            capability,
+            principal,
+            attempt,
+            args,
+            reads,
+            assessor,
+            prompt=allowed[0],
+            reserved=allowed[1],
+        )
+    ]
+
+
+def on_result(step: StepState, agent: Agent, result: e.Result) -> e.ConversationExtended | None:
+    """None for a result that any step could have."""
+    if isinstance(result, e.ToolsRequested):
+        return _on_request(step, agent, result)
+    if not isinstance(step.command, e.Invoke) or step.command.tool is None:
+        return None
+    untrusted = agent.tools[step.command.tool].untrusted
+    if isinstance(result, e.ToolObserved):
+        return _observed(step, result.value, untrusted)
+    assert isinstance(result, e.Failed)
+    told = {"error": result.failure.code, "message": result.failure.message}
+    return None if result.failure.code == "transient_tool_error" else _observed(step, told, untrusted=True)
+
+
+def _on_request(step: StepState, agent: Agent, request: e.ToolsRequested) -> e.ConversationExtended:
+    assert step.consulted is not None
+    if (
+        sum(message.role == "assistant" and bool(message.calls) for message in step.consulted.prompt.messages)
+        >= agent.max_turns
+    ):
+        raise InterlockError("budget_exceeded", f"the model still wants tools after its max_turns of {agent.max_turns}")
+    return e.ConversationExtended(step.name, (Message("assistant", request.text, request.calls[:MAX_CALLS_PER_TURN]),))
+
+
+def _next_call(step: StepState) -> ToolCall | None:
+    """The notes are then the assistant's request, and the answers so far."""
+    asked = step.notes[0].calls if step.notes else ()
+    return asked[len(step.notes) - 1] if 0 < len(step.notes) <= len(asked) else None
+
+
+def _use_tool(context: DecisionContext, step: StepState, agent: Agent, call: ToolCall) -> e.PlanEvent:
+    index = next(
+        (index for index, tool in enumerate(agent.tools) if call.name in (tool.offered.name, tool.use.capability)), None
+    )
+    try:
+        if index is None:
+            raise InterlockError("policy_denied", "this step has no such tool")
+        if not isinstance(call.args, dict):
+            raise InterlockError("tool_error", "the arguments must be one JSON object")
+        require_storable(call.args, "tool_error", "args")
+        use = agent.tools[index].use
+        commands.require_scope(use, call.args)
+    except InterlockError as error:
+        return _observed(step, {"error": error.code, "message": error.message}, untrusted=False)
+    return e.Invoke(
+        step.name, step.turn + 1, use.capability, context.state.principal, step.attempts, call.args, tool=index
+    )
+
+
+def _observed(step: StepState, value: Json, untrusted: bool) -> e.ConversationExtended:
+    """Gives the model the answer to the call in hand. A refusal is an answer too."""
+    call = _next_call(step)
+    assert call is not None
+    text = prompting.fenced("untrusted_data" if untrusted else "data", value)
+    return e.ConversationExtended(step.name, (Message("tool", text, (ToolCall(call.id, call.name, None),)),))

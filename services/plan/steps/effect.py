@@ -1,0 +1,159 @@
+"""Plan's side of an effect: preview, approvals, apply, and never ending a run on an attempt that is still open."""
+
+import unicodedata
+
+import msgspec
+
+from interlock.contracts import events as e
+from interlock.contracts import quorum
+from interlock.contracts.cel import expressions, templates
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.ir import Effect
+from interlock.contracts.step_ref import StepRef
+from interlock.journal.ledger import command_name, owner
+from interlock.journal.run.state import RunState, StepState
+from interlock.services.plan import commands, tasks
+from interlock.services.plan.context import DecisionContext, Events
+from interlock.services.plan.recovery import back_off, recover
+
+MAX_KEY_LENGTH = 255
+MAX_PREVIEW_CHANGES = 5
+
+
+def prepare(context: DecisionContext, step: StepState, effect: Effect) -> e.Prepare:
+    """Every attempt starts here, so a resend passes the checks and approvals again (rule 3)."""
+    state = context.state
+    attempt = step.attempts + (0 if isinstance(state.result(step), e.Outdated) else 1)
+    if StepRef.parse(step.name).is_undo:
+        original = state.steps[StepRef.parse(step.name).original.name].mutation
+        assert original is not None
+        undo = msgspec.structs.replace(original, attempt=attempt, reads={}, overruled_by=state.inbox.overruled_by)
+        return e.Prepare(step.name, step.turn + 1, undo)
+    args = commands.arguments(context, effect, effect.use, None)
+    key, reads = _key(context, effect), context.scope(effect.gate_reads)
+    mutation = e.Mutation(effect.use.capability, key, args, state.principal, attempt, reads)
+    return e.Prepare(step.name, step.turn + 1, mutation)
+
+
+def _key(context: DecisionContext, effect: Effect) -> str:
+    scope = context.scope(effect.reads)
+    for part in templates.split(effect.key):
+        # Unrelated effects would share such a key, and all but the first be skipped.
+        if isinstance(part, templates.Hole) and expressions.evaluate(part.source, scope) in (None, ""):
+            raise expressions.ExpressionError(f"`{part.source}` is empty, so it cannot be part of a key")
+    key = templates.render_text(effect.key, scope)
+    if len(key) > MAX_KEY_LENGTH:
+        raise expressions.ExpressionError(f"a key is at most {MAX_KEY_LENGTH} printable characters")
+    if odd := next((character for character in key if not character.isprintable()), None):
+        name = unicodedata.name(odd, f"U+{ord(odd):04X}").lower()
+        raise expressions.ExpressionError(f"a key takes only printable characters, and this one holds a {name}")
+    return key
+
+
+def approve_or_apply(context: DecisionContext, step: StepState, cleared: e.PreviewVerified) -> e.PlanEvent:
+    effect, state, mutation = context.ir.step(step.name), context.state, step.mutation
+    assert isinstance(effect, Effect) and mutation is not None
+    if StepRef.parse(step.name).is_undo:
+        return e.Apply(step.name, step.turn + 1, mutation, cleared.hash)
+    mutation = msgspec.structs.replace(mutation, completed=cleared.completed)
+    subject, own = {"args": mutation.full_args, "preview": cleared.preview}, effect.approval
+    asks = own and (own.when is None or expressions.holds(own.when, context.scope(effect.reads) | subject))
+    required = (own.requirement,) if own and asks else ()
+    grants = _grants(state, step, cleared.hash)
+    if shortfall := quorum.first_shortfall((*cleared.required, *required), grants):
+        show = context.render(own.show, effect.reads, subject) if own else None
+        return tasks.approval(context, step, cleared, shortfall, show)
+    return e.Apply(step.name, step.turn + 1, mutation, cleared.hash, grants, required, context.expiry(effect.reads))
+
+
+def _grants(state: RunState, step: StepState, mutation_hash: str) -> tuple[e.GivenApproval, ...]:
+    """The approvals of that hash which still count, oldest first."""
+    grants = (
+        e.GivenApproval(task, approval.principal, state.tasks[task].roles, mutation_hash)
+        for task in step.approvals
+        if state.inbox.decisions[task].verdict == "approved"
+        for approval in state.inbox.approvals[task].values()
+        if approval.hash == mutation_hash
+    )
+    return tuple(grant for grant in grants if grant.name not in step.void)
+
+
+def on_blocked(context: DecisionContext, step: StepState) -> Events:
+    """Commit answers once the other attempt is settled. `resume` makes it look at once."""
+    if result := context.state.result(step):
+        return on_result(context, step, result)
+    return [e.Restarted(step.name, "person")] if (step.name, step.turn) in context.state.inbox.resumed else []
+
+
+def on_result(context: DecisionContext, step: StepState, result: e.Result) -> Events:
+    match result:
+        case e.PreviewVerified():
+            return [e.GateTierPassed(step.name, step.turn)]
+        case e.Outdated() if step.changes < MAX_PREVIEW_CHANGES:
+            return [e.Restarted(step.name, "changed", result.void)]
+        case e.Outdated():
+            raise InterlockError("verification_failed", "the preview differs every time, so none can be applied")
+        case e.Unknown():
+            doubt = e.EffectInDoubt(step.name, result.attempts, result.sent)
+            failure = context.failure(step, "effect_unknown", result.reason)
+            retry = back_off(context, step, failure, None) if result.retry else None
+            return [doubt, retry or tasks.reconcile(context, step, doubt, result.reason)]
+        case e.Failed() if isinstance(step.command, e.Resolve) and result.failure.code == "transient_tool_error":
+            return [e.EffectInDoubt(step.name), e.Restarted(step.name, "person")]
+    assert isinstance(result, e.Failed)
+    return recover(context, step, result.failure, result.retry_after_s, result.candidate)
+
+
+def on_receipt(context: DecisionContext, step: StepState) -> Events | None:
+    """A receipt ends the step whenever it comes. None where there is none, or a person is looking at it."""
+    receipt = context.state.inbox.receipts.get(step.name)
+    under_review = step.task and context.state.tasks[step.task].on_approve == "accept"
+    if receipt is None or under_review or step.status == "failed":
+        return None
+    events = [*_withdraw_task(step), *([e.EffectInDoubt(step.name)] if step.doubt else [])]
+    if receipt.failure:
+        return [*events, tasks.review(context, step, receipt.failure, receipt.value)]
+    return [*events, commands.complete(context, step, receipt.value)]
+
+
+def resolve(step: StepState, decision: e.TaskDecided) -> e.Resolve:
+    assert step.mutation is not None and step.doubt is not None
+    applied = decision.verdict == "applied"
+    attempts = step.doubt.attempts
+    return e.Resolve(step.name, step.turn + 1, step.mutation, attempts, decision.principal, applied, decision.value)
+
+
+def wind_down(context: DecisionContext, step: StepState) -> Events:
+    """Stops any step. One that may have sent something stops only once commit or a person says what happened."""
+    if step.status in ("failed", "cancelled"):
+        return []
+    state = context.state
+    receipt = state.inbox.receipts.get(step.name)
+    if receipt and not receipt.failure:
+        return [*_withdraw_task(step), commands.complete(context, step, receipt.value)]
+    doubt, command, result = None if receipt else step.doubt, step.command, state.result(step)
+    reason = "the run is stopping"
+    if step.status == "running" and not receipt:
+        if result is None and isinstance(command, e.Apply):
+            return [e.Withdraw(step.name, step.turn, command.mutation)]
+        if result is None and isinstance(command, e.Withdraw | e.Resolve):
+            return []
+        if isinstance(result, e.Unknown):
+            doubt, reason = e.EffectInDoubt(step.name, result.attempts, result.sent), result.reason
+        elif isinstance(result, e.Failed) and result.failure.stage == "commit":
+            doubt = None
+    own = owner(command_name(state.run, step.name, 0))
+    if doubt is None or all(owner(attempt) != own for attempt in doubt.attempts):
+        return [
+            *_withdraw_task(step),
+            *([e.EffectInDoubt(step.name)] if step.doubt else []),
+            e.StepCancelled(step.name),
+        ]
+    if step.task and state.tasks[step.task].kind == "reconcile":
+        decision = state.inbox.decisions.get(step.task)
+        return [e.TaskClosed(step.task), resolve(step, decision)] if decision else []
+    return [*_withdraw_task(step), doubt, tasks.reconcile(context, step, doubt, reason)]
+
+
+def _withdraw_task(step: StepState) -> Events:
+    return [e.TaskClosed(step.task, "withdrawn")] if step.task else []

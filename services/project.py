@@ -1,0 +1,140 @@
+"""A project: its settings file, and what that points to."""
+
+import logging
+import os
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from interlock.contracts import documents, validation
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.errors import ErrorCode, InterlockError
+from interlock.contracts.settings import Settings
+from interlock.journal.backends.jetstream import accounts, logins
+from interlock.journal.backends.sqlite.database import MEMORY
+from interlock.journal.storage import Storage
+from interlock.journal.watchers import WatchedJournal
+from interlock.services.adapters.adapter import Adapter
+from interlock.services.adapters.loading import load_tools
+from interlock.services.adapters.models.adapter import ModelAdapter, load_models
+
+log = logging.getLogger("interlock")
+
+SETTINGS_FILE = "interlock.yaml"
+_SHORTEST_MASTER_KEY = 32
+MAX_FILE_BYTES = 64 * 1024 * 1024
+
+
+def read_text(path: Path, code: ErrorCode, limit: int = MAX_FILE_BYTES) -> str:
+    """A file that a person wrote. `code` is for one that is not text."""
+    try:
+        with path.open("rb") as file:
+            data = b"".join(islice(iter(partial(file.read, 2**20), b""), limit // 2**20 + 1))
+    except OSError as error:
+        raise InterlockError("invalid_request", f"cannot read {path}: {error.strerror}") from None
+    if len(data) > limit:
+        raise InterlockError(code, f"{path} is larger than {limit // 2**20} MB")
+    return documents.decode(data, str(path), code)
+
+
+@dataclass
+class Project:
+    settings: Settings
+    file: Path
+    """Relative paths in the settings start from its folder."""
+
+    @staticmethod
+    def load(config: str | Path | None = None, journal: str | None = None) -> "Project":
+        """A client of a NATS journal needs no settings file."""
+        file = Path(config or SETTINGS_FILE)
+        file = file / SETTINGS_FILE if file.is_dir() else file
+        journal = journal or os.environ.get("INTERLOCK_JOURNAL")
+        if config is None and not file.exists():
+            if not (journal and Settings(journal=journal).on_nats):
+                raise InterlockError(
+                    "invalid_settings",
+                    f"there is no {SETTINGS_FILE} here; start a project with `interlock init`, or pass --config",
+                )
+            settings = Settings()
+        else:
+            settings = _read_settings(file)
+        is_empty = not settings.model_fields_set
+        if journal:
+            location = journal if "://" in journal or journal == MEMORY else str(Path(journal).absolute())
+            settings = settings.model_copy(update={"journal": location})
+        if replicas := os.environ.get("INTERLOCK_REPLICAS"):
+            if replicas not in ("1", "2", "3", "4", "5"):
+                raise InterlockError("invalid_settings", "INTERLOCK_REPLICAS must be a number from 1 to 5")
+            settings = settings.model_copy(update={"replicas": int(replicas)})
+        if "://" in settings.journal and not settings.on_nats:
+            raise InterlockError(
+                "invalid_settings", "the journal must be a file's path, or start with nats:// or tls://"
+            )
+        if not settings.on_nats and is_empty:
+            log.warning("%s is empty, so there are no tools and nothing is allowed; list `tools` and `policy`", file)
+        return Project(settings, file.absolute())
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    @cached_property
+    def tools(self) -> dict[str, Adapter]:
+        return load_tools(self.settings.tools, self.folder)
+
+    @cached_property
+    def models(self) -> dict[str, ModelAdapter]:
+        return load_models(self.settings.models)
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        for name in self.tools.keys() & self.models.keys():
+            raise InterlockError("invalid_settings", f"{name} is both a tool and a model")
+        return {name: each.capability for offered in (self.tools, self.models) for name, each in offered.items()}
+
+    async def open_journal(self, login: str = accounts.EVERYTHING) -> WatchedJournal:
+        variable = self.settings.master_key_env
+        if variable and len(os.environ.get(variable, "")) < _SHORTEST_MASTER_KEY:
+            raise InterlockError(
+                "invalid_settings",
+                f"{variable} must hold the master key: {_SHORTEST_MASTER_KEY} or more random characters",
+            )
+        return WatchedJournal(await self._open_storage(login), master_key=os.environ[variable] if variable else None)
+
+    async def _open_storage(self, login: str) -> Storage:
+        settings = self.settings
+        # Imported here, since FastStream takes longer to import than an embedded run takes to finish.
+        if settings.on_nats:
+            from interlock.journal.backends.jetstream.storage import JetStreamStorage
+
+            options = logins.connection_options(settings, self.folder, login)
+            stage = (logins.user_in_address(settings) or options.get("user", "")).removeprefix("service.")
+            confined = stage if stage in accounts.WORKERS and settings.nats.logins else None
+            return await JetStreamStorage.open(
+                settings.journal, settings.workers.lease, settings.shards, settings.replicas, options, confined
+            )
+        from interlock.journal.backends.sqlite.storage import SqliteStorage
+
+        path = MEMORY if settings.journal == MEMORY else str(self.folder / settings.journal)
+        return await SqliteStorage.open(path, settings.workers.lease)
+
+
+def _read_settings(file: Path) -> Settings:
+    code: ErrorCode = "invalid_settings"
+    try:
+        document = documents.load(read_text(file, code), code)
+        value = {} if document.value is None else document.value
+        return Settings.model_validate(value)
+    except InterlockError as error:
+        diagnostics = error.diagnostics
+        if not diagnostics:
+            raise InterlockError(code, error.message) from None
+    except ValidationError as error:
+        diagnostics = tuple(map(document.locate, validation.findings(error, Settings, value, code)))
+    first = diagnostics[0]
+    raise InterlockError(
+        code, f"{file}:{first.line}: {first.message}", path=first.path, diagnostics=diagnostics, source=str(file)
+    )
