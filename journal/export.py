@@ -12,7 +12,7 @@ from interlock.contracts import envelopes
 from interlock.contracts.envelopes import Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError
 from interlock.journal import encryption
-from interlock.journal.audit.references import References
+from interlock.journal.run.references import References
 from interlock.journal.storage import Record
 from interlock.journal.store import Journal, OpenedRecord, require_genuine
 

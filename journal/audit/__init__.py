@@ -1,4 +1,4 @@
-"""Attestations, their verification, and a run's timeline."""
+"""Auditing an exported run: verifying its attestation, and its timeline."""
 
 from interlock.journal.audit.verify import audit
 

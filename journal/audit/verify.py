@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from interlock.contracts.events import Attested, Submitted
 from interlock.contracts.values import digest
 from interlock.contracts.views import AuditReport
-from interlock.journal.audit import attestation
-from interlock.journal.audit.attestation import Link
+from interlock.journal import attestation
+from interlock.journal.attestation import Link
 from interlock.journal.export import Export
 from interlock.journal.ledger import History
 from interlock.journal.storage import Record

@@ -9,10 +9,10 @@ from weakref import WeakValueDictionary
 from interlock.contracts.envelopes import Malformed
 from interlock.contracts.events import Event
 from interlock.journal import subjects
-from interlock.journal.audit.attestation import Link
-from interlock.journal.audit.references import References
+from interlock.journal.attestation import Link
 from interlock.journal.lru import LruCache
 from interlock.journal.run.fold import fold
+from interlock.journal.run.references import References
 from interlock.journal.run.state import RunState
 from interlock.journal.storage import Record
 from interlock.journal.store import Journal, OpenedRecord

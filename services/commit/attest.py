@@ -12,8 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Attested, Finished
-from interlock.journal import catalog, export
-from interlock.journal.audit import attestation
+from interlock.journal import attestation, catalog, export
 from interlock.journal.run.cache import RunCache
 from interlock.journal.stage import Outcome
 from interlock.journal.store import Journal, OpenedRecord

@@ -31,14 +31,16 @@ Verb = tuple[type[requests.Body], Callable[[Caller, Any], Awaitable[Any]]]
 
 
 class Gateway:
-    def __init__(self, journal: Journal, settings: Settings, offered: Callable[[], Awaitable[Catalog]]) -> None:
+    def __init__(
+        self, journal: Journal, settings: Settings, runs: RunCache, offered: Callable[[], Awaitable[Catalog]]
+    ) -> None:
         self._journal = journal
         self._settings = settings
-        self.runs = RunCache(journal)
+        self._runs = runs
         disclosure = Disclosure(journal, settings)
-        self._lists = Lists(journal, self.runs, disclosure)
-        self._reading = reading = Reading(journal, self.runs, disclosure)
-        submissions = Submissions(journal, settings, self.runs, offered)
+        self._lists = Lists(journal, self._runs, disclosure)
+        self._reading = reading = Reading(journal, self._runs, disclosure)
+        submissions = Submissions(journal, settings, self._runs, offered)
         self._verbs: dict[str, Verb] = {
             "submit": (requests.Submit, submissions.submit),
             "run": (requests.Submit, submissions.submit),
@@ -106,7 +108,7 @@ class Gateway:
                 except Conflict:
                     continue
             if events and was_ended:
-                async with self.runs.hold(run) as folded:
+                async with self._runs.hold(run) as folded:
                     await index.update(self._journal, folded.state)
             return await self._reading.show(caller, requests.AboutRun(run, redact=redact))
 

@@ -10,6 +10,7 @@ from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.journal import catalog, routing
 from interlock.journal.backends.sqlite.database import MEMORY
+from interlock.journal.run.cache import RunCache
 from interlock.journal.stage import Stage
 from interlock.journal.store import Journal
 from interlock.journal.subjects import ATTEST, Queue
@@ -46,7 +47,8 @@ class Host:
     ) -> None:
         self.project = project
         self.journal = journal
-        self.gateway = Gateway(journal, project.settings, self._offered)
+        self.runs = RunCache(journal)
+        self.gateway = Gateway(journal, project.settings, self.runs, self._offered)
         self.queues: list[Queue] = []
         self._publish = publish
         self._faults = faults
@@ -64,10 +66,10 @@ class Host:
         journal, settings = self.journal, self.project.settings
         patient_until = journal.now() + _START_GRACE_S if settings.on_nats else 0
         simple: dict[str, Stage] = {
-            "gateway": Notify(journal, settings, self.gateway.runs, self._publish),
+            "gateway": Notify(journal, settings, self.runs, self._publish),
             "parse": Parse(journal),
             "check": Check(journal, settings, self._offered, patient_until),
-            "plan": Plan(journal, self.gateway.runs),
+            "plan": Plan(journal, self.runs),
             "verify": Verify(journal),
         }
         stages = {Queue(part): stage for part, stage in simple.items() if part in parts}
@@ -92,7 +94,7 @@ class Host:
         self._fusion = Fusion(self.journal, dict(stages), self._watchers)
         # A delivery is kept during fused reads. Those get slots of their own, so that they hold no other run up.
         room = min(slots[routing.PLAN] * len(reads), _MOST_KEPT)
-        stages[routing.PLAN] = plan = Plan(self.journal, self.gateway.runs, self._fusion, room)
+        stages[routing.PLAN] = plan = Plan(self.journal, self.runs, self._fusion, room)
         slots[routing.PLAN] += room
         if stages.keys() >= {PARSE, CHECK}:
             stages[PARSE], slots[PARSE] = self._fusion.starting(plan), slots[routing.PLAN]
@@ -122,7 +124,7 @@ class Host:
         # What is kept nowhere is no run of the project's, and is not signed as one.
         attest = Attest(
             self.journal,
-            self.gateway.runs,
+            self.runs,
             None if settings.journal == MEMORY else self.project.folder / settings.signing_key,
         )
         await attest.key()

@@ -49,7 +49,7 @@ def key(
     rotate: Annotated[bool, Option("--rotate", help="First replace the signing key on this machine.")] = False,
 ) -> int:
     """Print the public key that attestations are checked with."""
-    from interlock.journal.audit.attestation import public_pem
+    from interlock.journal.attestation import public_pem
     from interlock.services.commit.attest import rotate_signing_key
 
     pems = call.ask(lambda client: client.keys())

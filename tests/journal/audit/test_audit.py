@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import given
 from hypothesis import strategies as st
 
-from interlock.journal.audit import attestation
+from interlock.journal import attestation
 from interlock.journal.audit.verify import audit
 from interlock.journal.export import Export
 from interlock.services.cli.examples import copy_example

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 from interlock.contracts import envelopes
 from interlock.contracts import events as e
-from interlock.journal import ledger
-from interlock.journal.audit import attestation
+from interlock.journal import attestation, ledger
 from interlock.journal.storage import Record
 
 _REFERRING = (e.Submitted, e.Parsed, e.Compiled, e.EffectCommand, e.Attested)
