@@ -101,7 +101,7 @@ class _Runner:
         while (due_at := await self.storage.next_due()) is not None and due_at <= self.now:
             self.storage.claim()
             await asyncio.sleep(0.001)
-        async with self.host.gateway.runs.hold(self.run) as folded:
+        async with self.host.runs.hold(self.run) as folded:
             state = folded.state
         if state.ended:
             return False
