@@ -143,7 +143,7 @@ def _rearranged(rng: random.Random) -> str:
 
 
 def case(seed: int) -> tuple[bytes, str]:
-    """A spec file, and a template to render."""
+    """Returns the spec file and the template that a seed generates."""
     rng = random.Random(seed)
     template = f"${{{_expression(rng)}}}"
     template = _garble(rng, template) if rng.random() < 0.3 else template

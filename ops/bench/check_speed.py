@@ -73,7 +73,7 @@ def generate(steps: int) -> str:
 
 
 def measure(steps: int) -> tuple[float, float]:
-    """Seconds on the clock, and of CPU."""
+    """Returns the wall-clock seconds and the CPU seconds that checking a spec takes."""
     text, settings = generate(steps), Settings.model_validate({"policy": [{"name": "all", "allow": "*"}]})
     clock, cpu = time.perf_counter(), time.process_time()
     result = compile_text(text, _CATALOG, settings, "local")

@@ -53,7 +53,7 @@ class Bench:
         await children.first_line(self.workers[-1])
 
     async def load(self, runs: int) -> float:
-        """Calls a second, from the first submission to the last attestation."""
+        """Returns the calls per second, from the first submission to the last attestation."""
         before, started_at = self.calls(), time.perf_counter()
         ended = await asyncio.gather(*(self.client.run(SPEC) for _ in range(runs)))
         seconds, made = time.perf_counter() - started_at, self.calls() - before

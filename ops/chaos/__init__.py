@@ -1,1 +1,1 @@
-"""Refunds on a real JetStream cluster, under kills and pauses, counted at the provider."""
+"""The cluster trial: runs refunds on JetStream while processes are killed and paused, and counts the payments."""

@@ -1,4 +1,4 @@
-"""The promises, held against the provider's record. Pure."""
+"""Checks Interlock's guarantees against the payment provider's own record. This module does no I/O."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from ops.chaos.provider import Payment
 
 @dataclass
 class Refund:
-    """One run: what was asked, and what was seen of it."""
+    """One refund run: what was requested, and what the trial observed."""
 
     run: str
     order: str

@@ -18,7 +18,7 @@ NODES = (0, 1, 2)
 
 
 def _free_ports(count: int) -> list[int]:
-    """Below the range for outgoing connections, one of which could take a port while its server is down."""
+    """Picks ports below the ephemeral range, so that no outgoing connection takes one while its server is down."""
     ports: set[int] = set()
     while len(ports) < count:
         with suppress(OSError), socket.create_server(("127.0.0.1", port := random.randrange(20_000, 32_000))):
@@ -31,6 +31,8 @@ async def _ignore(error: Exception) -> None:
 
 
 class Cluster:
+    """A three-node JetStream cluster whose nodes can be killed and restarted."""
+
     def __init__(self, folder: Path, binary: str) -> None:
         self._folder, self._binary = folder, binary
         ports = _free_ports(2 * len(NODES))
@@ -39,7 +41,7 @@ class Cluster:
         self.urls = [f"nats://127.0.0.1:{port}" for port in self._ports]
 
     async def start(self, *nodes: int) -> None:
-        """Returns once they listen, which is before they have a leader."""
+        """Starts the nodes, and returns once they listen. They may not have a leader yet."""
         routes = json.dumps([f"nats://127.0.0.1:{port}" for port in self._routes])
         for node in nodes:
             folder = self._folder / f"n{node}"
@@ -73,7 +75,7 @@ class Cluster:
             server.wait()
 
     async def leader(self, stream: str) -> int:
-        """Waits until the stream has one."""
+        """Waits until the stream has a leader, and returns that node."""
         while True:
             with suppress(*NATS_FAULTS):
                 client = await nats.connect([self.urls[node] for node in self._servers], error_cb=_ignore)

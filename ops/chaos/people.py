@@ -1,4 +1,7 @@
-"""The people: they submit refunds, decide tasks and audit. They never `resume`, which would hide a stuck run."""
+"""Simulates the people who submit refunds, decide tasks and audit.
+
+They never call `resume`, since that would hide a stuck run.
+"""
 
 import asyncio
 import random
@@ -24,7 +27,7 @@ _POLL_S = 1.5
 
 
 def requests(count: int, chance: random.Random) -> list[Refund]:
-    """Of ten refunds, one is approved, one is rejected, and one is asked for twice, by two runs at once."""
+    """Makes up the refunds. In each ten, one is approved, one is rejected, and one is requested by two runs at once."""
     refunds = []
     for n in range(count):
         refund = Refund(f"r-{n}", f"o-{n}", chance.randint(1, 10_000), by_hand=chance.random() < 0.2)
@@ -37,7 +40,7 @@ def requests(count: int, chance: random.Random) -> list[Refund]:
     return refunds
 
 
-async def _insist(request: Callable[[], Awaitable[T]]) -> T:
+async def _with_retry(request: Callable[[], Awaitable[T]]) -> T:
     while True:
         try:
             return await request()
@@ -64,7 +67,7 @@ class People:
         try:
             async with asyncio.timeout(self._patience_s):
                 with self._remote.changes.of(refund.run) as changed:
-                    run = await _insist(lambda: self.client.run(spec, inputs, id=refund.run, detach=True))
+                    run = await _with_retry(lambda: self.client.run(spec, inputs, id=refund.run, detach=True))
                     while run.status in ("running", "waiting"):
                         if run.error and run.error.code == "set_aside":
                             refund.problems.append(f"stuck: {refund.run} was set aside: {run.error.message}")
@@ -75,7 +78,7 @@ class People:
                         with suppress(TimeoutError):
                             await asyncio.wait_for(changed.wait(), _POLL_S)
                         changed.clear()
-                        run = await _insist(lambda: self.client.show(refund.run))
+                        run = await _with_retry(lambda: self.client.show(refund.run))
             refund.ended, self.slowest_s = run, max(self.slowest_s, time.monotonic() - began)
         except TimeoutError:
             refund.problems.append(f"stuck: after {self._patience_s:g}s, {refund.run} was last seen as {run}")
@@ -89,23 +92,27 @@ class People:
             refund.problems.append(f"wrong task: {task}")
         elif refund.verdict == "approve":
             refund.approved_at = refund.approved_at or time.time()
-            await _insist(lambda: self._finance.approve(task.id, task.hash, detach=True))
+            await _with_retry(lambda: self._finance.approve(task.id, task.hash, detach=True))
             self.counts["approvals"] += 1
         else:
-            await _insist(lambda: self._finance.reject(task.id, detach=True))
+            await _with_retry(lambda: self._finance.reject(task.id, detach=True))
             self.counts["rejections"] += 1
 
     async def _resolve(self, refund: Refund, task: Task) -> None:
-        """The task opens after the deadline. "Not applied" is true only once `settles_within` has passed too."""
+        """Resolves an effect in doubt.
+
+        The task opens after the effect's deadline, but "not applied" is certain only once `settles_within` has passed
+        too.
+        """
         if not (paid := await asyncio.to_thread(provider.record, self._provider_port, refund.order)):
             await asyncio.sleep(SETTLES_WITHIN_S)
             paid = await asyncio.to_thread(provider.record, self._provider_port, refund.order)
         try:
             if paid:
                 receipt = {"id": paid[0].id, "amount": paid[0].amount}
-                await _insist(lambda: self._finance.resolve(task.id, receipt=receipt, detach=True))
+                await _with_retry(lambda: self._finance.resolve(task.id, receipt=receipt, detach=True))
             else:
-                await _insist(lambda: self._finance.resolve(task.id, not_applied=True, detach=True))
+                await _with_retry(lambda: self._finance.resolve(task.id, not_applied=True, detach=True))
         except InterlockError as error:
             if error.code != "conflict":
                 raise
@@ -114,13 +121,13 @@ class People:
             self.counts[f"reconcile tasks resolved as {'paid' if paid else 'not paid'}"] += 1
 
     async def audit(self, refund: Refund) -> None:
-        """The run must still be as it was reported, and its journal must match its attestation."""
+        """Checks that the run is still as it was reported, and that its journal matches its attestation."""
         if (ended := refund.ended) is None:
             return
         try:
             async with asyncio.timeout(self._patience_s):
-                self._keys = self._keys or await _insist(self.client.keys)
-                export = await _insist(lambda: self.client.journal(refund.run, sealed=True))
+                self._keys = self._keys or await _with_retry(self.client.keys)
+                export = await _with_retry(lambda: self.client.journal(refund.run, sealed=True))
                 report = await self.client.audit(export, self._keys[-1])
         except (InterlockError, TimeoutError) as error:
             refund.problems.append(f"lost: the journal of {refund.run} cannot be had: {error!r}")

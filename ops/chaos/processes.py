@@ -1,4 +1,4 @@
-"""Processes that die with the trial, however it ends. Workers are forked from one that has done their imports."""
+"""Starts processes that die with the trial, however it ends. Workers are forked with their imports already done."""
 
 import ctypes
 import gc
@@ -15,7 +15,7 @@ from pathlib import Path
 from interlock.services.cli.main import main
 
 _PR_SET_PDEATHSIG = 1
-_SERVICE_MODULES = ("services.host.serving", "services.host.logs", "services.host.bus")
+_SERVICE_MODULES = ("services.host.serve", "services.host.observability.logs", "services.host.nats.bus")
 
 
 def die_with_parent() -> None:
@@ -24,7 +24,7 @@ def die_with_parent() -> None:
 
 
 def fork(work: Callable[[], object]) -> int:
-    """Only from a process that has no threads."""
+    """Runs `work` in a child process, and returns its id. The caller must have no other threads."""
     sys.stdout.flush()
     if pid := os.fork():
         return pid
@@ -43,20 +43,20 @@ def fork(work: Callable[[], object]) -> int:
 
 
 def kill(pid: int) -> None:
-    """One of this process's own children."""
+    """Kills and reaps a child of this process."""
     os.kill(pid, signal.SIGKILL)
     os.waitpid(pid, 0)
 
 
-class Nursery:
-    """Runs `interlock` commands as processes. It reaps one only when asked, so an id in hand is never another's."""
+class ForkServer:
+    """Runs `interlock` commands as processes. It reaps one only when asked, so a known pid is never reused."""
 
     def __init__(self) -> None:
         for module in _SERVICE_MODULES:
             importlib.import_module(f"interlock.{module}")
         gc.freeze()
         self._line, other = multiprocessing.Pipe()
-        self._pid = fork(lambda: _attend(other))
+        self._pid = fork(lambda: _serve_requests(other))
         other.close()
         self._children: set[int] = set()
 
@@ -82,7 +82,7 @@ class Nursery:
         kill(self._pid)
 
 
-def _attend(line: Connection) -> None:
+def _serve_requests(line: Connection) -> None:
     while True:
         match line.recv():
             case int(pid):

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-# It answers a while after it has paid, so that kills land between the payment and its receipt.
+# The provider answers some time after it has paid, so that kills land between the payment and its receipt.
 _LONGEST_REPLY_S = 0.3
 _DROPPED_REPLIES = 0.02
 
@@ -60,7 +60,7 @@ def serve(listener: socket.socket, seed: int) -> None:
 
 
 def record(port: int, charge: str = "") -> list[Payment]:
-    """The provider's own record: of one charge, or all of it."""
+    """Returns the payments that the provider made, for one charge or for all."""
     with closing(http.client.HTTPConnection("127.0.0.1", port, 60)) as connection:
         connection.request("GET", f"/{charge}")
         return [Payment(**each) for each in json.load(connection.getresponse())]

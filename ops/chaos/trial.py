@@ -1,4 +1,4 @@
-"""One trial: start everything, pace the refunds and the faults against each other, then check."""
+"""Runs one cluster trial: starts everything, keeps the refunds and the faults in step, then checks the results."""
 
 import asyncio
 import os
@@ -55,21 +55,23 @@ def run(options: Options, folder: Path) -> list[str]:
         os.environ["INTERLOCK_JOURNAL"] = ",".join(cluster.urls)
         os.environ["CHAOS_PROVIDER_PORT"] = str(port)
         os.environ["CHAOS_SETTLES_WITHIN"] = f"{faults.SETTLES_WITHIN_S}s"
-        nursery = processes.Nursery()
-        stack.callback(nursery.close)
+        fork_server = processes.ForkServer()
+        stack.callback(fork_server.close)
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.default_int_handler)
-        return uvloop.run(_Trial(options, folder, cluster, nursery, port).run())
+        return uvloop.run(_Trial(options, folder, cluster, fork_server, port).run())
 
 
 class _Trial:
-    def __init__(self, options: Options, folder: Path, cluster: Cluster, nursery: processes.Nursery, port: int) -> None:
+    def __init__(
+        self, options: Options, folder: Path, cluster: Cluster, fork_server: processes.ForkServer, port: int
+    ) -> None:
         chance = random.Random(options.seed)
         self._options, self._cluster, self._provider_port = options, cluster, port
         self._refunds = people.requests(options.refunds, chance)
         self._schedule = faults.schedule(options.faults, options.leader_kills, options.restarts, chance)
-        self._faults = faults.Faults(cluster, nursery, folder, chance)
-        self._desk = people.People(Project.load(folder), port, options.patience_s)
+        self._faults = faults.Faults(cluster, fork_server, folder, chance)
+        self._people = people.People(Project.load(folder), port, options.patience_s)
         self._pace = asyncio.Condition()
         self._started = self._finished = 0
         self._began = time.monotonic()
@@ -79,13 +81,13 @@ class _Trial:
 
     async def run(self) -> list[str]:
         await self._cluster.start(*NODES)
-        async with self._desk.client, asyncio.TaskGroup() as group:
+        async with self._people.client, asyncio.TaskGroup() as group:
             background = [group.create_task(self._faults.supervise()), group.create_task(self._report_progress())]
             await asyncio.wait_for(self._faults.all_ready(), self._options.patience_s)
             self._say(f"{len(NODES)} servers and {len(self._faults.workers)} workers are up")
             await asyncio.gather(self._inject(), self._each(self._follow))
             self._say("the faults are over, and every run has been followed; auditing")
-            await self._each(self._desk.audit)
+            await self._each(self._people.audit)
             left = await self._left_in_queues()
             for task in background:
                 task.cancel()
@@ -95,16 +97,16 @@ class _Trial:
         return [*checks.violations(self._refunds, payments), *left, *exits]
 
     async def _left_in_queues(self) -> list[str]:
-        """Every run has ended, so every message must come to be acknowledged."""
-        port, give_up_at = await JetStreamStorage.open(",".join(self._cluster.urls)), time.monotonic() + _EMPTYING_S
+        """Reports any queue that does not drain. Every run has ended, so every message must get acknowledged."""
+        storage, give_up_at = await JetStreamStorage.open(",".join(self._cluster.urls)), time.monotonic() + _EMPTYING_S
         try:
             while True:
-                counts = {queue.token: (await port.backlog(queue))[0] for queue in _QUEUES}
+                counts = {queue.token: (await storage.backlog(queue))[0] for queue in _QUEUES}
                 if not any(counts.values()) or time.monotonic() > give_up_at:
                     return [f"stuck: {count} messages wait for {queue}" for queue, count in counts.items() if count]
                 await asyncio.sleep(0.25)
         finally:
-            await port.close()
+            await storage.close()
 
     async def _each(self, work: Callable[[Refund], Awaitable[None]]) -> None:
         waiting = iter(self._refunds)
@@ -116,16 +118,16 @@ class _Trial:
         await asyncio.gather(*(lane() for _ in range(self._options.in_flight)))
 
     def _due_at(self, fault: int) -> float:
-        """How many runs have started when this fault comes."""
+        """Returns how many runs must have started before this fault is injected."""
         return (fault + 1) * len(self._refunds) / (len(self._schedule) + 1)
 
     async def _follow(self, refund: Refund) -> None:
-        """Runs do not get far ahead of the faults, so that every fault meets work."""
+        """Runs one refund, after waiting for the faults to catch up, so that every fault hits runs in progress."""
         async with self._pace:
             await self._pace.wait_for(lambda: self._started < self._due_at(self._faults.injected.total() + 1))
             self._started += 1
             self._pace.notify_all()
-        await self._desk.follow(refund)
+        await self._people.follow(refund)
         self._finished += 1
         for problem in refund.problems:
             self._say(problem)
@@ -148,12 +150,12 @@ class _Trial:
     def _summarize(self, payments: int) -> None:
         ends = Counter(f"runs {each.ended.status if each.ended else 'not ended'}" for each in self._refunds)
         checked = {"refunds": self._options.refunds, "runs, with those that repeat a refund": len(self._refunds)}
-        checked |= ends | self._desk.counts
+        checked |= ends | self._people.counts
         checked["workers that met an outage as they started, and were started again"] = self._faults.false_starts
         checked["payments at the provider"] = payments
         checked["refunds that were due"] = len({each.order for each in self._refunds if each.verdict != "reject"})
         checked["audits passed"] = sum(refund.audited for refund in self._refunds)
-        self._say(f"done; the slowest run took {self._desk.slowest_s:.0f}s")
+        self._say(f"done; the slowest run took {self._people.slowest_s:.0f}s")
         for title, counts in (("Injected", self._faults.injected), ("Checked", checked)):
             print(title, *(f"{count:8,}  {name}" for name, count in counts.items()), sep="\n")
         print(

@@ -13,7 +13,7 @@ class Panel(NamedTuple):
     query: str
     unit: str = "short"
     legend: str | None = None
-    """Without one, the panel is a single figure."""
+    """A panel without a legend shows a single figure."""
     alarming: float | None = None
 
 
@@ -78,7 +78,7 @@ DASHBOARDS = {
 
 
 def drawn(index: int, panel: Panel) -> dict[str, Any]:
-    """Four figures across the top, then charts in pairs."""
+    """Returns a panel's JSON. Four figures go across the top, and the charts follow in pairs."""
     chart = index - 4
     place = (
         {"x": chart % 2 * 12, "y": 4 + chart // 2 * 8, "w": 12, "h": 8}

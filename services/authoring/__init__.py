@@ -1,1 +1,1 @@
-"""Tools for authors: dry runs, evaluation, graphs, schemas and imports."""
+"""Tools for the authors of specs: dry runs, evaluation, replay, graphs, schemas, import and the prose compiler."""

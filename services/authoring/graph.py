@@ -1,23 +1,24 @@
-"""The IR as a Mermaid flowchart."""
+"""`interlock graph`: draws a spec's IR as a Mermaid flowchart."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from interlock.contracts import ir as i
 from interlock.contracts import policy
 from interlock.contracts.cel import notes, templates
 from interlock.contracts.json_schema import formats
 from interlock.contracts.settings import Settings
+from interlock.contracts.step_ref import StepRef, generated_id
 
 _LINE_LENGTH = 160
 # Mermaid reads syntax even inside quotes (`%%`, `$$`, Markdown, HTML, `direction TB`), so all but the plainest
 # characters are written as entities.
 _SYNTAX = re.compile(r"[^\w .,'()=+/?!-]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) |(?<=www)\.")
-# These are read even after entities are decoded: maths, icons, line breaks and Mermaid's own marks for entities.
-# An invisible word joiner splits them.
+# Mermaid interprets maths, icons, line breaks and its own entity placeholders even after decoding entities.
+# An invisible word joiner is inserted to break each such sequence.
 _READ_TWICE = re.compile(r"(?<=\$)(?=\$)|(?<=:)(?=fa-)|(?<=\\)(?=n)|(?<=\ufb02)(?=\xb0)|(?<=\xb6)(?=\xdf)")
 _SHAPES = {
     "effect": "[[{}]]",
@@ -42,12 +43,19 @@ _COLOURS = {
 
 
 class _Box(NamedTuple):
+    """A Mermaid subgraph, drawn around a loop's body, a `try`, or steps that run in parallel."""
+
     id: str
     title: str
+    handler: int | None = None
+    """For the box of a `try`, its index in the IR's `handlers`."""
 
 
 def mermaid(ir: i.IR, settings: Settings, principal: str) -> str:
-    """The approvals drawn are the spec's own, and those that the policy may ask of this principal's run."""
+    """Returns the flowchart's source.
+
+    It shows the approvals that the spec asks for, and those that the policy may ask of this principal's run.
+    """
     return "\n".join(_Chart(ir, settings, principal).lines()) + "\n"
 
 
@@ -63,31 +71,40 @@ def _label(lines: Iterable[str]) -> str:
 
 
 def _vertex_id(name: str) -> str:
-    """The prefix keeps clear of Mermaid's keywords, and keeps the compiler's `end-1` apart from an author's `end_1`."""
-    return f"auto_{name.replace('-', '__')}" if "-" in name else f"step_{name}"
+    """Returns a step's Mermaid id. The prefix avoids keywords, and keeps the generated `end-1` apart from `end_1`."""
+    return f"auto_{name.replace('-', '__')}" if StepRef(name).is_generated else f"step_{name}"
 
 
 def _listed(word: str, names: Iterable[str]) -> str:
     return f"{word} {joined}" if (joined := ", ".join(names)) else ""
 
 
-def _enclosing(path: str) -> list[_Box]:
-    """The IR is flat, but a path such as `steps[2].do[0].try[1]` still says what is inside what."""
-    return [
-        _Box(f"{found[1]}_" + re.sub(r"\W+", "_", path[: found.start()]).rstrip("_"), found[1].replace("do", "repeat"))
-        for found in re.finditer(r"\.(do|try)\[", path)
-    ]
+def _title(step_id: str) -> str:
+    return "" if StepRef(step_id).is_generated else step_id
 
 
-def _action(step: i.Step) -> list[str]:
+def _boxes(ir: i.IR) -> dict[tuple[str, ...], _Box]:
+    """Returns a box for each loop, fan-out and `try`, outermost first, keyed by how the paths inside the box start."""
+    loops = [each.path for each in (*ir.nodes, *ir.steps.values()) if isinstance(each, i.Loop | i.ForEach)]
+    boxes: dict[tuple[str, ...], _Box] = {}
+    for path in loops:
+        boxes[f"{path}.do[", f"{path}.collect"] = _Box(_box_id("do", path), "repeat")
+    for index, handler in enumerate(ir.handlers):
+        boxes[(f"{handler.path}.try[",)] = _Box(_box_id("try", handler.path), "try", index)
+    return dict(sorted(boxes.items()))
+
+
+def _box_id(kind: str, path: str) -> str:
+    return "_".join([kind, *re.findall(r"\w+", path)])
+
+
+def _action(step: i.AnyStep) -> list[str]:
     match step:
         case i.Call():
             return [f"call {step.use.capability}"]
         case i.Agent():
-            return [
-                f"agent {step.oracle.use.capability}",
-                _listed("may call", [tool.use.capability for tool in step.tools]),
-            ]
+            tools = _listed("may call", [tool.use.capability for tool in step.tools])
+            return [f"agent {step.oracle.use.capability}", tools]
         case i.Effect():
             undo = "can be undone" if step.rollback == "tool" else "irreversible"
             return [f"effect {step.use.capability}, {undo}", f"key {step.key}"]
@@ -101,7 +118,9 @@ def _action(step: i.Step) -> list[str]:
             return ["fail", step.reason]
         case i.Overrun():
             return ["over budget", step.reason]
-    return [str(step.__struct_config__.tag)]
+        case i.Set() | i.End():
+            return [str(step.__struct_config__.tag)]
+    assert_never(step)
 
 
 def _assessment(check: i.Assessor) -> str:
@@ -115,25 +134,21 @@ def _assessment(check: i.Assessor) -> str:
     return f"confidence of at least {check.minimum:g}"
 
 
-def _description(step: i.Step) -> list[str]:
-    checks = [*step.checks, *(step.confirm if isinstance(step, i.Effect) else ())]
-    assessors = [_assessment(each) for each in step.assessors]
-    return [
-        "" if "-" in step.id else step.id,
-        *_action(step),
-        _listed("reads", step.reads),
-        f"writes {step.writes}" if step.writes else "",
-        _listed("checks", checks),
-        *assessors,
-    ]
+def _description(step: i.AnyStep) -> list[str]:
+    checks = _listed("checks", [*step.checks, *(step.confirm if isinstance(step, i.Effect) else ())])
+    reads, writes = _listed("reads", step.reads), f"writes {step.writes}" if step.writes else ""
+    return [_title(step.id), *_action(step), reads, writes, checks, *map(_assessment, step.assessors)]
 
 
 class _Chart:
+    """Collects the vertices, edges and boxes of one flowchart."""
+
     def __init__(self, ir: i.IR, settings: Settings, principal: str) -> None:
         self.ir, self.settings, self.principal = ir, settings, principal
         self.contents: dict[_Box | None, dict[_Box | str, None]] = defaultdict(dict)
         self.edges: list[str] = []
         self.classes: dict[str, list[str]] = defaultdict(list)
+        self.boxes = _boxes(ir)
         self.tries: dict[int, _Box] = {}
         self.approvals = {
             step.id: approval
@@ -186,6 +201,7 @@ class _Chart:
         self.edges.append(f"{source} {arrow}{f'|{_label([label])}|' if label else ''} {target}")
 
     def _go(self, source: str, index: int, label: str = "", arrow: str = "-->") -> None:
+        """Draws an edge from `source` to each step that starts the IR node at `index`."""
         if index == i.NOWHERE:
             return
         node = self.ir.nodes[index]
@@ -197,19 +213,15 @@ class _Chart:
 
     def _node(self, node: i.AnyNode, index: int) -> None:
         path = self._path(node)
-        boxes = _enclosing(path.removesuffix(".collect") + ".do[" if isinstance(node, i.Collect) else path)
-        handler = node.handler
-        for box in reversed(boxes):
-            if box.title == "try" and handler is not None:
-                self.tries[handler] = box
-                handler = self.ir.handlers[handler].outer
+        boxes = [box for prefixes, box in self.boxes.items() if path.startswith(prefixes)]
+        self.tries |= {box.handler: box for box in reversed(boxes) if box.handler is not None}
         if isinstance(node, i.Group):
             self._group(node, index, boxes)
         else:
             self._control(node, boxes)
 
     def _control(self, node: i.Branch | i.Loop | i.Collect | i.Undo, boxes: list[_Box]) -> None:
-        name, title, reads = _vertex_id(node.id), "" if "-" in node.id else node.id, _listed("reads", node.reads)
+        name, title, reads = _vertex_id(node.id), _title(node.id), _listed("reads", node.reads)
         match node:
             case i.Branch(arms=[(condition, target)]):
                 self._vertex(name, "branch", [title, f"if {condition}", reads], boxes)
@@ -230,6 +242,8 @@ class _Chart:
             case i.Undo():
                 self._vertex(name, "undo", [title, _listed("undo", node.targets)], boxes)
                 self._go(name, node.next)
+            case _:
+                assert_never(node)
 
     def _group(self, group: i.Group, index: int, boxes: list[_Box]) -> None:
         steps = [self.ir.steps[name] for name in group.steps]
@@ -246,7 +260,7 @@ class _Chart:
                 self._edge(_vertex_id(before), name)
             if isinstance(step, i.ForEach):
                 self._go(name, step.body, f"each {step.item}", "==>")
-                self._go(_vertex_id(f"{step.id}-collect"), group.next, "all items done")
+                self._go(_vertex_id(generated_id(step.id, "collect")), group.next, "all items done")
             elif isinstance(step, i.Overrun):
                 if step.on_error.get("budget_exceeded") == "escalate":
                     self._go(name, group.next, "if a person allows more", "-.->")
@@ -254,11 +268,12 @@ class _Chart:
                 self._go(name, group.next)
 
     def _approvals(self, step: i.Effect) -> Iterator[str]:
+        """Yields the label lines for the approvals that an effect may need."""
         if own := step.approval:
             yield f"approval by {' or '.join(own.requirement.roles)} (spec)"
             yield f"when {own.when}" if own.when else "always"
         facts = policy.facts(self.ir.workflow, step.use)
-        # Text that may be a decimal or a time counts as unknown, since only the tool's schema could order it.
+        # Arguments that may hold a decimal or a time count as unknown, since comparing them needs the tool's schema.
         texts = (text for _, text in templates.strings_in(step.use.args))
         if not any("${" in text or formats.read(text, formats.FORMATS) is not None for text in texts):
             facts["args"] = step.use.args

@@ -1,4 +1,4 @@
-"""YAML that people can read, and that reads back as the same value."""
+"""Writes YAML that is easy to read, and that loads back as the same value."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-# PyYAML writes YAML 1.1, in which `1e3` is text that needs no quotes. It is read back as 1.2.
+# PyYAML writes YAML 1.1, where the text `1e3` needs no quotes. Interlock reads YAML 1.2, where it is a number.
 _Dumper.add_representer(
     str,
     lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, None if text[:1].isalpha() else '"'),

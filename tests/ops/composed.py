@@ -32,7 +32,7 @@ def free_port():
 
 
 def fetch(url):
-    """The body, or None unless it answers 200."""
+    """Returns the response's body, or None if the status is not 200."""
     try:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as response:
             return response.read().decode()
@@ -53,7 +53,7 @@ class Composed:
         return re.sub(r"(?<![\d.])\d{4}\b", lambda found: ports.get(found[0], found[0]), text)
 
     def container(self, name, service):
-        """Its file system: what the Dockerfile copies to /project, and its mounts."""
+        """Builds a service's file system from what the Dockerfile copies to /project, and from its mounts."""
         root = self.folder / name
         (root / "project").mkdir(parents=True)
         for sources in re.findall(r"^COPY (.*) /project/$", (ROOT / "ops/Dockerfile").read_text(), re.MULTILINE):

@@ -84,7 +84,7 @@ def composed(tmp_path, model, collector):
 
 
 def start_prometheus(stack):
-    """With its own configuration, but for the targets, which Docker's DNS would give, and a faster pace."""
+    """Starts Prometheus with the shipped configuration, but with fixed targets and shorter intervals."""
     config, folder = yaml.safe_load((ROOT / "ops/prometheus/prometheus.yml").read_text()), stack.folder
     config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "1s"}
     config["rule_files"] = [str(ROOT / "ops/prometheus" / name) for name in config["rule_files"]]

@@ -24,6 +24,8 @@ CONCURRENT_RUNS = 32
 
 @dataclass(frozen=True)
 class Case:
+    """The inputs of one run, with the output that is expected."""
+
     inputs: Mapping[str, Json]
     expected: Json
     """Read only to grade a run that has ended."""
@@ -34,7 +36,7 @@ def read_spec(name: str) -> Spec:
 
 
 def gate_off(spec: Spec, *also: str) -> Spec:
-    """Its agent steps with no checks and no repairs, and without the options in `also`."""
+    """Returns the spec with no checks or repairs on its agent steps, and without the options in `also`."""
     dropped = ("checks", *also)
     steps = [
         {key: value for key, value in step.items() if key not in dropped} | {"repairs": 0} if "agent" in step else step
@@ -54,7 +56,7 @@ def build_project(**model: Json) -> Project:
 
 
 async def run_arm(project: Project, model: ModelAdapter, spec: Spec, cases: Sequence[Case]) -> Arm:
-    """On a journal of its own. A run's id is `case-` and its index. Nobody answers a task."""
+    """Runs every case on a new journal, and answers no task. A run's id is `case-` and the case's index."""
     meter = MeteredModel(model)
     project.models = {MODEL: meter}
     slots = asyncio.Semaphore(CONCURRENT_RUNS)

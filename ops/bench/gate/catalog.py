@@ -1,4 +1,4 @@
-"""The email pipeline's one tool. It is built without the label columns."""
+"""The email pipeline's only tool, a product catalog. It is built without the label columns."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from ops.bench.gate.emails import Row
 class Listing(BaseModel):
     price: float
     hold: str
-    """Why buyers cannot see it, or empty."""
+    """Why buyers cannot see the listing. It is empty if they can."""
 
 
 def listing_of(row: Row) -> Listing:

@@ -1,4 +1,4 @@
-"""The results as stacked bars, in SVG."""
+"""Draws the gate benchmark's results as stacked bars, in SVG."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape

@@ -1,4 +1,4 @@
-"""SOP-Bench's email rows, and their split into a development set and a test set."""
+"""Reads SOP-Bench's email rows, and splits them into a development set and a test set."""
 
 import csv
 import random
@@ -18,7 +18,7 @@ def read_rows(folder: Path) -> list[Row]:
 
 
 def split(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
-    """Whole products go to development until it is full. The test rows are drawn from the other products."""
+    """Fills the development set with whole products, and draws the test rows from the other products."""
     generator = random.Random(SEED)
     products = sorted({row["product_id"] for row in rows})
     generator.shuffle(products)

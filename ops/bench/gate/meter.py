@@ -11,6 +11,8 @@ _INTENT = ("Objective:", "Task:", "Success:", "Constraint:")
 
 
 class MeteredModel:
+    """A model adapter that wraps another, and counts the tokens of its calls."""
+
     def __init__(self, model: ModelAdapter) -> None:
         self.capability = model.capability
         self._model = model
@@ -25,7 +27,7 @@ class MeteredModel:
         return reply
 
     async def tokens(self) -> Tokens:
-        """The intent is the same in every call, so its cost is found by sending one of them again without it."""
+        """Returns the totals. Every call holds the same intent, so one call is resent without it to find its cost."""
         prompt, context, reply = min(self._calls, key=lambda call: (call[1].run, call[1].step, len(call[0].messages)))
         lines = [line for line in prompt.instructions.splitlines() if not line.startswith(_INTENT)]
         bare = await self._model.consult(msgspec.structs.replace(prompt, instructions="\n".join(lines)), context)

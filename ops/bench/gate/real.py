@@ -1,4 +1,4 @@
-"""The email pipeline on a real model."""
+"""Measures the email pipeline on a real model, with the gate off and on."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ async def measure(rows: Sequence[Row], catalog: Sequence[Row], base_url: str, re
 
 
 def topics_allowed(rows: Sequence[Row]) -> Counter[int]:
-    """How much the checks do alone: the rows, by how many of the topics would pass."""
+    """Counts the rows by how many topics would pass the checks, to show how much the checks decide alone."""
     step = next(step for step in read_spec(SPEC)["steps"] if step.get("id") == "topic")
 
     def passes(row: Row, topic: str) -> bool:

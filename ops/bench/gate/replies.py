@@ -1,4 +1,4 @@
-"""A model whose replies are kept on disk, so that both arms get the same ones and a stopped run resumes."""
+"""Caches a model's replies on disk, so that both arms get the same replies and a stopped benchmark can resume."""
 
 import asyncio
 import hashlib
@@ -12,7 +12,7 @@ from interlock.services.adapters.models.adapter import ModelAdapter
 
 
 class StoredModel:
-    """The key is the exact prompt, so each model needs a folder of its own."""
+    """A caching model adapter. The cache key is only the prompt, so each model needs its own folder."""
 
     def __init__(self, model: ModelAdapter, folder: Path) -> None:
         self.capability = model.capability

@@ -1,4 +1,4 @@
-"""Measures the gate, off beside on: python -m ops.bench.gate.run"""
+"""Compares runs with the gate off and on. Run it as `python -m ops.bench.gate.run`."""
 
 import argparse
 import asyncio

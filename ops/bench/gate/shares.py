@@ -1,4 +1,4 @@
-"""What became of an arm's runs."""
+"""Grades runs, and computes each grade's share. An arm is one side of the comparison: gate off, or gate on."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _Z_95 = 1.959964
 class Tokens:
     total: int
     reinjection: int
-    """The run's intent, in every call. Repairs have it too, so the two overlap."""
+    """The tokens spent on the run's intent. Repair calls hold the intent too, so those two counts overlap."""
     repair: int
 
 
@@ -42,7 +42,7 @@ class Comparison:
 
 
 def grade(run: Run, expected: Json) -> Grade:
-    """A run that ends in any other way is a fault of the measurement, and must not pass for a result."""
+    """Grades a run. An unexpected ending is a fault in the benchmark, and must not be counted as a result."""
     if run.status == "succeeded":
         return "right" if run.output == expected else "wrong"
     if run.tasks:
@@ -51,7 +51,7 @@ def grade(run: Run, expected: Json) -> Grade:
 
 
 def wilson(count: int, total: int) -> tuple[float, float]:
-    """The 95% score interval of a share."""
+    """Returns the 95% Wilson score interval of a proportion."""
     centre = count + _Z_95**2 / 2
     spread = _Z_95 * math.sqrt(count * (total - count) / total + _Z_95**2 / 4)
     return max(0.0, (centre - spread) / (total + _Z_95**2)), min(1.0, (centre + spread) / (total + _Z_95**2))

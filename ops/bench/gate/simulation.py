@@ -1,4 +1,4 @@
-"""A simulation: the real pipeline, around a stand-in model that makes seeded mistakes."""
+"""Runs the real stages with a simulated model that makes seeded mistakes."""
 
 import json
 import random
@@ -16,7 +16,7 @@ FAULT_RATE = 0.1
 
 
 class Mix(NamedTuple):
-    """Percentages of the faults."""
+    """The percentage of the model's mistakes that are of each kind."""
 
     malformed: int
     breaking: int
@@ -34,7 +34,7 @@ MIXES = {
 
 
 class FaultyModel:
-    """A fault depends on the seed, run, step and attempt alone, so both arms meet the same ones."""
+    """A simulated model. A mistake depends only on the seed, run, step and attempt, so both arms meet the same."""
 
     def __init__(self, capability: Capability, mix: Mix, seed: int) -> None:
         self.capability, self._mix, self._seed = capability, mix, seed
@@ -46,7 +46,7 @@ class FaultyModel:
         generator = random.Random(f"{self._seed}/{context.run}/{context.step}/{len(prompt.messages)}")
         fault = generator.choices(Mix._fields, self._mix)[0] if generator.random() < FAULT_RATE else None
         given = re.search(r'"last": (-?\d+)', prompt.messages[0].text)
-        # Handed something that is not a number, it carries on with a wrong one.
+        # If its input is not a number, the model continues with a wrong number.
         right = int(given[1]) + 1 if given else 0
         value = {None: right, "malformed": "about that", "breaking": -1000}.get(fault, right + 1000)
         answer = {"value": value, "confidence": 0.4 if fault == "unsure" else 0.9}
@@ -59,8 +59,8 @@ async def simulate(name: str, runs: int, seed: int) -> Comparison:
     model = FaultyModel(project.models[MODEL].capability, MIXES[name], seed)
     spec = read_spec("chain.yaml")
     bare = gate_off(spec, "min_confidence")
-    # Any value at all, still asked for as JSON.
+    # This schema accepts any value, but still makes the step ask for JSON.
     bare["steps"] = [step | {"schema": {}} if "agent" in step else step for step in bare["steps"]]
-    # Far enough from 0 that no two mistakes cancel.
+    # The inputs are far enough from 0 that no two mistakes cancel out.
     cases = [Case({"start": start}, {"result": start + STEPS}) for start in range(10_000, 10_000 + runs)]
     return Comparison(name, await run_arm(project, model, bare, cases), await run_arm(project, model, spec, cases))

@@ -1,4 +1,4 @@
-"""The results as Markdown."""
+"""Formats the gate benchmark's results as Markdown tables."""
 
 from collections.abc import Sequence
 
@@ -36,7 +36,7 @@ def tokens(comparisons: Sequence[Comparison]) -> str:
 
 
 def pairs(comparison: Comparison) -> str:
-    """Each case's grade with the gate off, against its grade with the gate on."""
+    """Tabulates each case's grade with the gate off against its grade with the gate on."""
     both = list(zip(comparison.off.grades, comparison.on.grades, strict=True))
     rows = [[label, *(str(both.count((off, on))) for on in GRADES)] for off, label in GRADES.items()]
     return _table(["Gate off", *(f"On: {label.lower()}" for label in GRADES.values())], rows, labels=1)

@@ -25,7 +25,7 @@ from ops.bench.sop.trials import build_project
 
 
 def alarms(review: Review) -> Counter[tuple[str, ...]]:
-    """Without the names of steps, which shift when one is dropped, or a model's own words, which vary."""
+    """Counts a review's violations, ignoring step names (which shift when one is dropped) and a model's wording."""
     return Counter(
         (
             each.layer,
@@ -33,15 +33,17 @@ def alarms(review: Review) -> Counter[tuple[str, ...]]:
             each.clause or "",
             each.message.partition(" ")[2] if each.layer == "obligations" else "",
         )
-        for each in review.breaches
+        for each in review.violations
     )
 
 
 async def main(options: argparse.Namespace) -> None:
-    counsel = None
+    model_client = None
     if options.model:
         project = Project.load(options.config)
-        counsel = ModelClient(project, options.model, project.settings.default_principal, Usage(), lambda words: None)
+        model_client = ModelClient(
+            project, options.model, project.settings.default_principal, Usage(), lambda words: None
+        )
     caught: Counter[tuple[str, str]] = Counter()
     domains = load_domains()
     for domain in (domains[name] for name in options.domain or domains):
@@ -49,17 +51,17 @@ async def main(options: argparse.Namespace) -> None:
             build_project(options.folder, domain, read_rows(options.folder, domain)),
             read_text(options.folder / domain.name / "sop.txt", "invalid_input"),
         )
-        reviewer = Reviewer(project, project.settings.default_principal, prose, clauses.split(prose), counsel)
+        reviewer = Reviewer(project, project.settings.default_principal, prose, clauses.split(prose), model_client)
         spec = documents.load(domain.spec.read_text(), "invalid_spec").value
         unchanged = await reviewer.review(as_yaml(spec), thorough=True)
-        print(f"{domain.name}, unchanged: {dict(Counter(each.kind for each in unchanged.breaches))}", flush=True)
+        print(f"{domain.name}, unchanged: {dict(Counter(each.kind for each in unchanged.violations))}", flush=True)
         for kind, faulty in seeded(spec, options.per_kind, options.seed):
             # The model is asked only about what the other layers have missed.
-            for each in (replace(reviewer, counsel=None), *([reviewer] if counsel else [])):
+            for each in (replace(reviewer, model_client=None), *([reviewer] if model_client else [])):
                 if new := alarms(await each.review(as_yaml(faulty), thorough=True)) - alarms(unchanged):
                     break
             caught[kind, layer := next((layer for layer, *_ in new), "missed")] += 1
-            if counsel:
+            if model_client:
                 print(f"{domain.name}, {kind}: {layer}", flush=True)
     layers = [*unchanged.layers, "missed"]
     print(f"\n| Fault | Seeded | {' | '.join(layers)} |\n|---|{'--:|' * (len(layers) + 1)}")

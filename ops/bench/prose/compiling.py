@@ -29,7 +29,7 @@ PROCEDURES = Path(__file__).with_name("procedures.yaml")
 
 
 def project_for(procedure: dict[str, Any], folder: Path, model: dict[str, Any], current: dict[str, Any]) -> Project:
-    """Its one tool answers with `current`, whatever the code."""
+    """Builds a project whose only tool returns `current`, whatever code it is asked for."""
     fields: dict[str, Any] = {name: (type(value), ...) for name, value in procedure["cases"][0][0].items()}
     record = create_model("Record", **fields)
 
@@ -62,7 +62,8 @@ async def grade(name: str, procedure: dict[str, Any], folder: Path, model: dict[
         declared = (await client.lower(spec)).inputs
         for record, label in procedure["cases"]:
             current.update(record)
-            # The model chose the inputs. One that names a field of the record is given its value.
+            # The model chose the spec's inputs. An input that is named like a field of the record gets that field's
+            # value.
             run = await client.run(spec, {key: record.get(key, "case-1") for key in declared})
             if run.status != "succeeded" or list(run.output.values()) != [label]:
                 return "accepted though wrong"

@@ -1,4 +1,4 @@
-"""Single faults of five kinds, seeded into a spec. Pure."""
+"""Makes copies of a spec that each hold one seeded fault, of five kinds."""
 
 import random
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-from interlock.services.authoring.prose.obligations import at
+from interlock.services.authoring.dry_run.mutations import at
 
 KINDS = ("inverted condition", "changed threshold", "dropped step", "swapped branches", "wrong artifact")
 Place = tuple[str | int, ...]

@@ -1,4 +1,4 @@
-"""An agent that follows a SOP-Bench procedure as prose, beside the spec that the same model compiles from it.
+"""Compares an agent that follows a SOP-Bench procedure as prose with the spec that the same model compiles.
 
     python -m ops.bench.prose.versus DATA OUT --config FILE --model CAP [--domain NAME] [--rows N] [--repeat K]
 
@@ -25,7 +25,7 @@ from ops.bench.sop.trials import build_project
 
 
 def prose_agent(text: str, domain: Domain, project: Project, model: str) -> dict[str, Any]:
-    """One step with the whole text and every look-up. It gets no check and no repair, and cannot be given an effect."""
+    """Returns a spec of one agent step with the whole text and every read tool, and no check, repair or effect."""
     tools = [name for name, tool in project.catalog.items() if tool.kind == "read"]
     step = {
         "id": "answer",

@@ -1,4 +1,4 @@
-"""A domain: its spec, and what each of its columns is for."""
+"""Loads the SOP-Bench domains. Each has a spec, and a mapping that says what each column of its data is for."""
 
 from pathlib import Path
 from typing import Any
@@ -28,12 +28,12 @@ class Domain(BaseModel, extra="forbid"):
 
     @property
     def visible(self) -> dict[str, Shape]:
-        """Every column that a workflow can come to see."""
+        """Every column that a workflow can see, as an input or through a tool."""
         return self.inputs | {name: shape for tool in self.tools.values() for name, shape in tool.returns.items()}
 
 
 def load_domains(mapping: Path = MAPPING) -> dict[str, Domain]:
-    """Each domain's spec is in `specs/`, beside the mapping."""
+    """Loads the mapping. Each domain's spec is in `specs/`, beside it."""
     return {
         name: Domain(name=name, spec=mapping.parent / "specs" / f"{name}.yaml", **columns)
         for name, columns in yaml.safe_load(mapping.read_text(encoding="utf-8")).items()

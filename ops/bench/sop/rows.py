@@ -52,7 +52,7 @@ def cells(row: Row, shapes: Mapping[str, Shape]) -> dict[str, Any]:
 
 
 def _value(cell: str, shape: Shape) -> Any:
-    """Apart from text, a cell holds JSON, a Python literal or nothing."""
+    """Parses a cell. Unless its type is text, a cell holds JSON, a Python literal or nothing."""
     if shape == "string":
         return cell
     if not cell:

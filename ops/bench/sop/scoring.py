@@ -1,4 +1,4 @@
-"""Compares runs with their rows' labels. Nothing else reads a label as a label."""
+"""Compares runs with their rows' labels. No other module uses the labels to judge a run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ Outcome = Literal["right", "wrong", "escalated", "failed"]
 
 
 def outcome(run: Run, row: Row, scored: Sequence[str]) -> Outcome:
-    """Right means that every scored column matches, ignoring case."""
+    """Grades a run. It is right if every scored column matches, ignoring letter case."""
     if run.status == "waiting" and run.tasks:
         return "escalated"
     if run.status != "succeeded" or not isinstance(run.output, dict):

@@ -1,4 +1,4 @@
-"""One toolbox for every domain: a tool finds a row and returns some of its cells. It decides nothing."""
+"""Builds any domain's tools. Each tool finds a row and returns some of its cells, and decides nothing."""
 
 import inspect
 import json
@@ -27,7 +27,7 @@ def build_toolbox(folder: Path, domain: Domain, rows: Sequence[Row]) -> Toolbox:
 
 
 def _parameters(schema: dict[str, Any]) -> list[inspect.Parameter]:
-    """Names and types only: some of upstream's patterns and enums reject its own rows."""
+    """Returns the arguments' names and types only, since some of SOP-Bench's patterns and enums reject its own rows."""
     return [
         inspect.Parameter(
             name,
@@ -49,7 +49,7 @@ def _lookup(
     async def lookup(**arguments: Any) -> Any:
         if (row := index.get(arguments[key])) is None:
             raise refusal(f"no row has this {key}")
-        # Only against visible columns, so that a refusal gives away no label.
+        # Arguments are compared only with visible columns, so that a refusal reveals no label.
         given = {name: visible[name] for name, value in arguments.items() if name in visible and value is not None}
         for name, value in cells(row, given).items():
             if arguments[name] != value:

@@ -28,7 +28,7 @@ def build_project(folder: Path, domain: Domain, rows: Sequence[Row]) -> Project:
 
 
 async def run_trial(project: Project, domain: Domain, rows: Sequence[Row]) -> list[Run]:
-    """Every row once, on a journal of its own, so that no trial can reuse another's work."""
+    """Runs every row once on a new journal, so that no trial can reuse another's work."""
     slots = asyncio.Semaphore(CONCURRENT_RUNS)
     async with Client(project) as client:
         workflow = (await client.publish(domain.spec)).workflow

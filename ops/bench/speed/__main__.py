@@ -1,4 +1,4 @@
-"""Interlock beside Temporal, DBOS and LangGraph, taking turns. `make bench` installs them and runs this.
+"""Measures Interlock, Temporal, DBOS and LangGraph in rotation. `make bench` installs them and runs this.
 
 Stores go in the temporary folder, which must be on a real disk: syncing is part of the result.
 """
@@ -13,7 +13,7 @@ from statistics import median
 
 from ops.bench.speed.workload import Figures
 
-# Each name's module and variant, in the order of their turns.
+# The module and variant of each engine, in the order in which they run.
 ENGINES = {
     "Interlock, embedded": ("ours", "embedded"),
     "DBOS, SQLite": ("peer_dbos", "sqlite"),
@@ -41,7 +41,7 @@ def trial(name: str, peers_python: str, seconds: float) -> Figures:
 
 
 def table(trials: Mapping[str, Sequence[Figures]]) -> str:
-    """The best peer is chosen for each figure apart."""
+    """Formats the results. The best peer is chosen separately for each figure."""
     medians = {name: Figures(*map(median, zip(*found, strict=True))) for name, found in trials.items()}
     peers = [figures for name, figures in medians.items() if ENGINES[name][0] != "ours"]
     lines = ["| Engine | Steps/s | Range | To best peer | One run, ms | To best peer |", "|---|--:|--:|--:|--:|--:|"]

@@ -1,4 +1,4 @@
-"""What grows with a run's length, the journal's size, parked runs and time. Each trial takes a deployment."""
+"""Measures how costs grow with a run's length, the journal's size, the number of waiting runs, and uptime."""
 
 import argparse
 import asyncio
@@ -36,7 +36,7 @@ async def _many(count: int, one: Callable[[int], Awaitable[object]]) -> None:
 
 
 def _worker() -> psutil.Process:
-    """The process that hosts the stages."""
+    """Returns the process that hosts the stages."""
     return next((child for child in psutil.Process().children() if "serve" in child.cmdline()), psutil.Process())
 
 
@@ -79,7 +79,7 @@ async def storage(deployment: str, folder: Path, size: int = 2000) -> None:
 
 
 async def _fill(client: Client, count: int) -> None:
-    """With copies of one run's records and list entry, which are addressed to no one."""
+    """Fills the journal with copies of one run's records and list entry. No stage consumes the copies."""
     await (await ours.runner(client))("original")
     journal, records = await client.project.open_journal(), (await client.journal("original")).records
     entry = await journal.tables.get(index.ALL, "original") or b""
@@ -108,7 +108,7 @@ async def full(deployment: str, folder: Path, size: int = 1_000_000) -> None:
 
 
 async def parked(deployment: str, folder: Path, size: int = 100_000) -> None:
-    """Each run waits on a task, and has a timer for its expiry."""
+    """Measures the cost of many runs that each wait on a task, with a timer for the task's expiry."""
     question = {"id": "said", "ask": {"role": "clerk", "question": "Well?", "expires": "7d"}}
     spec = ours.chain(0) | {"capabilities": [], "steps": [question, {"end": "${order0}"}]}
     async with ours.deployed(deployment, folder) as client:
@@ -143,7 +143,7 @@ async def soak(deployment: str, folder: Path, size: int = 600) -> None:
 
 
 async def start(deployment: str, folder: Path, size: int = 5) -> None:
-    """Each first run is in a new project."""
+    """Times how long the commands take to start. Each first run is made in a new project."""
 
     def seconds(*arguments: str, cwd: Path = folder) -> float:
         started_at = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Interlock as its users run it: the typed client, with policy, the gate, the attestation and metrics."""
+"""Runs the workload on Interlock as users do: with the typed client, policy, the gate, attestation and metrics."""
 
 import json
 from collections.abc import AsyncIterator
@@ -66,7 +66,7 @@ async def deployed(deployment: str, folder: Path) -> AsyncIterator[Client]:
 
 
 async def runner(client: Client, steps: int = STEPS, effects: bool = False) -> Runner:
-    """Its runs return once they are attested."""
+    """Returns a function that starts a run, and waits until the run is attested."""
     workflow = (await client.publish(chain(steps, effects))).workflow
 
     async def run(id: str) -> Order:

@@ -1,4 +1,4 @@
-"""On threads, with a small pool of connections, which is faster than its asyncio API and its default pool."""
+"""Runs the workload on DBOS. Threads and a small connection pool are faster than its asyncio API and default pool."""
 
 import asyncio
 import sqlite3
@@ -34,7 +34,7 @@ async def engine(variant: str, folder: Path) -> AsyncIterator[Runner]:
             url, pool = stack.enter_context(servers.postgres(folder)), 4
         else:
             url, pool = f"sqlite:///{folder / 'dbos.db'}", 2
-            # DBOS would keep SQLite's slower rollback journal.
+            # By default, DBOS would use SQLite's slower rollback journal.
             with closing(sqlite3.connect(folder / "dbos.db")) as db:
                 db.execute("PRAGMA journal_mode = WAL")
         quiet = {"log_level": "ERROR", "enable_otlp": False}

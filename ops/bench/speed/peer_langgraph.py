@@ -1,4 +1,7 @@
-"""With each checkpoint stored before the next node. A saver does one thing at a time, so PostgreSQL gets eight."""
+"""Runs the workload on LangGraph, storing each checkpoint before the next node starts.
+
+A checkpoint saver does one thing at a time, so PostgreSQL gets eight savers.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager

@@ -1,4 +1,7 @@
-"""Ordinary activities, since local ones are not stored one by one. Eager starts on, and the sandbox off."""
+"""Runs the workload on Temporal, with eager starts on and the sandbox off.
+
+It uses ordinary activities, since local activities are not stored one by one.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

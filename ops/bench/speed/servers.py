@@ -1,4 +1,4 @@
-"""The peers' servers: private, on loopback, and syncing every commit."""
+"""Starts private Temporal and PostgreSQL servers on loopback, which sync every commit."""
 
 import os
 import shutil
@@ -41,7 +41,7 @@ def _serving(command: list[str], is_ready: Callable[[], bool], **options: Any) -
             time.sleep(0.1)
         yield
     finally:
-        # PostgreSQL takes its children with it on this one.
+        # On this signal, PostgreSQL also stops its child processes.
         server.send_signal(signal.SIGQUIT)
         server.wait()
 
@@ -61,7 +61,7 @@ def temporal(folder: Path) -> Iterator[str]:
 @contextmanager
 def postgres(folder: Path) -> Iterator[str]:
     port, options = _free_port(), dict[str, Any](cwd=folder)
-    if os.geteuid() == 0:  # It refuses to run as root.
+    if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
         shutil.chown(folder, options.setdefault("user", "nobody"))
     create = ["initdb", "--pgdata=data", "--username=bench", "--auth=trust", "--encoding=UTF8"]
     subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **options)

@@ -1,4 +1,4 @@
-"""One engine on a new store, in a process of its own. Prints its figures as JSON."""
+"""Measures one engine on a new store, in its own process, and prints the figures as JSON."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ async def trial(module: str, variant: str, seconds: float) -> Figures:
 
 
 if __name__ == "__main__":
-    # Every engine gets the loop that Interlock's commands use.
+    # Every engine gets the event loop that Interlock's commands use.
     import uvloop
 
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as loop:

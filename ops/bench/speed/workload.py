@@ -1,4 +1,4 @@
-"""What every engine runs, and how it is timed. It imports no engine."""
+"""Defines the workload that every engine runs, and how it is timed. This module imports no engine."""
 
 import asyncio
 import secrets
@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 Order = dict[str, Any]
-# Given a new run's id, it returns the order that came out of the last step.
+# A runner takes a new run's id, and returns the order that came out of the last step.
 Runner = Callable[[str], Awaitable[Order]]
 
 STEPS, IN_FLIGHT = 10, 200
@@ -35,7 +35,7 @@ async def timed(run: Runner, steps: int = STEPS) -> float:
 
 
 async def under_load(run: Runner, seconds: float) -> float:
-    """Steps a second. No run starts after `seconds`, and the clock goes on until the last has ended."""
+    """Returns the steps per second. No run starts after `seconds`, and timing goes on until the last has ended."""
     started_at, ended = time.perf_counter(), 0
 
     async def one_after_another() -> None:

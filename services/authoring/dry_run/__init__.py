@@ -1,1 +1,1 @@
-"""`interlock test`: dry runs of scenarios."""
+"""`interlock test`: runs a spec against scenarios, in which tools, models and people are scripted."""

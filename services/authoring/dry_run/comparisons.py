@@ -1,4 +1,4 @@
-"""The comparisons inside an expression, and how each came out in a run. Pure."""
+"""Finds the comparisons inside a CEL expression, and evaluates each one separately. This module does no I/O."""
 
 import json
 from collections.abc import Collection, Iterator, Mapping
@@ -14,43 +14,35 @@ from interlock.contracts.values import Json
 
 Operations = Mapping[int, notes.Operation]
 
-# Per ordering, the sign of `left - right` at its nearest true value, and at its nearest false one.
+# For each ordering operator: the sign of `left - right` where it only just holds, and where it only just fails.
 _EDGES = {"<": (-1, 0), "<=": (0, 1), ">": (1, 0), ">=": (0, -1)}
-_MATCHES = ("==", "!=", "in", "startsWith", "endsWith", "contains", "matches")
-_METHODS = (
-    "startsWith",
-    "endsWith",
-    "contains",
-    "matches",
-    "lowerAscii",
-    "upperAscii",
-    "trim",
-    "split",
-    "orValue",
-    "replace",
-)
+_TEXT_TESTS = ("startsWith", "endsWith", "contains", "matches")
+_MATCHES = ("==", "!=", "in", *_TEXT_TESTS)
+_METHODS = (*_TEXT_TESTS, "lowerAscii", "upperAscii", "trim", "split", "orValue", "replace")
 
 
 class Comparison(NamedTuple):
+    """One comparison inside an expression, such as `order.total > 500`, with each side as CEL source."""
+
     source: str
-    """The whole expression that it is part of."""
+    """The whole expression that contains the comparison."""
     left: str
     operator: str
     right: str
     by_value: tuple[str, ...] = ()
-    """If it may see typed text, the sources that evaluate its left, its right and itself."""
+    """CEL for the left side, the right side and the whole, if the operands may be decimals or times held as text."""
     formats: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:
-        return (
-            f"{self.left}.{self.operator}({self.right})"
-            if self.operator in _METHODS
-            else f"{self.left} {self.operator} {self.right}"
-        )
+        if self.operator in _METHODS:
+            return f"{self.left}.{self.operator}({self.right})"
+        return f"{self.left} {self.operator} {self.right}"
 
 
 class ComparisonResult(NamedTuple):
+    """The values that a comparison's two sides had in a run, and whether the comparison held."""
+
     comparison: Comparison
     left: Json
     right: Json
@@ -65,7 +57,10 @@ class ComparisonResult(NamedTuple):
         return Decimal(str(self.left)) - Decimal(str(self.right))
 
     def gap_at_edge(self, holds: bool) -> Decimal:
-        """One unit for whole numbers, and a hundredth for decimal ones."""
+        """Returns the value of `left - right` at which the comparison only just holds, or only just fails.
+
+        The smallest difference is 1 for integers, and 0.01 for other numbers.
+        """
         unit = Decimal(1) if isinstance(self.left, int) and isinstance(self.right, int) else Decimal("0.01")
         return unit * _EDGES[self.comparison.operator][not holds]
 
@@ -79,18 +74,18 @@ def is_number(value: object) -> bool:
 
 
 class _Unwritable(Exception):
-    pass
+    """Raised for a part of an expression that cannot be written back as CEL source."""
 
 
-def _written(node: Node, bound: dict[str, str], by_value: Operations, inner: bool = False) -> str:
-    """The source of part of an expression, with those of its operations by value."""
+def _source_of(node: Node, bound: dict[str, str], by_value: Operations, inner: bool = False) -> str:
+    """Turns a syntax node back into CEL source. Operations in `by_value` are rewritten to work on typed text."""
     if node.kind == "constant" and not isinstance(node.value, bytes):
         return json.dumps(node.value, ensure_ascii=False)
     if node.kind == "ident":
         return bound.get(node.name, node.name)
     if node.kind not in ("select", "list", "call"):
         raise _Unwritable
-    parts = [_written(child, bound, by_value, node.kind != "list") for child in node.children]
+    parts = [_source_of(child, bound, by_value, node.kind != "list") for child in node.children]
     if node.kind != "call":
         return f"{parts[0]}.{node.name}" if node.kind == "select" else f"[{', '.join(parts)}]"
     if (operation := by_value.get(node.offset)) and (node.name[0] in "_-@" or node.name == operation.name):
@@ -107,34 +102,36 @@ def _written(node: Node, bound: dict[str, str], by_value: Operations, inner: boo
     return f"{node.name}({', '.join(parts)})"
 
 
-def _found(source: str, node: Node, bound: dict[str, str], by_value: Operations) -> Iterator[Comparison]:
+def _comparisons_under(source: str, node: Node, bound: dict[str, str], by_value: Operations) -> Iterator[Comparison]:
     operator = node.name.strip("_@")
     with suppress(_Unwritable):
         if node.kind == "call" and (operator in _EDGES or operator in _MATCHES) and len(node.children) == 2:
-            left, right = (_written(child, bound, {}) for child in node.children)
+            left, right = (_source_of(child, bound, {}) for child in node.children)
             found = Comparison(source, left, operator, right)
             if operation := by_value.get(node.offset):
-                sources = tuple(_written(each, bound, by_value) for each in (*node.children, node))
+                sources = tuple(_source_of(each, bound, by_value) for each in (*node.children, node))
                 names = {name for each in operation.operands for name in each.formats}
                 found = found._replace(by_value=sources, formats=tuple(sorted(names)))
             elif by_value:
-                left, right = (_written(child, bound, by_value) for child in node.children)
+                left, right = (_source_of(child, bound, by_value) for child in node.children)
                 found = found._replace(by_value=(left, right, found._replace(left=left, right=right).text))
             yield found
         elif node.kind == "loop":
-            # Inside a macro, the first item stands for them all.
-            bound = bound | {node.name: f"{_written(node.children[0], bound, {}, True)}[0]"}
+            # Inside a macro such as `all` or `map`, only the list's first item is examined.
+            bound = bound | {node.name: f"{_source_of(node.children[0], bound, {}, True)}[0]"}
     for child in node.children:
-        yield from _found(source, child, bound, by_value)
+        yield from _comparisons_under(source, child, bound, by_value)
 
 
 @lru_cache(maxsize=4096)
 def comparisons_in(source: str) -> tuple[Comparison, ...]:
-    return tuple(dict.fromkeys(_found(source, expressions.parse(source), {}, notes.detach(source)[1].by_value)))
+    return tuple(
+        dict.fromkeys(_comparisons_under(source, expressions.parse(source), {}, notes.detach(source)[1].by_value))
+    )
 
 
-def sightings(source: str, scope: expressions.Scope) -> list[ComparisonResult]:
-    """Of those that can be evaluated, whether or not the expression got as far as them."""
+def results(source: str, scope: expressions.Scope) -> list[ComparisonResult]:
+    """Evaluates each comparison in an expression, even if short-circuited. Any that raises is left out."""
     seen = []
     for each in comparisons_in(source):
         *sides, whole = each.by_value or (each.left, each.right, each.text)
@@ -145,7 +142,7 @@ def sightings(source: str, scope: expressions.Scope) -> list[ComparisonResult]:
 
 
 def as_decimal(value: Json, names: Collection[str]) -> Json:
-    """The value as a Decimal if it is a decimal's text, and otherwise as it is."""
+    """Returns a Decimal if the value is decimal text and `names` has the decimal format, or else the value itself."""
     is_typed = isinstance(value, str) and formats.DECIMAL in names
     found = formats.read(value, frozenset({formats.DECIMAL})) if is_typed else None
     return value if found is None else found

@@ -1,4 +1,4 @@
-"""Branch coverage: the ways that a run can go, and those that one went. Pure."""
+"""Branch coverage: lists the branches of a spec, and finds which of them a run took. This module does no I/O."""
 
 from collections.abc import Iterable
 
@@ -9,12 +9,15 @@ from interlock.contracts.ir import IR, Branch, Effect, Loop
 from interlock.contracts.step_ref import StepRef
 from interlock.services.check.analysis import Analysis
 
-Way = tuple[str, int | str, int]
+BranchKey = tuple[str, int | str, int]
 
 
-def ways(ir: IR, analysis: Analysis) -> dict[Way, str]:
-    """Each with the words that name it, in the order that the spec reads."""
-    found: list[tuple[str, Way, str]] = []
+def branches(ir: IR, analysis: Analysis) -> dict[BranchKey, str]:
+    """Returns every branch of a spec with its description, in the spec's order.
+
+    A key holds the kind ("node", "catch" or "approval"), which node, handler or step it is, and the arm's number.
+    """
+    found: list[tuple[str, BranchKey, str]] = []
     for index, node in enumerate(ir.nodes):
         if isinstance(node, Branch):
             arms = [f"{condition} holds" for condition, _ in node.arms]
@@ -32,23 +35,22 @@ def ways(ir: IR, analysis: Analysis) -> dict[Way, str]:
             found += [(step.path, ("approval", step.id, arm), words) for arm, words in enumerate(arms)]
     rank = {path_text(path): index for index, path in enumerate(analysis.facts)}
     return {
-        way: f"{path}: {notes.written(words)}" for path, way, words in sorted(found, key=lambda each: rank[each[0]])
+        branch: f"{path}: {notes.written(words)}"
+        for path, branch, words in sorted(found, key=lambda each: rank[each[0]])
     }
 
 
-def taken(ir: IR, events: Iterable[e.Event]) -> set[Way]:
-    found: set[Way] = set()
+def taken(ir: IR, events: Iterable[e.Event]) -> set[BranchKey]:
+    """Returns the branches that a run's events show it took."""
+    found: set[BranchKey] = set()
     at: dict[str, int] = {}
     for event in events:
         if isinstance(event, e.NodeEntered):
             if event.arm is not None:
-                found.add(
-                    ("node", at[event.thread], event.arm)
-                    if event.caught is None
-                    else ("catch", event.caught, event.arm)
-                )
+                kind, index = ("node", at[event.thread]) if event.caught is None else ("catch", event.caught)
+                found.add((kind, index, event.arm))
             at[event.thread] = event.node
-        elif isinstance(event, e.Apply) and event.step.rpartition(".")[2] in ir.steps:
+        elif isinstance(event, e.Apply) and not StepRef.parse(event.step).is_undo:
             found.add(("approval", StepRef.parse(event.step).id, int(bool(event.required))))
         elif isinstance(event, e.TaskOpened) and isinstance(step := ir.step(event.step), Effect) and step.approval:
             found.update(("approval", step.id, 1) for why in step.approval.requirement.reasons if why in event.reasons)

@@ -1,7 +1,6 @@
-"""What a dry run did, in a scenario's terms, and how that differs from what was expected. Pure."""
+"""Compares what a dry run did with what its scenario expects. This module does no I/O."""
 
 import json
-import re
 from collections.abc import Iterator
 from itertools import chain, groupby, repeat
 
@@ -17,28 +16,27 @@ from interlock.services.check.analysis import Analysis
 
 
 class StepOrder:
-    """Steps that run at the same time finish in any order, so names are put in the order that the spec reads."""
+    """A sort key that puts step names in the spec's order, since parallel steps finish in any order."""
 
     def __init__(self, ir: IR, analysis: Analysis) -> None:
         rank = {path_text(path): index for index, path in enumerate(analysis.facts)}
-        loops = [node for node in ir.nodes if isinstance(node, Loop)]
-        self._rank = {step.id: rank.get(step.path, 0) for step in ir.steps.values()} | {
-            n.id: rank[n.path] for n in loops
-        }
+        self._rank = {step.id: rank.get(step.path, 0) for step in ir.steps.values()}
+        self._rank |= {node.id: rank[node.path] for node in ir.nodes if isinstance(node, Loop)}
 
     def __call__(self, name: str) -> list[float]:
-        parts = re.findall(r"\[(\d+)\]|([^.\[]+)", StepRef.parse(name).original.name)
-        # A fan-out is verified after its items.
-        return [*(int(index) if index else self._rank[step] for index, step in parts), float("inf")]
+        step = StepRef.parse(name)
+        outer = [part for each in step.parents for part in (self._rank[each.id], each.position) if part is not None]
+        # Infinity sorts a fan-out after its items, since it is verified after them.
+        return [*outer, self._rank[step.id], float("inf")]
 
 
-def observed(rehearsal: DryRun, order: StepOrder) -> dict[str, Json]:
-    """As a scenario's `expect`."""
-    run = rehearsal.run
+def observed(dry_run: DryRun, order: StepOrder) -> dict[str, Json]:
+    """Returns what the run did, in the form of a scenario's `expect` section."""
+    run = dry_run.run
     verified = [step.id for step in run.steps if step.status == "verified" and not StepRef.parse(step.id).is_undo]
     effects = []
-    for undoes, stretch in groupby(rehearsal.script.sent, lambda sent: StepRef.parse(sent.step).is_undo):
-        effects += sorted(stretch, key=lambda sent: [] if undoes else order(sent.step))
+    for undoes, consecutive in groupby(dry_run.script.sent, lambda sent: StepRef.parse(sent.step).is_undo):
+        effects += sorted(consecutive, key=lambda sent: [] if undoes else order(sent.step))
     seen: dict[str, Json] = {"status": run.status, "path": sorted(verified, key=order)}
     seen["effects"] = [{"step": sent.step, "key": sent.key, "args": sent.args} for sent in effects]
     if run.tasks:
@@ -48,13 +46,14 @@ def observed(rehearsal: DryRun, order: StepOrder) -> dict[str, Json]:
     return seen | ({"output": run.output} if run.status == "succeeded" else {})
 
 
-def differences(expect: Expect, rehearsal: DryRun, order: StepOrder) -> Iterator[str]:
-    yield from rehearsal.trouble
-    world = rehearsal.script.world
+def differences(expect: Expect, dry_run: DryRun, order: StepOrder) -> Iterator[str]:
+    """Yields a message for each mistake in the scenario, and for each expectation that the run did not meet."""
+    yield from dry_run.problems
+    world = dry_run.script.world
     for step, (first, *_) in world.people.items():
-        if first.by and ("people", step) not in rehearsal.script.used and not world.inherits(step):
+        if first.by and ("people", step) not in dry_run.script.used and not world.inherits(step):
             yield f"{' and '.join(first.by)} should decide {step}, which opened no task"
-    seen, run = observed(rehearsal, order), rehearsal.run
+    seen, run = observed(dry_run, order), dry_run.run
     status = expect.status or ("waiting" if expect.tasks else "failed" if expect.error else "succeeded")
     if status != run.status:
         reasons = [run.error.message] if run.error else [f"a person at {task.step}" for task in run.tasks]
@@ -63,9 +62,8 @@ def differences(expect: Expect, rehearsal: DryRun, order: StepOrder) -> Iterator
     for key in ("error", "output", "path", "tasks"):
         if key in expect.model_fields_set:
             expected, got = getattr(expect, key), seen.get(key, [] if key == "tasks" else None)
-            yield from _compare(
-                key, expected, _as_named(got or [], expected or []) if key in ("path", "tasks") else got
-            )
+            actual = _as_named(got or [], expected or []) if key in ("path", "tasks") else got
+            yield from _compare(key, expected, actual)
     if expect.effects is not None:
         wanted = [each.step for each in expect.effects]
         applied = _as_named([each["step"] for each in seen["effects"]], wanted)
@@ -74,12 +72,12 @@ def differences(expect: Expect, rehearsal: DryRun, order: StepOrder) -> Iterator
             for key in sorted(each.model_fields_set - {"step"}):
                 expected = getattr(each, key)
                 if key == "args":  # A scenario need not repeat the tool's defaults.
-                    expected = schemas.with_defaults(rehearsal.script.argument_schemas[actual["step"]], expected)
+                    expected = schemas.with_defaults(dry_run.script.argument_schemas[actual["step"]], expected)
                 yield from _compare(f"{key} of {each.step}", expected, actual[key])
 
 
 def _as_named(steps: list[str], expected: list[str]) -> list[str]:
-    """The steps' names, with a step inside a loop called by its id wherever the scenario does so."""
+    """Returns the steps' names, shortening `loop[0].pay` to `pay` wherever the scenario uses the short form."""
     named = []
     for step, wanted in zip(steps, chain(expected, repeat(None)), strict=False):
         short = names_of(step)[-1]

@@ -1,4 +1,4 @@
-"""Whole made-up worlds for a spec, and small changes to them. Pure.
+"""Makes up complete worlds for a spec, and makes small changes to them. This module does no I/O.
 
 A world is a scenario as plain data, without its name and expectations.
 """
@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from copy import deepcopy
 from datetime import MAXYEAR, MINYEAR, datetime, timedelta
 from decimal import Decimal
+from functools import reduce
+from operator import getitem
 from typing import NamedTuple
 
 from interlock.contracts import ir as i
@@ -17,25 +19,30 @@ from interlock.contracts.json_schema import formats
 from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json
 from interlock.services.authoring.dry_run.comparisons import ComparisonResult, as_decimal, is_number
-from interlock.services.authoring.dry_run.samples import Samples, receipt_for, schema_at
+from interlock.services.authoring.dry_run.samples import Samples, echoing, receipt_for, schema_at
 from interlock.services.check.analysis import Analysis
 
 Data = dict[str, Json]
 _MAX_LIST = 200
+_TYPE_KEYWORDS = {"type", "enum", "const"}
 
 
-class Leaf(NamedTuple):
+class EditableValue(NamedTuple):
+    """A value inside a world that the search may change, with its path and schema."""
+
     path: FieldPath
     value: Json
     schema: dict[str, Json]
 
     @property
     def compared(self) -> Json:
-        """Its value as a comparison sees it: a Decimal, if its schema says that it is one."""
+        """The value as a comparison sees it, which is a Decimal if its schema has the decimal format."""
         return as_decimal(self.value, formats.declared_by(self.schema))
 
 
-class Worlds:
+class WorldFactory:
+    """Makes up the inputs, tool replies, decisions and signals that a spec needs in order to run."""
+
     def __init__(self, ir: i.IR, analysis: Analysis, catalog: Catalog) -> None:
         self._ir, self._catalog, self._samples = ir, catalog, Samples()
         self._paths = _paths_read(analysis)
@@ -47,21 +54,19 @@ class Worlds:
             self._script(step)
 
     def _sample(self, root: FieldPath, schema: Json, artifact: str | None) -> Json:
-        """Where the schema is silent, the fields that the spec reads are added."""
+        """Makes up a value for a schema. Where the schema gives no type, it adds the fields that the spec reads."""
         self._schemas[root] = schema
         holder = {"": self._samples.of(schema, str(root[1]).partition(".")[0])}
         for path, guess in self._paths.get(artifact or "", {}).items():
             parent, key = holder, ""
             for depth, part in enumerate(path):
                 if not isinstance(parent.get(key), dict):
-                    if schema_at(schema, path[:depth]).keys() & {"type", "enum", "const"}:
+                    if schema_at(schema, path[:depth]).keys() & _TYPE_KEYWORDS:
                         break
                     parent[key] = {}
                 parent, key = parent[key], part
             else:
-                if not schema_at(schema, path).keys() & {"type", "enum", "const"} and not isinstance(
-                    parent.get(key), dict
-                ):
+                if not schema_at(schema, path).keys() & _TYPE_KEYWORDS and not isinstance(parent.get(key), dict):
                     parent[key] = guess
         return holder[""]
 
@@ -74,16 +79,10 @@ class Worlds:
         if isinstance(step, i.Call | i.Agent):
             tools[step.id] = [{"returns": self._sample(("tools", step.id, "returns"), step.schema, step.writes)}]
         elif isinstance(step, i.Effect):
-            tool, echoes = (
-                self._catalog[step.use.capability],
-                {key: f"${{args.{key}}}" for key in step.use.args if key.isidentifier()},
-            )
+            tool = self._catalog[step.use.capability]
+            echoes = {key: f"${{args.{key}}}" for key in step.use.args if key.isidentifier()}
             receipt = self._sample(("tools", step.id, "returns"), step.schema, step.writes)
-            reply = {
-                "returns": receipt | {k: v for k, v in echoes.items() if k in receipt}
-                if isinstance(receipt, dict)
-                else receipt
-            }
+            reply = {"returns": echoing(receipt, echoes)}
             if tool.preview != tool.arguments:
                 self._schemas["tools", step.id, "preview"] = tool.preview
                 reply["preview"] = receipt_for(tool.preview, echoes, self._samples, "preview")
@@ -94,7 +93,10 @@ class Worlds:
             self._blank["signals"][step.signal] = [self._sample(("signals", step.signal), step.schema, step.writes)]
 
     def completed(self, world: Data) -> Data:
-        """With a reply from everything that it does not mention. Replies by capability become each step's own."""
+        """Returns the world with a made-up value for whatever it leaves out.
+
+        A reply that is given for a capability is copied to each step that uses the capability.
+        """
         given = dict(world.get("tools", {}))
         for step in self._ir.steps.values():
             if isinstance(step, i.Call | i.Effect) and step.use.capability in given:
@@ -102,45 +104,40 @@ class Worlds:
         world = world | {"tools": given}
         return deepcopy(world | {section: blank | world.get(section, {}) for section, blank in self._blank.items()})
 
-    def leaves(self, world: Data, used: set[tuple[str, str]]) -> list[Leaf]:
-        """Every part of the inputs, and of the replies that the run used."""
+    def editables(self, world: Data, used: set[tuple[str, str]]) -> list[EditableValue]:
+        """Returns every value in the world's inputs, and in the replies that the run used."""
         roots: list[tuple[FieldPath, FieldPath]] = [(("inputs", name), ("inputs", name)) for name in world["inputs"]]
         for section, name in sorted(used):
-            for index, turn in enumerate(world[section][name]):
+            for index, entry in enumerate(world[section][name]):
                 if section == "signals":
                     roots.append(((section, name, index), (section, name)))
-                elif isinstance(turn, dict):
-                    keys = turn.keys() & {"returns", "preview", "answer"}
+                elif isinstance(entry, dict):
+                    keys = entry.keys() & {"returns", "preview", "answer"}
                     owner = name if name in self._catalog else StepRef.parse(name).id
                     roots += [((section, name, index, key), (section, owner, key)) for key in sorted(keys)]
         return [
-            Leaf((*path, *inner), value, schema_at(self._schemas.get(kind), inner))
+            EditableValue((*path, *inner), value, schema_at(self._schemas.get(kind), inner))
             for path, kind in roots
             for inner, value in _parts(at(world, path))
         ]
 
-    def mishaps(self, world: Data, used: set[tuple[str, str]]) -> Iterator[Data]:
-        """Tools that fail, people who refuse and signals that never come, for the catches."""
+    def failure_variants(self, world: Data, used: set[tuple[str, str]]) -> Iterator[Data]:
+        """Yields worlds in which a tool fails, a person rejects or a signal never comes, to reach `catch` blocks."""
         for section, name in sorted(used):
-            options: dict[str, list[Json]] = {
-                "tools": [
-                    [{**world[section][name][0], "error": code}] for code in ("tool_error", "transient_tool_error")
-                ]
-                if section == "tools"
-                else [],
-                "people": [["reject"]],
-                "signals": [[]],
-            }
-            yield from (changed(world, (section, name), option) for option in options[section])
+            if section == "tools":
+                for code in ("tool_error", "transient_tool_error"):
+                    yield changed(world, (section, name), [{**world[section][name][0], "error": code}])
+            else:
+                yield changed(world, (section, name), ["reject"] if section == "people" else [])
 
 
 def at(value: Json, path: FieldPath) -> Json:
-    for key in path:
-        value = value[key]
-    return value
+    """Returns the part of a JSON value at a path."""
+    return reduce(getitem, path, value)
 
 
 def changed(world: Data, path: FieldPath, value: Json) -> Data:
+    """Returns a copy of the world with the value at `path` replaced."""
     copy = deepcopy(world)
     at(copy, path[:-1])[path[-1]] = value
     return copy
@@ -153,9 +150,9 @@ def _parts(value: Json, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Json]
             yield from _parts(child, (*path, key))
 
 
-def switches(world: Data, leaves: list[Leaf]) -> Iterator[Data]:
-    """Each flag flipped, each other choice taken, each optional field left out, and each list emptied."""
-    for path, value, schema in leaves:
+def choice_variants(world: Data, editables: list[EditableValue]) -> Iterator[Data]:
+    """Yields worlds with one change each: a flipped flag, another enum value, a missing field or an empty list."""
+    for path, value, schema in editables:
         others = [not value] if isinstance(value, bool) else [each for each in schema.get("enum", ()) if each != value]
         if isinstance(value, dict):
             optional = [
@@ -167,53 +164,54 @@ def switches(world: Data, leaves: list[Leaf]) -> Iterator[Data]:
         yield from (changed(world, path, other) for other in others)
 
 
-def shifted(leaf: Leaf, by: Decimal) -> Json:
-    """A number moved, or a list or a text made that much longer. None if it cannot be."""
-    if is_number(leaf.value):
-        moved = Decimal(str(leaf.value)) + by
-        return (int(moved) if isinstance(leaf.value, int) else float(round(moved, 6))) if abs(moved) < 2**52 else None
-    if isinstance(leaf.compared, Decimal):
-        return formats.write(leaf.compared + (by if by == round(by, 2) else round(by, 6)))
-    length = len(leaf.value) + int(by)
-    return (leaf.value * _MAX_LIST)[:length] if leaf.value and 0 <= length <= _MAX_LIST else None
+def shifted(editable: EditableValue, by: Decimal) -> Json:
+    """Returns a number increased by `by`, or a list or text made that much longer. Returns None if out of range."""
+    if is_number(editable.value):
+        moved = Decimal(str(editable.value)) + by
+        return (
+            (int(moved) if isinstance(editable.value, int) else float(round(moved, 6))) if abs(moved) < 2**52 else None
+        )
+    if isinstance(editable.compared, Decimal):
+        return formats.write(editable.compared + (by if by == round(by, 2) else round(by, 6)))
+    length = len(editable.value) + int(by)
+    return (editable.value * _MAX_LIST)[:length] if editable.value and 0 <= length <= _MAX_LIST else None
 
 
-def suspects(sighting: ComparisonResult, leaves: list[Leaf]) -> list[Leaf]:
-    """The leaves that might decide a comparison, likeliest first: those with its values, or named in it."""
-    text, values = sighting.comparison.text, (sighting.left, sighting.right)
+def likely_causes(result: ComparisonResult, editables: list[EditableValue]) -> list[EditableValue]:
+    """Returns the values that might decide a comparison. Those that equal an operand, or that it names, come first."""
+    text, values = result.comparison.text, (result.left, result.right)
 
-    def evidence(leaf: Leaf) -> tuple[int, bool]:
-        size = len(leaf.value) if isinstance(leaf.value, list | str) and "size" in text else leaf.compared
-        named = any(isinstance(part, str) and part in text for part in leaf.path[-1:] + leaf.path[1:2])
-        return 2 * (size in values) + named, size == sighting.left
+    def is_measured(editable: EditableValue) -> bool:
+        return isinstance(editable.value, list | str) and "size" in text
 
-    if is_number(sighting.left) and is_number(sighting.right):
-        fitting = [
-            leaf
-            for leaf in leaves
-            if is_number(leaf.compared) or (isinstance(leaf.value, list | str) and "size" in text)
-        ]
+    def evidence(editable: EditableValue) -> tuple[int, bool]:
+        size = len(editable.value) if is_measured(editable) else editable.compared
+        named = any(isinstance(part, str) and part in text for part in editable.path[-1:] + editable.path[1:2])
+        return 2 * (size in values) + named, size == result.left
+
+    if is_number(result.left) and is_number(result.right):
+        fitting = [editable for editable in editables if is_number(editable.compared) or is_measured(editable)]
     else:
-        fitting = [leaf for leaf in leaves if not isinstance(leaf.value, dict) and evidence(leaf)[0]]
+        fitting = [editable for editable in editables if not isinstance(editable.value, dict) and evidence(editable)[0]]
     return sorted(fitting, key=evidence, reverse=True)
 
 
-def replacements(sighting: ComparisonResult, leaf: Leaf) -> list[Json]:
-    """Values for the leaf that might turn round a comparison that is not between numbers."""
-    left, right, operator = sighting.left, sighting.right, sighting.comparison.operator
-    if names := formats.declared_by(leaf.schema):
+def replacements(result: ComparisonResult, editable: EditableValue) -> list[Json]:
+    """Returns new values that might reverse the outcome of a comparison whose operands are not numbers."""
+    left, right, operator = result.left, result.right, result.comparison.operator
+    if names := formats.declared_by(editable.schema):
         sides = (*right[:1], left) if isinstance(right, list) else (right, left)
-        if near := [each for side in sides for each in _around(side, names) if each != leaf.value]:
+        if near := [each for side in sides for each in _around(side, names) if each != editable.value]:
             return near
-    if sighting.holds != (operator == "!=") and operator not in ("<", "<=", ">", ">="):
-        return [[] if isinstance(leaf.value, list) else "other", *leaf.schema.get("enum", ())]
+    if result.holds != (operator == "!=") and operator not in ("<", "<=", ">", ">="):
+        return [[] if isinstance(editable.value, list) else "other", *editable.schema.get("enum", ())]
     if operator == "in":
-        return [[*leaf.value, left]] if isinstance(leaf.value, list) else list(right)[:1]
-    return [each for each in (right, left) if each != leaf.value and not isinstance(each, Decimal)]
+        return [[*editable.value, left]] if isinstance(editable.value, list) else list(right)[:1]
+    return [each for each in (right, left) if each != editable.value and not isinstance(each, Decimal)]
 
 
 def _around(value: Json, names: frozenset[str]) -> list[str]:
-    """Typed text in that format: at the value, just above it and just below it."""
+    """Returns a decimal, time or duration as text three times: unchanged, slightly larger and slightly smaller."""
     found = formats.read(str(value), formats.comparable(names))
     step = timedelta(days=1) if formats.DATE in names else timedelta(seconds=1)
     if isinstance(found, Decimal):
@@ -228,7 +226,7 @@ def _around(value: Json, names: frozenset[str]) -> list[str]:
 
 
 def _paths_read(analysis: Analysis) -> dict[str, dict[tuple[str, ...], Json]]:
-    """Per artifact, the dotted paths that expressions read, each with a value of the kind that its use suggests."""
+    """Returns the field paths that expressions read from each artifact, each with a sample of the likely type."""
     found: dict[str, dict[tuple[str, ...], Json]] = {}
 
     def visit(node: syntax.Node, guess: Json) -> None:

@@ -1,4 +1,7 @@
-"""One dry run: the real stages on a journal in memory, with scripted tools and people, and a clock that skips."""
+"""Executes one dry run.
+
+The real stages run on an in-memory journal. Tools and people are scripted, and the clock jumps to the next timer.
+"""
 
 import asyncio
 from dataclasses import dataclass, replace
@@ -20,20 +23,22 @@ from interlock.services.authoring.dry_run.scripted import Script, ScriptedModel,
 from interlock.services.host.host import Host
 from interlock.services.project import Project
 
-# Decisions and skips, after which a scenario that approves the same failure for ever is given up.
+# The most decisions and clock jumps in one dry run. It stops a scenario that approves the same failure for ever.
 _MAX_MOVES = 5000
 
 
 @dataclass
 class DryRun:
+    """The result of a dry run."""
+
     run: Run
     script: Script
     events: list[e.Event]
-    trouble: list[str]
-    """What the scenario itself got wrong."""
+    problems: list[str]
+    """Mistakes in the scenario itself, such as a missing reply."""
 
 
-async def rehearse(
+async def execute_dry_run(
     project: Project,
     spec: str,
     ir: IR,
@@ -42,11 +47,11 @@ async def rehearse(
     max_moves: int = _MAX_MOVES,
     run: str = "dry-run",
 ) -> DryRun:
-    return await _Runner(project, ir, script, script.world.as_ or principal, run).perform(spec, max_moves)
+    return await _Runner(project, ir, script, script.world.as_ or principal, run).execute(spec, max_moves)
 
 
-async def _tell_nobody(subject: str, view: Run | Task) -> None:
-    """A dry run is watched through its journal."""
+async def _ignore_notification(subject: str, view: Run | Task) -> None:
+    """Drops the host's notifications, since the runner reads the journal directly."""
 
 
 class _Runner:
@@ -63,41 +68,44 @@ class _Runner:
         self.ir, self.people = ir, People(script, self.principals)
         self.signalled: dict[str, int] = {}
 
-    async def perform(self, spec: str, max_moves: int) -> DryRun:
+    async def execute(self, spec: str, max_moves: int) -> DryRun:
         self.storage = await SqliteStorage.open(MEMORY, clock=lambda: self.now)
         journal = Journal(self.storage, lambda: self.now)
-        self.host = Host(self.project, journal, _tell_nobody)
-        trouble: list[str] = []
+        self.host = Host(self.project, journal, _ignore_notification)
+        problems: list[str] = []
         try:
             await self.host.start()
             what = {"spec": spec}
             if published := self.world.published:
-                await self._ask(self.principal if published is True else published, "publish", spec=spec)
+                await self._call_gateway(self.principal if published is True else published, "publish", spec=spec)
                 what = {"workflow": self.ir.workflow}
-            await self._ask(self.principal, "submit", id=self.run, inputs=self.world.inputs, **what)
+            await self._call_gateway(self.principal, "submit", id=self.run, inputs=self.world.inputs, **what)
             try:
                 for _ in range(max_moves):
-                    if not await self._move():
+                    if not await self._advance():
                         break
                 else:
-                    trouble.append(f"it was still going after {max_moves:,} decisions and pauses")
-                trouble += self.people.unused()
+                    problems.append(f"it was still going after {max_moves:,} decisions and pauses")
+                problems += self.people.unused()
             except InterlockError as error:
-                trouble.append(f"a person or signal in the scenario was refused: {error.message}")
-            run: Run = await self._ask(self.principal, "show", run=self.run)
+                problems.append(f"a person or signal in the scenario was refused: {error.message}")
+            run: Run = await self._call_gateway(self.principal, "show", run=self.run)
             records = await journal.read_fresh(journal.history(self.run))
             events = [event for record in records for event in (await journal.open(record)).envelope.events]
         finally:
             await self.host.stop(0)
             await self.storage.close()
-        trouble += [f"it gives no reply for {each}" for each in self.script.unscripted]
-        return DryRun(run, self.script, events, trouble)
+        problems += [f"it gives no reply for {each}" for each in self.script.unscripted]
+        return DryRun(run, self.script, events, problems)
 
-    async def _ask(self, principal: str, verb: str, **body: Json) -> Json:
+    async def _call_gateway(self, principal: str, verb: str, **body: Json) -> Json:
         return await self.host.gateway.handle(self.host.gateway.caller(principal), verb, body)
 
-    async def _move(self) -> bool:
-        """Lets the stages do all that they can, then does the next thing. False if there is none."""
+    async def _advance(self) -> bool:
+        """Waits until the stages are idle, then decides a task, sends a signal or moves the clock to the next timer.
+
+        Returns False if the run has ended, or if there is nothing left to do.
+        """
         while (due_at := await self.storage.next_due()) is not None and due_at <= self.now:
             self.storage.claim()
             await asyncio.sleep(0.001)
@@ -115,17 +123,16 @@ class _Runner:
 
     async def _decide(self, state: RunState) -> bool:
         for task in views.open_tasks(state):
-            acts = self.people.acts(views.task_view(state, self.ir, task))
-            for principal, verb, body in acts:
+            requests = self.people.requests(views.task_view(state, self.ir, task))
+            for principal, verb, body in requests:
                 try:
-                    await self._ask(principal, verb, task=task.id, **body)
+                    await self._call_gateway(principal, verb, task=task.id, **body)
                 except InterlockError as error:
                     if error.code != "forbidden":
                         raise
-                    raise InterlockError(
-                        error.code, f"{principal} may not {verb} {task.step}: {error.message}"
-                    ) from None
-            if acts:
+                    message = f"{principal} may not {verb} {task.step}: {error.message}"
+                    raise InterlockError(error.code, message) from None
+            if requests:
                 return True
         return False
 
@@ -135,7 +142,7 @@ class _Runner:
             if sent < len(payloads):
                 self.signalled[name] = sent + 1
                 self.script.used.add(("signals", name))
-                await self._ask(self.principal, "signal", run=self.run, name=name, value=payloads[sent])
+                await self._call_gateway(self.principal, "signal", run=self.run, name=name, value=payloads[sent])
                 return True
         return False
 

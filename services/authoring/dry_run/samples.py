@@ -1,4 +1,4 @@
-"""Made-up values that fit a JSON Schema."""
+"""Makes up values that satisfy a JSON Schema."""
 
 import math
 from itertools import count
@@ -22,22 +22,17 @@ _FORMATS = {
     **dict.fromkeys(("hostname", "idn-hostname"), "example.com"),
     **dict.fromkeys(("uri", "iri", "uri-reference", "iri-reference", "uri-template"), "https://example.com/"),
 }
-_DEEPEST = 6
+_MAX_DEPTH = 6
 
 
 def flattened(schema: Json, root: Json) -> dict[str, Json]:
-    """With references followed, and the first alternative that is not null taken."""
-    for _ in range(_DEEPEST):
+    """Returns the schema with `$ref` and `allOf` merged in, along with its first alternative that is not null."""
+    for _ in range(_MAX_DEPTH):
         if not isinstance(schema, dict):
             return {}
-        options = [each for each in (*schema.get("anyOf", ()), *schema.get("oneOf", ())) if each != {"type": "null"}][
-            :1
-        ]
-        parts = [
-            *schema.get("allOf", ()),
-            *options,
-            *([subschemas.follow(schema["$ref"], root)] if "$ref" in schema else []),
-        ]
+        options = [each for each in (*schema.get("anyOf", ()), *schema.get("oneOf", ())) if each != {"type": "null"}]
+        referenced = [subschemas.follow(schema["$ref"], root)] if "$ref" in schema else []
+        parts = [*schema.get("allOf", ()), *options[:1], *referenced]
         if not parts:
             break
         own = {key: value for key, value in schema.items() if key not in ("anyOf", "oneOf", "allOf", "$ref")}
@@ -46,6 +41,7 @@ def flattened(schema: Json, root: Json) -> dict[str, Json]:
 
 
 def schema_at(root: Json, path: FieldPath) -> dict[str, Json]:
+    """Returns the schema of the value at a path, or an empty schema if nothing is known about it."""
     schema = flattened(root, root)
     for part in path:
         if isinstance(part, int):
@@ -57,7 +53,7 @@ def schema_at(root: Json, path: FieldPath) -> dict[str, Json]:
 
 
 class Samples:
-    """Numbers and texts differ from each other where they can, so that a value shows where it came from."""
+    """Makes up values. Numbers and texts are distinct where possible, so each can be traced to its origin."""
 
     def __init__(self) -> None:
         self._serial = count(11)
@@ -75,10 +71,10 @@ class Samples:
         kind = kinds[0] if kinds else "object" if "properties" in schema else "null" if "type" in schema else "string"
         if kind == "object":
             fields = dict.fromkeys(schema.get("required", ())) | schema.get("properties", {})
-            wanted = [key for key in fields if depth < _DEEPEST or (key in schema.get("required", ()) and depth < 30)]
+            wanted = [key for key in fields if depth < _MAX_DEPTH or (key in schema.get("required", ()) and depth < 30)]
             return {key: self._value(fields[key], root, key, depth + 1) for key in wanted}
         if kind == "array":
-            length = min(max(schema.get("minItems", 0), int(depth < _DEEPEST)), schema.get("maxItems", 100), 100)
+            length = min(max(schema.get("minItems", 0), int(depth < _MAX_DEPTH)), schema.get("maxItems", 100), 100)
             prefix = schema.get("prefixItems", [])
             items = [*prefix, *[schema.get("items")] * (length - len(prefix))]
             return [self._value(item, root, name, depth + 1) for item in items]
@@ -102,6 +98,10 @@ class Samples:
 
 
 def receipt_for(schema: Json, args: dict[str, Json], samples: Samples, name: str) -> Json:
-    """Fields that are named like an argument echo it."""
-    made_up = samples.of(schema, name)
+    """Makes up an effect's receipt or preview."""
+    return echoing(samples.of(schema, name), args)
+
+
+def echoing(made_up: Json, args: dict[str, Json]) -> Json:
+    """Returns the made-up value, with each field that shares an argument's name set to that argument."""
     return made_up | {key: args[key] for key in made_up if key in args} if isinstance(made_up, dict) else made_up

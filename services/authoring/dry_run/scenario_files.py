@@ -1,7 +1,8 @@
-"""`interlock test`: a spec's scenario files, run and reported, and new ones written."""
+"""`interlock test`: reads and runs a spec's scenario files, and writes generated ones."""
 
 import glob
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain, count
 from pathlib import Path
 
 from msgspec import Struct
@@ -17,8 +18,8 @@ from interlock.contracts.values import Json
 from interlock.services.authoring.dry_run import coverage, expectations
 from interlock.services.authoring.dry_run.comparisons import Comparison
 from interlock.services.authoring.dry_run.generation import Goal, Search, Trial
-from interlock.services.authoring.dry_run.mutations import Worlds
-from interlock.services.authoring.dry_run.runner import DryRun, rehearse
+from interlock.services.authoring.dry_run.mutations import WorldFactory
+from interlock.services.authoring.dry_run.runner import DryRun, execute_dry_run
 from interlock.services.authoring.dry_run.scripted import Script
 from interlock.services.authoring.yaml_writer import as_yaml, write
 from interlock.services.gateway.submissions import compile_text
@@ -33,6 +34,8 @@ _HEADER = """\
 
 
 class Verdict(Struct):
+    """Whether one scenario passed, and if not, why."""
+
     name: str
     file: str
     ok: bool
@@ -40,12 +43,16 @@ class Verdict(Struct):
 
 
 class Coverage(Struct):
+    """How many of the spec's branches the scenarios took, and which they missed."""
+
     covered: int
     total: int
     missing: list[str]
 
 
 class Generated(Struct):
+    """A summary of what `--generate` wrote."""
+
     file: str | None
     scenarios: int
     trials: int
@@ -53,6 +60,8 @@ class Generated(Struct):
 
 
 class Report(Struct, omit_defaults=True):
+    """The result of `interlock test`."""
+
     ok: bool
     passed: int
     failed: int
@@ -62,6 +71,8 @@ class Report(Struct, omit_defaults=True):
 
 
 class DryRuns:
+    """Finds, runs and generates the scenarios of one spec."""
+
     def __init__(self, project: Project, spec: Path | str, principal: str | None) -> None:
         """`spec` is a file, or a spec's text."""
         self._project, self._spec = project, spec if isinstance(spec, Path) else Path("spec")
@@ -69,11 +80,10 @@ class DryRuns:
         self._principal = principal or project.settings.default_principal
         compiled = compile_text(self._text, project.catalog, project.settings, None)
         if compiled.ir is None or compiled.analysis is None:
-            first = compiled.diagnostics[0]
-            raise InterlockError(first.code, first.message, diagnostics=compiled.diagnostics, source=str(self._spec))
+            raise InterlockError.from_diagnostics(compiled.diagnostics, source=str(self._spec))
         self._ir, self._analysis = compiled.ir, compiled.analysis
         self._order = expectations.StepOrder(self._ir, self._analysis)
-        self._ways = coverage.ways(self._ir, self._analysis)
+        self._branches = coverage.branches(self._ir, self._analysis)
 
     def files(self) -> list[Path]:
         found = self._spec.parent.glob(f"{glob.escape(self._spec.stem)}.scenarios*")
@@ -92,30 +102,29 @@ class DryRuns:
         except ValidationError as error:
             found = list(validation.findings(error, ScenarioFile, document.value, _CODE))
         if found:
-            raise InterlockError(_CODE, found[0].message, diagnostics=map(document.locate, found), source=str(file))
+            raise InterlockError.from_diagnostics([document.locate(each) for each in found], source=str(file))
         return parsed.filled()
 
     async def run(self, files: Sequence[Path], on_verdict: Callable[[Verdict], None]) -> Report:
         verdicts, every = [], [(file, scenario) for file in files for scenario in self.read(file)]
-        taken: set[coverage.Way] = set()
+        taken: set[coverage.BranchKey] = set()
         for file, scenario in every:
-            rehearsal = await rehearse(self._project, self._text, self._ir, Script(scenario), self._principal)
-            problems = list(expectations.differences(scenario.expect, rehearsal, self._order))
-            taken |= coverage.taken(self._ir, rehearsal.events)
+            dry_run = await execute_dry_run(self._project, self._text, self._ir, Script(scenario), self._principal)
+            problems = list(expectations.differences(scenario.expect, dry_run, self._order))
+            taken |= coverage.taken(self._ir, dry_run.events)
             verdicts.append(Verdict(scenario.name, str(file), not problems, problems))
             on_verdict(verdicts[-1])
-        missing = [words for way, words in self._ways.items() if way not in taken]
+        missing = [words for branch, words in self._branches.items() if branch not in taken]
         passed = sum(verdict.ok for verdict in verdicts)
-        covered = Coverage(len(self._ways) - len(missing), len(self._ways), missing)
+        covered = Coverage(len(self._branches) - len(missing), len(self._branches), missing)
         return Report(passed == len(verdicts) > 0, passed, len(verdicts) - passed, verdicts, covered)
 
     async def generate(self, files: Sequence[Path], budget: int, on_trial: Callable[[], None]) -> Generated:
-        """Writes a new file, so that nothing a person has read or changed is replaced."""
-        found, search = await self.search(
-            [scenario for file in files for scenario in self.read(file)], budget, on_trial
-        )
+        """Generates scenarios into a new file, so that no file that a person has read or changed is replaced."""
+        existing = [scenario for file in files for scenario in self.read(file)]
+        found, search = await self.search(existing, budget, on_trial)
         unreached = [
-            _edge_words(each, side)
+            _describe_edge(each, side)
             for each in search.thresholds
             for side in (True, False)
             if (each, side) not in search.reached
@@ -126,24 +135,28 @@ class DryRuns:
     async def search(
         self, scenarios: Sequence[Scenario], budget: int, on_trial: Callable[[], None]
     ) -> tuple[list[tuple[dict[str, Json], Trial]], Search]:
-        """New scenarios for what those given do not cover, each with its trial."""
+        """Returns new scenarios for whatever `scenarios` do not cover, each with its trial, and the finished search."""
 
         async def trial(world: World) -> DryRun:
             on_trial()
-            return await rehearse(self._project, self._text, self._ir, Script(world), self._principal, _TRIAL_MOVES)
+            return await execute_dry_run(
+                self._project, self._text, self._ir, Script(world), self._principal, _TRIAL_MOVES
+            )
 
         seeds: list[dict[str, Json]] = [
             {"inputs": {}, "tools": {}, "people": {}, "signals": {}} | _as_data(each) for each in scenarios
         ]
-        made_up = Worlds(self._ir, self._analysis, self._project.catalog)
+        made_up = WorldFactory(self._ir, self._analysis, self._project.catalog)
         search = Search(self._ir, made_up, trial, budget + len(seeds))
         for seed in seeds:
             await search.trial(seed)
         covered = set(search.reached)
-        search.forget_leads()
-        await search.explore(seeds, set(self._ways))
+        search.clear_trials()
+        await search.explore(seeds, set(self._branches))
         if not any(search.trials.values()):
-            message = "no made-up world got through the spec; write one scenario that runs, and more are built from it"
+            message = (
+                "no generated scenario could run the spec; write one that runs, and others will be derived from it"
+            )
             raise InterlockError(_CODE, message)
         chosen = search.choose(covered)
         if not chosen and not scenarios:
@@ -151,15 +164,16 @@ class DryRuns:
         return [(self._scenario(*each), each[0]) for each in chosen], search
 
     def _scenario(self, trial: Trial, goals: set[Goal]) -> dict[str, Json]:
-        reasons = [words.partition(": ")[2] for way, words in self._ways.items() if way in goals]
-        reasons += sorted({_edge_words(goal[0], bool(goal[1])) for goal in goals if isinstance(goal[0], Comparison)})
-        used, world = trial.rehearsal.script.used, dict(trial.world)
+        reasons = [words.partition(": ")[2] for branch, words in self._branches.items() if branch in goals]
+        reasons += sorted({_describe_edge(goal[0], bool(goal[1])) for goal in goals if isinstance(goal[0], Comparison)})
+        used, world = trial.dry_run.script.used, dict(trial.world)
         for section in ("tools", "people", "signals"):
-            kept = {name: turns for name, turns in world[section].items() if (section, name) in used}
+            kept = {name: entries for name, entries in world[section].items() if (section, name) in used}
             world[section] = {
-                name: turns[0] if len(turns) == 1 and section != "signals" else turns for name, turns in kept.items()
+                name: entries[0] if len(entries) == 1 and section != "signals" else entries
+                for name, entries in kept.items()
             }
-        expect = expectations.observed(trial.rehearsal, self._order)
+        expect = expectations.observed(trial.dry_run, self._order)
         return {
             "name": "; ".join(reasons) or "it runs",
             **{key: value for key, value in world.items() if value},
@@ -167,27 +181,24 @@ class DryRuns:
         }
 
     def _write(self, scenarios: list[dict[str, Json]]) -> Path:
-        number = 1
-        while (
-            file := self._spec.with_name(f"{self._spec.stem}.scenarios.generated{f'-{number}' * (number > 1)}.yaml")
-        ).exists():
-            number += 1
-        return write(file, scenario_file(scenarios))
+        suffixes = chain([""], (f"-{number}" for number in count(2)))
+        files = (self._spec.with_name(f"{self._spec.stem}.scenarios.generated{suffix}.yaml") for suffix in suffixes)
+        return write(next(file for file in files if not file.exists()), scenario_file(scenarios))
 
 
 def scenario_file(scenarios: list[dict[str, Json]]) -> str:
     return _HEADER + as_yaml({"scenarios": scenarios})
 
 
-def _edge_words(comparison: Comparison, holds: bool) -> str:
+def _describe_edge(comparison: Comparison, holds: bool) -> str:
     return f"{comparison.text} {'just holds' if holds else 'just fails'}"
 
 
 def _as_data(scenario: Scenario) -> dict[str, Json]:
     data = scenario.model_dump(by_alias=True, exclude_unset=True, exclude={"name", "expect"})
     data["people"] = {
-        name: [turn if "by" in turn else turn.get("does", turn) for turn in turns]
-        for name, turns in data.get("people", {}).items()
+        name: [entry if "by" in entry else entry.get("does", entry) for entry in entries]
+        for name, entries in data.get("people", {}).items()
     }
     return {key: value for key, value in data.items() if value is not None}
 
@@ -199,30 +210,31 @@ def _worlds(parsed: ScenarioFile) -> Iterator[tuple[FieldPath, World]]:
 
 def _unknown_people(parsed: ScenarioFile, principals: Collection[str]) -> Iterator[Finding]:
     for path, world in _worlds(parsed):
-        for step, turns in world.people.items():
-            for name in (name for turn in turns for name in turn.by or () if name not in principals):
-                hint = did_you_mean(name, principals) or f"choose from: {', '.join(principals) or 'none'}"
+        for step, entries in world.people.items():
+            for name in (name for entry in entries for name in entry.by or () if name not in principals):
+                hint = _suggestion(name, principals)
                 yield Finding(_CODE, f"the settings have no principal {name!r}", (*path, "people", step), hint)
 
 
 def _unknown_names(parsed: ScenarioFile, ir: IR, capabilities: set[str]) -> Iterator[Finding]:
-    """A misspelt name would silently script nothing."""
+    """Reports each tool, step or signal that the spec lacks, since a misspelt name would silently script nothing."""
+    checks = {f"{step.id}/{each.name}" for step in ir.steps.values() for each in step.assessors}
     known = {
-        "tools": {
-            *ir.steps,
-            *capabilities,
-            *(f"{step.id}/{each.name}" for step in ir.steps.values() for each in step.assessors),
-        },
+        "tools": {*ir.steps, *capabilities, *checks},
         "people": set(ir.steps),
         "signals": {step.signal for step in ir.steps.values() if isinstance(step, Wait) and step.signal},
     }
     for path, world in _worlds(parsed):
         for section, names in known.items():
             for name in getattr(world, section):
-                if StepRef.parse(name).original.name not in names and not (
-                    "]." in name and StepRef.parse(name).id in names
-                ):
-                    hint = did_you_mean(name, names) or f"choose from: {', '.join(sorted(names)) or 'none'}"
+                step = StepRef.parse(name)
+                in_loop = any(parent.position is not None for parent in step.parents)
+                if step.original.name not in names and not (in_loop and step.id in names):
+                    hint = _suggestion(name, sorted(names))
                     yield Finding(
                         _CODE, f"the spec has nothing called {name!r}", (*path, section, name), hint, on_key=True
                     )
+
+
+def _suggestion(name: str, known: Collection[str]) -> str:
+    return did_you_mean(name, known) or f"choose from: {', '.join(known) or 'none'}"

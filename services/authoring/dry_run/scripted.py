@@ -1,4 +1,4 @@
-"""Tools that answer from a scenario. They have the real tools' schemas, and call nothing."""
+"""Tools and models that answer from a scenario. They have the real tools' schemas, and call nothing."""
 
 import json
 from collections import Counter
@@ -12,7 +12,7 @@ from interlock.contracts.errors import InterlockError, path_text
 from interlock.contracts.ir import IR
 from interlock.contracts.json_schema import schemas
 from interlock.contracts.scenarios import Reply, World
-from interlock.contracts.step_ref import UNDO, StepRef
+from interlock.contracts.step_ref import StepRef
 from interlock.contracts.tools import Context, NotApplied, ToolError, TransientError
 from interlock.contracts.values import Json
 from interlock.services.adapters.adapter import Arguments
@@ -22,45 +22,54 @@ T = TypeVar("T")
 
 
 class Sent(NamedTuple):
+    """An effect or an undo that a scripted tool was asked to apply."""
+
     step: str
     key: str
     args: Arguments
 
 
 class Script:
+    """Hands out a scenario's replies in order, and records which were used and which effects were sent."""
+
     def __init__(self, world: World) -> None:
         self.world = world
         self.sent: list[Sent] = []
         self.argument_schemas: dict[str, Json] = {}
-        """Of each step in `sent`."""
+        """The schema of the arguments of each step in `sent`."""
         self.unscripted: list[str] = []
         self.used: set[tuple[str, str]] = set()
         self.samples = Samples()
-        self._turns: Counter[tuple[str, str]] = Counter()
+        self._uses: Counter[tuple[str, str]] = Counter()
 
-    def turn(
+    def next_entry(
         self, section: str, entries: Mapping[str, Sequence[T]], names: Sequence[str], take: bool = True
     ) -> T | None:
+        """Returns the next entry under the first of `names` that has any. The last entry repeats for ever.
+
+        With `take` false, the entry is not used up.
+        """
         if (name := next((name for name in names if name in entries), None)) is None:
             return None
-        found = entries[name][min(self._turns[section, name], len(entries[name]) - 1)]
-        self._turns[section, name] += take
+        found = entries[name][min(self._uses[section, name], len(entries[name]) - 1)]
+        self._uses[section, name] += take
         self.used.add((section, name))
         return found
 
     def reply(self, capability: str, context: Context, args: Json, take: bool = True) -> Reply:
         own = [f"{name}/{context.check}" if context.check else name for name in names_of(context.step)]
-        return (
-            self.turn("tools", self.world.tools, [*own, capability + UNDO * StepRef.parse(context.step).is_undo], take)
-            or Reply()
-        )
+        by_capability = StepRef(capability, is_undo=StepRef.parse(context.step).is_undo).name
+        return self.next_entry("tools", self.world.tools, [*own, by_capability], take) or Reply()
 
 
 def names_of(step: str) -> list[str]:
-    return [step, StepRef.parse(step).id + UNDO * StepRef.parse(step).is_undo]
+    """Returns the names by which a scenario may refer to a step: `loop[0].pay`, and then `pay`."""
+    return [step, StepRef.parse(step)._replace(parents=()).name]
 
 
 class ScriptedTool:
+    """A tool adapter that answers from a script."""
+
     def __init__(self, capability: Capability, script: Script) -> None:
         self.capability = capability
         self._script = script
@@ -115,12 +124,14 @@ class ScriptedTool:
         return None
 
 
-def gist(prompt: prompts.Prompt) -> list[str]:
-    """Its words, without the ids and limits that differ from one sending to the next."""
+def prompt_text(prompt: prompts.Prompt) -> list[str]:
+    """Returns a prompt's text, without the ids and limits that differ from one call to the next."""
     return [prompt.instructions, *(message.text for message in prompt.messages)]
 
 
 class ScriptedModel:
+    """A model adapter that answers from a script."""
+
     def __init__(self, capability: Capability, script: Script, ir: IR) -> None:
         self.capability = capability
         self._script, self._ir = script, ir
@@ -129,16 +140,18 @@ class ScriptedModel:
         """There is nothing to connect to."""
 
     async def consult(self, prompt: prompts.Prompt, context: Context) -> prompts.Reply:
-        reply, step = self._script.reply(self.capability.name, context, gist(prompt)), self._ir.step(context.step)
+        reply, step = (
+            self._script.reply(self.capability.name, context, prompt_text(prompt)),
+            self._ir.step(context.step),
+        )
         if reply.error:
             raise (TransientError if reply.error == "transient_tool_error" else ToolError)("the scenario says so")
         if reply.text is not None or reply.calls:
             calls = tuple(prompts.ToolCall(str(index), each.name, each.args) for index, each in enumerate(reply.calls))
             return prompts.Reply(reply.text or "", calls, "truncated" if reply.truncated else "complete")
         if "returns" not in reply.model_fields_set:
-            self._script.unscripted.append(
-                f"{context.step}{f'/{context.check}' if context.check else ''} (a model call)"
-            )
+            name = f"{context.step}/{context.check}" if context.check else context.step
+            self._script.unscripted.append(f"{name} (a model call)")
             raise ToolError("the scenario has no reply for it")
         said = reply.returns
         if context.check:

@@ -1,1 +1,1 @@
-"""`interlock eval`: labelled cases."""
+"""`interlock eval`: runs a spec on labelled cases, and grades its outputs."""

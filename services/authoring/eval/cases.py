@@ -1,4 +1,4 @@
-"""Labelled cases, from JSON Lines or from CSV as spreadsheets save it. Pure."""
+"""Reads labelled cases from JSON Lines, or from CSV as spreadsheets save it. This module does no I/O."""
 
 import csv
 import io
@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from interlock.contracts import documents
 from interlock.contracts.errors import ErrorCode, FieldPath, InterlockError, did_you_mean, path_text
@@ -23,26 +24,35 @@ _LABEL_PREFIXES = ("expect", "expected", "output", "label")
 _NAMES = ("id", "name", "case")
 _COMMENT = re.compile(r"^[ \t]*(#|//).*", re.MULTILINE)
 _HEADER_SEARCH_ROWS = 20
+_DELIMITERS = ",;\t|"
+_reader = partial(csv.reader, skipinitialspace=True)
 
 
 @dataclass
 class Case:
+    """One set of inputs, with the labels that say what the output should be."""
+
     name: str
     inputs: dict[str, Json] = field(default_factory=dict)
     labels: dict[FieldPath, Json] = field(default_factory=dict)
-    """What the output should hold at each path. The empty path is all of it."""
+    """The value that the output should hold at each path. The empty path means the whole output."""
     reading: Labels = field(default_factory=Labels)
 
 
 @dataclass
 class CaseFile:
+    """The cases that were read from one file."""
+
     cases: list[Case]
     ignored: list[str]
     """Columns that are neither an input nor a label."""
 
 
 def read_cases(text: str, ir: IR, outputs: Collection[str], output: Output) -> CaseFile:
-    """`outputs` are the fields that the spec's ends return. Every case is checked before any is run."""
+    """Parses a file's text, and validates every case so that none runs if any is wrong.
+
+    `outputs` names the fields that the spec's `end` steps return.
+    """
     columns, text = _Columns(ir, outputs), text.replace("\r\n", "\n").replace("\r", "\n")
     text = re.sub(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", r"\1\2", text, flags=re.DOTALL)
     uncommented = _COMMENT.sub("", text)
@@ -74,41 +84,45 @@ def _json_rows(text: str) -> Iterator[tuple[int, dict[str, Json]]]:
             yield line + index, row
 
 
+def _find_header(lines: list[str], columns: "_Columns") -> tuple[int, str]:
+    """Returns the index of the header row, and its delimiter. The header is the row that names the most columns.
+
+    `csv.Sniffer` is not used: it takes `id;city;notes, if any` for comma-separated, and cannot skip a title.
+    """
+    known = {
+        (index, delimiter): sum(map(bool, map(columns.role, next(_reader([line], delimiter=delimiter)))))
+        for index, line in enumerate(lines[:_HEADER_SEARCH_ROWS])
+        for delimiter in _DELIMITERS
+        if "\0" not in line and (delimiter in line or delimiter == ",")
+    }
+    most = max(known.values(), default=0)
+    best = [place for place, count in known.items() if count == most > 0]
+    for index, line in enumerate(lines[: best[0][0] + 1] if best else lines):
+        if re.match(r'\s*\[?\{\s*"', line):
+            message = f"the JSON starts on line {index + 1}, under other text; remove that, or start its lines with #"
+            raise InterlockError(_CODE, message)
+    if not best:
+        message = f"no row is a header: name columns after the inputs ({', '.join(columns.ir.inputs)}) and expect.FIELD"
+        raise InterlockError(_CODE, message)
+    index, delimiter = best[0]
+    if len(tied := [repr(each) for row, each in best if row == index and each in lines[index]]) > 1:
+        raise InterlockError(_CODE, f"line {index + 1} could be split at {' or '.join(tied)}; use one delimiter")
+    return index, delimiter
+
+
 def _csv_rows(text: str, columns: "_Columns") -> Iterator[tuple[int, dict[str, Json]]]:
     csv.field_size_limit(MAX_VALUE_BYTES)
     lines = text.split("\n")
-    guesses = [
-        (
-            sum(
-                columns.role(cell) is not None
-                for cell in next(csv.reader([line], delimiter=mark, skipinitialspace=True))
-            ),
-            -index,
-            mark,
-        )
-        for index, line in enumerate(lines[:_HEADER_SEARCH_ROWS])
-        for mark in "\t|;,"
-        if "\0" not in line
-    ]
-    score, above, delimiter = max(guesses, key=lambda guess: (guess[0], guess[1], guess[2] == ","), default=(0, 0, ","))
-    first_json = next((index for index, line in enumerate(lines) if re.match(r'\s*\[?\{\s*"', line)), None)
-    if first_json is not None and (not score or first_json <= -above):
-        message = f"the JSON starts on line {first_json + 1}, under other text; remove that, or start its lines with #"
-        raise InterlockError(_CODE, message)
-    if not score:
-        raise InterlockError(
-            _CODE,
-            f"no row is a header: name columns after the inputs ({', '.join(columns.ir.inputs)}) and expect.FIELD",
-        )
+    above, delimiter = _find_header(lines, columns)
     columns.decimal_comma = delimiter != ","
-    reader = csv.reader(io.StringIO("\n".join(lines[-above:])), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = _reader(io.StringIO("\n".join(lines[above:])), delimiter=delimiter, strict=True)
     try:
         header = [cell.strip() for cell in next(reader)]
         roles = [role for role in map(columns.role, header) if role]
         if repeated := next((role for role in roles if roles.count(role) > 1), None):
             raise InterlockError(_CODE, f"two columns are both {path_text(repeated)}")
         for row in reader:
-            line = reader.line_num - above
+            line = reader.line_num + above
             if any(cell.strip() for cell in row[len(header) :]):
                 raise InterlockError(
                     _CODE, f"line {line} has more cells than the header; quote text that holds {delimiter!r}"
@@ -116,7 +130,7 @@ def _csv_rows(text: str, columns: "_Columns") -> Iterator[tuple[int, dict[str, J
             if any(cell.strip() for cell in row) and [cell.strip() for cell in row] != header:
                 yield line, dict(zip(header, [*row, *[""] * len(header)], strict=False))
     except csv.Error as error:
-        raise InterlockError(_CODE, f"line {reader.line_num - above} is not valid CSV: {error}") from None
+        raise InterlockError(_CODE, f"line {reader.line_num + above} is not valid CSV: {error}") from None
 
 
 def _plain(name: str) -> str:
@@ -124,25 +138,26 @@ def _plain(name: str) -> str:
 
 
 def _spelling(name: str, known: Collection[str]) -> str | None:
+    """Returns the known name that matches `name`, ignoring letter case and the kind of word separator."""
     return name if name in known else next((each for each in known if _plain(each) == _plain(name)), None)
 
 
 class _Columns:
+    """Maps a file's columns, or JSON keys, onto the spec's inputs and outputs."""
+
     def __init__(self, ir: IR, outputs: Collection[str]) -> None:
         self.ir, self.outputs = ir, outputs
         self.ignored: set[str] = set()
         self.decimal_comma = False
 
     def role(self, column: str) -> FieldPath | None:
-        """`("inputs", ...)`, `("expect", ...)` or `("name",)`."""
+        """Returns what a column holds: `("inputs", ...)`, `("expect", ...)`, `("name",)`, or None if it is unknown."""
         first, *rest = (part.strip() for part in column.split("."))
         if name := _spelling(first, self.ir.inputs):
             path: FieldPath = ()
             for part in rest:
-                path = (
-                    *path,
-                    _spelling(part, schema_at(self.ir.inputs[name].schema, path).get("properties", ())) or part,
-                )
+                fields = schema_at(self.ir.inputs[name].schema, path).get("properties", ())
+                path = (*path, _spelling(part, fields) or part)
             return "inputs", name, *path
         if _plain(first) in _INPUT_PREFIXES:
             return self.role(".".join(rest)) if rest and _spelling(rest[0], self.ir.inputs) else ("inputs", *rest)
@@ -182,12 +197,9 @@ class _Columns:
         if case.reading.from_cells:
             root = self.ir.inputs[str(path[0])].schema if path and path[0] in self.ir.inputs else {"type": "object"}
             schema = schema_at(root, path[1:])
-            needed = len(path) == 1 or path[-1:] in [
-                (each,) for each in schema_at(root, path[1:-1]).get("required", ())
-            ]
-            if not value.strip() and not (
-                needed and "string" in schemas.declared_types(schema) and "default" not in schema
-            ):
+            is_required = len(path) == 1 or (path and path[-1] in schema_at(root, path[1:-1]).get("required", ()))
+            may_be_empty = is_required and "string" in schemas.declared_types(schema) and "default" not in schema
+            if not value.strip() and not may_be_empty:
                 return
             value = self._typed(value, schema, path_text(path))
         holder: Json = {"": case.inputs}
@@ -202,6 +214,7 @@ class _Columns:
         case.inputs = holder[""]
 
     def _typed(self, cell: str, schema: dict[str, Json], where: str) -> Json:
+        """Converts a cell's text to the type that its schema declares."""
         text, kinds = cell.strip(), schemas.declared_types(schema)
         if choice := _spelling(text, [each for each in schema.get("enum", ()) if isinstance(each, str)]):
             return choice
@@ -220,7 +233,10 @@ class _Columns:
 
 
 def mismatches(case: Case, output: Json) -> Iterator[str]:
-    """Raises `invalid_input` for a label that only the output shows to be ambiguous."""
+    """Yields a message for each label that the output does not match.
+
+    Raises `invalid_input` if the output turns out to be a number, and its label could be read in two ways.
+    """
     for path, label in case.labels.items():
         actual = output
         for key in path:

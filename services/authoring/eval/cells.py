@@ -1,4 +1,4 @@
-"""Numbers and truth values as people write them in the cells of a spreadsheet. Pure."""
+"""Parses numbers and booleans as people write them in a spreadsheet's cells. This module does no I/O."""
 
 import re
 from contextlib import suppress
@@ -8,14 +8,15 @@ from interlock.contracts.errors import InterlockError
 
 TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
-# Grouping can be told from a decimal mark where it is repeated, or where the other mark follows.
+# A thousands separator is unambiguous if it is repeated (1,234,567), or if the other mark follows it (1,234.5).
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[,.])\d{3}(((?P=mark)\d{3})+|((?P=mark)\d{3})*(?!(?P=mark))[,.]\d+)")
 
 
 def number_text(cell: str, decimal_comma: bool, where: str) -> str:
-    """The number with no grouping and a decimal point. Raises `invalid_input` unless it has exactly one reading.
+    """Returns the number without thousands separators, and with a point as its decimal mark.
 
-    `decimal_comma` says that the file may come from a country where a point groups thousands.
+    Raises `invalid_input` unless the cell has exactly one reading. `decimal_comma` says that the file may come from a
+    country where a point separates thousands.
     """
     text = cell.strip().replace("\u2212", "-")
     if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[,{'.' * decimal_comma}]\d{{3}}", text):
@@ -35,7 +36,7 @@ def number(cell: str, decimal_comma: bool, where: str) -> int | float:
 
 
 def ends_in_totals(rows: list[list[str]], decimal_comma: bool) -> bool:
-    """Whether the last row is called a total, and holds the sum of a column above it."""
+    """Whether the last row is labelled as a total, and holds the sum of one of the columns above it."""
     if len(rows) < 3 or not re.fullmatch(r"(grand )?totals?:?|sum:?", rows[-1][0].strip().casefold()):
         return False
     for column in zip(*rows, strict=True):

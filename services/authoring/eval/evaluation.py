@@ -1,4 +1,4 @@
-"""`interlock eval`: labelled cases through the real pipeline, with the real read tools."""
+"""`interlock eval`: runs labelled cases through the real stages, with the real read tools."""
 
 import asyncio
 from collections import Counter
@@ -31,6 +31,8 @@ Effects = Literal["refuse", "skip", "apply"]
 
 
 class Result(Struct):
+    """The grade of one run of one case."""
+
     case: str
     grade: Grade
     run: str
@@ -38,6 +40,8 @@ class Result(Struct):
 
 
 class Report(Struct):
+    """The result of `interlock eval`."""
+
     ok: bool
     """Whether no run was wrong or failed."""
     cases: int
@@ -55,7 +59,7 @@ class Report(Struct):
 
 
 class _Unsent(ScriptedTool):
-    """An effect with its real preview, whose call is replaced by a made-up receipt."""
+    """An effect tool for `--skip-effects`. Its preview is real, but its call only makes up a receipt."""
 
     def __init__(self, real: Adapter) -> None:
         super().__init__(real.capability, Script(World()))
@@ -66,23 +70,21 @@ class _Unsent(ScriptedTool):
 
 
 class Evaluation:
+    """Reads and runs the labelled cases of one spec."""
+
     def __init__(self, project: Project, spec: Path, principal: str | None, effects: Effects) -> None:
         self._project, self._principal, self._text = project, principal, read_text(spec, "invalid_spec")
         compiled = compile_text(
             self._text, project.catalog, project.settings, principal or project.settings.default_principal
         )
         if compiled.ir is None or compiled.analysis is None:
-            first = compiled.diagnostics[0]
-            raise InterlockError(first.code, first.message, diagnostics=compiled.diagnostics, source=str(spec))
+            raise InterlockError.from_diagnostics(compiled.diagnostics, source=str(spec))
         self._ir: IR = compiled.ir
         output = shapes.join(facts.shapes["end"] for facts in compiled.analysis.facts.values() if "end" in facts.shapes)
         declared = compiled.analysis.spec.output
         self._output = Output(output, declared)
-        self._outputs = (
-            [*output.fields, *(declared.get("properties", ()) if isinstance(declared, dict) else ())]
-            if output.closed
-            else []
-        )
+        declared_fields = declared.get("properties", ()) if isinstance(declared, dict) else ()
+        self._outputs = [*output.fields, *declared_fields] if output.closed else []
         mutations = sorted({step.use.capability for step in self._ir.steps.values() if isinstance(step, Effect)})
         if mutations and effects == "refuse":
             raise InterlockError(
@@ -99,7 +101,10 @@ class Evaluation:
             raise InterlockError(error.code, f"{file}: {error.message}", path=error.path) from None
 
     def _client(self) -> Client:
-        """Real effects go through the project's own ledger, so that an evaluation repeats none of them."""
+        """Returns a client on an in-memory journal, unless effects are to be applied.
+
+        Real effects go through the project's own ledger, so that an evaluation repeats none of them.
+        """
         if self._effects == "apply":
             return Client(self._project, principal=self._principal)
         project = replace(self._project, settings=self._project.settings.model_copy(update={"journal": MEMORY}))
@@ -117,7 +122,7 @@ class Evaluation:
         async def worker(shared: Client) -> None:
             for index, case in work:
                 if self._effects == "skip":
-                    # A ledger of its own, or one case's made-up receipt would be reused by the next.
+                    # Each run gets its own ledger. Otherwise the next case would reuse this one's made-up receipt.
                     async with self._client() as client:
                         run = await client.run(self._text, case.inputs)
                 else:

@@ -1,4 +1,4 @@
-"""A case's labels, read by the type of the output that they describe, and compared with it. Pure."""
+"""Reads each label as the type of the output that it describes, and compares the two. This module does no I/O."""
 
 import json
 from decimal import Decimal, InvalidOperation
@@ -15,7 +15,7 @@ Kind = Literal["number", "decimal", "boolean", "other"]
 
 
 class Output(NamedTuple):
-    """What is known of a spec's output before it runs."""
+    """What the compiler and the `output` schema say about the type of a spec's output."""
 
     shape: Shape = ANY
     schema: Json = None
@@ -32,11 +32,11 @@ class Output(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """How one file's labels are read."""
+    """The rules by which one file's labels are read and compared."""
 
     output: Output = Output()
     from_cells: bool = False
-    """A cell has no type, so its label is read as whatever the output is."""
+    """Whether the labels are CSV cells. A cell has no type, so it is read as the type of the output."""
     decimal_comma: bool = False
 
     def require_readable(self, path: FieldPath, label: Json) -> None:
@@ -44,7 +44,7 @@ class Labels(NamedTuple):
         self._read(path, label, self.output.kind_at(path))
 
     def agrees(self, path: FieldPath, label: Json, actual: Json) -> bool:
-        """Raises `invalid_input` if the output turns out to be a number, and the label an ambiguous one."""
+        """Whether the output matches the label. Raises `invalid_input` for an ambiguous label of a number."""
         kind = self.output.kind_at(path)
         if kind == "decimal" and label is not None:
             try:

@@ -1,1 +1,1 @@
-"""`interlock import`: an Agent Workflow Specification as a draft spec."""
+"""`interlock import`: converts an Agent Workflow Specification (the source) into a draft spec."""

@@ -1,4 +1,4 @@
-"""An Agent Workflow Specification as a draft spec.
+"""Converts the top-level sections of an Agent Workflow Specification (the source) into a draft spec.
 
 Where a safeguard of the source cannot be translated, the draft holds something that `check` refuses.
 """
@@ -39,11 +39,13 @@ _STOP = ("abort", "fail", "halt", "reject")
 
 
 def draft(document: Json) -> Draft:
-    """Raises `invalid_spec` or `invalid_graph` where the source is too broken to draft from."""
+    """Converts a source document. Raises `invalid_spec` or `invalid_graph` if it is too broken to convert."""
     return _Import(Record(document, ())).draft()
 
 
 class _Import:
+    """One conversion, which collects a TODO for everything that it cannot translate."""
+
     def __init__(self, source: Record) -> None:
         self.source = source
         self.todo: list[Todo] = []

@@ -1,4 +1,4 @@
-"""A source's acceptance criteria, each placed at the first step that can decide it."""
+"""Converts the source's acceptance criteria, and checks each at the first step that can decide it."""
 
 import re
 from contextlib import suppress
@@ -21,13 +21,15 @@ _ADVICE = {
 class _Criterion:
     name: str
     condition: str
-    """For a person's criterion, it reads their answer once the question has been placed."""
+    """A CEL condition. If a person judges the criterion, the condition reads their answer."""
     reads: frozenset[str]
     question: str | None = None
     subject: str | None = None
 
 
 class Criteria:
+    """The source's acceptance criteria, as conditions and as questions for a person."""
+
     def __init__(self, source: Record, names: Names, note: Note) -> None:
         self._names, self._note = names, note
         records = source.entries("acceptance", "acceptanceCriteria", named_by="id", shorthand="expected")
@@ -68,7 +70,7 @@ class Criteria:
         return criterion
 
     def _condition(self, target: Json, expected: Json) -> str | None:
-        """Text that is no comparison may be a value or prose, so only its owner can translate it."""
+        """Returns CEL for a comparison, or None. Other text may be a value or prose, so its owner must translate it."""
         subject = self._names.expression(target)
         if subject and isinstance(expected, bool | int | float):
             return f"{subject} == {shown(expected)}"
@@ -79,11 +81,11 @@ class Criteria:
         return None if target is not None and subject is None else self._names.comparison(expected)
 
     def add_stages(self, stages: list[Stage], steps: Steps) -> None:
-        """Adds the stages as steps, with each criterion as early as its values allow."""
+        """Adds the source's stages as steps, and checks each criterion as soon as the values that it reads exist."""
         stages = self._reads_first(stages)
         writer = {self._names.written[stage.id]: index for index, stage in enumerate(stages)}
         effects = [index for index, stage in enumerate(stages) if not stage.is_read]
-        # Per criterion, the last stage that it waits for, or -1 if it reads only inputs.
+        # For each criterion: the index of the last stage that it waits for, or -1 if it reads only inputs.
         ready = [(each, max((writer.get(name, -1) for name in each.reads), default=-1)) for each in self._all]
         asked_at = {
             each.name: next((index for index in effects if index >= at), len(stages))
@@ -98,7 +100,7 @@ class Criteria:
                 break
             steps.add(stage)
             for each, at in ready:
-                # What is left to the owner is asked of them twice only where that can stop an effect.
+                # An untranslated criterion gets a second TODO here only if a check here could stop an effect.
                 matters = each.condition != GAP or any(effect > at for effect in effects)
                 if each.reads and not each.question and max(at, 0) == index and matters:
                     self._check(each, steps, self._names.written[stage.id] if at == index else None)
@@ -111,7 +113,7 @@ class Criteria:
         for stage, name in reversed(list(zip(stages, writes, strict=True))):
             if name in needed or stage.id in urgent:
                 urgent |= {stage.id, *stage.depends_on}
-        # The order of two writers of one name decides its value.
+        # A stage that shares its output's name with another stays put, since their order decides the value.
         movable = [
             stage
             for stage, name in zip(stages, writes, strict=True)
@@ -137,7 +139,7 @@ class Criteria:
         criterion.condition = f"{step['id']} == true"
 
     def _check(self, criterion: _Criterion, steps: Steps, own: str | None) -> None:
-        """Adds it to the last step. `own` is that step's artifact, if the criterion reads it."""
+        """Adds the criterion to the last step. `own` is that step's artifact, if the criterion reads it."""
         condition = criterion.condition
         if own:
             tokens = rf"{STRING_LITERAL}|(?<![\w.])(?<!\.\?)(?P<own>{own})\b"

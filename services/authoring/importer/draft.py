@@ -1,4 +1,4 @@
-"""A draft spec, and its text: YAML with each gap as a comment where it is to be filled."""
+"""Writes a draft spec as YAML, with a TODO comment at each place that its owner must fill in."""
 
 import json
 import re
@@ -17,13 +17,17 @@ _WORDS = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
 
 @dataclass(frozen=True)
 class Todo:
+    """Something that the importer could not translate, and that the owner must settle."""
+
     path: FieldPath
-    """In the draft. It may name a key that is still to be added."""
+    """The place in the draft. It may name a key that is still to be added."""
     message: str
 
 
 @dataclass(frozen=True)
 class Draft:
+    """An imported spec, with the list of what remains to be done."""
+
     spec: dict[str, Json]
     todo: tuple[Todo, ...]
 
@@ -37,6 +41,7 @@ class Draft:
 
 
 def _nearest(value: Json, path: FieldPath) -> FieldPath:
+    """Returns the longest prefix of `path` that exists in the value."""
     for depth, part in enumerate(path):
         if not isinstance(value, dict | list) or part not in (value if isinstance(value, dict) else range(len(value))):
             return path[:depth]
@@ -68,6 +73,8 @@ def _children(value: Json) -> list[tuple[str | int, Json]]:
 
 
 class _Writer:
+    """Writes YAML with comments, which PyYAML cannot do."""
+
     def __init__(self, comments: dict[FieldPath, list[str]]) -> None:
         self.comments = comments
         self.annotated = {path[:depth] for path in comments for depth in range(len(path))}

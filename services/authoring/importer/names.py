@@ -1,4 +1,4 @@
-"""The source's names as names that a spec may use, and its references as expressions."""
+"""Converts the source's names into valid spec names, and its references into CEL expressions."""
 
 import json
 import re
@@ -14,7 +14,8 @@ from interlock.contracts.spec import Identifier
 from interlock.contracts.values import Json
 from interlock.services.authoring.importer.source import Stage, shown
 
-# Nothing is ever given this name, so `check` refuses a draft for as long as it stands in for a condition or number.
+# The placeholder for an untranslated condition or number. Nothing gets this name, so `check` refuses a draft that holds
+# it.
 GAP = "TODO"
 _IDENTIFIER: TypeAdapter[str] = TypeAdapter(Identifier)
 _FIELDS = re.compile(r"(\.[\w-]+|\[[0-9]{1,9}\])*")
@@ -35,19 +36,21 @@ def unaccented(name: str) -> str:
 
 
 def identifier(name: str) -> str:
+    """Returns the nearest valid identifier to a name."""
     stem = re.sub(r"\W+", "_", unaccented(name), flags=re.ASCII).strip("_")[:52] or "unnamed"
     stem = stem if stem[0].isalpha() else f"n{stem}"
     return stem if is_identifier(stem) else f"{stem}_"
 
 
 def capability(name: str) -> str:
+    """Returns the nearest valid capability name to a name."""
     parts = (re.sub(r"[^\w-]+", "_", part, flags=re.ASCII) for part in re.split(r"[.:/]", unaccented(name)[:100]))
     stem = ".".join(part for part in parts if part) or "unnamed"
     return stem if is_capability(stem) else f"tool.{stem}"
 
 
 class Namespace:
-    """Hands each name out once. A name that is valid as it stands is never given to another that needed repair."""
+    """Hands out unique names. A wanted name that is already valid is reserved, so no repaired name can take it."""
 
     def __init__(
         self,
@@ -69,6 +72,8 @@ class Namespace:
 
 
 class Names:
+    """Maps the source's inputs, outputs and stages to their names in the draft."""
+
     def __init__(self, inputs: Iterable[str], stages: list[Stage]) -> None:
         inputs = list(inputs)
         values = dict.fromkeys([*inputs, *(stage.output for stage in stages if stage.output)])
@@ -85,7 +90,7 @@ class Names:
         self.readable = self.written | self.values
 
     def locate(self, reference: Json) -> tuple[str, str] | None:
-        """`supplier-invoice.id` as the input or artifact that it starts with, and the rest."""
+        """Splits a reference such as `supplier-invoice.id` into an input's or artifact's new name, and the rest."""
         if not isinstance(reference, str):
             return None
         whole = reference.strip()
@@ -100,7 +105,7 @@ class Names:
         return found[0] + re.sub(r"\.([\w-]+)", _selection, found[1]) if found else None
 
     def comparison(self, text: Json, also: Iterable[str] = ()) -> str | None:
-        """The text, if it is a comparison that a spec can use as it stands. It may read the names in `also` too."""
+        """Returns the text if it is a comparison that a spec can use unchanged. It may read the names in `also`."""
         if not isinstance(text, str) or not _COMPARISON.search(text):
             return None
         try:
@@ -110,7 +115,7 @@ class Names:
         return text if read and all(self.readable.get(name) == name for name in read) else None
 
     def mentions_input(self, scope: Json) -> bool:
-        """Whether it refers to an input, as `account:{invoice.account}` does and `invoice:read` does not."""
+        """Whether a scope refers to an input. `account:{invoice.account}` does, and `invoice:read` does not."""
         words = re.findall(r"[\w$.-]+(?::(?=\w))?", shown(scope))
         return any(found[0] in self.inputs for word in words if (found := self.locate(word.rstrip("."))))
 

@@ -1,4 +1,4 @@
-"""Reads an Agent Workflow Specification in whatever spelling, and remembers which fields nobody has read."""
+"""Reads an Agent Workflow Specification, whatever the spelling of its keys, and tracks which fields are unread."""
 
 import heapq
 import json
@@ -16,7 +16,7 @@ def refusal(path: FieldPath, message: str, code: ErrorCode = "invalid_spec") -> 
 
 
 def folded(word: Json) -> str:
-    """The same for camelCase, snake_case, kebab-case and separate words."""
+    """Normalizes a word, so that its camelCase, snake_case, kebab-case and spaced spellings are equal."""
     return re.sub(r"[\s_-]", "", str(word)).lower()
 
 
@@ -39,11 +39,13 @@ def as_name(value: Json, path: FieldPath) -> str:
 
 
 def is_set(flag: Json) -> bool:
-    """Anything but a plain no counts as yes, as these flags ask for approval."""
+    """Whether a flag is on. These flags ask for approval, so anything but a clear no counts as yes."""
     return bool(flag) and folded(flag).strip() not in ("", "false", "no", "none", "never", "0")
 
 
 class Record:
+    """An object in the source. Reading a field removes it, so that the unread fields can be reported."""
+
     def __init__(self, value: Json, path: FieldPath) -> None:
         if not isinstance(value, dict):
             raise refusal(path, f"must be an object, not {shown(value):.80}")
@@ -67,7 +69,7 @@ class Record:
         return Record({} if value is None else value, (*self.path, key))
 
     def entries(self, *spellings: str, named_by: str, shorthand: str) -> list["Record"]:
-        """A list of objects or of names, or an object that is keyed by name."""
+        """Reads a collection, given as a list of objects, a list of names, or an object keyed by name."""
         value, path = self.take(*spellings), (*self.path, spellings[0])
         if isinstance(value, dict) and not isinstance(value.get(named_by), str):
             return [
@@ -82,12 +84,15 @@ class Record:
         ]
 
     def leftovers(self) -> Iterator[str]:
+        """Yields a message for each field that was never read."""
         for key, value in self.unread.items():
             yield f"the source's {path_text((*self.path, key))} has no equivalent and was left out: {shown(value)}"
 
 
 @dataclass(frozen=True)
 class Stage:
+    """One stage of the source workflow, which becomes a step."""
+
     id: str
     depends_on: tuple[str, ...]
     output: str | None
@@ -112,7 +117,7 @@ def by_name(records: list[Record], *spellings: str) -> dict[str, Record]:
 
 
 def ordered_stages(document: Record) -> list[Stage]:
-    """Each after those that it depends on, and otherwise in the source's order."""
+    """Returns the stages, each after its dependencies, and otherwise in the source's order."""
     records = by_name(document.entries("stages", named_by="id", shorthand="capability"), "id")
     if not records:
         raise refusal(("stages",), "is missing or empty; is this an Agent Workflow Specification?")

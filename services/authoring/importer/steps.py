@@ -1,4 +1,4 @@
-"""A source's stages as steps."""
+"""Converts the source's stages into the steps of a draft spec."""
 
 import re
 from collections.abc import Callable
@@ -33,7 +33,7 @@ def number(value: Json) -> float | None:
 
 
 def schema_of(fields: Record, path: FieldPath, note: Note) -> dict[str, Json]:
-    """The `schema` key, where the source gives a schema or names a JSON type."""
+    """Returns the draft's `schema` key, if the source gives a schema or names a JSON type."""
     given = fields.take("schema")
     if given is None and (given := fields.take("type")) is None:
         return {}
@@ -46,7 +46,7 @@ def schema_of(fields: Record, path: FieldPath, note: Note) -> dict[str, Json]:
 
 
 def sign_off(name: str, role: str | None, question: str) -> dict[str, Json]:
-    """A step that only a person's yes gets past."""
+    """Returns an `ask` step that the run passes only if a person answers yes."""
     return {
         "id": name,
         "ask": {"role": role, "question": question.replace("${", "${'${'}")},
@@ -57,16 +57,20 @@ def sign_off(name: str, role: str | None, question: str) -> dict[str, Json]:
 
 @dataclass
 class Grants:
+    """What the source's `capabilities` section says about approvals and scopes."""
+
     space: Namespace
     declared: dict[str, str] = field(default_factory=dict)
     undeclared: dict[str, str] = field(default_factory=dict)
     approvals: dict[str | None, Json] = field(default_factory=dict)
     """The capabilities that need approval, each with its own approvalPolicy if it has one."""
     scopes: dict[str | None, list[Json]] = field(default_factory=dict)
-    """Per capability, its scopes that name inputs. A spec's own scopes read only `args`, so these become checks."""
+    """For each capability, the scopes that name inputs. A spec's scopes read only `args`, so these become checks."""
 
 
 class Steps:
+    """Builds the draft's list of steps, one stage at a time."""
+
     def __init__(self, names: Names, grants: Grants, note: Note) -> None:
         self.names, self.grants, self.note = names, grants, note
         self.steps: list[dict[str, Json]] = []
@@ -109,7 +113,7 @@ class Steps:
             self._check_scope(scope, reads)
 
     def add_check(self, section: str, name: str, condition: str) -> FieldPath:
-        """Adds to the last step's `checks` or `confirm`, and returns the condition's path."""
+        """Adds a condition to the last step's `checks` or `confirm`, and returns the condition's path."""
         checks = self.steps[-1].setdefault(section, {})
         name = next(each for number in count(1) if (each := name + f"_{number}" * (number > 1)) not in checks)
         checks[name] = condition

@@ -1,1 +1,1 @@
-"""From a written procedure to a checked spec. A model proposes, and is never trusted."""
+"""`interlock compile`: turns a written procedure into a checked spec. A model drafts it, and is never trusted."""

@@ -1,4 +1,4 @@
-"""A procedure as clauses, and which of them a step's `clause` cites. Pure."""
+"""Splits a procedure into clauses, and resolves a step's `clause` citation. This module does no I/O."""
 
 import hashlib
 import re
@@ -21,8 +21,10 @@ _LONGEST_TITLE_WORDS = 8
 
 
 class Clause(Struct, frozen=True):
+    """One statement of a written procedure, which steps can cite."""
+
     id: str
-    """From its words, so that an edit elsewhere does not change it."""
+    """Derived from the clause's words, so that an edit elsewhere in the text does not change it."""
     line: int
     text: str
     section: str
@@ -36,7 +38,7 @@ def plain(text: str) -> str:
 
 
 def _paragraphs(text: str) -> Iterator[tuple[int, str]]:
-    """Each item or heading, with its wrapped lines joined."""
+    """Yields each item or heading, with its wrapped lines joined."""
     start, held = 0, ""
     for number, line in enumerate([*text.split("\n"), ""], 1):
         marked = bool((found := _MARKER.match(line)) and found[0].strip(" \t*")) or line.lstrip().startswith(
@@ -102,7 +104,10 @@ def split(text: str) -> list[Clause]:
 
 
 def cited(citation: str, clauses: Sequence[Clause]) -> list[Clause] | None:
-    """By id, by section (`5.2`, `5.2 to 5.5`), several with commas, or by quoting. None if any part names nothing."""
+    """Returns the clauses that a citation names, or None if any part of it names nothing.
+
+    A citation is an id, a section (`5.2`, `5.2 to 5.5`), a quotation, or several of these with commas.
+    """
     parts = [_cited(part.strip(), clauses) for part in re.split("[,;]", citation)]
     if all(parts):
         return list(dict.fromkeys(clause for part in parts for clause in part))

@@ -1,4 +1,7 @@
-"""The loop: draft, repair, decompose, review, and ask rather than guess."""
+"""The prose compiler's main loop, which drafts a spec, repairs it, splits heavy steps and reviews it.
+
+Where the text is unclear, the loop returns questions for its owner instead of guessing.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,8 +13,8 @@ from interlock.contracts.views import Burden, StepBurden
 from interlock.services.authoring.prose import prompts, terms
 from interlock.services.authoring.prose.decomposing import decompose
 from interlock.services.authoring.prose.drafting import Draft, Section, sections
-from interlock.services.authoring.prose.model_client import Unusable, compact
-from interlock.services.authoring.prose.obligations import Breach
+from interlock.services.authoring.prose.model_client import UnusableReply, compact
+from interlock.services.authoring.prose.obligations import Violation
 from interlock.services.authoring.prose.review import Review, Reviewer
 from interlock.services.authoring.yaml_writer import as_yaml
 from interlock.services.check import nesting
@@ -22,30 +25,37 @@ _MAX_COMPLAINTS = 4
 
 @dataclass
 class Options:
+    """How often a draft is repaired, and how complex a step may be before it is split."""
+
     repairs: int = 3
     limits: StepBurden = field(
         default_factory=lambda: StepBurden(id="", cyclomatic=6, context_tokens=2000, live_artifacts=0)
     )
     validate: bool = True
-    """Off only to measure what validation is worth."""
+    """Turned off only by the benchmark that measures what validation is worth."""
 
 
 @dataclass
 class Outcome:
+    """The last review of a draft, with any questions for the procedure's owner."""
+
     review: Review
     questions: list[dict[str, str]] = field(default_factory=list)
     burden_before: Burden | None = None
 
 
 class Compiling:
+    """One compilation of a procedure into a spec."""
+
     def __init__(
         self, reviewer: Reviewer, source: dict[str, Json], answers: Mapping[str, str], options: Options
     ) -> None:
-        assert reviewer.counsel is not None
-        self._reviewer, self._counsel, self._answers, self._options = reviewer, reviewer.counsel, answers, options
+        assert reviewer.model_client is not None
+        self._reviewer, self._model = reviewer, reviewer.model_client
+        self._answers, self._options = answers, options
         self._source = source | ({"answers": dict(answers)} if answers else {})
         settings, principal = reviewer.project.settings, reviewer.principal
-        # The model is not even shown what this principal may not use.
+        # The model is shown only the tools that this principal may use.
         self._catalog = {
             name: tool
             for name, tool in reviewer.project.catalog.items()
@@ -56,31 +66,30 @@ class Compiling:
         reviewer, parts = self._reviewer, sections(self._reviewer.clauses)
         if not parts:
             raise InterlockError("invalid_input", "the text has no clause that asks for anything")
-        self._counsel.tell("reading the procedure")
+        self._model.tell("reading the procedure")
         request = f"{prompts.tools(self._catalog)}\n\nThe procedure:\n{reviewer.prose[:_HEADER_CHARACTERS]}"
-        header = await self._counsel.ask(prompts.HEADER, request, prompts.HEADER_SCHEMA)
+        header = await self._model.ask(prompts.HEADER, request, prompts.HEADER_SCHEMA)
         draft = Draft(header, parts, self._catalog, self._source, reviewer.principal)
         for section in parts:
             await self._write(draft, section, [])
-        for turn in range(self._options.repairs + 1):
+        for repair in range(self._options.repairs + 1):
             outcome = await self._assess(draft)
-            if outcome.questions or not outcome.review.breaches or turn == self._options.repairs:
+            if outcome.questions or not outcome.review.violations or repair == self._options.repairs:
                 break
-            blamed = [(breach, draft.blame(breach)) for breach in outcome.review.breaches]
+            blamed = [(violation, draft.blame(violation)) for violation in outcome.review.violations]
             for section in parts:
-                if complaints := [breach for breach, at_fault in blamed if any(each is section for each in at_fault)]:
+                if complaints := [
+                    violation for violation, at_fault in blamed if any(each is section for each in at_fault)
+                ]:
                     await self._write(draft, section, complaints)
         return outcome
 
-    async def _write(self, draft: Draft, section: Section, complaints: list[Breach]) -> None:
+    async def _write(self, draft: Draft, section: Section, complaints: list[Violation]) -> None:
         index = next(n for n, each in enumerate(draft.sections) if each is section)
-        self._counsel.tell(f"{'repairing' if complaints else 'drafting'} section {index + 1} of {len(draft.sections)}")
+        self._model.tell(f"{'repairing' if complaints else 'drafting'} section {index + 1} of {len(draft.sections)}")
         analysis = self._reviewer.compile(as_yaml(draft.document(index))).compiled.analysis
-        written = (
-            {nesting.artifact(each.step) or "": each.artifact for each in analysis.facts.values() if not each.loops}
-            if analysis
-            else {}
-        )
+        facts = analysis.facts.values() if analysis else ()
+        written = {nesting.artifact(each.step) or "": each.artifact for each in facts if not each.loops}
         known = {name: shape for name, shape in ((analysis.inputs if analysis else {}) | written).items() if name}
         request = prompts.section(
             self._catalog, known, prompts.quoted(section.clauses, self._answers), section is draft.sections[-1]
@@ -90,11 +99,11 @@ class Compiling:
             request += f"\n\nYou wrote {compact(section.answer)}\nIt was refused:\n{reasons}"
             request += "\nWrite all of these clauses' steps again, corrected."
         try:
-            section.answer = await self._counsel.ask(
+            section.answer = await self._model.ask(
                 prompts.LANGUAGE, request, prompts.section_schema(self._catalog, section.clauses)
             )
-        except Unusable as error:
-            self._counsel.tell(error.message)
+        except UnusableReply as error:
+            self._model.tell(error.message)
 
     async def _assess(self, draft: Draft) -> Outcome:
         reviewer = self._reviewer
@@ -103,25 +112,28 @@ class Compiling:
             return Outcome(review, questions)
         if review.compiled.ir is None or not self._options.validate:
             return Outcome(review)
-        reviewer.oblige(review)
-        if review.breaches:
-            return Outcome(review, self._guesses(review))
+        reviewer.check_obligations(review)
+        if review.violations:
+            return Outcome(review, self._threshold_questions(review))
         lighter = await decompose(reviewer, review, self._options.limits)
         return Outcome(await reviewer.review(lighter.text, thorough=False), burden_before=review.compiled.burden)
 
-    def _guesses(self, review: Review) -> list[dict[str, str]]:
-        """A number where the text has none is not a slip that a repair could mend: only the owner knows it."""
+    def _threshold_questions(self, review: Review) -> list[dict[str, str]]:
+        """Asks the owner for each threshold that the model invented, since no repair can supply it."""
         clauses, questions = {each.id: each for each in self._reviewer.clauses}, {}
-        for breach in (each for each in review.breaches if each.kind == "number_invented" and each.clause):
-            clause = clauses[breach.clause or ""]
-            if clause.id not in self._answers and not terms.quantities(clause.text) and not _elsewhere(breach, review):
+        for violation in (each for each in review.violations if each.kind == "number_invented" and each.clause):
+            clause = clauses[violation.clause or ""]
+            gives_no_number = clause.id not in self._answers and not terms.quantities(clause.text)
+            if gives_no_number and not _may_be_miscited(violation, review):
                 questions[clause.id] = (
                     f'What is the threshold in "{clause.text}"? '
-                    f"The text gives none, and {breach.message.partition(',')[0]}."
+                    f"The text gives none, and {violation.message.partition(',')[0]}."
                 )
         return [{"clause": clause, "question": question} for clause, question in questions.items()]
 
 
-def _elsewhere(breach: Breach, review: Review) -> bool:
-    """Whether some clause is missing a number or a step, so that this may only be the wrong citation."""
-    return any(other.kind in ("number_missing", "not_implemented") for other in review.breaches if other is not breach)
+def _may_be_miscited(violation: Violation, review: Review) -> bool:
+    """Whether another clause lacks a number or a step, so that the invented number may only be wrongly cited."""
+    return any(
+        other.kind in ("number_missing", "not_implemented") for other in review.violations if other is not violation
+    )

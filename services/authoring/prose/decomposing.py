@@ -1,4 +1,4 @@
-"""Splits overloaded steps by propose, check, repeat. A rewrite stays only if it is lighter and behaves the same."""
+"""Has the model split steps that are too complex. A rewrite is kept only if it is simpler and behaves the same."""
 
 from copy import deepcopy
 
@@ -6,10 +6,11 @@ from interlock.contracts.errors import FieldPath, path_text
 from interlock.contracts.scenarios import World
 from interlock.contracts.values import Json
 from interlock.contracts.views import StepBurden
-from interlock.services.authoring.dry_run.runner import DryRun, rehearse
+from interlock.services.authoring.dry_run.mutations import at
+from interlock.services.authoring.dry_run.runner import DryRun, execute_dry_run
 from interlock.services.authoring.dry_run.scripted import Script
-from interlock.services.authoring.prose import obligations, prompts
-from interlock.services.authoring.prose.model_client import Unusable, compact
+from interlock.services.authoring.prose import prompts
+from interlock.services.authoring.prose.model_client import UnusableReply, compact
 from interlock.services.authoring.prose.review import Review, Reviewer
 from interlock.services.authoring.yaml_writer import as_yaml
 from interlock.services.parse.stage import parse
@@ -28,27 +29,27 @@ def _overloaded(review: Review, limits: StepBurden) -> list[tuple[FieldPath, flo
 
 
 async def decompose(reviewer: Reviewer, review: Review, limits: StepBurden) -> Review:
-    """From the bottom up, so that a rewrite does not move the steps that are still to be looked at."""
-    assert reviewer.counsel is not None
+    """Splits each overloaded step, last first, so that a rewrite does not move the steps that remain."""
+    assert reviewer.model_client is not None
     for path, _ in reversed(_overloaded(review, limits)):
-        await reviewer.rehearse(review)
+        await reviewer.generate_scenarios(review)
         document, complaint = parse(review.text).value, ""
         request = (
-            f"This step is too heavy: {compact(obligations.at(document, path))}\n"
+            f"This step is too heavy: {compact(at(document, path))}\n"
             f'Answer {{"steps": [...]}} with steps that do the same, '
             f"each with at most {limits.cyclomatic - 1} of && || ?: "
             "Name the parts with `set` steps first. Keep its clause ids, and its id on the last step."
         )
         for _ in range(_PROPOSALS):
-            reviewer.counsel.tell(f"splitting {path_text(path)}")
+            reviewer.model_client.tell(f"splitting {path_text(path)}")
             try:
-                answer = await reviewer.counsel.ask(
+                answer = await reviewer.model_client.ask(
                     prompts.LANGUAGE, request + complaint, prompts.steps_schema(reviewer.project.catalog)
                 )
-            except Unusable:
+            except UnusableReply:
                 break
             rewritten, index = deepcopy(document), int(path[-1])
-            obligations.at(rewritten, path[:-1])[index : index + 1] = answer["steps"]
+            at(rewritten, path[:-1])[index : index + 1] = answer["steps"]
             proposal = reviewer.compile(as_yaml(rewritten))
             if not (objection := await _objection(reviewer, review, proposal, limits)):
                 review = proposal
@@ -58,31 +59,25 @@ async def decompose(reviewer: Reviewer, review: Review, limits: StepBurden) -> R
 
 
 async def _objection(reviewer: Reviewer, old: Review, new: Review, limits: StepBurden) -> str | None:
+    """Returns why a rewrite must be refused, or None if it can be kept."""
     if new.compiled.ir is None:
-        return new.breaches[0].message
+        return new.violations[0].message
     if sum(excess for _, excess in _overloaded(new, limits)) >= sum(excess for _, excess in _overloaded(old, limits)):
         return "that is no lighter"
-    # Each spec's own scenarios, since the rewrite may have thresholds that the original's never go near.
-    await reviewer.rehearse(new)
+    # The scenarios of both specs are run, since the rewrite may have thresholds that the original lacks.
+    await reviewer.generate_scenarios(new)
     for _, trial in (*old.scenarios, *new.scenarios):
         results = []
         for each in (old, new):
             assert each.compiled.ir is not None
             script = Script(World.model_validate(trial.world))
-            results.append(
-                _behaviour(await rehearse(reviewer.project, each.text, each.compiled.ir, script, reviewer.principal))
-            )
+            dry_run = await execute_dry_run(reviewer.project, each.text, each.compiled.ir, script, reviewer.principal)
+            results.append(_behaviour(dry_run))
         if results[0] != results[1]:
             return f"with {compact(trial.world['inputs'])} and {compact(trial.world['tools'])} it behaves differently"
     return None if old.scenarios else "no scenario shows that it behaves the same"
 
 
-def _behaviour(rehearsal: DryRun) -> Json:
-    run = rehearsal.run
-    return [
-        run.status,
-        run.output,
-        run.error and run.error.code,
-        [(each.key, each.args) for each in rehearsal.script.sent],
-        len(run.tasks),
-    ]
+def _behaviour(dry_run: DryRun) -> Json:
+    run, effects = dry_run.run, [(each.key, each.args) for each in dry_run.script.sent]
+    return [run.status, run.output, run.error and run.error.code, effects, len(run.tasks)]

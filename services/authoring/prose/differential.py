@@ -1,11 +1,11 @@
-"""Side by side: a model follows the text without seeing the spec, and the engine runs the spec, in the same world."""
+"""Differential testing: a model follows the text without seeing the spec, and is compared with a dry run."""
 
 import re
 from collections.abc import Iterator
 
 from interlock.contracts import events as e
 from interlock.contracts.capabilities import Catalog
-from interlock.contracts.ir import IR, Agent, Call
+from interlock.contracts.ir import IR, Agent, Call, Effect
 from interlock.contracts.types.shapes import Shape
 from interlock.contracts.values import Json
 from interlock.services.authoring.dry_run.generation import Trial
@@ -15,11 +15,12 @@ from interlock.services.authoring.prose.model_client import ModelClient, compact
 
 
 async def differences(
-    counsel: ModelClient, prose: str, catalog: Catalog, ir: IR, output: Shape, trial: Trial
+    model_client: ModelClient, prose: str, catalog: Catalog, ir: IR, output: Shape, trial: Trial
 ) -> list[str]:
+    """Has the model follow the text in a trial's world, and describes each way in which the spec differed."""
     offered = {name: tool for name, tool in catalog.items() if tool.kind != "model"}
     world = trial.world
-    # Every tool's answer, used or not, so that the walker cannot tell which way the spec went.
+    # The model gets every tool's answer, used or not, so that it cannot tell which branch the spec took.
     facts = [
         (step.use.capability if isinstance(step, Call) else f"Your judgment of {step.id}")
         + f": {compact(_said(world['tools'][step.id][0]))}"
@@ -28,44 +29,45 @@ async def differences(
     ]
     facts += [f"A person, if asked: {compact(turns[0])}" for turns in world["people"].values() if turns != ["approve"]]
     case = f"The case: {compact(world['inputs'])}\n" + "\n".join(facts)
-    walked = await counsel.ask(
+    model_result = await model_client.ask(
         prompts.WALKER,
         f"The procedure:\n{prose}\n\n{prompts.tools(offered)}\n\n{case}",
-        prompts.walk_schema(offered, output),
+        prompts.differential_schema(offered, output),
     )
-    return [f"for {' '.join(case.splitlines())}: {each}" for each in _compare(walked, ir, trial)]
+    return [f"for {' '.join(case.splitlines())}: {each}" for each in _compare(model_result, ir, trial)]
 
 
 def _said(reply: Json) -> Json:
     return reply.get("error") or reply.get("returns")
 
 
-def _compare(walked: Json, ir: IR, trial: Trial) -> Iterator[str]:
-    run, events = trial.rehearsal.run, trial.rehearsal.events
+def _compare(model_result: Json, ir: IR, trial: Trial) -> Iterator[str]:
+    run, events = trial.dry_run.run, trial.dry_run.events
     read = {event.capability for event in events if isinstance(event, e.Invoke)}
-    # A spec may look up more than a reader needs to, since it reads ahead. It may not look up less.
-    if skipped := sorted(set(walked["looked_up"]) - read):
+    # A spec reads ahead, so it may call more read tools than the model did. It may not call fewer.
+    if skipped := sorted(set(model_result["looked_up"]) - read):
         yield f"the text looks up {', '.join(skipped)}, and the spec does not"
-    changes = [
-        {"tool": event.mutation.capability, "args": event.mutation.args}
-        for event in events
-        if isinstance(event, e.Apply)
-    ]
-    if len(changes) != len(walked["changes"]) or not all(map(_alike, changes, walked["changes"])):
-        yield f"the text makes the changes {compact(walked['changes'])}, and the spec {compact(changes)}"
-    # Policy may ask for approvals that the text knows nothing of.
+    applied = (event.mutation for event in events if isinstance(event, e.Apply))
+    changes = [{"tool": each.capability, "args": each.args} for each in applied]
+    if len(changes) != len(model_result["changes"]) or not all(map(_alike, changes, model_result["changes"])):
+        yield f"the text makes the changes {compact(model_result['changes'])}, and the spec {compact(changes)}"
+    # The policy may ask for approvals that the text does not mention, so only the spec's own tasks count.
     opened = [event for event in events if isinstance(event, e.TaskOpened)]
-    own = any(
-        task.kind != "approval" or any(reason.startswith("the spec") for reason in task.reasons) for task in opened
-    )
-    if walked["asks_a_person"] != own and not (walked["asks_a_person"] and opened):
+    own = any(task.kind != "approval" or _is_asked_by_spec(task, ir) for task in opened)
+    if model_result["asks_a_person"] != own and not (model_result["asks_a_person"] and opened):
         yield f"the {'spec' if own else 'text'} asks a person, and the {'text' if own else 'spec'} does not"
-    if run.status == "succeeded" and not _alike(run.output, walked["result"]):
-        yield f"the text gives {compact(walked['result'])}, and the spec {compact(run.output)}"
+    if run.status == "succeeded" and not _alike(run.output, model_result["result"]):
+        yield f"the text gives {compact(model_result['result'])}, and the spec {compact(run.output)}"
+
+
+def _is_asked_by_spec(task: e.TaskOpened, ir: IR) -> bool:
+    step = ir.step(task.step)
+    own_reasons = step.approval.requirement.reasons if isinstance(step, Effect) and step.approval else ()
+    return any(reason in task.reasons for reason in own_reasons)
 
 
 def _alike(ours: Json, theirs: Json) -> bool:
-    """In what the spec gives. Words match in any case, and sentences need not match."""
+    """Compares the fields that the spec gives. Words match in any letter case, and sentences need not match."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
         return all(_alike(value, theirs.get(key)) for key, value in ours.items())
     if isinstance(ours, list) and isinstance(theirs, list):

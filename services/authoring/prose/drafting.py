@@ -1,4 +1,4 @@
-"""A spec in the making: one drafted piece for each section of the text."""
+"""Assembles a draft spec from the steps that the model wrote for each section of the text."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.values import Json
 from interlock.services.authoring.prose.clauses import Clause
-from interlock.services.authoring.prose.obligations import Breach
+from interlock.services.authoring.prose.obligations import Violation
 from interlock.services.authoring.yaml_writer import as_yaml
 
 _SECTION_CHARACTERS = 1500
@@ -15,12 +15,14 @@ _SECTION_CHARACTERS = 1500
 
 @dataclass
 class Section:
+    """The clauses that are drafted in one request, with the model's answer."""
+
     clauses: list[Clause]
     answer: dict[str, Json] = field(default_factory=lambda: {"steps": []})
 
 
 def sections(clauses: Sequence[Clause]) -> list[Section]:
-    """Whole headed parts, packed until they are as long as a modest model can manage."""
+    """Groups the clauses under whole headings into sections that are short enough for a small model."""
     found: list[Section] = []
     for clause in (each for each in clauses if each.normative):
         size = sum(len(each.text) for each in found[-1].clauses) if found else 0
@@ -33,6 +35,8 @@ def sections(clauses: Sequence[Clause]) -> list[Section]:
 
 @dataclass
 class Draft:
+    """A spec that is being drafted, section by section."""
+
     header: dict[str, Json]
     sections: list[Section]
     catalog: Catalog
@@ -68,16 +72,16 @@ class Draft:
     def text(self) -> str:
         return as_yaml(self.document())
 
-    def blame(self, breach: Breach) -> list[Section]:
-        """The sections to draft again. A difference in a dry run could come from any that decides or acts."""
-        if index := re.match(r"steps\[(\d+)\]", breach.path or ""):
+    def blame(self, violation: Violation) -> list[Section]:
+        """Returns the sections to draft again. A dry run's difference may come from any that decides or acts."""
+        if index := re.match(r"steps\[(\d+)\]", violation.path or ""):
             owners = [section for section in self.sections for _ in section.answer["steps"]]
             return owners[int(index[1]) : int(index[1]) + 1]
-        cited = [section for section in self.sections if any(each.id == breach.clause for each in section.clauses)]
+        cited = [section for section in self.sections if any(each.id == violation.clause for each in section.clauses)]
         deciding = [
             section for section in self.sections if any(_values(section.answer["steps"], ("if", "end", "effect")))
         ]
-        return cited or (deciding if breach.layer == "dry_run" else []) or self.sections[-1:]
+        return cited or (deciding if violation.layer == "dry_run" else []) or self.sections[-1:]
 
     def questions(self, answers: Mapping[str, str]) -> list[dict[str, str]]:
         return [
@@ -97,7 +101,7 @@ def _values(value: Json, keys: tuple[str, ...]) -> Iterator[Json]:
 
 
 def _named_outcomes(steps: Json) -> dict[str, str]:
-    """Where the draft has no acceptance check: each field that every end gives must have a value."""
+    """Returns default acceptance checks: each field that every `end` returns must have a value."""
     ends = [end for end in _values(steps, ("end",)) if isinstance(end, dict)]
     shared = [key for key in (ends[0] if ends else ()) if key.isidentifier() and all(key in end for end in ends)]
     return {f"has_{key}": f"output.{key} != null" for key in shared} or {"has_output": "size(output) > 0"}

@@ -1,4 +1,4 @@
-"""`interlock compile`: from files to files."""
+"""`interlock compile`: reads the procedure, and writes the spec, its scenarios and the report."""
 
 import os
 import time
@@ -23,6 +23,8 @@ _MAX_PROSE_BYTES = 2**20
 
 @dataclass
 class Job:
+    """One procedure to compile, or to verify a spec against."""
+
     project: Project
     principal: str
     prose: Path
@@ -34,20 +36,21 @@ class Job:
         self._started_at, text = time.monotonic(), read_text(self.prose, "invalid_input", _MAX_PROSE_BYTES)
         if "\0" in text:
             raise InterlockError("invalid_input", f"{self.prose} is not text; save it as Markdown or plain text")
-        self._counsel = (
+        self._model_client = (
             ModelClient(self.project, self.model, self.principal, self.budget, self.on_progress) if self.model else None
         )
-        self._reviewer = Reviewer(self.project, self.principal, text, clauses.split(text), self._counsel)
+        self._reviewer = Reviewer(self.project, self.principal, text, clauses.split(text), self._model_client)
 
     async def verify(self, spec: Path, report_to: Path | None) -> Report:
         review = await self._reviewer.review(read_text(spec, "invalid_spec"), thorough=True)
         if review.compiled.ir is None:
-            first = review.compiled.diagnostics[0]
-            raise InterlockError(first.code, first.message, diagnostics=review.compiled.diagnostics, source=str(spec))
+            raise InterlockError.from_diagnostics(review.compiled.diagnostics, source=str(spec))
         return self._report(Outcome(review), report_to, [])
 
     async def compile(self, output: Path, answers: Json, options: Options, overwrite: bool) -> Report:
-        """What has not passed is written as a draft, under another name, so that nobody runs it by mistake."""
+        """Compiles the procedure. A spec that did not pass is written under a draft's name, so nobody runs it by
+        mistake.
+        """
         scenarios = output.with_name(f"{output.stem}.scenarios.yaml")
         for taken in (
             file for file in (output, scenarios) if file.exists() and (not overwrite or file.samefile(self.prose))
@@ -59,10 +62,10 @@ class Job:
         }
         outcome = await Compiling(self._reviewer, source, self._answers(answers), options).run()
         review = outcome.review
-        if review.breaches or outcome.questions:
+        if review.violations or outcome.questions:
             files = [write(output.with_name(f"{output.stem}.draft.yaml"), review.text)]
         else:
-            await self._reviewer.rehearse(review)
+            await self._reviewer.generate_scenarios(review)
             files = [
                 write(output, review.text),
                 write(scenarios, scenario_file([each for each, _ in review.scenarios])),
@@ -70,7 +73,7 @@ class Job:
         return self._report(outcome, output.with_name(f"{output.stem}.report.md"), files)
 
     def _answers(self, given: Json) -> dict[str, str]:
-        """By clause, or the list of questions with an `answer` added to each."""
+        """Reads the owner's answers, given either by clause or as the list of questions with an `answer` on each."""
         given = given.get("questions", given) if isinstance(given, dict) else given or {}
         if isinstance(given, list) and all(
             isinstance(each, dict) and {"clause", "answer"} <= each.keys() for each in given
@@ -88,8 +91,8 @@ class Job:
             round(time.monotonic() - self._started_at, 1),
             [str(each) for each in (*files, file) if each],
         )
-        if self._counsel:
-            found.usage, found.cached = self._counsel.spent, self._counsel.reused
+        if self._model_client:
+            found.usage, found.cached = self._model_client.spent, self._model_client.reused
         if file:
             write(file, report.markdown(found, self.prose.name))
         return found

@@ -1,4 +1,4 @@
-"""The compiler's model: each reply checked against a schema, cached on disk, and counted against a budget."""
+"""The prose compiler's access to a model."""
 
 import asyncio
 import json
@@ -23,14 +23,16 @@ _TRIES = 3
 _TIMEOUT_S = 600.0
 
 
-class Unusable(InterlockError):
-    """The model did not give what was asked for, even when told why."""
+class UnusableReply(InterlockError):
+    """Raised when the model does not give what was asked for, even after it is told what was wrong."""
 
     def __init__(self, message: str) -> None:
         super().__init__("verification_failed", message)
 
 
 class ModelClient:
+    """Calls a model. Each reply is checked against a schema, cached on disk, and counted against a budget."""
+
     def __init__(
         self, project: Project, name: str, principal: str, budget: Usage, on_progress: Callable[[str], None]
     ) -> None:
@@ -50,14 +52,14 @@ class ModelClient:
         self.spent, self.reused = Usage(), Usage()
 
     async def ask(self, instructions: str, request: str, schema: Json) -> Json:
-        """Raises `Unusable`, `budget_exceeded`, or the model's own failure."""
+        """Returns an answer that fits the schema. Raises `UnusableReply`, `budget_exceeded`, or the model's failure."""
         messages, reason = (Message("user", request),), ""
         conversation: tuple[Message, ...] = messages
         for _ in range(2):
             reply = await self._reply(Prompt(instructions, conversation, self._model.capability.max_tokens, schema))
             try:
                 if reply.finish != "complete":
-                    raise Unusable("the answer was cut off")
+                    raise UnusableReply("the answer was cut off")
                 return schemas.conform(schema, answers.one_object(reply.text), "verification_failed", "answer")
             except InterlockError as error:
                 reason = error.message
@@ -66,7 +68,7 @@ class ModelClient:
                     Message("assistant", reply.text or "(nothing)"),
                     Message("user", f"That was refused: {reason}. Answer again."),
                 )
-        raise Unusable(f"the model's answer cannot be used: {reason}")
+        raise UnusableReply(f"the model's answer cannot be used: {reason}")
 
     async def _reply(self, prompt: Prompt) -> Reply:
         file = self._cache / digest(msgspec.json.encode((self._identity, prompt))).partition(":")[2]
@@ -76,7 +78,7 @@ class ModelClient:
         except (OSError, ValueError):
             reply = await self._call(prompt)
             self.spent += _usage(reply)
-            _keep(file, msgspec.json.encode(reply))
+            _write_cache(file, msgspec.json.encode(reply))
         return reply
 
     async def _call(self, prompt: Prompt) -> Reply:
@@ -116,7 +118,7 @@ def _usage(reply: Reply) -> Usage:
     return Usage(reply.input_tokens + reply.output_tokens, reply.usd, reply.input_tokens)
 
 
-def _keep(file: Path, data: bytes) -> None:
+def _write_cache(file: Path, data: bytes) -> None:
     try:
         file.parent.mkdir(0o700, parents=True, exist_ok=True)
         file.write_bytes(data)
@@ -129,5 +131,5 @@ def compact(value: Json) -> str:
 
 
 def strict(**fields: Json) -> Json:
-    """The schema of an object with just these fields, in this order."""
+    """Returns the schema of an object with exactly these fields, in this order."""
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}

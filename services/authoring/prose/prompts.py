@@ -1,4 +1,4 @@
-"""What the model is told at each stage, and the form that its answer must have. Pure."""
+"""The prompts that the prose compiler sends to its model, and the schemas of the answers."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -11,7 +11,7 @@ from interlock.services.authoring.prose.model_client import compact, strict
 
 TEXT: Json = {"type": "string"}
 OBJECT: Json = {"type": "object"}
-# Bounded, or a small model may never end one.
+# The length is bounded, because a small model may otherwise never stop writing.
 _NAME: Json = {"type": "string", "pattern": "^[a-z][a-z0-9_]{0,39}$"}
 
 HEADER = """\
@@ -90,14 +90,14 @@ def quoted(clauses: Iterable[Clause], answers: Mapping[str, str]) -> str:
 
 
 def _arguments(tool: Capability) -> Json:
-    """Their names alone, since any value may be an expression."""
+    """Returns a schema that gives only the names of a tool's arguments, since any value may be an expression."""
     schema = tool.arguments if isinstance(tool.arguments, dict) else {}
     names: Json = {name: {} for name in schema.get("properties", ())}
     return OBJECT | {"properties": names} | {"required": schema.get("required", [])}
 
 
 def steps_schema(catalog: Catalog, **more: Json) -> Json:
-    """The part of the spec's schema that a draft may use. It has no way to accept untrusted data or name a scope."""
+    """Returns the part of the spec's schema that a draft may use. It cannot allow untrusted data or name a scope."""
     block = {"type": "array", "items": {"$ref": "#/$defs/step"}}
     named = {
         kind: [name for name, tool in catalog.items() if tool.kind == kind] for kind in ("read", "effect", "model")
@@ -158,7 +158,7 @@ def section(catalog: Catalog, known: Mapping[str, Shape], text: str, is_last: bo
     return f"{tools(catalog)}\n\nValues so far: {values}\n\nClauses:\n{text}\n\n{wanted} {closing}"
 
 
-def walk_schema(catalog: Catalog, output: Shape) -> Json:
+def differential_schema(catalog: Catalog, output: Shape) -> Json:
     def some(kind: str, item: Json) -> Json:
         names = [name for name, tool in catalog.items() if tool.kind == kind]
         return {"type": "array", "items": item({"enum": names})} if names else {"type": "array", "maxItems": 0}

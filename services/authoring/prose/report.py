@@ -1,4 +1,4 @@
-"""The report: each clause beside its steps, obligations and scenarios."""
+"""Builds the report of `interlock compile`, which lists each clause beside its steps, violations and scenarios."""
 
 import re
 from collections.abc import Sequence
@@ -9,10 +9,12 @@ from interlock.contracts.views import Burden, Usage
 from interlock.services.authoring.prose import obligations
 from interlock.services.authoring.prose.clauses import Clause, cited
 from interlock.services.authoring.prose.compiling import Outcome
-from interlock.services.authoring.prose.obligations import Breach
+from interlock.services.authoring.prose.obligations import Violation
 
 
 class ClauseReport(Struct):
+    """One clause's row in the report."""
+
     id: str
     line: int
     text: str
@@ -23,11 +25,13 @@ class ClauseReport(Struct):
 
 
 class Report(Struct):
+    """The result of `interlock compile`. Its field names are the keys of the JSON output."""
+
     ok: bool
     """Whether every layer that was applied passed, and nothing is left to ask."""
     layers: list[str]
     questions: list[dict[str, str]]
-    breaches: list[Breach]
+    breaches: list[Violation]
     clauses: list[ClauseReport]
     burden_before: Burden
     burden: Burden
@@ -49,21 +53,14 @@ def report(outcome: Outcome, clauses: Sequence[Clause]) -> Report:
     for clause in clauses:
         parts = obligations.citing(review.parts, clause)
         scenarios = list(dict.fromkeys(name for part in parts for name in review.scenarios_through(part)))
-        breaches = [each.message for each in review.breaches if each.clause == clause.id]
+        breaches = [each.message for each in review.violations if each.clause == clause.id]
         aside = reasons.get(clause) or (None if clause.normative else "background")
         rows.append(
             ClauseReport(clause.id, clause.line, clause.text, [part.name for part in parts], aside, breaches, scenarios)
         )
-    ok = not review.breaches and not outcome.questions
-    return Report(
-        ok,
-        review.layers,
-        outcome.questions,
-        review.breaches,
-        rows,
-        outcome.burden_before or review.compiled.burden,
-        review.compiled.burden,
-    )
+    ok = not review.violations and not outcome.questions
+    before, after = outcome.burden_before or review.compiled.burden, review.compiled.burden
+    return Report(ok, review.layers, outcome.questions, review.violations, rows, before, after)
 
 
 def _cell(text: object) -> str:

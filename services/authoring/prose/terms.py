@@ -1,4 +1,4 @@
-"""The numbers, comparisons and named outcomes in a clause, and in a step. Pure."""
+"""Extracts the numbers, comparisons and named outcomes from a clause, and from a step."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _REFERENCE = re.compile(
     r"\b(?:section|step|clause|version|table|figure|tier|level)s? \d+(?:\.\d+)*|\b\d+\.\d+\.\d+\b", re.IGNORECASE
 )
 _SECONDS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60}
-# The first that fits counts.
+# The first pattern that matches is used.
 _BEFORE = {
     "<=": r"<=|≤|at most|up to|within|(?:no|not) (?:more|greater|higher|older|longer) than"
     r"|not exceed(?:s|ing)?|less than or equal to",
@@ -39,9 +39,11 @@ MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 @dataclass(frozen=True)
 class Quantity:
+    """A number in the text, with the comparison that the words around it imply."""
+
     written: str
     values: frozenset[Decimal]
-    """Each way that a spec could hold it: dollars as cents, a percentage as a share, days as hours."""
+    """The numbers that a spec could use for it: dollars as cents, a percentage as a fraction, days as hours."""
     operator: str | None
 
 
@@ -73,13 +75,13 @@ def outcomes(text: str) -> list[str]:
 
 @dataclass
 class Terms:
-    """What one step, or one case of a switch, says by itself."""
+    """The numbers, comparisons and words in one step or switch case, not counting the steps inside it."""
 
     numbers: set[Decimal] = field(default_factory=set)
     comparisons: set[tuple[str, Decimal]] = field(default_factory=set)
     words: list[str] = field(default_factory=list)
     endings: list[str] = field(default_factory=list)
-    """The literal texts that it ends the run with."""
+    """The literal texts in the output, if the step ends the run."""
 
     def add(self, other: "Terms") -> None:
         self.numbers |= other.numbers
@@ -107,7 +109,7 @@ def _durations(text: object) -> set[Decimal]:
 
 
 def terms_of(facts: Facts, own: Json, under: tuple[str | int, ...] = ()) -> Terms:
-    """`own` is its part of the document, without the steps inside it. `under` narrows it to one case."""
+    """Extracts a step's terms. `own` is its part of the document, and `under` narrows it to one switch case."""
     terms, path = Terms(), (*facts.path, *under)
     for literal in _literals(own):
         terms.numbers |= {*filter(None, [_number(literal)]), *_durations(literal)}

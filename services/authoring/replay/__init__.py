@@ -1,4 +1,4 @@
-"""`interlock replay`."""
+"""`interlock replay`: checks a recorded run against the planner, or against a revised spec."""
 
 from interlock.services.authoring.replay.decisions import Replay
 

@@ -1,4 +1,4 @@
-"""Folds a run's history again, and checks each recorded decision against the planner. Pure."""
+"""Folds a run's history again, and checks each recorded decision against the planner. This module does no I/O."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -25,9 +25,11 @@ from interlock.services.plan.fusion import leases
 
 
 class Replay:
+    """A run rebuilt from its export. `problem` describes the first decision that the planner does not reproduce."""
+
     def __init__(self, export: Export) -> None:
         self.messages = list(export.messages())
-        events = [event for message in self.messages for event in message.envelope.events]
+        self.events = events = [event for message in self.messages for event in message.envelope.events]
         if not any(isinstance(event, e.Submitted) for event in events):
             erased = any(isinstance(event, e.Erased) for event in events)
             reason = "it has been erased" if erased else "it has no readable submission; was it exported --sealed?"
@@ -45,7 +47,7 @@ class Replay:
             self.problem = self.problem or "its records do not fold into one run"
 
     def _check(self) -> str | None:
-        """The first decision that the planner would not make, given just what it had read when it made it."""
+        """Describes the first recorded decision that the planner would not make from what it had read by then."""
         unread = deque(each for each in self.messages if not _is_planned(each))
         planned = filter(_is_planned, self.messages)
         for decided, records in groupby(planned, lambda each: each.envelope.events[0]):
@@ -53,11 +55,11 @@ class Replay:
                 return "a decision was made by a planner that this version does not have"
             while unread and unread[0].record.sequence <= decided.seen:
                 fold.fold(self.state, unread.popleft())
-            if problem := self._round(decided, list(records)):
+            if problem := self._check_decision(decided, list(records)):
                 return problem
         return None
 
-    def _round(self, decided: e.DecisionHeader, records: list[OpenedRecord]) -> str | None:
+    def _check_decision(self, decided: e.DecisionHeader, records: list[OpenedRecord]) -> str | None:
         recorded = [(each, event) for each in records for event in each.envelope.events[1:]]
         at = 0
         while at < len(recorded):
@@ -68,10 +70,10 @@ class Replay:
                     fold.apply(self.state, event, message)
                 at += 1
                 continue
-            for move in filter(None, self._moves(first, decided.now)):
-                # A planner that died part-way stored only the start of its last move.
-                stored = [event for _, event in recorded[at : at + len(move)]]
-                if _digest(move[: len(stored)]) == _digest([_unleased(event) for event in stored]):
+            for candidate in filter(None, self._candidate_decisions(first, decided.now)):
+                # A planner that crashed part-way stored only the first events of its last decision.
+                stored = [event for _, event in recorded[at : at + len(candidate)]]
+                if _digest(candidate[: len(stored)]) == _digest([_without_lease(event) for event in stored]):
                     break
             else:
                 return f"record {sequence}: the planner would not have decided {type(first).__struct_config__.tag} here"
@@ -80,25 +82,22 @@ class Replay:
             at, self.decisions = at + len(stored), self.decisions + 1
         return None
 
-    def _moves(self, event: e.Event, now: float) -> Iterator[Events]:
-        """Which thread moves first depends on the planner's cache, so this asks the one that the event is about."""
+    def _candidate_decisions(self, event: e.Event, now: float) -> Iterator[Events]:
+        """Yields each list of events that the planner could decide next.
+
+        Which thread the planner advances first depends on its cache, so the thread that `event` belongs to is tried
+        first.
+        """
         state = self.state
         if pending := leases.fused_read(state):
             yield [leases.released(pending)]
         if steered := lifecycle.steer(self.ir if state.ir else None, state, now).events:
             yield steered
             return
-        step = (
-            state.tasks[event.task].step
-            if isinstance(event, e.TaskClosed) and event.task in state.tasks
-            else getattr(event, "step", None)
-        )
-        names = [
-            state.steps[step].thread if step in state.steps else None,
-            getattr(event, "thread", None),
-            ROOT,
-            OVERTIME,
-        ]
+        closed = state.tasks.get(event.task) if isinstance(event, e.TaskClosed) else None
+        step = closed.step if closed else getattr(event, "step", None)
+        step_thread = state.steps[step].thread if step in state.steps else None
+        names = [step_thread, getattr(event, "thread", None), ROOT, OVERTIME]
         for name in dict.fromkeys(names):
             if self.ir and not state.finished and name in state.threads:
                 yield decide(self.ir, state, state.threads[name], now).events
@@ -109,7 +108,7 @@ def _is_planned(message: OpenedRecord) -> bool:
     return subjects.sender_of(message.record.subject) == "plan" and not isinstance(message.event, e.SetAside)
 
 
-def _unleased(event: e.Event) -> e.Event:
+def _without_lease(event: e.Event) -> e.Event:
     return leases.released(event) if isinstance(event, e.Invoke) else event
 
 
@@ -118,14 +117,14 @@ def _digest(events: Iterable[e.Event]) -> str:
 
 
 def _without_wording(event: e.Event) -> e.Event:
-    """The decision alone. Interlock's own sentences may change between versions; a spec's text may not."""
+    """Blanks Interlock's own sentences, which may change between versions. Text from the spec is kept."""
     match event:
         case e.TaskOpened() if event.kind == "approval" or event.failure:
             event = replace(event, message="")
         case e.ConversationExtended():
             event = replace(event, messages=_without_text(event.messages))
         case e.CallModel():
-            # What is reserved, and so what is left for the reply, depends on the length of the wording.
+            # The reserved usage and the reply's token limit depend on the length of the wording.
             prompt = replace(event.prompt, instructions="", messages=_without_text(event.prompt.messages), max_tokens=0)
             event = replace(event, prompt=prompt, reserved=Usage())
     failure = getattr(event, "failure", None)

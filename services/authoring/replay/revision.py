@@ -1,4 +1,4 @@
-"""`replay --spec`: a dry run of a revised spec, in which the world says what the journal recorded."""
+"""`interlock replay --spec`: dry-runs a revised spec, with the replies and decisions that a real run recorded."""
 
 import json
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ from interlock.contracts.tools import Context
 from interlock.contracts.values import Json, canonical_digest
 from interlock.contracts.views import Run
 from interlock.journal.run import views
-from interlock.services.authoring.dry_run.runner import rehearse
-from interlock.services.authoring.dry_run.scripted import Script, gist
+from interlock.services.authoring.dry_run.runner import execute_dry_run
+from interlock.services.authoring.dry_run.scripted import Script, prompt_text
 from interlock.services.authoring.replay.decisions import Replay
 from interlock.services.gateway.submissions import compile_text
 from interlock.services.project import Project
@@ -24,16 +24,16 @@ _TOOL_ERRORS = ("tool_error", "transient_tool_error")
 
 
 class _Recording(Script):
-    """Answers a call only if the run made the same one. Any other is where the journal has no more to say."""
+    """A script that answers a call only if the recorded run made the same call. Any other call is unscripted."""
 
     def __init__(self, replay: Replay) -> None:
         super().__init__(_world(replay))
         self._replies: dict[str, list[Reply]] = {}
         self._previews: dict[str, Json] = {}
         asked: dict[tuple[str, int], str] = {}
-        for event in (event for message in replay.messages for event in message.envelope.events):
+        for event in replay.events:
             if isinstance(event, e.Query):
-                args = gist(event.prompt) if isinstance(event, e.CallModel) else event.args
+                args = prompt_text(event.prompt) if isinstance(event, e.CallModel) else event.args
                 asked[event.step, event.turn] = _call(event.capability, event.step, args)
             elif isinstance(event, e.EffectCommand):
                 asked[event.step, event.turn] = _call(event.mutation.capability, event.step, event.mutation.args)
@@ -44,7 +44,7 @@ class _Recording(Script):
 
     def reply(self, capability: str, context: Context, args: Json, take: bool = True) -> Reply:
         call = _call(capability, context.step, args)
-        reply = self.turn("tools", self._replies, [call], take) or Reply()
+        reply = self.next_entry("tools", self._replies, [call], take) or Reply()
         return reply.model_copy(update={"preview": self._previews[call]}) if call in self._previews else reply
 
 
@@ -54,7 +54,7 @@ def _call(capability: str, step: str, args: Json) -> str:
 
 def _reply(event: e.Report) -> Reply | None:
     match event:
-        # A fused read's result is stored only as verified, where that is the same.
+        # A fused read stores only its `Verified` event when verification left the value unchanged.
         case e.Produced() | e.ToolObserved() | e.Verified():
             return Reply(returns=_literal(event.value))
         case e.ReceiptReceived():
@@ -68,7 +68,7 @@ def _reply(event: e.Report) -> Reply | None:
 
 
 def _literal(value: Json) -> Json:
-    """A scenario's replies are templates, and what a tool returned is not."""
+    """Escapes `${` in a recorded value, because a scenario's replies are rendered as templates."""
     if isinstance(value, dict):
         return {key: _literal(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -77,10 +77,11 @@ def _literal(value: Json) -> Json:
 
 
 def _world(replay: Replay) -> World:
+    """Builds a scenario from the recorded run's inputs, start time, decisions and signals."""
     state, inbox = replay.state, replay.state.inbox
     assert inbox.submitted is not None
     people: dict[str, list[Json]] = {}
-    for event in (event for message in replay.messages for event in message.envelope.events):
+    for event in replay.events:
         if (
             isinstance(event, e.TaskClosed)
             and event.outcome != "withdrawn"
@@ -99,20 +100,19 @@ def _world(replay: Replay) -> World:
 
 
 async def divergences(replay: Replay, project: Project, text: str) -> list[str]:
+    """Returns a sentence for each way in which the spec in `text` would have behaved differently from the run."""
     compiled = compile_text(text, project.catalog, project.settings, replay.state.principal)
     if compiled.ir is None:
-        first = compiled.diagnostics[0]
-        raise InterlockError(first.code, first.message, diagnostics=compiled.diagnostics)
+        raise InterlockError.from_diagnostics(compiled.diagnostics)
     script = _Recording(replay)
-    new = await rehearse(project, text, compiled.ir, script, replay.state.principal, run=replay.state.run)
-    recorded = [event for message in replay.messages for event in message.envelope.events]
+    new = await execute_dry_run(project, text, compiled.ir, script, replay.state.principal, run=replay.state.run)
     old = views.run_view(replay.state, replay.ir)
     if script.unscripted:
         unknown = (
             f"it would have called {script.unscripted[0]} in a way that this run did not, so the journal has no answer"
         )
         return [*_steps(old, new.run, so_far=True), unknown]
-    return [*_steps(old, new.run), *_effects(recorded, new.events), *_ending(old, new.run), *new.trouble]
+    return [*_steps(old, new.run), *_effects(replay.events, new.events), *_ending(old, new.run), *new.problems]
 
 
 def _steps(old: Run, new: Run, so_far: bool = False) -> Iterator[str]:

@@ -1,3 +1,5 @@
+"""`interlock graph`: the vertices, edges and labels of the flowchart."""
+
 import re
 import shutil
 from pathlib import Path
@@ -37,7 +39,7 @@ def edges(chart):
 
 
 def boxes(chart):
-    """Per vertex, the titles of the boxes around it."""
+    """Returns, for each vertex, the titles of the boxes around it."""
     around, found = [], {}
     for line in map(str.strip, chart.splitlines()):
         if opening := re.fullmatch(r'subgraph \w+ \["(.*)"\]', line):

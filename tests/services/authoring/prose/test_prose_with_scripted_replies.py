@@ -43,7 +43,7 @@ def steps(prose=PROSE, late="order.days > 30", opened="order.opened"):
 
 
 class Scripted:
-    """Drafts come from a list. The judge approves anything, and the walker knows what the text means."""
+    """A scripted model. It takes drafts from a list, approves anything as judge, and follows the text correctly."""
 
     def __init__(self, engine, model):
         self.engine, self.model, self.drafts, self.judge, self.limit = engine, model, [], lambda request: True, 30

@@ -5,7 +5,7 @@ import pytest
 
 from interlock.contracts.json_schema.schemas import violations
 from interlock.services.authoring.dry_run.samples import Samples
-from tests.services.authoring.test_dry_runs import generated
+from tests.services.authoring.dry_run.test_dry_runs import generated
 
 
 @pytest.mark.parametrize("name", ["decimal", *jsonschema_rs.known_formats(jsonschema_rs.Draft202012)])
