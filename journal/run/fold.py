@@ -1,156 +1,169 @@
-"""The run fold. It evaluates no expression, reads no clock and needs no IR."""
+"""The fold, which builds a run's state by applying its events in order.
+
+It does no I/O, evaluates no expression, reads no clock and needs no IR. This module applies plan's events, and
+`fold_inbox` applies everyone else's.
+"""
+
+from typing import assert_never, cast
 
 import msgspec
 from msgspec import UNSET
 
 from interlock.contracts import events as e
 from interlock.contracts.durations import instant_text
-from interlock.journal import subjects
-from interlock.journal.run.state import OVERTIME, ROLLBACK, ROOT, FanOut, Inbox, RunState, StepState, StepStatus, Thread
-from interlock.journal.store import OpenedRecord
+from interlock.contracts.envelopes import Envelope
+from interlock.contracts.step_ref import parents_in
+from interlock.journal.run.fold_inbox import receive
+from interlock.journal.run.state import OVERTIME, ROLLBACK, ROOT, FanOut, Inbox, RunState, StepState, Thread
+from interlock.journal.run.step_states import IN_FLIGHT, TRANSITIONS
+from interlock.journal.storage import Record
 
 
-def fold(state: RunState, message: OpenedRecord) -> None:
-    for event in message.envelope.events:
+def fold(state: RunState, opened: tuple[Record, Envelope]) -> None:
+    """Applies all the events of one record."""
+    _, envelope = opened
+    for event in envelope.events:
         if isinstance(event, e.Erased):
-            # As it looks to a reader who never had the key.
-            kept = Inbox(
-                key=message.envelope.key,
-                erased=event,
-                attestations=state.inbox.attestations,
-                seen_by=state.inbox.seen_by,
+            # Keep only what a reader who never had the data key would know.
+            inbox = Inbox(
+                key=envelope.key, erased=event, attestations=state.inbox.attestations, seen_by=state.inbox.seen_by
             )
             for name in RunState.__slots__:
-                setattr(state, name, getattr(RunState(state.run, kept), name))
+                setattr(state, name, getattr(RunState(state.run, inbox), name))
         elif not state.inbox.erased or isinstance(event, e.Seen):
-            apply(state, event, message)
+            apply(state, event, opened)
 
 
-def apply(state: RunState, event: e.Event, message: OpenedRecord) -> None:
+def apply(state: RunState, event: e.Event, opened: tuple[Record, Envelope]) -> None:
+    """Applies one event, whoever wrote it."""
     if isinstance(event, e.PlanEvent):
         advance(state, event)
     else:
-        _receive(state, event, message)
+        receive(state, cast("e.InboxEvent", event), *opened)
 
 
-def _receive(state: RunState, event: e.Event, message: OpenedRecord) -> None:
-    """Any stage may say a thing twice. The first counts."""
-    inbox = state.inbox
-    if isinstance(event, e.Request):
-        inbox.last_request = message.record.sequence
-    match event:
-        case e.Result():
-            inbox.results.setdefault((event.step, event.turn), event)
-            if isinstance(event, e.ReceiptVerified):
-                inbox.receipts.setdefault(event.step, event)
-            _touch_step(state, event.step)
-        case e.Replied():
-            inbox.replies.setdefault((event.step, event.turn), event.text)
-        case e.UsageRecorded() if message.envelope.writer not in inbox.billed:
-            inbox.billed.add(message.envelope.writer)
-            inbox.usage += event.usage
-            state.reserved.pop((event.step, event.turn), None)
-            for name in state.deferred:
-                _touch_step(state, name)
-        case e.Submitted() if inbox.submitted is None:
-            inbox.submitted, inbox.submitted_at, inbox.trace = event, message.envelope.at, message.envelope.trace
-            inbox.key = message.envelope.key
-        case e.Seen():
-            inbox.seen_by.add(event.principal)
-        case e.Parsed():
-            inbox.parsed = inbox.parsed or event
-        case e.Compiled() | e.Rejected():
-            inbox.checked = inbox.checked or event
-        case e.Blocked():
-            inbox.blocked.setdefault((event.step, event.turn), event)
-            _touch_step(state, event.step)
-        case e.TaskDecided() if event.task not in inbox.decisions:
-            if event.verdict == "approved":
-                inbox.approvals.setdefault(event.task, {}).setdefault(event.principal, event)
-            if not event.missing:
-                inbox.decisions[event.task] = event
-            if event.task in state.tasks:
-                _touch_step(state, state.tasks[event.task].step)
-        case e.Signalled():
-            inbox.signals.setdefault(event.name, []).append(event)
-            for name in state.paused:
-                if state.steps[name].signal == event.name:
-                    _touch_step(state, name)
-        case e.CancelRequested():
-            inbox.cancels.setdefault(event.round, event)
-            if event.overrule_reuse:
-                inbox.overruled_by = event.principal
-        case e.ResumeRequested():
-            inbox.round = max(inbox.round, event.round)
-            for retried in event.retried:
-                inbox.set_aside.pop(retried, None)
-            inbox.resumed.update(inbox.blocked)
-            for name, _ in inbox.blocked:
-                _touch_step(state, name)
-        case e.Attested() if event.round not in inbox.attestations:
-            inbox.attestations[event.round], inbox.attested_at = event, message.envelope.at
-        case e.SetAside() if event.blocks:
-            inbox.set_aside[message.record.hash] = (subjects.sender_of(message.record.subject), event)
-
-
-def advance(state: RunState, event: e.PlanEvent) -> None:
+def advance(state: RunState, plan_event: e.PlanEvent) -> None:
     """Applies one of plan's events."""
+    event = cast("e.AnyPlanEvent", plan_event)
     if isinstance(event, e.DecisionHeader):
         state.seen = event.seen
         return
     state.parked = isinstance(event, e.Parked)
-    match event:
-        case e.Command():
-            _command(state, state.steps[event.step], event)
-        case (
-            e.FanOutStarted()
-            | e.GateTierPassed()
-            | e.Paused()
-            | e.BackedOff()
-            | e.EffectInDoubt()
-            | e.Restarted()
-            | e.StepCancelled()
-        ):
-            _step(state, state.steps[event.step], event)
-        case e.ConversationExtended() | e.ModelCallDeferred():
-            _converse(state, state.steps[event.step], event)
-        case e.Completed():
-            _complete(state, state.steps[event.step], event)
-        case e.ThreadStarted():
-            _spawn(state, event)
-        case e.NodeEntered():
-            _move(state, state.threads[event.thread], event)
-        case e.SlotReleased() | e.SlotAcquired() | e.ItemFinished() | e.ErrorRaised():
-            _thread(state, state.threads[event.thread], event)
-        case e.TaskOpened() | e.TaskClosed() | e.TasksAnnounced():
-            _task(state, event)
-        case _:
-            _run(state, event)
+    if isinstance(event, e.Command):
+        _command(state, state.steps[event.step], event)
+    elif isinstance(event, e.StepEvent):
+        _step(state, state.steps[event.step], event)
+    elif isinstance(event, e.ThreadEvent):
+        _thread(state, event)
+    elif isinstance(event, e.EffectInDoubt):
+        state.steps[event.step].doubt = event if event.attempts else None
+    elif isinstance(event, e.TaskClosed):
+        _close_task(state, state.tasks[event.task], event)
+    else:
+        _run(state, event)
 
 
-def _touch_step(state: RunState, name: str) -> None:
-    if name in state.steps:
-        state.touched[state.steps[name].thread] = None
-
-
-def _set_status(state: RunState, step: StepState, status: StepStatus) -> None:
-    step.status = status
+def _transition(state: RunState, step: StepState, kind: type[e.PlanEvent]) -> None:
+    """Moves the step to the state that the table gives for this kind of event. Nothing else sets a step's status."""
+    _, step.status = TRANSITIONS[kind]
     state.touched[step.thread] = None
     state.paused.pop(step.name, None)
     state.deferred.pop(step.name, None)
     state.in_flight.discard(step.name)
-    if status == "deferred":
-        state.deferred[step.name] = None
-    if status == "paused":
-        state.paused[step.name] = None
-    elif status in ("running", "retrying", "deferred"):
+    if step.status in IN_FLIGHT:
         state.in_flight.add(step.name)
+    if step.status == "deferred":
+        state.deferred[step.name] = None
+    elif step.status == "paused":
+        state.paused[step.name] = None
 
 
-def _start_over(state: RunState, step: StepState) -> None:
+def _step(state: RunState, step: StepState, event: e.StepEvent) -> None:
+    match event:
+        case e.Completed():
+            _complete(state, step, event)
+        case e.GateTierPassed():
+            step.candidate, step.passed = event.candidate, event.passed
+        case e.FanOutStarted():
+            step.fan = FanOut(event, expiry=event.expiry)
+        case e.Paused():
+            step.until, step.signal = event.until, event.signal
+        case e.BackedOff():
+            step.until, step.retries, step.failures = event.until, step.retries + 1, (*step.failures, event.failure)
+            if isinstance(step.command, e.EffectCommand):
+                step.candidate = None
+        case e.Restarted():
+            step.approvals = tuple(task for task in step.approvals if task not in event.void)
+            step.void = (*step.void, *event.void)
+            step.retries, step.changes = (0, 0) if event.reason == "person" else (step.retries, step.changes + 1)
+            _start_over(step)
+        case e.ConversationExtended():
+            step.notes, step.candidate, step.passed = (*step.notes, *event.messages), None, 0
+            if event.failure:
+                step.repaired, step.failures = (*step.repaired, event.failure.message), (*step.failures, event.failure)
+        case e.TaskOpened():
+            step.task, step.changes = event.id, 0
+            step.failures = (*step.failures, event.failure) if event.failure else step.failures
+            state.tasks[event.id], state.open_tasks[event.id] = event, None
+            state.opened_from[event.id] = step.status, step.candidate
+            state.unannounced.append(event.id)
+            state.roles.update(event.roles)
+        case e.ModelCallDeferred() | e.StepCancelled():
+            pass
+        case _:
+            assert_never(event)
+    _transition(state, step, type(event))
+
+
+def _start_over(step: StepState) -> None:
     step.candidate, step.passed, step.origin = None, 0, "step"
     step.consulted, step.notes, step.repaired = None, (), ()
-    _set_status(state, step, "ready")
+
+
+def _close_task(state: RunState, task: e.TaskOpened, event: e.TaskClosed) -> None:
+    step = state.steps[task.step]
+    step.task = None
+    if task.kind == "approval" and event.outcome == "decided":
+        step.approvals = (*step.approvals, task.id)
+    del state.open_tasks[task.id]
+    _transition(state, step, e.TaskClosed)
+
+
+def _thread(state: RunState, event: e.ThreadEvent) -> None:
+    state.touched[event.thread] = None
+    match event:
+        case e.NodeEntered():
+            _enter_node(state, state.threads[event.thread], event)
+        case e.ThreadStarted():
+            _start_thread(state, event)
+        case e.ErrorRaised():
+            thread = state.threads[event.thread]
+            thread.error = thread.error or event.failure
+            if event.step:
+                step = state.steps[event.step]
+                step.failures = (*step.failures, event.failure)
+                _transition(state, step, e.ErrorRaised)
+        case e.SlotReleased() | e.SlotAcquired() | e.ItemFinished():
+            _item(state, state.threads[event.thread], event)
+        case _:
+            assert_never(event)
+
+
+def _item(state: RunState, thread: Thread, event: e.SlotReleased | e.SlotAcquired | e.ItemFinished) -> None:
+    if thread.step and thread.parent is not None and (fan := state.steps[thread.step].fan):
+        state.touched[thread.parent] = None
+        thread.resting = isinstance(event, e.SlotReleased)
+        fan.busy.discard(thread.name)
+        if isinstance(event, e.SlotAcquired):
+            fan.busy.add(thread.name)
+        elif isinstance(event, e.ItemFinished):
+            del fan.live[thread.name]
+            if thread.error:
+                fan.failed[thread.name] = thread.error
+            else:
+                fan.collected[thread.index] = event.value
+                fan.expiry = min(filter(None, (fan.expiry, *thread.expiry.values())), default=None)
+                del state.threads[thread.name]
 
 
 def _command(state: RunState, step: StepState, command: e.Command) -> None:
@@ -169,45 +182,7 @@ def _command(state: RunState, step: StepState, command: e.Command) -> None:
         step.attempts, step.origin, step.candidate = step.attempts or 1, command.origin, None
         if command.signal:
             state.signals_taken[command.signal] = state.signals_taken.get(command.signal, 0) + 1
-    _set_status(state, step, "running")
-
-
-def _step(state: RunState, step: StepState, event: e.PlanEvent) -> None:
-    match event:
-        case e.FanOutStarted():
-            step.fan = FanOut(event, expiry=event.expiry)
-            _set_status(state, step, "ready")
-        case e.GateTierPassed():
-            step.candidate, step.passed = event.candidate, event.passed
-            _set_status(state, step, "ready")
-        case e.Paused():
-            step.until, step.signal = event.until, event.signal
-            _set_status(state, step, "paused")
-        case e.BackedOff():
-            step.until, step.retries, step.failures = event.until, step.retries + 1, (*step.failures, event.failure)
-            if isinstance(step.command, e.EffectCommand):
-                step.candidate = None
-            _set_status(state, step, "retrying")
-        case e.EffectInDoubt():
-            step.doubt = event if event.attempts else None
-        case e.Restarted():
-            step.approvals = tuple(task for task in step.approvals if task not in event.void)
-            step.void = (*step.void, *event.void)
-            if event.reason == "person":
-                step.retries = step.changes = 0
-            else:
-                step.changes += 1
-            _start_over(state, step)
-        case e.StepCancelled():
-            _set_status(state, step, "cancelled")
-
-
-def _converse(state: RunState, step: StepState, event: e.ConversationExtended | e.ModelCallDeferred) -> None:
-    if isinstance(event, e.ConversationExtended):
-        step.notes, step.candidate, step.passed = (*step.notes, *event.messages), None, 0
-        if event.failure:
-            step.repaired, step.failures = (*step.repaired, event.failure.message), (*step.failures, event.failure)
-    _set_status(state, step, "ready" if isinstance(event, e.ConversationExtended) else "deferred")
+    _transition(state, step, e.Command)
 
 
 def _complete(state: RunState, step: StepState, event: e.Completed) -> None:
@@ -221,14 +196,13 @@ def _complete(state: RunState, step: StepState, event: e.Completed) -> None:
         thread.artifacts[event.writes], thread.expiry[event.writes] = value, event.expiry
     step.attempts, step.command, step.doubt, step.consulted = step.attempts or 1, None, None, None
     _drop_items(state, step)
-    _set_status(state, step, "verified")
     del thread.active[step.name]
     _activate(state, thread, event.unlocks)
 
 
 def _activate(state: RunState, thread: Thread, names: tuple[str, ...]) -> None:
     for name in names:
-        # A rollback may take over an undo that was given up. Its turns go on, as they name commands in the ledger.
+        # A rollback may take over an abandoned undo. Its command numbers continue, as the ledger holds the old ones.
         state.steps[name] = StepState(name, thread.name, turn=state.steps[name].turn if name in state.steps else 0)
         thread.active[name] = None
 
@@ -240,9 +214,8 @@ def _drop_items(state: RunState, step: StepState) -> None:
     step.fan = None
 
 
-def _spawn(state: RunState, event: e.ThreadStarted) -> None:
+def _start_thread(state: RunState, event: e.ThreadStarted) -> None:
     thread = state.threads[event.thread] = Thread(event.thread, ROOT)
-    state.touched[thread.name] = None
     if event.step and (fan := state.steps[event.step].fan):
         thread.parent, thread.step, thread.index = state.steps[event.step].thread, event.step, fan.started
         thread.artifacts[fan.spread.item] = fan.spread.items[fan.started]
@@ -253,64 +226,16 @@ def _spawn(state: RunState, event: e.ThreadStarted) -> None:
         state.touched[thread.parent] = None
 
 
-def _move(state: RunState, thread: Thread, event: e.NodeEntered) -> None:
+def _enter_node(state: RunState, thread: Thread, event: e.NodeEntered) -> None:
     if event.caught is not None:
         thread.artifacts[f"error@{event.caught}"] = msgspec.to_builtins(thread.error)
     for name in thread.active:
         _drop_items(state, state.steps[name])
     thread.node, thread.loops, thread.active, thread.error = event.node, event.loops, {}, None
     _activate(state, thread, event.ready)
-    state.touched[thread.name] = None
 
 
-def _thread(state: RunState, thread: Thread, event: e.PlanEvent) -> None:
-    state.touched[thread.name] = None
-    fan = state.steps[thread.step].fan if thread.step else None
-    if isinstance(event, e.ErrorRaised):
-        thread.error = thread.error or event.failure
-        if event.step:
-            step = state.steps[event.step]
-            step.failures = (*step.failures, event.failure)
-            _set_status(state, step, "failed")
-    elif fan and thread.parent is not None:
-        state.touched[thread.parent] = None
-        thread.resting = isinstance(event, e.SlotReleased)
-        fan.busy.discard(thread.name)
-        if isinstance(event, e.SlotAcquired):
-            fan.busy.add(thread.name)
-        elif isinstance(event, e.ItemFinished):
-            del fan.live[thread.name]
-            if thread.error:
-                fan.failed[thread.name] = thread.error
-            else:
-                fan.collected[thread.index] = event.value
-                fan.expiry = min(filter(None, (fan.expiry, *thread.expiry.values())), default=None)
-                del state.threads[thread.name]
-
-
-def _task(state: RunState, event: e.PlanEvent) -> None:
-    match event:
-        case e.TaskOpened():
-            step = state.steps[event.step]
-            step.task, step.changes = event.id, 0
-            step.failures = (*step.failures, event.failure) if event.failure else step.failures
-            state.tasks[event.id], state.open_tasks[event.id] = event, None
-            state.unannounced.append(event.id)
-            state.roles.update(event.roles)
-            _set_status(state, step, "waiting")
-        case e.TaskClosed():
-            task = state.tasks[event.task]
-            step = state.steps[task.step]
-            step.task = None
-            if task.kind == "approval" and event.outcome == "decided":
-                step.approvals = (*step.approvals, task.id)
-            del state.open_tasks[task.id]
-            _set_status(state, step, "ready")
-        case e.TasksAnnounced():
-            del state.unannounced[: len(event.tasks)]
-
-
-def _run(state: RunState, event: e.PlanEvent) -> None:
+def _run(state: RunState, event: e.LifecycleEvent) -> None:
     match event:
         case e.RunStarted():
             assert isinstance(state.inbox.checked, e.Compiled)
@@ -330,10 +255,15 @@ def _run(state: RunState, event: e.PlanEvent) -> None:
             _forget_rollback(state)
             for thread in state.threads.values():
                 _reopen(state, thread)
-            # Items first, so that one that failed has its slot back before a new one can start.
-            state.touched = dict.fromkeys(sorted(state.threads, key=lambda name: -name.count("[")))
-        case _:
+            # The innermost threads come first, so that a failed item has its slot back before a new item can start.
+            state.touched = dict.fromkeys(sorted(state.threads, key=lambda name: -len(parents_in(name))))
+        case e.TasksAnnounced():
+            del state.unannounced[: len(event.tasks)]
             return
+        case e.Parked():
+            return
+        case _:
+            assert_never(event)
     state.touched.update(dict.fromkeys(state.threads))
 
 
@@ -343,7 +273,7 @@ def _renew(state: RunState, at: float) -> None:
 
 
 def _forget_rollback(state: RunState) -> None:
-    """A new rollback takes over the undos that the last one gave up."""
+    """Removes the last rollback's thread, so that a new rollback can take over the undos that were abandoned."""
     if state.threads.pop(ROLLBACK, None):
         for step in state.steps.values():
             if step.thread == ROLLBACK:
@@ -355,10 +285,11 @@ def _reopen(state: RunState, thread: Thread) -> None:
     for name in thread.active:
         step = state.steps[name]
         if step.status == "cancelled" and step.signal is None and step.until and step.command is None:
-            _set_status(state, step, "paused")
+            _transition(state, step, e.Paused)
         elif step.status in ("failed", "cancelled"):
             step.retries, step.changes, step.approvals = 0, 0, ()
-            _start_over(state, step)
+            _start_over(step)
+            _transition(state, step, e.Reopened)
         if step.fan:
             # Failed items take a slot again before they move.
             for item in step.fan.failed:

@@ -8,7 +8,6 @@ run, or in answer to a command that nobody else was given.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
 
 from interlock.contracts import events as e
 from interlock.contracts.errors import Failure
@@ -16,12 +15,11 @@ from interlock.contracts.ir import IR, NOWHERE
 from interlock.contracts.prompts import Message
 from interlock.contracts.values import Json
 from interlock.contracts.views import Usage
+from interlock.journal.run.step_states import StepStatus
 
 ROOT = ""
 OVERTIME = "(overtime)"
 ROLLBACK = "(rollback)"
-
-StepStatus = Literal["ready", "running", "retrying", "deferred", "paused", "waiting", "verified", "failed", "cancelled"]
 
 
 @dataclass(slots=True)
@@ -134,6 +132,7 @@ class RunState:
     """For the model calls in flight. Execute's reports remove from it, but only ever after plan has added."""
     signals_taken: dict[str, int] = field(default_factory=dict)
     tasks: dict[str, e.TaskOpened] = field(default_factory=dict)
+    opened_from: dict[str, tuple[StepStatus, int | None]] = field(default_factory=dict)
     open_tasks: dict[str, None] = field(default_factory=dict)
     unannounced: list[str] = field(default_factory=list)
     roles: set[str] = field(default_factory=set)

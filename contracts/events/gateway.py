@@ -1,0 +1,85 @@
+"""The events that the gateway writes for a principal."""
+
+from typing import Literal
+
+from interlock.contracts.events.base import Event
+from interlock.contracts.values import Json
+from interlock.contracts.views import RunSummary
+
+
+class Request(Event, frozen=True):
+    """An event in which the gateway records what `principal` asked for, once it has authorized the request."""
+
+    principal: str
+
+
+class Submitted(Request, frozen=True, tag="submitted"):
+    """A request to start a run. The gateway writes it as the run's first record."""
+
+    spec: str
+    """The digest of the spec's text."""
+    inputs: dict[str, Json]
+    fingerprint: str
+    """A digest of the submission, which tells a repeat from a different request for the same run id."""
+
+
+class TaskDecided(Request, frozen=True, tag="task_decided"):
+    """A person's verdict on a task. The gateway writes it when someone approves, rejects, answers or resolves."""
+
+    task: str
+    verdict: Literal["approved", "rejected", "answered", "applied", "not_applied"]
+    hash: str | None = None
+    """The hash of what the person was shown and approved."""
+    value: Json = None
+    """The answer to a question or a review, or the receipt of an effect that the person found applied."""
+    reason: str | None = None
+    missing: int = 0
+    """How many more people must approve. The task stays open until there are none."""
+
+
+class Signalled(Request, frozen=True, tag="signalled"):
+    """A signal for the run's `wait` steps. The gateway writes it when someone sends one."""
+
+    name: str
+    value: Json = None
+    id: str | None = None
+    """The sender's id for the signal, which lets the gateway ignore a repeat."""
+
+
+class CancelRequested(Request, frozen=True, tag="cancel_requested"):
+    """A request to stop the run. The gateway writes it when someone cancels."""
+
+    round: int
+    """The round to stop. A run starts in round 0, and each `Reopened` starts the next round."""
+    rollback: bool = False
+    overrule_reuse: bool = False
+    """Whether the run may undo an effect whose receipt another run has reused."""
+
+
+class ResumeRequested(Request, frozen=True, tag="resume_requested"):
+    """A request to continue a run that has stopped or is stuck. The gateway writes it when someone resumes."""
+
+    round: int
+    """The round to start, or the present round if the run is not being reopened."""
+    retried: tuple[str, ...] = ()
+    """The hashes of the `SetAside` records whose messages the gateway has had delivered again."""
+
+
+class Seen(Event, frozen=True, tag="seen"):
+    """A note that `principal` has read the run's values.
+
+    The gateway writes it the first time that it shows them to someone other than the submitter.
+    """
+
+    principal: str
+
+
+class Erased(Event, frozen=True, tag="erased"):
+    """A note that the run's values are erased. The gateway writes it when it destroys the run's data key."""
+
+    principal: str
+    summary: RunSummary
+    """All that can still be shown of the run."""
+
+
+GatewayEvent = Submitted | TaskDecided | Signalled | CancelRequested | ResumeRequested | Seen | Erased

@@ -1,0 +1,34 @@
+"""The events that parse and check write before a run starts."""
+
+from interlock.contracts.errors import Diagnostic, Failure
+from interlock.contracts.events.base import Event
+from interlock.contracts.values import Json
+
+
+class Parsed(Event, frozen=True, tag="parsed"):
+    """A note that the spec's text is a well-formed document. Parse writes it in answer to `Submitted`."""
+
+    document: str
+    """The digest of the parsed document."""
+
+
+class Compiled(Event, frozen=True, tag="compiled"):
+    """A note that the spec and the inputs passed every check. Check writes it in answer to `Parsed`."""
+
+    ir: str
+    """The digest of the IR, which the run keeps for its whole life."""
+    workflow: str
+    inputs: dict[str, Json]
+    escalation: str | None = None
+    """The role that gets the run's escalations."""
+
+
+class Rejected(Event, frozen=True, tag="rejected"):
+    """A note that the run cannot start. Parse or check writes it when it refuses the spec or the inputs."""
+
+    failure: Failure
+    diagnostics: tuple[Diagnostic, ...] = ()
+    workflow: str | None = None
+
+
+ParseCheckEvent = Parsed | Compiled | Rejected

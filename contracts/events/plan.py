@@ -1,0 +1,294 @@
+"""The events in which plan records where a run stands.
+
+A thread is one line of control: the run's own, which is named "", or one item of a fan-out.
+"""
+
+from typing import Literal
+
+from msgspec import UNSET
+
+from interlock.contracts.errors import Failure
+from interlock.contracts.events.base import Expiry, PlanEvent
+from interlock.contracts.prompts import Message
+from interlock.contracts.values import Json
+
+Status = Literal["succeeded", "failed", "cancelled"]
+
+
+class DecisionHeader(PlanEvent, frozen=True, tag="decided"):
+    """The first event of each of plan's records. It holds what replay needs to make the same decision again."""
+
+    planner: int
+    """The planner's version."""
+    now: float
+    """The clock reading that the decision used."""
+    seen: int
+    """The sequence of the last record that the planner had read."""
+
+
+class RunStarted(PlanEvent, frozen=True, tag="began"):
+    """The start of the run's own thread. Plan writes it after `Compiled`."""
+
+    at: float
+    expiry: dict[str, Expiry] = {}
+    """When each input that declares `fresh` goes stale."""
+    task: str | None = None
+    """The spec's `intent.task`, with its expressions filled in."""
+    labels: dict[str, Json] = {}
+    """The values of the spec's `telemetry.trace`."""
+
+
+class TasksAnnounced(PlanEvent, frozen=True, tag="announced"):
+    """A request that the gateway notify people of new tasks. Plan writes it once no thread can move."""
+
+    tasks: tuple[str, ...]
+
+
+class Parked(PlanEvent, frozen=True, tag="parked"):
+    """A note that the run is waiting.
+
+    Plan writes it when only a person, a signal or the end of a long pause can move the run.
+    """
+
+
+class TimeBudgetRenewed(PlanEvent, frozen=True, tag="renewed"):
+    """A fresh time budget, counted from `at`. Plan writes it when a person approves going past the last one."""
+
+    at: float
+
+
+class Halted(PlanEvent, frozen=True, tag="halted"):
+    """The run's outcome. Plan writes it when the run succeeds, fails or is cancelled.
+
+    No step starts afterwards. The run finishes once its effects in flight are settled.
+    """
+
+    status: Status
+    failure: Failure | None = None
+    output: Json = None
+    rollback: bool = False
+    """Whether the run undoes its effects before it finishes."""
+
+
+class Finished(PlanEvent, frozen=True, tag="finished"):
+    """The end of a round, and a request to attest it. Plan writes it once a halted run has nothing left in flight."""
+
+    round: int
+    failure: Failure | None = None
+
+
+class Reopened(PlanEvent, frozen=True, tag="reopened"):
+    """The start of a finished run's next round.
+
+    Plan writes it when someone resumes the run, or rolls back a failed one.
+    """
+
+    at: float
+
+
+class ThreadStarted(PlanEvent, frozen=True, tag="spawned"):
+    """The start of a further thread.
+
+    Plan writes it for each fan-out item, for a rollback, and when the time budget runs out.
+    """
+
+    thread: str
+    step: str | None = None
+    """The fan-out step whose next item the thread runs, if any."""
+
+
+class NodeEntered(PlanEvent, frozen=True, tag="moved"):
+    """A thread's move to a node of the IR. Plan writes it when the thread starts, leaves a node or catches an error."""
+
+    thread: str
+    node: int
+    ready: tuple[str, ...] = ()
+    """The names of the node's steps that can start at once."""
+    loops: tuple[tuple[int, int], ...] = ()
+    """The open `while` loops, outermost first: each loop's node and iteration."""
+    arm: int | None = None
+    """Which exit of a branch or a loop the thread took, or which `catch` of the handler `caught`."""
+    caught: int | None = None
+    """The index of the handler that caught the thread's error, if one did."""
+
+
+class SlotReleased(PlanEvent, frozen=True, tag="rested"):
+    """A fan-out item's release of its concurrency slot. Plan writes it when the item can only wait."""
+
+    thread: str
+
+
+class SlotAcquired(PlanEvent, frozen=True, tag="roused"):
+    """A fan-out item's return to a concurrency slot. Plan writes it before an item that waited moves again."""
+
+    thread: str
+
+
+class ItemFinished(PlanEvent, frozen=True, tag="collected"):
+    """The end of a fan-out item.
+
+    Plan writes it when the item reaches its end, or has an error that it does not catch.
+    """
+
+    thread: str
+    value: Json = None
+    """What the fan-out collects from the item."""
+
+
+class ErrorRaised(PlanEvent, frozen=True, tag="raised"):
+    """An error that stops a thread until a `catch` takes it.
+
+    Plan writes it when a step or a condition fails for good.
+    """
+
+    thread: str
+    failure: Failure
+    step: str | None = None
+    """The step that failed. It is None if a node's own expression failed."""
+
+
+class FanOutStarted(PlanEvent, frozen=True, tag="spread"):
+    """The list that a `for_each` step runs over. Plan writes it when the step starts."""
+
+    step: str
+    item: str
+    """The name under which each item's thread reads its item."""
+    items: list[Json]
+    expiry: Expiry | None = None
+    """When the values that the list was made from go stale."""
+
+
+class GateTierPassed(PlanEvent, frozen=True, tag="gated"):
+    """A step's progress through its gate.
+
+    Plan writes it when a result passes its conditions, and after each assessor.
+    """
+
+    step: str
+    candidate: int
+    """The number of the command whose result is being assessed."""
+    passed: int = 0
+    """How many of the step's assessors that result has passed."""
+
+
+class Paused(PlanEvent, frozen=True, tag="paused"):
+    """A step's wait for a time, a signal or another step. Plan writes it when a `wait` starts, and after `Blocked`."""
+
+    step: str
+    until: float | None = None
+    """When the wait ends, or when the wait for `signal` times out."""
+    signal: str | None = None
+
+
+class BackedOff(PlanEvent, frozen=True, tag="backed_off"):
+    """A step's wait before a retry. Plan writes it after a transient `failure`, if the step has attempts left."""
+
+    step: str
+    until: float
+    failure: Failure
+
+
+class ConversationExtended(PlanEvent, frozen=True, tag="noted"):
+    """New messages for a step's conversation with a model. Plan writes it for tool calls, their results and repairs."""
+
+    step: str
+    messages: tuple[Message, ...] = ()
+    failure: Failure | None = None
+    """Why the last result was refused, if this is a repair. The repair of a tool call has no messages."""
+
+
+class ModelCallDeferred(PlanEvent, frozen=True, tag="deferred"):
+    """A model call's wait for budget.
+
+    Plan writes it when calls in flight have reserved budget that they may give back.
+    """
+
+    step: str
+
+
+class EffectInDoubt(PlanEvent, frozen=True, tag="doubted"):
+    """A note that an effect may or may not have been applied.
+
+    Plan writes it after `Unknown`, and again with no attempts once the doubt is settled.
+    """
+
+    step: str
+    attempts: tuple[str, ...] = ()
+    """The ledger attempts that may have taken effect."""
+    sent: Json = None
+    """The arguments that were sent."""
+
+
+class Restarted(PlanEvent, frozen=True, tag="restarted"):
+    """A step's return to its start. Plan writes it after `Outdated` (`changed`), or when a person asks for a retry."""
+
+    step: str
+    reason: Literal["changed", "person"]
+    void: tuple[str, ...] = ()
+    """The names of the approvals that no longer count. Format 1 named their tasks."""
+
+
+class Completed(PlanEvent, frozen=True, tag="completed"):
+    """The successful end of a step. Plan writes it once the step's result has passed the whole gate."""
+
+    step: str
+    writes: str | None = None
+    """The name of the artifact that the step writes."""
+    turn: int | None = None
+    """The number of the command whose result is the artifact, where `value` is not given and there is no receipt."""
+    value: Json = UNSET
+    unlocks: tuple[str, ...] = ()
+    """The names of the steps that can start now."""
+    expiry: Expiry | None = None
+    """When the artifact goes stale."""
+
+
+class StepCancelled(PlanEvent, frozen=True, tag="dropped"):
+    """The end of a step that did not finish. Plan writes it when the run halts or the step's thread has an error."""
+
+    step: str
+
+
+class TaskOpened(PlanEvent, frozen=True, tag="task_opened"):
+    """A task for a person. Plan writes it when a step needs an approval, a review, an answer or a reconciliation."""
+
+    id: str
+    kind: Literal["approval", "review", "question", "reconcile"]
+    step: str
+    message: str
+    roles: tuple[str, ...] = ()
+    """The roles whose holders may decide the task. With none, the submitter decides."""
+    expires_at: float | None = None
+    on_approve: Literal["pass", "retry", "accept"] = "pass"
+    """What approving a review does: pass the present check, retry the step, or accept it as complete."""
+    hash: str | None = None
+    """The hash of what is to be approved. An approval counts only for this hash."""
+    args: Json = None
+    preview: Json = None
+    show: Json = None
+    """The extra values that the spec shows to the person."""
+    reasons: tuple[str, ...] = ()
+    """Why the task is needed. For a reconciliation, these are the ledger attempts in doubt."""
+    candidate: Json = None
+    """The value under review."""
+    failure: Failure | None = None
+    count: int = 1
+    """How many different people must approve."""
+    approved_by: tuple[str, ...] = ()
+    """The people whose approvals on earlier tasks go towards `count`."""
+    excluded: tuple[str, ...] = ()
+    """The people who may not approve, because this approval or one that they gave is `separate`."""
+
+
+class TaskClosed(PlanEvent, frozen=True, tag="task_closed"):
+    """The end of a task. Plan writes it when the task is decided, expires or is no longer needed."""
+
+    task: str
+    outcome: Literal["decided", "expired", "withdrawn"] = "decided"
+
+
+LifecycleEvent = RunStarted | TasksAnnounced | Parked | TimeBudgetRenewed | Halted | Finished | Reopened
+ThreadEvent = ThreadStarted | NodeEntered | SlotReleased | SlotAcquired | ItemFinished | ErrorRaised
+_StepProgress = FanOutStarted | GateTierPassed | ConversationExtended | Restarted | Completed | StepCancelled
+StepEvent = _StepProgress | Paused | BackedOff | ModelCallDeferred | TaskOpened
+ProgressEvent = DecisionHeader | LifecycleEvent | ThreadEvent | StepEvent | EffectInDoubt | TaskClosed

@@ -1,0 +1,144 @@
+"""The events in which plan gives work to execute, verify and commit."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from interlock.contracts.events.base import Expiry, PlanEvent
+from interlock.contracts.ir import Requirement
+from interlock.contracts.prompts import Prompt
+from interlock.contracts.values import Json
+from interlock.contracts.views import Usage
+
+
+class Command(PlanEvent, frozen=True):
+    """An event in which plan asks another stage to do something for a step."""
+
+    step: str
+    turn: int
+    """The command's number within its step. A result names the number of the command that it answers."""
+
+
+class Query(Command, frozen=True):
+    """A command for execute, which changes nothing outside and so is safe to repeat."""
+
+    capability: str
+    principal: str
+    attempt: int
+    args: dict[str, Json]
+    reads: dict[str, Json] = {}
+    """The artifacts that the step's conditions read, which are passed on to verify."""
+    assessor: int | None = None
+    """The index of the assessor that this call is for. It is None for the step's own call."""
+
+
+class Invoke(Query, frozen=True, tag="invoke"):
+    """A command to call a read tool.
+
+    Plan writes it for a `call` step, an evaluator, or a tool that an agent asks for.
+    """
+
+    tool: int | None = None
+    """The index of the agent's tool, if an agent asked for the call."""
+    feedback: tuple[str, ...] = ()
+    """Why the step's earlier results were refused."""
+    lease: int | None = None
+    """For a fused read, the sequence of the record whose delivery the planner keeps unacknowledged meanwhile."""
+
+
+class CallModel(Query, frozen=True, kw_only=True, tag="consult"):
+    """A command to call a model once. Plan writes it for each turn of an agent, and for a judge."""
+
+    prompt: Prompt
+    reserved: Usage
+    """The most that the call can use. It counts against the run's budget until `UsageRecorded`."""
+
+
+class Propose(Command, frozen=True, tag="propose"):
+    """A command for verify to check a value that no tool produced.
+
+    Plan writes it for a computed value, the run's output, a fallback, a signal's value or a person's answer.
+    """
+
+    value: Json
+    reads: dict[str, Json] = {}
+    origin: Literal["step", "fallback", "person"] = "step"
+    """Where the value came from. A value that a person gave on a review skips the assessors."""
+    signal: str | None = None
+    """The name of the signal that the value came from, which is thereby used up."""
+
+
+class Mutation(Struct, frozen=True, omit_defaults=True):
+    """One attempt at an effect, as plan describes it to commit."""
+
+    capability: str
+    key: str
+    """The idempotency key. The ledger allows one application for each capability and key."""
+    args: dict[str, Json]
+    principal: str
+    attempt: int
+    reads: dict[str, Json] = {}
+    """The artifacts that the step's conditions read, which are passed on to verify."""
+    completed: dict[str, Json] | None = None
+    """`args` with the tool's defaults, as they were previewed. It is None if no default was missing."""
+    overruled_by: str | None = None
+    """On an undo: the operator who lets it go ahead though another run has reused the receipt."""
+
+    @property
+    def full_args(self) -> dict[str, Json]:
+        return self.completed or self.args
+
+
+class GivenApproval(Struct, frozen=True):
+    """One person's approval of one hash, on a task that was open to `roles`."""
+
+    task: str
+    principal: str
+    roles: tuple[str, ...]
+    hash: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.task}/{self.principal}"
+
+
+class EffectCommand(Command, frozen=True):
+    """A command for commit."""
+
+    mutation: Mutation
+
+
+class Prepare(EffectCommand, frozen=True, tag="prepare"):
+    """A command to preview an effect, which sends nothing. Plan writes it at the start of every attempt."""
+
+
+class Apply(EffectCommand, frozen=True, tag="apply"):
+    """A command to send an effect. Plan writes it once the preview has passed the gate and has its approvals."""
+
+    hash: str
+    """The hash of the previewed effect. Commit sends nothing if the hash has changed since."""
+    grants: tuple[GivenApproval, ...] = ()
+    """The approvals that were given for that hash."""
+    required: tuple[Requirement, ...] = ()
+    """The approvals that the spec itself requires. Commit adds those that policy requires."""
+    expiry: Expiry | None = None
+    """When the values that the effect was computed from go stale."""
+
+
+class Withdraw(EffectCommand, frozen=True, tag="withdraw"):
+    """A command that bars the `Apply` of the same number, unless that has started.
+
+    Plan writes it when the step must stop.
+    """
+
+
+class Resolve(EffectCommand, frozen=True, tag="resolve"):
+    """A command to record a person's finding on attempts in doubt. Plan writes it when a reconcile task is decided."""
+
+    attempts: tuple[str, ...]
+    resolver: str
+    applied: bool
+    receipt: Json = None
+
+
+AnyCommand = Invoke | CallModel | Propose | Prepare | Apply | Withdraw | Resolve

@@ -1,0 +1,80 @@
+"""The half of the fold that applies the events of every writer but plan. These events fill the run's inbox."""
+
+from typing import assert_never
+
+from interlock.contracts import events as e
+from interlock.contracts.envelopes import Envelope
+from interlock.journal import subjects
+from interlock.journal.run.state import RunState
+from interlock.journal.storage import Record
+
+
+def receive(state: RunState, event: e.InboxEvent, record: Record, envelope: Envelope) -> None:
+    """Applies one event. Any stage may store the same event twice, and only the first copy counts."""
+    inbox = state.inbox
+    if isinstance(event, e.Request):
+        inbox.last_request = record.sequence
+    match event:
+        case e.Result():
+            inbox.results.setdefault((event.step, event.turn), event)
+            if isinstance(event, e.ReceiptVerified):
+                inbox.receipts.setdefault(event.step, event)
+            _touch_step(state, event.step)
+        case e.Replied():
+            inbox.replies.setdefault((event.step, event.turn), event.text)
+        case e.UsageRecorded() if envelope.writer not in inbox.billed:
+            inbox.billed.add(envelope.writer)
+            inbox.usage += event.usage
+            state.reserved.pop((event.step, event.turn), None)
+            for name in state.deferred:
+                _touch_step(state, name)
+        case e.Submitted() if inbox.submitted is None:
+            inbox.submitted, inbox.submitted_at, inbox.trace = event, envelope.at, envelope.trace
+            inbox.key = envelope.key
+        case e.Seen():
+            inbox.seen_by.add(event.principal)
+        case e.Parsed():
+            inbox.parsed = inbox.parsed or event
+        case e.Compiled() | e.Rejected():
+            inbox.checked = inbox.checked or event
+        case e.Blocked():
+            inbox.blocked.setdefault((event.step, event.turn), event)
+            _touch_step(state, event.step)
+        case e.TaskDecided() if event.task not in inbox.decisions:
+            if event.verdict == "approved":
+                inbox.approvals.setdefault(event.task, {}).setdefault(event.principal, event)
+            if not event.missing:
+                inbox.decisions[event.task] = event
+            if event.task in state.tasks:
+                _touch_step(state, state.tasks[event.task].step)
+        case e.Signalled():
+            inbox.signals.setdefault(event.name, []).append(event)
+            for name in state.paused:
+                if state.steps[name].signal == event.name:
+                    _touch_step(state, name)
+        case e.CancelRequested():
+            inbox.cancels.setdefault(event.round, event)
+            if event.overrule_reuse:
+                inbox.overruled_by = event.principal
+        case e.ResumeRequested():
+            inbox.round = max(inbox.round, event.round)
+            for retried in event.retried:
+                inbox.set_aside.pop(retried, None)
+            inbox.resumed.update(inbox.blocked)
+            for name, _ in inbox.blocked:
+                _touch_step(state, name)
+        case e.Attested() if event.round not in inbox.attestations:
+            inbox.attestations[event.round], inbox.attested_at = event, envelope.at
+        case e.SetAside() if event.blocks:
+            inbox.set_aside[record.hash] = (subjects.sender_of(record.subject), event)
+        case e.UsageRecorded() | e.Submitted() | e.TaskDecided() | e.Attested() | e.SetAside():
+            pass  # The event is a repeat, or sets aside bytes that were never part of the run.
+        case e.Produced() | e.Previewed() | e.ReceiptReceived() | e.Erased():
+            pass  # Only verify reads these reports, and `fold` itself applies an erasure.
+        case _:
+            assert_never(event)
+
+
+def _touch_step(state: RunState, name: str) -> None:
+    if name in state.steps:
+        state.touched[state.steps[name].thread] = None
