@@ -1,4 +1,4 @@
-"""The envelope: the bytes of one journal or ledger record."""
+"""The envelope, which is the stored form of one journal or ledger record."""
 
 from typing import TYPE_CHECKING, get_args
 
@@ -19,22 +19,25 @@ TAGS = frozenset(kind.__struct_config__.tag for kind in get_args(AnyEvent))
 
 
 class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A record's events, with the format version `v`, the run, the time and the digest of the run's IR."""
+
     v: int
     run: str
     at: float
     writer: str
-    """Unique to one append, so that a writer who got no answer can tell whether the stored record is its own."""
+    """A token unique to one append, by which a writer that got no answer can recognize its own record."""
     ir: str | None = None
     trace: str | None = None
     """W3C `traceparent`."""
     causes: tuple[str, ...] = ()
+    """The hashes of the records that led to this one."""
     events: tuple[AnyEvent, ...] = ()
     blob: str | None = None
     """The digest of the events, where they are too large to be stored in the record."""
     key: str | None = None
     """The name of the run's data key, if it has one."""
     sealed: str | None = None
-    """The events, encrypted under that key. `events` then holds only what must outlive it."""
+    """The events, encrypted under the data key. `events` then holds only what must outlive an erasure."""
 
 
 class _Tagged(Struct):
@@ -42,7 +45,7 @@ class _Tagged(Struct):
 
 
 class _Outline(Struct):
-    """What every format of envelope has in common."""
+    """The fields that every format of envelope has."""
 
     v: int
     events: object = ()
@@ -53,11 +56,15 @@ class _Offloaded(Struct):
 
 
 class Malformed(InterlockError):
+    """A record's bytes are not a valid envelope of any format."""
+
     def __init__(self, reason: str) -> None:
         super().__init__("malformed_record", reason)
 
 
 class NewerFormat(InterlockError):
+    """A newer Interlock wrote the record or file, so this version must leave it alone."""
+
     def __init__(self, what: str, version: int | None = None) -> None:
         cause = what if version is None else f"{what} has format {version}"
         super().__init__("newer_format", f"{cause}, which needs a newer Interlock")
@@ -70,6 +77,7 @@ _UNREADABLE = (msgspec.MsgspecError, UnicodeError, RecursionError)
 
 
 def decode(data: bytes) -> Envelope:
+    """Returns the envelope in a record's bytes. Raises `Malformed` or `NewerFormat`."""
     try:
         try:
             envelope = _ENVELOPE.decode(data)
@@ -85,6 +93,7 @@ def decode(data: bytes) -> Envelope:
 
 
 def blob_of(data: bytes) -> str | None:
+    """Returns the digest of the blob that holds the record's events, if they are stored apart."""
     try:
         return _OFFLOADED.decode(data).blob
     except _UNREADABLE:
@@ -92,6 +101,7 @@ def blob_of(data: bytes) -> str | None:
 
 
 def decode_events(data: bytes) -> tuple[events.Event, ...]:
+    """Returns events that were stored in a blob or encrypted. Raises `Malformed` or `NewerFormat`."""
     try:
         try:
             return _EVENTS.decode(data)
@@ -103,7 +113,7 @@ def decode_events(data: bytes) -> tuple[events.Event, ...]:
 
 
 def _require_known(stored: object) -> None:
-    """An event of an unknown type was written by a newer Interlock. Skipping it could lose a decision or a receipt."""
+    """Raises `NewerFormat` for an event of an unknown type, since skipping it could lose a decision or a receipt."""
     for event in msgspec.convert(stored, list[_Tagged]):
         if event.type not in TAGS:
             raise NewerFormat(f"a record holds an event of the type {event.type!r:.80}")

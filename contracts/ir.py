@@ -20,7 +20,7 @@ NOWHERE = -1
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
-    pass
+    """The base of the IR's types, which are immutable and are stored without their defaults."""
 
 
 class Requirement(Part, frozen=True):
@@ -35,6 +35,8 @@ class Requirement(Part, frozen=True):
 
 
 class Approval(Part, frozen=True):
+    """The approval that a spec requires for an effect, always or only `when` a condition holds."""
+
     requirement: Requirement
     when: str | None = None
     show: Json = None
@@ -48,6 +50,8 @@ class Assignee(Part, frozen=True):
 
 
 class Fresh(Part, frozen=True):
+    """How long a value may be acted on: for `max_age_s` from the time that the expression `as_of` gives."""
+
     as_of: str
     max_age_s: float
 
@@ -67,6 +71,8 @@ class Use(Part, frozen=True):
 
 
 class Evaluator(Part, frozen=True, tag="evaluator"):
+    """An assessor that calls a tool for a score, which must reach `minimum`."""
+
     name: str
     use: Use
     minimum: float
@@ -85,17 +91,23 @@ class ModelCall(Part, frozen=True):
 
 
 class Confidence(Part, frozen=True, tag="confidence"):
+    """An assessor that requires the confidence stated with a result to reach `minimum`."""
+
     name: str
     minimum: float
 
 
 class Judge(Part, frozen=True, tag="judge"):
+    """An assessor that asks a model for a score, which must reach `minimum`."""
+
     name: str
     oracle: ModelCall
     minimum: float
 
 
 class Reviewer(Part, frozen=True, tag="reviewer"):
+    """An assessor that asks a person."""
+
     name: str
     audience: Assignee
     question: str
@@ -105,19 +117,21 @@ Assessor = Evaluator | Confidence | Judge | Reviewer
 
 
 class Step(Part, frozen=True, kw_only=True, tag_field="kind"):
+    """What every kind of step has. `path` is the step's place in the spec."""
+
     id: str
     path: str = ""
     clause: str | None = None
     writes: str | None = None
     reads: tuple[str, ...] = ()
     gate_reads: tuple[str, ...] = ()
-    """Those of `reads` that its conditions name, and so all that verify is handed."""
+    """The artifacts in `reads` that the step's conditions name. Verify is given only these."""
     after: tuple[str, ...] = ()
     unlocks: tuple[str, ...] = ()
-    """The steps of its group that name it in `after`."""
+    """The steps of the same group that name this one in `after`."""
     schema: Json = None
     asserts_formats: bool = False
-    """Whether the spec wrote `schema`. In a tool's own, a `format` refuses nothing."""
+    """Whether `format` in `schema` is enforced. It is if the spec wrote the schema, and not if a tool did."""
     checks: dict[str, str] = {}
     assessors: tuple[Assessor, ...] = ()
     """The checks that cost something, cheapest first."""
@@ -140,17 +154,23 @@ class Step(Part, frozen=True, kw_only=True, tag_field="kind"):
 
 
 class Call(Step, frozen=True, kw_only=True, tag="call"):
+    """A step that calls a read tool."""
+
     use: Use
 
 
 class AgentTool(Part, frozen=True):
+    """A read tool that an agent may call."""
+
     use: Use
     offered: OfferedTool
     untrusted: bool = False
-    """Whether its result is."""
+    """Whether the tool's result is untrusted."""
 
 
 class Agent(Step, frozen=True, kw_only=True, tag="agent"):
+    """A step that asks a model, which may call tools for up to `max_turns` turns before it answers."""
+
     oracle: ModelCall
     max_turns: int
     untrusted_args: tuple[str, ...] = ()
@@ -158,6 +178,8 @@ class Agent(Step, frozen=True, kw_only=True, tag="agent"):
 
 
 class Effect(Step, frozen=True, kw_only=True, tag="effect"):
+    """A step that changes something outside, at most once for each `key`. `confirm` holds the checks on its receipt."""
+
     use: Use
     key: str
     rollback: Literal["tool", "none"]
@@ -166,21 +188,29 @@ class Effect(Step, frozen=True, kw_only=True, tag="effect"):
 
 
 class Set(Step, frozen=True, kw_only=True, tag="set"):
+    """A step that computes a value."""
+
     value: Json
 
 
 class Ask(Step, frozen=True, kw_only=True, tag="ask"):
+    """A step that asks a person for a value."""
+
     audience: Assignee
     question: str
     show: Json = None
 
 
 class Wait(Step, frozen=True, kw_only=True, tag="wait"):
+    """A step that waits for a time or for a signal."""
+
     for_s: float | None = None
     signal: str | None = None
 
 
 class ForEach(Step, frozen=True, kw_only=True, tag="for_each"):
+    """A step that runs the node `body` once for each item of a list, each in a thread of its own."""
+
     items: Json
     item: str
     max: int
@@ -189,17 +219,22 @@ class ForEach(Step, frozen=True, kw_only=True, tag="for_each"):
 
 
 class End(Step, frozen=True, kw_only=True, tag="end"):
-    """Its `checks` are the spec's acceptance checks, and its `schema` is the output's."""
+    """A step that ends the run with an output.
+
+    Its `checks` are the acceptance checks, and its `schema` is the output's.
+    """
 
     value: Json
 
 
 class Fail(Step, frozen=True, kw_only=True, tag="fail"):
+    """A step that fails the run with `workflow_failed`."""
+
     reason: str
 
 
 class Overrun(Step, frozen=True, kw_only=True, tag="overrun"):
-    """Raises `budget_exceeded`. If that is escalated and approved, the run goes on with the same allowance again."""
+    """A generated step that raises `budget_exceeded`. If a person approves, the run gets the same allowance again."""
 
     reason: str
 
@@ -208,20 +243,24 @@ AnyStep = Call | Agent | Effect | Set | Ask | Wait | ForEach | End | Fail | Over
 
 
 class Node(Part, frozen=True, kw_only=True, tag_field="kind"):
+    """A place in the graph where a thread can be. Nodes refer to nodes and handlers by index."""
+
     handler: int | None = None
-    """The innermost `try` around it, within its own fan-out item."""
+    """The innermost `try` around the node, within the same fan-out item."""
     caught: int | None = None
-    """The `try` whose `error` it may read."""
+    """The `try` whose `error` the node may read."""
 
 
 class Group(Node, frozen=True, kw_only=True, tag="group"):
-    """Steps that run at the same time, each once those in its `after` are verified."""
+    """A node whose steps run at the same time, each once the steps in its `after` are verified."""
 
     steps: tuple[str, ...]
     next: int
 
 
 class Control(Node, frozen=True, kw_only=True):
+    """A node that plan evaluates by itself."""
+
     id: str
     path: str
     clause: str | None = None
@@ -229,11 +268,15 @@ class Control(Node, frozen=True, kw_only=True):
 
 
 class Branch(Control, frozen=True, kw_only=True, tag="branch"):
+    """A node that goes to the first arm whose condition holds, or else to `otherwise`."""
+
     arms: tuple[tuple[str, int], ...]
     otherwise: int
 
 
 class Loop(Control, frozen=True, kw_only=True, tag="loop"):
+    """A node that enters `body` while its condition holds, and goes to `at_max` after every `max` iterations."""
+
     condition: str
     max: int
     body: int
@@ -242,12 +285,14 @@ class Loop(Control, frozen=True, kw_only=True, tag="loop"):
 
 
 class Collect(Control, frozen=True, kw_only=True, tag="collect"):
-    """The end of one item of a fan-out."""
+    """A node that ends one item of a fan-out, and gives the item's value."""
 
     value: Json
 
 
 class Undo(Control, frozen=True, kw_only=True, tag="undo"):
+    """A node that rolls back the effects of the steps in `targets`."""
+
     targets: tuple[str, ...]
     next: int
 
@@ -256,6 +301,8 @@ AnyNode = Group | Branch | Loop | Collect | Undo
 
 
 class Handler(Part, frozen=True):
+    """One `try`. Each of its `catches` has the error codes that it takes, or none for all, and the node to go to."""
+
     catches: tuple[tuple[tuple[str, ...], int], ...]
     outer: int | None
     loops: int
@@ -264,6 +311,8 @@ class Handler(Part, frozen=True):
 
 
 class Input(Part, frozen=True):
+    """One of a workflow's declared inputs."""
+
     schema: Json = None
     source: str | None = None
     classification: str = "internal"
@@ -271,6 +320,8 @@ class Input(Part, frozen=True):
 
 
 class Intent(Part, frozen=True):
+    """What a workflow is for. Every prompt repeats it."""
+
     owner: str
     objective: str
     success: str | None = None
@@ -281,6 +332,8 @@ class Intent(Part, frozen=True):
 
 
 class Telemetry(Part, frozen=True):
+    """A run's budgets, its trace labels, what is redacted from it and how long it is kept."""
+
     usd: float | None = None
     tokens: int | None = None
     time_s: float | None = None
@@ -290,6 +343,8 @@ class Telemetry(Part, frozen=True):
 
 
 class IR(Part, frozen=True, kw_only=True):
+    """A compiled workflow. A run starts at the node `entry`."""
+
     version: int
     workflow: str
     intent: Intent
@@ -299,11 +354,12 @@ class IR(Part, frozen=True, kw_only=True):
     handlers: tuple[Handler, ...] = ()
     entry: int
     overtime: int | None = None
-    """The node entered, beside the run's own, when the time budget is spent."""
+    """The node that a separate thread enters when the run's time budget is spent."""
     escalation: Assignee = Assignee()
     telemetry: Telemetry = Telemetry()
 
     def step(self, name: str) -> AnyStep:
+        """Returns the definition of the step that a name such as `payouts[17].pay` refers to."""
         return self.steps[StepRef.parse(name).id]
 
     def encode(self) -> bytes:

@@ -1,4 +1,7 @@
-"""What the effect ledger can say about one capability and key. An attempt is named by the command that started it."""
+"""The entries that commit writes to the effect ledger, which has one history for each capability and key.
+
+An attempt is named by the command that started it.
+"""
 
 from typing import Literal
 
@@ -7,13 +10,16 @@ from interlock.contracts.events import Event, GivenApproval
 from interlock.contracts.values import Json
 
 Witness = Literal["tool", "lookup", "person"]
+"""The source of a finding: the tool's own reply, a look-up at the provider, or a person."""
 
 
 class Entry(Event, frozen=True):
-    pass
+    """One fact in the history of a capability and key."""
 
 
 class Started(Entry, frozen=True, tag="started"):
+    """The start of an attempt. Commit stores it durably before it calls the tool."""
+
     command: str
     args: dict[str, Json]
     args_hash: str
@@ -23,22 +29,29 @@ class Started(Entry, frozen=True, tag="started"):
     deadline: float
     grants: tuple[GivenApproval, ...] = ()
     completed_hash: str | None = None
-    """The hash of `args`, where they have defaults. `args_hash` is of the arguments as the spec wrote them."""
+    """The hash of `args`, if defaults were added. `args_hash` is the hash of the arguments as the spec wrote them."""
     key_prefix: str = ""
 
 
 class Applied(Entry, frozen=True, tag="applied"):
+    """A finding that the effect was applied, which settles `attempts`.
+
+    `resolver` is the person who found it, if any.
+    """
+
     attempts: tuple[str, ...]
     receipt: Json
     witness: Witness
     resolver: str | None = None
     erased: bool = False
-    """The receipt went with the key of the run that recorded it."""
+    """Whether the receipt is unreadable, because the run that recorded it has been erased."""
     inexact: str | None = None
     """Why `receipt` is only the nearest storable form of what the tool returned."""
 
 
 class FoundNotApplied(Entry, frozen=True, tag="not_applied"):
+    """A finding that `attempts` did not take effect. `resolver` is the person who found it, if any."""
+
     attempts: tuple[str, ...]
     failure: Failure
     witness: Witness
@@ -47,7 +60,7 @@ class FoundNotApplied(Entry, frozen=True, tag="not_applied"):
 
 
 class Closed(Entry, frozen=True, tag="closed"):
-    """The command can never start. With no `failure`, it was outdated."""
+    """A note that a command can never start an attempt. With no `failure`, its preview or approvals were outdated."""
 
     command: str
     failure: Failure | None = None
@@ -56,15 +69,20 @@ class Closed(Entry, frozen=True, tag="closed"):
 
 
 class Reused(Entry, frozen=True, tag="reused"):
+    """A note that a command took the existing receipt instead of sending the effect again."""
+
     command: str
 
 
 class Undone(Entry, frozen=True, tag="undone"):
-    """Stored before the undo is sent, so that nothing reuses a receipt that is about to be void."""
+    """A note that the effect is being undone.
+
+    Commit stores it before it sends the undo, so that no run reuses the receipt.
+    """
 
     command: str
     overruled_by: str | None = None
-    """The operator who allowed it, though the receipt had been reused."""
+    """The operator who allowed the undo although the receipt had been reused."""
 
 
 # Every kind that can be stored. A stored tag never changes, whatever its class is called.

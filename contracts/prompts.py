@@ -1,4 +1,4 @@
-"""What is sent to a model and what comes back, in no provider's form."""
+"""What is sent to a model and what comes back, in a form that is the same for every provider."""
 
 from typing import Literal
 
@@ -19,29 +19,37 @@ JUDGE_SCHEMA: Json = {
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
-    pass
+    """The base of this module's types, which are immutable and are stored without their defaults."""
 
 
 class ToolCall(Part, frozen=True):
+    """A model's request to call one tool."""
+
     id: str
     name: str
     args: Json
 
 
 class Message(Part, frozen=True):
+    """One message of a conversation with a model."""
+
     role: Literal["user", "assistant", "tool"]
     text: str
     calls: tuple[ToolCall, ...] = ()
-    """Those that the assistant asks for, or the one that a tool's message answers."""
+    """The calls that an assistant's message asks for, or the one call that a tool's message answers."""
 
 
 class OfferedTool(Part, frozen=True):
+    """A tool as it is described to a model."""
+
     name: str
     description: str
     schema: Json
 
 
 class Prompt(Part, frozen=True):
+    """One whole request to a model. `schema` is the schema of the reply, or None for plain text."""
+
     instructions: str
     messages: tuple[Message, ...]
     max_tokens: int
@@ -50,11 +58,13 @@ class Prompt(Part, frozen=True):
 
     @property
     def estimated_tokens(self) -> int:
-        """On the high side for prose, which takes about four bytes a token."""
+        """An estimate of the prompt's tokens. It is high for prose, which takes about four bytes a token."""
         return len(msgspec.json.encode(self)) // _BYTES_PER_TOKEN
 
 
 class Reply(Part, frozen=True):
+    """A model's answer to one prompt, with what it cost."""
+
     text: str
     calls: tuple[ToolCall, ...] = ()
     finish: Finish = "complete"
@@ -64,12 +74,12 @@ class Reply(Part, frozen=True):
 
 
 def is_wrapped(schema: Json, with_confidence: bool) -> bool:
-    """Providers enforce only schemas of objects, so any other value is asked for as `{"value": ...}`."""
+    """Whether the value is asked for as `{"value": ...}`. Providers enforce only the schemas of objects."""
     return with_confidence or (schema is not None and not (isinstance(schema, dict) and schema.get("type") == "object"))
 
 
 def reply_schema(schema: Json, with_confidence: bool) -> Json:
-    """What the model is asked for. None is plain text."""
+    """Returns the schema that the model is asked to follow, or None for plain text."""
     if not is_wrapped(schema, with_confidence):
         return schema
     inner = _rebased(schema) if isinstance(schema, dict) else {"type": "string"} if schema is None else {}
@@ -81,7 +91,7 @@ def reply_schema(schema: Json, with_confidence: bool) -> Json:
 
 
 def _rebased(schema: Json) -> Json:
-    """Its references, for when it lies under `value` and its `$defs` have moved to the top."""
+    """Rewrites a schema's `$ref`s for when the schema lies under `value` and its `$defs` have moved to the top."""
     if isinstance(schema, list):
         return [_rebased(each) for each in schema]
     if not isinstance(schema, dict):

@@ -22,10 +22,10 @@ _DECODER = json.JSONDecoder()
 
 
 def without_reasoning(text: str) -> str | None:
-    """The text outside the reasoning, or None if the reasoning never ends.
+    """Returns the text outside the reasoning, or None if the reasoning never ends.
 
     Some servers put the opening tag in the prompt, so everything before a closing tag with no opening one is reasoning.
-    A tag inside a JSON value or between backticks is only quoted.
+    A tag inside a JSON value or between backticks is a quotation, and is kept.
     """
     if not _ANY_MARK.search(text) or _is_json(text):
         return text
@@ -49,7 +49,7 @@ def without_reasoning(text: str) -> str | None:
 
 
 def _name(mark: str) -> str:
-    """What an opening mark and its closing mark have in common."""
+    """Returns the word that an opening tag and its closing tag have in common."""
     found = re.search(rf"channel|(?:{_NAMES})(?![a-z])", mark.lower())
     return found[0] if found else ""
 

@@ -1,4 +1,4 @@
-"""Who may write each event, and whom it is handed to."""
+"""The tables of which stage may write each event, and which queue each event is handed to."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -13,7 +13,7 @@ GATEWAY = Queue("gateway")
 PLAN = Queue("plan")
 FIXED_QUEUES = (GATEWAY, Queue("parse"), Queue("check"), PLAN, Queue("verify"), ATTEST)
 
-# The first match counts, in both tables. Plan writes for the stages that it can be fused with, and never for commit.
+# In both tables the first match counts. Plan writes for the stages that it can be fused with, and never for commit.
 _WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
     (e.PlanEvent, ("plan",)),
     ((e.Produced, e.ToolObserved), ("execute", "plan")),
@@ -39,6 +39,7 @@ _READERS: tuple[tuple[type | tuple[type, ...], Queue], ...] = (
 
 
 def pool_of(capability: Capability) -> Queue:
+    """Returns the queue of the workers that serve a capability."""
     return Queue("commit" if capability.kind == "effect" else "execute", capability.name)
 
 
@@ -57,6 +58,7 @@ def _fixed_reader(kind: type) -> Queue | None:
 
 
 def reader(event: e.Event) -> Queue | None:
+    """Returns the queue whose stage must act on the event, or None if the event is only recorded."""
     if isinstance(event, e.Query):
         return Queue("execute", event.capability)
     if isinstance(event, e.EffectCommand):
@@ -65,7 +67,7 @@ def reader(event: e.Event) -> Queue | None:
 
 
 def hand_offs(events: Iterable[e.Event]) -> Iterator[tuple[Queue | None, list[e.Event]]]:
-    """Splits events into records. Each ends with the one event that its reader acts on, and those left go to no one."""
+    """Splits events into records, each ending with the one event that its reader acts on. Any rest goes to no queue."""
     batch: list[e.Event] = []
     for event in events:
         batch.append(event)

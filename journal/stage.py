@@ -1,4 +1,4 @@
-"""What a stage is to its host."""
+"""The interface between a stage and its host."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -8,12 +8,18 @@ from interlock.journal.store import OpenedRecord
 
 
 class Outcome(NamedTuple):
-    """The host stores the events and sets the timer, and only then acknowledges the message."""
+    """A stage's answer to a message.
+
+    The host stores the events and sets the timer before it acknowledges the message.
+    """
 
     events: Sequence[Event] = ()
     again_at: float | None = None
+    """When to deliver the same message again, if at all."""
 
 
 class Stage(Protocol):
+    """A handler for the messages of one queue."""
+
     async def __call__(self, message: OpenedRecord, timer: bool, /) -> Outcome:
-        """Must tolerate a message that it has already handled. `timer` says that `again_at` brought this one."""
+        """Handles a message, which may be a repeat. `timer` is true if an earlier `again_at` caused the delivery."""

@@ -1,4 +1,4 @@
-"""Folded runs, cached, and brought up to date with one read."""
+"""A cache of folded runs, each of which is brought up to date with one read."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -22,21 +22,26 @@ _MAX_CAUSES = 64
 
 @dataclass(eq=False)
 class CachedRun:
+    """A run's state, with how much of the journal it reflects."""
+
     state: RunState
     position: int = 0
-    """The sequence of a record that it holds together with every earlier one."""
+    """The sequence up to which every record of the run has been applied."""
     lanes: dict[str, int] = field(default_factory=dict)
-    """Per sender, the sequence of its last record: what a compare-and-set expects."""
+    """For each sender, the sequence of its last record, which is what a compare-and-set expects."""
     applied: set[int] = field(default_factory=set)
     """Records after `position` that their writer has already applied to `state`."""
     causes: list[str] = field(default_factory=list)
     """The hashes of the latest records since plan's last."""
     links: list[Link] = field(default_factory=list)
-    """Every record up to `position`."""
+    """The sequence and hash of every record up to `position`."""
     references: References = field(default_factory=References)
 
     def planned(self, record: Record, events: Sequence[Event], follows: bool) -> None:
-        """Notes a record whose events plan has applied already. `follows` says that none lies between."""
+        """Notes a record whose events plan has applied already.
+
+        `follows` means that it comes right after `position`.
+        """
         self.lanes["plan"], self.causes = record.sequence, [record.hash]
         self.references.add(record, events)
         if follows:
@@ -46,7 +51,7 @@ class CachedRun:
             self.applied.add(record.sequence)
 
     def read(self, record: Record, message: OpenedRecord | None) -> None:
-        """The next record. It has no message if it is malformed, or has been applied."""
+        """Applies the run's next record. `message` is None if the record is malformed or has been applied already."""
         self.position, record_hash = record.sequence, record.hash
         self.links.append((record.sequence, record_hash))
         if record.sequence in self.applied:
@@ -61,6 +66,8 @@ class CachedRun:
 
 
 class RunCache:
+    """The runs that a process has used most recently, each with a lock."""
+
     def __init__(self, journal: Journal, size: int = 1024) -> None:
         self._journal = journal
         self._cache: LruCache[str, CachedRun] = LruCache(size)
@@ -68,20 +75,21 @@ class RunCache:
 
     @asynccontextmanager
     async def hold(self, run: str, through: int = 0, *, or_later: bool = False) -> AsyncIterator[CachedRun]:
-        """The run, for one holder at a time, read `through` a sequence that is new here, or else to its very end.
+        """Locks the run, and yields it read up to the sequence `through`, or to its end if the cache already has
+        `through`.
 
-        With `or_later`, a sequence that is not new here needs no read, so what follows it may be missing.
+        With `or_later`, a cache that already has `through` reads nothing, so later records may be missing.
         """
         async with self._locks.get(run) or self._locks.setdefault(run, asyncio.Lock()):
-            folded = self._cache.get(run) or CachedRun(RunState(run))
-            if not (or_later and 0 < through <= folded.position):
+            cached = self._cache.get(run) or CachedRun(RunState(run))
+            if not (or_later and 0 < through <= cached.position):
                 self._cache.drop(run)
-                await self._catch_up(folded, through)
-                self._cache.put(run, folded)
-            yield folded
+                await self._catch_up(cached, through)
+                self._cache.put(run, cached)
+            yield cached
 
     def begin(self, submission: OpenedRecord) -> None:
-        """Spares the first read: a submission is stored only as the first record of its run."""
+        """Caches a new run without a read. That is safe because a submission is only ever a run's first record."""
         run = submission.envelope.run
         if run not in self._locks and self._cache.get(run) is None:
             self._cache.put(run, CachedRun(RunState(run))).read(submission.record, submission)
@@ -89,15 +97,15 @@ class RunCache:
     def forget(self, run: str) -> None:
         self._cache.drop(run)
 
-    async def _catch_up(self, folded: CachedRun, through: int) -> None:
-        history = self._journal.history(folded.state.run)
-        if through > folded.position:
-            records = await self._journal.read(history, folded.position, through)
+    async def _catch_up(self, cached: CachedRun, through: int) -> None:
+        history = self._journal.history(cached.state.run)
+        if through > cached.position:
+            records = await self._journal.read(history, cached.position, through)
         else:
-            records = await self._journal.read_fresh(history, folded.position)
+            records = await self._journal.read_fresh(history, cached.position)
         for record in records:
             try:
-                message = None if record.sequence in folded.applied else await self._journal.open(record)
+                message = None if record.sequence in cached.applied else await self._journal.open(record)
             except Malformed:
                 message = None
-            folded.read(record, message)
+            cached.read(record, message)

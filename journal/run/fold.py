@@ -98,7 +98,7 @@ def _step(state: RunState, step: StepState, event: e.StepEvent) -> None:
             step.retries, step.changes = (0, 0) if event.reason == "person" else (step.retries, step.changes + 1)
             _start_over(step)
         case e.ConversationExtended():
-            step.notes, step.candidate, step.passed = (*step.notes, *event.messages), None, 0
+            step.new_messages, step.candidate, step.passed = (*step.new_messages, *event.messages), None, 0
             if event.failure:
                 step.repaired, step.failures = (*step.repaired, event.failure.message), (*step.failures, event.failure)
         case e.TaskOpened():
@@ -117,7 +117,7 @@ def _step(state: RunState, step: StepState, event: e.StepEvent) -> None:
 
 def _start_over(step: StepState) -> None:
     step.candidate, step.passed, step.origin = None, 0, "step"
-    step.consulted, step.notes, step.repaired = None, (), ()
+    step.model_call, step.new_messages, step.repaired = None, (), ()
 
 
 def _close_task(state: RunState, task: e.TaskOpened, event: e.TaskClosed) -> None:
@@ -152,7 +152,7 @@ def _thread(state: RunState, event: e.ThreadEvent) -> None:
 def _item(state: RunState, thread: Thread, event: e.SlotReleased | e.SlotAcquired | e.ItemFinished) -> None:
     if thread.step and thread.parent is not None and (fan := state.steps[thread.step].fan):
         state.touched[thread.parent] = None
-        thread.resting = isinstance(event, e.SlotReleased)
+        thread.slot_released = isinstance(event, e.SlotReleased)
         fan.busy.discard(thread.name)
         if isinstance(event, e.SlotAcquired):
             fan.busy.add(thread.name)
@@ -175,7 +175,7 @@ def _command(state: RunState, step: StepState, command: e.Command) -> None:
         elif isinstance(command, e.CallModel):
             state.reserved[step.name, command.turn] = command.reserved
             if command.assessor is None:
-                step.consulted, step.notes = command, ()
+                step.model_call, step.new_messages = command, ()
     elif isinstance(command, e.EffectCommand):
         step.attempts, step.mutation = command.mutation.attempt, command.mutation
     elif isinstance(command, e.Propose):
@@ -194,7 +194,7 @@ def _complete(state: RunState, step: StepState, event: e.Completed) -> None:
             assert isinstance(result, e.Verified | e.ReceiptVerified)
             value = result.value
         thread.artifacts[event.writes], thread.expiry[event.writes] = value, event.expiry
-    step.attempts, step.command, step.doubt, step.consulted = step.attempts or 1, None, None, None
+    step.attempts, step.command, step.doubt, step.model_call = step.attempts or 1, None, None, None
     _drop_items(state, step)
     del thread.active[step.name]
     _activate(state, thread, event.unlocks)
@@ -218,8 +218,8 @@ def _start_thread(state: RunState, event: e.ThreadStarted) -> None:
     thread = state.threads[event.thread] = Thread(event.thread, ROOT)
     if event.step and (fan := state.steps[event.step].fan):
         thread.parent, thread.step, thread.index = state.steps[event.step].thread, event.step, fan.started
-        thread.artifacts[fan.spread.item] = fan.spread.items[fan.started]
-        thread.expiry[fan.spread.item] = fan.spread.expiry
+        thread.artifacts[fan.source.item] = fan.source.items[fan.started]
+        thread.expiry[fan.source.item] = fan.source.expiry
         fan.started += 1
         fan.live[thread.name] = None
         fan.busy.add(thread.name)
@@ -293,5 +293,5 @@ def _reopen(state: RunState, thread: Thread) -> None:
         if step.fan:
             # Failed items take a slot again before they move.
             for item in step.fan.failed:
-                step.fan.live[item], state.threads[item].resting = None, True
+                step.fan.live[item], state.threads[item].slot_released = None, True
             step.fan.failed.clear()

@@ -10,19 +10,16 @@ from interlock.contracts.views import Exchange
 
 
 def exchanges(events: Iterable[e.Event]) -> list[Exchange]:
+    """Pairs each model call with its first reply or failure, and with all the usage that was recorded for it."""
     found: dict[tuple[str, int], Exchange] = {}
     for event in events:
-        if isinstance(event, e.CallModel):
-            found[event.step, event.turn] = Exchange(step=event.step, model=event.capability, prompt=event.prompt)
-        elif isinstance(event, e.UsageRecorded | e.Replied | e.Failed) and (
-            so_far := found.get((event.step, event.turn))
-        ):
-            match event:
-                case e.UsageRecorded():
-                    so_far = replace(so_far, usage=so_far.usage + event.usage)
-                case e.Replied():
-                    so_far = replace(so_far, reply=so_far.reply or Message("assistant", event.text, event.calls))
-                case e.Failed():
-                    so_far = replace(so_far, error=so_far.error or event.failure)
-            found[event.step, event.turn] = so_far
+        match event:
+            case e.CallModel():
+                found[event.step, event.turn] = Exchange(step=event.step, model=event.capability, prompt=event.prompt)
+            case e.UsageRecorded() if call := found.get(key := (event.step, event.turn)):
+                found[key] = replace(call, usage=call.usage + event.usage)
+            case e.Replied() if call := found.get(key := (event.step, event.turn)):
+                found[key] = replace(call, reply=call.reply or Message("assistant", event.text, event.calls))
+            case e.Failed() if call := found.get(key := (event.step, event.turn)):
+                found[key] = replace(call, error=call.error or event.failure)
     return list(found.values())

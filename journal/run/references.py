@@ -1,4 +1,4 @@
-"""What a run's records refer to, and so what its export holds and its attestation covers. Pure."""
+"""Collects what a run's records refer to, which is what its export holds and its attestation covers. Pure."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ _REFERRING = (e.Submitted, e.Parsed, e.Compiled, e.EffectCommand, e.Attested)
 
 @dataclass(slots=True)
 class References:
+    """The digests of a run's blobs and the names of its ledger histories, in order of first use."""
+
     blobs: dict[str, None] = field(default_factory=dict)
     ledgers: dict[str, None] = field(default_factory=dict)
 

@@ -1,9 +1,11 @@
 """A run's state, which `fold` builds from its journal.
 
-It has two halves. The inbox is written only by other stages' events, and the rest only by plan's. So the two kinds
-commute, and a planner that applied its own decision before reading a result stored just ahead of it holds the same
-state as any later reader. Where plan stores another stage's event itself, it does so by compare-and-set on the whole
-run, or in answer to a command that nobody else was given.
+The state has two halves. Only other stages' events write the inbox, and only plan's events write the rest, so the two
+kinds of event commute. A planner can therefore apply its own decision before it reads a result that was stored just
+earlier, and still hold the same state as any later reader.
+
+Where plan stores another stage's event itself, it does so by compare-and-set on the whole run, or in answer to a
+command that no other stage was given.
 """
 
 from collections.abc import Iterator
@@ -24,6 +26,8 @@ ROLLBACK = "(rollback)"
 
 @dataclass(slots=True)
 class Inbox:
+    """What the gateway and the other stages have told plan. A key of `(str, int)` is a step and a command number."""
+
     submitted: e.Submitted | None = None
     submitted_at: float = 0.0
     trace: str | None = None
@@ -35,11 +39,11 @@ class Inbox:
     checked: e.Compiled | e.Rejected | None = None
     results: dict[tuple[str, int], e.Result] = field(default_factory=dict)
     receipts: dict[str, e.ReceiptVerified] = field(default_factory=dict)
-    """By step, oldest first. A receipt counts whichever turn it answers."""
+    """Each step's receipt, oldest first. A receipt counts whichever of the step's commands it answers."""
     decisions: dict[str, e.TaskDecided] = field(default_factory=dict)
-    """By task, the decision that closed it."""
+    """For each task, the decision that closed it."""
     approvals: dict[str, dict[str, e.TaskDecided]] = field(default_factory=dict)
-    """By task and principal, oldest first."""
+    """The approvals by task and then by principal, oldest first."""
     blocked: dict[tuple[str, int], e.Blocked] = field(default_factory=dict)
     resumed: set[tuple[str, int]] = field(default_factory=set)
     """The blocked commands that a person has asked to try again at once."""
@@ -50,61 +54,78 @@ class Inbox:
     round: int = 0
     attestations: dict[int, e.Attested] = field(default_factory=dict)
     set_aside: dict[str, tuple[str, e.SetAside]] = field(default_factory=dict)
-    """By the hash of its own record: the stage that gave up, and on what."""
+    """The `SetAside` events that block the run, each with its stage, by the hash of the event's own record."""
     last_request: int = 0
     replies: dict[tuple[str, int], str] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     billed: set[str] = field(default_factory=set)
-    """The writer tokens of the records in `usage`: one stored twice counts once, and a call made twice counts twice."""
+    """The writer tokens of the records in `usage`.
+
+    A record stored twice counts once, and a call made twice counts twice.
+    """
 
 
 @dataclass(slots=True)
 class FanOut:
-    spread: e.FanOutStarted
+    """The progress of a `for_each` step. Items are known by the names of their threads."""
+
+    source: e.FanOutStarted
     started: int = 0
     collected: dict[int, Json] = field(default_factory=dict)
     live: dict[str, None] = field(default_factory=dict)
+    """The items that have started and not finished."""
     busy: set[str] = field(default_factory=set)
+    """The live items that hold a concurrency slot."""
     failed: dict[str, Failure] = field(default_factory=dict)
     expiry: e.Expiry | None = None
 
 
 @dataclass(slots=True)
 class StepState:
+    """The progress of one execution of a step. `step_states` explains `status`."""
+
     name: str
     thread: str
     status: StepStatus = "ready"
     turn: int = 0
+    """The number of the step's latest command."""
     command: e.Command | None = None
     attempts: int = 0
     retries: int = 0
     changes: int = 0
-    """Times in a row that the preview changed with no person in between."""
+    """How many times in a row the preview has changed with no person involved."""
     origin: str = "step"
     candidate: int | None = None
+    """The number of the command whose result is going through the gate."""
     passed: int = 0
+    """How many assessors the candidate has passed."""
     until: float | None = None
     signal: str | None = None
     task: str | None = None
     failures: tuple[Failure, ...] = ()
     mutation: e.Mutation | None = None
     approvals: tuple[str, ...] = ()
+    """The ids of the step's approval tasks that have been decided."""
     void: tuple[str, ...] = ()
-    """The names of the grants on those tasks that no longer count."""
+    """The names of the approvals on those tasks that no longer count."""
     doubt: e.EffectInDoubt | None = None
     fan: FanOut | None = None
-    consulted: e.CallModel | None = None
-    notes: tuple[Message, ...] = ()
-    """What has been said since `consulted`."""
+    model_call: e.CallModel | None = None
+    """An agent's latest call to its model, whose prompt holds the conversation until then."""
+    new_messages: tuple[Message, ...] = ()
+    """The messages that have been added to the conversation since `model_call`."""
     repaired: tuple[str, ...] = ()
     """Why each repair was needed."""
 
 
 @dataclass(slots=True)
 class Thread:
+    """One line of control: the run's own (`ROOT`), a fan-out item, the rollback, or the time budget's escalation."""
+
     name: str
     parent: str | None = None
     step: str | None = None
+    """The fan-out step that this thread is item number `index` of, if any."""
     index: int = 0
     node: int = NOWHERE
     loops: tuple[tuple[int, int], ...] = ()
@@ -113,11 +134,13 @@ class Thread:
     artifacts: dict[str, Json] = field(default_factory=dict)
     expiry: dict[str, e.Expiry | None] = field(default_factory=dict)
     error: Failure | None = None
-    resting: bool = False
+    slot_released: bool = False
 
 
 @dataclass(slots=True)
 class RunState:
+    """Everything that is known about a run. A dict whose values are all None is an ordered set."""
+
     run: str
     inbox: Inbox = field(default_factory=Inbox)
     began: e.RunStarted | None = None
@@ -125,14 +148,15 @@ class RunState:
     threads: dict[str, Thread] = field(default_factory=dict)
     steps: dict[str, StepState] = field(default_factory=dict)
     in_flight: set[str] = field(default_factory=set)
-    """Steps that will move without a person or a signal."""
+    """The steps that will move without a person or a signal."""
     paused: dict[str, None] = field(default_factory=dict)
     deferred: dict[str, None] = field(default_factory=dict)
     reserved: dict[tuple[str, int], Usage] = field(default_factory=dict)
-    """For the model calls in flight. Execute's reports remove from it, but only ever after plan has added."""
+    """The budget that model calls in flight hold. Execute's events remove entries, but only after plan added them."""
     signals_taken: dict[str, int] = field(default_factory=dict)
     tasks: dict[str, e.TaskOpened] = field(default_factory=dict)
     opened_from: dict[str, tuple[StepStatus, int | None]] = field(default_factory=dict)
+    """For each task, the `status` and `candidate` that its step had just before the task was opened."""
     open_tasks: dict[str, None] = field(default_factory=dict)
     unannounced: list[str] = field(default_factory=list)
     roles: set[str] = field(default_factory=set)
@@ -144,7 +168,7 @@ class RunState:
     halted: e.Halted | None = None
     finished: e.Finished | None = None
     touched: dict[str, None] = field(default_factory=dict)
-    """Threads that something has happened to. The planner empties it, so that it looks at no others."""
+    """The threads that something has happened to. The planner empties this, and looks at no other threads."""
 
     @property
     def principal(self) -> str:
@@ -159,31 +183,38 @@ class RunState:
         return self.inbox.checked.escalation if isinstance(self.inbox.checked, e.Compiled) else None
 
     def cancel_in(self, round: int) -> e.CancelRequested | None:
-        """A request to roll back stands in every later round, since the run may have failed before plan read it."""
+        """Returns the cancel request that applies in a round.
+
+        A request to roll back also applies in every later round, since the run may have failed before plan read it.
+        """
         standing = (each for each in self.inbox.cancels.values() if each.rollback and each.round < round)
         return next(standing, self.inbox.cancels.get(round))
 
     @property
     def wanted_round(self) -> int:
-        """The round that requests have asked for. Plan reopens the run until it is there."""
+        """The round that requests have asked for. Plan reopens the run until it reaches that round."""
         failed = self.began and self.halted and self.halted.status == "failed"
         cancel = self.cancel_in(self.round) if failed else None
         return max(self.inbox.round, self.round + bool(cancel and cancel.rollback))
 
     @property
     def ended(self) -> bool:
-        """Finished and attested, with no request to open it again."""
+        """Whether the run is erased, or is finished and attested with no request to reopen it."""
         return self.wanted_round in self.inbox.attestations or self.inbox.erased is not None
 
     @property
     def exists(self) -> bool:
         return self.inbox.submitted is not None or self.inbox.erased is not None
 
+    def approved_tasks(self) -> Iterator[e.TaskOpened]:
+        return (self.tasks[each.task] for each in self.inbox.decisions.values() if each.verdict == "approved")
+
     def result(self, step: StepState) -> e.Result | None:
+        """Returns the result of the step's latest command, if it has come."""
         return self.inbox.results.get((step.name, step.turn))
 
     def read(self, ir: IR, thread: Thread, name: str) -> Json:
-        """An artifact, as that thread sees it."""
+        """Returns an artifact as the thread sees it, looking in the thread and then in its ancestors."""
         if name == "error":
             name = f"error@{ir.nodes[thread.node].caught}"
         for each in self.lineage(thread):
@@ -194,6 +225,7 @@ class RunState:
         raise LookupError(f"the IR reads {name!r} before it is written")
 
     def lineage(self, thread: Thread) -> Iterator[Thread]:
+        """Yields the thread and then its ancestors."""
         yield thread
         while thread.parent is not None:
             thread = self.threads[thread.parent]

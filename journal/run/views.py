@@ -1,4 +1,4 @@
-"""A run's state as users see it. Views authorize nothing."""
+"""Turns a run's state into the views that users see. The caller must authorize the user first."""
 
 from collections.abc import Iterator
 
@@ -52,7 +52,7 @@ def summary(state: RunState) -> RunSummary:
 
 
 def run_view(state: RunState, ir: IR | None, attended: set[Queue] | None = None) -> Run:
-    """`attended` holds the queues that have a live worker, where that is known."""
+    """Returns the full view of a run. `attended` holds the queues that have a live worker, where that is known."""
     brief, checked = summary(state), state.inbox.checked
     missing = [queue for queue in awaited_queues(state) if attended is not None and queue not in attended]
     return Run(
@@ -112,15 +112,15 @@ def _verbs(task: e.TaskOpened, ir: IR) -> tuple[str, ...]:
 
 
 def _conversation(state: RunState, step: StepState) -> tuple[Message, ...]:
-    if step.consulted is None:
+    if step.model_call is None:
         return ()
-    said = state.inbox.replies.get((step.name, step.consulted.turn))
-    last = step.notes or (() if said is None else (Message("assistant", said),))
-    return (*step.consulted.prompt.messages, *last)
+    said = state.inbox.replies.get((step.name, step.model_call.turn))
+    last = step.new_messages or (() if said is None else (Message("assistant", said),))
+    return (*step.model_call.prompt.messages, *last)
 
 
 def awaited_queues(state: RunState) -> list[Queue]:
-    """Whom the run has handed work to, and not heard back from."""
+    """Returns the queues whose workers the run needs before it can go on."""
     if state.ended:
         return []
     if state.inbox.checked is None:
@@ -159,7 +159,7 @@ def _effects(state: RunState) -> Iterator[EffectView]:
     undone = {(mutation.capability, mutation.key) for mutation in undos if mutation}
     for step in state.steps.values():
         receipt = state.inbox.receipts.get(step.name)
-        # A finished undo shows as the state of the effect that it undid.
+        # A finished undo has no entry of its own: the effect that it undid shows as `undone`.
         if step.mutation and not (receipt and StepRef.parse(step.name).is_undo):
             yield EffectView(
                 step=step.name,
@@ -176,7 +176,7 @@ def _effect_state(state: RunState, step: StepState) -> EffectState:
     result = state.result(step)
     if receipt := state.inbox.receipts.get(step.name):
         return "reused" if receipt.reused else "applied"
-    # A step is dropped in doubt only where the attempts in question are another's.
+    # A step with an `Unknown` result is cancelled only if the attempts in doubt belong to another step.
     if step.doubt or (isinstance(result, e.Unknown) and step.status != "cancelled"):
         return "unknown"
     if step.status in ("failed", "cancelled") or isinstance(result, e.Failed):

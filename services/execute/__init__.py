@@ -1,1 +1,1 @@
-"""Execute: reads, with their credentials."""
+"""The execute stage, which calls read tools and models, and holds their credentials."""

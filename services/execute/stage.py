@@ -1,4 +1,4 @@
-"""The execute stage: check policy with the real arguments, and make one read or one model call."""
+"""The execute stage, which checks policy against the real arguments and then makes one read or one model call."""
 
 from collections.abc import Mapping
 
@@ -24,6 +24,8 @@ _MODEL_TIMEOUT_S = 120.0
 
 
 class Execute:
+    """The stage that answers `Invoke` and `CallModel` commands."""
+
     def __init__(
         self, journal: Journal, settings: Settings, tools: Mapping[str, Adapter], models: Mapping[str, ModelAdapter]
     ) -> None:
@@ -36,7 +38,7 @@ class Execute:
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         command = message.event
         assert isinstance(command, e.Invoke | e.CallModel)
-        # A read is safe to repeat, but a model charges for it.
+        # A redelivered read is simply made again. A model call costs money, so look for its answer first.
         if isinstance(command, e.CallModel) and await self._journal.answered(message):
             return Outcome()
         ir = await self._journal.ir(message.envelope.ir)
@@ -60,20 +62,17 @@ class Execute:
             if invalid:
                 raise invalid
             if isinstance(command, e.CallModel):
-                return Outcome(await self._consult(message, command, step))
+                return Outcome(await self._call_model(message, command, step))
             return Outcome([await self._read(message, command, step, args)])
         except InterlockError as error:
             failure = Failure(error.code, error.message, "execute", command.step, error.path or step.path)
-            unanswered = isinstance(error, ReadFailed) and error.unanswered
-            failed = e.Failed(
-                command.step, command.turn, failure, error.retry_after_s if isinstance(error, ReadFailed) else None
-            )
-            if isinstance(command, e.CallModel):
-                # What an unanswered call cost is not known, so it counts as the most that it could have.
-                return Outcome(
-                    [e.UsageRecorded(command.step, command.turn, command.reserved if unanswered else Usage()), failed]
-                )
-            return Outcome([failed])
+            retry_after_s = error.retry_after_s if isinstance(error, ReadFailed) else None
+            failed = e.Failed(command.step, command.turn, failure, retry_after_s)
+            if isinstance(command, e.Invoke):
+                return Outcome([failed])
+            # The cost of an unanswered model call is not known, so it counts as the most that it could have been.
+            usage = command.reserved if isinstance(error, ReadFailed) and error.unanswered else Usage()
+            return Outcome([e.UsageRecorded(command.step, command.turn, usage), failed])
 
     def _context(self, message: OpenedRecord, command: e.Query, step: i.Step, timeout_s: float) -> Context:
         return Context(
@@ -96,24 +95,20 @@ class Execute:
             return e.ToolObserved(command.step, command.turn, value)
         return e.Produced(command.step, command.turn, value, command.reads, command.assessor)
 
-    async def _consult(self, message: OpenedRecord, command: e.CallModel, step: i.Step) -> list[e.Event]:
+    async def _call_model(self, message: OpenedRecord, command: e.CallModel, step: i.Step) -> list[e.Event]:
         model, timeout_s = self._models[command.capability], step.timeout_s or _MODEL_TIMEOUT_S
         await model.prepare()
         context = self._context(message, command, step, timeout_s)
         reply: Reply = await read(command.capability, model.consult(command.prompt, context), timeout_s)
-        return [
-            e.UsageRecorded(
-                command.step,
-                command.turn,
-                Usage(reply.input_tokens + reply.output_tokens, reply.usd, reply.input_tokens),
-            ),
-            e.Replied(
-                command.step, command.turn, reply.text, reply.calls, reply.finish, command.reads, command.assessor
-            ),
-        ]
+        usage = Usage(reply.input_tokens + reply.output_tokens, reply.usd, reply.input_tokens)
+        replied = e.Replied(
+            command.step, command.turn, reply.text, reply.calls, reply.finish, command.reads, command.assessor
+        )
+        return [e.UsageRecorded(command.step, command.turn, usage), replied]
 
 
 def _use(step: i.Step, command: e.Query) -> i.Use:
+    """Returns the place in the IR that the command comes from: an agent's tool, an assessor, or the step itself."""
     if isinstance(command, e.Invoke) and command.tool is not None:
         assert isinstance(step, i.Agent)
         return step.tools[command.tool].use

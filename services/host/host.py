@@ -1,4 +1,4 @@
-"""Binds stages to their queues, and announces what this process offers."""
+"""The host, which binds stages to their queues and announces what this process offers."""
 
 import asyncio
 import secrets
@@ -24,7 +24,8 @@ from interlock.services.gateway.api import Gateway
 from interlock.services.gateway.notify import Notify, Publish
 from interlock.services.host.delivery import Handling
 from interlock.services.parse.stage import Parse
-from interlock.services.plan.fusion.local_stages import CHECK, PARSE, VERIFY, Fusion, Limited
+from interlock.services.plan.fusion.local_stages import LocalStages
+from interlock.services.plan.fusion.wiring import fuse
 from interlock.services.plan.stage import Plan
 from interlock.services.project import Project
 from interlock.services.verify.stage import Verify
@@ -33,10 +34,11 @@ EVERY_PART = ("gateway", *routing.STAGES, "attest")
 DRAIN_S = 45.0
 # Services started together come up in any order, so check waits this long for a capability before it rejects a spec.
 _START_GRACE_S = 5.0
-_MOST_KEPT = 10_000
 
 
 class Host:
+    """Runs any set of stages in one process, on one journal."""
+
     def __init__(
         self,
         project: Project,
@@ -55,20 +57,23 @@ class Host:
         self._watchers = watchers
         self._name = secrets.token_hex(8)
         self._commit: Commit | None = None
-        self._fusion: Fusion | None = None
+        self._local_stages: LocalStages | None = None
         self._heartbeat: asyncio.Task[None] | None = None
 
     async def _offered(self) -> Catalog:
         return await catalog.capabilities(self.journal) if self.project.settings.on_nats else self.project.catalog
 
     async def start(self, parts: Collection[str] = EVERY_PART, capabilities: Sequence[str] = ()) -> None:
-        """`capabilities` are globs. Each match gets its own consumer: overlapping filters would run work twice."""
+        """Starts the named parts, for the capabilities that match the globs in `capabilities`.
+
+        Each capability gets its own consumer, because consumers with overlapping filters would do work twice.
+        """
         journal, settings = self.journal, self.project.settings
-        patient_until = journal.now() + _START_GRACE_S if settings.on_nats else 0
+        wait_until = journal.now() + _START_GRACE_S if settings.on_nats else 0
         simple: dict[str, Stage] = {
             "gateway": Notify(journal, settings, self.runs, self._publish),
             "parse": Parse(journal),
-            "check": Check(journal, settings, self._offered, patient_until),
+            "check": Check(journal, settings, self._offered, wait_until),
             "plan": Plan(journal, self.runs),
             "verify": Verify(journal),
         }
@@ -77,8 +82,8 @@ class Host:
         if "attest" in parts:
             stages[ATTEST] = await self.attester()
         slots = dict.fromkeys(stages, settings.workers.concurrency)
-        if settings.workers.fuse and stages.keys() >= {routing.PLAN, VERIFY}:
-            self._fuse(stages, slots)
+        if settings.workers.fuse:
+            self._local_stages = fuse(journal, self.runs, stages, slots, self.project.models, self._watchers)
         for queue, stage in stages.items():
             await journal.queues.consume(
                 queue, Handling(journal, queue, stage, self._faults, self._watchers), slots[queue]
@@ -86,18 +91,6 @@ class Host:
         self.queues = list(stages)
         await catalog.announce_presence(journal, self._name, self.queues)
         self._heartbeat = asyncio.create_task(self._stay_present())
-
-    def _fuse(self, stages: dict[Queue, Stage], slots: dict[Queue, int]) -> None:
-        # A model's call is paid for, so its reply is stored before anything else is done with it.
-        reads = [queue for queue in stages if queue.stage == "execute" and queue.pool not in self.project.models]
-        stages |= {queue: Limited(stages[queue], slots[queue]) for queue in reads}
-        self._fusion = Fusion(self.journal, dict(stages), self._watchers)
-        # A delivery is kept during fused reads. Those get slots of their own, so that they hold no other run up.
-        room = min(slots[routing.PLAN] * len(reads), _MOST_KEPT)
-        stages[routing.PLAN] = plan = Plan(self.journal, self.runs, self._fusion, room)
-        slots[routing.PLAN] += room
-        if stages.keys() >= {PARSE, CHECK}:
-            stages[PARSE], slots[PARSE] = self._fusion.starting(plan), slots[routing.PLAN]
 
     async def _pools(self, parts: Collection[str], patterns: Sequence[str]) -> dict[Queue, Stage]:
         if "execute" not in parts and "commit" not in parts:
@@ -120,13 +113,11 @@ class Host:
         return {queue: stages[queue.stage] for queue in queues}
 
     async def attester(self) -> Attest:
+        """Returns the stage that signs finished runs, with its key loaded."""
         settings = self.project.settings
-        # What is kept nowhere is no run of the project's, and is not signed as one.
-        attest = Attest(
-            self.journal,
-            self.runs,
-            None if settings.journal == MEMORY else self.project.folder / settings.signing_key,
-        )
+        # In-memory journals sign with a throwaway key, so that a dry run cannot pass for one of the project's runs.
+        key_path = None if settings.journal == MEMORY else self.project.folder / settings.signing_key
+        attest = Attest(self.journal, self.runs, key_path)
         await attest.key()
         return attest
 
@@ -137,9 +128,9 @@ class Host:
                 await catalog.announce_presence(self.journal, self._name, self.queues)
 
     async def stop(self, timeout_s: float) -> None:
-        """Takes no more messages, and gives those in hand that long to finish."""
-        if self._fusion:
-            self._fusion.stopping = True
+        """Takes no more messages, and gives those in progress `timeout_s` to finish."""
+        if self._local_stages:
+            self._local_stages.stopping = True
         await self.journal.queues.drain(timeout_s)
         if self._commit:
             await self._commit.sender.abandon_late_calls()

@@ -1,1 +1,1 @@
-"""Plan: order, branches, retries, tasks and budgets. The one stage that decides."""
+"""The plan stage, which alone decides what a run does next: order, branches, retries, tasks and budgets."""

@@ -1,4 +1,4 @@
-"""The events that hand a value to a tool, to the gate, or to the steps that follow."""
+"""Builds the events that hand a step's value to a tool, to the gate, or to the steps that follow."""
 
 from typing import Literal
 
@@ -17,12 +17,14 @@ from interlock.services.plan.context import DecisionContext
 
 
 def arguments(context: DecisionContext, definition: Step, use: Use, subject: dict[str, Json] | None) -> dict[str, Json]:
+    """Renders a call's arguments, and checks them against the capability's scope."""
     args: dict[str, Json] = context.render(use.args, definition.reads, subject)
     require_scope(use, args)
     return args
 
 
 def require_scope(use: Use, args: dict[str, Json]) -> None:
+    """Raises `policy_denied` unless the arguments satisfy the `scope` that the spec gave the capability."""
     if use.scope is not None:
         try:
             within = expressions.holds(use.scope, {"args": schemas.with_defaults(use.scope_schema, args)})
@@ -35,7 +37,7 @@ def require_scope(use: Use, args: dict[str, Json]) -> None:
 
 
 def invoke(context: DecisionContext, step: StepState, use: Use, subject: dict[str, Json] | None = None) -> e.Invoke:
-    """With a `subject`, this calls the step's next evaluator on it."""
+    """Returns the command for the step's own tool or, given a `subject`, for the next evaluator of that subject."""
     definition = context.ir.step(step.name)
     return e.Invoke(
         step.name,
@@ -57,12 +59,13 @@ def propose(
     origin: Literal["step", "fallback", "person"] = "step",
     signal: str | None = None,
 ) -> e.Propose:
+    """Returns the command that sends a value to the gate."""
     reads = context.scope(context.ir.step(step.name).gate_reads)
     return e.Propose(step.name, step.turn + 1, value, reads, origin, signal)
 
 
 def offer(context: DecisionContext, step: StepState, value: Json) -> e.PlanEvent:
-    """A value that plan computed goes to the gate, unless the step has none."""
+    """Sends a value that plan computed to the gate, or completes the step at once if the step has no gate."""
     definition = context.ir.step(step.name)
     if definition.schema is not None or definition.checks or definition.assessors:
         return propose(context, step, value)
@@ -72,27 +75,24 @@ def offer(context: DecisionContext, step: StepState, value: Json) -> e.PlanEvent
 def complete(
     context: DecisionContext, step: StepState, value: Json, turn: int | None = None, inline: bool = False
 ) -> e.Completed:
-    """Without `inline`, the value is already in the journal: as the result of `turn`, or as the step's receipt."""
-    if StepRef.parse(step.name).is_undo:
+    """Returns the event that completes a step.
+
+    With `inline`, the event holds the value. Otherwise the journal already does, as the result of the command numbered
+    `turn` or as the step's receipt.
+    """
+    if (ref := StepRef.parse(step.name)).is_undo:
         return e.Completed(step.name)
     definition, thread, steps = context.ir.step(step.name), context.thread, context.state.steps
     expiries = [context.expiry(definition.reads), step.fan.expiry if step.fan else None]
     if definition.fresh:
         scope = context.scope(definition.reads) | {"self": value}
         expiries.append(freshness.expiry(definition.fresh, scope, step.name, context.now))
-    prefix = step.name.removesuffix(definition.id)
 
     def is_done(other: str) -> bool:
-        name = prefix + other
+        name = StepRef(other, ref.parents).name
         return name == step.name or name in context.completed or (name in steps and steps[name].status == "verified")
 
     unlocked = [each for each in definition.unlocks if all(map(is_done, context.ir.steps[each].after))]
     context.completed.add(step.name)
-    return e.Completed(
-        step.name,
-        definition.writes,
-        turn,
-        value if inline else UNSET,
-        context.names(unlocked, thread.name, thread.loops),
-        min(filter(None, expiries), default=None),
-    )
+    unlocks, expiry = context.names(unlocked, thread.name, thread.loops), min(filter(None, expiries), default=None)
+    return e.Completed(step.name, definition.writes, turn, value if inline else UNSET, unlocks, expiry)

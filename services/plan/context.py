@@ -1,13 +1,15 @@
-"""One thread of one run at one moment: what a decision may look at."""
+"""`DecisionContext`, which holds everything that one decision may look at."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import cast
 
 from interlock.contracts import events as e
 from interlock.contracts.cel import templates
 from interlock.contracts.cel.expressions import Scope
 from interlock.contracts.errors import ErrorCode, Failure, InterlockError
 from interlock.contracts.ir import IR, NOWHERE, Group, Loop
+from interlock.contracts.step_ref import Parent, StepRef, parents_in
 from interlock.contracts.values import Json, require_storable
 from interlock.contracts.views import Usage
 from interlock.journal.run.state import RunState, StepState, Thread
@@ -17,12 +19,14 @@ Events = list[e.PlanEvent]
 
 @dataclass(slots=True)
 class DecisionContext:
+    """One thread of one run at one moment, with the means to evaluate its expressions and name its steps."""
+
     ir: IR
     state: RunState
     thread: Thread
     now: float
     wake_at: float | None = None
-    # What this decision has done so far, which the state does not show yet.
+    # The fields below hold what this decision has done so far, which the state does not show yet.
     tasks_opened: int = 0
     completed: set[str] = field(default_factory=set)
     reserved: list[Usage] = field(default_factory=list)
@@ -33,7 +37,7 @@ class DecisionContext:
         return self.ir.version > 1
 
     def has_passed(self, at: float) -> bool:
-        """If not, the thread is looked at again then."""
+        """Whether the time `at` has come. If it has not, the thread is scheduled to wake then."""
         if self.now < at:
             self.wake_at = at if self.wake_at is None else min(at, self.wake_at)
         return self.now >= at
@@ -43,7 +47,7 @@ class DecisionContext:
         return f"{self.state.run}.{len(self.state.tasks) + self.tasks_opened}"
 
     def scope(self, names: Iterable[str]) -> dict[str, Json]:
-        """Those artifacts, and nothing else."""
+        """Returns the values of the named artifacts, as this thread sees them."""
         return {name: self.state.read(self.ir, self.thread, name) for name in names}
 
     def render(self, template: Json, reads: Iterable[str], extra: dict[str, Json] | None = None) -> Json:
@@ -52,11 +56,11 @@ class DecisionContext:
         return value
 
     def text(self, template: str, scope: Scope) -> str:
-        """The template as text for a person or a model."""
+        """Renders the template as text for a person or a model."""
         return templates.render_text(template, scope, self.whole_numbers)
 
     def expiry(self, names: Iterable[str]) -> e.Expiry | None:
-        """When the first of those artifacts goes stale. One that is derived from another goes stale with it."""
+        """Returns when the first of the named artifacts goes stale. A derived artifact goes stale with its source."""
         found = []
         for name in names:
             for thread in self.state.lineage(self.thread):
@@ -80,6 +84,7 @@ class DecisionContext:
         arm: int | None = None,
         caught: int | None = None,
     ) -> e.NodeEntered:
+        """Returns the event that takes a thread, by default this one, to a node."""
         thread = self.thread.name if thread is None else thread
         loops = self.thread.loops if loops is None else loops
         target = None if node == NOWHERE else self.ir.nodes[node]
@@ -87,9 +92,7 @@ class DecisionContext:
         return e.NodeEntered(thread, node, self.names(first, thread, loops), loops, arm, caught)
 
     def names(self, steps: Iterable[str], thread: str, loops: tuple[tuple[int, int], ...]) -> tuple[str, ...]:
-        prefix = f"{thread}." if thread else ""
-        for node, index in loops:
-            loop = self.ir.nodes[node]
-            assert isinstance(loop, Loop)
-            prefix += f"{loop.id}[{index}]."
-        return tuple(prefix + step for step in steps)
+        """Returns the names that these step ids have in a thread, inside the given iterations of its loops."""
+        iterations = (Parent(cast("Loop", self.ir.nodes[node]).id, index) for node, index in loops)
+        parents = (*parents_in(thread), *iterations)
+        return tuple(StepRef(step, parents).name for step in steps)

@@ -1,42 +1,46 @@
-"""`decide`: the next events of one thread. It looks at state, never at a message, so any delivery heals a crash.
+"""`decide`, the pure function that chooses the next events of one thread.
 
-Every function here is pure. Each returns events that are safe to store even if nothing after them is.
+It reads the run's state and never a message, so any delivery repairs the effects of a crash. Each function here returns
+events that are safe to store even if the events after them are lost.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from interlock.contracts import events as e
 from interlock.contracts.cel import expressions, ir_version
 from interlock.contracts.errors import Failure, InterlockError
-from interlock.contracts.ir import IR, Branch, Collect, Control, ForEach, Group, Loop, Undo
+from interlock.contracts.ir import IR, Branch, Collect, ForEach, Group, Loop, Undo
 from interlock.journal.run.state import OVERTIME, ROLLBACK, RunState, Thread
-from interlock.services.plan import undo
+from interlock.services.plan import cancellation, undo
 from interlock.services.plan.context import DecisionContext, Events
-from interlock.services.plan.steps import effect, transitions
+from interlock.services.plan.steps.advance import advance
 
 PLANNER_VERSION = 1
-# `fail` finishes the run; and a run that went on past an unknown effect could not say what it had done.
+# No `catch` takes these: `fail` must end the run, and a run that passed an unknown effect could not say what it did.
 UNCATCHABLE = ("workflow_failed", "effect_unknown")
 
 
 class Decision(NamedTuple):
+    """The events to store next. With none, the thread waits, at the latest until `wake_at` if that is set."""
+
     events: Events
     wake_at: float | None = None
     needs_slot: bool = False
-    """A fan-out item has something to do, once another gives up its slot."""
+    """Whether the thread is a fan-out item that can move once another item releases its slot."""
 
 
 def decide(ir: IR, state: RunState, thread: Thread, now: float) -> Decision:
+    """Returns the thread's next events. It changes nothing: the caller applies them to the state."""
     with ir_version.evaluating_as(ir.version):
-        return _decide(ir, state, thread, now)
+        return _decide(DecisionContext(ir, state, thread, now))
 
 
-def _decide(ir: IR, state: RunState, thread: Thread, now: float) -> Decision:
-    context = DecisionContext(ir, state, thread, now)
+def _decide(context: DecisionContext) -> Decision:
+    ir, state, thread = context.ir, context.state, context.thread
     if thread.name == ROLLBACK:
         return Decision(_roll_back(context), context.wake_at)
     if state.halted:
-        return Decision(_wind_down(context))
+        return Decision(_stop_steps(context))
     if OVERTIME in state.threads and thread.name != OVERTIME:
         return Decision([])
     fan = state.steps[thread.step].fan if thread.step else None
@@ -46,11 +50,11 @@ def _decide(ir: IR, state: RunState, thread: Thread, now: float) -> Decision:
     if fan and thread.step:
         definition = ir.step(thread.step)
         assert isinstance(definition, ForEach)
-        if events and thread.resting:
+        if events and thread.slot_released:
             if len(fan.busy) >= definition.concurrency:
                 return Decision([], needs_slot=True)
             events = [e.SlotAcquired(thread.name), *events]
-        elif not events and not thread.resting and _only_waits(state, thread):
+        elif not events and not thread.slot_released and _only_waits(state, thread):
             events = [e.SlotReleased(thread.name)]
     return Decision(events, context.wake_at)
 
@@ -63,7 +67,7 @@ def _only_waits(state: RunState, thread: Thread) -> bool:
 def _advance(context: DecisionContext) -> Events:
     thread = context.thread
     if thread.active:
-        return [event for name in thread.active for event in transitions.advance(context, context.state.steps[name])]
+        return [event for name in thread.active for event in advance(context, context.state.steps[name])]
     if thread.name == OVERTIME:
         return [e.TimeBudgetRenewed(context.now)]
     node = context.ir.nodes[thread.node]
@@ -76,7 +80,8 @@ def _advance(context: DecisionContext) -> Events:
         return [e.ErrorRaised(thread.name, Failure(error.code, error.message, "plan", name, node.path))]
 
 
-def _leave(context: DecisionContext, node: Control) -> e.PlanEvent:
+def _leave(context: DecisionContext, node: Branch | Loop | Collect | Undo) -> e.PlanEvent:
+    """Evaluates a control node, and returns the event that takes the thread onwards."""
     match node:
         case Branch():
             scope = context.scope(node.reads)
@@ -88,8 +93,10 @@ def _leave(context: DecisionContext, node: Control) -> e.PlanEvent:
             return _iterate(context, node)
         case Collect():
             return e.ItemFinished(context.thread.name, context.render(node.value, node.reads))
-    assert isinstance(node, Undo)
-    return undo.next_undo(context, node.targets) or context.move(node.next)
+        case Undo():
+            return undo.next_undo(context, node.targets) or context.move(node.next)
+        case _:
+            assert_never(node)
 
 
 def _iterate(context: DecisionContext, loop: Loop) -> e.NodeEntered:
@@ -105,8 +112,8 @@ def _iterate(context: DecisionContext, loop: Loop) -> e.NodeEntered:
 
 
 def _unwind(context: DecisionContext, error: Failure) -> Events:
-    """Takes an error to the nearest `catch`, else to the fan-out that the thread is an item of, else ends the run."""
-    if events := _wind_down(context):
+    """Takes an error to the nearest `catch`. With none, the error ends the fan-out item, or else the run."""
+    if events := _stop_steps(context):
         return events
     thread = context.thread
     index = None if error.code in UNCATCHABLE else context.ir.nodes[thread.node].handler
@@ -119,14 +126,14 @@ def _unwind(context: DecisionContext, error: Failure) -> Events:
     return [e.ItemFinished(thread.name)] if thread.step else [e.Halted("failed", error)]
 
 
-def _wind_down(context: DecisionContext) -> Events:
+def _stop_steps(context: DecisionContext) -> Events:
     active = (context.state.steps[name] for name in context.thread.active)
     own = (step for step in active if step.thread == context.thread.name)
-    return [event for step in own for event in effect.wind_down(context, step)]
+    return [event for step in own for event in cancellation.stop_step(context, step)]
 
 
 def _roll_back(context: DecisionContext) -> Events:
-    """One undo that is given up does not stop the others."""
+    """Advances the rollback's thread. If one undo fails for good, the other undos still run."""
     if context.thread.active and not context.thread.error:
         return _advance(context)
     moved = undo.next_undo(context, None)

@@ -1,4 +1,4 @@
-"""`fresh`: until when a value may be acted on."""
+"""Evaluates a spec's `fresh`, which says until when a value may be acted on."""
 
 from datetime import datetime
 
@@ -10,7 +10,7 @@ from interlock.contracts.values import Json
 
 
 def expiry(fresh: Fresh, scope: expressions.Scope, name: str, now: float) -> Expiry:
-    """Raises `invalid_input` if the value is already stale."""
+    """Returns when the value goes stale. Raises `invalid_input` if it is stale already."""
     until = _instant(expressions.evaluate(fresh.as_of, scope), name) + fresh.max_age_s
     if now > until:
         raise InterlockError("invalid_input", f"{name} is stale: it is older than {fresh.max_age_s:g}s", path=name)

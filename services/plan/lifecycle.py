@@ -10,12 +10,13 @@ from interlock.services.plan import freshness
 from interlock.services.plan.context import DecisionContext, Events
 from interlock.services.plan.decide import Decision
 
-# A run in a pause that ends sooner than this counts as running, so that a command follows it through.
+# A run in a pause that ends sooner than this is not parked, so that a CLI command waits for it.
 SHORT_PAUSE_S = 60.0
 
 
 def steer(ir: IR | None, state: RunState, now: float) -> Decision:
-    """What comes before any thread moves."""
+    """Returns the run-wide decision, if any, that comes before every thread: to start, reopen, halt or run
+    out of time."""
     checked = state.inbox.checked
     if state.finished and state.wanted_round > state.round:
         return Decision([e.Reopened(now)])
@@ -56,7 +57,7 @@ def _begin(context: DecisionContext, compiled: e.Compiled) -> Events:
 
 
 def conclude(state: RunState, now: float) -> Events:
-    """What follows once no thread can move."""
+    """Returns the events that follow once no thread can move: to announce tasks, roll back, finish or park."""
     if state.unannounced:
         return [e.TasksAnnounced(tuple(state.unannounced))]
     if state.finished:

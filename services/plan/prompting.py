@@ -1,4 +1,4 @@
-"""What a model is told: the run's intent every time, the step's prompt, and only the values that the step names."""
+"""Builds prompts. Each holds the run's intent, the step's own prompt, and only the values that the step names."""
 
 import json
 from collections.abc import Collection
@@ -21,19 +21,19 @@ _JUDGING = "Score from 0 to 1 how well the candidate meets this rubric, giving y
 
 
 def fenced(tag: str, value: Json) -> str:
-    """As JSON with no `<` in it, so that nothing inside can close the tag."""
+    """Returns the value as JSON between tags. Every `<` is escaped, so that the value cannot close the tag."""
     text = json.dumps(value, ensure_ascii=False).replace("<", "\\u003c")
     return f"<{tag}>\n{text}\n</{tag}>"
 
 
-class _Draft:
+class _PromptBuilder:
     def __init__(self, context: DecisionContext) -> None:
         self.context = context
         self.trusted: dict[str, Json] = {}
         self.untrusted: dict[str, Json] = {}
 
     def text(self, template: str, scope: expressions.Scope, untrusted: Collection[str]) -> str:
-        """An untrusted value is never put into the sentence: the sentence points to it."""
+        """Renders a template. An untrusted value is kept in a block of its own, and the text only refers to it."""
         parts = []
         for part in templates.split(template):
             if isinstance(part, templates.Hole) and part.source in untrusted:
@@ -48,7 +48,7 @@ class _Draft:
         return "".join(parts)
 
     def finish(
-        self, oracle: ModelCall, request: str, schema: Json, remarks: list[str], tools: tuple[OfferedTool, ...] = ()
+        self, model: ModelCall, request: str, schema: Json, remarks: list[str], tools: tuple[OfferedTool, ...] = ()
     ) -> Prompt:
         state, intent = self.context.state, self.context.ir.intent
         assert isinstance(state.inbox.checked, e.Compiled)
@@ -69,29 +69,33 @@ class _Draft:
             if values
         ]
         opening = Message("user", "\n\n".join([request.strip(), *blocks]))
-        return Prompt("\n".join([*lines, *remarks]), (opening,), oracle.max_tokens, schema, tools)
+        return Prompt("\n".join([*lines, *remarks]), (opening,), model.max_tokens, schema, tools)
 
 
 def opening(context: DecisionContext, agent: Agent, args: dict[str, Json]) -> Prompt:
-    draft = _Draft(context)
+    """Returns the prompt for an agent's first turn."""
+    builder = _PromptBuilder(context)
     for name, value in args.items():
-        (draft.untrusted if name in agent.untrusted_args else draft.trusted)[name] = value
-    request = draft.text(agent.oracle.text, context.scope(agent.reads), agent.oracle.untrusted)
+        (builder.untrusted if name in agent.untrusted_args else builder.trusted)[name] = value
+    request = builder.text(agent.oracle.text, context.scope(agent.reads), agent.oracle.untrusted)
     schema = prompts.reply_schema(agent.schema, agent.asks_confidence)
     tools = tuple(tool.offered for tool in agent.tools)
-    return draft.finish(agent.oracle, request, schema, [_ABOUT_CONFIDENCE] if agent.asks_confidence else [], tools)
+    return builder.finish(agent.oracle, request, schema, [_ABOUT_CONFIDENCE] if agent.asks_confidence else [], tools)
 
 
 def judging(context: DecisionContext, judge: Judge, scope: expressions.Scope, subject: dict[str, Json]) -> Prompt:
-    """The candidate is set apart wherever it came from: it may be written to please its judge."""
-    draft = _Draft(context)
-    draft.untrusted["candidate"] = subject.get("self", subject)
-    rubric = draft.text(judge.oracle.text, {**scope, **subject}, judge.oracle.untrusted)
-    return draft.finish(judge.oracle, f"{_JUDGING}\n\n{rubric}", prompts.JUDGE_SCHEMA, [])
+    """Returns a judge's prompt. The candidate always counts as untrusted, since it may be written to sway the judge."""
+    builder = _PromptBuilder(context)
+    builder.untrusted["candidate"] = subject.get("self", subject)
+    rubric = builder.text(judge.oracle.text, {**scope, **subject}, judge.oracle.untrusted)
+    return builder.finish(judge.oracle, f"{_JUDGING}\n\n{rubric}", prompts.JUDGE_SCHEMA, [])
 
 
 def repair(said: str, failure: Failure) -> tuple[Message, ...]:
-    """The reasons may quote the answer, or a judge that read it."""
+    """Returns the messages that ask a model to correct its answer.
+
+    The reasons are fenced as data, because they may quote the answer or a judge that read it.
+    """
     request = (
         f"That answer was refused for the reasons below. Answer again, corrected.\n\n{fenced('data', failure.message)}"
     )

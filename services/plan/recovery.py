@@ -1,6 +1,4 @@
-"""What a step does about an error: retry, repair, degrade, escalate or stop."""
-
-import zlib
+"""Chooses what a step does about an error: retry, repair, degrade, escalate or stop."""
 
 from msgspec import UNSET
 
@@ -12,8 +10,7 @@ from interlock.contracts.values import Json
 from interlock.journal.run.state import StepState
 from interlock.services.plan import commands, prompting, tasks
 from interlock.services.plan.context import DecisionContext, Events
-
-LONGEST_BACKOFF_S = 300.0
+from interlock.services.plan.retries import back_off
 
 
 def recover(
@@ -23,11 +20,16 @@ def recover(
     retry_after_s: float | None = None,
     candidate: Json = None,
 ) -> Events:
-    # Only commit can end a doubt. Whatever else goes wrong meanwhile, the effect may have happened.
+    """Returns the events that respond to a step's failure, as its `on_error` and its limits allow."""
+    # Only commit can say that an effect in doubt was not applied. After any other failure, a person must find out.
     if step.doubt and failure.stage != "commit":
         return [tasks.reconcile(context, step, step.doubt, f"it cannot be sent again: {failure.message}")]
-    settled = [e.EffectInDoubt(step.name)] if step.doubt else []
-    return [*settled, _act(context, step, failure, retry_after_s, candidate)]
+    return [*settle_doubt(step), _act(context, step, failure, retry_after_s, candidate)]
+
+
+def settle_doubt(step: StepState) -> Events:
+    """Returns the event that records that the step's effect is no longer in doubt, if it was."""
+    return [e.EffectInDoubt(step.name)] if step.doubt else []
 
 
 def _act(
@@ -39,7 +41,7 @@ def _act(
     action = definition.on_error.get(failure.code, ACTIONS.get(failure.code, ("stop",))[0])
     if failure.code == "verification_failed":
         if step.origin == "step" and len(step.repaired) < definition.repairs:
-            said = context.state.inbox.replies.get((step.name, step.consulted.turn), "") if step.consulted else None
+            said = context.state.inbox.replies.get((step.name, step.model_call.turn), "") if step.model_call else None
             return e.ConversationExtended(step.name, () if said is None else prompting.repair(said, failure), failure)
         if isinstance(definition, Agent) and definition.on_error.get(failure.code, "repair") == "repair":
             action = "escalate"
@@ -53,15 +55,3 @@ def _act(
         except InterlockError as error:
             failure = context.caught(step, error)
     return e.ErrorRaised(step.thread, failure, step.name)
-
-
-def back_off(
-    context: DecisionContext, step: StepState, failure: Failure, at_least_s: float | None
-) -> e.BackedOff | None:
-    """None once the step's attempts are spent. The jitter comes from a hash, so that replay finds the same."""
-    definition = context.ir.step(step.name)
-    if step.retries + 1 >= definition.attempts:
-        return None
-    delay_s = min(definition.backoff_s * 2 ** min(step.retries, 30), max(LONGEST_BACKOFF_S, definition.backoff_s))
-    jitter = zlib.crc32(f"{context.state.run}/{step.name}/{step.turn}".encode()) / 2**32 / 4
-    return e.BackedOff(step.name, context.now + max(delay_s * (1 + jitter), at_least_s or 0), failure)

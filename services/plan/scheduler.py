@@ -1,6 +1,7 @@
-"""Runs `decide` on the threads that something has happened to, until none can move.
+"""The scheduler, which calls `decide` on the threads that something has happened to, until none can move.
 
-It holds only what can be worked out again from the state, so that a step costs the same in a run of any size.
+It looks at no other thread, so a step costs the same in a run of any size. Everything that it holds can be worked out
+again from the run's state.
 """
 
 import heapq
@@ -17,27 +18,32 @@ from interlock.services.plan.decide import decide
 
 
 class Scheduler:
+    """One run's queue of threads to look at, with the times at which waiting threads wake."""
+
     def __init__(self) -> None:
+        self.timer_at: float | None = None
+        """When the timer that the planner last set for this run will fire."""
         self._alarms: dict[str, float] = {}
         self._by_time: list[tuple[float, str]] = []
         self._run_alarm: float | None = None
         self._without_slot: dict[str, dict[str, None]] = {}
         self._queue: deque[str] = deque()
 
-    def moves(self, ir: IR | None, state: RunState, decided: e.DecisionHeader) -> Iterator[Events]:
-        """Applies each move to the state before yielding it."""
-        now = decided.now
+    def moves(self, ir: IR | None, state: RunState, header: e.DecisionHeader) -> Iterator[Events]:
+        """Yields the events of one move after another, applying each move to the state first."""
+        now = header.now
         while self._by_time and self._by_time[0][0] <= now:
             _, thread = heapq.heappop(self._by_time)
             self._alarms.pop(thread, None)
             state.touched[thread] = None
         while events := self._next(ir, state, now):
-            state.seen = decided.seen
+            state.seen = header.seen
             for event in events:
                 fold.advance(state, event)
             yield events
 
     def wake_at(self, state: RunState) -> float | None:
+        """Returns the earliest time at which the run must be looked at again, if there is one."""
         while self._by_time and self._alarms.get(self._by_time[0][1]) != self._by_time[0][0]:
             heapq.heappop(self._by_time)
         times = [self._run_alarm, self._by_time[0][0] if self._by_time else None]
@@ -71,7 +77,7 @@ class Scheduler:
         return events
 
     def _first_with_slot(self, ir: IR, state: RunState) -> str | None:
-        """An item that has waited for a slot goes ahead of those that have not started."""
+        """Returns a waiting item whose fan-out now has a free slot. It goes ahead of items that have not started."""
         for step, items in list(self._without_slot.items()):
             fan, definition = state.steps[step].fan, ir.step(step)
             assert isinstance(definition, ForEach)

@@ -1,29 +1,34 @@
-"""Which effect to roll back next: those that this run applied, newest first, each at most once."""
+"""Chooses which effect to roll back next.
+
+A run undoes only effects that it applied, newest first, each at most once.
+"""
 
 from interlock.contracts.events import NodeEntered
 from interlock.contracts.ir import Effect
-from interlock.contracts.step_ref import StepRef
+from interlock.contracts.step_ref import StepRef, parents_in
 from interlock.journal.run.state import ROLLBACK
 from interlock.services.plan.context import DecisionContext
 
 
 def next_undo(context: DecisionContext, targets: tuple[str, ...] | None) -> NodeEntered | None:
-    """With no `targets`, every effect that has an undo."""
+    """Returns the event that starts the next undo among `targets`, or with None among all effects that have an undo."""
     state, thread = context.state, context.thread
     for name, receipt in reversed(state.inbox.receipts.items()):
-        if receipt.reused or StepRef.parse(name).is_undo or _taken(context, StepRef.parse(name).undo.name):
+        ref = StepRef.parse(name)
+        if receipt.reused or ref.is_undo or _taken(context, ref.undo.name):
             continue
         if targets is None:
             effect = context.ir.step(name)
             wanted = isinstance(effect, Effect) and effect.rollback == "tool"
         else:
-            wanted = StepRef.parse(name).id in targets and _related(thread.name, state.steps[name].thread)
+            wanted = ref.id in targets and _related(thread.name, state.steps[name].thread)
         if wanted:
-            return NodeEntered(thread.name, thread.node, (StepRef.parse(name).undo.name,), thread.loops)
+            return NodeEntered(thread.name, thread.node, (ref.undo.name,), thread.loops)
     return None
 
 
 def _taken(context: DecisionContext, name: str) -> bool:
+    """Whether some thread already has this undo. A rollback may take over another thread's failed or cancelled undo."""
     step = context.state.steps.get(name)
     if step and context.thread.name == ROLLBACK and step.thread != ROLLBACK:
         return step.status not in ("failed", "cancelled")
@@ -31,6 +36,5 @@ def _taken(context: DecisionContext, name: str) -> bool:
 
 
 def _related(first: str, second: str) -> bool:
-    """An item of a fan-out undoes its own effects and those around it, never another item's."""
-    shorter, longer = sorted((first, second), key=len)
-    return shorter in ("", longer) or longer.startswith(shorter + ".")
+    """Whether one thread is the other or lies inside it. A fan-out item must never undo a sibling item's effects."""
+    return all(one == other for one, other in zip(parents_in(first), parents_in(second), strict=False))

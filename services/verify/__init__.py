@@ -1,1 +1,1 @@
-"""Verify: the gate, and acceptance. Pure."""
+"""The verify stage, which checks values, previews, receipts and a run's output against the spec."""

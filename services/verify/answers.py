@@ -19,13 +19,13 @@ _UNFINISHED = {
 
 
 def require_finished(reply: Replied) -> None:
-    """Even if what there is would parse: a list cut short is still a list."""
+    """Refuses a truncated or refused reply, even one that would parse: a list that was cut short looks complete."""
     if reply.finish in _UNFINISHED:
         raise InterlockError(FAILED, _UNFINISHED[reply.finish])
 
 
 def answer_in(text: str, schema: Json, with_confidence: bool) -> tuple[Json, float | None]:
-    """The value, not yet checked against its schema, and the model's confidence in it."""
+    """Returns the value in a model's text, not yet checked against its schema, and the model's confidence in it."""
     text = _after_reasoning(text)
     if not prompts.is_wrapped(schema, with_confidence):
         if schema is None and not text.strip():
@@ -49,7 +49,7 @@ def _after_reasoning(text: str) -> str:
 
 
 def _bare(text: str, schema: Json) -> list[Json]:
-    """A model that leaves the wrapper out has still answered, if that is all it wrote."""
+    """Returns `[value]` if the whole text is a valid value that lacks the `{"value": ...}` wrapper, and else `[]`."""
     try:
         value = _DECODER.decode(re.sub(r"^```\w*|```$", "", text.strip()).strip())
         require_storable(value, FAILED, "answer")
@@ -70,7 +70,10 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 def one_object(text: str) -> Json:
-    """Alone, in a fence or among prose. A broken one is refused, since an object inside it is not the answer."""
+    """Returns the one JSON object in the text, which may stand alone, in a code fence or among prose.
+
+    A malformed object is refused and not searched, since an object nested in it is not the answer.
+    """
     found: dict[str, Json] = {}
     text, at = _after_reasoning(text), 0
     while start := _OBJECT_START.search(text, at):

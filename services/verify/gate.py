@@ -1,4 +1,4 @@
-"""The gate's free tiers: the schema, then the conditions. A failed tier stops the rest."""
+"""The gate's checks that cost nothing: first the schema, then the conditions. It also reads assessors' scores. Pure."""
 
 from interlock.contracts import events as e
 from interlock.contracts.cel import expressions, ir_version, notes
@@ -13,14 +13,14 @@ from interlock.services.verify.answers import FAILED
 
 
 def fitted(step: Step, value: Json, code: ErrorCode, name: str) -> Json:
-    """The value with the defaults and the kinds of number that the step's schema gives. Raises `code` if it misfits."""
+    """Returns the value with its schema's defaults and kinds of number. Raises `code` if it does not fit the schema."""
     if isinstance(step, End) or not ir_version.is_first():
         value = schemas.with_defaults(step.schema, value)
     return schemas.conform(step.schema, value, code, name, assert_formats=step.asserts_formats)
 
 
 def pass_value(step: Step, value: Json, reads: expressions.Scope) -> Json:
-    """The value as it will be written. Raises `verification_failed`."""
+    """Returns the value as it will be written. Raises `verification_failed` if its schema or a condition refuses it."""
     if isinstance(step, End):
         value = fitted(step, value, FAILED, "output")
         _require(step.checks, {**reads, "output": value}, "acceptance check", "acceptance")
@@ -31,7 +31,7 @@ def pass_value(step: Step, value: Json, reads: expressions.Scope) -> Json:
 
 
 def _require(conditions: dict[str, str], scope: expressions.Scope, noun: str, path: str) -> None:
-    """A condition that cannot be evaluated has not passed."""
+    """Raises `verification_failed` unless every condition holds. A condition that cannot be evaluated fails."""
     failed: dict[str, str] = {}
     for name, condition in conditions.items():
         try:
@@ -44,6 +44,7 @@ def _require(conditions: dict[str, str], scope: expressions.Scope, noun: str, pa
 
 
 def judge(ir: IR, event: e.Event) -> e.Result:
+    """Runs the gate on a report or a proposal, and returns the result for plan."""
     with ir_version.evaluating_as(ir.version):
         return _judge(ir, event)
 
@@ -52,9 +53,9 @@ def _judge(ir: IR, event: e.Event) -> e.Result:
     assert isinstance(event, e.Produced | e.Replied | e.Propose | e.Previewed | e.ReceiptReceived)
     step = ir.step(event.step)
     if isinstance(event, e.ReceiptReceived):
-        return _confirm(step, event)
+        return _check_receipt(step, event)
     if isinstance(event, e.Replied):
-        return _hear(step, event)
+        return _check_reply(step, event)
     try:
         if isinstance(event, e.Previewed):
             checks = {} if StepRef.parse(event.step).is_undo else step.checks
@@ -75,12 +76,12 @@ def _judge(ir: IR, event: e.Event) -> e.Result:
 
 
 def _stated_confidence(result: Json) -> float:
-    """A tool that does not say has none."""
+    """Returns the `confidence` field of a tool's result, or 0 if there is no such number."""
     stated = result.get("confidence") if isinstance(result, dict) else None
     return float(stated) if isinstance(stated, int | float) else 0.0
 
 
-def _hear(step: Step, reply: e.Replied) -> e.Result:
+def _check_reply(step: Step, reply: e.Replied) -> e.Result:
     candidate: Json = reply.text
     try:
         if reply.assessor is not None:
@@ -89,23 +90,18 @@ def _hear(step: Step, reply: e.Replied) -> e.Result:
         if reply.calls:
             return e.ToolsRequested(reply.step, reply.turn, reply.text, reply.calls)
         candidate, confidence = answers.answer_in(reply.text, step.schema, step.asks_confidence)
-        return e.Verified(
-            reply.step, reply.turn, pass_value(step, candidate, reply.reads), tuple(step.checks), confidence
-        )
+        value = pass_value(step, candidate, reply.reads)
+        return e.Verified(reply.step, reply.turn, value, tuple(step.checks), confidence)
     except InterlockError as error:
         return e.Failed(reply.step, reply.turn, error.failure("verify", reply.step), candidate=candidate)
 
 
 def _verdict(reply: e.Replied) -> Json:
-    """A judge that cannot be understood says nothing about the candidate, so it is the judge that is tried again."""
+    """Parses a judge's reply. An unreadable reply says nothing about the candidate, so the judge is retried."""
     try:
         answers.require_finished(reply)
-        return schemas.conform(
-            JUDGE_SCHEMA | {"required": ["score"], "additionalProperties": True},
-            answers.one_object(reply.text),
-            FAILED,
-            "verdict",
-        )
+        lenient = JUDGE_SCHEMA | {"required": ["score"], "additionalProperties": True}
+        return schemas.conform(lenient, answers.one_object(reply.text), FAILED, "verdict")
     except InterlockError as error:
         raise InterlockError("transient_tool_error", f"the judge gave no score: {error.message}") from None
 
@@ -123,7 +119,7 @@ def _score(step: Step, event: e.Report, assessor: int, result: Json) -> e.Verifi
     return e.Verified(event.step, event.turn, score, (check.name,))
 
 
-def _confirm(step: Step, event: e.ReceiptReceived) -> e.ReceiptVerified:
+def _check_receipt(step: Step, event: e.ReceiptReceived) -> e.ReceiptVerified:
     assert isinstance(step, Effect)
     receipt = event.receipt
     failure: Failure | None = None
@@ -133,9 +129,8 @@ def _confirm(step: Step, event: e.ReceiptReceived) -> e.ReceiptVerified:
         if event.inexact:
             raise InterlockError(FAILED, f"the receipt could not be stored exactly: {event.inexact}")
         receipt = fitted(step, receipt, FAILED, step.id)
-        _require(
-            step.confirm, {**event.reads, "args": event.args, "self": receipt}, "confirmation", f"{step.path}.confirm"
-        )
+        scope = {**event.reads, "args": event.args, "self": receipt}
+        _require(step.confirm, scope, "confirmation", f"{step.path}.confirm")
     except InterlockError as error:
         failure = error.failure("verify", event.step)
     return e.ReceiptVerified(event.step, event.turn, receipt, event.reused, tuple(step.confirm), failure)

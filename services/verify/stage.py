@@ -6,6 +6,8 @@ from interlock.services.verify.gate import judge
 
 
 class Verify:
+    """The stage that runs the gate on each report or proposal, and answers plan with the result."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
 

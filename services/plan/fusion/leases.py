@@ -1,8 +1,8 @@
-"""The rules of fusion: when a planner may make a read itself, and when it must hand that over after all. Pure.
+"""The pure rules for when a planner may make a read itself, and when it must hand the read to execute after all.
 
-A carried read is stored, but addressed to no one. It names its lease: the record whose delivery the planner keeps
-unacknowledged until the run is handed off, parked or finished. So a crash brings that delivery back, and whoever gets
-it addresses the read to execute. That append also stops the first holder, if it was only held up.
+A fused read is stored, but addressed to no queue. It names its lease: the record whose delivery the planner keeps
+unacknowledged until the run is handed off, parked or finished. After a crash that record is delivered again, and the
+planner that gets it addresses the read to execute. That append also stops the first planner, if it was only slow.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,19 +16,21 @@ from interlock.journal.run.state import OVERTIME, RunState
 from interlock.journal.subjects import Queue
 
 Draft = tuple[Queue | None, list[e.Event]]
+"""A record that is yet to be stored: the queue that it is addressed to, if any, and its events."""
 
 
 def fused_read(state: RunState) -> e.Invoke | None:
-    """The read that some planner is making, and that the run still waits for."""
+    """Returns the fused read that the run is still waiting for, if there is one."""
     command = state.fused_read
     step = state.steps[command.step] if command else None
     return command if step and step.command is command and step.status == "running" and not state.result(step) else None
 
 
 def may_lease(state: RunState, event: e.Event) -> bool:
-    """Whether any planner would append on reading this, whatever its clock says.
+    """Whether the delivery of this event can be a lease.
 
-    Otherwise a rival could acknowledge the same delivery without a trace, and leave the read with no lease.
+    It can if every planner would append on reading it, whatever its clock says. Otherwise a rival could acknowledge the
+    same delivery without appending, and leave the read with no lease.
     """
     if state.halted or OVERTIME in state.threads:
         return False
@@ -39,18 +41,19 @@ def may_lease(state: RunState, event: e.Event) -> bool:
 
 
 def takes_over(command: e.Invoke, event: e.Event, sequence: int | None) -> bool:
-    """Whether this delivery means that the read's planner may be gone. `sequence` is None for a timer."""
+    """Whether this delivery means that the fused read's planner may be gone. `sequence` is None for a timer."""
     # A submission that comes back to a process without plan gets here as a second `Compiled`.
     recompiled = isinstance(event, e.Compiled | e.Rejected)
     return sequence == command.lease or recompiled or (isinstance(event, e.ResumeRequested) and bool(event.retried))
 
 
 def released(command: e.Invoke) -> e.Invoke:
+    """Returns the same read without its lease, to be addressed to execute."""
     return replace(command, lease=None)
 
 
 def records(events: Sequence[e.Event]) -> Iterator[Draft]:
-    """Splits a decision as `routing.hand_offs` does, but hands over nothing that has its answer already."""
+    """Splits a decision as `routing.hand_offs` does, but addresses no command that its answer already follows."""
     batch: list[e.Event] = []
     for event, following in zip_longest(events, events[1:]):
         batch.append(event)

@@ -1,4 +1,4 @@
-"""Stages that share a process with plan, called at once instead of through the journal."""
+"""Calls the stages that share a process with plan directly, instead of through the journal."""
 
 import asyncio
 import logging
@@ -13,23 +13,22 @@ from interlock.journal.stage import Outcome, Stage
 from interlock.journal.store import Journal, OpenedRecord
 from interlock.journal.subjects import Queue
 from interlock.journal.watchers import Handled, Watcher
-from interlock.services.plan.stage import Plan
 
 log = logging.getLogger("interlock")
 
 PARSE, CHECK, VERIFY = Queue("parse"), Queue("check"), Queue("verify")
-# How long a read waits for one of its capability's slots, before it joins that queue as any other would.
-_PATIENCE_S = 0.25
+# How long a fused read waits for one of its capability's slots before it is handed to that capability's queue.
+_SLOT_WAIT_S = 0.25
 
 
-class Limited:
-    """One limit on a capability's calls, whether they were delivered or fused."""
+class LimitedStage:
+    """A capability's stage, with one limit on its concurrent calls, whether they are delivered or fused."""
 
     def __init__(self, stage: Stage, concurrency: int) -> None:
         self.stage = stage
         self.slots = asyncio.Semaphore(concurrency)
         self.queued = 0
-        """Deliveries in hand."""
+        """How many delivered calls are running or waiting for a slot."""
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         self.queued += 1
@@ -40,9 +39,11 @@ class Limited:
             self.queued -= 1
 
     async def call_soon(self, message: OpenedRecord) -> Outcome:
-        """With no events, if no slot comes free in time."""
+        """Makes a fused call. The outcome has no events if no slot comes free in time."""
         try:
-            await (asyncio.wait_for(self.slots.acquire(), _PATIENCE_S) if self.slots.locked() else self.slots.acquire())
+            await (
+                asyncio.wait_for(self.slots.acquire(), _SLOT_WAIT_S) if self.slots.locked() else self.slots.acquire()
+            )
         except TimeoutError:
             return Outcome()
         try:
@@ -51,35 +52,40 @@ class Limited:
             self.slots.release()
 
 
-class Fusion:
+class LocalStages:
+    """The other stages in the planner's process. Once `stopping` is set, no further read is fused."""
+
     def __init__(self, journal: Journal, stages: Mapping[Queue, Stage], watchers: Sequence[Watcher]) -> None:
         self._journal = journal
         self._stages = stages
         self._watchers = watchers
         self.stopping = False
 
-    def can_answer(self, command: e.Invoke | e.Propose) -> bool:
-        if isinstance(command, e.Propose):
-            return True
+    def can_read(self, command: e.Invoke) -> bool:
+        """Whether the capability is served here, and no delivered read is waiting for one of its slots."""
         pool = self._stages.get(Queue("execute", command.capability))
-        return isinstance(pool, Limited) and not self.stopping and not (pool.queued and pool.slots.locked())
+        return isinstance(pool, LimitedStage) and not self.stopping and not (pool.queued and pool.slots.locked())
 
     async def answer(self, cause: OpenedRecord, ir: str | None, event: e.Event) -> Sequence[e.Event]:
-        said = [event]
-        while (queue := routing.reader(said[-1])) != routing.PLAN:
+        """Passes an event from stage to stage until it would return to plan, and returns the events that they made.
+
+        Returns no events if a stage is busy or fails. The caller must then hand the event off through the journal.
+        """
+        chain = [event]
+        while (queue := routing.reader(chain[-1])) != routing.PLAN:
             assert queue is not None
-            message = OpenedRecord(cause.record, replace(cause.envelope, ir=ir, events=tuple(said)))
+            message = OpenedRecord(cause.record, replace(cause.envelope, ir=ir, events=tuple(chain)))
             if not (events := await self._call(queue, message)):
                 return ()
-            said += events
-        return _without_repeats(said[1:])
+            chain += events
+        return _without_repeats(chain[1:])
 
     async def _call(self, queue: Queue, message: OpenedRecord) -> Sequence[e.Event]:
         stage, started_at = self._stages[queue], self._journal.now()
         try:
-            outcome = await (stage.call_soon(message) if isinstance(stage, Limited) else stage(message, False))
+            outcome = await (stage.call_soon(message) if isinstance(stage, LimitedStage) else stage(message, False))
         except Exception as error:
-            # It meets the same fault as a delivery, where it waits or is set aside under its own stage.
+            # The event is handed off instead. Its own stage then meets the fault, and waits or sets the record aside.
             log.debug("a fused stage failed", extra={"stage": queue.stage, "reason": type(error).__name__})
             return ()
         # The submission's own delivery is counted as parse's.
@@ -92,23 +98,12 @@ class Fusion:
                 watcher.handled(handled)
         return outcome.events
 
-    def starting(self, plan: Plan) -> Stage:
-        """Parse's stage, for a process that has check too."""
-
-        async def start(message: OpenedRecord, timer: bool) -> Outcome:
-            if compiled := await self.answer(message, None, message.event):
-                await plan.start(message, timer, compiled)
-                return Outcome()
-            return await self._stages[PARSE](message, timer)
-
-        return start
-
 
 def _without_repeats(events: list[e.Event]) -> list[e.Event]:
-    """What a tool returned is stored once, if the gate passed it on unchanged."""
+    """Drops a `Produced` event whose value the gate passed on unchanged, so that the value is stored once."""
     match events:
         case [e.Produced(value=raw), e.Verified(value=passed)]:
-            # As text, since 1 == 1.0.
+            # Compare the encoded values, since 1 == 1.0 in Python.
             unchanged = raw is passed or msgspec.json.encode(raw) == msgspec.json.encode(passed)
             return events[1:] if unchanged else events
     return events

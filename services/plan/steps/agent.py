@@ -1,6 +1,6 @@
-"""An agent step's conversation. Each call to a model or tool is a command of its own, so none is paid twice."""
+"""The `agent` step, a conversation with a model. Each model or tool call is its own command, so none is paid twice."""
 
-import msgspec
+from msgspec.structs import replace
 
 from interlock.contracts import events as e
 from interlock.contracts.errors import InterlockError
@@ -15,58 +15,46 @@ MAX_CALLS_PER_TURN = 16
 
 
 def advance(context: DecisionContext, step: StepState, agent: Agent) -> Events:
+    """Makes the next tool call that the model asked for, or else calls the model."""
     if call := _next_call(step):
         return [_use_tool(context, step, agent, call)]
-    if step.consulted is None:
+    if step.model_call is None:
         args = commands.arguments(context, agent, agent.oracle.use, None)
         prompt = prompting.opening(context, agent, args)
     else:
-        args, earlier = step.consulted.args, step.consulted.prompt
-        prompt = msgspec.structs.replace(
-            earlier, messages=(*earlier.messages, *step.notes), max_tokens=agent.oracle.max_tokens
-        )
-    carries_on = bool(step.notes) and step.notes[-1].role == "tool"
-    return _consult(context, step, agent.oracle, prompt, args, step.attempts + (not carries_on), None)
+        args, earlier = step.model_call.args, step.model_call.prompt
+        prompt = replace(earlier, messages=(*earlier.messages, *step.new_messages), max_tokens=agent.oracle.max_tokens)
+    same_attempt = bool(step.new_messages) and step.new_messages[-1].role == "tool"
+    return _call_model(context, step, agent.oracle, prompt, args, step.attempts + (not same_attempt), None)
 
 
 def judge(context: DecisionContext, step: StepState, check: Judge, subject: dict[str, Json]) -> Events:
+    """Asks a model to score the subject, for a step of any kind."""
     definition = context.ir.step(step.name)
     args = commands.arguments(context, definition, check.oracle.use, subject)
     prompt = prompting.judging(context, check, context.scope(definition.reads), subject)
-    return _consult(context, step, check.oracle, prompt, args, step.attempts, step.passed)
+    return _call_model(context, step, check.oracle, prompt, args, step.attempts, step.passed)
 
 
-def _consult(
+def _call_model(
     context: DecisionContext,
     step: StepState,
-    oracle: ModelCall,
+    model: ModelCall,
     prompt: Prompt,
     args: Json,
     attempt: int,
     assessor: int | None,
 ) -> Events:
-    if (allowed := budget.reserve(context, oracle, prompt)) is None:
+    if (allowed := budget.reserve(context, model, prompt)) is None:
         return [] if step.status == "deferred" else [e.ModelCallDeferred(step.name)]
     reads = context.scope(context.ir.step(step.name).gate_reads) if assessor is None else {}
-    principal, capability = context.state.principal, oracle.use.capability
-    return [
-        e.CallModel(
-            step.name,
-            step.turn + 1,
-            capability,
-            principal,
-            attempt,
-            args,
-            reads,
-            assessor,
-            prompt=allowed[0],
-            reserved=allowed[1],
-        )
-    ]
+    prompt, reserved = allowed
+    head = (step.name, step.turn + 1, model.use.capability, context.state.principal)
+    return [e.CallModel(*head, attempt, args, reads, assessor, prompt=prompt, reserved=reserved)]
 
 
 def on_result(step: StepState, agent: Agent, result: e.Result) -> e.ConversationExtended | None:
-    """None for a result that any step could have."""
+    """Adds a request for tools, or a tool's result, to the conversation. Returns None for any other result."""
     if isinstance(result, e.ToolsRequested):
         return _on_request(step, agent, result)
     if not isinstance(step.command, e.Invoke) or step.command.tool is None:
@@ -80,25 +68,25 @@ def on_result(step: StepState, agent: Agent, result: e.Result) -> e.Conversation
 
 
 def _on_request(step: StepState, agent: Agent, request: e.ToolsRequested) -> e.ConversationExtended:
-    assert step.consulted is not None
-    if (
-        sum(message.role == "assistant" and bool(message.calls) for message in step.consulted.prompt.messages)
-        >= agent.max_turns
-    ):
+    assert step.model_call is not None
+    turns = sum(message.role == "assistant" and bool(message.calls) for message in step.model_call.prompt.messages)
+    if turns >= agent.max_turns:
         raise InterlockError("budget_exceeded", f"the model still wants tools after its max_turns of {agent.max_turns}")
     return e.ConversationExtended(step.name, (Message("assistant", request.text, request.calls[:MAX_CALLS_PER_TURN]),))
 
 
 def _next_call(step: StepState) -> ToolCall | None:
-    """The notes are then the assistant's request, and the answers so far."""
-    asked = step.notes[0].calls if step.notes else ()
-    return asked[len(step.notes) - 1] if 0 < len(step.notes) <= len(asked) else None
+    """Returns the first unanswered tool call.
+
+    The new messages are the model's request, then one answer for each call.
+    """
+    asked = step.new_messages[0].calls if step.new_messages else ()
+    return asked[len(step.new_messages) - 1] if 0 < len(step.new_messages) <= len(asked) else None
 
 
 def _use_tool(context: DecisionContext, step: StepState, agent: Agent, call: ToolCall) -> e.PlanEvent:
-    index = next(
-        (index for index, tool in enumerate(agent.tools) if call.name in (tool.offered.name, tool.use.capability)), None
-    )
+    named = (index for index, tool in enumerate(agent.tools) if call.name in (tool.offered.name, tool.use.capability))
+    index = next(named, None)
     try:
         if index is None:
             raise InterlockError("policy_denied", "this step has no such tool")
@@ -115,7 +103,7 @@ def _use_tool(context: DecisionContext, step: StepState, agent: Agent, call: Too
 
 
 def _observed(step: StepState, value: Json, untrusted: bool) -> e.ConversationExtended:
-    """Gives the model the answer to the call in hand. A refusal is an answer too."""
+    """Gives the model the result of its present tool call, which may be an error."""
     call = _next_call(step)
     assert call is not None
     text = prompting.fenced("untrusted_data" if untrusted else "data", value)

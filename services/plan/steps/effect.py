@@ -1,4 +1,5 @@
-"""Plan's side of an effect: preview, approvals, apply, and never ending a run on an attempt that is still open."""
+"""Plan's side of an effect step: it asks for a preview, gathers approvals, and then tells commit to apply the
+effect."""
 
 import unicodedata
 
@@ -10,22 +11,25 @@ from interlock.contracts.cel import expressions, templates
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import Effect
 from interlock.contracts.step_ref import StepRef
-from interlock.journal.ledger import command_name, owner
 from interlock.journal.run.state import RunState, StepState
 from interlock.services.plan import commands, tasks
 from interlock.services.plan.context import DecisionContext, Events
-from interlock.services.plan.recovery import back_off, recover
+from interlock.services.plan.recovery import recover, settle_doubt
+from interlock.services.plan.retries import back_off
 
 MAX_KEY_LENGTH = 255
 MAX_PREVIEW_CHANGES = 5
 
 
 def prepare(context: DecisionContext, step: StepState, effect: Effect) -> e.Prepare:
-    """Every attempt starts here, so a resend passes the checks and approvals again (rule 3)."""
+    """Returns the command to preview the effect.
+
+    Every attempt starts here, so a resend is checked and approved anew.
+    """
     state = context.state
     attempt = step.attempts + (0 if isinstance(state.result(step), e.Outdated) else 1)
-    if StepRef.parse(step.name).is_undo:
-        original = state.steps[StepRef.parse(step.name).original.name].mutation
+    if (ref := StepRef.parse(step.name)).is_undo:
+        original = state.steps[ref.original.name].mutation
         assert original is not None
         undo = msgspec.structs.replace(original, attempt=attempt, reads={}, overruled_by=state.inbox.overruled_by)
         return e.Prepare(step.name, step.turn + 1, undo)
@@ -38,7 +42,7 @@ def prepare(context: DecisionContext, step: StepState, effect: Effect) -> e.Prep
 def _key(context: DecisionContext, effect: Effect) -> str:
     scope = context.scope(effect.reads)
     for part in templates.split(effect.key):
-        # Unrelated effects would share such a key, and all but the first be skipped.
+        # Unrelated effects would share a key with an empty part, and all but the first of them would be skipped.
         if isinstance(part, templates.Hole) and expressions.evaluate(part.source, scope) in (None, ""):
             raise expressions.ExpressionError(f"`{part.source}` is empty, so it cannot be part of a key")
     key = templates.render_text(effect.key, scope)
@@ -50,24 +54,25 @@ def _key(context: DecisionContext, effect: Effect) -> str:
     return key
 
 
-def approve_or_apply(context: DecisionContext, step: StepState, cleared: e.PreviewVerified) -> e.PlanEvent:
+def approve_or_apply(context: DecisionContext, step: StepState, previewed: e.PreviewVerified) -> e.PlanEvent:
+    """Opens a task for the first approval that is missing, or else returns the command to apply the effect."""
     effect, state, mutation = context.ir.step(step.name), context.state, step.mutation
     assert isinstance(effect, Effect) and mutation is not None
     if StepRef.parse(step.name).is_undo:
-        return e.Apply(step.name, step.turn + 1, mutation, cleared.hash)
-    mutation = msgspec.structs.replace(mutation, completed=cleared.completed)
-    subject, own = {"args": mutation.full_args, "preview": cleared.preview}, effect.approval
+        return e.Apply(step.name, step.turn + 1, mutation, previewed.hash)
+    mutation = msgspec.structs.replace(mutation, completed=previewed.completed)
+    subject, own = {"args": mutation.full_args, "preview": previewed.preview}, effect.approval
     asks = own and (own.when is None or expressions.holds(own.when, context.scope(effect.reads) | subject))
     required = (own.requirement,) if own and asks else ()
-    grants = _grants(state, step, cleared.hash)
-    if shortfall := quorum.first_shortfall((*cleared.required, *required), grants):
+    grants = _grants(state, step, previewed.hash)
+    if shortfall := quorum.first_shortfall((*previewed.required, *required), grants):
         show = context.render(own.show, effect.reads, subject) if own else None
-        return tasks.approval(context, step, cleared, shortfall, show)
-    return e.Apply(step.name, step.turn + 1, mutation, cleared.hash, grants, required, context.expiry(effect.reads))
+        return tasks.approval(context, step, previewed, shortfall, show)
+    return e.Apply(step.name, step.turn + 1, mutation, previewed.hash, grants, required, context.expiry(effect.reads))
 
 
 def _grants(state: RunState, step: StepState, mutation_hash: str) -> tuple[e.GivenApproval, ...]:
-    """The approvals of that hash which still count, oldest first."""
+    """Returns the step's approvals of this hash that still count, oldest first."""
     grants = (
         e.GivenApproval(task, approval.principal, state.tasks[task].roles, mutation_hash)
         for task in step.approvals
@@ -79,7 +84,10 @@ def _grants(state: RunState, step: StepState, mutation_hash: str) -> tuple[e.Giv
 
 
 def on_blocked(context: DecisionContext, step: StepState) -> Events:
-    """Commit answers once the other attempt is settled. `resume` makes it look at once."""
+    """Advances a step that waits for another attempt on its key.
+
+    Commit answers once that attempt is settled. A `resume` restarts the step, so that commit looks at once.
+    """
     if result := context.state.result(step):
         return on_result(context, step, result)
     return [e.Restarted(step.name, "person")] if (step.name, step.turn) in context.state.inbox.resumed else []
@@ -105,55 +113,23 @@ def on_result(context: DecisionContext, step: StepState, result: e.Result) -> Ev
 
 
 def on_receipt(context: DecisionContext, step: StepState) -> Events | None:
-    """A receipt ends the step whenever it comes. None where there is none, or a person is looking at it."""
+    """Ends the step if its receipt has come, whatever it was doing.
+
+    Returns None if there is no receipt, if a person is reviewing the receipt, or if the step has failed.
+    """
     receipt = context.state.inbox.receipts.get(step.name)
     under_review = step.task and context.state.tasks[step.task].on_approve == "accept"
     if receipt is None or under_review or step.status == "failed":
         return None
-    events = [*_withdraw_task(step), *([e.EffectInDoubt(step.name)] if step.doubt else [])]
+    events = [*tasks.withdraw(step), *settle_doubt(step)]
     if receipt.failure:
         return [*events, tasks.review(context, step, receipt.failure, receipt.value)]
     return [*events, commands.complete(context, step, receipt.value)]
 
 
 def resolve(step: StepState, decision: e.TaskDecided) -> e.Resolve:
+    """Returns the command that passes a person's finding on an effect in doubt to commit."""
     assert step.mutation is not None and step.doubt is not None
     applied = decision.verdict == "applied"
     attempts = step.doubt.attempts
     return e.Resolve(step.name, step.turn + 1, step.mutation, attempts, decision.principal, applied, decision.value)
-
-
-def wind_down(context: DecisionContext, step: StepState) -> Events:
-    """Stops any step. One that may have sent something stops only once commit or a person says what happened."""
-    if step.status in ("failed", "cancelled"):
-        return []
-    state = context.state
-    receipt = state.inbox.receipts.get(step.name)
-    if receipt and not receipt.failure:
-        return [*_withdraw_task(step), commands.complete(context, step, receipt.value)]
-    doubt, command, result = None if receipt else step.doubt, step.command, state.result(step)
-    reason = "the run is stopping"
-    if step.status == "running" and not receipt:
-        if result is None and isinstance(command, e.Apply):
-            return [e.Withdraw(step.name, step.turn, command.mutation)]
-        if result is None and isinstance(command, e.Withdraw | e.Resolve):
-            return []
-        if isinstance(result, e.Unknown):
-            doubt, reason = e.EffectInDoubt(step.name, result.attempts, result.sent), result.reason
-        elif isinstance(result, e.Failed) and result.failure.stage == "commit":
-            doubt = None
-    own = owner(command_name(state.run, step.name, 0))
-    if doubt is None or all(owner(attempt) != own for attempt in doubt.attempts):
-        return [
-            *_withdraw_task(step),
-            *([e.EffectInDoubt(step.name)] if step.doubt else []),
-            e.StepCancelled(step.name),
-        ]
-    if step.task and state.tasks[step.task].kind == "reconcile":
-        decision = state.inbox.decisions.get(step.task)
-        return [e.TaskClosed(step.task), resolve(step, decision)] if decision else []
-    return [*_withdraw_task(step), doubt, tasks.reconcile(context, step, doubt, reason)]
-
-
-def _withdraw_task(step: StepState) -> Events:
-    return [e.TaskClosed(step.task, "withdrawn")] if step.task else []

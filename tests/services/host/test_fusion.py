@@ -1,4 +1,4 @@
-"""A read that the planner makes itself is bound by all that binds one from a queue."""
+"""A fused read obeys the same cancels, budgets and limits as a read from a queue."""
 
 import asyncio
 
@@ -114,8 +114,8 @@ async def test_a_run_whose_end_is_delivered_again_is_attested_once(engine):
     messages = list((await (await engine.client()).journal("r")).messages())
     runs = RunCache(engine.journal)
     runs.begin(messages[0])
-    async with runs.hold("r", 1, or_later=True) as as_before_it:
+    async with runs.hold("r", 1, or_later=True) as cached:
         for message in messages[1:-1]:
-            as_before_it.read(message.record, message)
+            cached.read(message.record, message)
     assert isinstance(messages[-2].event, Finished)
     assert not (await Attest(engine.journal, runs, None)(messages[-2], False)).events

@@ -14,7 +14,7 @@ from tests.support.engine import spec
 NAMES = ("a", "b", "c")
 
 
-class Drawing:
+class SpecGenerator:
     def __init__(self, seed):
         self.random, self.ids, self.effects = random.Random(seed), count(), []
 
@@ -122,7 +122,7 @@ async def test_a_spec_that_compiles_does_what_reading_it_top_to_bottom_says(engi
 
     client, codes, accepted = await engine.client(), set(), {}
     for seed in range(1500):
-        drawing = Drawing(seed)
+        drawing = SpecGenerator(seed)
         prelude = [{"id": name, "writes": name, "set": "${1}"} for name in NAMES if drawing.random.random() < 0.7]
         steps = [*prelude, *drawing.block(0), {"end": f"${{{drawing.read()}}}"}]
         whole = spec("[]", inputs={"n": {"schema": {"type": "integer"}}}, capabilities=["risky", "note"]) | {

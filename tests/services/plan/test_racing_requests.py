@@ -12,7 +12,7 @@ PAY = "- {id: paid, effect: pay, with: {to: a, amount: 1}, key: k, rollback: too
 async def test_a_rollback_that_was_accepted_just_before_the_run_failed_is_carried_out(engine):
     bank = Bank(engine.tools)
     await engine.run(PAY + "- {if: paid.amount > 0, then: [fail: later]}\n- end: done", id="r")
-    # What a gateway stores that read the run while it was still going.
+    # A gateway that read the run before it ended would store this.
     await engine.journal.append("gateway", routing.PLAN, Origin("r"), [e.CancelRequested("bot", 0, True)])
     client = await engine.client()
     assert ((await client.wait("r")).status, bank.moves) == ("cancelled", ["pay a", "undo a"])

@@ -1,4 +1,9 @@
-"""One step, from ready to verified: its command, the rest of its gate, and its artifact."""
+"""Takes one step from `ready` to `verified`: its command, then its assessors, then its artifact.
+
+The states and their transitions are listed in `journal/run/step_states.py`. A new kind of step gets a case in `_start`.
+"""
+
+from typing import assert_never
 
 from msgspec import UNSET
 
@@ -11,11 +16,11 @@ from interlock.journal.run.state import StepState
 from interlock.services.plan import commands, tasks
 from interlock.services.plan.context import DecisionContext, Events
 from interlock.services.plan.recovery import recover
-from interlock.services.plan.steps import agent as agents
-from interlock.services.plan.steps import effect, for_each
+from interlock.services.plan.steps import agent, effect, for_each, wait
 
 
 def advance(context: DecisionContext, step: StepState) -> Events:
+    """Returns the step's next events, which are none while it waits."""
     try:
         return _advance(context, step)
     except InterlockError as error:
@@ -38,13 +43,17 @@ def _advance(context: DecisionContext, step: StepState) -> Events:
         case "paused" if isinstance(step.command, e.EffectCommand):
             return effect.on_blocked(context, step)
         case "paused":
-            return _on_pause(context, step)
+            return wait.resume(context, step)
         case "waiting":
             return _on_task(context, step)
-    return []
+        case "verified" | "failed" | "cancelled":
+            return []
+        case _:
+            assert_never(step.status)
 
 
 def _proceed(context: DecisionContext, step: StepState) -> Events:
+    """Starts the step or, if it has a candidate result, takes that result through the rest of the gate."""
     definition = context.ir.step(step.name)
     if step.candidate is None:
         return _start(context, step, definition)
@@ -65,7 +74,7 @@ def _start(context: DecisionContext, step: StepState, definition: i.AnyStep) -> 
         case i.Call():
             return [commands.invoke(context, step, definition.use)]
         case i.Agent():
-            return agents.advance(context, step, definition)
+            return agent.advance(context, step, definition)
         case i.Effect():
             return [effect.prepare(context, step, definition)]
         case i.Set():
@@ -75,8 +84,7 @@ def _start(context: DecisionContext, step: StepState, definition: i.AnyStep) -> 
         case i.Ask():
             return [tasks.question(context, step, definition)]
         case i.Wait():
-            length_s = definition.timeout_s if definition.signal else definition.for_s
-            return [e.Paused(step.name, None if length_s is None else context.now + length_s, definition.signal)]
+            return [wait.start(context, step, definition)]
         case i.ForEach():
             return for_each.advance(context, step, definition)
         case i.Fail():
@@ -84,6 +92,8 @@ def _start(context: DecisionContext, step: StepState, definition: i.AnyStep) -> 
             return [e.ErrorRaised(step.thread, context.failure(step, "workflow_failed", reason), step.name)]
         case i.Overrun():
             raise InterlockError("budget_exceeded", definition.reason)
+        case _:
+            assert_never(definition)
 
 
 def _assess(context: DecisionContext, step: StepState, definition: i.Step, candidate: e.Result) -> Events:
@@ -97,41 +107,30 @@ def _assess(context: DecisionContext, step: StepState, definition: i.Step, candi
         case i.Evaluator():
             return [commands.invoke(context, step, assessor.use, subject)]
         case i.Judge():
-            return agents.judge(context, step, assessor, subject)
+            return agent.judge(context, step, assessor, subject)
         case i.Reviewer():
             return [tasks.human_check(context, step, assessor, subject)]
-    assert isinstance(candidate, e.Verified)
-    # A fallback has no confidence, and needs none.
-    if candidate.confidence is not None and candidate.confidence < assessor.minimum:
-        raise InterlockError(
-            "low_confidence", f"its confidence is {candidate.confidence:g}, and it needs {assessor.minimum:g}"
-        )
-    return [e.GateTierPassed(step.name, candidate.turn, step.passed + 1)]
+        case i.Confidence(minimum=minimum):
+            assert isinstance(candidate, e.Verified)
+            # A fallback has no confidence, and needs none.
+            if (stated := candidate.confidence) is not None and stated < minimum:
+                raise InterlockError("low_confidence", f"its confidence is {stated:g}, and it needs {minimum:g}")
+            return [e.GateTierPassed(step.name, candidate.turn, step.passed + 1)]
+        case _:
+            assert_never(assessor)
 
 
 def _on_result(context: DecisionContext, step: StepState, result: e.Result) -> Events:
+    definition = context.ir.step(step.name)
     if isinstance(step.command, e.EffectCommand):
         return effect.on_result(context, step, result)
-    if isinstance(agent := context.ir.step(step.name), i.Agent) and (noted := agents.on_result(step, agent, result)):
-        return [noted]
+    if isinstance(definition, i.Agent) and (extended := agent.on_result(step, definition, result)):
+        return [extended]
     if isinstance(result, e.Failed):
         return recover(context, step, result.failure, result.retry_after_s, result.candidate)
     if step.candidate is None:
         return [e.GateTierPassed(step.name, step.turn)]
     return [e.GateTierPassed(step.name, step.candidate, step.passed + 1)]
-
-
-def _on_pause(context: DecisionContext, step: StepState) -> Events:
-    state = context.state
-    if step.signal:
-        sent, taken = state.inbox.signals.get(step.signal, ()), state.signals_taken.get(step.signal, 0)
-        if taken < len(sent):
-            return [commands.propose(context, step, sent[taken].value, signal=step.signal)]
-    if step.until is None or not context.has_passed(step.until):
-        return []
-    if step.signal:
-        raise InterlockError("budget_exceeded", f"the signal {step.signal} did not come in time")
-    return [commands.offer(context, step, None)]
 
 
 def _on_task(context: DecisionContext, step: StepState) -> Events:

@@ -1,0 +1,44 @@
+"""Connects the stages of one process so that its planner can call them directly."""
+
+from collections.abc import Collection, Sequence
+
+from interlock.journal.routing import PLAN
+from interlock.journal.run.cache import RunCache
+from interlock.journal.stage import Outcome, Stage
+from interlock.journal.store import Journal, OpenedRecord
+from interlock.journal.subjects import Queue
+from interlock.journal.watchers import Watcher
+from interlock.services.plan.fusion.fuser import Fuser
+from interlock.services.plan.fusion.local_stages import CHECK, PARSE, VERIFY, LimitedStage, LocalStages
+from interlock.services.plan.stage import Plan
+
+_MAX_LEASES = 10_000
+
+
+def fuse(
+    journal: Journal,
+    runs: RunCache,
+    stages: dict[Queue, Stage],
+    slots: dict[Queue, int],
+    models: Collection[str],
+    watchers: Sequence[Watcher],
+) -> LocalStages | None:
+    """Replaces entries of `stages` and `slots` by their fused forms, if the process has both plan and verify."""
+    if not stages.keys() >= {PLAN, VERIFY}:
+        return None
+    # A model call costs money, so it is never fused: its reply is stored before anything else is done with it.
+    reads = [queue for queue in stages if queue.stage == "execute" and queue.pool not in models]
+    stages |= {queue: LimitedStage(stages[queue], slots[queue]) for queue in reads}
+    local, parse = LocalStages(journal, dict(stages), watchers), stages.get(PARSE)
+    # A lease occupies one of plan's slots during its read. Leases get extra slots, so that they hold up no other run.
+    max_leases = min(slots[PLAN] * len(reads), _MAX_LEASES)
+    stages[PLAN] = plan = Plan(journal, runs, Fuser(local, max_leases))
+    slots[PLAN] += max_leases
+    if parse and CHECK in stages:
+
+        async def start(message: OpenedRecord, timer: bool) -> Outcome:
+            compiled = await local.answer(message, None, message.event)
+            return await (plan(message, timer, compiled) if compiled else parse(message, timer))
+
+        stages[PARSE], slots[PARSE] = start, slots[PLAN]
+    return local
