@@ -84,9 +84,8 @@ def reply_schema(schema: Json, with_confidence: bool) -> Json:
         return schema
     inner = _rebased(schema) if isinstance(schema, dict) else {"type": "string"} if schema is None else {}
     shared = {"$defs": inner.pop("$defs")} if "$defs" in inner else {}
-    fields = {"value": inner} | (
-        {"confidence": {"type": "number", "minimum": 0, "maximum": 1}} if with_confidence else {}
-    )
+    confidence = {"confidence": {"type": "number", "minimum": 0, "maximum": 1}} if with_confidence else {}
+    fields = {"value": inner} | confidence
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False, **shared}
 
 
@@ -97,10 +96,7 @@ def _rebased(schema: Json) -> Json:
     if not isinstance(schema, dict):
         return schema
     moved = {key: _rebased(each) for key, each in schema.items()}
-    if (
-        isinstance(reference := schema.get("$ref"), str)
-        and reference.startswith("#")
-        and not reference.startswith("#/$defs")
-    ):
+    reference = schema.get("$ref")
+    if isinstance(reference, str) and reference.startswith("#") and not reference.startswith("#/$defs"):
         moved["$ref"] = "#/properties/value" + reference[1:]
     return moved

@@ -1,6 +1,6 @@
 """The tables of which stage may write each event, and which queue each event is handed to."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from interlock.contracts import events as e
@@ -12,6 +12,9 @@ STAGES = ("parse", "check", "plan", "execute", "verify", "commit")
 GATEWAY = Queue("gateway")
 PLAN = Queue("plan")
 FIXED_QUEUES = (GATEWAY, Queue("parse"), Queue("check"), PLAN, Queue("verify"), ATTEST)
+
+Draft = tuple[Queue | None, list[e.Event]]
+"""A record that is yet to be stored: the queue that it is addressed to, if any, and its events."""
 
 # In both tables the first match counts. Plan writes for the stages that it can be fused with, and never for commit.
 _WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
@@ -66,12 +69,15 @@ def reader(event: e.Event) -> Queue | None:
     return _fixed_reader(type(event))
 
 
-def hand_offs(events: Iterable[e.Event]) -> Iterator[tuple[Queue | None, list[e.Event]]]:
-    """Splits events into records, each ending with the one event that its reader acts on. Any rest goes to no queue."""
+def hand_offs(events: Sequence[e.Event], readers: Iterable[Queue | None] | None = None) -> Iterator[Draft]:
+    """Splits events into records, each ending with the one event that its reader acts on. Any rest goes to no queue.
+
+    `readers` gives each event's queue, in place of the table.
+    """
     batch: list[e.Event] = []
-    for event in events:
+    for event, queue in zip(events, readers or map(reader, events), strict=True):
         batch.append(event)
-        if queue := reader(event):
+        if queue:
             yield queue, batch
             batch = []
     if batch:

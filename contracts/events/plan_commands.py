@@ -10,6 +10,8 @@ from interlock.contracts.prompts import Prompt
 from interlock.contracts.values import Json
 from interlock.contracts.views import Usage
 
+ValueOrigin = Literal["step", "fallback", "person"]
+
 
 class Command(PlanEvent, frozen=True):
     """An event in which plan asks another stage to do something for a step."""
@@ -62,7 +64,7 @@ class Propose(Command, frozen=True, tag="propose"):
 
     value: Json
     reads: dict[str, Json] = {}
-    origin: Literal["step", "fallback", "person"] = "step"
+    origin: ValueOrigin = "step"
     """Where the value came from. A value that a person gave on a review skips the assessors."""
     signal: str | None = None
     """The name of the signal that the value came from, which is thereby used up."""

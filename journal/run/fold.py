@@ -10,7 +10,6 @@ import msgspec
 from msgspec import UNSET
 
 from interlock.contracts import events as e
-from interlock.contracts.durations import instant_text
 from interlock.contracts.envelopes import Envelope
 from interlock.contracts.step_ref import parents_in
 from interlock.journal.run.fold_inbox import receive
@@ -238,11 +237,8 @@ def _enter_node(state: RunState, thread: Thread, event: e.NodeEntered) -> None:
 def _run(state: RunState, event: e.LifecycleEvent) -> None:
     match event:
         case e.RunStarted():
-            assert isinstance(state.inbox.checked, e.Compiled)
-            run = {"id": state.run, "principal": state.principal, "started_at": instant_text(event.at)}
-            artifacts = {**state.inbox.checked.inputs, "run": run}
             state.began, state.budget_from = event, event.at
-            state.threads[ROOT] = Thread(ROOT, artifacts=artifacts, expiry=dict(event.expiry))
+            state.threads[ROOT] = Thread(ROOT, artifacts=state.first_artifacts(event.at), expiry=dict(event.expiry))
         case e.TimeBudgetRenewed():
             _renew(state, event.at)
         case e.Halted():

@@ -8,8 +8,6 @@ from interlock.contracts import events as e
 from interlock.journal import attestation, ledger
 from interlock.journal.storage import Record
 
-_REFERRING = (e.Submitted, e.Parsed, e.Compiled, e.EffectCommand, e.Attested)
-
 
 @dataclass(slots=True)
 class References:
@@ -22,16 +20,12 @@ class References:
         if blob := envelopes.blob_of(record.data):
             self.blobs[blob] = None
         for event in events:
-            if isinstance(event, _REFERRING):
-                self._follow(event)
-
-    def _follow(self, event: e.Event) -> None:
-        match event:
-            case e.Submitted(spec=blob) | e.Parsed(document=blob) | e.Compiled(ir=blob):
-                self.blobs[blob] = None
-            case e.EffectCommand():
-                self.ledgers[ledger.address_of(event.step, event.mutation).history] = None
-            # Once the run is erased, only its attestation says what it refers to.
-            case e.Attested() if claim := attestation.claim_in(event.attestation):
-                self.blobs |= dict.fromkeys(claim.blobs)
-                self.ledgers |= dict.fromkeys(claim.ledgers)
+            match event:
+                case e.Submitted(spec=blob) | e.Parsed(document=blob) | e.Compiled(ir=blob):
+                    self.blobs[blob] = None
+                case e.EffectCommand():
+                    self.ledgers[ledger.address_of(event.step, event.mutation).history] = None
+                # Once the run is erased, only its attestation says what it refers to.
+                case e.Attested() if claim := attestation.claim_in(event.attestation):
+                    self.blobs |= dict.fromkeys(claim.blobs)
+                    self.ledgers |= dict.fromkeys(claim.ledgers)

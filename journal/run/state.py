@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from interlock.contracts import events as e
+from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import Failure
 from interlock.contracts.ir import IR, NOWHERE
 from interlock.contracts.prompts import Message
@@ -205,6 +206,12 @@ class RunState:
     @property
     def exists(self) -> bool:
         return self.inbox.submitted is not None or self.inbox.erased is not None
+
+    def first_artifacts(self, started_at: float) -> dict[str, Json]:
+        """Returns what a run can read before any step has run: its inputs, and `run`."""
+        assert isinstance(self.inbox.checked, e.Compiled)
+        run = {"id": self.run, "principal": self.principal, "started_at": instant_text(started_at)}
+        return {**self.inbox.checked.inputs, "run": run}
 
     def approved_tasks(self) -> Iterator[e.TaskOpened]:
         return (self.tasks[each.task] for each in self.inbox.decisions.values() if each.verdict == "approved")

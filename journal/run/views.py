@@ -161,15 +161,10 @@ def _effects(state: RunState) -> Iterator[EffectView]:
         receipt = state.inbox.receipts.get(step.name)
         # A finished undo has no entry of its own: the effect that it undid shows as `undone`.
         if step.mutation and not (receipt and StepRef.parse(step.name).is_undo):
-            yield EffectView(
-                step=step.name,
-                capability=step.mutation.capability,
-                key=step.mutation.key,
-                state="undone"
-                if receipt and (step.mutation.capability, step.mutation.key) in undone
-                else _effect_state(state, step),
-                receipt=receipt.value if receipt else None,
-            )
+            capability, key = step.mutation.capability, step.mutation.key
+            shown = "undone" if receipt and (capability, key) in undone else _effect_state(state, step)
+            value = receipt.value if receipt else None
+            yield EffectView(step=step.name, capability=capability, key=key, state=shown, receipt=value)
 
 
 def _effect_state(state: RunState, step: StepState) -> EffectState:

@@ -49,13 +49,9 @@ class Execute:
             with ir_version.evaluating_as(ir.version):
                 args, invalid = complete(tool, command.args)
             facts = policy.facts(ir.workflow, _use(step, command)) | standing.facts | {"args": args, "preview": args}
+            declared = tool.capability if tool else None
             ruling = policy.rule_on(
-                self._settings,
-                command.principal,
-                command.capability,
-                facts,
-                mutates=False,
-                tool=tool.capability if tool else None,
+                self._settings, command.principal, command.capability, facts, mutates=False, tool=declared
             )
             if denial := standing.denial or ruling.denial:
                 raise InterlockError("policy_denied", denial)

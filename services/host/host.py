@@ -85,9 +85,8 @@ class Host:
         if settings.workers.fuse:
             self._local_stages = fuse(journal, self.runs, stages, slots, self.project.models, self._watchers)
         for queue, stage in stages.items():
-            await journal.queues.consume(
-                queue, Handling(journal, queue, stage, self._faults, self._watchers), slots[queue]
-            )
+            handling = Handling(journal, queue, stage, self._faults, self._watchers)
+            await journal.queues.consume(queue, handling, slots[queue])
         self.queues = list(stages)
         await catalog.announce_presence(journal, self._name, self.queues)
         self._heartbeat = asyncio.create_task(self._stay_present())
@@ -105,9 +104,8 @@ class Host:
         for pattern in patterns:
             if not any(policy.matches(queue.pool, [pattern]) for queue in queues):
                 offered = ", ".join(queue.pool for queue in queues) or "none"
-                raise InterlockError(
-                    "invalid_settings", f"no capability matches {pattern!r}; these stages have: {offered}"
-                )
+                message = f"no capability matches {pattern!r}; these stages have: {offered}"
+                raise InterlockError("invalid_settings", message)
         queues = [queue for queue in queues if policy.matches(queue.pool, patterns or ["*"])]
         await asyncio.gather(*(catalog.announce(journal, self.project.catalog[queue.pool]) for queue in queues))
         return {queue: stages[queue.stage] for queue in queues}

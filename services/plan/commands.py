@@ -1,7 +1,5 @@
 """Builds the events that hand a step's value to a tool, to the gate, or to the steps that follow."""
 
-from typing import Literal
-
 from msgspec import UNSET
 
 from interlock.contracts import events as e
@@ -31,9 +29,8 @@ def require_scope(use: Use, args: dict[str, Json]) -> None:
         except expressions.ExpressionError as error:
             raise InterlockError("policy_denied", f"the scope of {use.capability} failed: {error.message}") from None
         if not within:
-            raise InterlockError(
-                "policy_denied", f"the arguments are outside the scope of {use.capability}: {notes.written(use.scope)}"
-            )
+            scope = notes.written(use.scope)
+            raise InterlockError("policy_denied", f"the arguments are outside the scope of {use.capability}: {scope}")
 
 
 def invoke(context: DecisionContext, step: StepState, use: Use, subject: dict[str, Json] | None = None) -> e.Invoke:
@@ -53,11 +50,7 @@ def invoke(context: DecisionContext, step: StepState, use: Use, subject: dict[st
 
 
 def propose(
-    context: DecisionContext,
-    step: StepState,
-    value: Json,
-    origin: Literal["step", "fallback", "person"] = "step",
-    signal: str | None = None,
+    context: DecisionContext, step: StepState, value: Json, origin: e.ValueOrigin = "step", signal: str | None = None
 ) -> e.Propose:
     """Returns the command that sends a value to the gate."""
     reads = context.scope(context.ir.step(step.name).gate_reads)

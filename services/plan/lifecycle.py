@@ -2,7 +2,6 @@
 
 from interlock.contracts import events as e
 from interlock.contracts.cel import expressions, ir_version
-from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import IR
 from interlock.journal.run.state import OVERTIME, ROLLBACK, ROOT, RunState, Thread
@@ -29,20 +28,19 @@ def steer(ir: IR | None, state: RunState, now: float) -> Decision:
     assert ir is not None
     if state.began is None:
         with ir_version.evaluating_as(ir.version):
-            return Decision(_begin(DecisionContext(ir, state, Thread(ROOT), now), checked))
+            return Decision(_begin(DecisionContext(ir, state, Thread(ROOT), now)))
     if ir.overtime is None or ir.telemetry.time_s is None or OVERTIME in state.threads:
         return Decision([])
     context = DecisionContext(ir, state, Thread(ROOT), now)
     if context.has_passed(state.budget_from + ir.telemetry.time_s):
-        return Decision(
-            [e.ThreadStarted(OVERTIME), e.NodeEntered(OVERTIME, ir.overtime, context.move(ir.overtime).ready)]
-        )
+        entered = e.NodeEntered(OVERTIME, ir.overtime, context.move(ir.overtime).ready)
+        return Decision([e.ThreadStarted(OVERTIME), entered])
     return Decision([], context.wake_at)
 
 
-def _begin(context: DecisionContext, compiled: e.Compiled) -> Events:
+def _begin(context: DecisionContext) -> Events:
     ir, state, now = context.ir, context.state, context.now
-    scope = {**compiled.inputs, "run": {"id": state.run, "principal": state.principal, "started_at": instant_text(now)}}
+    scope = state.first_artifacts(now)
     try:
         expiry = {
             name: freshness.expiry(declared.fresh, scope | {"self": scope[name]}, name, now)

@@ -3,14 +3,12 @@
 import json
 from collections.abc import Collection
 
-from interlock.contracts import events as e
 from interlock.contracts import prompts
 from interlock.contracts.cel import expressions, notes, templates
 from interlock.contracts.errors import Failure
 from interlock.contracts.ir import Agent, Judge, ModelCall
 from interlock.contracts.prompts import Message, OfferedTool, Prompt
 from interlock.contracts.values import Json
-from interlock.journal.run.state import ROOT
 from interlock.services.plan.context import DecisionContext
 
 _ABOUT_UNTRUSTED = (
@@ -41,28 +39,26 @@ class _PromptBuilder:
                 while self.untrusted.setdefault(label, value) != value:
                     label += "'"
                 parts.append(f"[{label}, in the untrusted data]")
+            elif isinstance(part, templates.Hole):
+                parts.append(self.context.text(f"${{{part.source}}}", scope))
             else:
-                parts.append(
-                    self.context.text(f"${{{part.source}}}", scope) if isinstance(part, templates.Hole) else part
-                )
+                parts.append(part)
         return "".join(parts)
 
     def finish(
         self, model: ModelCall, request: str, schema: Json, remarks: list[str], tools: tuple[OfferedTool, ...] = ()
     ) -> Prompt:
         state, intent = self.context.state, self.context.ir.intent
-        assert isinstance(state.inbox.checked, e.Compiled)
         lines = [f"Objective: {intent.objective}"]
-        if intent.task is not None:
-            at_start = {**state.inbox.checked.inputs, "run": state.threads[ROOT].artifacts["run"]}
+        if intent.task is not None and state.began:
+            at_start = state.first_artifacts(state.began.at)
             lines.append(f"Task: {self.text(intent.task, at_start, intent.untrusted)}")
         lines += [f"Success: {intent.success}"] if intent.success else []
         lines += [f"Constraint: {constraint}" for constraint in intent.constraints]
         lines += [_ABOUT_UNTRUSTED] if self.untrusted or tools else []
         if schema is not None:
-            lines.append(
-                f"Answer with one JSON object and nothing else. Its schema: {json.dumps(schema, ensure_ascii=False)}"
-            )
+            schema_text = json.dumps(schema, ensure_ascii=False)
+            lines.append(f"Answer with one JSON object and nothing else. Its schema: {schema_text}")
         blocks = [
             fenced(tag, templates.with_whole_numbers(values) if self.context.whole_numbers else values)
             for tag, values in (("data", self.trusted), ("untrusted_data", self.untrusted))
@@ -96,7 +92,5 @@ def repair(said: str, failure: Failure) -> tuple[Message, ...]:
 
     The reasons are fenced as data, because they may quote the answer or a judge that read it.
     """
-    request = (
-        f"That answer was refused for the reasons below. Answer again, corrected.\n\n{fenced('data', failure.message)}"
-    )
-    return Message("assistant", said or "(nothing)"), Message("user", request)
+    request = "That answer was refused for the reasons below. Answer again, corrected.\n\n"
+    return Message("assistant", said or "(nothing)"), Message("user", request + fenced("data", failure.message))

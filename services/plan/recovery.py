@@ -6,25 +6,21 @@ from interlock.contracts import events as e
 from interlock.contracts.errors import ACTIONS, Failure, InterlockError
 from interlock.contracts.ir import Agent
 from interlock.contracts.step_ref import StepRef
-from interlock.contracts.values import Json
 from interlock.journal.run.state import StepState
 from interlock.services.plan import commands, prompting, tasks
 from interlock.services.plan.context import DecisionContext, Events
 from interlock.services.plan.retries import back_off
 
 
-def recover(
-    context: DecisionContext,
-    step: StepState,
-    failure: Failure,
-    retry_after_s: float | None = None,
-    candidate: Json = None,
-) -> Events:
-    """Returns the events that respond to a step's failure, as its `on_error` and its limits allow."""
+def recover(context: DecisionContext, step: StepState, failure: Failure, result: e.Failed | None = None) -> Events:
+    """Returns the events that respond to a step's failure, as its `on_error` and its limits allow.
+
+    `result` is the event that reported the failure, unless plan found the failure itself.
+    """
     # Only commit can say that an effect in doubt was not applied. After any other failure, a person must find out.
     if step.doubt and failure.stage != "commit":
         return [tasks.reconcile(context, step, step.doubt, f"it cannot be sent again: {failure.message}")]
-    return [*settle_doubt(step), _act(context, step, failure, retry_after_s, candidate)]
+    return [*settle_doubt(step), _act(context, step, failure, result)]
 
 
 def settle_doubt(step: StepState) -> Events:
@@ -32,9 +28,8 @@ def settle_doubt(step: StepState) -> Events:
     return [e.EffectInDoubt(step.name)] if step.doubt else []
 
 
-def _act(
-    context: DecisionContext, step: StepState, failure: Failure, retry_after_s: float | None, candidate: Json
-) -> e.PlanEvent:
+def _act(context: DecisionContext, step: StepState, failure: Failure, result: e.Failed | None) -> e.PlanEvent:
+    retry_after_s, candidate = (result.retry_after_s, result.candidate) if result else (None, None)
     definition = context.ir.step(step.name)
     if failure.code == "transient_tool_error" and (retry := back_off(context, step, failure, retry_after_s)):
         return retry

@@ -17,7 +17,6 @@ from interlock.journal.stage import Outcome
 from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, OpenedRecord, Origin
 from interlock.services.plan.decide import PLANNER_VERSION
-from interlock.services.plan.fusion import leases
 from interlock.services.plan.fusion.fuser import Delivery, Fuser
 from interlock.services.plan.scheduler import Scheduler
 
@@ -93,7 +92,7 @@ class Plan:
         return events, moves < _MOVES_PER_DECISION
 
     async def _append(
-        self, cached: CachedRun, header: e.DecisionHeader, records: list[leases.Draft], whole_run: bool
+        self, cached: CachedRun, header: e.DecisionHeader, records: list[routing.Draft], whole_run: bool
     ) -> None:
         """Stores the records. With `whole_run`, the first conflicts with any new record, and not only with plan's."""
         state = cached.state

@@ -33,9 +33,8 @@ def answer_in(text: str, schema: Json, with_confidence: bool) -> tuple[Json, flo
         return text.strip() if schema is None else one_object(text), None
     if not with_confidence and (bare := _bare(text, schema)):
         return bare[0], None
-    found = schemas.conform(
-        prompts.reply_schema(True, with_confidence) | {"additionalProperties": True}, one_object(text), FAILED, "answer"
-    )
+    wrapper = prompts.reply_schema(True, with_confidence) | {"additionalProperties": True}
+    found = schemas.conform(wrapper, one_object(text), FAILED, "answer")
     if schema is None and not isinstance(found["value"], str):
         raise InterlockError(FAILED, "answer.value must be text")
     return found["value"], found["confidence"] if with_confidence else None
@@ -55,9 +54,8 @@ def _bare(text: str, schema: Json) -> list[Json]:
         require_storable(value, FAILED, "answer")
     except (ValueError, RecursionError, InterlockError):
         return []
-    return (
-        [] if (isinstance(value, dict) and list(value) == ["value"]) or schemas.violations(schema, value) else [value]
-    )
+    is_wrapper = isinstance(value, dict) and list(value) == ["value"]
+    return [] if is_wrapper or schemas.violations(schema, value) else [value]
 
 
 def _without_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:

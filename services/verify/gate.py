@@ -45,17 +45,15 @@ def _require(conditions: dict[str, str], scope: expressions.Scope, noun: str, pa
 
 def judge(ir: IR, event: e.Event) -> e.Result:
     """Runs the gate on a report or a proposal, and returns the result for plan."""
-    with ir_version.evaluating_as(ir.version):
-        return _judge(ir, event)
-
-
-def _judge(ir: IR, event: e.Event) -> e.Result:
     assert isinstance(event, e.Produced | e.Replied | e.Propose | e.Previewed | e.ReceiptReceived)
     step = ir.step(event.step)
-    if isinstance(event, e.ReceiptReceived):
-        return _check_receipt(step, event)
-    if isinstance(event, e.Replied):
-        return _check_reply(step, event)
+    with ir_version.evaluating_as(ir.version):
+        if isinstance(event, e.ReceiptReceived):
+            return _check_receipt(step, event)
+        return _check_reply(step, event) if isinstance(event, e.Replied) else _check_value(step, event)
+
+
+def _check_value(step: Step, event: e.Produced | e.Propose | e.Previewed) -> e.Result:
     try:
         if isinstance(event, e.Previewed):
             checks = {} if StepRef.parse(event.step).is_undo else step.checks

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from interlock.contracts import events as e
+from interlock.journal.routing import Draft
 from interlock.journal.run import fold
 from interlock.journal.run.cache import CachedRun
 from interlock.journal.run.state import RunState
@@ -68,7 +69,7 @@ class Fuser:
 
     def address(
         self, cached: CachedRun, delivery: Delivery, opening: Opening, decided: list[e.Event], done: bool
-    ) -> tuple[list[leases.Draft], e.Invoke | None, bool]:
+    ) -> tuple[list[Draft], e.Invoke | None, bool]:
         """Splits a decision into records. If it ends in the run's only work, and that is a read, the read is fused.
 
         Returns the records, the fused read, and whether to append by compare-and-set on the whole run. That is needed

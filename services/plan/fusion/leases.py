@@ -6,7 +6,6 @@ planner that gets it addresses the read to execute. That append also stops the f
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 
 from msgspec.structs import replace
 
@@ -14,9 +13,6 @@ from interlock.contracts import events as e
 from interlock.journal import routing
 from interlock.journal.run.state import OVERTIME, RunState
 from interlock.journal.subjects import Queue
-
-Draft = tuple[Queue | None, list[e.Event]]
-"""A record that is yet to be stored: the queue that it is addressed to, if any, and its events."""
 
 
 def fused_read(state: RunState) -> e.Invoke | None:
@@ -52,13 +48,10 @@ def released(command: e.Invoke) -> e.Invoke:
     return replace(command, lease=None)
 
 
-def records(events: Sequence[e.Event]) -> Iterator[Draft]:
+def records(events: Sequence[e.Event]) -> Iterator[routing.Draft]:
     """Splits a decision as `routing.hand_offs` does, but addresses no command that its answer already follows."""
-    batch: list[e.Event] = []
-    for event, following in zip_longest(events, events[1:]):
-        batch.append(event)
-        if isinstance(event, e.PlanEvent) and not isinstance(following, e.Report) and (queue := routing.reader(event)):
-            yield queue, batch
-            batch = []
-    if batch:
-        yield None, batch
+    return routing.hand_offs(events, map(_reader, events, [*events[1:], None]))
+
+
+def _reader(event: e.Event, following: e.Event | None) -> Queue | None:
+    return routing.reader(event) if isinstance(event, e.PlanEvent) and not isinstance(following, e.Report) else None

@@ -127,7 +127,7 @@ def _on_result(context: DecisionContext, step: StepState, result: e.Result) -> E
     if isinstance(definition, i.Agent) and (extended := agent.on_result(step, definition, result)):
         return [extended]
     if isinstance(result, e.Failed):
-        return recover(context, step, result.failure, result.retry_after_s, result.candidate)
+        return recover(context, step, result.failure, result)
     if step.candidate is None:
         return [e.GateTierPassed(step.name, step.turn)]
     return [e.GateTierPassed(step.name, step.candidate, step.passed + 1)]

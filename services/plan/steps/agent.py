@@ -25,7 +25,7 @@ def advance(context: DecisionContext, step: StepState, agent: Agent) -> Events:
         args, earlier = step.model_call.args, step.model_call.prompt
         prompt = replace(earlier, messages=(*earlier.messages, *step.new_messages), max_tokens=agent.oracle.max_tokens)
     same_attempt = bool(step.new_messages) and step.new_messages[-1].role == "tool"
-    return _call_model(context, step, agent.oracle, prompt, args, step.attempts + (not same_attempt), None)
+    return _call_model(context, step, agent.oracle, prompt, args, step.attempts + (not same_attempt))
 
 
 def judge(context: DecisionContext, step: StepState, check: Judge, subject: dict[str, Json]) -> Events:
@@ -33,20 +33,16 @@ def judge(context: DecisionContext, step: StepState, check: Judge, subject: dict
     definition = context.ir.step(step.name)
     args = commands.arguments(context, definition, check.oracle.use, subject)
     prompt = prompting.judging(context, check, context.scope(definition.reads), subject)
-    return _call_model(context, step, check.oracle, prompt, args, step.attempts, step.passed)
+    return _call_model(context, step, check.oracle, prompt, args, step.attempts)
 
 
 def _call_model(
-    context: DecisionContext,
-    step: StepState,
-    model: ModelCall,
-    prompt: Prompt,
-    args: Json,
-    attempt: int,
-    assessor: int | None,
+    context: DecisionContext, step: StepState, model: ModelCall, prompt: Prompt, args: Json, attempt: int
 ) -> Events:
+    """Calls the agent's own model or, once the step has a candidate result, its next judge."""
     if (allowed := budget.reserve(context, model, prompt)) is None:
         return [] if step.status == "deferred" else [e.ModelCallDeferred(step.name)]
+    assessor = None if step.candidate is None else step.passed
     reads = context.scope(context.ir.step(step.name).gate_reads) if assessor is None else {}
     prompt, reserved = allowed
     head = (step.name, step.turn + 1, model.use.capability, context.state.principal)

@@ -109,7 +109,7 @@ def on_result(context: DecisionContext, step: StepState, result: e.Result) -> Ev
         case e.Failed() if isinstance(step.command, e.Resolve) and result.failure.code == "transient_tool_error":
             return [e.EffectInDoubt(step.name), e.Restarted(step.name, "person")]
     assert isinstance(result, e.Failed)
-    return recover(context, step, result.failure, result.retry_after_s, result.candidate)
+    return recover(context, step, result.failure, result)
 
 
 def on_receipt(context: DecisionContext, step: StepState) -> Events | None:

@@ -83,7 +83,7 @@ FLOWS = {
         else: [{id: b, writes: x, set: '0'}]}]""",
     "while": """[{id: x, set: '0.00'},
         {while: loop.index < 4, max: 9, do: [{id: a, writes: x, set: "${x + limit}"}]}]""",
-    "blurred": """[{id: a, set: {v: "${total}"}},
+    "widened": """[{id: a, set: {v: "${total}"}},
         {while: loop.index < 1, max: 9, do: [{id: b, writes: a, set: {v: "${a.v}", deeper: "${a}"}}]},
         {id: x, set: "${a.deeper.v}"}]""",
     "catch": """[{try: [{id: x, call: anything, with: {fail: true}}],
