@@ -116,6 +116,16 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     """Its escalation role and those that its tasks have gone to, whose holders may see it."""
 
 
+class TimelineEntry(Struct, frozen=True, omit_defaults=True):
+    """One thing that happened in a run: when, what kind of thing, in which step, and at whose request."""
+
+    at: str
+    kind: str
+    step: str | None = None
+    principal: str | None = None
+    detail: dict[str, Json] = {}
+
+
 class StepBurden(Struct, frozen=True, kw_only=True):
     id: str
     cyclomatic: int

@@ -1,52 +1,67 @@
-"""A run's history in an auditor's terms: who asked, what was read, which checks ran, who approved what. Pure."""
+"""A run's timeline: who asked for what, what was read, which checks ran, and who approved. It does no I/O."""
 
-from collections.abc import Iterator
-
-from msgspec import Struct
+from collections.abc import Iterable, Iterator
 
 from interlock.contracts import events as e
 from interlock.contracts.durations import instant_text
 from interlock.contracts.values import Json
+from interlock.contracts.views import TimelineEntry
 from interlock.journal.store import OpenedRecord
 
+FREE_TEXT = ("message", "reason", "failed")
+"""The details that are free text. Even in a brief timeline, they can quote a value of the run."""
+_BRIEF_ONLY = ("needs", "overrules")
+# The details of a brief timeline, in the order in which they are shown.
+_BRIEF = (
+    "kind",
+    "task",
+    "roles",
+    "name",
+    "capability",
+    "checks",
+    "hash",
+    "by",
+    "code",
+    "error",
+    *FREE_TEXT,
+    *_BRIEF_ONLY,
+)
 
-class TimelineEntry(Struct, omit_defaults=True):
-    at: str
-    kind: str
-    step: str | None = None
-    principal: str | None = None
-    detail: dict[str, Json] = {}
 
+def timeline(records: Iterable[OpenedRecord], *, brief: bool = False) -> Iterator[TimelineEntry]:
+    """Yields a run's entries, oldest first. A report that was stored twice gets one entry.
 
-def account(messages: list[OpenedRecord]) -> Iterator[TimelineEntry]:
-    told: set[tuple[type, str, int]] = set()
-    steps: dict[str, str] = {}
-    for message in messages:
-        for event in message.envelope.events:
+    `replay` prints the full timeline. The console shows the `brief` one, which leaves out the run's values.
+    """
+    reported: set[tuple[type, str, int]] = set()
+    task_steps: dict[str, str] = {}
+    for record in records:
+        for event in record.envelope.events:
             if isinstance(event, e.TaskOpened):
-                steps[event.id] = event.step
+                task_steps[event.id] = event.step
             if isinstance(event, e.Report):
-                if (type(event), event.step, event.turn) in told:
+                if (type(event), event.step, event.turn) in reported:
                     continue
-                told.add((type(event), event.step, event.turn))
-            if found := _meaning(event):
-                step = steps.get(event.task) if isinstance(event, e.TaskDecided) else getattr(event, "step", None)
-                principal = event.principal if isinstance(event, e.Request | e.Seen | e.Erased) else None
-                detail = {key: value for key, value in found[1].items() if value not in (None, ())}
-                yield TimelineEntry(instant_text(message.envelope.at), found[0], step, principal, detail)
+                reported.add((type(event), event.step, event.turn))
+            if described := _describe(event):
+                kind, known = described
+                step = task_steps.get(event.task) if isinstance(event, e.TaskDecided) else getattr(event, "step", None)
+                principal = event.principal if isinstance(event, e.Request | e.Seen) else None
+                names = _BRIEF if brief else [name for name in known if name not in _BRIEF_ONLY]
+                detail = {name: known[name] for name in names if known.get(name) not in (None, ())}
+                yield TimelineEntry(instant_text(record.envelope.at), kind, step, principal, detail)
 
 
-def _meaning(event: e.Event) -> tuple[str, dict[str, Json]] | None:
+def _describe(event: e.Event) -> tuple[str, dict[str, Json]] | None:
+    """Returns the kind and details of an event's entry, or None for an event that the timeline leaves out."""
     match event:
         case e.Submitted():
             return "submitted", {"spec": event.spec, "inputs": event.inputs}
         case e.Rejected() | e.Failed():
             return "refused", {"code": event.failure.code, "message": event.failure.message}
         case e.Query():
-            return "asked" if isinstance(event, e.CallModel) else "read", {
-                "capability": event.capability,
-                "args": event.args,
-            }
+            kind = "asked" if isinstance(event, e.CallModel) else "read"
+            return kind, {"capability": event.capability, "args": event.args}
         case e.Verified():
             return "verified", {"checks": event.checks, "value": event.value}
         case e.ToolObserved():
@@ -56,30 +71,26 @@ def _meaning(event: e.Event) -> tuple[str, dict[str, Json]] | None:
         case e.TaskOpened():
             return "opened", {"task": event.id, "kind": event.kind, "roles": event.roles, "reasons": event.reasons}
         case e.TaskDecided():
-            return event.verdict, {"task": event.task, "hash": event.hash, "value": event.value, "reason": event.reason}
+            decision = {"task": event.task, "hash": event.hash, "value": event.value, "reason": event.reason}
+            return event.verdict, decision | {"needs": f"{event.missing} more" if event.missing else None}
         case e.TaskClosed() if event.outcome != "decided":
             return event.outcome, {"task": event.task}
         case e.Apply():
-            return "released", {
-                "capability": event.mutation.capability,
-                "key": event.mutation.key,
-                "args": event.mutation.full_args,
-            }
+            mutation = event.mutation
+            return "released", {"capability": mutation.capability, "key": mutation.key, "args": mutation.full_args}
         case e.Blocked():
             return "blocked", {"by": event.by}
         case e.Unknown():
             return "unknown", {"reason": event.reason}
         case e.ReceiptVerified():
             failed = event.failure.message if event.failure else None
-            return "reused" if event.reused else "receipt", {
-                "checks": event.checks,
-                "receipt": event.value,
-                "failed": failed,
-            }
+            kind = "reused" if event.reused else "receipt"
+            return kind, {"checks": event.checks, "receipt": event.value, "failed": failed}
         case e.Signalled():
             return "signalled", {"name": event.name, "value": event.value}
         case e.CancelRequested():
-            return "cancel", {"rollback": event.rollback, "overrule_reuse": event.overrule_reuse or None}
+            overrule = {"overrule_reuse": True, "overrules": "reuse"} if event.overrule_reuse else {}
+            return "cancel", {"rollback": event.rollback, **overrule}
         case e.ResumeRequested():
             return "resume", {}
         case e.Seen():

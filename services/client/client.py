@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 import msgspec
-from msgspec import UNSET, Struct
+from msgspec import UNSET
 from msgspec.structs import replace
 
+from interlock.contracts import verbs
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.ir import IR
 from interlock.contracts.values import Json, require_storable
+from interlock.contracts.verbs import ReplyT, RequestT, Verb
 from interlock.contracts.views import AuditReport, CheckReport, Exchange, Publication, Run, RunStatus, RunSummary, Task
 from interlock.journal.audit.verify import audit
 from interlock.journal.export import Export, Line
@@ -25,30 +27,23 @@ from interlock.services.client.transport import POLL_S, Transport
 from interlock.services.gateway.submissions import compile_text
 from interlock.services.project import Project
 
-T = TypeVar("T")
+_RunView = TypeVar("_RunView", Run, RunSummary)
 
 _OUTAGE_PATIENCE_S = 60.0
 
 
-class _Moved(Struct):
-    run: str
+async def open_transport(project: Project) -> Transport:
+    """Returns the transport for the project's journal. Only the one that is needed is imported."""
+    if project.settings.on_nats:
+        from interlock.services.client.remote import Remote
+
+        return Remote(project)
+    from interlock.services.client.embedded import Embedded
+
+    return Embedded(project, await project.open_journal())
 
 
-class _Answer(Struct):
-    """The fields of the replies that are not one view."""
-
-    runs: list[RunSummary] = []
-    tasks: list[Task] = []
-    prompts: list[Exchange] = []
-    journal: list[Line] = []
-    attestation: dict[str, Json] = {}
-    key: str = ""
-    keys: list[str] = []
-    report: CheckReport | None = None
-    ir: IR | None = None
-
-
-async def _a_while(changed: asyncio.Event, seconds: float) -> None:
+async def _wait_for_change(changed: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await changed.wait()
@@ -104,31 +99,25 @@ class Client:
     async def _transport(self) -> Transport:
         async with self._opening:
             if not self._opened:
-                settings = self.project.settings
-                if settings.on_nats:
-                    from interlock.services.client.remote import Remote
-
-                    self._opened.append(Remote(self.project))
-                else:
-                    from interlock.services.client.embedded import Embedded
-
-                    self._opened.append(Embedded(self.project, await self.project.open_journal()))
+                self._opened.append(await open_transport(self.project))
         return self._opened[0]
 
-    async def _ask(self, verb: str, answer: type[T], **body: Json) -> T:
+    async def _ask(self, verb: Verb[RequestT, ReplyT], request: RequestT) -> ReplyT:
+        body = verbs.body_of(request)
         for name, value in body.items():
             if name != "spec":
                 require_storable(value, "invalid_input", name)
         if self.redact:
             body["redact"] = True
-        return await (await self._transport()).request(self.principal, verb, body, answer)
+        return await (await self._transport()).request(self.principal, verb.name, body, verb.reply)
 
-    async def _move(self, verb: str, detach: bool, **body: Json) -> Run:
+    async def _advance(self, verb: Verb[RequestT, _RunView], request: RequestT, detach: bool) -> Run:
+        """Sends a request that moves a run on, and then follows the run unless `detach` is set."""
         if not detach and not self.project.settings.on_nats:
-            self.project.catalog  # noqa: B018 - a broken tool file should be refused before anything is stored.
-        if verb == "submit" and not (detach or self.on_progress):
-            return await self._submit_and_wait(body)
-        run = (await self._ask(verb, _Moved, **body)).run
+            self.project.catalog  # noqa: B018 - loading the tools refuses a broken file before anything is stored.
+        if isinstance(request, verbs.Submit) and not (detach or self.on_progress):
+            return await self._submit_and_wait(request)
+        run = (await self._ask(verb, request)).run
         if not detach:
             return await self.wait(run)
         try:
@@ -137,32 +126,31 @@ class Client:
             if self._host_detached and self._opened:
                 self._opened[0].host_soon()
 
-    async def _submit_and_wait(self, body: dict[str, Json]) -> Run:
+    async def _submit_and_wait(self, request: verbs.Submit) -> Run:
         transport = await self._transport()
-        with transport.changes.of(str(body["id"])) as changed:
-            submitted = await self._ask("submit", RunSummary, **body)
+        with transport.changes.of(str(request.id)) as changed:
+            submitted = await self._ask(verbs.SUBMIT, request)
             await transport.host()
             if submitted.status == "running":
-                await _a_while(changed, transport.changes.pause_s())
+                await _wait_for_change(changed, transport.changes.pause_s())
         # Only a success is final: any other view may be out of date by now.
         view = changed.data and msgspec.json.decode(changed.data, type=Run)
         if view and view.status == "succeeded" and not view.truncated:
             return view
         return await self._follow(submitted.run, POLL_S, transport.changes.pause_s())
 
-    async def _compile(self, spec: SpecSource) -> _Answer:
+    async def _compile(self, spec: SpecSource) -> verbs.Compiled:
         project, text = self.project, text_of(spec)
         if project.settings.on_nats and not (project.settings.tools or project.settings.models):
-            return await self._ask("check", _Answer, spec=text)
+            return await self._ask(verbs.CHECK, verbs.AboutSpec(text))
         result = compile_text(
             text, project.catalog, project.settings, self.principal or project.settings.default_principal
         )
-        return _Answer(report=result.report(), ir=result.ir)
+        return verbs.Compiled(result.report(), result.ir)
 
     async def check(self, spec: SpecSource) -> CheckReport:
         """Against the project's own tools and policy. With no tools listed, against those on the bus."""
         report = (await self._compile(spec)).report
-        assert report is not None
         if report.ok and (file := file_of(spec)) and (warning := stale_source(file)):
             return replace(report, diagnostics=(warning, *report.diagnostics))
         return report
@@ -170,13 +158,11 @@ class Client:
     async def lower(self, spec: SpecSource) -> IR:
         compiled = await self._compile(spec)
         if compiled.ir is None:
-            assert compiled.report is not None
-            first, diagnostics = compiled.report.diagnostics[0], compiled.report.diagnostics
-            raise InterlockError(first.code, first.message, path=first.path, diagnostics=diagnostics)
+            raise InterlockError.from_diagnostics(compiled.report.diagnostics)
         return compiled.ir
 
     async def publish(self, spec: SpecSource) -> Publication:
-        return await self._ask("publish", Publication, spec=text_of(spec))
+        return await self._ask(verbs.PUBLISH, verbs.AboutSpec(text_of(spec)))
 
     async def run(
         self,
@@ -191,7 +177,7 @@ class Client:
         run = f"r-{secrets.token_hex(6)}" if id is None else id
         text = None if spec is None else text_of(spec)
         given = to_json(dict(inputs or {}), "inputs")
-        return await self._move("submit", detach, id=run, spec=text, workflow=workflow, inputs=given)
+        return await self._advance(verbs.SUBMIT, verbs.Submit(run, text, workflow, given), detach)
 
     async def wait(self, run: str) -> Run:
         """Follows a run until it ends or waits, through an outage of up to a minute."""
@@ -205,7 +191,7 @@ class Client:
             while True:
                 changed.clear()
                 try:
-                    if self.on_progress or (await self._ask("status", RunSummary, run=run)).status != "running":
+                    if self.on_progress or (await self._ask(verbs.STATUS, verbs.AboutRun(run))).status != "running":
                         if (view := await self.show(run)).status != "running":
                             return view
                         if self.on_progress:
@@ -214,17 +200,17 @@ class Client:
                 except Unavailable as error:
                     if clock() - heard_at > _OUTAGE_PATIENCE_S:
                         raise Unavailable(
-                            f"{error.message}. The run {run} is stored, and goes on when that is mended"
+                            f"{error.message}. The run {run} is stored, and goes on when that is fixed"
                         ) from None
-                await _a_while(changed, pause_s)
+                await _wait_for_change(changed, pause_s)
                 pause_s = min(pause_s * 2, longest_pause_s)
 
     async def show(self, run: str) -> Run:
-        return await self._ask("show", Run, run=run)
+        return await self._ask(verbs.SHOW, verbs.AboutRun(run))
 
     async def prompts(self, run: str) -> list[Exchange]:
         """Each of the run's model calls: what was sent, what came back, and what it cost."""
-        return (await self._ask("prompts", _Answer, run=run)).prompts
+        return (await self._ask(verbs.PROMPTS, verbs.AboutRun(run))).prompts
 
     async def runs(
         self,
@@ -235,66 +221,65 @@ class Client:
         before: str | None = None,
     ) -> list[RunSummary]:
         """Those that changed last come first. `before` is the last run of the previous page."""
-        return (await self._ask("runs", _Answer, status=status, workflow=workflow, limit=limit, before=before)).runs
+        return (await self._ask(verbs.RUNS, verbs.ListRuns(status, workflow, limit, before))).runs
 
     async def tasks(self, run: str | None = None, *, limit: int = 100) -> list[Task]:
-        return (await self._ask("tasks", _Answer, run=run, limit=limit)).tasks
+        return (await self._ask(verbs.TASKS, verbs.ListTasks(run, limit))).tasks
 
     async def resume(self, run: str, *, detach: bool = False) -> Run:
-        return await self._move("resume", detach, run=run)
+        return await self._advance(verbs.RESUME, verbs.AboutRun(run), detach)
 
     async def cancel(
         self, run: str, *, rollback: bool = False, overrule_reuse: bool = False, detach: bool = False
     ) -> Run:
         """`overrule_reuse` lets an operator roll back effects whose receipts other runs have reused."""
-        given = {"overrule_reuse": True} if overrule_reuse else {}
-        return await self._move("cancel", detach, run=run, rollback=rollback, **given)
+        return await self._advance(verbs.CANCEL, verbs.Cancel(run, rollback, bool(overrule_reuse)), detach)
 
     async def signal(
         self, run: str, name: str, value: object = None, *, id: str | None = None, detach: bool = False
     ) -> Run:
         """A signal sent again with the same `id` counts once."""
-        given = to_json(value, "value")
-        return await self._move("signal", detach, run=run, name=name, value=given, id=id or secrets.token_hex(8))
+        request = verbs.Signal(run, name, to_json(value, "value"), id or secrets.token_hex(8))
+        return await self._advance(verbs.SIGNAL, request, detach)
 
     async def approve(self, task: str, hash: str | None = None, *, detach: bool = False) -> Run:
         """An effect's approval needs the `hash` that its task showed."""
-        return await self._move("approve", detach, task=task, hash=hash)
+        return await self._advance(verbs.APPROVE, verbs.Approve(task, hash), detach)
 
     async def reject(self, task: str, reason: str | None = None, *, detach: bool = False) -> Run:
-        return await self._move("reject", detach, task=task, reason=reason)
+        return await self._advance(verbs.REJECT, verbs.Reject(task, reason), detach)
 
     async def answer(self, task: str, value: object, *, detach: bool = False) -> Run:
-        return await self._move("answer", detach, task=task, value=to_json(value, "value"))
+        return await self._advance(verbs.ANSWER, verbs.Answer(task, to_json(value, "value")), detach)
 
     async def resolve(
         self, task: str, *, receipt: object = UNSET, not_applied: bool = False, detach: bool = False
     ) -> Run:
         """Says what became of an unknown effect: give its `receipt`, or vouch that it was `not_applied`."""
-        given = {} if receipt is UNSET else {"receipt": to_json(receipt, "receipt")}
-        return await self._move("resolve", detach, task=task, not_applied=not_applied, **given)
+        given = UNSET if receipt is UNSET else to_json(receipt, "receipt")
+        return await self._advance(verbs.RESOLVE, verbs.Resolve(task, given, not_applied), detach)
 
     async def erase(self, run: str) -> Run:
         """Destroys an ended run's data key."""
-        return await self._ask("erase", Run, run=run)
+        return await self._ask(verbs.ERASE, verbs.AboutRun(run))
 
     async def journal(self, run: str, *, sealed: bool = False) -> Export:
         """`encode()` gives it as JSON Lines. `sealed` leaves out the key of an encrypted run."""
         export = Export()
-        for line in (await self._ask("journal", _Answer, run=run, sealed=sealed)).journal:
-            export.add(line)
+        for line in (await self._ask(verbs.JOURNAL, verbs.Export(run, sealed))).journal:
+            export.add(msgspec.json.decode(line, type=Line))
         return export
 
     async def attestation(self, run: str) -> dict[str, Json]:
-        return (await self._ask("attestation", _Answer, run=run)).attestation
+        return (await self._ask(verbs.ATTESTATION, verbs.AboutRun(run))).attestation
 
     async def key(self) -> str:
         """The newest public key, as PEM."""
-        return (await self._ask("key", _Answer)).key
+        return (await self._ask(verbs.KEY, verbs.Request())).key
 
     async def keys(self) -> list[str]:
         """Every public key that has been in use, oldest first."""
-        return (await self._ask("key", _Answer)).keys
+        return (await self._ask(verbs.KEY, verbs.Request())).keys
 
     async def audit(self, run: str | Export, key: str | None = None) -> AuditReport:
         """Verified here, not by the services. With no `key`, against those that the journal lists.
@@ -311,7 +296,7 @@ class Client:
 
     async def _audit_at_gateway(self, run: str, key: str | None) -> AuditReport:
         try:
-            return await self._ask("audit", AuditReport, run=run, key=key)
+            return await self._ask(verbs.AUDIT, verbs.Audit(run, key))
         except InterlockError as error:
             # On the bus, a failed audit comes as a refusal.
             if error.code != "audit_failed":

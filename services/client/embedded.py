@@ -46,9 +46,10 @@ class Embedded:
             await self._host.attester()
         caller = gateway.caller(principal or self._host.project.settings.default_principal, sees_all=principal is None)
         result = await gateway.handle(caller, verb, body)
-        following = verb in ("status", "show") and isinstance(result, Run | RunSummary) and result.status == "running"
-        if following and self._host.queues and (fault := self._disk_fault):
-            # Not `Unavailable`, which a follower waits out: reads still work, so it would wait for ever.
+        is_polling = verb in ("status", "show") and self._host.queues
+        fault = self._disk_fault
+        if is_polling and fault and isinstance(result, Run | RunSummary) and result.status == "running":
+            # A client waits out `Unavailable`. Reads still work here, so it would wait for ever.
             message = f"{fault}. The run {result.run} is stored: `interlock resume {result.run}` goes on with it"
             raise InterlockError("unavailable", message)
         # Through bytes, so that the caller gets copies: the views share values with the cached state.

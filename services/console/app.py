@@ -9,9 +9,10 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from interlock.contracts.errors import InterlockError
+from interlock.services.client import Client
+from interlock.services.client.transport import Transport
 from interlock.services.console import inbox, runs, sign_in
 from interlock.services.console.auth import Auth
-from interlock.services.console.reach import ConsoleClient
 from interlock.services.console.request import READ, PageRequest, SignedOut, render, session_of, status_of
 
 _HEADERS = {
@@ -27,10 +28,10 @@ _HEADERS = {
 }
 
 
-def application(client: ConsoleClient, door: Auth) -> FastAPI:
+def application(client: Client, transport: Transport, door: Auth) -> FastAPI:
     # Redirecting a trailing slash would build an address from the Host header.
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.state.client, app.state.door = client, door
+    app.state.client, app.state.transport, app.state.door = client, transport, door
     for module in (sign_in, inbox, runs):
         app.include_router(module.router)
     app.add_api_route("/healthz", _health, methods=READ)

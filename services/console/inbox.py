@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, Response
 
+from interlock.contracts import verbs
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.views import Run, RunSummary, Task
 from interlock.services.console import actions, forms
@@ -25,8 +26,8 @@ async def inbox(visit: SignedIn) -> Response:
     tasks, version = listed[:PAGE], version_of([(task.id, task.approved_by) for task in listed])
     if unchanged := visit.unchanged(version):
         return unchanged
-    runs = {run: await client.summary_of(run) for run in {task.run for task in tasks}}
-    offered = [actions.on_task(client.caller, task) for task in tasks]
+    runs = {run: await visit.ask(verbs.STATUS, run) for run in {task.run for task in tasks}}
+    offered = [actions.on_task(visit.caller, task) for task in tasks]
     more = len(listed) > PAGE
     return visit.page("inbox.html", version=version, offers=offered, runs=runs, number=number, more=more)
 
@@ -39,7 +40,7 @@ def _run_of(task: str) -> str:
 
 async def _find(visit: PageRequest, task: str) -> tuple[RunSummary, Task | None]:
     run = _run_of(task)
-    summary = await visit.client.summary_of(run)
+    summary = await visit.ask(verbs.STATUS, run)
     return summary, next((each for each in await visit.client.tasks(run, limit=_MOST_TASKS) if each.id == task), None)
 
 
@@ -59,7 +60,7 @@ async def _task_page(visit: PageRequest, name: str, error: InterlockError | None
         status_of(error) if error else 200,
         version=version,
         run=run,
-        offer=actions.on_task(visit.client.caller, task),
+        offer=actions.on_task(visit.caller, task),
         fields=_fields(visit, task),
         error=error,
     )
@@ -68,7 +69,7 @@ async def _task_page(visit: PageRequest, name: str, error: InterlockError | None
 @router.api_route("/tasks/{name}", methods=READ)
 async def show_task(visit: SignedIn, name: str) -> Response:
     if visit.request.method == "HEAD":
-        await visit.client.summary_of(_run_of(name))
+        await visit.ask(verbs.STATUS, _run_of(name))
         return HTMLResponse()
     return await _task_page(visit, name)
 

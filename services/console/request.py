@@ -11,9 +11,12 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.verbs import AboutRun, ReplyT, Verb
+from interlock.services.client import Client
+from interlock.services.client.transport import Transport
 from interlock.services.console import markup
 from interlock.services.console.auth import Session, same
-from interlock.services.console.reach import ConsoleClient
+from interlock.services.gateway.access import Caller
 
 SESSION_COOKIE = "interlock_session"
 READ = ["GET", "HEAD"]
@@ -84,9 +87,18 @@ class PageRequest:
     form: dict[str, str]
 
     @property
-    def client(self) -> ConsoleClient:
-        shared: ConsoleClient = self.request.app.state.client
+    def client(self) -> Client:
+        shared: Client = self.request.app.state.client
         return shared.acting_as(self.session.principal)
+
+    @property
+    def caller(self) -> Caller:
+        return Caller.named(self.session.principal, self.client.project.settings)
+
+    async def ask(self, verb: Verb[AboutRun, ReplyT], run: str) -> ReplyT:
+        """Asks the gateway about a run, with a verb for which `Client` has no method. Secrets are redacted."""
+        transport: Transport = self.request.app.state.transport
+        return await transport.request(self.session.principal, verb.name, {"run": run, "redact": True}, verb.reply)
 
     def query(self, name: str) -> str:
         return self.request.query_params.get(name, "")

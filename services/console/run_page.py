@@ -6,11 +6,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 from interlock.contracts.errors import Diagnostic, Failure
 from interlock.contracts.values import Json
-from interlock.contracts.views import AuditReport, EffectView, RunSummary, Usage
+from interlock.contracts.verbs import Details
+from interlock.contracts.views import AuditReport, EffectView, RunSummary, TimelineEntry, Usage
 from interlock.services.console import actions, diagram
 from interlock.services.gateway.access import Caller
-from interlock.services.gateway.details import Details
-from interlock.services.gateway.timeline import Entry
 
 T = TypeVar("T")
 
@@ -47,7 +46,7 @@ class RunPage:
     graph: list[list[diagram.Box]]
     tasks: Page[actions.Offer]
     effects: Page[EffectView]
-    timeline: Page[Entry]
+    timeline: Page[TimelineEntry]
     audit: AuditReport | None
     acts: list[str]
 

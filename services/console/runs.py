@@ -5,6 +5,7 @@ from typing import get_args
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, Response
 
+from interlock.contracts import verbs
 from interlock.contracts.views import RunStatus
 from interlock.services.console.request import READ, SignedIn, version_of
 from interlock.services.console.run_page import compile_dossier
@@ -31,18 +32,17 @@ async def list_runs(visit: SignedIn) -> Response:
 
 @router.api_route("/runs/{name}", methods=READ)
 async def show_run(visit: SignedIn, name: str) -> Response:
-    client = visit.client
     if visit.request.method == "HEAD":
         # It shows nothing, so the journal must not say that the run was seen.
-        await client.summary_of(name)
+        await visit.ask(verbs.STATUS, name)
         return HTMLResponse()
-    run = await client.show(name)
+    run = await visit.client.show(name)
     version = version_of(run)
     if unchanged := visit.unchanged(version):
         return unchanged
     pages = {part: visit.page_number(part) for part in ("tasks", "effects", "timeline")}
     about, notice = visit.session.last_act
-    dossier = compile_dossier(client.caller, await client.details_of(name), run.waiting_for, pages)
+    dossier = compile_dossier(visit.caller, await visit.ask(verbs.DETAILS, name), run.waiting_for, pages)
     notice = notice if about == name and visit.query("done") else ""
     return visit.page("run.html", version=version, run=dossier, notice=notice)
 

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 import uvicorn
 
 from interlock.contracts.errors import InterlockError
+from interlock.services.client import Client
+from interlock.services.client.client import open_transport
 from interlock.services.console.app import application
 from interlock.services.console.auth import Auth
-from interlock.services.console.reach import ConsoleClient
 from interlock.services.host.serve import stop_signal
 from interlock.services.project import Project
 
@@ -35,10 +36,11 @@ def _listen(host: str, port: int) -> socket.socket:
 async def serve(project: Project, door: Auth, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     stop = stop_signal()
     with _listen(host, port) as listener:
-        async with ConsoleClient(project, redact=True) as client:
-            await client.host_stages()
+        transport = await open_transport(project)
+        async with Client(project, transport=transport, redact=True) as client:
+            await transport.host()
             config = uvicorn.Config(
-                application(client, door),
+                application(client, transport, door),
                 lifespan="off",
                 ws="none",
                 log_config=None,

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from interlock.contracts import visibility
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.settings import Settings
 from interlock.contracts.views import RunSummary, Task
 from interlock.journal.run.state import RunState
 
@@ -15,6 +16,11 @@ class Caller(NamedTuple):
     roles: frozenset[str]
     sees_all: bool = False
     """For whoever has opened an embedded journal without naming a principal: they could read the file anyway."""
+
+    @staticmethod
+    def named(name: str, settings: Settings, sees_all: bool = False) -> "Caller":
+        """Returns the caller of that name, with the roles that the settings give it."""
+        return Caller(name, frozenset(settings.roles_of(name)), sees_all)
 
 
 def may_see(caller: Caller, run: RunSummary) -> bool:

@@ -4,15 +4,18 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+from msgspec import Struct
+
 from interlock.contracts import events as e
+from interlock.contracts import verbs
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.envelopes import Malformed
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.ir import IR
 from interlock.contracts.names import require_token
 from interlock.contracts.settings import Settings
-from interlock.contracts.values import Json
-from interlock.contracts.views import AuditReport, Run, RunSummary, Task
+from interlock.contracts.verbs import VERBS, ReplyT, RequestT, Verb
+from interlock.contracts.views import AuditReport, Run, RunSummary
 from interlock.journal import catalog, export, routing
 from interlock.journal.audit.verify import audit
 from interlock.journal.run import views
@@ -20,14 +23,19 @@ from interlock.journal.run.cache import RunCache
 from interlock.journal.run.state import RunState
 from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, Origin
-from interlock.services.gateway import access, decisions, erasure, index, requests
+from interlock.services.gateway import access, decisions, erasure, index
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.disclosure import Disclosure
 from interlock.services.gateway.lists import Lists
-from interlock.services.gateway.run_queries import Reading
+from interlock.services.gateway.run_queries import RunQueries
 from interlock.services.gateway.submissions import Submissions
 
-Verb = tuple[type[requests.Body], Callable[[Caller, Any], Awaitable[Any]]]
+Handler = Callable[[Caller, RequestT], Awaitable[ReplyT]]
+
+
+def _route(verb: Verb[RequestT, ReplyT], handler: Handler[RequestT, ReplyT]) -> tuple[str, Handler[Any, Struct]]:
+    """Pairs a verb's name with its handler. mypy checks here that the handler takes and returns the verb's types."""
+    return verb.name, handler
 
 
 class Gateway:
@@ -38,64 +46,69 @@ class Gateway:
         self._settings = settings
         self._runs = runs
         disclosure = Disclosure(journal, settings)
-        self._lists = Lists(journal, self._runs, disclosure)
-        self._reading = reading = Reading(journal, self._runs, disclosure)
-        submissions = Submissions(journal, settings, self._runs, offered)
-        self._verbs: dict[str, Verb] = {
-            "submit": (requests.Submit, submissions.submit),
-            "run": (requests.Submit, submissions.submit),
-            "check": (requests.AboutSpec, submissions.check),
-            "publish": (requests.AboutSpec, submissions.publish),
-            "status": (requests.AboutRun, self._status),
-            "show": (requests.AboutRun, reading.show),
-            "details": (requests.AboutRun, reading.details),
-            "prompts": (requests.AboutRun, reading.prompts),
-            "runs": (requests.ListRuns, self._lists.runs),
-            "tasks": (requests.ListTasks, self._list_tasks),
-            "approve": (requests.Approve, self._decide),
-            "reject": (requests.Reject, self._decide),
-            "answer": (requests.Answer, self._decide),
-            "resolve": (requests.Resolve, self._decide),
-            "signal": (requests.Signal, self._signal),
-            "cancel": (requests.Cancel, self._cancel),
-            "resume": (requests.AboutRun, self._resume),
-            "erase": (requests.AboutRun, self._erase),
-            "journal": (requests.Export, reading.export),
-            "attestation": (requests.AboutRun, self._attestation),
-            "key": (requests.Body, self._key),
-            "audit": (requests.Audit, self._audit),
-        }
+        self._lists = Lists(journal, runs, disclosure)
+        self._queries = queries = RunQueries(journal, runs, disclosure)
+        submissions = Submissions(journal, settings, runs, offered)
+        routes = (
+            _route(verbs.SUBMIT, submissions.submit),
+            _route(verbs.RUN, submissions.submit),
+            _route(verbs.CHECK, submissions.check),
+            _route(verbs.PUBLISH, submissions.publish),
+            _route(verbs.STATUS, self._status),
+            _route(verbs.SHOW, queries.show),
+            _route(verbs.DETAILS, queries.details),
+            _route(verbs.PROMPTS, queries.prompts),
+            _route(verbs.RUNS, self._lists.runs),
+            _route(verbs.TASKS, self._list_tasks),
+            _route(verbs.APPROVE, self._decide),
+            _route(verbs.REJECT, self._decide),
+            _route(verbs.ANSWER, self._decide),
+            _route(verbs.RESOLVE, self._decide),
+            _route(verbs.SIGNAL, self._signal),
+            _route(verbs.CANCEL, self._cancel),
+            _route(verbs.RESUME, self._resume),
+            _route(verbs.ERASE, self._erase),
+            _route(verbs.JOURNAL, queries.export),
+            _route(verbs.ATTESTATION, self._attestation),
+            _route(verbs.KEY, self._key),
+            _route(verbs.AUDIT, self._audit),
+        )
+        self._handlers = dict(routes)
+        if unhandled := VERBS.keys() - self._handlers.keys():
+            raise NotImplementedError(f"the gateway has no handler for {', '.join(sorted(unhandled))}")
 
     def caller(self, principal: str, sees_all: bool = False) -> Caller:
-        name = require_token(principal, "a principal's name")
-        return Caller(name, frozenset(self._settings.roles_of(name)), sees_all)
+        return Caller.named(require_token(principal, "a principal's name"), self._settings, sees_all)
 
-    async def handle(self, caller: Caller, verb: str, body: object) -> Any:
-        """Returns a view, or a mapping of views. Raises `InterlockError`."""
-        if verb not in self._verbs:
-            hint = did_you_mean(verb, self._verbs) or f"the verbs are: {', '.join(self._verbs)}"
+    async def handle(self, caller: Caller, verb: str, body: object) -> Struct:
+        """Serves one request, given its verb's name and plain body. Returns the reply, or raises `InterlockError`."""
+        if verb not in VERBS:
+            hint = did_you_mean(verb, VERBS) or f"the verbs are: {', '.join(VERBS)}"
             raise InterlockError("invalid_request", f"there is no verb {verb!r:.80}; {hint}")
-        kind, handler = self._verbs[verb]
-        return await handler(caller, requests.read(body, kind))
+        return await self._handlers[verb](caller, VERBS[verb].read(body))
 
     async def _ir(self, state: RunState) -> IR | None:
         return await self._journal.ir(state.ir) if state.ir else None
 
-    async def _status(self, caller: Caller, request: requests.AboutRun) -> RunSummary:
-        async with self._reading.visible(caller, request.run) as folded:
+    async def _status(self, caller: Caller, request: verbs.AboutRun) -> RunSummary:
+        async with self._queries.visible(caller, request.run) as folded:
             return views.summary(folded.state)
 
-    async def _list_tasks(self, caller: Caller, request: requests.ListTasks) -> dict[str, list[Task]]:
+    async def _list_tasks(self, caller: Caller, request: verbs.ListTasks) -> verbs.TaskList:
         if request.run is not None:
-            await self._status(caller, requests.AboutRun(request.run))
+            await self._status(caller, verbs.AboutRun(request.run))
         return await self._lists.tasks(caller, request)
 
-    async def _add(
-        self, caller: Caller, run: str, redact: bool, decide: Callable[[RunState, IR | None], list[e.Event]]
+    async def _append(
+        self, caller: Caller, request: verbs.AboutRun, decide: Callable[[RunState, IR | None], list[e.Event]]
     ) -> Run:
-        """By compare-and-set on the gateway's lane, so that of two rival decisions one is refused."""
+        """Appends the events that `decide` returns to a run, and returns the run.
+
+        The append is a compare-and-set on the gateway's lane, so that of two conflicting decisions one is refused.
+        """
+        run = request.run
         while True:
-            async with self._reading.visible(caller, run) as folded:
+            async with self._queries.visible(caller, run) as folded:
                 state = folded.state
                 if state.inbox.erased:
                     raise InterlockError("conflict", f"the run {run} has been erased")
@@ -110,7 +123,7 @@ class Gateway:
             if events and was_ended:
                 async with self._runs.hold(run) as folded:
                     await index.update(self._journal, folded.state)
-            return await self._reading.show(caller, requests.AboutRun(run, redact=redact))
+            return await self._queries.show(caller, request)
 
     async def _deliver_again(self, state: RunState, event: e.Event) -> None:
         """The messages that `resume` takes back from being set aside."""
@@ -121,51 +134,46 @@ class Gateway:
                 if queue := routing.reader((await self._journal.open(record)).event):
                     await self._journal.queues.schedule(queue, record, self._journal.now())
 
-    async def _decide(self, caller: Caller, request: requests.AboutTask) -> Run:
+    async def _decide(self, caller: Caller, request: verbs.AboutTask) -> Run:
         run, decision = request.task.rpartition(".")[0], decisions.decision_of(caller, request)
         if not run:
             raise InterlockError("not_found", f"there is no task {request.task!r:.80}; a task's id looks like r-1.1")
-        return await self._add(
+        return await self._append(
             caller,
-            run,
-            request.redact,
+            verbs.AboutRun(run, redact=request.redact),
             lambda state, ir: decisions.decide_task(caller, state, ir, decision, self._journal.now()),
         )
 
-    async def _signal(self, caller: Caller, request: requests.Signal) -> Run:
-        return await self._add(
-            caller, request.run, request.redact, lambda state, ir: decisions.signal(caller, state, ir, request)
-        )
+    async def _signal(self, caller: Caller, request: verbs.Signal) -> Run:
+        return await self._append(caller, request, lambda state, ir: decisions.signal(caller, state, ir, request))
 
-    async def _cancel(self, caller: Caller, request: requests.Cancel) -> Run:
-        return await self._add(
-            caller, request.run, request.redact, lambda state, _: decisions.cancel(caller, state, request)
-        )
+    async def _cancel(self, caller: Caller, request: verbs.Cancel) -> Run:
+        return await self._append(caller, request, lambda state, _: decisions.cancel(caller, state, request))
 
-    async def _resume(self, caller: Caller, request: requests.AboutRun) -> Run:
-        return await self._add(caller, request.run, request.redact, lambda state, _: decisions.resume(caller, state))
+    async def _resume(self, caller: Caller, request: verbs.AboutRun) -> Run:
+        return await self._append(caller, request, lambda state, _: decisions.resume(caller, state))
 
-    async def _erase(self, caller: Caller, request: requests.AboutRun) -> Run:
+    async def _erase(self, caller: Caller, request: verbs.AboutRun) -> Run:
         if not (caller.sees_all or access.OPERATOR in caller.roles):
             raise InterlockError("forbidden", f"{caller.name} may not erase runs; the role {access.OPERATOR} may")
         while True:
             with suppress(Conflict):
-                async with self._reading.visible(caller, request.run) as folded:
+                async with self._queries.visible(caller, request.run) as folded:
                     await erasure.erase(self._journal, folded, caller.name)
-                return await self._reading.show(caller, request)
+                return await self._queries.show(caller, request)
 
-    async def _attestation(self, caller: Caller, request: requests.AboutRun) -> dict[str, Json]:
-        async with self._reading.visible(caller, request.run) as folded:
+    async def _attestation(self, caller: Caller, request: verbs.AboutRun) -> verbs.Attestation:
+        async with self._queries.visible(caller, request.run) as folded:
             if not (attestations := folded.state.inbox.attestations):
                 raise InterlockError("not_found", f"the run {request.run} has not ended, so it has no attestation yet")
-            return {"attestation": attestations[max(attestations)].attestation}
+            return verbs.Attestation(attestations[max(attestations)].attestation)
 
-    async def _key(self, caller: Caller, request: requests.Body) -> dict[str, Json]:
+    async def _key(self, caller: Caller, request: verbs.Request) -> verbs.PublicKeys:
         if not (keys := await catalog.public_keys(self._journal)):
             raise InterlockError("not_found", "there is no signing key yet: commit announces it when it starts")
-        return {"key": keys[-1], "keys": keys}
+        return verbs.PublicKeys(keys[-1], keys)
 
-    async def _audit(self, caller: Caller, request: requests.Audit) -> AuditReport:
+    async def _audit(self, caller: Caller, request: verbs.Audit) -> AuditReport:
         await self._status(caller, request)
         keys = [request.key] if request.key else await catalog.public_keys(self._journal)
         return audit(await export.gather(self._journal, request.run), keys)

@@ -4,6 +4,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from interlock.contracts import events as e
+from interlock.contracts import verbs
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.ir import IR, Wait
 from interlock.contracts.names import require_token
@@ -11,7 +12,7 @@ from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json, canonical_digest, require_storable, storable_text
 from interlock.journal.run import views
 from interlock.journal.run.state import RunState
-from interlock.services.gateway import access, requests
+from interlock.services.gateway import access
 from interlock.services.gateway.access import Caller
 from interlock.services.verify.gate import fitted, pass_value
 
@@ -24,19 +25,19 @@ _VERBS = {
 }
 
 
-def decision_of(caller: Caller, request: requests.AboutTask) -> e.TaskDecided:
+def decision_of(caller: Caller, request: verbs.AboutTask) -> e.TaskDecided:
     who, task = caller.name, request.task
     match request:
-        case requests.Approve():
+        case verbs.Approve():
             return e.TaskDecided(who, task, "approved", request.hash)
-        case requests.Reject():
+        case verbs.Reject():
             return e.TaskDecided(
                 who, task, "rejected", request.hash, reason=request.reason and storable_text(request.reason)
             )
-        case requests.Answer():
+        case verbs.Answer():
             require_storable(request.value, "invalid_input", "value")
             return e.TaskDecided(who, task, "answered", value=request.value)
-    assert isinstance(request, requests.Resolve)
+    assert isinstance(request, verbs.Resolve)
     if (request.receipt is UNSET) != request.not_applied:
         raise InterlockError("invalid_request", "give either the receipt or not_applied")
     if request.not_applied:
@@ -90,7 +91,7 @@ def _require_answerable(state: RunState, ir: IR, task: e.TaskOpened, value: Json
         raise InterlockError("invalid_input", f"the answer does not pass: {error.message}", path=error.path) from None
 
 
-def signal(caller: Caller, state: RunState, ir: IR | None, request: requests.Signal) -> list[e.Event]:
+def signal(caller: Caller, state: RunState, ir: IR | None, request: verbs.Signal) -> list[e.Event]:
     access.require_steering(caller, state, "signal")
     name, signal_id = require_token(request.name, "a signal's name"), request.id and require_token(request.id, "its id")
     require_storable(request.value, "invalid_input", "value")
@@ -120,7 +121,7 @@ def _require_fit(waits: list[Wait], value: Json, name: str) -> None:
     raise refusals[0]
 
 
-def cancel(caller: Caller, state: RunState, request: requests.Cancel) -> list[e.Event]:
+def cancel(caller: Caller, state: RunState, request: verbs.Cancel) -> list[e.Event]:
     access.require_steering(caller, state, "cancel")
     present, rollback, overrule = state.wanted_round, request.rollback, request.overrule_reuse
     if overrule and access.OPERATOR not in caller.roles:

@@ -3,44 +3,26 @@
 from collections.abc import Callable
 from functools import partial
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from interlock.contracts import events as e
+from interlock.contracts import verbs
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.ir import IR
-from interlock.contracts.values import Json
-from interlock.contracts.views import AuditReport, Run, RunSummary
+from interlock.contracts.verbs import Details
+from interlock.contracts.views import TimelineEntry
+from interlock.journal.audit.timeline import FREE_TEXT, timeline
 from interlock.journal.audit.verify import audit
 from interlock.journal.export import Export
 from interlock.journal.run import fold, views
 from interlock.journal.run.state import ROOT, RunState
 from interlock.journal.store import decode_ir
-from interlock.services.gateway import decisions, requests
+from interlock.services.gateway import decisions
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.redaction.redactor import Redaction, inputs_of
-from interlock.services.gateway.timeline import PROSE, Entry, timeline
 
 # No value of a run can hold a NUL, so none can pass itself off as redacted.
 HIDDEN = "\x00redacted"
-
-
-class Details(Struct, frozen=True, kw_only=True):
-    view: Run
-    summary: RunSummary
-    ir: IR | None
-    erased_by: str | None
-    inputs: dict[str, Json]
-    artifacts: dict[str, Json]
-    """Those of the run's own thread."""
-    statuses: dict[str, str]
-    """By step, with the steps that the compiler added."""
-    timeline: list[Entry]
-    audit: AuditReport | None
-    acts: list[str]
-    """Those of cancel, rollback and resume with which the caller would change something."""
-    redacted: bool = False
 
 
 def details(caller: Caller, run: str, export: Export, keys: list[str], catalog: Catalog | None) -> Details:
@@ -59,7 +41,7 @@ def details(caller: Caller, run: str, export: Export, keys: list[str], catalog: 
         inputs=inputs_of(state),
         artifacts={name: value for name, value in held.items() if name in written},
         statuses={name: step.status for name, step in state.steps.items()},
-        timeline=list(timeline(messages)),
+        timeline=list(timeline(messages, brief=True)),
         audit=audit(export, keys) if state.ended else None,
         acts=_acts(caller, state),
     )
@@ -79,18 +61,18 @@ def _redacted(whole: Details, hide: Redaction) -> Details:
     )
 
 
-def _redacted_entry(entry: Entry, hide: Redaction) -> Entry:
+def _redacted_entry(entry: TimelineEntry, hide: Redaction) -> TimelineEntry:
     """A hash would confirm a guess at the values behind it."""
     kept = {name: told for name, told in entry.detail.items() if name != "hash"}
-    return replace(entry, detail=kept | {name: hide.prose(kept[name]) for name in PROSE if name in kept})
+    return replace(entry, detail=kept | {name: hide.prose(kept[name]) for name in FREE_TEXT if name in kept})
 
 
 def _acts(caller: Caller, state: RunState) -> list[str]:
     if state.inbox.erased:
         return []
-    acts = {"cancel": partial(decisions.cancel, caller, state, requests.Cancel(state.run))}
+    acts = {"cancel": partial(decisions.cancel, caller, state, verbs.Cancel(state.run))}
     if state.inbox.receipts:
-        acts["rollback"] = partial(decisions.cancel, caller, state, requests.Cancel(state.run, rollback=True))
+        acts["rollback"] = partial(decisions.cancel, caller, state, verbs.Cancel(state.run, rollback=True))
     if state.ended or state.inbox.set_aside:
         acts["resume"] = partial(decisions.resume, caller, state)
     return [name for name, act in acts.items() if _adds_events(act)]

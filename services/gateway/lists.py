@@ -3,11 +3,12 @@
 import asyncio
 from itertools import groupby
 
+from interlock.contracts import verbs
 from interlock.contracts.views import RunSummary, Task
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
 from interlock.journal.store import Journal
-from interlock.services.gateway import access, index, requests
+from interlock.services.gateway import access, index
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.disclosure import Disclosure, is_addressed_to
 
@@ -21,7 +22,7 @@ class Lists:
         self._runs = runs
         self._disclosure = disclosure
 
-    async def runs(self, caller: Caller, request: requests.ListRuns) -> dict[str, list[RunSummary]]:
+    async def runs(self, caller: Caller, request: verbs.ListRuns) -> verbs.RunList:
         found: list[RunSummary] = []
         async for entry in index.newest(self._journal, index.table_for(request.status), request.before, request.limit):
             summary = entry.summary
@@ -35,14 +36,14 @@ class Lists:
                 found.append(summary)
             if len(found) == request.limit:
                 break
-        return {"runs": found}
+        return verbs.RunList(found)
 
-    async def tasks(self, caller: Caller, request: requests.ListTasks) -> dict[str, list[Task]]:
+    async def tasks(self, caller: Caller, request: verbs.ListTasks) -> verbs.TaskList:
         """The open tasks of the runs that the caller may see, newest run first."""
         found = await (self._newest(caller, request.limit) if request.run is None else self._open(caller, request.run))
         by_run = groupby(found[: request.limit], lambda task: task.run)
         shown = await asyncio.gather(*(self._disclose(caller, list(tasks), request.redact) for _, tasks in by_run))
-        return {"tasks": [task for tasks in shown for task in tasks]}
+        return verbs.TaskList([task for tasks in shown for task in tasks])
 
     async def _disclose(self, caller: Caller, tasks: list[Task], redact: bool) -> list[Task]:
         """One run's tasks. The record that opens a task says whom it is for, so only others are noted as seeing it."""

@@ -52,8 +52,7 @@ class Notify:
                     views.task_view(state, ir, task) for task in views.open_tasks(state) if task.id in event.tasks
                 ):
                     for name in {*self._settings.principals, state.principal}:
-                        caller = access.Caller(name, frozenset(self._settings.roles_of(name)))
-                        if not access.why_not_decide(caller, task):
+                        if not access.why_not_decide(access.Caller.named(name, self._settings), task):
                             await self._publish(f"interlock.tasks.{name}", hide.task(task) if hide else task)
             elif views.status(state) != "running" and not timer:
                 view = views.run_view(state, ir)

@@ -4,22 +4,24 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import msgspec
+
+from interlock.contracts import verbs
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.names import require_token
-from interlock.contracts.values import Json
 from interlock.contracts.views import Run
 from interlock.journal import catalog, encryption, export
 from interlock.journal.run import views
 from interlock.journal.run.cache import CachedRun, RunCache
 from interlock.journal.run.model_calls import exchanges
 from interlock.journal.store import Journal
-from interlock.services.gateway import access, requests
+from interlock.services.gateway import access
 from interlock.services.gateway.access import Caller
-from interlock.services.gateway.details import Details, details
+from interlock.services.gateway.details import details
 from interlock.services.gateway.disclosure import Disclosure
 
 
-class Reading:
+class RunQueries:
     def __init__(self, journal: Journal, runs: RunCache, disclosure: Disclosure) -> None:
         self._journal = journal
         self._runs = runs
@@ -35,7 +37,7 @@ class Reading:
                 raise InterlockError("forbidden", f"{caller.name} has no role that may see the run {run}")
             yield folded
 
-    async def show(self, caller: Caller, request: requests.AboutRun) -> Run:
+    async def show(self, caller: Caller, request: verbs.AboutRun) -> Run:
         async with self.visible(caller, request.run) as folded:
             state = folded.state
             await self._disclosure.note_seen(caller, state)
@@ -45,7 +47,7 @@ class Reading:
                 return (await self._disclosure.redaction(state)).run(view)
             return view
 
-    async def details(self, caller: Caller, request: requests.AboutRun) -> Details:
+    async def details(self, caller: Caller, request: verbs.AboutRun) -> verbs.Details:
         async with self.visible(caller, request.run) as folded:
             await self._disclosure.note_seen(caller, folded.state)
             hides = self._disclosure.hides_from(caller, folded.state.principal, request.redact)
@@ -54,16 +56,16 @@ class Reading:
         # A long run takes seconds to fold, and this loop may also host the stages.
         return await asyncio.to_thread(details, caller, request.run, found, keys, offered)
 
-    async def prompts(self, caller: Caller, request: requests.AboutRun) -> dict[str, Json]:
+    async def prompts(self, caller: Caller, request: verbs.AboutRun) -> verbs.ModelCalls:
         async with self.visible(caller, request.run) as folded:
             await self._disclosure.note_seen(caller, folded.state)
             hides = self._disclosure.hides_from(caller, folded.state.principal, request.redact)
             hide = await self._disclosure.redaction(folded.state) if hides else None
         messages = (await export.gather(self._journal, request.run)).messages()
         calls = exchanges(event for message in messages for event in message.envelope.events)
-        return {"prompts": [hide.exchange(call) for call in calls] if hide else calls}
+        return verbs.ModelCalls([hide.exchange(call) for call in calls] if hide else calls)
 
-    async def export(self, caller: Caller, request: requests.Export) -> dict[str, Json]:
+    async def export(self, caller: Caller, request: verbs.Export) -> verbs.ExportLines:
         """Records cannot be redacted, as their hashes are attested. An export that would show a secret is refused."""
         async with self.visible(caller, request.run) as folded:
             state = folded.state
@@ -81,7 +83,7 @@ class Reading:
                     raise _holds_secrets(caller, request.run, ", from another run that used the same key")
                 if folded.state.exists:
                     await self._disclosure.note_seen(caller, folded.state)
-        return {"run": request.run, "journal": list(found.lines())}
+        return verbs.ExportLines(request.run, [msgspec.Raw(msgspec.json.encode(line)) for line in found.lines()])
 
 
 def _readable_in_ledgers(found: export.Export) -> set[str]:

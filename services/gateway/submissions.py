@@ -5,13 +5,14 @@ import json
 import secrets
 from collections.abc import Awaitable, Callable
 
+from interlock.contracts import verbs
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Submitted
 from interlock.contracts.names import require_token
 from interlock.contracts.settings import Settings
-from interlock.contracts.values import Json, canonical_digest, require_storable
+from interlock.contracts.values import canonical_digest, require_storable
 from interlock.contracts.views import Publication, RunSummary
 from interlock.journal import catalog, routing
 from interlock.journal.lru import LruCache
@@ -20,12 +21,12 @@ from interlock.journal.run.cache import RunCache
 from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, Origin
 from interlock.services.check.compiler import Compilation, compile_spec
-from interlock.services.gateway import access, erasure, index, requests
+from interlock.services.gateway import access, erasure, index
 from interlock.services.gateway.access import Caller
 from interlock.services.parse.stage import MAX_SPEC_BYTES, parse
 
 
-def spec_text(spec: requests.SpecBody) -> str:
+def spec_text(spec: verbs.SpecBody) -> str:
     if not isinstance(spec, str):
         require_storable(spec, "invalid_spec", "spec")
         spec = json.dumps(spec, indent=1, ensure_ascii=False)
@@ -55,7 +56,7 @@ class Submissions:
         self._offered = offered
         self._classified: LruCache[str, bool] = LruCache(1024)
 
-    async def submit(self, caller: Caller, request: requests.Submit) -> RunSummary:
+    async def submit(self, caller: Caller, request: verbs.Submit) -> RunSummary:
         run = f"r-{secrets.token_hex(6)}" if request.id is None else require_token(request.id, "a run's id")
         if (request.spec is None) == (request.workflow is None):
             raise InterlockError("invalid_request", "give either a spec, or the name of a published workflow")
@@ -107,17 +108,16 @@ class Submissions:
     async def _compile(self, text: str, principal: str | None) -> Compilation:
         return await asyncio.to_thread(compile_text, text, await self._offered(), self._settings, principal)
 
-    async def check(self, caller: Caller, request: requests.AboutSpec) -> dict[str, Json]:
+    async def check(self, caller: Caller, request: verbs.AboutSpec) -> verbs.Compiled:
         result = await self._compile(spec_text(request.spec), caller.name)
-        return {"report": result.report(), "ir": result.ir}
+        return verbs.Compiled(result.report(), result.ir)
 
-    async def publish(self, caller: Caller, request: requests.AboutSpec) -> Publication:
+    async def publish(self, caller: Caller, request: verbs.AboutSpec) -> Publication:
         """Policy is left to each run, since it depends on who submits it."""
         text = spec_text(request.spec)
         result = await self._compile(text, None)
         if result.ir is None:
-            first = result.diagnostics[0]
-            raise InterlockError(first.code, first.message, path=first.path, diagnostics=result.diagnostics)
+            raise InterlockError.from_diagnostics(result.diagnostics)
         # Whoever runs a workflow by name lends it their authority, so not just anyone may replace it.
         owner = await catalog.claim(self._journal, result.ir.workflow, caller.name)
         if owner != caller.name and access.OPERATOR not in caller.roles:

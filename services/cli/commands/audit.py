@@ -90,13 +90,13 @@ def replay(
     ] = None,
 ) -> int:
     """Tell a run's history, and check each of its decisions against the planner. Calls no tool or model."""
-    from interlock.journal.audit.timeline import account
+    from interlock.journal.audit.timeline import timeline
     from interlock.services.authoring.replay.decisions import Replay
     from interlock.services.authoring.replay.revision import divergences
     from interlock.services.project import read_text
 
     found = Replay(_exported(subject) or call.ask(lambda client: client.journal(subject)))
-    history = list(account(found.messages))
+    history = list(timeline(found.messages))
     document = {
         "ok": not found.problem,
         "run": found.state.run,

@@ -4,8 +4,9 @@ import msgspec
 import pytest
 from pydantic import BaseModel, SecretStr
 
+from interlock.contracts import verbs
 from interlock.services.client import InterlockError
-from interlock.services.gateway.details import HIDDEN, Details
+from interlock.services.gateway.details import HIDDEN
 from interlock.services.gateway.redaction.copies import Copies
 from interlock.services.gateway.redaction.paths import read_by, write_only
 from tests.support.engine import spec
@@ -63,7 +64,7 @@ def redacting(steps, inputs, redact=("pay.payee",)):
 
 async def everything(client, run):
     """All that the verbs tell this client."""
-    details = await client._ask("details", Details, run=run)
+    details = await client._ask(verbs.DETAILS, verbs.AboutRun(run))
     told = [await client.show(run), await client.tasks(), await client.tasks(run), await client.prompts(run), details]
     return msgspec.json.encode(told).decode(), details
 

@@ -1,0 +1,230 @@
+"""The gateway's verbs: for each, its name, the type of its request, the type of its reply, and what it does.
+
+The gateway dispatches from the table at the end of this module, and the client takes its types from the same table.
+To add a verb, add a line to the table and a handler in `services/gateway/api.py`. Fields use the command line's words.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, Generic, TypeVar
+
+import msgspec
+from msgspec import UNSET, Meta, Raw, Struct
+
+from interlock.contracts.errors import InterlockError
+from interlock.contracts.ir import IR
+from interlock.contracts.values import Json
+from interlock.contracts.views import (
+    AuditReport,
+    CheckReport,
+    Exchange,
+    Publication,
+    Run,
+    RunStatus,
+    RunSummary,
+    Task,
+    TimelineEntry,
+)
+
+Limit = Annotated[int, Meta(ge=1, le=100_000)]
+SpecBody = str | dict[str, Any]
+
+
+class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    redact: bool = False
+    """Hides a run's secrets in the answer, unless the caller is one of those who see them."""
+
+
+class Submit(Request, frozen=True):
+    id: str | None = None
+    spec: SpecBody | None = None
+    workflow: str | None = None
+    inputs: dict[str, Any] | None = None
+
+
+class AboutSpec(Request, frozen=True):
+    spec: SpecBody
+
+
+class AboutRun(Request, frozen=True):
+    run: str
+
+
+class ListRuns(Request, frozen=True):
+    status: RunStatus | None = None
+    workflow: str | None = None
+    limit: Limit = 50
+    before: str | None = None
+
+
+class ListTasks(Request, frozen=True):
+    run: str | None = None
+    limit: Limit = 100
+
+
+class Export(AboutRun, frozen=True):
+    sealed: bool = False
+    """Leaves the run's data key out."""
+
+
+class Cancel(AboutRun, frozen=True):
+    rollback: bool = False
+    overrule_reuse: bool = False
+    """Rolls back even the effects whose receipts other runs have reused. For operators."""
+
+
+class Signal(AboutRun, frozen=True):
+    name: str
+    value: Json = None
+    id: str | None = None
+    """Makes it safe to send again."""
+
+
+class Audit(AboutRun, frozen=True):
+    key: str | None = None
+
+
+class AboutTask(Request, frozen=True):
+    task: str
+
+
+class Approve(AboutTask, frozen=True):
+    hash: str | None = None
+
+
+class Reject(AboutTask, frozen=True):
+    reason: str | None = None
+    hash: str | None = None
+
+
+class Answer(AboutTask, frozen=True):
+    value: Json
+
+
+class Resolve(AboutTask, frozen=True):
+    receipt: Json = UNSET
+    not_applied: bool = False
+
+
+class Compiled(Struct, frozen=True):
+    """The reply to `check`. `ir` is None if the spec has errors."""
+
+    report: CheckReport
+    ir: IR | None
+
+
+class Details(Struct, frozen=True, kw_only=True):
+    """The reply to `details`: everything that the console shows of one run."""
+
+    view: Run
+    summary: RunSummary
+    ir: IR | None
+    erased_by: str | None
+    inputs: dict[str, Json]
+    artifacts: dict[str, Json]
+    """The artifacts of the run's own thread. Those of fan-out items are left out."""
+    statuses: dict[str, str]
+    """Each step's status by its name, including the steps that the compiler added."""
+    timeline: list[TimelineEntry]
+    audit: AuditReport | None
+    acts: list[str]
+    """Which of `cancel`, `rollback` and `resume` would change the run if the caller asked for them."""
+    redacted: bool = False
+
+
+class ModelCalls(Struct, frozen=True):
+    """The reply to `prompts`."""
+
+    prompts: list[Exchange]
+
+
+class RunList(Struct, frozen=True):
+    """The reply to `runs`."""
+
+    runs: list[RunSummary]
+
+
+class TaskList(Struct, frozen=True):
+    """The reply to `tasks`."""
+
+    tasks: list[Task]
+
+
+class ExportLines(Struct, frozen=True):
+    """The reply to `journal`. Each item of `journal` is the JSON of one `Line` of `journal/export.py`."""
+
+    run: str
+    journal: list[Raw]
+
+
+class Attestation(Struct, frozen=True):
+    """The reply to `attestation`, which holds a DSSE envelope."""
+
+    attestation: dict[str, Json]
+
+
+class PublicKeys(Struct, frozen=True):
+    """The reply to `key`: the newest public key, and every key that has been in use, oldest first. All are PEM."""
+
+    key: str
+    keys: list[str] = []
+
+
+RequestT = TypeVar("RequestT", bound=Request)
+ReplyT = TypeVar("ReplyT", bound=Struct)
+
+
+@dataclass(frozen=True)
+class Verb(Generic[RequestT, ReplyT]):
+    """One operation that a principal can ask of the gateway."""
+
+    name: str
+    request: type[RequestT]
+    reply: type[ReplyT]
+    summary: str
+
+    def read(self, body: object) -> RequestT:
+        """Validates a request's plain body, and returns it typed. Raises `invalid_request`."""
+        try:
+            return msgspec.convert(body, self.request)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            fields = ", ".join(self.request.__struct_fields__)
+            raise InterlockError("invalid_request", f"{error!s:.300}; this request takes {fields}") from None
+
+
+def body_of(request: Request) -> dict[str, Json]:
+    """Returns a request's plain body. Defaults are left out, since an older gateway refuses fields that it lacks."""
+    defaults = _defaults(type(request))
+    return {name: value for name, default in defaults if (value := getattr(request, name)) is not default}
+
+
+@cache
+def _defaults(kind: type[Request]) -> list[tuple[str, object]]:
+    return [(field.name, field.default) for field in msgspec.structs.fields(kind)]
+
+
+SUBMIT = Verb("submit", Submit, RunSummary, "Starts a run of a spec, or of a published workflow.")
+RUN = Verb("run", Submit, RunSummary, "Starts a run. This is another name for `submit`.")
+CHECK = Verb("check", AboutSpec, Compiled, "Compiles a spec without running it, and reports its problems.")
+PUBLISH = Verb("publish", AboutSpec, Publication, "Stores a spec, so that it can be run by its workflow's name.")
+STATUS = Verb("status", AboutRun, RunSummary, "Returns a run's status, without any of its values.")
+SHOW = Verb("show", AboutRun, Run, "Returns a run's steps, effects, open tasks and output.")
+DETAILS = Verb("details", AboutRun, Details, "Returns a run with its IR, values, timeline and audit.")
+PROMPTS = Verb("prompts", AboutRun, ModelCalls, "Returns each of a run's model calls, as sent and answered.")
+RUNS = Verb("runs", ListRuns, RunList, "Lists the runs that the caller may see, most recently changed first.")
+TASKS = Verb("tasks", ListTasks, TaskList, "Lists the open tasks of the runs that the caller may see.")
+APPROVE = Verb("approve", Approve, Run, "Approves exactly what a task shows.")
+REJECT = Verb("reject", Reject, Run, "Rejects a task.")
+ANSWER = Verb("answer", Answer, Run, "Supplies the value that a question or a review asks for.")
+RESOLVE = Verb("resolve", Resolve, Run, "Says whether an effect with an unknown outcome was applied.")
+SIGNAL = Verb("signal", Signal, Run, "Sends a run a signal, which is kept until a step waits for it.")
+CANCEL = Verb("cancel", Cancel, Run, "Stops a run, and with `rollback` undoes its effects.")
+RESUME = Verb("resume", AboutRun, Run, "Continues an interrupted run, or retries a failed run's step.")
+ERASE = Verb("erase", AboutRun, Run, "Destroys an ended run's data key, so that its values cannot be read.")
+JOURNAL = Verb("journal", Export, ExportLines, "Exports a run's records, with the ledgers and blobs that they name.")
+ATTESTATION = Verb("attestation", AboutRun, Attestation, "Returns an ended run's signed attestation.")
+KEY = Verb("key", Request, PublicKeys, "Returns the public keys that verify attestations.")
+AUDIT = Verb("audit", Audit, AuditReport, "Checks a run's records against its attestation.")
+
+VERBS: dict[str, Verb[Any, Any]] = {each.name: each for each in list(globals().values()) if isinstance(each, Verb)}
+"""Every verb above, by name."""
