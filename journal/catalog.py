@@ -1,15 +1,11 @@
-"""What workers announce (capabilities, signing keys, their own presence) and what authors publish."""
+"""What workers announce: their capabilities, their public signing keys, and that they are alive."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 
 import msgspec
 
 from interlock.contracts.capabilities import Capability
-from interlock.contracts.errors import InterlockError
-from interlock.contracts.names import TOKEN
-from interlock.contracts.views import Publication
 from interlock.journal.store import Journal
 from interlock.journal.subjects import Queue, escape
 
@@ -30,7 +26,7 @@ async def announce_key(journal: Journal, key_id: str, pem: str) -> None:
 
 
 async def public_keys(journal: Journal) -> list[str]:
-    """PEM, oldest first."""
+    """Every public signing key that has been announced, as PEM, oldest first."""
     return [pem.decode() for pem in (await journal.tables.scan("keys")).values()]
 
 
@@ -46,33 +42,6 @@ async def workers(journal: Journal) -> Counter[Queue]:
     """How many live workers each queue has."""
     present = (await journal.tables.scan("workers")).values()
     return Counter(queue for worker in present for queue in msgspec.json.decode(worker, type=list[Queue]))
-
-
-async def claim(journal: Journal, workflow: str, principal: str) -> str:
-    """The workflow's owner: whoever published it first. Of principals who race for a new name, one gets it."""
-    return (await journal.tables.put_if_absent("owners", workflow, principal.encode())).decode()
-
-
-async def publish(journal: Journal, workflow: str, text: str) -> Publication:
-    revision = await journal.put_blob(text.encode())
-    await _put_if_changed(journal, "revisions", _revision_key(workflow, revision), revision.encode())
-    await _put_if_changed(journal, "workflows", workflow, revision.encode())
-    return Publication(workflow=workflow, revision=revision, reference=f"{workflow}@{revision}")
-
-
-async def published(journal: Journal, reference: str) -> str:
-    """The digest of the spec that `name` or `name@sha256:...` refers to."""
-    revision = None
-    if found := re.fullmatch(f"({TOKEN})(?:@(sha256:[0-9a-f]{{64}}))?", reference):
-        table, key = ("revisions", _revision_key(found[1], found[2])) if found[2] else ("workflows", found[1])
-        revision = await journal.tables.get(table, key)
-    if revision is None:
-        raise InterlockError("not_found", f"no workflow is published as {reference!r:.160}")
-    return revision.decode()
-
-
-def _revision_key(workflow: str, revision: str) -> str:
-    return f"{workflow}~{revision.removeprefix('sha256:')}"
 
 
 async def _put_if_changed(journal: Journal, table: str, key: str, value: bytes) -> None:

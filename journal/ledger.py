@@ -11,11 +11,12 @@ from interlock.journal.subjects import Address
 
 
 def command_name(run: str, step: str, turn: int) -> str:
+    """The name of a command in the ledger. It also names the attempt that the command starts."""
     return f"{run}/{step}/{turn}"
 
 
 def owner(command: str) -> str:
-    """The run and step that gave the command."""
+    """The run and step that gave the command, as `run/step`."""
     return command.rpartition("/")[0]
 
 
@@ -24,12 +25,14 @@ def run_of(command: str) -> str:
 
 
 def address_of(step: str, mutation: Mutation) -> Address:
-    """An undo is an effect too, with a history of its own."""
+    """Where the ledger keeps this mutation's history. An undo has a separate history from its effect."""
     return subjects.ledger_address(mutation.capability + (UNDO if StepRef.parse(step).is_undo else ""), mutation.key)
 
 
 @dataclass
 class History:
+    """The state of one key, folded from its ledger entries. Attempts are indexed by their command's name."""
+
     position: int = 0
     started: dict[str, Started] = field(default_factory=dict)
     applied: dict[str, Applied] = field(default_factory=dict)
@@ -67,9 +70,10 @@ class History:
 
     @property
     def contradicted(self) -> list[str]:
-        """Attempts that gave a receipt and were also found not to have been applied.
+        """Attempts that gave a receipt, but were also recorded as not applied. The provider may have acted twice.
 
-        A look-up or a person finds the key's receipt, so any attempt that may have taken effect accounts for it.
+        A look-up or a person finds a key's receipt, not an attempt's. So that kind of receipt is a contradiction only
+        if every attempt was recorded as not applied.
         """
         unaccounted = self.started.keys() <= self.not_applied.keys()
         return [
@@ -80,7 +84,7 @@ class History:
 
 
 class Ledger:
-    """One key's history, as far as it has been read."""
+    """Reads one key's history, and appends to it by compare-and-set."""
 
     def __init__(self, journal: Journal, address: Address, origin: Origin) -> None:
         self._journal = journal

@@ -6,13 +6,13 @@ from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Submitted
 from interlock.contracts.settings import Settings
 from interlock.contracts.values import Json, digest
-from interlock.journal import catalog
+from interlock.journal import workflows
 from interlock.journal.lru import LruCache
 from interlock.journal.store import Journal
 
 
 class Standing(NamedTuple):
-    """A run's right to its workflow name."""
+    """What policy knows about one run's use of its workflow name."""
 
     facts: dict[str, Json]
     """`published` and `workflow_owner`, for the rules."""
@@ -20,7 +20,7 @@ class Standing(NamedTuple):
 
 
 class Ownership:
-    """Reads the journal only while some rule asks about a workflow's name."""
+    """Looks up runs' standings. It reads the journal only if some rule asks about a workflow's name."""
 
     def __init__(self, journal: Journal, settings: Settings) -> None:
         self._journal = journal
@@ -51,11 +51,11 @@ class Ownership:
         return Standing(facts)
 
     async def _is_revision(self, workflow: str, spec: str) -> bool:
-        """Line endings and a byte-order mark make no difference, since the parser ignores them."""
+        """Whether the spec is a published revision, apart from its line endings and byte-order mark."""
         text = (await self._journal.get_blob(spec)).decode().removeprefix("\ufeff").replace("\r\n", "\n")
         for revision in dict.fromkeys([spec, digest(text.encode()), digest(text.replace("\n", "\r\n").encode())]):
             try:
-                await catalog.published(self._journal, f"{workflow}@{revision}")
+                await workflows.published(self._journal, f"{workflow}@{revision}")
             except InterlockError as error:
                 if error.code != "not_found":
                     raise

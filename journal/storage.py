@@ -124,4 +124,8 @@ class Storage(Log, Queues, Blobs, Tables, Secrets, Protocol):
     def connected(self) -> bool:
         """Whether the storage can be reached just now."""
 
+    @property
+    def disk_fault(self) -> str | None:
+        """Why this process's own disk has just refused a write. None for storage on a server."""
+
     async def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Attestation: commit's own pool, apart from tool code."""
+"""Signs the attestation of each run that ends. It has its own queue, so it can run apart from tool code."""
 
 import os
 import tempfile
@@ -19,15 +19,17 @@ from interlock.journal.store import Journal, OpenedRecord
 
 
 class Attest:
+    """The part of commit that signs attestations."""
+
     def __init__(self, journal: Journal, runs: RunCache, key_file: Path | None) -> None:
-        """With no file, it signs with a key that is kept nowhere."""
+        """With no `key_file`, it signs with a throwaway key, as in-memory journals do."""
         self._journal = journal
         self._runs = runs
         self._key_file = key_file
         self._loaded: tuple[int | None, Ed25519PrivateKey] | None = None
 
     async def key(self) -> Ed25519PrivateKey:
-        """Read again once the file is replaced, and announced before it signs anything."""
+        """The signing key. It is loaded again when its file is replaced, and announced before it signs anything."""
         file = self._key_file
         changed_at = None
         with suppress(OSError):
@@ -64,7 +66,7 @@ class Attest:
 
 
 def load_signing_key(path: Path) -> Ed25519PrivateKey:
-    """Creates it if there is none. Of two processes that do so at once, both end up with the same key."""
+    """Loads the key, creating it if it is missing. Two processes that create it at once get the same key."""
     try:
         if not path.exists():
             _create(path, os.link)
@@ -77,7 +79,7 @@ def load_signing_key(path: Path) -> Ed25519PrivateKey:
 
 
 def rotate_signing_key(path: Path) -> Ed25519PrivateKey:
-    """The old private key is gone after this. Its public half stays in the journal, for what it has signed."""
+    """Replaces the private key. The old public key stays in the journal, so old attestations still verify."""
     load_signing_key(path)
     try:
         _create(path, os.replace)

@@ -5,10 +5,11 @@ from interlock.contracts import policy, quorum
 from interlock.contracts.settings import Settings
 from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json, canonical_digest
-from interlock.services.commit.protocol import Clearance, EffectRequest
+from interlock.services.commit.moves import Clearance, EffectRequest
 
 
 def mutation_hash(request: EffectRequest, preview: Json) -> str:
+    """The hash that an approval names. It covers the capability, the key, the arguments and the preview."""
     mutation = request.command.mutation
     return canonical_digest(
         {"capability": mutation.capability, "key": mutation.key, "args": request.args, "preview": preview}
@@ -16,6 +17,7 @@ def mutation_hash(request: EffectRequest, preview: Json) -> str:
 
 
 def clear(settings: Settings, request: EffectRequest, facts: dict[str, Json], preview: Json) -> Clearance:
+    """Asks policy about a fresh preview. For an `Apply`, it also counts the approvals that are still valid."""
     command, mutation = request.command, request.command.mutation
     ruling = policy.rule_on(
         settings, mutation.principal, mutation.capability, facts | {"preview": preview}, mutates=True, tool=request.tool

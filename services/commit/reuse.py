@@ -7,13 +7,13 @@ from interlock.contracts.settings import Settings
 from interlock.contracts.values import Json
 from interlock.journal.run import views
 from interlock.journal.run.state import RunState
-from interlock.services.commit.protocol import EffectRequest
+from interlock.services.commit.moves import EffectRequest
 
 
 def refusal(
     settings: Settings, request: EffectRequest, facts: dict[str, Json], attempt: Started, by: RunState
 ) -> Failure | None:
-    """`attempt` is the one that was applied, and `by` the run that made it."""
+    """Rule 13: why the request may not reuse the receipt of `attempt`, which the run `by` applied. None if it may."""
     mutation, run = request.command.mutation, views.summary(by)
     if run.principal == mutation.principal:
         return None

@@ -15,7 +15,7 @@ from interlock.journal.store import Journal, OpenedRecord, Origin
 from interlock.services.adapters.adapter import UnstorableReceipt, describe
 from interlock.services.adapters.reads import start
 from interlock.services.commit.crash_points import Faults
-from interlock.services.commit.protocol import EffectRequest
+from interlock.services.commit.moves import EffectRequest
 from interlock.services.commit.receipts import receipt_of
 
 log = logging.getLogger("interlock")
@@ -25,6 +25,8 @@ _OUTAGE_PAUSE_S = 0.5
 
 
 class Sender:
+    """Calls effects' tools, and records each outcome in the ledger, even one that comes after its deadline."""
+
     def __init__(self, journal: Journal, faults: Faults) -> None:
         self._journal = journal
         self._faults = faults
@@ -32,18 +34,18 @@ class Sender:
         self._late: set[asyncio.Task[None]] = set()
 
     def is_running(self, attempts: Iterable[str]) -> bool:
-        """Whether this process knows that one of these calls has not ended. "No trace" proves nothing then."""
+        """Whether this process is still making one of these calls. If so, an empty look-up proves nothing."""
         return any(attempt in self._calls for attempt in attempts)
 
     async def send(
         self,
         message: OpenedRecord,
         request: EffectRequest,
-        book: Ledger,
+        key_ledger: Ledger,
         started: ledger_entries.Started,
         call: Callable[[], Awaitable[Json]],
     ) -> str | None:
-        """Returns why the outcome is unknown, or None once it is in the ledger."""
+        """Makes the call. Returns None once its outcome is in the ledger, or else why the outcome is unknown."""
 
         async def call_in_time() -> Json:
             if self._journal.now() >= started.deadline:
@@ -68,13 +70,13 @@ class Sender:
             return f"{capability} raised {describe(error)}" if error else f"{capability} was cancelled"
         if isinstance(outcome, ledger_entries.Applied):
             await self._faults("after_provider", capability)
-        await _record(book, request, outcome)
+        await _record(key_ledger, request, outcome)
         if isinstance(outcome, ledger_entries.Applied):
             await self._faults("after_applied", capability)
         return None
 
     async def _record_late(self, message: OpenedRecord, request: EffectRequest, task: "asyncio.Task[Json]") -> None:
-        """A call on a thread cannot be stopped at its deadline, and may still bring a receipt (rule 5)."""
+        """Records the outcome of a call on a thread, which cannot be stopped at its deadline (rule 5)."""
         await asyncio.wait([task])
         if (outcome := _outcome(request, task)) is None:
             return
@@ -98,6 +100,7 @@ class Sender:
 
 
 def _outcome(request: EffectRequest, task: "asyncio.Task[Json]") -> Outcome | None:
+    """The ledger entry for a finished call, or None if its outcome is unknown."""
     if task.cancelled():
         return None
     if (error := task.exception()) is None or isinstance(error, UnstorableReceipt):
@@ -110,17 +113,17 @@ def _outcome(request: EffectRequest, task: "asyncio.Task[Json]") -> Outcome | No
     return ledger_entries.FoundNotApplied((request.name,), failure, "tool", retry_after_s=error.retry_after_s)
 
 
-async def _record(book: Ledger, request: EffectRequest, outcome: Outcome) -> None:
-    """Outlasts an outage: this process may be the only one that knows what happened."""
+async def _record(key_ledger: Ledger, request: EffectRequest, outcome: Outcome) -> None:
+    """Appends the outcome, retrying through any outage, because only this process knows what happened."""
     while True:
         try:
-            await book.append(outcome)
+            await key_ledger.append(outcome)
             break
         except (Conflict, Unavailable) as error:
             await asyncio.sleep(_OUTAGE_PAUSE_S if isinstance(error, Unavailable) else 0)
         try:
-            await book.refresh()
+            await key_ledger.refresh()
         except Unavailable:
             continue
-    if request.name in book.history.contradicted:
+    if request.name in key_ledger.history.contradicted:
         log.error("a receipt contradicts the ledger", extra={"run": request.run, "attempt": request.name})

@@ -25,15 +25,17 @@ from interlock.journal.store import Journal, OpenedRecord, Origin
 from interlock.services.adapters.adapter import Adapter, UnstorableReceipt
 from interlock.services.adapters.defaults import complete
 from interlock.services.adapters.reads import ReadFailed, read
-from interlock.services.commit import protocol, reuse
+from interlock.services.commit import moves, protocol, reuse, undo
 from interlock.services.commit.clearance import clear
 from interlock.services.commit.crash_points import Faults, no_faults
-from interlock.services.commit.protocol import Clearance, EffectRequest, LookupResult, Observations
+from interlock.services.commit.moves import Clearance, EffectRequest, LookupResult, Observations
 from interlock.services.commit.receipts import receipt_of
 from interlock.services.commit.sender import Sender
 
 
 class Commit:
+    """The commit stage. Each delivery gets a `_CommandHandler` of its own."""
+
     def __init__(
         self, journal: Journal, settings: Settings, tools: Mapping[str, Adapter], faults: Faults = no_faults
     ) -> None:
@@ -49,46 +51,46 @@ class Commit:
         command, ir = message.event, await self.journal.ir(message.envelope.ir)
         assert isinstance(command, e.EffectCommand)
         standing = await self._ownership.of(message.envelope.run, ir.workflow)
-        book = Ledger(self.journal, ledger.address_of(command.step, command.mutation), Origin.of(message))
-        await book.refresh()
-        return await _Handling(self, message, ir, standing, book).run(timer)
+        key_ledger = Ledger(self.journal, ledger.address_of(command.step, command.mutation), Origin.of(message))
+        await key_ledger.refresh()
+        return await _CommandHandler(self, message, ir, standing, key_ledger).run(timer)
 
 
-class _Handling:
-    """One delivery of one command."""
+class _CommandHandler:
+    """Handles one delivery of one command, by carrying out the protocol's moves until one ends it."""
 
-    def __init__(self, commit: Commit, message: OpenedRecord, ir: IR, standing: Standing, book: Ledger) -> None:
+    def __init__(self, commit: Commit, message: OpenedRecord, ir: IR, standing: Standing, key_ledger: Ledger) -> None:
         command = message.event
         assert isinstance(command, e.EffectCommand)
         effect, mutation = ir.step(command.step), command.mutation
         assert isinstance(effect, Effect)
         self.commit, self.message, self.command, self.mutation = commit, message, command, mutation
-        self.journal, self.tool, self.ledger = commit.journal, commit.tools[mutation.capability], book
-        self.undoes = StepRef.parse(command.step).original.name if StepRef.parse(command.step).is_undo else None
+        self.journal, self.tool, self.ledger = commit.journal, commit.tools[mutation.capability], key_ledger
+        self.undoes = ref.original.name if (ref := StepRef.parse(command.step)).is_undo else None
         self.to_undo: tuple[Started, Json] | None = None
-        traits = self.tool.capability
+        capability = self.tool.capability
         # An attempt that is still open keeps the arguments and the key that it started with.
-        sent = next(iter(book.history.open_for(message.envelope.run, command.step)), None)
+        sent = next(iter(key_ledger.history.open_for(message.envelope.run, command.step)), None)
         with ir_version.evaluating_as(ir.version):
             args, self.invalid = complete(None if self.undoes else self.tool, sent.args if sent else mutation.full_args)
         self.facts = policy.facts(ir.workflow, effect.use) | standing.facts | {"args": args, "key": mutation.key}
-        # What a tool says about its provider is about the effect, not about its undo.
+        # A tool's reconcile function and time limits describe its effect, so an unknown undo always goes to a person.
         automatic = not self.undoes and effect.on_error.get("effect_unknown") != "escalate"
         ruling = policy.rule_on(
-            commit.settings, mutation.principal, mutation.capability, self.facts, mutates=True, tool=traits
+            commit.settings, mutation.principal, mutation.capability, self.facts, mutates=True, tool=capability
         )
         person = command.resolver if isinstance(command, e.Resolve) else mutation.overruled_by
         self.request = EffectRequest(
             run=message.envelope.run,
             command=command,
             timeout_s=effect.tool_timeout_s,
-            can_reconcile=automatic and traits.can_reconcile,
-            settles_within_s=traits.settles_within_s if automatic else None,
-            idempotent_for_s=traits.idempotent_for_s if automatic else None,
+            can_reconcile=automatic and capability.can_reconcile,
+            settles_within_s=capability.settles_within_s if automatic else None,
+            idempotent_for_s=capability.idempotent_for_s if automatic else None,
             denial=standing.denial or ruling.denial,
             completed=None if args == mutation.args else args,
-            key_prefix=sent.key_prefix if sent else traits.key_prefix,
-            tool=traits,
+            key_prefix=sent.key_prefix if sent else capability.key_prefix,
+            tool=capability,
             by_operator=person is not None and OPERATOR in commit.settings.roles_of(person),
             while_loops=frozenset(node.id for node in ir.nodes if isinstance(node, Loop))
             if self.undoes
@@ -97,7 +99,7 @@ class _Handling:
 
     async def run(self, timer: bool) -> Outcome:
         history = self.ledger.history
-        # Or a leftover timer would add records to a run that has ended.
+        # A leftover timer or a repeated delivery must not add records to a run that has ended.
         if (timer or self.request.name in history.started) and await self._is_over():
             return Outcome()
         observed, may_reuse = Observations(), False
@@ -105,10 +107,10 @@ class _Handling:
             move = protocol.next_move(history, self.request, observed, self.journal.now())
             if isinstance(move, e.Report):
                 return Outcome([move])
-            if isinstance(move, protocol.Wait):
+            if isinstance(move, moves.Wait):
                 return await self._wait(move)
             if isinstance(move, Reused) and not may_reuse:
-                # A step that has moved on would gain a receipt that it never uses, and bar that effect's undo.
+                # A reuse bars the other run's undo, so it is not recorded for a step that no longer needs the receipt.
                 if await self._is_over():
                     return Outcome()
                 self.request, may_reuse = replace(self.request, reuse_refusal=await self._reuse_refusal()), True
@@ -117,7 +119,7 @@ class _Handling:
                     observed = await self._store(move, observed)
                 except Conflict:
                     await self.ledger.refresh()
-            elif isinstance(move, protocol.DoLookup):
+            elif isinstance(move, moves.DoLookup):
                 observed = observed._replace(lookup=await self._look_up(move), clearance=None)
                 await self.ledger.refresh()
             else:
@@ -126,7 +128,7 @@ class _Handling:
     async def _is_over(self) -> bool:
         return protocol.is_over(self.command, await self.journal.events_after(self.message))
 
-    async def _wait(self, move: protocol.Wait) -> Outcome:
+    async def _wait(self, move: moves.Wait) -> Outcome:
         if move.blocked_by is None:
             return Outcome(again_at=move.until)
         later, step, turn = await self.journal.events_after(self.message), self.command.step, self.command.turn
@@ -145,7 +147,7 @@ class _Handling:
         return None
 
     def _context(self, deadline: float | None = None, attempt: Started | None = None) -> Context:
-        """With an `attempt`, the key is the one that it was sent with."""
+        """The tool's context. With an `attempt`, the key has the prefix that this attempt was sent with."""
         key = (attempt or self.request).key_prefix + self.mutation.key
         return Context(
             run=self.request.run,
@@ -158,6 +160,7 @@ class _Handling:
         )
 
     async def _store(self, entry: Entry, observed: Observations) -> Observations:
+        """Appends a ledger entry. For `Started`, it then calls the tool."""
         if not isinstance(entry, Started):
             await self.ledger.append(entry)
             return observed
@@ -176,7 +179,7 @@ class _Handling:
             call_error=await self.commit.sender.send(self.message, self.request, self.ledger, entry, call)
         )
 
-    async def _look_up(self, move: protocol.DoLookup) -> LookupResult:
+    async def _look_up(self, move: moves.DoLookup) -> LookupResult:
         began_at = self.journal.now()
         running = self.commit.sender.is_running(move.attempts)
         try:
@@ -212,11 +215,11 @@ class _Handling:
         return preview
 
     async def _claim_undo(self, step: str) -> Json:
-        """Returns the preview of the effect to undo, for policy to read."""
+        """Marks the step's effect as undone in its own history, and returns its preview for policy to read."""
         original = Ledger(self.journal, ledger.address_of(step, self.mutation), Origin.of(self.message))
         while True:
             history = await original.refresh()
-            claim = protocol.claim_undo(history, self.request, step)
+            claim = undo.claim_undo(history, self.request, step)
             if isinstance(claim, Failure):
                 raise InterlockError(claim.code, claim.message)
             with suppress(Conflict):

@@ -14,7 +14,7 @@ from interlock.contracts.names import require_token
 from interlock.contracts.settings import Settings
 from interlock.contracts.values import canonical_digest, require_storable
 from interlock.contracts.views import Publication, RunSummary
-from interlock.journal import catalog, routing
+from interlock.journal import routing, workflows
 from interlock.journal.lru import LruCache
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
@@ -63,7 +63,7 @@ class Submissions:
         inputs = request.inputs or {}
         require_storable(inputs, "invalid_input", "inputs")
         if request.spec is None:
-            spec = await catalog.published(self._journal, request.workflow or "")
+            spec = await workflows.published(self._journal, request.workflow or "")
         else:
             spec = await self._journal.put_blob(spec_text(request.spec).encode())
         # By name, so that a resend is the same run even if a new revision was published in between.
@@ -119,9 +119,9 @@ class Submissions:
         if result.ir is None:
             raise InterlockError.from_diagnostics(result.diagnostics)
         # Whoever runs a workflow by name lends it their authority, so not just anyone may replace it.
-        owner = await catalog.claim(self._journal, result.ir.workflow, caller.name)
+        owner = await workflows.claim(self._journal, result.ir.workflow, caller.name)
         if owner != caller.name and access.OPERATOR not in caller.roles:
             raise InterlockError(
                 "forbidden", f"{result.ir.workflow} belongs to {owner}; they or an operator may publish it"
             )
-        return await catalog.publish(self._journal, result.ir.workflow, text)
+        return await workflows.publish(self._journal, result.ir.workflow, text)

@@ -9,7 +9,7 @@ from interlock.contracts import events as e
 from interlock.contracts import quorum
 from interlock.contracts.ledger_entries import Closed
 from interlock.journal.stage import Outcome
-from interlock.services.commit import protocol, reuse, stage
+from interlock.services.commit import moves, protocol, resending, reuse, stage, undo
 from interlock.services.gateway import access, decisions
 from interlock.services.plan.steps import effect
 from tests.simulation.policies import Policy, settings_for
@@ -105,23 +105,23 @@ def _a_verdict_is_anyones(gist, decision):
 
 
 RULES = {
-    "12-look-up": [(protocol.EffectRequest, "open_attempts", partial(_any_step_settles, "look-up"))],
-    "12-resend": [(protocol.EffectRequest, "open_attempts", partial(_any_step_settles, "resend"))],
+    "12-look-up": [(moves.EffectRequest, "open_attempts", partial(_any_step_settles, "look-up"))],
+    "12-resend": [(moves.EffectRequest, "open_attempts", partial(_any_step_settles, "resend"))],
     "12-task": [
-        (protocol.EffectRequest, "open_attempts", partial(_any_step_settles, "task")),
-        (protocol, "_resolution", _any_task_resolves),
+        (moves.EffectRequest, "open_attempts", partial(_any_step_settles, "task")),
+        (resending, "apply_resolution", _any_task_resolves),
     ],
     "12-role": [(access, "why_not_decide", _whoever_sees_a_task_resolves_it)],
-    "12-wait": [(stage._Handling, "_wait", _a_blocked_step_never_looks_again)],
+    "12-wait": [(stage._CommandHandler, "_wait", _a_blocked_step_never_looks_again)],
     "12-stop-polling": [(protocol, "is_over", _a_dropped_step_is_not_over)],
     "13-policy": [(reuse, "refusal", partial(_reuse_ignores, "policy_denied"))],
     "13-encrypted": [(reuse, "refusal", partial(_reuse_ignores, "effect_conflict"))],
     "13-never-again": [(protocol, "next_move", _a_refused_reuse_is_sent)],
     "13-refusal": [
         (protocol, "next_move", _a_refused_reuse_is_noted),
-        (protocol, "claim_undo", _a_refusal_bars_the_undo),
+        (undo, "claim_undo", _a_refusal_bars_the_undo),
     ],
-    "13-overrule": [(decisions, "cancel", _anyone_may_ask_to_overrule), (protocol, "claim_undo", _anyone_overrules)],
+    "13-overrule": [(decisions, "cancel", _anyone_may_ask_to_overrule), (undo, "claim_undo", _anyone_overrules)],
     "13-retry": [(decisions, "cancel", _a_given_up_undo_stays_so)],
     "14-count": [
         (decisions, "decide_task", _a_repeat_completes_a_task),

@@ -13,7 +13,7 @@ from interlock.contracts.ledger_entries import Closed, FoundNotApplied, Started
 from interlock.contracts.values import canonical_digest
 from interlock.journal.ledger import History
 from interlock.journal.store import Journal
-from interlock.services.commit import protocol
+from interlock.services.commit import moves, protocol, resending, undo
 from interlock.services.host.delivery import Handling
 from tests.simulation import broken_rights
 
@@ -46,7 +46,7 @@ def _an_attempt_with_other_arguments_is_not_waited_for(open_attempts, request, h
 
 def _a_look_up_uses_its_own_arguments(settle, history, request, observed, now):
     move = settle(history, request, observed, now)
-    return move._replace(args=request.command.mutation.args) if isinstance(move, protocol.DoLookup) else move
+    return move._replace(args=request.command.mutation.args) if isinstance(move, moves.DoLookup) else move
 
 
 def _a_refusal_closes_every_attempt(add, history, entry):
@@ -97,13 +97,13 @@ def _an_undo_ignores_reuse(claim_undo, original, request, step):
 
 # What is wrapped, and in what. Each wrapper is given the original first.
 RULES = {
-    "1": [(protocol, "_settle", _no_trace_counts_from_the_deadline)],
-    "2": [(protocol, "_may_resend", _the_window_runs_from_the_latest_attempt)],
+    "1": [(resending, "settle_own_attempts", _no_trace_counts_from_the_deadline)],
+    "2": [(resending, "_may_resend", _the_window_runs_from_the_latest_attempt)],
     "3": [(protocol, "_proceed", _a_resend_is_not_approved_again)],
     "4": [
         (protocol, "_conflict", _an_open_attempt_conflicts_with_nothing),
-        (protocol.EffectRequest, "open_attempts", _an_attempt_with_other_arguments_is_not_waited_for),
-        (protocol, "_settle", _a_look_up_uses_its_own_arguments),
+        (moves.EffectRequest, "open_attempts", _an_attempt_with_other_arguments_is_not_waited_for),
+        (resending, "settle_own_attempts", _a_look_up_uses_its_own_arguments),
     ],
     "5": [(History, "add", _a_refusal_closes_every_attempt)],
     "6": [
@@ -113,9 +113,9 @@ RULES = {
     ],
     "7": [(protocol, "next_move", partial(_unbarred, e.Withdraw))],
     "8": [(protocol, "next_move", partial(_unbarred, e.Apply))],
-    "9": [(protocol, "_resolution", _a_resolution_closes_whatever_is_open)],
+    "9": [(resending, "apply_resolution", _a_resolution_closes_whatever_is_open)],
     "10": [(Handling, "__call__", _acknowledge_first)],
-    "11": [(protocol, "claim_undo", _an_undo_ignores_reuse)],
+    "11": [(undo, "claim_undo", _an_undo_ignores_reuse)],
     **broken_rights.RULES,
 }
 

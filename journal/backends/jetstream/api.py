@@ -1,4 +1,4 @@
-"""The few JetStream requests that the port needs, with every transport fault raised as `Unavailable`."""
+"""The JetStream API requests that the storage needs. Every transport fault is raised as `Unavailable`."""
 
 import asyncio
 import base64
@@ -24,12 +24,12 @@ TIMEOUT_S = 5.0
 # A cluster takes up to about ten seconds to replace a leader, and drops or refuses requests meanwhile.
 ELECTION_S = 15.0
 STREAM_NOT_FOUND = 10059
-# The two refusals of a compare-and-set.
+# The server's two error codes for a compare-and-set that it refused.
 WRONG_LAST_SEQUENCE, RIVAL_IN_FLIGHT = 10071, 10164
 IN_FLIGHT_TRIES = 12
 _NO_MESSAGE = 10037
-# No leader yet, no peers to place it on yet, a stream or consumer that is offline, and too many requests.
-_PASSING = (10005, 10008, 10009, 10118, 10119, 10167)
+# Temporary errors: no leader yet, no peers for a stream yet, an offline stream or consumer, and too many requests.
+_TEMPORARY = (10005, 10008, 10009, 10118, 10119, 10167)
 _BATCH = 1000
 _BATCH_BYTES = 8 * 1024 * 1024
 
@@ -43,7 +43,8 @@ class Refused(Unavailable):
 
 
 def may_pass(error: Unavailable) -> bool:
-    return not isinstance(error, Refused) or error.number in _PASSING
+    """Whether the error is temporary, so that the same request may succeed later."""
+    return not isinstance(error, Refused) or error.number in _TEMPORARY
 
 
 @contextmanager
@@ -59,8 +60,11 @@ def _unanswered(error: Exception) -> Unavailable:
 
 
 class Api:
+    """A client of the JetStream API on one connection."""
+
     def __init__(self, client: Client, prefix: str = "$JS.API") -> None:
         self.client = client
+        # nats-py has no public way to ask whether the server is in a cluster.
         self.clustered = bool(client._server_info.get("cluster"))
         self.prefix = prefix
         self._inbox = client.new_inbox()
@@ -86,7 +90,7 @@ class Api:
         return answer
 
     async def with_retry(self, request: Callable[[], Awaitable[T]]) -> T:
-        """Outlasts an election. Only for a request that is safe to repeat."""
+        """Repeats a request for as long as a cluster takes to elect a leader. The request must be safe to repeat."""
         clock = asyncio.get_running_loop().time
         give_up_at, pause_s = clock() + ELECTION_S, 0.05
         while True:
@@ -99,7 +103,7 @@ class Api:
             pause_s = min(2 * pause_s, 0.5)
 
     async def store(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> None:
-        """A write that may be repeated."""
+        """Publishes with retries, so the write must be safe to repeat."""
         await self.with_retry(partial(self.publish, subject, data, headers))
 
     async def call(self, operation: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -107,7 +111,7 @@ class Api:
         return await self.with_retry(partial(self.publish, f"{self.prefix}.{operation}", data))
 
     async def one(self, stream: str, **selector: object) -> Record | None:
-        """Asks the stream's leader, so the answer is never stale."""
+        """Reads one message from the stream's leader, so the answer is never stale."""
         message = await self._message(stream, selector)
         return (
             Record(message["seq"], message["subject"], base64.b64decode(message.get("data", ""))) if message else None
@@ -126,7 +130,7 @@ class Api:
             raise
 
     async def many(self, stream: str, pattern: str, after: int) -> list[Record]:
-        """Batched direct gets, which any replica may answer."""
+        """Reads every matching message after a sequence. Any replica may answer, so the newest may be missing."""
         records: list[Record] = []
         while True:
             batch, more = await self.some(stream, pattern, records[-1].sequence if records else after, _BATCH)
@@ -135,7 +139,7 @@ class Api:
                 return records
 
     async def some(self, stream: str, pattern: str, after: int, limit: int) -> tuple[list[Record], bool]:
-        """One batch, and whether more follow it."""
+        """Reads one batch of matching messages, and says whether more follow."""
         request = {"seq": after + 1, "next_by_subj": pattern, "batch": min(limit, _BATCH), "max_bytes": _BATCH_BYTES}
         return await self.with_retry(partial(self._read, stream, request))
 
@@ -153,7 +157,7 @@ class Api:
         return records, status["Status"] == "204" and status.get("Nats-Num-Pending") != "0"
 
     async def _exchange(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> list[Msg]:
-        """The stored messages that come in reply, if any, and then the one that ends it."""
+        """Sends a request, and returns its replies: any stored messages, and then the one that ends the answer."""
         self._require_connection()
         reply, loop = f"{self._inbox}.{next(self._numbers)}", asyncio.get_running_loop()
         messages, done = self._batches[reply] = ([], loop.create_future())

@@ -1,17 +1,16 @@
-"""A FastStream pull subscriber that asks only for what it has room for, and keeps its deliveries alive.
+"""A JetStream pull consumer that asks only for as many messages as it has free slots.
 
-FastStream's own loop waits for a whole batch before it fetches the next, or else prefetches past its workers and
-strands those messages at shutdown. Nothing in it sends `in_progress`. This is the only module that reaches into it.
+nats-py's `fetch` returns a batch at a time, so one slow handler would hold up the next batch. This consumer keeps one
+pull request open instead, and renews the lease of every message that it is handling.
 """
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
-from faststream import AckPolicy
-from faststream.nats import JStream, NatsBroker
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
@@ -22,23 +21,9 @@ _RETRY_S = 1.0
 _UNANSWERED_PULLS = 2
 
 
-async def _raw_message(message: Any) -> Any:
-    return message.raw_message
-
-
-def raw_subscriber(broker: NatsBroker, handler: Callable[[Any], Awaitable[None]], subject: str, **options: Any) -> Any:
-    """A subscriber whose handler gets nats-py's own message, and answers and acknowledges by itself."""
-    subscriber = broker.subscriber(subject, no_reply=True, decoder=_raw_message, **options)
-
-    # FastStream keeps state on the function it is given, so each subscriber needs its own.
-    async def handle(message: Any) -> None:
-        await handler(message)
-
-    subscriber(handle)
-    return subscriber
-
-
 class PullConsumer:
+    """Delivers one durable consumer's messages to a handler, which returns whether to acknowledge each."""
+
     def __init__(
         self,
         client: Client,
@@ -59,26 +44,14 @@ class PullConsumer:
         self._may_ask = asyncio.Event()
         self._stopping = False
 
-    async def start(self, broker: NatsBroker, prefix: str, stream: str, durable: str, pattern: str) -> None:
+    async def start(self, prefix: str, stream: str, durable: str) -> None:
+        """Starts pulling. `prefix` is that of the JetStream API's subjects."""
         self._next = f"{prefix}.CONSUMER.MSG.NEXT.{stream}.{durable}"
-        self._subscriber = raw_subscriber(
-            broker,
-            self._handle,
-            pattern,
-            stream=JStream(stream, declare=False),
-            durable=durable,
-            pull_sub=True,
-            ack_policy=AckPolicy.MANUAL,
-        )
-        self._subscriber._create_subscription = self._subscribe
-        await self._subscriber.start()
+        self._inbox: Any = await self._client.subscribe(self._client.new_inbox(), cb=self._receive)
         self._loops = [asyncio.create_task(self._ask()), asyncio.create_task(self._keep_alive())]
 
-    async def _subscribe(self) -> None:
-        self._inbox: Any = await self._client.subscribe(self._client.new_inbox(), cb=self._receive)
-
     async def _ask(self) -> None:
-        """One request at a time, for as many messages as there are free slots."""
+        """Keeps one pull request open, for as many messages as there are free slots."""
         while True:
             if self._unanswered >= _UNANSWERED_PULLS:
                 self._unanswered = 0
@@ -97,14 +70,15 @@ class PullConsumer:
 
     async def _receive(self, message: Msg) -> None:
         if not message.reply:
-            # The request has expired. After any other status, `_ask` waits out its time instead of spinning.
+            # A message with no reply subject is a status. 408 says that the pull expired, so ask again now.
+            # After any other status, `_ask` waits for its timeout, which keeps it from spinning.
             if (message.headers or {}).get("Status") == "408":
                 self._unanswered = 0
                 self._may_ask.set()
         elif self._stopping:
             await message.nak()
         else:
-            task = asyncio.create_task(self._subscriber.consume(message))
+            task = asyncio.create_task(self._handle(message))
             self._running[task] = message
             task.add_done_callback(self._finished)
             self._unanswered = 0
@@ -124,10 +98,15 @@ class PullConsumer:
             with suppress(*NATS_FAULTS):
                 await message.nak()
             raise
+        except Exception as error:
+            # The message is left unacknowledged, so it comes back when its lease runs out.
+            logging.getLogger("interlock").error("a handler failed", extra={"reason": type(error).__name__})
+            return
         with suppress(*NATS_FAULTS):
             await (message.ack() if done else message.nak(_RETRY_S))
 
     async def _keep_alive(self) -> None:
+        """Renews the leases of the messages that are being handled."""
         while True:
             await asyncio.sleep(self._lease_s / 3)
             for message in list(self._running.values()):
@@ -135,6 +114,7 @@ class PullConsumer:
                     await message.in_progress()
 
     async def stop(self, timeout_s: float) -> None:
+        """Stops pulling and waits for the running handlers. Any that outlast the timeout are cancelled."""
         self._stopping = True
         self._loops[0].cancel()
         with suppress(*NATS_FAULTS):
@@ -146,4 +126,3 @@ class PullConsumer:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await self._subscriber.stop()

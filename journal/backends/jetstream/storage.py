@@ -1,4 +1,4 @@
-"""The port on JetStream. Appending to the journal is the hand-off: each queue is a durable consumer with a filter."""
+"""Storage on NATS JetStream. Each queue is a durable consumer that filters the journal, so an append is a hand-off."""
 
 import asyncio
 import logging
@@ -40,6 +40,10 @@ def _stream_of(subject: str) -> str:
 
 
 class JetStreamStorage:
+    """The `Storage` interfaces on JetStream's streams."""
+
+    disk_fault: str | None = None
+
     def __init__(
         self, broker: NatsBroker, api: Api, provisioner: provisioning.Provisioner, shards: int, lease_s: float
     ) -> None:
@@ -49,9 +53,9 @@ class JetStreamStorage:
         self.provisioner = provisioner
         self._api = api
         self._lease_s = lease_s
-        self._pullers: list[PullConsumer] = []
+        self._consumers: list[PullConsumer] = []
         self._at_leader: dict[str, int] = {}
-        self._mending: dict[Queue, asyncio.Task[None]] = {}
+        self._recreating: dict[Queue, asyncio.Task[None]] = {}
 
     @property
     def connected(self) -> bool:
@@ -66,7 +70,10 @@ class JetStreamStorage:
         login: dict[str, Any] | None = None,
         confined: str | None = None,
     ) -> "JetStreamStorage":
-        """`login` is nats-py's options for signing in. `confined` names the stage, if it has an account of its own."""
+        """Connects, and creates or checks the streams.
+
+        `login` holds nats-py's options for signing in. `confined` names the stage, if it has a NATS account of its own.
+        """
         brokers: list[NatsBroker] = []
 
         async def open_broker(**options: Any) -> Client:
@@ -100,13 +107,13 @@ class JetStreamStorage:
         for attempt in range(IN_FLIGHT_TRIES):
             try:
                 stored = await self._api.publish(address.subject, data, None if expect is None else headers)
-                return self._leader_has(address.subject, stored["seq"])
+                return self._note_at_leader(address.subject, stored["seq"])
             except Refused as refusal:
                 if refusal.number == WRONG_LAST_SEQUENCE:
                     raise Conflict from None
                 if refusal.number != RIVAL_IN_FLIGHT:
                     raise
-            # No conflict yet: the rival cannot be read until it is replicated, and may be lost with its leader.
+            # Another write to this lane is still being replicated. It may yet be lost, so this is no conflict yet.
             await asyncio.sleep(min(0.002 * 2**attempt, 0.5))
         raise Unavailable("another write to this lane is still being replicated")
 
@@ -118,37 +125,41 @@ class JetStreamStorage:
 
     async def head(self, history: str) -> int:
         record = await self._api.one(_stream_of(history), last_by_subj=f"{history}.>")
-        return self._leader_has(history, record.sequence) if record else 0
+        return self._note_at_leader(history, record.sequence) if record else 0
 
-    def _leader_has(self, subject: str, sequence: int) -> int:
+    def _note_at_leader(self, subject: str, sequence: int) -> int:
+        """Remembers that the stream's leader has this sequence, and returns it."""
         stream = _stream_of(subject)
         self._at_leader[stream] = max(sequence, self._at_leader.get(stream, 0))
         return sequence
 
     async def _await_leader(self, record: Record) -> None:
-        """A follower can serve a record before the leader can. Acting on it then would make `head` stale for others."""
+        """Waits until the stream's leader has the record.
+
+        A follower can serve a record first. If this process acted on it then, `head` could be stale for others.
+        """
         stream = _stream_of(record.subject)
         for attempt in range(_LEADER_BEHIND_TRIES):
             if not self._api.clustered or record.sequence <= self._at_leader.get(stream, 0):
                 return
             if await self._api.one(stream, seq=record.sequence):
-                self._leader_has(record.subject, record.sequence)
+                self._note_at_leader(record.subject, record.sequence)
                 return
             await asyncio.sleep(0.002 * attempt)
         raise Unavailable("the journal's leader is behind")
 
     async def consume(self, queue: Queue, handler: Handler, concurrency: int) -> None:
         await self.provisioner.provide(queue)
-        for stream, pattern in provisioning.sources(queue, self.shards):
-            deliver = partial(self._deliver_again if stream == names.TIMERS else self._deliver, handler)
-            puller = PullConsumer(
+        for stream, _ in provisioning.sources(queue, self.shards):
+            deliver = partial(self._deliver_timer if stream == names.TIMERS else self._deliver, handler)
+            consumer = PullConsumer(
                 self.client, deliver, concurrency, self._lease_s, partial(self._recreate_consumer, queue)
             )
-            await puller.start(self.broker, self._api.prefix, stream, provisioning.durable_name(queue), pattern)
-            self._pullers.append(puller)
+            await consumer.start(self._api.prefix, stream, provisioning.durable_name(queue))
+            self._consumers.append(consumer)
 
     def _recreate_consumer(self, queue: Queue) -> None:
-        """In the background, so that pulls go on. Creates a consumer again, but never a stream."""
+        """Creates the queue's consumer again, in the background so that pulls go on. It never creates a stream."""
 
         async def provide() -> None:
             try:
@@ -156,11 +167,14 @@ class JetStreamStorage:
             except InterlockError as error:
                 log.warning("a queue cannot be read", extra={"queue": queue.token, "reason": error.message})
 
-        if queue not in self._mending or self._mending[queue].done():
-            self._mending[queue] = asyncio.create_task(provide())
+        if queue not in self._recreating or self._recreating[queue].done():
+            self._recreating[queue] = asyncio.create_task(provide())
 
     async def schedule(self, queue: Queue, record: Record, at: float) -> None:
-        """A message schedule, where a delayed nak would hold a place in `max_ack_pending` and fire early on restart."""
+        """Sets a timer with a JetStream message schedule.
+
+        A delayed nak would hold a place in `max_ack_pending`, and fire early after a restart.
+        """
         stream, at_ms = _stream_of(record.subject), math.ceil(at * 1000)
         headers = {
             "Nats-Schedule": f"@at {instant_text((at_ms + 1) / 1000)}",
@@ -177,7 +191,7 @@ class JetStreamStorage:
             return False
         return await handler(Delivery(record, redelivered=message.metadata.num_delivered > 1))
 
-    async def _deliver_again(self, handler: Handler, message: Msg) -> bool:
+    async def _deliver_timer(self, handler: Handler, message: Msg) -> bool:
         try:
             stream, sequence = msgspec.json.decode(message.data, type=tuple[str, int])
             record = await self._api.one(stream, seq=sequence)
@@ -186,7 +200,8 @@ class JetStreamStorage:
         except Unavailable:
             return False
         if record is None:
-            # Records are permanent, so the leader is behind, unless this timer was restored without its journal.
+            # Records are never deleted, so the leader must be behind, and the timer is tried again. The limit is for a
+            # timer that was restored from a backup without its journal.
             return message.metadata.num_delivered >= _ORPHAN_TIMER_TRIES
         return await handler(Delivery(record, True, message.metadata.num_delivered > 1))
 
@@ -201,7 +216,7 @@ class JetStreamStorage:
         return count, max(0.0, time.time() - min(times)) if times else None
 
     async def put_blob(self, data: bytes) -> str:
-        """In chunks, the first of which is written last and holds their number."""
+        """Stores a blob in chunks. Chunk 0 holds their number and is written last, so a partial blob is never read."""
         blob = digest(data)
         prefix = f"interlock.blob.{blob.removeprefix('sha256:')}"
         if await self._api.one(names.BLOBS, last_by_subj=f"{prefix}.0") is None:
@@ -238,7 +253,7 @@ class JetStreamStorage:
         return record.data if record and record.data else None
 
     async def delete(self, table: str, key: str) -> None:
-        """An empty value that expires, so that no service needs the right to purge."""
+        """Writes an empty value that expires, so that no service needs the right to purge."""
         await self.put(table, key, b"", _TOMBSTONE_TTL_S)
 
     async def scan(self, table: str) -> dict[str, bytes]:
@@ -255,7 +270,7 @@ class JetStreamStorage:
         return record.data if record else None
 
     async def destroy_secret(self, name: str) -> None:
-        """Without `no_erase`, the server overwrites the message with random bytes."""
+        """Deletes the secret's message, which the server overwrites with random bytes."""
         while record := await self._api.one(names.SECRETS, last_by_subj=f"interlock.secret.{name}"):
             try:
                 await self._api.call(f"STREAM.MSG.DELETE.{names.SECRETS}", {"seq": record.sequence})
@@ -264,9 +279,9 @@ class JetStreamStorage:
                     raise
 
     async def drain(self, timeout_s: float) -> None:
-        pullers, self._pullers = self._pullers, []
-        await asyncio.gather(*(puller.stop(timeout_s) for puller in pullers))
-        for task in self._mending.values():
+        consumers, self._consumers = self._consumers, []
+        await asyncio.gather(*(consumer.stop(timeout_s) for consumer in consumers))
+        for task in self._recreating.values():
             task.cancel()
 
     async def close(self) -> None:
@@ -283,7 +298,7 @@ def _security(user: str | None = None, password: str = "", tls: SSLContext | Non
 
 
 def _require_room(client: Client) -> None:
-    """With less, a large record would look like an outage, and be tried for ever."""
+    """Refuses a server with a small `max_payload`, on which a large record would be retried for ever."""
     if client.max_payload < _SMALLEST_MAX_PAYLOAD:
         message = f"the server's max_payload is {client.max_payload:,} and must be {_SMALLEST_MAX_PAYLOAD:,} or more"
         raise InterlockError("invalid_settings", message)

@@ -1,19 +1,20 @@
-"""The gateway's public subjects. The principal is the subject's, and a client's headers go no further."""
+"""The gateway's public NATS subjects. A request's principal is taken from its subject, and its headers are ignored."""
 
 import asyncio
 import logging
 import re
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
+from faststream.nats import NatsBroker
 from nats.aio.msg import Msg
 
 from interlock.contracts import bus_replies
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.views import AuditReport, Run, Task
 from interlock.journal.backends.jetstream.connection import NATS_FAULTS
-from interlock.journal.backends.jetstream.consumer import raw_subscriber
 from interlock.journal.backends.jetstream.names import PROVISION
 from interlock.journal.backends.jetstream.provisioning import Direct
 from interlock.journal.backends.jetstream.storage import JetStreamStorage
@@ -21,39 +22,57 @@ from interlock.services.gateway.api import Gateway
 
 log = logging.getLogger("interlock")
 
-_MAX_IN_HAND = 2048
-_MAX_BYTES_IN_HAND = 128 * 1024 * 1024
+_MAX_REQUESTS = 2048
+_MAX_REQUEST_BYTES = 128 * 1024 * 1024
 _HEADER_ROOM = 1024
 
 
+async def _raw_message(message: Any) -> Any:
+    return message.raw_message
+
+
+def _subscriber(broker: NatsBroker, handler: Callable[[Any], Awaitable[None]], subject: str, **options: Any) -> Any:
+    """A FastStream subscriber whose handler gets nats-py's own message, and sends any reply itself."""
+    subscriber = broker.subscriber(subject, no_reply=True, decoder=_raw_message, **options)
+
+    # FastStream keeps state on the function it is given, so each subscriber needs its own.
+    async def handle(message: Any) -> None:
+        await handler(message)
+
+    subscriber(handle)
+    return subscriber
+
+
 class Bus:
+    """Serves the gateway's verbs on NATS, and publishes its status and task messages."""
+
     def __init__(self, storage: JetStreamStorage) -> None:
         self._storage = storage
         self._subscribers: list[Any] = []
-        self._in_hand: dict[asyncio.Task[None], int] = {}
-        self._bytes_in_hand = 0
+        self._requests: dict[asyncio.Task[None], int] = {}
+        self._request_bytes = 0
 
     @property
-    def _room(self) -> int:
+    def _max_bytes(self) -> int:
         return self._storage.client.max_payload - _HEADER_ROOM
 
     @property
     def is_closed(self) -> bool:
-        """nats-py does not reconnect after some of the server's errors."""
+        """Whether the connection is closed for good. nats-py does not reconnect after some of the server's errors."""
         return self._storage.client.is_closed
 
     async def listen(self, gateway: Gateway) -> None:
         self._gateway = gateway
         for subject in ("interlock.submit.*", "interlock.api.*.*"):
-            self._subscribers.append(raw_subscriber(self._storage.broker, self._receive, subject, queue="gateway"))
+            self._subscribers.append(_subscriber(self._storage.broker, self._receive, subject, queue="gateway"))
             await self._subscribers[-1].start()
         await self._storage.client.flush()
 
     async def provide(self) -> None:
-        """Creates consumers for the stages that may not. They wait for this, so it starts before anything else."""
+        """Starts creating consumers for the stages whose logins may not. Those stages wait for it, so call it first."""
         if isinstance(provisioner := self._storage.provisioner, Direct):
             self._subscribers.append(
-                raw_subscriber(self._storage.broker, provisioner.answer, f"{PROVISION}.*.*", queue="gateway")
+                _subscriber(self._storage.broker, provisioner.answer, f"{PROVISION}.*.*", queue="gateway")
             )
             await self._subscribers[-1].start()
 
@@ -61,12 +80,12 @@ class Bus:
         for subscriber in self._subscribers:
             with suppress(*NATS_FAULTS):
                 await subscriber.stop()
-        if self._in_hand:
-            await asyncio.wait(self._in_hand, timeout=timeout_s)
+        if self._requests:
+            await asyncio.wait(self._requests, timeout=timeout_s)
 
     async def publish(self, subject: str, view: Run | Task) -> None:
         data = msgspec.json.encode(view)
-        if len(data) > self._room:
+        if len(data) > self._max_bytes:
             data = msgspec.json.encode(_abridged(view))
         try:
             await self._storage.client.publish(subject, data)
@@ -74,20 +93,20 @@ class Bus:
             raise Unavailable(f"NATS did not take a status message ({error})") from None
 
     async def _receive(self, message: Msg) -> None:
-        # A consumer can deliver here under its message's own subject, which names no principal.
+        # A JetStream consumer can be made to deliver here under a stored message's subject, which names no principal.
         if not message.subject.startswith(("interlock.submit.", "interlock.api.")):
             return
-        if len(self._in_hand) >= _MAX_IN_HAND or self._bytes_in_hand >= _MAX_BYTES_IN_HAND:
-            busy = InterlockError("overloaded", "the gateway has too many requests in hand; send this again shortly")
+        if len(self._requests) >= _MAX_REQUESTS or self._request_bytes >= _MAX_REQUEST_BYTES:
+            busy = InterlockError("overloaded", "the gateway has too many open requests; send this again shortly")
             await self._reply(message, bus_replies.refusal(busy), False)
             return
         task = asyncio.create_task(self._answer(message))
-        self._in_hand[task] = len(message.data)
-        self._bytes_in_hand += len(message.data)
+        self._requests[task] = len(message.data)
+        self._request_bytes += len(message.data)
         task.add_done_callback(self._finished)
 
     def _finished(self, task: "asyncio.Task[None]") -> None:
-        self._bytes_in_hand -= self._in_hand.pop(task)
+        self._request_bytes -= self._requests.pop(task)
 
     async def _answer(self, message: Msg) -> None:
         _, kind, principal, *verb = message.subject.split(".")
@@ -118,16 +137,16 @@ class Bus:
             if message.reply:
                 log.warning("a reply was withheld: the client must set its inbox prefix", extra={"prefix": inbox[:-1]})
             return
-        data, room = msgspec.json.encode(reply), self._room
-        if len(data) > room and not in_parts:
+        data, max_bytes = msgspec.json.encode(reply), self._max_bytes
+        if len(data) > max_bytes and not in_parts:
             large = InterlockError(
                 "too_large", 'the reply is larger than the server allows; ask again with "parts": true'
             )
             data = msgspec.json.encode(bus_replies.refusal(large))
         with suppress(*NATS_FAULTS):
-            for at in range(0, len(data), room):
-                headers = {bus_replies.SIZE_HEADER: str(len(data))} if len(data) > room else None
-                await self._storage.client.publish(message.reply, data[at : at + room], headers=headers)
+            for at in range(0, len(data), max_bytes):
+                headers = {bus_replies.SIZE_HEADER: str(len(data))} if len(data) > max_bytes else None
+                await self._storage.client.publish(message.reply, data[at : at + max_bytes], headers=headers)
 
 
 def _decode(data: bytes) -> object:
@@ -145,6 +164,7 @@ def _accepted(result: Any) -> dict[str, Any]:
 
 
 def _abridged(view: Run | Task) -> Run | Task:
+    """The view without its large fields, for when the whole would not fit in one message."""
     if isinstance(view, Task):
         emptied: dict[str, Any] = dict.fromkeys(("args", "preview", "show", "candidate", "schema", "error", "hash"))
         return msgspec.structs.replace(

@@ -54,10 +54,10 @@ async def test_no_other_connection_can_commit_during_a_checkpoint(tmp_path):
 
 WRITER = """
 import asyncio, sys
-from interlock.journal.backends.sqlite import SqlitePort
+from interlock.journal.backends.sqlite.storage import SqliteStorage
 
 async def write(file, name):
-    port = await SqlitePort.open(file)
+    port = await SqliteStorage.open(file)
     for number in range(200):
         await port.put(name, str(number), bytes(50_000))
         await port.put_if_absent("owners", str(number), name.encode())

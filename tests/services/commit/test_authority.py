@@ -7,7 +7,8 @@ from interlock.contracts import ledger_entries
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.values import canonical_digest
 from interlock.journal.ledger import History
-from interlock.services.commit.protocol import EffectRequest, Observations, next_move
+from interlock.services.commit.moves import EffectRequest, Observations
+from interlock.services.commit.protocol import next_move
 from tests.services.commit.test_effects import keep_skipping
 from tests.support.bank import Bank
 from tests.support.engine import ALLOW_ALL, PRINCIPALS, spec, until

@@ -10,7 +10,9 @@ from interlock.journal.ledger import History
 from interlock.journal.run import views
 from interlock.journal.run.fold import advance
 from interlock.journal.run.state import ROOT, RunState, StepState
-from interlock.services.commit.protocol import EffectRequest, LookupResult, Observations, Wait, claim_undo, next_move
+from interlock.services.commit.moves import EffectRequest, LookupResult, Observations, Wait
+from interlock.services.commit.protocol import next_move
+from interlock.services.commit.undo import claim_undo
 
 MINE, THEIRS, RECEIPT = "mine/pay/2", "theirs/pay/2", {"id": 1}
 MUTATION = e.Mutation("pay", "k", {"amount": 1}, "bot", 1)

@@ -1,0 +1,114 @@
+"""The inputs and outputs of the effect protocol: a request, what a worker has observed, and the next move."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from interlock.contracts import events as e
+from interlock.contracts.capabilities import Capability
+from interlock.contracts.errors import ErrorCode, Failure
+from interlock.contracts.ir import Requirement
+from interlock.contracts.ledger_entries import Entry, Started
+from interlock.contracts.values import Json
+from interlock.journal.ledger import History, command_name, owner
+
+
+@dataclass(frozen=True)
+class EffectRequest:
+    """One command from plan, with what its tool, its step and policy allow."""
+
+    run: str
+    command: e.EffectCommand
+    timeout_s: float
+    can_reconcile: bool = False
+    settles_within_s: float | None = None
+    idempotent_for_s: float | None = None
+    denial: str | None = None
+    """Policy's answer to the key and arguments alone."""
+    completed: dict[str, Json] | None = None
+    """The arguments with the tool's defaults. None where no default was missing."""
+    key_prefix: str = ""
+    reuse_refusal: Failure | None = None
+    """Why this run may not take the receipt that the key has."""
+    by_operator: bool = False
+    """Whether the person behind a resolution or an overruled reuse is an operator today."""
+    tool: Capability | None = None
+    while_loops: frozenset[str] = frozenset()
+    """The ids of the spec's `while` loops."""
+
+    @property
+    def args(self) -> dict[str, Json]:
+        """The arguments that the tool is given, defaults included."""
+        return self.completed or self.command.mutation.args
+
+    @property
+    def name(self) -> str:
+        return command_name(self.run, self.command.step, self.command.turn)
+
+    def owns(self, command: str) -> bool:
+        return owner(command) == owner(self.name)
+
+    def open_attempts(self, history: History) -> list[Started]:
+        """This step's attempts that have no outcome. Rule 12: a step settles only these."""
+        return history.open_for(self.run, self.command.step)
+
+    def may_start(self, history: History) -> bool:
+        """Whether this command has neither started an attempt nor been closed."""
+        return self.name not in history.started and self.name not in history.closed
+
+    def failed(self, failure: Failure, retry_after_s: float | None = None) -> e.Failed:
+        return e.Failed(self.command.step, self.command.turn, failure, retry_after_s)
+
+    def failure(self, code: ErrorCode, message: str) -> Failure:
+        return Failure(code, message, "commit", self.command.step)
+
+
+class LookupResult(NamedTuple):
+    """The reconcile function's answer about these attempts. `error` says why it gave none."""
+
+    attempts: tuple[str, ...]
+    began_at: float
+    receipt: Json = None
+    error: str | None = None
+    inexact: str | None = None
+
+
+class Clearance(NamedTuple):
+    """A preview taken just now, and policy's answer to it."""
+
+    hash: str = ""
+    preview: Json = None
+    required: tuple[Requirement, ...] = ()
+    refusal: Failure | None = None
+    retry_after_s: float | None = None
+    approved: bool = True
+    void: tuple[str, ...] = ()
+
+
+class Observations(NamedTuple):
+    """What a worker has found out while handling one command."""
+
+    lookup: LookupResult | None = None
+    clearance: Clearance | None = None
+    call_error: str | None = None
+
+
+class DoLookup(NamedTuple):
+    """The move that asks the provider about these attempts, with the arguments that they sent."""
+
+    attempts: tuple[str, ...]
+    args: dict[str, Json]
+
+
+class Preview:
+    """The move that takes a fresh preview, and asks policy about it."""
+
+
+class Wait(NamedTuple):
+    """The move that sets a timer, after which the command is delivered again."""
+
+    until: float
+    blocked_by: str | None = None
+    """The run and step whose attempt is in the way, once that may take a person."""
+
+
+Move = Entry | e.Report | DoLookup | Preview | Wait
