@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test bench lint format browser
+.PHONY: demo check test bench lint format browser
 
 demo: .venv/installed
 	$(BIN)/interlock demo
 
 test: .venv/installed-dev browser
 	$(BIN)/pytest --numprocesses 3 $(ARGS)
+
+# For contributors: the linters, and the tests that need no server, browser or second process.
+QUICK_TESTS := tests/contracts/cel/test_expressions.py tests/contracts/test_documents.py tests/contracts/test_step_ref.py \
+  tests/journal/run tests/services/check/test_corpus.py tests/services/commit tests/services/plan/test_control.py \
+  tests/services/plan/test_decide.py tests/golden/test_golden.py
+check: lint
+	$(BIN)/pytest --quiet --numprocesses 2 $(QUICK_TESTS)
 
 bench: .venv/installed .bench/installed
 	PATH="$$PATH:$(CURDIR)/.bench/servers/bin:$(CURDIR)/.tools" $(BIN)/python -m ops.bench.speed --peers-python .bench/peers/bin/python $(ARGS)

@@ -1,5 +1,5 @@
 # docker compose up --build --scale execute=4
-# Needs Docker Engine 26 or newer, for `subpath`. docs/operations.md says what has and has not been tried.
+# Needs Docker Engine 26 or newer, for `subpath`. docs/how-to/operations.md says what has and has not been tried.
 name: interlock
 
 x-app: &app

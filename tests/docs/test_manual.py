@@ -9,12 +9,14 @@ import textwrap
 import pytest
 import typer
 
+from interlock import contracts
 from interlock.contracts import documents
 from interlock.contracts.settings import Settings
 from interlock.services.cli.main import application
+from interlock.services.client import Client
 from tests.support.servers import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMANDS = typer.main.get_command(application()).commands
 
 
@@ -38,7 +40,7 @@ def test_every_link_leads_somewhere():
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[2:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[2:] if str(page.relative_to(ROOT)) not in PAGES[0].read_text()] == []
 
 
 def test_every_command_and_flag_exists():
@@ -52,7 +54,7 @@ def test_every_command_and_flag_exists():
 
 
 def test_every_command_and_setting_is_in_the_manual():
-    commands, settings = ((ROOT / "docs" / name).read_text() for name in ("interfaces.md", "policy.md"))
+    commands, settings = ((ROOT / "docs/reference" / name).read_text() for name in ("interfaces.md", "policy.md"))
     assert [name for name in COMMANDS if f"`{name}" not in commands] == []
     assert [name for name in Settings.model_fields if f"`{name}`" not in settings] == []
 
@@ -61,25 +63,28 @@ def test_every_command_and_setting_is_in_the_manual():
     ("page", "index"), [("agents", 1), ("operations", 0), ("remote-tools", 0), ("remote-tools", 1)]
 )
 def test_settings_are_valid(page, index):
-    written = documents.load(blocks(f"docs/{page}.md", "yaml")[index], "invalid_settings").value
+    written = documents.load(blocks(f"docs/how-to/{page}.md", "yaml")[index], "invalid_settings").value
     assert Settings.model_validate(written).model_fields_set == set(written)
 
 
-def test_the_readmes_steps_pay_a_refund(refund_project):
-    spec = documents.load((refund_project.folder / "refund.yaml").read_text(), "invalid_spec").value
-    [text] = blocks("README.md", "yaml")
-    given = [{"id": "request", "set": {"order_id": "o-1"}}, next(s for s in spec["steps"] if s.get("id") == "account")]
-    steps = [*given, *documents.load(text, "invalid_spec").value["steps"]]
-    short = {key: spec[key] for key in ("version", "workflow", "intent", "inputs", "capabilities")}
-    (refund_project.folder / "short.json").write_text(
-        json.dumps(short | {"steps": steps, "acceptance": {"paid": "has(output.refund)"}})
-    )
-    output = refund_project.shell.json("run", "short.json", "--input", "small.json")["output"]
-    assert [refund["id"] for refund in refund_project.refunds("o-1")] == [output["refund"]]
+def test_every_source_path_that_a_page_names_exists():
+    named = {
+        path
+        for page in PAGES
+        for path in re.findall(r"`((?:contracts|journal|services|tests|ops)/[\w/.-]*)", page.read_text())
+    }
+    assert len(named) > 30
+    assert sorted(path for path in named if not (ROOT / path).exists()) == []
+
+
+def test_the_python_api_lists_every_public_name():
+    page = (ROOT / "docs/reference/python-api.md").read_text()
+    methods = [name for name in vars(Client) if not name.startswith("_")]
+    assert [name for name in (*methods, *contracts.__all__) if f"`{name}" not in page] == []
 
 
 def test_the_python_client_has_a_refund_approved(refund_project):
-    [example] = blocks("docs/interfaces.md", "python")
+    [example] = blocks("docs/reference/python-api.md", "python")
     ticket = json.loads((refund_project.folder / "large.json").read_text())["ticket"]
     body = textwrap.indent(f"ticket = {ticket!r}\n{example}print(run.status)\n", "    ")
     program = f"import asyncio\nasync def main():\n{body}asyncio.run(main())"

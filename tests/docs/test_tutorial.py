@@ -1,4 +1,4 @@
-"""The tutorial, followed to the letter, but on a free port."""
+"""The README and the tutorial, followed to the letter, but on a free port."""
 
 import os
 import re
@@ -17,10 +17,13 @@ def edited(text, lines):
     return text.replace(old, new)
 
 
-def test_every_command_prints_what_the_tutorial_says(shell):
+def follow(page, shell):
+    """Writes the page's files and runs its commands. Returns how many lines of output it checked."""
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     address, checked = None, 0
-    for kind, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL):
+    for kind, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        if kind == "sh":
+            continue
         if kind != "console":
             name, *lines = block.splitlines(keepends=True)
             file = shell.folder / name.strip("# \n")
@@ -38,5 +41,13 @@ def test_every_command_prints_what_the_tutorial_says(shell):
                 printed = done.stdout + done.stderr
                 assert [line for line in expected if line not in printed] == [], f"{command}\n{printed}"
                 checked += len(expected)
-    assert checked > 10
+    return checked
+
+
+def test_the_readmes_project_prints_what_the_readme_says(shell):
+    assert follow("README.md", shell) == 10
+
+
+def test_every_command_prints_what_the_tutorial_says(shell):
+    assert follow("docs/learn/tutorial.md", shell) > 10
     assert (shell.folder / "credits.txt").read_text() == "late:o-1 1500\nlate:o-2 500\nlate:o-3 1000\n"

@@ -181,7 +181,7 @@ async def record_runs(deployment):
 
 
 def archive(folder, backend, file):
-    """Takes the journal as docs/operations.md says to back it up."""
+    """Takes the journal as docs/how-to/operations.md says to back it up."""
     store = "nats/jetstream" if backend == "jetstream" else "journal.db"
     if backend == "sqlite":
         with closing(sqlite3.connect(folder / store)) as database:
