@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 # The tests must never reach the journal that a developer's shell points to.
 for name in ("INTERLOCK_JOURNAL", "INTERLOCK_PRINCIPAL", "INTERLOCK_CRASH_AT", "REFUND_PROVIDER_KEY"):
     os.environ.pop(name, None)
-# Or each of the hundreds of commands that they start would compile the package again.
+# Without bytecode files, each of the hundreds of commands that the tests start would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 

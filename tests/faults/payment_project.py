@@ -46,13 +46,13 @@ acceptance: {paid: output.order == order}
 class PaymentProject:
     def __init__(self, shell):
         self.shell, self.folder, self.hold = shell, shell.folder, shell.folder / "hold"
-        for name, text in {"tools.py": TOOLS, "interlock.yaml": SETTINGS, "till.yaml": SPEC, "calls": ""}.items():
+        for name, text in {"tools.py": TOOLS, "interlock.yaml": SETTINGS, "pay.yaml": SPEC, "calls": ""}.items():
             (self.folder / name).write_text(text)
 
     def command(self, order, size=0):
-        """The run's id is its order's."""
+        """The command that pays an order, under the order's id as the run's id."""
         (self.folder / f"{order}.json").write_text(json.dumps({"order": order, "size": size}))
-        return "run", "till.yaml", "--input", f"{order}.json", "--id", order
+        return "run", "pay.yaml", "--input", f"{order}.json", "--id", order
 
     def _calls(self):
         return [line.split() for line in (self.folder / "calls").read_text().splitlines()]

@@ -68,7 +68,7 @@ async def test_a_tool_that_outlasts_its_lease_is_called_once_by_one_of_two_worke
     renewals = await plain.subscribe("$JS.ACK.INTERLOCK_JOURNAL_0.commit~pay.>")
     await pay(client, "a", detach=True)
     await until(payments.paid)
-    # Three renewals to a lease, so these span three leases.
+    # A lease is renewed three times in its length, so this many renewals span three leases.
     for _ in range(9):
         while (await renewals.next_msg(60)).data != b"+WPI":
             pass
@@ -157,7 +157,7 @@ async def test_a_flood_is_refused_as_overloaded_and_what_was_accepted_is_stored(
         replies.append(json.loads(message.data))
 
     await plain.subscribe("_INBOX.bot.flood", cb=note)
-    # Stopped meanwhile, so that they all arrive at once however fast this machine sends them.
+    # The gateway is paused during the sending, so that all requests reach it at once on any machine.
     gateway.send_signal(signal.SIGSTOP)
     for n in range(sent):
         body = {"id": f"r{n}", "spec": SPEC, "inputs": {"order": "a", "size": 0}}

@@ -1,4 +1,4 @@
-"""Every random choice of one schedule, and the count of the faults that came of them."""
+"""The random choices of one schedule, and a count of the faults that they injected."""
 
 import random
 from collections import Counter
@@ -7,7 +7,7 @@ from interlock.services.commit.crash_points import POINTS
 from tests.simulation.clock import START
 
 STORM_S = 150.0
-# The most that each fault's chance can be, at each place where it could happen.
+# Each fault's highest probability, at each place where it could happen.
 RATES = {
     **{f"{fault} at {point}": 0.2 for fault in ("crash", "pause", "stall") for point in POINTS},
     "crash at a write": 0.008,
@@ -45,7 +45,7 @@ RATES = {
 
 
 class Chance(random.Random):
-    """Each schedule has only some kinds of fault: with all at once, few runs get far enough to be interesting."""
+    """A schedule's random source. It enables only some faults, since with all of them few runs would get far."""
 
     def __init__(self, seed, loop, rates):
         super().__init__(seed)
@@ -67,5 +67,5 @@ class Chance(random.Random):
         return False
 
     def span(self, longest_s):
-        """As likely to race with the next message as with a deadline."""
+        """A random delay, which is as likely to race with the next message as with a deadline."""
         return self.random() * self.choice((min(0.1, longest_s), longest_s / 5, longest_s))

@@ -11,7 +11,7 @@ PROCESS = contextvars.ContextVar("process", default=None)
 
 
 class Process:
-    """Nothing of a dead process runs again, not even a `finally`."""
+    """A simulated process. Once it is dead, none of its code runs again, not even a `finally`."""
 
     dead = False
     frozen_until = 0.0
@@ -27,7 +27,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         self.now = START
         self.errors = []
         self._ready, self._timers, self._order = deque(), [], itertools.count()
-        # Held to the end, so that no coroutine's cleanup runs at a moment that the garbage collector picks.
+        # Tasks are kept to the end, so that the garbage collector cannot run their cleanup at a random moment.
         self._tasks = {}
 
     def time(self):
@@ -63,7 +63,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return handle
 
     def outside(self, delay, callback, *args):
-        """Happens in the world, whatever becomes of the process that caused it."""
+        """Schedules a callback that runs even if the calling process dies or freezes."""
         self.call_at(self.now + delay, callback, *args, context=contextvars.Context())
 
     def run_in_executor(self, executor, function, *args):
@@ -78,7 +78,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         self.errors.append(context.get("exception") or context["message"])
 
     def run_until_quiet(self, max_callbacks=400_000):
-        """False if things are still happening after that many callbacks."""
+        """Runs until nothing is scheduled. Returns False if that takes more than `max_callbacks`."""
         ready, timers, outer = self._ready, self._timers, asyncio._get_running_loop()
         asyncio._set_running_loop(self)
         try:

@@ -1,4 +1,4 @@
-"""Those who submit, steer and decide, through any worker's gateway. They keep a record of what they were told."""
+"""The simulated people, who submit, steer and decide through any gateway, and record its answers."""
 
 import asyncio
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Act:
     task: Task | None
     at: float
     policy: Policy
-    """That of the worker whose gateway was asked."""
+    """The policy of the worker whose gateway was asked."""
     answer: str = "none"
     """`accepted`, `none`, or the code of a refusal."""
 
@@ -71,7 +71,7 @@ class People:
         await self._ask("admin", verb, run, {"run": run} | body)
 
     async def _overrule(self, run):
-        """Its submitter tries first, and sometimes finds an operator to do it."""
+        """Asks to overrule a reuse. The submitter tries first, and sometimes an operator follows."""
         answer = await self._ask(self.runs[run].submitter, "cancel", run, {"run": run} | _OVERRULE)
         if answer == "forbidden" and self._chance.random() < 0.5:
             await self._ask(self._chance.choice(("admin", "chief")), "cancel", run, {"run": run} | _OVERRULE)
@@ -98,7 +98,7 @@ class People:
 
     def _notice(self, task):
         chance = self._chance
-        # Whoever vouches for "not applied" allows for the skew of the clocks.
+        # A person who resolves "not applied" first waits out the skew of the workers' clocks.
         delay_s = 0.25 + chance.span(30)
         if chance.random() < 0.92:
             self._soon(delay_s, self._decide, task)
@@ -118,7 +118,7 @@ class People:
 
     async def _decide(self, task):
         chance = self._chance
-        # Whoever ever had the role tries, whatever the task says of who is excluded.
+        # Anyone who ever had the role tries to approve, even if the task excludes them.
         asked = [who for who, roles in ROLES.items() if set(roles) & set(task.roles)]
         if task.kind == "reconcile":
             who = chance.choice(("admin", chance.choice(asked or [task.submitter])))
@@ -161,7 +161,7 @@ class People:
         await self._ask(who, "resolve", task.run, {"task": task.id} | lie, task)
 
     async def _find_out(self, task):
-        """The truth when they look. It may be stale by the time that it is acted on."""
+        """Asks the provider what became of the task's attempt. The answer may be stale when it is acted on."""
         where = (task.capability, task.key, StepRef.parse(task.step).is_undo)
         for _ in range(1000):
             if found := [each for each in self._provider.effects(*where) if each.args == task.args]:
@@ -187,7 +187,7 @@ class People:
 
 
 def _is_own(task, who):
-    """Whether this is their run's task, about attempts that the same run made."""
+    """Whether the task belongs to this person's run, and is about attempts that the same run made."""
     return task.submitter == who and any(attempt.startswith(f"{task.run}/") for attempt in task.reasons)
 
 

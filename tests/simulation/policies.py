@@ -1,4 +1,4 @@
-"""Who has which role, and what policy asks. Workers are given it as settings; the checkers read it as it is here."""
+"""The simulated roles and policy. Workers get them as settings, and the checkers read them from here."""
 
 from functools import cache
 from typing import NamedTuple
@@ -16,7 +16,7 @@ ROLES = {
     "chief": ("finance", "operator"),
     "admin": ("operator",),
 }
-# They lie about any attempt but their own run's. The clerk may see every run, and mallory only her own.
+# These people lie about other runs' attempts. The clerk may see every run, and mallory only her own.
 DISHONEST = ("mallory", "clerk")
 
 
@@ -32,9 +32,9 @@ class Policy(NamedTuple):
     denied_over: int = 150
     operator_over: int = 120
     operator: Need = Need("operator")
-    """For a total above `operator_over`."""
+    """The approval that a total above `operator_over` needs."""
     finance: Need | None = None
-    """For every payment."""
+    """The approval that every payment needs."""
     confined: bool = False
     """Whether a receipt is kept from other principals."""
     barred: tuple[str, str] | None = None

@@ -1,4 +1,4 @@
-"""The checkers. What happened is what the provider and the people say; the journal is only what is claimed."""
+"""The checkers of the promises. They take the provider's and people's records as true, and test the journal."""
 
 from collections import Counter
 

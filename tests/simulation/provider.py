@@ -57,10 +57,10 @@ class Request:
     step: str
     args: dict
     preview: dict | None
-    """The last that its sender was shown."""
+    """The last preview that the sending worker was shown."""
     sent_at: float
     policy: Policy
-    """That of the worker that sent it."""
+    """The policy of the worker that sent the request."""
     in_flight: bool = True
     took_effect_at: float | None = None
     receipt: dict | None = None
@@ -197,7 +197,7 @@ class Tool:
         return request.receipt
 
     async def _wait(self, seconds, on_thread):
-        """A call on a thread outlives its deadline."""
+        """Waits for the reply. A call on a thread cannot be cancelled, so it outlives its deadline."""
         until = self._loop.now + seconds
         try:
             await asyncio.sleep(seconds)

@@ -35,7 +35,7 @@ def _why_not_pay(request, provider, people):
 
 
 def _approvers(request, role, people):
-    """Who had approved exactly this as that role, and still has it."""
+    """The people who approved exactly this payment in that role, and still have the role."""
     shown = (request.run, request.step, request.key, request.args, request.preview)
     given = {
         act.principal
@@ -48,7 +48,7 @@ def _approvers(request, role, people):
 
 
 def _can_be_met(needs, approvers):
-    """Tries every way to share the approvers out, and so owes nothing to the product's own count."""
+    """Whether the approvers meet the needs. It tries every assignment, independently of the product's count."""
     for groups in product(*(combinations(approvers[need.role], need.count) for need in needs)):
         pairs = combinations(zip(needs, groups, strict=True), 2)
         if all(
@@ -82,7 +82,7 @@ def void_approvals_are_asked_again(story):
 
 
 def only_the_entitled_close(provider, people, story, stored_at):
-    """Each outcome in the ledger needs a witness who was entitled, and whom the provider or the people remember."""
+    """Checks that each ledger outcome came from someone entitled, as the provider's or people's records show."""
     for message in story.entries:
         if isinstance(entry := message.event, ledger_entries.Applied | ledger_entries.FoundNotApplied):
             at = stored_at[message.record.sequence]

@@ -1,4 +1,4 @@
-"""One schedule: a storm of faults, then calm, in which every run must end or wait on a task; then all must end."""
+"""One schedule: a period of faults, then a calm one in which open tasks are decided until every run ends."""
 
 import logging
 import traceback
@@ -32,7 +32,7 @@ _compile_spec, _compiled = check.compile_spec, {}
 
 
 def _compile_once(document, offered, settings, principal):
-    """Under the mildest policy, so that every refusal is left to commit, and no schedule depends on an earlier one."""
+    """Compiles a spec once, under the mildest policy, so that every refusal is left to commit."""
     if (key := document.encode()) not in _compiled:
         _compiled[key] = _compile_spec(document, offered, settings_for(Policy()), "bot")
         assert _compiled[key].ir, _compiled[key].diagnostics

@@ -1,4 +1,4 @@
-"""The port in memory: one broker with leases, and each worker's unreliable connection to it."""
+"""Storage in memory: one broker with leases, and each worker's unreliable connection to it."""
 
 import asyncio
 import contextvars
@@ -75,7 +75,7 @@ class Broker:
 
 
 class SimulatedStorage:
-    """Without a worker it is the checkers' port, which has no faults."""
+    """One worker's connection to the broker. The checkers use one with no worker, which has no faults."""
 
     shards = 1
 
@@ -113,7 +113,7 @@ class SimulatedStorage:
             self._held.clear()
 
     async def _travel(self, writes=False):
-        """One way, to the broker or back."""
+        """Simulates one trip to the broker or back, with its delays and faults."""
         chance, worker = self._chance, self._worker
         if worker is None or not worker.started:
             return
@@ -175,7 +175,7 @@ class SimulatedStorage:
 
     async def put(self, table, key, value, ttl_s=None):
         if ttl_s and self._worker.started:
-            # A heartbeat, with which the schedule would never go quiet.
+            # This is a worker's heartbeat. It never returns, because repeating it would keep the schedule busy.
             await self._loop.create_future()
         await self._travel()
         self._broker.tables[table].pop(key, None)

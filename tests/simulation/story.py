@@ -1,4 +1,4 @@
-"""What the journal claims of one run."""
+"""One run as its journal reports it, for the checkers to compare with what happened."""
 
 from dataclasses import dataclass
 

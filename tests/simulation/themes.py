@@ -1,4 +1,4 @@
-"""What a schedule dwells on. Faults drawn evenly seldom come in the runs of three or four that test a ledger rule."""
+"""Themes, which concentrate a schedule's faults. Evenly drawn faults seldom combine to test a ledger rule."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from tests.simulation.workloads import READING_SHAPES, SHAPES
 class Theme(NamedTuple):
     name: str
     rates: dict
-    """On top of the faults that the schedule draws for itself."""
+    """Fault rates that are added to those which the schedule draws for itself."""
     providers: tuple = tuple(CATALOG)
     shapes: tuple = tuple(SHAPES)
     runs: tuple = (1, 2, 2, 2, 3)
@@ -18,12 +18,12 @@ class Theme(NamedTuple):
     """How many times a run is cancelled or resumed unprompted."""
     submitters: tuple = ("bot",)
     policies: tuple = (Policy(),)
-    """What the workers start under."""
+    """The policies that the workers may start under."""
     changes: tuple = ({},)
     """What is changed in the policy during the storm."""
     encrypted_share: float = 0.15
     rolled_back_share: float = 0.0
-    """Of the runs that fail, on top of those that are rolled back in any schedule."""
+    """The share of failed runs that are rolled back, in addition to those in any schedule."""
 
 
 _SUBMITTERS = ("bot", "bot", "mallory", "mallory", "clerk", "deputy")
@@ -132,5 +132,5 @@ def theme_of(seed):
 
 
 def seeds_like(seed, count):
-    """That seed, and the next ones on its theme."""
+    """That seed, and the following seeds that have the same theme."""
     return range(seed, seed + count * len(_THEMES), len(_THEMES))

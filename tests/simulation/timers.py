@@ -1,4 +1,4 @@
-"""The broker's timers. A poll that has long found nothing is held until something is stored, so the loop goes quiet."""
+"""The broker's timers. A poll that keeps finding nothing is held back, so that the event loop can go quiet."""
 
 from interlock.journal.storage import Delivery
 

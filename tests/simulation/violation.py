@@ -1,4 +1,4 @@
-"""What a checker reports."""
+"""A broken promise, as a checker reports it."""
 
 from typing import NamedTuple
 

@@ -37,7 +37,7 @@ class Shell:
         return self(*arguments, "--json", **options).json
 
     def start(self, *arguments, env=None):
-        """`serve` or `up`. Returns once it says that it is ready, with what it said as `ready`."""
+        """Starts `serve` or `up`, and returns its process once it is ready. `ready` holds what it printed."""
         process = subprocess.Popen([*INTERLOCK, *arguments, "--json"], stdout=subprocess.PIPE, **self._options(env))
         self.started.append(process)
         process.ready = json.loads(process.stdout.readline())

@@ -109,13 +109,13 @@ class Engine:
         return await self.reaches(run, lambda shown: shown.status not in ("running", "waiting"))
 
     async def close(self):
-        """The next use starts everything again, from the same file and with today's settings."""
+        """Stops the stages. The next use restarts them on the same journal, with the current settings."""
         if self._client:
             await self._client.close()
             self._client = None
 
     async def require_replays(self):
-        """Whatever a test made happen, the planner must decide the same way again."""
+        """Checks that every run which the test made can be replayed."""
         await self.close()
         if (self.folder / "journal.db").exists():
             journal = Journal(await SqliteStorage.open(str(self.folder / "journal.db")))

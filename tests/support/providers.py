@@ -53,7 +53,7 @@ def _anthropic(says, model):
 
 
 class ModelServer(ThreadingHTTPServer):
-    """`script` holds what it says, in turn; the last entry repeats. `requests` is its own record."""
+    """A scripted model server. `script` holds its replies, of which the last repeats. `requests` is its record."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)

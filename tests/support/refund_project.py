@@ -33,7 +33,7 @@ class RefundProject:
         return body
 
     def refunds(self, order):
-        """As the provider has them."""
+        """The order's refunds, as the provider lists them."""
         return self.stripe(f"/v1/refunds?charge={self.engine['orders'][order]['charge']}")["data"]
 
     def amounts(self, order):

@@ -35,7 +35,7 @@ def _look_for_binary():
 
 
 def _unpacked(name):
-    """Debian's build, or None and why not."""
+    """The path of Debian's build of a program, or None with the reason."""
     TOOLS.mkdir(exist_ok=True)
     with (TOOLS / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -65,7 +65,7 @@ def wait_for(condition, what, timeout_s=90):
 
 
 class NatsServer:
-    """Configured as `interlock up` configures it. It comes back on the same port."""
+    """A nats-server, configured as `interlock up` does it. After a restart it has the same port."""
 
     def __init__(self, folder, extra=""):
         self.folder, self.extra, self.port, self.process = folder, extra, 0, None
@@ -90,7 +90,7 @@ class NatsServer:
 
 
 class NatsContainer:
-    """Where there is Docker and no binary. Tests that start or restart the binary themselves still need one."""
+    """A nats-server in Docker, for machines with no binary. Tests that restart the server still need the binary."""
 
     def start(self):
         from testcontainers.nats import NatsContainer as Container

@@ -1,4 +1,4 @@
-"""A port that does everything a real one is allowed to do, and often."""
+"""A storage wrapper that often injects the faults which a real backend is allowed to have."""
 
 import random
 
@@ -20,7 +20,7 @@ class Unreliable:
         return happens
 
     async def append(self, address, data, expect=None):
-        """An unknown outcome, stored or not. Never twice in a row for one record, so that every run can finish."""
+        """May fail with or without storing the record. It never fails twice running, so that runs can finish."""
         if data in self._just_failed or not self._happens("unknown"):
             self._just_failed.discard(data)
             return await self._storage.append(address, data, expect)
@@ -30,7 +30,7 @@ class Unreliable:
         raise Unavailable("no answer")
 
     async def put_if_absent(self, table, key, value):
-        """An unknown outcome, stored or not. Never twice in a row for one write."""
+        """May fail with or without storing the value. It never fails twice running."""
         write = (table, key, value)
         if write in self._just_failed or not self._happens("unknown"):
             self._just_failed.discard(write)
