@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import textwrap
+from typing import get_args
 
 import pytest
 import typer
@@ -12,6 +13,8 @@ import typer
 from interlock import contracts
 from interlock.contracts import documents
 from interlock.contracts.settings import Settings
+from interlock.contracts.views import EffectState
+from interlock.journal.run.step_states import ACTIVE, TRANSITIONS
 from interlock.services.cli.main import application
 from interlock.services.client import Client
 from tests.support.servers import ROOT
@@ -75,6 +78,18 @@ def test_every_source_path_that_a_page_names_exists():
     }
     assert len(named) > 30
     assert sorted(path for path in named if not (ROOT / path).exists()) == []
+
+
+def test_the_diagrams_hold_the_codes_states():
+    step, effect = (re.findall(r"(\w+) --> (\w+): (.*)", each) for each in blocks("docs/learn/states.md", "mermaid"))
+    drawn = {
+        (before, event, after)
+        for source, after, events in step
+        for before in (ACTIVE if source == "active" else [source])
+        for event in events.split(", ")
+    }
+    assert drawn == {(each, kind.__name__, after) for kind, (before, after) in TRANSITIONS.items() for each in before}
+    assert {state for arrow in effect for state in arrow[:2]} == set(get_args(EffectState))
 
 
 def test_the_python_api_lists_every_public_name():

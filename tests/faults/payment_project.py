@@ -32,7 +32,7 @@ policy:
 """
 SPEC = """
 version: 1
-workflow: till
+workflow: pay
 intent: {owner: tests, objective: Pay once.}
 inputs: {order: {schema: {type: string}}, size: {schema: {type: integer}}}
 capabilities: [pay]

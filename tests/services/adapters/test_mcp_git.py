@@ -40,7 +40,7 @@ def test_a_commit_whose_worker_is_killed_is_found_in_the_log_and_not_made_again(
     stage("first")
     git("commit", "--no-gpg-sign", "-m", "Start")
     stage("notes")
-    tools = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/remote-tools.md").read_text(), re.DOTALL)[1]
+    tools = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/how-to/remote-tools.md").read_text(), re.DOTALL)[1]
     (shell.folder / "interlock.yaml").write_text(tools + REST_OF_SETTINGS)
     (shell.folder / "spec.json").write_text(json.dumps(spec(STEPS)))
 
