@@ -1,1 +1,1 @@
-"""Runs, the effect ledger, the catalog and the audit: written once, above a small storage port."""
+"""The journal: runs, the effect ledger, the catalog and the audit. They work the same on every storage backend."""

@@ -19,12 +19,15 @@ PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:interlock:run:v1"
 
-# A record's sequence and hash.
+# Identifies one record in an attestation: its sequence and its hash.
 Link = tuple[int, str]
 
 
 class Claim(Struct, frozen=True, kw_only=True):
-    """The predicate. It holds no value of the run's, only hashes, so it can be shown to anyone."""
+    """What an attestation says about a run: the predicate of the in-toto statement.
+
+    A claim holds hashes and none of the run's values, so it can be shown to anyone.
+    """
 
     run: str
     workflow: str | None
@@ -47,6 +50,7 @@ def links(records: Iterable[Record]) -> tuple[Link, ...]:
 
 
 def key_id(key: Ed25519PublicKey) -> str:
+    """Returns a short fingerprint of a public key."""
     return hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]
 
 
@@ -55,7 +59,7 @@ def public_pem(key: Ed25519PublicKey) -> str:
 
 
 def read_public_keys(text: str) -> list[Ed25519PublicKey]:
-    """One PEM, or several one after another."""
+    """Parses the Ed25519 public keys in a text that holds one or more PEM blocks."""
     return [_public_key(pem) for pem in re.findall(r"-----BEGIN .*?-----END [A-Z ]+-----", text, re.DOTALL) or [text]]
 
 
@@ -70,11 +74,12 @@ def _public_key(pem: str) -> Ed25519PublicKey:
 
 
 def _signed_bytes(payload: bytes) -> bytes:
-    """DSSE's pre-authentication encoding."""
+    """Returns the bytes that the signature covers, in DSSE's pre-authentication encoding."""
     return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(payload), payload)
 
 
 def sign(claim: Claim, key: Ed25519PrivateKey) -> dict[str, Json]:
+    """Returns a DSSE envelope that holds the claim and its signature."""
     listing = "".join(f"{record_hash}\n" for _, record_hash in claim.records).encode()
     subject = {"name": claim.run, "digest": {"sha256": hashlib.sha256(listing).hexdigest()}}
     payload = msgspec.json.encode(
@@ -89,7 +94,7 @@ def sign(claim: Claim, key: Ed25519PrivateKey) -> dict[str, Json]:
 
 
 def claim_in(envelope: dict[str, Json]) -> Claim | None:
-    """Unverified."""
+    """Returns a DSSE envelope's claim without checking the signature, or None if the claim cannot be read."""
     try:
         return msgspec.json.decode(base64.b64decode(envelope["payload"]), type=_Statement).predicate
     except (KeyError, TypeError, ValueError):
@@ -97,7 +102,7 @@ def claim_in(envelope: dict[str, Json]) -> Claim | None:
 
 
 def verify(envelope: dict[str, Json], keys: Sequence[Ed25519PublicKey]) -> tuple[Claim, str] | None:
-    """The claim and the id of the key that signed it, or None if none of these keys did."""
+    """Returns the claim and the id of the key that signed it, or None if none of these keys did."""
     for key in keys:
         try:
             payload = base64.b64decode(envelope["payload"], validate=True)

@@ -1,4 +1,4 @@
-"""The runs' data keys. They are kept apart from the records, in the one place from which things can be destroyed."""
+"""The data keys that encrypt runs. They are stored as secrets, because only secrets can be destroyed."""
 
 import base64
 import hashlib
@@ -12,18 +12,20 @@ from interlock.journal.lru import LruCache
 from interlock.journal.storage import Secrets
 
 _WRAPPED = b"wrapped:"
-# So that a key which has been destroyed does not stay usable in some worker's memory.
+# Cached keys expire, so that a destroyed key does not stay usable in another worker's memory.
 _CACHE_S = 60.0
 
 
 class DataKeys:
+    """Creates, reads and destroys data keys. Given a `master` secret, it stores them encrypted under that secret."""
+
     def __init__(self, store: Secrets, master: str | None = None) -> None:
-        """With a `master` secret, keys are stored encrypted under it."""
         self._store = store
         self._master = hashlib.sha256(master.encode()).digest() if master else None
         self._cache: LruCache[str, tuple[bytes, float]] = LruCache(4096)
 
     async def create(self) -> str:
+        """Stores a new random key, and returns its name."""
         name, key = secrets.token_hex(8), os.urandom(32)
         stored = _WRAPPED + encryption.encrypt(self._master, key, name) if self._master else base64.b64encode(key)
         await self._store.put_secret(name, stored)
@@ -31,7 +33,7 @@ class DataKeys:
         return name
 
     async def get(self, name: str, *, cached: bool = True) -> bytes | None:
-        """None once it has been destroyed."""
+        """Returns the key with this name, or None if it has been destroyed."""
         if cached and (found := self._cache.get(name)) and time.monotonic() - found[1] < _CACHE_S:
             return found[0]
         self._cache.drop(name)
@@ -39,7 +41,7 @@ class DataKeys:
             return None
         if not stored.startswith(_WRAPPED):
             return self._cache.put(name, (base64.b64decode(stored), time.monotonic()))[0]
-        # An outage, not an erasure: the run must wait for a process that has the right secret.
+        # A wrong master key must not look like an erased run. The run waits for a process that has the right one.
         if not (key := self._master and encryption.decrypt(self._master, stored.removeprefix(_WRAPPED), name)):
             raise Unavailable("a run's data key is stored under a master key that this process has not been given")
         return self._cache.put(name, (key, time.monotonic()))[0]

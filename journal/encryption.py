@@ -1,6 +1,6 @@
-"""An envelope's events, encrypted under its run's data key. Pure.
+"""Encrypts and decrypts an envelope's events with its run's data key. This module does no I/O.
 
-Hashes are over the stored bytes, so destroying the key leaves the audit intact.
+A record's hash covers the encrypted bytes, so a run can still be audited after its key is destroyed.
 """
 
 import base64
@@ -17,22 +17,28 @@ from interlock.contracts.envelopes import Envelope, Malformed
 from interlock.contracts.errors import Failure
 
 _NONCE_BYTES = 12
-# They hold no value of the run's, and must outlive its key.
+# These events are not encrypted. They hold none of the run's values, and must stay readable after it is erased.
 _PUBLIC = (e.Attested, e.SetAside, e.Seen, e.Erased, ledger_entries.Reused, ledger_entries.Undone)
 
 
 class KeyGone(Malformed):
+    """Raised when a record cannot be read or written because its run's data key has been destroyed."""
+
     def __init__(self) -> None:
         super().__init__("its run's data key is not there: the run has been erased")
 
 
 def encrypt(key: bytes, data: bytes, context: str) -> bytes:
-    """AES-256-GCM, as base64. `context` must be given again to decrypt, so the bytes cannot be moved elsewhere."""
+    """Encrypts with AES-256-GCM, and returns base64.
+
+    Decrypting needs the same `context`, so the ciphertext cannot be copied into another record.
+    """
     nonce = os.urandom(_NONCE_BYTES)
     return base64.b64encode(nonce + AESGCM(key).encrypt(nonce, data, context.encode()))
 
 
 def decrypt(key: bytes, text: bytes, context: str) -> bytes | None:
+    """Reverses `encrypt`. Returns None if the key or the context is wrong, or the text was changed."""
     try:
         data = base64.b64decode(text)
         return AESGCM(key).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], context.encode())
@@ -41,11 +47,15 @@ def decrypt(key: bytes, text: bytes, context: str) -> bytes | None:
 
 
 def is_public(events: Sequence[e.Event]) -> bool:
+    """Whether all of the events are stored without encryption."""
     return all(isinstance(event, _PUBLIC) for event in events)
 
 
 def erasure_safe_copy(events: Sequence[e.Event]) -> tuple[e.Event, ...]:
-    """What stays readable of a ledger entry: enough that its effect can never repeat, and none of its values."""
+    """Returns copies of the ledger entries among `events`, without the run's values.
+
+    The copies are stored unencrypted, so that an effect cannot repeat even after its run is erased.
+    """
     kept: list[e.Event] = []
     for event in events:
         match event:
@@ -60,7 +70,11 @@ def erasure_safe_copy(events: Sequence[e.Event]) -> tuple[e.Event, ...]:
 
 
 def unpacked(envelope: Envelope, offloaded: bytes | None, key: bytes | None) -> Envelope:
-    """With its events in place. `offloaded` is its blob, if it has one."""
+    """Returns the envelope with its events decrypted and decoded. `offloaded` is its blob, if it has one.
+
+    If the key is gone, a ledger envelope keeps its erasure-safe events, and any other encrypted envelope raises
+    `KeyGone`.
+    """
     payload = envelope.sealed.encode() if envelope.sealed else offloaded
     if payload is None:
         return envelope

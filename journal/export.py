@@ -1,4 +1,4 @@
-"""A run with all that it refers to, and its form as JSON Lines."""
+"""The export of a run: its records, ledgers, blobs and data key, and their encoding as JSON Lines."""
 
 import base64
 from collections.abc import Iterator
@@ -18,7 +18,10 @@ from interlock.journal.store import Journal, OpenedRecord, require_genuine
 
 
 class Line(Struct, omit_defaults=True):
-    """`kind` is record, ledger, blob or key. Stored bytes stand as they are where they are one line of JSON."""
+    """One line of an export. `kind` is record, ledger, blob or key.
+
+    A record's bytes appear unchanged in `envelope` if they are one line of JSON, and otherwise in `base64`.
+    """
 
     kind: str
     sequence: int = 0
@@ -31,16 +34,21 @@ class Line(Struct, omit_defaults=True):
 
 @dataclass
 class Export:
+    """A run's records, with everything needed to read and audit them offline."""
+
     records: list[Record] = field(default_factory=list)
     ledgers: dict[str, list[Record]] = field(default_factory=dict)
     blobs: dict[str, bytes] = field(default_factory=dict)
     keys: dict[str, bytes] = field(default_factory=dict)
     """The run's own data key, if it has one. An audit does not need it."""
     mislabelled: list[int] = field(default_factory=list)
-    """The sequences of the lines whose `hash` is not that of their record."""
+    """The sequence of each line whose `hash` field does not match its record."""
 
     def messages(self, records: list[Record] | None = None, *, of_any_format: bool = False) -> Iterator[OpenedRecord]:
-        """The run's records, or those given, that can be read. `of_any_format` skips newer ones instead of raising."""
+        """Opens `records`, by default the run's own, and skips any that are malformed.
+
+        A record in a newer format raises `NewerFormat`. With `of_any_format`, it is skipped too.
+        """
         for record in self.records if records is None else records:
             with suppress(Malformed, NewerFormat if of_any_format else Malformed):
                 envelope = envelopes.decode(record.data)
@@ -115,10 +123,11 @@ def _is_one_json_line(data: bytes) -> bool:
 
 
 async def gather(journal: Journal, run: str) -> Export:
+    """Reads a run and everything that it refers to from the journal."""
     export, references = Export(await journal.read_fresh(journal.history(run))), References()
     for record in export.records:
         references.add(record)
-    await _fetch(journal, export, references)
+    await _fetch_blobs(journal, export, references)
     with suppress(Malformed):
         name = envelopes.decode(export.records[0].data).key if export.records else None
         if name and (key := await journal.data_keys.get(name, cached=False)):
@@ -126,12 +135,12 @@ async def gather(journal: Journal, run: str) -> Export:
     for message in export.messages():
         references.add(message.record, message.envelope.events)
     export.ledgers = await read_ledgers(journal, references)
-    await _fetch(journal, export, references)
+    await _fetch_blobs(journal, export, references)
     return export
 
 
 async def read_ledgers(journal: Journal, references: References) -> dict[str, list[Record]]:
-    """Adds what they refer to in turn."""
+    """Reads the ledgers that `references` names, and adds to `references` the blobs that those ledgers use."""
     ledgers = {history: await journal.read_fresh(history) for history in references.ledgers}
     for records in ledgers.values():
         for record in records:
@@ -139,8 +148,8 @@ async def read_ledgers(journal: Journal, references: References) -> dict[str, li
     return ledgers
 
 
-async def _fetch(journal: Journal, export: Export, references: References) -> None:
-    """Takes the bytes as they are: whether they are the right ones is for the audit to say."""
+async def _fetch_blobs(journal: Journal, export: Export, references: References) -> None:
+    """Adds the referenced blobs to the export. Their digests are left for the audit to check."""
     for blob in references.blobs:
         if blob not in export.blobs and (data := await journal.blobs.get_blob(blob)) is not None:
             export.blobs[blob] = data

@@ -1,4 +1,4 @@
-"""A bounded cache, for values that are made asynchronously and so cannot use `functools.lru_cache`."""
+"""A least-recently-used cache, for values that are made asynchronously and so cannot use `functools.lru_cache`."""
 
 import asyncio
 from collections import OrderedDict
@@ -13,7 +13,7 @@ class LruCache(Generic[K, V]):
     def __init__(self, size: int) -> None:
         self._size = size
         self._items: OrderedDict[K, V] = OrderedDict()
-        self._making = asyncio.Lock()
+        self._create_lock = asyncio.Lock()
 
     def get(self, key: K) -> V | None:
         if key in self._items:
@@ -27,9 +27,9 @@ class LruCache(Generic[K, V]):
         return value
 
     async def get_or_create(self, key: K, make: Callable[[K], Awaitable[V]]) -> V:
-        """Made once, however many ask meanwhile."""
+        """Returns the cached value, or calls `make` for it. Concurrent callers for one key share a single call."""
         if (value := self.get(key)) is None:
-            async with self._making:
+            async with self._create_lock:
                 if (value := self.get(key)) is None:
                     value = self.put(key, await make(key))
         return value

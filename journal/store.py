@@ -1,4 +1,8 @@
-"""Envelopes over the port: large ones offloaded, unknown outcomes settled, stale reads waited out."""
+"""`Journal`, which writes events to storage as envelopes and reads them back.
+
+It encrypts events, moves large ones to blobs, finds out whether an unanswered write was stored, and waits for stale
+replicas.
+"""
 
 import asyncio
 import secrets
@@ -23,27 +27,27 @@ from interlock.journal.lru import LruCache
 from interlock.journal.storage import Blobs, Clock, Conflict, Queues, Record, Storage, Tables
 from interlock.journal.subjects import Address, Queue
 
-# Well below the 1 MB that a NATS server allows by default, since a message that is too large only with its headers
-# closes the connection.
+# A larger envelope has its events moved to a blob. The limit is well below NATS's default of 1 MB, because the server
+# closes the connection if a message's headers push it over that size.
 INLINE_BYTES = 256 * 1024
 _APPEND_TRIES = 3
 _STALE_READ_TRIES = 50
 
 
 class OpenedRecord(NamedTuple):
-    """A record with its envelope, whose events are in place even if they were offloaded."""
+    """A record and its decoded envelope, with the events decrypted and fetched from their blob if necessary."""
 
     record: Record
     envelope: Envelope
 
     @property
     def event(self) -> Event:
-        """The event that the record was addressed for."""
+        """The envelope's last event, which is the one that the receiving stage acts on."""
         return self.envelope.events[-1]
 
 
 class Origin(NamedTuple):
-    """What a new envelope inherits."""
+    """The fields that a new envelope inherits from the record that caused it."""
 
     run: str
     ir: str | None = None
@@ -58,6 +62,7 @@ class Origin(NamedTuple):
 
 
 def require_genuine(record: Record, envelope: Envelope) -> None:
+    """Raises `Malformed` unless the sender may write these events, and subject and envelope name the same run."""
     sender = subjects.sender_of(record.subject)
     if not envelope.events or not all(routing.may_write(sender, event) for event in envelope.events):
         raise Malformed(f"it holds no event, or one that {sender} may not write")
@@ -66,6 +71,8 @@ def require_genuine(record: Record, envelope: Envelope) -> None:
 
 
 class Journal:
+    """Appends and reads the records of runs and ledgers, on any storage backend."""
+
     def __init__(self, storage: Storage, clock: Clock = time.time, master_key: str | None = None) -> None:
         self.storage = storage
         self.queues: Queues = storage
@@ -74,10 +81,11 @@ class Journal:
         self.data_keys = DataKeys(storage, master_key)
         self.now = clock
         self._writer, self._appends = secrets.token_urlsafe(9), count()
-        self._stored: LruCache[str, bool] = LruCache(4096)
+        self._stored_blobs: LruCache[str, bool] = LruCache(4096)
         self._irs: LruCache[str, IR] = LruCache(256)
 
     def history(self, run: str) -> str:
+        """Returns the subject prefix that all of a run's records share."""
         return subjects.run_history(run, self.storage.shards)
 
     async def append(
@@ -89,34 +97,44 @@ class Journal:
         expect: int | None = None,
         whole_run: bool = False,
     ) -> Record:
+        """Stores events as one record of a run, addressed to `queue`.
+
+        With `expect`, that must be the sequence of the sender's last record in the run, or with `whole_run` of
+        anyone's.
+        """
         address = subjects.run_address(origin.run, self.storage.shards, sender, queue, whole_run)
         return await self.append_at(address, origin, events, expect)
 
     async def hand_off(self, sender: str, origin: Origin, events: Sequence[Event]) -> None:
+        """Stores events as one or more records, each addressed to the stage that must act on it."""
         for queue, batch in routing.hand_offs(events):
             await self.append(sender, queue, origin, batch)
 
     async def append_at(self, address: Address, origin: Origin, events: Sequence[Event], expect: int | None) -> Record:
-        """Returns only once the record is known to be stored. Raises `Conflict` only if it is known not to be."""
-        # The IR and the trace are there for whoever handles the record.
-        data = await self._seal(origin if address.queue else origin._replace(ir=None, trace=None), events)
-        in_doubt = 0
+        """Stores events as one record at an address.
+
+        It returns only if the record is certainly stored, and raises `Conflict` only if the record is certainly not.
+        """
+        # Only a stage that handles the record needs the IR and the trace, so a record for no queue omits them.
+        data = await self._encode(origin if address.queue else origin._replace(ir=None, trace=None), events)
+        unanswered = 0
         while True:
             try:
                 return Record(await self.storage.append(address, data, expect), address.subject, data)
             except Unavailable:
-                in_doubt += 1
-                if in_doubt == _APPEND_TRIES:
+                unanswered += 1
+                if unanswered == _APPEND_TRIES:
                     raise
-                await asyncio.sleep(0.05 * in_doubt)
+                await asyncio.sleep(0.05 * unanswered)
             except Conflict:
-                # The record in the way may be this one, from a try that got no answer. Its writer token tells.
-                later = await self.read_fresh(address.history, expect or 0) if in_doubt else []
+                # An unanswered try may have stored this record. The `writer` token makes its bytes unique.
+                later = await self.read_fresh(address.history, expect or 0) if unanswered else []
                 if own := next((record for record in later if record.data == data), None):
                     return own
                 raise
 
-    async def _seal(self, origin: Origin, events: Sequence[Event]) -> bytes:
+    async def _encode(self, origin: Origin, events: Sequence[Event]) -> bytes:
+        """Returns a new envelope as bytes. Events are encrypted if the run has a key, and offloaded if large."""
         envelope = Envelope(
             v=FORMAT_VERSION,
             run=origin.run,
@@ -130,7 +148,7 @@ class Journal:
         payload = None
         if origin.key and not encryption.is_public(events):
             if (key := await self.data_keys.get(origin.key)) is None:
-                # The ledger must still hear of a receipt that comes after its run was erased.
+                # A receipt that arrives after its run was erased must still reach the ledger, without its values.
                 if not (kept := encryption.erasure_safe_copy(events)):
                     raise encryption.KeyGone
                 return msgspec.json.encode(replace(envelope, events=kept))
@@ -144,21 +162,24 @@ class Journal:
         return msgspec.json.encode(replace(envelope, blob=await self.put_blob(payload or msgspec.json.encode(events))))
 
     async def open(self, record: Record, reader: str | None = None) -> OpenedRecord:
-        """Raises `Malformed` for bytes that are not a genuine envelope, and `NewerFormat`.
+        """Decodes a record. Raises `Malformed` if it is not a genuine envelope, and `NewerFormat` if it is too new.
 
-        `reader` is the run that is asking, where it may be another: no cache then hides that the writer was erased.
+        `reader` is the run on whose behalf the record is read. If another run wrote the record, the key cache is
+        bypassed, so that an erasure of that run takes effect at once.
         """
         envelope = envelopes.decode(record.data)
         if envelope.blob or envelope.sealed:
-            key = (
-                await self.data_keys.get(envelope.key, cached=reader in (None, envelope.run)) if envelope.key else None
-            )
+            cached = reader in (None, envelope.run)
+            key = await self.data_keys.get(envelope.key, cached=cached) if envelope.key else None
             envelope = encryption.unpacked(envelope, await self.get_blob(envelope.blob) if envelope.blob else None, key)
         require_genuine(record, envelope)
         return OpenedRecord(record, envelope)
 
     async def read(self, history: str, after: int = 0, through: int = 0) -> list[Record]:
-        """The records after one sequence, up to another that is known to exist, and perhaps beyond."""
+        """Returns the records after the sequence `after`, waiting until they reach at least the sequence `through`.
+
+        The caller must know that a record with the sequence `through` exists.
+        """
         for attempt in range(_STALE_READ_TRIES):
             records = await self.storage.read(history, after)
             if (records[-1].sequence if records else after) >= through:
@@ -167,12 +188,12 @@ class Journal:
         raise Unavailable("the journal's replica is behind")
 
     async def read_fresh(self, history: str, after: int = 0) -> list[Record]:
-        """Everything stored before this call."""
+        """Returns the records after the sequence `after`, including every one that was stored before this call."""
         head = await self.storage.head(history)
         return await self.read(history, after, head) if head > after else []
 
     async def events_after(self, message: OpenedRecord) -> list[Event]:
-        """What the run's journal has gained since this message."""
+        """Returns the events that were stored in the message's run after the message."""
         events: list[Event] = []
         for later in await self.read_fresh(self.history(message.envelope.run), message.record.sequence):
             with suppress(Malformed):
@@ -180,14 +201,14 @@ class Journal:
         return events
 
     async def answered(self, message: OpenedRecord) -> bool:
-        """Whether a report on this command is already stored."""
+        """Whether a report on the message's command is already stored."""
         command = message.event
         assert isinstance(command, Command)
         reports = (event for event in await self.events_after(message) if isinstance(event, Report))
         return any((report.step, report.turn) == (command.step, command.turn) for report in reports)
 
     async def submission(self, run: str) -> Submitted:
-        """The first event of a run that is known to exist."""
+        """Returns a run's `Submitted` event. The caller must know that the run exists."""
         first, *_ = await self.read(self.history(run), 0, 1)
         event = (await self.open(first)).event
         assert isinstance(event, Submitted)
@@ -195,9 +216,9 @@ class Journal:
 
     async def put_blob(self, data: bytes) -> str:
         blob = digest(data)
-        if not self._stored.get(blob):
+        if not self._stored_blobs.get(blob):
             await self.storage.put_blob(data)
-            self._stored.put(blob, True)
+            self._stored_blobs.put(blob, True)
         return blob
 
     async def get_blob(self, blob: str) -> bytes:
@@ -207,6 +228,7 @@ class Journal:
         return data
 
     async def ir(self, blob: str | None) -> IR:
+        """Returns the compiled workflow that is stored under this digest."""
         if blob is None:
             raise Malformed("it names no IR")
         if (ir := self._irs.get(blob)) is None:

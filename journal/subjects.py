@@ -1,5 +1,9 @@
-"""Where records go. A subject and its compare-and-set lane are built together, here alone, because a lane that
-matches nothing would accept "expect nothing" for ever."""
+"""Builds and parses the subjects that records are stored under.
+
+A lane is the subject pattern that a compare-and-set looks at. Only this module builds a subject and its lane, and
+always together: a lane that did not match its subject would always look empty, so every write that expects no earlier
+record would succeed.
+"""
 
 import hashlib
 import zlib
@@ -9,7 +13,7 @@ NOBODY = "_"
 
 
 class Queue(NamedTuple):
-    """Who a record is addressed to: a stage and, for execute and commit, a capability."""
+    """The recipient of a record: a stage and, for execute and commit, a capability."""
 
     stage: str
     pool: str = NOBODY
@@ -23,6 +27,8 @@ ATTEST = Queue("commit", "_attest")
 
 
 class Address(NamedTuple):
+    """Where a record is stored, which lane its compare-and-set checks, and which queue receives it."""
+
     history: str
     """The prefix of every subject of one run, or of one ledger key."""
     subject: str
@@ -31,7 +37,7 @@ class Address(NamedTuple):
 
 
 def escape(name: str) -> str:
-    """A dotted name as one token. No name holds a `~`."""
+    """Turns a dotted name into one subject token. This is reversible, because no name contains `~`."""
     return name.replace(".", "~")
 
 
@@ -40,14 +46,14 @@ def run_history(run: str, shards: int) -> str:
 
 
 def run_address(run: str, shards: int, sender: str, queue: Queue | None, whole_run: bool = False) -> Address:
-    """The lane is the sender's own, or else the `whole_run`."""
+    """Returns the address of a run's record. The lane covers the sender's records, or with `whole_run` everyone's."""
     history = run_history(run, shards)
     to = queue.token if queue else f"{NOBODY}.{NOBODY}"
     return Address(history, f"{history}.{sender}.{to}", f"{history}.{'*' if whole_run else sender}.*.*", queue)
 
 
 def ledger_address(capability: str, key: str) -> Address:
-    """The key is hashed: it is the user's text, and may be private."""
+    """Returns the address of an effect key's ledger. The key is hashed, since it is user text and may be private."""
     history = "interlock.ledger." + hashlib.sha256(f"{capability}\n{key}".encode()).hexdigest()
     return Address(history, f"{history}.commit", f"{history}.*")
 

@@ -1,4 +1,4 @@
-"""What a host tells metrics, logs and traces. None of them may pass a run's values on."""
+"""The hooks through which metrics, logs and traces observe a host. A watcher must never emit a run's values."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -13,9 +13,11 @@ Ending = Literal["done", "postponed", "set_aside"]
 
 
 class Handled(NamedTuple):
+    """A description of one delivery that a stage has finished with."""
+
     queue: Queue
     message: OpenedRecord | None
-    """None if it could not be read."""
+    """The delivered record, or None if it could not be opened."""
     ir: IR | None
     events: Sequence[Event]
     ending: Ending
@@ -25,12 +27,16 @@ class Handled(NamedTuple):
 
 
 class Watcher(Protocol):
+    """An observer that is called after each delivery is handled, and after each record is stored."""
+
     def handled(self, handled: Handled) -> None: ...
 
     def stored(self, origin: Origin, events: Sequence[Event]) -> None: ...
 
 
 class WatchedJournal(Journal):
+    """A journal that tells its watchers about every record that it stores."""
+
     watchers: Sequence[Watcher] = ()
 
     async def append_at(self, address: Address, origin: Origin, events: Sequence[Event], expect: int | None) -> Record:

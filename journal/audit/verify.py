@@ -1,4 +1,4 @@
-"""Checks an exported run against its attestation, with the public key alone."""
+"""The audit, which checks an exported run against its attestation. It needs only the public key."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,21 +13,22 @@ from interlock.journal.storage import Record
 
 
 def audit(export: Export, pems: Sequence[str]) -> AuditReport:
+    """Checks the attestation's signature, then compares the run's records, ledgers and blobs with its hashes."""
     keys = [key for pem in pems for key in attestation.read_public_keys(pem)]
-    messages = list(export.messages(of_any_format=True))
-    attested = [(each.record, each.event) for each in messages if isinstance(each.event, Attested)]
+    opened = list(export.messages(of_any_format=True))
+    attested = [(each.record, each.event) for each in opened if isinstance(each.event, Attested)]
     if not attested:
-        list(export.messages())  # Raises if that is because a newer Interlock wrote it.
+        list(export.messages())  # Raises `NewerFormat` if a record was skipped for being too new to read.
         return AuditReport(ok=False, problems=("there is no attestation: the run has not ended, or it was removed",))
-    seal, event = attested[-1]
+    attesting_record, event = attested[-1]
     verified = attestation.verify(event.attestation, keys)
     if verified is None:
         return AuditReport(ok=False, problems=("the attestation was changed, or was not signed with this key",))
-    # A worker that was held up may store an earlier round's attestation last.
+    # Use the attestation that covers the most records. A delayed worker may have stored an older one last.
     for record, earlier in attested[:-1]:
         other = attestation.verify(earlier.attestation, keys)
         if other and len(other[0].records) > len(verified[0].records):
-            seal, verified = record, other
+            attesting_record, verified = record, other
     claim, key_id = verified
     problems = [*_differences("record", claim.records, export.records)]
     for history, expected in claim.ledgers.items():
@@ -39,7 +40,7 @@ def audit(export: Export, pems: Sequence[str]) -> AuditReport:
             problems.append(f"the stored value {blob} was {'changed' if blob in export.blobs else 'removed'}")
     if not problems and export.mislabelled:
         problems.append(f"the hash shown beside sequence {export.mislabelled[0]} was changed")
-    if not problems and export.keys and not any(isinstance(each.event, Submitted) for each in messages):
+    if not problems and export.keys and not any(isinstance(each.event, Submitted) for each in opened):
         problems.append("the data key in the file was changed: it does not open the records")
     return AuditReport(
         ok=not problems,
@@ -48,13 +49,13 @@ def audit(export: Export, pems: Sequence[str]) -> AuditReport:
         key_id=key_id,
         records=len(claim.records),
         ledger_records=sum(len(expected) for expected in claim.ledgers.values()),
-        unattested=sum(record is not seal for record in export.records[len(claim.records) :]),
+        unattested=sum(record is not attesting_record for record in export.records[len(claim.records) :]),
         problems=tuple(problems),
     )
 
 
 def _differences(noun: str, expected: Sequence[Link], records: Sequence[Record]) -> Iterator[str]:
-    """Names the first difference, counting from 1. Records after the attested ones are not differences."""
+    """Describes the first record that differs from the attestation, counting from 1. Later additions are ignored."""
     found = attestation.links(records)
     for index, link in enumerate(expected):
         here = found[index] if index < len(found) else None
@@ -69,8 +70,9 @@ def _differences(noun: str, expected: Sequence[Link], records: Sequence[Record])
 
 
 def _contradictions(export: Export, records: list[Record]) -> Iterator[str]:
+    """Describes each attempt in a ledger that returned a receipt after it was recorded as not applied."""
     history = History()
-    for message in export.messages(records, of_any_format=True):
-        history.add(message.event)
+    for entry in export.messages(records, of_any_format=True):
+        history.add(entry.event)
     for attempt in history.contradicted:
         yield f"{attempt} gave a receipt after it was recorded as not applied: check the provider for a repeat"

@@ -1,1 +1,1 @@
-"""The two implementations of the port."""
+"""The two storage backends: SQLite and NATS JetStream."""

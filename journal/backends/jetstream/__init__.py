@@ -1,1 +1,1 @@
-"""The journal on NATS JetStream."""
+"""The storage backend that keeps the journal on NATS JetStream."""

@@ -1,8 +1,9 @@
-"""The server's accounts, logins and permissions, from the settings. Pure.
+"""Builds nats-server's accounts, logins and permissions from the settings. This module does no I/O.
 
-Permissions alone are not enough. A server does not check reply subjects, so whoever may use the JetStream API can have
-it send bytes of their choosing to any subject of their account: an approval, say. So each stage gets an account of its
-own, which imports only what that stage may write, and only the gateway creates streams and consumers.
+Permissions alone are not enough. The server does not check reply subjects, so anyone who may use the JetStream API can
+make the server send bytes of their choosing, such as a forged approval, to any subject of their account. Each stage
+therefore gets its own account, which imports only the subjects that the stage may write. Only the gateway creates
+streams and consumers.
 """
 
 import json
@@ -37,22 +38,24 @@ _PROVISIONING = ("INFO", "STREAM.INFO.*", "STREAM.CREATE.*", "CONSUMER.INFO.*.*"
 
 
 def login_for(parts: Collection[str]) -> str:
-    """The narrowest login that can run these parts."""
+    """Returns the login with the fewest permissions that can run these parts of the host."""
     stages = {{"parse": "gateway", "attest": "commit"}.get(part, part) for part in parts}
     return f"service.{stages.pop()}" if len(stages) == 1 else EVERYTHING
 
 
 def _writes(stage: str) -> list[str]:
+    """Returns the subjects that a stage may publish to."""
     return [f"interlock.journal.*.*.{stage}.*.*", *_SHARED_WRITES, *_OWN_WRITES.get(stage, ())]
 
 
-def _trusted(stages: Collection[str]) -> dict[str, Any]:
+def _service_permissions(stages: Collection[str]) -> dict[str, Any]:
+    """Returns the permissions of a service that runs in the home account and may create streams and consumers."""
     api = (*_READS, *_PROVISIONING, f"STREAM.MSG.DELETE.{names.SECRETS}")
     writes = dict.fromkeys(subject for stage in stages for subject in _writes(stage))
     return {"publish": {"allow": [*writes, *(f"$JS.API.{each}" for each in api), "$JS.ACK.>", "_INBOX.>", "_R_.>"]}}
 
 
-def _principal(name: str) -> dict[str, Any]:
+def _principal_permissions(name: str) -> dict[str, Any]:
     return {
         "publish": {"allow": [f"interlock.submit.{name}", f"interlock.api.{name}.*"]},
         "subscribe": {"allow": [f"_INBOX.{name}.>", f"interlock.status.{name}.*", f"interlock.tasks.{name}"]},
@@ -60,7 +63,7 @@ def _principal(name: str) -> dict[str, Any]:
 
 
 def _imports(stage: str) -> dict[str, str]:
-    """From a subject in the home account, to what the stage calls it."""
+    """Maps each subject that a stage imports from the home account to its name in the stage's own account."""
     same = [*_writes(stage), f"{names.PROVISION}.{stage}.*", "$JS.ACK.>"]
     return {subject: subject for subject in same} | {
         f"$JS.API.{each}": f"{names.IMPORTED_API}.{each}" for each in _READS
@@ -68,7 +71,7 @@ def _imports(stage: str) -> dict[str, str]:
 
 
 def configuration(settings: Settings, passwords: Mapping[str, str]) -> str:
-    """A block for nats-server's configuration file."""
+    """Returns the `accounts` block of nats-server's configuration file."""
 
     def user(name: str, permissions: dict[str, Any] | None) -> dict[str, Any]:
         return {"user": name, "password": passwords[name]} | ({"permissions": permissions} if permissions else {})
@@ -91,9 +94,9 @@ def configuration(settings: Settings, passwords: Mapping[str, str]) -> str:
     home = {
         "jetstream": "enabled",
         "users": [
-            user(GATEWAY, _trusted(("gateway", "parse"))),
-            user(EVERYTHING, _trusted(("gateway", *STAGES))),
-            *(user(name, _principal(name)) for name in settings.principals),
+            user(GATEWAY, _service_permissions(("gateway", "parse"))),
+            user(EVERYTHING, _service_permissions(("gateway", *STAGES))),
+            *(user(name, _principal_permissions(name)) for name in settings.principals),
         ],
         "exports": [
             {

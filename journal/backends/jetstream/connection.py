@@ -1,4 +1,4 @@
-"""Connecting to NATS: quickly refused at first, then reconnected without limit."""
+"""Opens connections to NATS. The first connection fails quickly; an established one reconnects without limit."""
 
 import logging
 import re
@@ -13,7 +13,7 @@ from interlock.contracts.errors import InterlockError, Unavailable
 OLDEST_SERVER = (2, 12)
 NATS_FAULTS = (nats.errors.Error, OSError, TimeoutError)
 
-# nats-py causes this warning whenever a TLS connection closes.
+# Hide the harmless asyncio warning that nats-py causes whenever a TLS connection closes.
 logging.getLogger("asyncio").addFilter(lambda record: "eof_received" not in str(record.msg))
 
 
@@ -27,10 +27,13 @@ async def connect(
     on_fault: Callable[[Exception], None] | None = None,
     **extra: Any,
 ) -> Client:
-    """`opener` takes nats-py's connection options. `url` may list several servers, with commas."""
+    """Connects to NATS, or raises an error that says what to check.
+
+    `url` may list several servers, separated by commas. `opener` is called with nats-py's connection options.
+    """
     faults: list[Exception] = []
 
-    async def note(error: Exception) -> None:
+    async def remember_fault(error: Exception) -> None:
         faults[:] = [error]
         if on_fault:
             on_fault(error)
@@ -38,7 +41,7 @@ async def connect(
     try:
         client = await opener(
             servers=[server.strip() for server in url.split(",")],
-            error_cb=note,
+            error_cb=remember_fault,
             connect_timeout=3,
             max_reconnect_attempts=1,
             reconnect_time_wait=0.2,
@@ -51,7 +54,7 @@ async def connect(
         if "authorization" in str(reason).lower():
             message = f"NATS at {without_credentials(url)} refused {who}; check `nats.logins` in the settings"
             raise InterlockError("invalid_settings", message) from None
-        # A refusal can be lost, when the server hangs up while the client is still writing.
+        # The server's refusal of a login is lost if the server hangs up while the client is still writing.
         if isinstance(reason, BrokenPipeError | ConnectionResetError):
             raise Unavailable(f"NATS at {without_credentials(url)} hung up, and may have refused {who}") from None
         raise Unavailable(
@@ -63,6 +66,7 @@ async def connect(
 
 
 def require_version(major: int, minor: int) -> None:
+    """Raises `invalid_settings` if this version of nats-server is too old to be safe."""
     if (major, minor) < OLDEST_SERVER:
         raise InterlockError(
             "invalid_settings",

@@ -1,4 +1,4 @@
-"""How this process signs in to NATS, and the passwords that the server's configuration holds."""
+"""NATS credentials: how this process signs in, and the passwords for the server's configuration."""
 
 import os
 import secrets
@@ -14,12 +14,16 @@ PASSWORD = "INTERLOCK_NATS_PASSWORD"
 
 
 def user_in_address(settings: Settings) -> str | None:
+    """Returns the user name in the journal's URL, if the URL holds both a user name and a password."""
     address = urlsplit(settings.journal.partition(",")[0])
     return unquote(address.username) if address.username and address.password else None
 
 
 def connection_options(settings: Settings, folder: Path, login: str) -> dict[str, Any]:
-    """For nats-py. A login in the journal's address goes before all of these."""
+    """Returns nats-py's TLS and login options.
+
+    A login in the journal's URL takes precedence, then the password in the environment, then the login's password file.
+    """
     nats, options = settings.nats, {}
     try:
         if nats.tls:
@@ -42,7 +46,7 @@ def connection_options(settings: Settings, folder: Path, login: str) -> dict[str
 
 
 def passwords(store: Path, logins: list[str]) -> dict[str, str]:
-    """One file for each. Those that exist are kept."""
+    """Returns each login's password from its file in the folder `store`, and generates any file that is missing."""
     try:
         store.mkdir(0o700, parents=True, exist_ok=True)
         for login in logins:

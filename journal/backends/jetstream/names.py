@@ -6,7 +6,7 @@ TIMERS = "INTERLOCK_TIMERS"
 TABLES = "INTERLOCK_TABLES"
 SECRETS = "INTERLOCK_SECRETS"
 
-# A stage in an account of its own reaches the JetStream API under this prefix, and asks here for its consumers.
+# For a stage in its own account: its prefix for the JetStream API, and where it asks the gateway for consumers.
 IMPORTED_API = "interlock.js"
 PROVISION = "interlock.provision"
 

@@ -1,4 +1,4 @@
-"""Who creates streams and consumers: this process, or the gateway on behalf of one that may not."""
+"""Creates streams and consumers, either directly or by asking the gateway when this process lacks permission."""
 
 import asyncio
 import logging
@@ -14,41 +14,45 @@ from interlock.contracts.names import is_capability
 from interlock.journal.backends.jetstream import names, streams
 from interlock.journal.backends.jetstream.api import TIMEOUT_S, Api, may_pass, transport_faults
 from interlock.journal.backends.jetstream.connection import NATS_FAULTS
-from interlock.journal.subjects import ATTEST, NOBODY, Queue
+from interlock.journal.subjects import ATTEST, NOBODY, Queue, escape
 
 log = logging.getLogger("interlock")
 
-_GATEWAY_PATIENCE_S = 120
-_CLUSTER_PATIENCE_S = 120
+_STARTUP_TIMEOUT_S = 120
 
 
 class Source(NamedTuple):
+    """A stream, and the subject filter that selects one queue's records from it."""
+
     stream: str
     pattern: str
 
 
 def sources(queue: Queue, shards: int) -> list[Source]:
-    """Where a queue's records come from. The last is its timers."""
+    """Returns the sources of a queue's records: one for each journal shard, and lastly one for its timers."""
     journals = [Source(names.journal_stream(n), f"interlock.journal.{n}.*.*.{queue.token}") for n in range(shards)]
     return [*journals, Source(names.TIMERS, f"interlock.timer.due.{queue.token}")]
 
 
 def durable_name(queue: Queue) -> str:
-    return queue.token.replace(".", "~")
+    """Returns the name of the queue's durable consumers."""
+    return escape(queue.token)
 
 
 class Provisioner(Protocol):
     async def provide(self, queue: Queue | None) -> int:
-        """Makes sure of the streams, and of the queue's consumers. Returns the number of shards."""
+        """Creates the streams and the queue's consumers if they are missing. Returns the number of shards."""
 
 
 class Direct:
+    """A provisioner that calls the JetStream API itself."""
+
     def __init__(self, api: Api, lease_s: float, shards: int, replicas: int) -> None:
         self._api, self._lease_s, self._wanted, self._shards = api, lease_s, (shards, replicas), 0
 
     async def provide(self, queue: Queue | None) -> int:
-        """Services and servers start in any order, so this waits for a cluster to form."""
-        give_up_at = asyncio.get_running_loop().time() + _CLUSTER_PATIENCE_S
+        """Retries while a cluster is still forming, because services and servers may start in any order."""
+        give_up_at = asyncio.get_running_loop().time() + _STARTUP_TIMEOUT_S
         while True:
             try:
                 return await self._provide(queue)
@@ -60,13 +64,16 @@ class Direct:
 
     async def _provide(self, queue: Queue | None) -> int:
         self._shards = self._shards or await streams.prepare(self._api, *self._wanted)
-        for stream, pattern in sources(queue, self._shards) if queue else ():
-            assert queue is not None
-            await streams.ensure_consumer(self._api, stream, durable_name(queue), pattern, self._lease_s)
+        if queue:
+            for stream, pattern in sources(queue, self._shards):
+                await streams.ensure_consumer(self._api, stream, durable_name(queue), pattern, self._lease_s)
         return self._shards
 
     async def answer(self, request: Msg) -> None:
-        """For the gateway. The stage is the subject's, as the server vouches for that."""
+        """Handles, in the gateway, a request from a stage's `ThroughGateway`.
+
+        The stage's name is taken from the subject, because the server lets a stage publish only under its own name.
+        """
         if not request.subject.startswith(f"{names.PROVISION}.") or not request.reply.startswith("_R_."):
             return
         _, _, stage, token = request.subject.split(".")
@@ -87,12 +94,14 @@ class _Provided(msgspec.Struct):
 
 
 class ThroughGateway:
+    """A provisioner for a stage that may not create consumers. It asks the gateway, and waits for one to start."""
+
     def __init__(self, api: Api, stage: str) -> None:
         self._api, self._stage = api, stage
 
     async def provide(self, queue: Queue | None) -> int:
         subject = f"{names.PROVISION}.{(queue or Queue(self._stage)).token}"
-        give_up_at = asyncio.get_running_loop().time() + _GATEWAY_PATIENCE_S
+        give_up_at = asyncio.get_running_loop().time() + _STARTUP_TIMEOUT_S
         while True:
             try:
                 with transport_faults():
@@ -100,7 +109,6 @@ class ThroughGateway:
                 return bus_replies.read(reply.data, _Provided).shards
             except Unavailable:
                 if asyncio.get_running_loop().time() > give_up_at:
-                    raise Unavailable(
-                        "no gateway answers, and only it may create consumers; start `serve parse`"
-                    ) from None
+                    message = "no gateway answers, and only it may create consumers; start `serve parse`"
+                    raise Unavailable(message) from None
                 await asyncio.sleep(0.25)

@@ -1,4 +1,4 @@
-"""The streams and consumers that Interlock needs: created if absent, and never trusted to be right."""
+"""Creates the JetStream streams and consumers that Interlock needs, and checks the settings of existing ones."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from interlock.journal.backends.jetstream.names import BLOBS, LEDGER, SECRETS, T
 _SHARDS = "interlock.shards"
 _NAME_IN_USE = 10058
 _CONSUMER_NOT_FOUND = 10014
-# With any limit, a trimmed subject would accept "expect nothing" again, and an effect could repeat.
+# If a subject lost its records, a write that expects it to be empty would succeed again, and an effect could repeat.
 _PERMANENT = {
     "deny_delete": True,
     "deny_purge": True,
@@ -17,7 +17,7 @@ _PERMANENT = {
     "allow_rollup_hdrs": False,
     "max_msgs_per_subject": -1,
 }
-# Every stream: a limit or an expiry would also drop timers, signing keys and published workflows.
+# No stream may have a limit or an expiry, which would also drop timers, signing keys and published workflows.
 _UNLIMITED = {"max_msgs": -1, "max_bytes": -1, "max_age": 0, "max_msg_size": -1}
 _UNSET_ON_STREAMS = dict.fromkeys(("no_ack", "sealed", "persist_mode", "subject_transform", "mirror", "sources"), False)
 _UNSET_ON_CONSUMERS = dict.fromkeys(
@@ -28,15 +28,15 @@ _WRITE_ONCE = {"max_msgs_per_subject": 1, "discard": "new", "discard_new_per_sub
 
 
 async def prepare(api: Api, shards: int, replicas: int) -> int:
-    """Returns the number of shards, which is fixed by whoever creates the first stream."""
+    """Creates or checks every stream. Returns the number of shards, which the first process to get here fixes."""
 
     async def ensure(name: str, subject: str, wanted: dict[str, Any], **initial: Any) -> dict[str, Any]:
         wanted = {"name": name, "subjects": [subject], "storage": "file", "retention": "limits", **_UNLIMITED, **wanted}
-        config = await _stream(api, wanted | initial | {"num_replicas": replicas})
+        config = await _get_or_create(api, name, wanted | initial | {"num_replicas": replicas})
         _require_same(f"stream {name}", wanted | _UNSET_ON_STREAMS, config)
         return config
 
-    await _require_ledger_of_old_runs(api)
+    await _require_ledger_if_runs_exist(api)
     ledger = await ensure(LEDGER, "interlock.ledger.>", _PERMANENT, metadata={_SHARDS: str(shards)})
     shards = int(ledger["metadata"].get(_SHARDS, 1))
     for shard in range(shards):
@@ -44,54 +44,56 @@ async def prepare(api: Api, shards: int, replicas: int) -> int:
     await ensure(BLOBS, "interlock.blob.>", _PERMANENT | _WRITE_ONCE)
     await ensure(TABLES, "interlock.table.>", {"max_msgs_per_subject": 1, "allow_direct": True, "allow_msg_ttl": True})
     await ensure(SECRETS, "interlock.secret.>", _PERMANENT | {"deny_delete": False, "allow_direct": False})
-    # Schedules need a stream of their own, because they switch `deny_purge` off.
+    # Timers need their own stream, because allowing message schedules on a stream switches `deny_purge` off.
     await ensure(TIMERS, "interlock.timer.>", {"retention": "workqueue", "allow_msg_schedules": True})
     return shards
 
 
-async def _require_ledger_of_old_runs(api: Api) -> None:
-    """An empty ledger beside a journal that has runs, as after a partial restore, would let every effect repeat."""
+async def _require_ledger_if_runs_exist(api: Api) -> None:
+    """Raises if the journal has runs but the ledger's stream is gone, as after a partial restore.
+
+    Creating an empty ledger then would let every effect repeat.
+    """
     journal = await _info(api, journal_stream(0))
     if journal and journal["state"]["messages"] and await _info(api, LEDGER) is None:
         message = f"the journal has runs, but the stream {LEDGER} is gone; restore all streams from one backup"
         raise InterlockError("damaged_journal", message)
 
 
-async def _info(api: Api, stream: str) -> dict[str, Any] | None:
+async def _try_call(
+    api: Api, operation: str, tolerated: int, body: dict[str, Any] | None = None
+) -> dict[str, Any] | None:
+    """Calls the JetStream API. Returns None if the server refuses with the error number `tolerated`."""
     try:
-        return await api.call(f"STREAM.INFO.{stream}")
+        return await api.call(operation, body)
     except Refused as refusal:
-        if refusal.number != STREAM_NOT_FOUND:
+        if refusal.number != tolerated:
             raise
         return None
 
 
-async def _stream(api: Api, config: dict[str, Any]) -> dict[str, Any]:
-    for operation, tolerated in (("INFO", STREAM_NOT_FOUND), ("CREATE", _NAME_IN_USE), ("INFO", None)):
-        try:
-            answer = await api.call(f"STREAM.{operation}.{config['name']}", config if operation == "CREATE" else None)
-            break
-        except Refused as refusal:
-            if refusal.number != tolerated:
-                raise
-    return dict(answer["config"])
+async def _info(api: Api, stream: str) -> dict[str, Any] | None:
+    return await _try_call(api, f"STREAM.INFO.{stream}", STREAM_NOT_FOUND)
+
+
+async def _get_or_create(api: Api, name: str, config: dict[str, Any]) -> dict[str, Any]:
+    """Returns a stream's actual configuration. Another process may create the stream at the same moment."""
+    found = await _info(api, name) or await _try_call(api, f"STREAM.CREATE.{name}", _NAME_IN_USE, config)
+    return dict((found or await api.call(f"STREAM.INFO.{name}"))["config"])
 
 
 async def consumer(api: Api, stream: str, name: str) -> dict[str, Any] | None:
-    try:
-        return await api.call(f"CONSUMER.INFO.{stream}.{name}")
-    except Refused as refusal:
-        if refusal.number != _CONSUMER_NOT_FOUND:
-            raise
-        return None
+    """Returns the server's description of a consumer, or None if there is no such consumer."""
+    return await _try_call(api, f"CONSUMER.INFO.{stream}.{name}", _CONSUMER_NOT_FOUND)
 
 
 async def ensure_consumer(api: Api, stream: str, name: str, pattern: str, lease_s: float) -> None:
+    """Creates a consumer, or corrects its lease and limits. Raises if any other setting differs."""
     fixed = {"durable_name": name, "filter_subject": pattern, "ack_policy": "explicit", "deliver_policy": "all"}
     tunable = {"ack_wait": int(lease_s * 1e9), "max_deliver": -1, "max_ack_pending": 20_000}
     if found := await consumer(api, stream, name):
         config = found["config"]
-        # Changing the filter in place would skip the records that the old one passed over.
+        # A wrong filter is not corrected: the consumer would never get the records that it has already skipped.
         _require_same(f"consumer {name} of {stream}", fixed | _UNSET_ON_CONSUMERS, config)
         if all(config.get(key) == value for key, value in tunable.items()):
             return

@@ -1,4 +1,4 @@
-"""The table operations that take several requests: a conditional put, and reads from replicas that may be behind."""
+"""The key-value operations that take several JetStream requests: a conditional put, a scan and a page."""
 
 import asyncio
 
@@ -19,12 +19,16 @@ def _key(record: Record) -> str:
 
 
 async def put_if_absent(api: Api, table: str, key: str, value: bytes) -> bytes:
-    """A compare-and-set on the key's subject. An unanswered write that arrives late loses to any that came before."""
+    """Stores the value unless the key has one, and returns what the key then holds.
+
+    The write is a compare-and-set on the key's subject, so a write that timed out and arrives late cannot replace
+    another.
+    """
     for attempt in range(IN_FLIGHT_TRIES):
         last = await api.one(TABLES, last_by_subj=subject(table, key))
         if last and last.data:
             return last.data
-        # A deleted key holds an empty value for a while.
+        # A deleted key keeps an empty record for a while, so the expected sequence is not always 0.
         expected = {"Nats-Expected-Last-Subject-Sequence": str(last.sequence if last else 0)}
         try:
             await api.publish(subject(table, key), value, expected)
@@ -37,7 +41,10 @@ async def put_if_absent(api: Api, table: str, key: str, value: bytes) -> bytes:
 
 
 async def scan(api: Api, table: str) -> dict[str, bytes]:
-    """A replica that is behind would hide a capability or a signing key, so it must reach the leader's last write."""
+    """Returns a whole table, reading again until the replica has caught up with the leader's last write.
+
+    A stale read could otherwise miss a capability or a signing key.
+    """
     for attempt in range(_STALE_READ_TRIES):
         if (newest := await api.one(TABLES, last_by_subj=subject(table))) is None:
             return {}
@@ -50,12 +57,16 @@ async def scan(api: Api, table: str) -> dict[str, bytes]:
 
 
 async def page(api: Api, table: str, limit: int, before: str | None) -> list[tuple[str, bytes]]:
-    """A stream reads only forwards, so this steps back in windows: wider over gaps, narrower where one overflows."""
-    edge = await api.one(TABLES, last_by_subj=subject(table, before or "*"))
-    if edge is None or (before and not edge.data):
+    """Returns a table's newest entries, newest first. With `before`, they are those older than that key's entry.
+
+    A stream can only be read forwards, so this reads windows of sequences, each earlier than the last. The window
+    doubles after a complete read, and shrinks when it holds more records than one read returns.
+    """
+    anchor = await api.one(TABLES, last_by_subj=subject(table, before or "*"))
+    if anchor is None or (before and not anchor.data):
         return []
-    found = {_key(edge): edge.data} if edge.data and not before else {}
-    end, width, stale = edge.sequence, 4 * limit, 0
+    found = {_key(anchor): anchor.data} if anchor.data and not before else {}
+    end, width, stale = anchor.sequence, 4 * limit, 0
     while len(found) < limit and end > 1:
         start = max(1, end - width)
         records, more = await api.some(TABLES, subject(table), start - 1, 2 * limit + 16)
@@ -67,8 +78,8 @@ async def page(api: Api, table: str, limit: int, before: str | None) -> list[tup
         elif more and records:
             width = max(1, (end - records[-1].sequence) // 2)
         elif (stale := stale + 1) < _STALE_READ_TRIES:
-            # The read stopped short of the edge: this replica is behind, or the edge has expired since.
-            if await api.one(TABLES, seq=edge.sequence) is None:
+            # The read ended early. Either this replica is behind, or the record that the page starts from has expired.
+            if await api.one(TABLES, seq=anchor.sequence) is None:
                 return await page(api, table, limit, before)
             await asyncio.sleep(0.002 * stale)
         else:

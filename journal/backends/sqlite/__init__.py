@@ -1,1 +1,1 @@
-"""Storage in one SQLite file."""
+"""The storage backend that keeps the journal in one SQLite file."""

@@ -8,20 +8,25 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
-# About the thousand pages at which SQLite would checkpoint by itself.
+# This is about 1,000 pages, the size at which SQLite would checkpoint by default.
 LOG_LIMIT_BYTES = 4 * 1024 * 1024
 
 
 def configure(db: sqlite3.Connection) -> None:
-    """The log is cut back to the limit whenever it is reset, so its size says whether a checkpoint is due."""
+    """Turns automatic checkpoints off, and makes SQLite truncate the log to the limit whenever it resets the log.
+
+    A log file that is larger than the limit therefore means that a checkpoint is due.
+    """
     db.execute("PRAGMA wal_autocheckpoint = 0")
     db.execute(f"PRAGMA journal_size_limit = {LOG_LIMIT_BYTES}")
 
 
 class Checkpoints:
+    """Tells when one connection's write-ahead log needs a checkpoint, and makes the checkpoint."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        # SQLite's own name for the file, since the log lies beside the target of a link. It is empty in memory.
+        # Ask SQLite for the path, as the log lies beside a symlink's target. An in-memory database has the path "".
         self._file: str = db.execute("PRAGMA database_list").fetchone()[2]
         self._log = Path(f"{self._file}-wal")
 
@@ -33,9 +38,10 @@ class Checkpoints:
             return False
 
     def attempt(self) -> None:
-        """Does nothing if another writer has the lock, or the disk refuses. The next commit tries again.
+        """Makes a checkpoint, unless another writer has the lock or the disk fails. The next commit then tries again.
 
-        A second connection holds the lock, because a FULL checkpoint that cannot get it goes ahead without it.
+        A second connection holds the write lock meanwhile. A FULL checkpoint would not do, because it goes ahead
+        without the lock if it cannot get it.
         """
         address = f"{Path(self._file).as_uri()}?mode=rw"
         with (

@@ -1,7 +1,7 @@
-"""One SQLite connection. Writes that arrive together share a transaction, and so one sync.
+"""One SQLite connection with group commit: writes that arrive together share a transaction and a disk sync.
 
-Statements run on the event loop, as a thread would have to win the interpreter's lock back after each of them. What
-may take long goes to a thread: waiting for another process's lock, and syncing.
+Statements run on the event loop, because a thread would have to regain the GIL after each statement. Only the slow
+operations go to a thread: waiting for another process's lock, and syncing.
 """
 
 import asyncio
@@ -24,13 +24,13 @@ MEMORY = ":memory:"
 FILE_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"ILCK")
 _BUSY_TIMEOUT_S = 10
-# A small commit on a disk that syncs faster than this is not worth two switches of thread.
+# A commit of few jobs on a disk that syncs this quickly stays on the event loop, to save two thread switches.
 _QUICK_SYNC_S, _FEW_JOBS = 0.001, 8
 _DISK_ERRORS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _TABLES = (
     "CREATE TABLE records (sequence INTEGER PRIMARY KEY, history TEXT NOT NULL, subject TEXT NOT NULL, data BLOB)",
     "CREATE INDEX records_by_history ON records (history, sequence)",
-    # AUTOINCREMENT, so that a late acknowledgement cannot delete a newer delivery that took over its id.
+    # AUTOINCREMENT never reuses an id, so a late acknowledgement cannot delete a newer delivery.
     "CREATE TABLE deliveries (id INTEGER PRIMARY KEY AUTOINCREMENT, queue TEXT NOT NULL, sequence INTEGER NOT NULL,"
     " due_at REAL NOT NULL, timer INTEGER NOT NULL DEFAULT 0, name TEXT, owner TEXT)",
     "CREATE INDEX deliveries_by_queue ON deliveries (queue, due_at)",
@@ -40,11 +40,13 @@ _TABLES = (
     "CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
     "CREATE TABLE pairs (name TEXT, key TEXT, value BLOB NOT NULL, expires_at REAL, PRIMARY KEY (name, key))",
 )
-# An index changes no format, so a file gets one that it lacks when it is opened.
+# These are added to any file that lacks them when it is opened. An index does not change the file's version.
 _LATER_INDEXES = ("CREATE INDEX IF NOT EXISTS pairs_by_name ON pairs (name)",)
 
 
 class _Job(NamedTuple):
+    """One read or write that is waiting for the next transaction."""
+
     work: Callable[[sqlite3.Connection], Any]
     writes: bool
     last: bool
@@ -52,33 +54,38 @@ class _Job(NamedTuple):
 
 
 class DiskFault(NamedTuple):
+    """A write that failed because the disk was full or gave an I/O error."""
+
     message: str
     at: float
-    """On the monotonic clock."""
+    """When the write failed, by `time.monotonic()`."""
 
 
-def _code(error: Exception) -> int:
+def _primary_code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _disk_message(path: str, error: Exception) -> str | None:
-    if _code(error) in _DISK_ERRORS or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+    """Returns a message for the user if the error is a disk fault, and otherwise None."""
+    if _primary_code(error) in _DISK_ERRORS or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return f"the journal {path} cannot be written ({error}); check that its disk has room"
     return None
 
 
 class Database:
+    """Runs reads and writes on one connection, in batches."""
+
     def __init__(self, path: str, thread: ThreadPoolExecutor, connection: sqlite3.Connection) -> None:
         self._path = path
         self._thread = thread
         self._connection = connection
         self._checkpoints = checkpoints.Checkpoints(connection)
         self._jobs: list[_Job] = []
-        self._pump: asyncio.Task[None] | None = None
+        self._runner: asyncio.Task[None] | None = None
         self._in_use = asyncio.Lock()
         self._sync_s = 0.0
         self.disk_fault: DiskFault | None = None
-        """The latest."""
+        """The most recent disk fault, if there has been one."""
 
     @staticmethod
     async def open(path: str) -> "Database":
@@ -94,17 +101,24 @@ class Database:
         return self._submit(work, False, False)
 
     def write(self, work: Callable[[sqlite3.Connection], T], *, last: bool = False) -> "asyncio.Future[T]":
-        """Resolves once it is on disk. With `last`, it runs after the rest of its transaction."""
+        """Queues a write, and returns a future that resolves once the write is on disk.
+
+        With `last`, the write runs after the other jobs in its transaction.
+        """
         return self._submit(work, True, last)
 
     async def rows(self, query: str, *values: object) -> list[Any]:
         return await self.read(lambda db: db.execute(query, values).fetchall())
 
+    async def scalar(self, query: str, *values: object) -> Any | None:
+        """Returns the first column of the query's first row, or None if there is no row."""
+        return next((row[0] for row in await self.rows(query, *values)), None)
+
     async def change(self, statement: str, *values: object) -> None:
         await self.write(lambda db: db.execute(statement, values).rowcount)
 
     async def empty_log(self) -> None:
-        """The write-ahead log keeps old pages, and so what was deleted from them. This waits for the write lock."""
+        """Empties the write-ahead log, whose old pages still hold deleted data. This waits for the write lock."""
         try:
             async with self._in_use:
                 busy = await self._on_thread(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
@@ -116,7 +130,7 @@ class Database:
     def _submit(self, work: Callable[[sqlite3.Connection], T], writes: bool, last: bool) -> "asyncio.Future[T]":
         job = _Job(work, writes, last, asyncio.get_running_loop().create_future())
         self._jobs.append(job)
-        self._pump = self._pump or asyncio.create_task(self._run_jobs())
+        self._runner = self._runner or asyncio.create_task(self._run_jobs())
         return job.done
 
     async def _run_jobs(self) -> None:
@@ -136,17 +150,18 @@ class Database:
                     async with self._in_use:
                         await asyncio.get_running_loop().run_in_executor(self._thread, self._checkpoints.attempt)
         finally:
-            self._pump = None
+            self._runner = None
 
     async def _transact(self, jobs: list[_Job]) -> list[Any]:
+        """Runs the jobs in one transaction, and returns each job's result or exception."""
         db = self._connection
         try:
             try:
                 results = _execute(jobs, db)
             except sqlite3.OperationalError as error:
-                if _code(error) != sqlite3.SQLITE_BUSY:
+                if _primary_code(error) != sqlite3.SQLITE_BUSY:
                     raise
-                return await self._on_thread(partial(self._whole, jobs))
+                return await self._on_thread(partial(self._execute_and_commit, jobs))
             if db.in_transaction and len(jobs) <= _FEW_JOBS and self._sync_s < _QUICK_SYNC_S:
                 self._commit()
             elif db.in_transaction:
@@ -157,42 +172,42 @@ class Database:
                 self.disk_fault = DiskFault(message, time.monotonic())
             return [Unavailable(message or f"the journal {self._path} cannot be used: {error}") for _ in jobs]
         except Exception as error:
-            # One job's own fault must not fail those that happened to share its transaction.
+            # Run each job again alone, so that one job's exception does not fail the others in its transaction.
             return [error] if len(jobs) == 1 else [(await self._transact([job]))[0] for job in jobs]
 
-    def _whole(self, jobs: list[_Job], db: sqlite3.Connection) -> list[Any]:
-        """In one go, so that the file is not kept locked while the event loop is busy."""
+    def _execute_and_commit(self, jobs: list[_Job], db: sqlite3.Connection) -> list[Any]:
+        """Executes and commits in one call on the thread, so a busy event loop cannot keep the file locked."""
         results = _execute(jobs, db)
         self._commit()
         return results
 
     def _commit(self) -> None:
         started_at = time.monotonic()
-        with self._connection:  # It commits, or else rolls back.
+        with self._connection:  # Leaving this block commits, and rolls back if the commit fails.
             pass
         self._sync_s = time.monotonic() - started_at
 
     async def _on_thread(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Only there does a statement wait for a lock."""
+        """Runs `work` on the connection's thread, the only place where a statement may wait for a lock."""
 
-        def with_retry(db: sqlite3.Connection) -> T:
+        def with_busy_timeout(db: sqlite3.Connection) -> T:
             db.execute(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_S * 1000}")
             try:
                 return work(db)
             finally:
                 db.execute("PRAGMA busy_timeout = 0")
 
-        return await asyncio.get_running_loop().run_in_executor(self._thread, with_retry, self._connection)
+        return await asyncio.get_running_loop().run_in_executor(self._thread, with_busy_timeout, self._connection)
 
     async def close(self) -> None:
-        while self._pump:
-            await self._pump
+        while self._runner:
+            await self._runner
         await asyncio.wrap_future(self._thread.submit(self._connection.close))
         self._thread.shutdown()
 
 
 def _execute(jobs: list[_Job], db: sqlite3.Connection) -> list[Any]:
-    """Leaves a transaction to commit, if any of them writes."""
+    """Runs the jobs. If any job writes, this leaves a transaction open for the caller to commit."""
     try:
         if any(job.writes for job in jobs):
             db.execute("BEGIN IMMEDIATE")
@@ -205,7 +220,7 @@ def _execute(jobs: list[_Job], db: sqlite3.Connection) -> list[Any]:
 def _connect(path: str) -> sqlite3.Connection:
     if path != MEMORY:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        # The file's permissions are the boundary: whoever can write it can act as any principal.
+        # Only the owner gets access, because anyone who can write the file can act as any principal.
         if not Path(path).exists():
             Path(path).touch(0o600)
     db = sqlite3.connect(path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
@@ -219,6 +234,7 @@ def _connect(path: str) -> sqlite3.Connection:
 
 
 def _prepare(db: sqlite3.Connection, path: str) -> None:
+    """Configures a connection, creates the tables in a new file, and checks that an existing file is a journal."""
     db.execute("PRAGMA synchronous = FULL")
     # On macOS, a plain fsync leaves the data in the drive's cache. Other systems ignore these two.
     db.execute("PRAGMA fullfsync = ON")
@@ -238,7 +254,7 @@ def _prepare(db: sqlite3.Connection, path: str) -> None:
         raise NewerFormat(path, version)
     for statement in _LATER_INDEXES:
         db.execute(statement)
-    # Switching to WAL does not wait for a lock as other statements do.
+    # Switching to WAL mode ignores the busy timeout, so it is retried here.
     give_up_at = time.monotonic() + _BUSY_TIMEOUT_S
     while True:
         try:

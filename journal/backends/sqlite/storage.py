@@ -1,4 +1,4 @@
-"""The embedded journal: the port on one SQLite file, which several processes may share."""
+"""The embedded backend: `Storage` on one SQLite file, which several processes may share."""
 
 import asyncio
 import secrets
@@ -14,25 +14,29 @@ from interlock.journal.backends.sqlite.database import Database
 from interlock.journal.storage import Clock, Conflict, Delivery, Handler, Record
 from interlock.journal.subjects import Address, Queue
 
-# How soon a timer, or work from another process, is noticed. This process's own work is claimed as it is stored.
+# How often to look for due timers and other processes' records. This process claims its own records at once.
 _POLL_S = 0.05
 _RETRY_S = 1.0
 _DISK_FAULT_LASTS_S = 5.0
-_LIVE = "(expires_at IS NULL OR expires_at > ?)"
-_GET = f"SELECT value FROM pairs WHERE name = ? AND key = ? AND {_LIVE}"
+_UNEXPIRED = "(expires_at IS NULL OR expires_at > ?)"
+_GET = f"SELECT value FROM pairs WHERE name = ? AND key = ? AND {_UNEXPIRED}"
 
 
 @dataclass
 class _Consumer:
+    """A queue's handler in this process, and the ids of the deliveries that it is handling."""
+
     handler: Handler
     concurrency: int
     running: set[int] = field(default_factory=set)
 
 
 class SqliteStorage:
-    """A delivery is a row with a due time. Claiming it moves that on by a lease; acknowledging deletes it.
+    """Implements `Storage` on SQLite.
 
-    Its owner is null until it is first claimed, and empty once it has been given back.
+    Each pending delivery is a row with a due time. Claiming a delivery postpones its due time by one lease, and
+    acknowledging it deletes the row. The row's `owner` is null before the first claim, and empty after a consumer gives
+    the delivery back.
     """
 
     shards = 1
@@ -50,7 +54,10 @@ class SqliteStorage:
 
     @property
     def disk_fault(self) -> str | None:
-        """Why the disk has just refused a write. A later success does not clear it, as a smaller write may fit."""
+        """The reason for a write that the disk refused in the last few seconds, if any.
+
+        A later successful write does not clear the fault, because a small write may fit on a disk that is nearly full.
+        """
         fault = self._database.disk_fault
         return fault.message if fault and time.monotonic() - fault.at < _DISK_FAULT_LASTS_S else None
 
@@ -87,15 +94,17 @@ class SqliteStorage:
         return [Record(*row) for row in await self._database.rows(query, history, after)]
 
     async def head(self, history: str) -> int:
-        rows = await self._database.rows("SELECT max(sequence) FROM records WHERE history = ?", history)
-        return rows[0][0] or 0
+        return await self._database.scalar("SELECT max(sequence) FROM records WHERE history = ?", history) or 0
 
     async def schedule(self, queue: Queue, record: Record, at: float) -> None:
         query = "INSERT OR IGNORE INTO deliveries (queue, sequence, due_at, timer, name) VALUES (?, ?, ?, 1, ?)"
         await self._database.change(query, queue.token, record.sequence, at, f"{record.sequence}@{at}")
 
     async def backlog(self, queue: Queue) -> tuple[int, float | None]:
-        """A claim overwrites the due time, so a record that has been claimed is as old as its envelope says."""
+        """Returns the queue's length and the age of its oldest delivery.
+
+        Claiming a delivery overwrites its due time, so the age of a claimed record comes from its envelope's timestamp.
+        """
         now = self._now()
         query = (
             "SELECT count(*), min(CASE WHEN owner IS NULL THEN due_at WHEN NOT timer THEN (SELECT"
@@ -112,8 +121,7 @@ class SqliteStorage:
         return blob
 
     async def get_blob(self, blob: str) -> bytes | None:
-        rows = await self._database.rows("SELECT data FROM blobs WHERE digest = ?", blob)
-        return rows[0][0] if rows else None
+        return await self._database.scalar("SELECT data FROM blobs WHERE digest = ?", blob)
 
     async def put(self, table: str, key: str, value: bytes, ttl_s: float | None = None) -> None:
         now = self._now()
@@ -135,19 +143,18 @@ class SqliteStorage:
         return await self._database.write(store)
 
     async def get(self, table: str, key: str) -> bytes | None:
-        rows = await self._database.rows(_GET, table, key, self._now())
-        return rows[0][0] if rows else None
+        return await self._database.scalar(_GET, table, key, self._now())
 
     async def delete(self, table: str, key: str) -> None:
         await self._database.change("DELETE FROM pairs WHERE name = ? AND key = ?", table, key)
 
     async def scan(self, table: str) -> dict[str, bytes]:
-        query = f"SELECT key, value FROM pairs WHERE name = ? AND {_LIVE} ORDER BY rowid"
+        query = f"SELECT key, value FROM pairs WHERE name = ? AND {_UNEXPIRED} ORDER BY rowid"
         return dict(await self._database.rows(query, table, self._now()))
 
     async def page(self, table: str, limit: int, before: str | None = None) -> list[tuple[str, bytes]]:
         earlier = "" if before is None else "AND rowid < (SELECT rowid FROM pairs WHERE name = ? AND key = ?)"
-        query = f"SELECT key, value FROM pairs WHERE name = ? AND {_LIVE} {earlier} ORDER BY rowid DESC LIMIT ?"
+        query = f"SELECT key, value FROM pairs WHERE name = ? AND {_UNEXPIRED} {earlier} ORDER BY rowid DESC LIMIT ?"
         bound = () if before is None else (table, before)
         return await self._database.rows(query, table, self._now(), *bound, max(0, limit))
 
@@ -155,8 +162,7 @@ class SqliteStorage:
         await self._database.change("REPLACE INTO secrets VALUES (?, ?)", name, value)
 
     async def get_secret(self, name: str) -> bytes | None:
-        rows = await self._database.rows("SELECT value FROM secrets WHERE name = ?", name)
-        return rows[0][0] if rows else None
+        return await self._database.scalar("SELECT value FROM secrets WHERE name = ?", name)
 
     async def destroy_secret(self, name: str) -> None:
         await self._database.change("DELETE FROM secrets WHERE name = ?", name)
@@ -167,11 +173,12 @@ class SqliteStorage:
         self._poller = self._poller or asyncio.create_task(self._poll())
 
     async def next_due(self) -> float | None:
-        """When the next delivery to this process falls due. The present, if one is in hand."""
+        """Returns when this process's next delivery is due, or the current time if one is being claimed or handled."""
         due_at = await self._database.read(partial(_earliest, list(self._consumers)))
         return self._now() if self._handlers or self._claiming else due_at
 
     async def _poll(self) -> None:
+        """Claims deliveries as they fall due, and renews the leases of those being handled."""
         renewed_at = self._now()
         while True:
             with suppress(Unavailable):
@@ -194,14 +201,17 @@ class SqliteStorage:
         return {queue: slots for queue, slots in free.items() if slots > 0}
 
     def claim(self) -> None:
-        """Takes what is due. It joins the commit being gathered, so a hand-off within one process costs one sync."""
+        """Claims the deliveries that are due, and starts their handlers.
+
+        The claim joins the pending transaction, so a hand-off between stages in one process costs only one disk sync.
+        """
         self._claim_wanted = self._claiming
         if self._claiming or not (free := self._free_slots()):
             return
         self._claiming = True
-        self._database.write(partial(self._take, free), last=True).add_done_callback(self._dispatch)
+        self._database.write(partial(self._lease_due, free), last=True).add_done_callback(self._dispatch)
 
-    def _take(self, free: dict[str, int], db: sqlite3.Connection) -> list[tuple[str, int, Delivery]]:
+    def _lease_due(self, free: dict[str, int], db: sqlite3.Connection) -> list[tuple[str, int, Delivery]]:
         query = (
             "SELECT id, timer, owner, sequence, subject, data FROM deliveries JOIN records USING (sequence) "
             "WHERE queue = ? AND due_at <= ? ORDER BY due_at LIMIT ?"
@@ -212,7 +222,7 @@ class SqliteStorage:
             for queue, slots in free.items()
             for row, timer, owner, *record in db.execute(query, (queue, now, slots)).fetchall()
         ]
-        # Clearing the name lets the handler set the same timer again.
+        # A timer's unique name prevents duplicates. Clearing it lets the handler set the same timer again.
         lease = "UPDATE deliveries SET due_at = ?, owner = ?, name = NULL WHERE id = ?"
         db.executemany(lease, [(now + self._lease_s, self._owner, row) for _, row, _ in taken])
         return taken
@@ -230,7 +240,7 @@ class SqliteStorage:
             self.claim()
 
     async def _deliver(self, consumer: _Consumer, row: int, delivery: Delivery) -> None:
-        # If neither write is stored, the lease runs out and the record is delivered again.
+        # If the acknowledgement or the release cannot be stored, the lease expires and the record is redelivered.
         try:
             with suppress(Unavailable):
                 if await consumer.handler(delivery):
@@ -250,7 +260,7 @@ class SqliteStorage:
         for consumer in self._consumers.values():
             consumer.concurrency = 0
         with suppress(Unavailable):
-            await self._database.read(lambda db: None)
+            await self._database.read(lambda db: None)  # Waits for any claim that is already queued.
         if self._handlers:
             await asyncio.wait(self._handlers, timeout=timeout_s)
         self._consumers.clear()

@@ -1,4 +1,4 @@
-"""Any edit to an exported run is found with the public key alone, and named."""
+"""The audit finds and names any edit to an exported run, using only the public key."""
 
 import asyncio
 import base64
@@ -97,7 +97,7 @@ def test_the_hashes_and_key_shown_in_the_file_must_be_the_real_ones(exported):
 
 
 def test_the_signature_is_dsse_over_an_in_toto_statement(exported):
-    """Worked out from the two specifications, with none of Interlock's code."""
+    """This follows the DSSE and in-toto specifications, and uses none of Interlock's code."""
     line = [json.loads(line) for line in exported[0].splitlines() if '"attested"' in line][-1]
     signed = line["envelope"]["events"][0]["attestation"]
     payload = base64.b64decode(signed["payload"])

@@ -57,12 +57,12 @@ import asyncio, sys
 from interlock.journal.backends.sqlite.storage import SqliteStorage
 
 async def write(file, name):
-    port = await SqliteStorage.open(file)
+    storage = await SqliteStorage.open(file)
     for number in range(200):
-        await port.put(name, str(number), bytes(50_000))
-        await port.put_if_absent("owners", str(number), name.encode())
-        print((await port.put_if_absent("owners", str(number), b"late")).decode())
-    await port.close()
+        await storage.put(name, str(number), bytes(50_000))
+        await storage.put_if_absent("owners", str(number), name.encode())
+        print((await storage.put_if_absent("owners", str(number), b"late")).decode())
+    await storage.close()
 
 asyncio.run(write(*sys.argv[1:]))
 """

@@ -1,4 +1,4 @@
-"""Streams and consumers that someone else has changed: corrected, or refused with the difference named."""
+"""When someone has changed a stream or a consumer, a service corrects it or refuses to start and says why."""
 
 import json
 
@@ -35,12 +35,12 @@ async def start_and_stop(url):
     async def handler(delivery):
         return True
 
-    port = await JetStreamStorage.open(url)
+    storage = await JetStreamStorage.open(url)
     try:
-        await port.consume(CHECK, handler, 1)
-        await Journal(port).append("parse", CHECK, Origin("r"), [Parsed("x")])
+        await storage.consume(CHECK, handler, 1)
+        await Journal(storage).append("parse", CHECK, Origin("r"), [Parsed("x")])
     finally:
-        await port.close()
+        await storage.close()
 
 
 async def change_consumer(admin, changes):
@@ -92,17 +92,17 @@ async def test_a_ledger_that_is_gone_is_not_replaced_by_an_empty_one(nats, admin
 
 
 async def test_a_consumer_that_is_deleted_under_a_worker_comes_back(nats, admin):
-    port, seen = await JetStreamStorage.open(nats.url), []
+    storage, seen = await JetStreamStorage.open(nats.url), []
 
     async def handler(delivery):
         seen.append(delivery.record)
         return True
 
-    await port.consume(CHECK, handler, 1)
+    await storage.consume(CHECK, handler, 1)
     await admin(f"CONSUMER.DELETE.{CONSUMER}")
-    record = await Journal(port).append("parse", CHECK, Origin("r"), [Parsed("x")])
+    record = await Journal(storage).append("parse", CHECK, Origin("r"), [Parsed("x")])
     await until(lambda: record in seen)
-    await port.close()
+    await storage.close()
 
 
 async def test_a_server_whose_messages_are_too_small_is_refused(tmp_path):

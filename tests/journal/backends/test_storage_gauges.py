@@ -1,4 +1,4 @@
-"""The part of the port's contract that lists and metrics rest on, on both backends."""
+"""Tests, on both backends, the storage operations that lists and metrics depend on."""
 
 import asyncio
 import random
