@@ -1,4 +1,4 @@
-"""A project: its settings file, and what that points to."""
+"""A project: its settings file, and the tools, models and journal that the settings name."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ MAX_FILE_BYTES = 64 * 1024 * 1024
 
 
 def read_text(path: Path, code: ErrorCode, limit: int = MAX_FILE_BYTES) -> str:
-    """A file that a person wrote. `code` is for one that is not text."""
+    """Reads a text file that a user supplied. `code` is the error code to raise if it is too large or is not text."""
     try:
         with path.open("rb") as file:
             data = b"".join(islice(iter(partial(file.read, 2**20), b""), limit // 2**20 + 1))
@@ -42,13 +42,18 @@ def read_text(path: Path, code: ErrorCode, limit: int = MAX_FILE_BYTES) -> str:
 
 @dataclass
 class Project:
+    """A project's settings. Its tools and models are loaded on first use."""
+
     settings: Settings
     file: Path
-    """Relative paths in the settings start from its folder."""
+    """The settings file. Relative paths in the settings start from this file's folder."""
 
     @staticmethod
     def load(config: str | Path | None = None, journal: str | None = None) -> "Project":
-        """A client of a NATS journal needs no settings file."""
+        """Reads the settings, and applies the overrides from `journal` and the environment.
+
+        The settings file may be missing if the journal is on NATS, since a client needs only the address.
+        """
         file = Path(config or SETTINGS_FILE)
         file = file / SETTINGS_FILE if file.is_dir() else file
         journal = journal or os.environ.get("INTERLOCK_JOURNAL")
@@ -106,7 +111,7 @@ class Project:
 
     async def _open_storage(self, login: str) -> Storage:
         settings = self.settings
-        # Imported here, since FastStream takes longer to import than an embedded run takes to finish.
+        # Each backend is imported on demand, since importing FastStream takes longer than a whole embedded run.
         if settings.on_nats:
             from interlock.journal.backends.jetstream.storage import JetStreamStorage
 

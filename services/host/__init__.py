@@ -1,1 +1,1 @@
-"""The host runs any set of stages on either journal."""
+"""The host, which runs any set of stages in one process, on either storage backend."""

@@ -1,4 +1,4 @@
-"""One delivery to one stage: what is stored, and when it is acknowledged."""
+"""Passes a delivered record to its stage, stores the stage's events, and decides whether to acknowledge it."""
 
 import logging
 import traceback
@@ -21,10 +21,13 @@ log = logging.getLogger("interlock")
 
 
 def trace_id(traceparent: str | None) -> str | None:
+    """Returns the trace id in a W3C `traceparent` header."""
     return traceparent[3:35] if traceparent else None
 
 
 class Handling:
+    """The handler of one queue's deliveries."""
+
     def __init__(
         self, journal: Journal, queue: Queue, stage: Stage, faults: Faults, watchers: Sequence[Watcher] = ()
     ) -> None:
@@ -35,7 +38,11 @@ class Handling:
         self._watchers = watchers
 
     async def __call__(self, delivery: Delivery) -> bool:
-        """Acknowledges only once the stage's events are stored and its timer is set (rule 10)."""
+        """Handles a delivery, and returns whether to acknowledge it.
+
+        A delivery is acknowledged only after the stage's events are stored and its timer is set (rule 10 in
+        docs/effects.md).
+        """
         record, message, ir, started_at = delivery.record, None, None, self._journal.now()
         events: Sequence[Event] = ()
         ending: Ending = "done"
@@ -48,12 +55,12 @@ class Handling:
             except (Unavailable, NewerFormat):
                 raise
             except KeyGone:
-                pass  # A leftover timer of an erased run.
+                pass  # The run has been erased, and this delivery is a timer that it left behind.
             except Exception as error:
                 await self._set_aside(record, message, error)
                 ending = "set_aside"
         except (Unavailable, NewerFormat) as error:
-            log.warning("a message must wait", extra=self._about(record, message) | {"reason": error.message})
+            log.warning("a message must wait", extra=self._log_fields(record, message) | {"reason": error.message})
             ending = "postponed"
         for watcher in self._watchers:
             seconds = self._journal.now() - started_at
@@ -64,9 +71,9 @@ class Handling:
 
     async def _open(self, record: Record, timer: bool) -> OpenedRecord:
         message = await self._journal.open(record)
-        # A planner that took a submission itself sets its timers on that.
-        plans_timer = timer and self._queue == routing.PLAN and isinstance(message.event, Submitted)
-        if routing.reader(message.event) != self._queue and not plans_timer:
+        # When plan is fused with parse, it sets its timers on the `Submitted` record, which is addressed to parse.
+        is_plan_timer = timer and self._queue == routing.PLAN and isinstance(message.event, Submitted)
+        if routing.reader(message.event) != self._queue and not is_plan_timer:
             raise Malformed(f"it is not a message for {self._queue.stage}")
         return message
 
@@ -80,26 +87,28 @@ class Handling:
         return outcome.events
 
     async def _set_aside(self, record: Record, message: OpenedRecord | None, error: Exception) -> None:
+        """Logs a record that the stage could not handle, and stores a `SetAside` event for it."""
         reason = _without_values(error)
-        log.error("a message was set aside", extra=self._about(record, message) | {"reason": reason})
-        # The gateway reads these, so its own failure on one must not make another.
+        log.error("a message was set aside", extra=self._log_fields(record, message) | {"reason": reason})
+        # `SetAside` events go to the gateway. If the gateway wrote one for its own failure, it could loop forever.
         if self._queue == routing.GATEWAY and (message or subjects.sender_of(record.subject) == "gateway"):
             return
         origin = Origin.of(message) if message else Origin(subjects.run_of(record.subject), causes=(record.hash,))
         blocks = message is not None or not isinstance(error, Malformed)
         await self._journal.hand_off(self._queue.stage, origin, [SetAside(record.sequence, reason, blocks)])
 
-    def _about(self, record: Record, message: OpenedRecord | None) -> dict[str, object]:
+    def _log_fields(self, record: Record, message: OpenedRecord | None) -> dict[str, object]:
         about = {"stage": self._queue.stage, "run": subjects.run_of(record.subject), "record": record.sequence}
-        return about | (
-            {"step": getattr(message.event, "step", None), "trace_id": trace_id(message.envelope.trace)}
-            if message
-            else {}
-        )
+        if message:
+            about |= {"step": getattr(message.event, "step", None), "trace_id": trace_id(message.envelope.trace)}
+        return about
 
 
 def _without_values(error: Exception) -> str:
-    """An unforeseen exception's text may quote a run's data, so only its type and place are kept."""
+    """Describes an error for the log.
+
+    An unexpected exception's text may quote a run's data, so only its type, file and line are given.
+    """
     if isinstance(error, InterlockError):
         return error.message
     frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -1,4 +1,4 @@
-"""`serve`: hosts stages until it is told to stop."""
+"""`interlock serve`, which runs stages in this process until a signal stops it."""
 
 import asyncio
 import gc
@@ -26,29 +26,31 @@ from interlock.services.project import Project
 if TYPE_CHECKING:
     from interlock.services.host.nats.bus import Bus
 
-_SURVEY_S, _REST_PER_RUN_S = 3.0, 0.02
-_BRINGS = {"all": EVERY_PART, "parse": ("gateway", "parse"), "commit": ("commit", "attest")}
+_SURVEY_S, _PAUSE_PER_RUN_S = 3.0, 0.02
+_PARTS_OF_STAGE = {"all": EVERY_PART, "parse": ("gateway", "parse"), "commit": ("commit", "attest")}
 
 
 def parts_of(stages: Sequence[str], attest: bool) -> list[str]:
+    """Expands the stage names on the command line into the parts of the host that they need."""
     known = (*EVERY_PART, "all")
     for stage in stages:
         if stage not in known:
             hint = did_you_mean(stage, known) or f"choose from: {', '.join(known)}"
             raise InterlockError("invalid_request", f"there is no stage {stage!r}; {hint}")
-    wanted = {part for stage in stages for part in _BRINGS.get(stage, (stage,))}
+    wanted = {part for stage in stages for part in _PARTS_OF_STAGE.get(stage, (stage,))}
     return [part for part in EVERY_PART if part in wanted and (attest or part != "attest")]
 
 
 def stop_signal() -> asyncio.Event:
+    """Returns an event that is set on SIGINT, SIGTERM or SIGHUP."""
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     return stop
 
 
-async def _tell_nobody(subject: str, view: Run | Task) -> None:
-    """An embedded journal has no bus: its clients read the file."""
+async def _publish_nothing(subject: str, view: Run | Task) -> None:
+    """Stands in for the bus on an embedded journal, whose clients read the file instead."""
 
 
 async def serve(
@@ -58,28 +60,29 @@ async def serve(
     on_ready: Callable[[str | None], None],
     http: str | None = None,
 ) -> None:
-    """`on_ready` is given the URL of the metrics and probes, if `http` asked for them."""
-    stop, faults = stop_signal(), crash_switch.from_environment()
+    """Runs these parts of the host until a signal arrives.
+
+    `on_ready` is called once they take messages, with the URL of the metrics and probes, or None without `http`.
+    """
+    stop, faults, login = stop_signal(), crash_switch.from_environment(), accounts.login_for(parts)
     async with AsyncExitStack() as stack:
         watchers: list[Watcher] = [Milestones()]
         metrics = Metrics()
         probes = Probes(metrics.registry)
         url = stack.enter_context(probes.listening(http)) if http else None
-        stack.callback(asyncio.create_task(_beat(probes)).cancel)
+        stack.callback(asyncio.create_task(_heartbeat(probes)).cancel)
         if url:
             watchers.append(metrics)
             logging.getLogger("interlock").addFilter(metrics)
         if any(map(os.environ.get, ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))):
             from interlock.services.host.observability.tracing import Tracing
 
-            watchers.append(
-                stack.enter_context(closing(Tracing(f"interlock-{accounts.login_for(parts).partition('.')[2]}")))
-            )
-        journal = await project.open_journal(accounts.login_for(parts))
+            watchers.append(stack.enter_context(closing(Tracing(f"interlock-{login.removeprefix('service.')}"))))
+        journal = await project.open_journal(login)
         journal.watchers = watchers
         stack.push_async_callback(journal.storage.close)
         bus = _bus(journal.storage) if project.settings.on_nats else None
-        host = Host(project, journal, bus.publish if bus else _tell_nobody, faults, watchers)
+        host = Host(project, journal, bus.publish if bus else _publish_nothing, faults, watchers)
         stack.push_async_callback(host.stop, DRAIN_S)
         if bus and "gateway" in parts:
             await bus.provide()
@@ -91,7 +94,7 @@ async def serve(
         for survey in (metrics.survey_queues, metrics.survey_tasks) if url and "gateway" in parts else ():
             stack.callback(asyncio.create_task(_repeat(survey, journal)).cancel)
         probes.is_ready = lambda: journal.storage.connected and not stop.is_set()
-        _collect_less()
+        _tune_garbage_collector()
         on_ready(url)
         while not stop.is_set():
             if bus and bus.is_closed:
@@ -100,33 +103,33 @@ async def serve(
                 await asyncio.wait_for(stop.wait(), 1)
 
 
-def _collect_less() -> None:
-    """What was imported is never garbage, and what a step makes is seldom in a cycle."""
+def _tune_garbage_collector() -> None:
+    """Makes collections rarer and cheaper: imported objects never become garbage, and steps seldom create cycles."""
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000)
 
 
-def _bus(port: Storage) -> "Bus":
+def _bus(storage: Storage) -> "Bus":
     from interlock.journal.backends.jetstream.storage import JetStreamStorage
     from interlock.services.host.nats.bus import Bus
 
-    assert isinstance(port, JetStreamStorage)
-    return Bus(port)
+    assert isinstance(storage, JetStreamStorage)
+    return Bus(storage)
 
 
-async def _beat(probes: Probes) -> None:
+async def _heartbeat(probes: Probes) -> None:
     while True:
         probes.beat_at = time.monotonic()
         await asyncio.sleep(1)
 
 
 async def _repeat(survey: Callable[[Journal], Awaitable[int | None]], journal: Journal) -> None:
-    """The more runs a survey has read, the longer it rests."""
+    """Runs a survey forever. The pause between surveys grows with the number of runs that the last one read."""
     while True:
         runs = 0
         try:
             runs = await survey(journal) or 0
         except Exception as error:
             logging.getLogger("interlock").warning("the gauges are stale", extra={"reason": type(error).__name__})
-        await asyncio.sleep(max(_SURVEY_S, runs * _REST_PER_RUN_S))
+        await asyncio.sleep(max(_SURVEY_S, runs * _PAUSE_PER_RUN_S))

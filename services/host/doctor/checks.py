@@ -1,4 +1,4 @@
-"""`doctor`: what is wrong with a deployment, and how to mend it. It changes nothing."""
+"""`interlock doctor`, which reports what is wrong with a deployment and how to fix it. It changes nothing."""
 
 import os
 import stat
@@ -15,12 +15,12 @@ from interlock.services.project import Project
 
 
 async def examine(config: Path | None) -> AsyncIterator[Diagnosis]:
+    """Yields a diagnosis for each check of the settings, the tools, the signing key and the journal."""
     try:
         project = Project.load(config)
     except InterlockError as error:
-        yield Diagnosis(
-            "settings", "error", error.message, "correct the file; `interlock schema settings` describes it"
-        )
+        fix = "correct the file; `interlock schema settings` describes it"
+        yield Diagnosis("settings", "error", error.message, fix)
         return
     for found in (*_settings(project), *_tools(project), *_keys(project)):
         yield found
@@ -32,11 +32,11 @@ async def examine(config: Path | None) -> AsyncIterator[Diagnosis]:
                 yield found
         elif (file := project.folder / project.settings.journal).exists():
             await (await project.open_journal()).storage.close()
-            yield _private("journal", file, "whoever can write it can act as any principal")
+            yield _file_permissions("journal", file, "whoever can write it can act as any principal")
         else:
             yield Diagnosis("journal", "ok", f"{file} will be created on first use")
     except InterlockError as error:
-        yield Diagnosis("journal", "error", error.message, "mend that, and run doctor again for the checks that follow")
+        yield Diagnosis("journal", "error", error.message, "fix this, then run doctor again for the remaining checks")
 
 
 def _settings(project: Project) -> Iterator[Diagnosis]:
@@ -65,9 +65,8 @@ def _tools(project: Project) -> Iterator[Diagnosis]:
             yield Diagnosis("tools", "warning", f"after a crash, {name} will always need a person", fix)
     for name, model in project.settings.models.items():
         if model.key_variable and not os.environ.get(model.key_variable):
-            yield Diagnosis(
-                "tools", "warning", f"{name} has no key here", f"set {model.key_variable} where execute runs"
-            )
+            fix = f"set {model.key_variable} where execute runs"
+            yield Diagnosis("tools", "warning", f"{name} has no API key in this environment", fix)
 
 
 def _keys(project: Project) -> Iterator[Diagnosis]:
@@ -77,12 +76,13 @@ def _keys(project: Project) -> Iterator[Diagnosis]:
         return
     try:
         load_signing_key(file)
-        yield _private("keys", file, "whoever can read it can sign attestations")
+        yield _file_permissions("keys", file, "whoever can read it can sign attestations")
     except InterlockError as error:
         yield Diagnosis("keys", "error", error.message, "restore it from a backup, or remove it to have a new one made")
 
 
-def _private(check: str, file: Path, why: str) -> Diagnosis:
+def _file_permissions(check: str, file: Path, why: str) -> Diagnosis:
+    """Warns if other users have access to a file. `why` says what that access would let them do."""
     if file.stat().st_mode & (stat.S_IRWXO | stat.S_IWGRP):
         return Diagnosis(check, "warning", f"{file} is open to other users, and {why}", f"chmod 600 {file}")
     return Diagnosis(check, "ok", f"{file} is sound and private")

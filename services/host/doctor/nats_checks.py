@@ -11,7 +11,7 @@ from interlock.contracts.capabilities import Capability
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.views import Diagnosis
 from interlock.journal import routing
-from interlock.journal.backends.jetstream import accounts, connection, logins, names, provisioning, streams
+from interlock.journal.backends.jetstream import accounts, connection, logins, names, provisioning, streams, tables
 from interlock.journal.backends.jetstream.api import Api, Refused
 from interlock.journal.subjects import ATTEST, Queue
 from interlock.services.project import Project
@@ -19,20 +19,21 @@ from interlock.services.project import Project
 _FSYNC = "put `sync_interval: always` in the server's jetstream block"
 
 
-class _Absent(Exception):
-    pass
+class _WouldCreate(Exception):
+    """Raised in place of creating or updating a stream or a consumer. Its argument is the name."""
 
 
-class _LookOnly(Api):
-    """Lets the code that services start with compare settings, and create nothing."""
+class _ReadOnlyApi(Api):
+    """A JetStream API that creates nothing, so that `doctor` can reuse the services' start-up checks."""
 
     async def call(self, operation: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
         if ".CREATE." in operation:
-            raise _Absent(operation.rpartition(".")[2])
+            raise _WouldCreate(operation.rpartition(".")[2])
         return await super().call(operation, body)
 
 
 async def examine_server(project: Project) -> AsyncIterator[Diagnosis]:
+    """Yields a diagnosis for each check of the server, its streams and consumers, and the live workers."""
     settings = project.settings
     options = logins.connection_options(settings, project.folder, accounts.GATEWAY)
     client = await connection.connect(settings.journal, nats.connect, **options)
@@ -43,57 +44,47 @@ async def examine_server(project: Project) -> AsyncIterator[Diagnosis]:
         if settings.nats.logins is None and not logins.user_in_address(settings):
             yield Diagnosis("logins", "warning", "whoever reaches the server can act as anyone", "set `nats.logins`")
         yield await _fsync(project)
-        api = _LookOnly(client)
+        api = _ReadOnlyApi(client)
         await api.start()
         try:
             shards = await streams.prepare(api, settings.shards, settings.replicas)
-        except _Absent as absent:
-            yield Diagnosis(
-                "streams", "error", f"the stream {absent} does not exist", "start the services: `interlock up`"
-            )
+        except _WouldCreate as missing:
+            fix = "start the services: `interlock up`"
+            yield Diagnosis("streams", "error", f"the stream {missing} does not exist", fix)
             return
         except InterlockError as error:
             yield Diagnosis("streams", "error", error.message, "put those settings back with `nats stream edit`")
             return
-        yield Diagnosis("streams", "ok", "their settings are as they must be")
+        yield Diagnosis("streams", "ok", "their settings are correct")
         yield await _replicas(api, settings.replicas, shards)
-        tables = {
-            table: await api.many(names.TABLES, f"interlock.table.{table}.*", 0) for table in ("catalog", "workers")
-        }
-        offered = [msgspec.json.decode(each.data, type=Capability) for each in tables["catalog"] if each.data]
-        attended = {
-            queue
-            for each in tables["workers"]
-            if each.data
-            for queue in msgspec.json.decode(each.data, type=list[Queue])
-        }
+        offered = [msgspec.json.decode(value, type=Capability) for value in await _values(api, "catalog")]
+        workers = [msgspec.json.decode(value, type=list[Queue]) for value in await _values(api, "workers")]
+        served = {queue for worker in workers for queue in worker}
         queues = [*routing.FIXED_QUEUES, *map(routing.pool_of, offered)]
         yield await _consumers(api, queues, shards, settings.workers.lease)
-        for queue in (each for each in queues if each not in attended):
+        for queue in (each for each in queues if each not in served):
             stage, pool = ("attest", "") if queue == ATTEST else (queue.stage, queue.pool.strip("_"))
-            yield Diagnosis(
-                "workers", "error", f"no worker is live for {stage} {pool}".rstrip(), f"run `interlock serve {stage}`"
-            )
-        if attended.issuperset(queues):
+            fix = f"run `interlock serve {stage}`"
+            yield Diagnosis("workers", "error", f"no worker is live for {stage} {pool}".rstrip(), fix)
+        if served.issuperset(queues):
             yield Diagnosis("workers", "ok", f"all stages and {len(offered)} capabilities have a live worker")
     finally:
         await client.close()
 
 
+async def _values(api: Api, table: str) -> list[bytes]:
+    return [record.data for record in await api.many(names.TABLES, tables.subject(table), 0) if record.data]
+
+
 async def _fsync(project: Project) -> Diagnosis:
-    """Clients are not told this setting: only the server's monitoring port shows it."""
-    written = project.folder / ".interlock/nats"
-    ports = "".join(file.read_text() for file in written.glob("*.ports"))
+    """Checks that the server syncs every write. Only the server's monitoring port shows this setting."""
+    ports = "".join(file.read_text() for file in project.folder.glob(".interlock/nats/*.ports"))
     monitor = project.settings.nats.monitor
     if monitor is None and connection.without_credentials(project.settings.journal).partition("://")[2] + '"' in ports:
         return Diagnosis("fsync", "ok", "the server is `interlock up`'s, which syncs every write")
     if monitor is None:
-        return Diagnosis(
-            "fsync",
-            "warning",
-            "it is not known whether the server syncs every write",
-            f"{_FSYNC}; set `nats.monitor` to its HTTP address to have that checked",
-        )
+        fix = f"{_FSYNC}; set `nats.monitor` to its HTTP address to have that checked"
+        return Diagnosis("fsync", "warning", "it is not known whether the server syncs every write", fix)
     try:
         async with httpx2.AsyncClient(trust_env=False, timeout=5) as http:
             config = (await http.get(f"{monitor.rstrip('/')}/jsz")).json()["config"]
@@ -101,36 +92,20 @@ async def _fsync(project: Project) -> Diagnosis:
         return Diagnosis("fsync", "warning", f"{monitor} is not a NATS monitoring port", "correct `nats.monitor`")
     if config.get("sync_always"):
         return Diagnosis("fsync", "ok", "the server syncs every write before it acknowledges it")
-    return Diagnosis(
-        "fsync", "warning", "a power cut could lose acknowledged writes, and an effect then repeat", _FSYNC
-    )
+    return Diagnosis("fsync", "warning", "a power cut could lose acknowledged writes, and so repeat an effect", _FSYNC)
 
 
 async def _replicas(api: Api, wanted: int, shards: int) -> Diagnosis:
-    for name in (
-        names.LEDGER,
-        names.SECRETS,
-        names.BLOBS,
-        names.TIMERS,
-        names.TABLES,
-        *map(names.journal_stream, range(shards)),
-    ):
+    journals = map(names.journal_stream, range(shards))
+    for name in (names.LEDGER, names.SECRETS, names.BLOBS, names.TIMERS, names.TABLES, *journals):
         info = await api.call(f"STREAM.INFO.{name}")
         if (count := info["config"]["num_replicas"]) != wanted:
-            return Diagnosis(
-                "replicas",
-                "warning",
-                f"{name} has {count}, and the settings say {wanted}",
-                f"nats stream edit {name} --replicas {wanted}",
-            )
-        if behind := [
-            each["name"]
-            for each in info.get("cluster", {}).get("replicas", ())
-            if each.get("offline") or not each.get("current")
-        ]:
-            return Diagnosis(
-                "replicas", "warning", f"{name} is behind or offline on {', '.join(behind)}", "bring that server back"
-            )
+            fix = f"nats stream edit {name} --replicas {wanted}"
+            return Diagnosis("replicas", "warning", f"{name} has {count}, and the settings say {wanted}", fix)
+        replicas = info.get("cluster", {}).get("replicas", ())
+        if behind := ", ".join(each["name"] for each in replicas if each.get("offline") or not each.get("current")):
+            problem = f"{name} is behind or offline on {behind}"
+            return Diagnosis("replicas", "warning", problem, "bring that server back")
     return Diagnosis("replicas", "ok", f"every stream has {wanted}, up to date")
 
 
@@ -140,18 +115,12 @@ async def _consumers(api: Api, queues: list[Queue], shards: int, lease_s: float)
             name = provisioning.durable_name(queue)
             try:
                 await streams.ensure_consumer(api, stream, name, pattern, lease_s)
-            except _Absent:
-                fix = f"start or restart {queue.stage}, which puts it right"
-                return Diagnosis(
-                    "consumers", "warning", f"{name} of {stream} is missing, or has another lease or limit", fix
-                )
+            except _WouldCreate:
+                problem = f"{name} of {stream} is missing, or has another lease or limit"
+                return Diagnosis("consumers", "warning", problem, f"start or restart {queue.stage} to correct it")
             except Refused:
                 raise
             except InterlockError as error:
-                return Diagnosis(
-                    "consumers",
-                    "error",
-                    error.message,
-                    f"nats consumer rm {stream} '{name}', and restart {queue.stage}",
-                )
-    return Diagnosis("consumers", "ok", "their settings are as they must be")
+                fix = f"nats consumer rm {stream} '{name}', and restart {queue.stage}"
+                return Diagnosis("consumers", "error", error.message, fix)
+    return Diagnosis("consumers", "ok", "their settings are correct")

@@ -1,4 +1,4 @@
-"""`doctor`'s checks of the policy: rules that nobody can satisfy, or that guard less than they seem to. Pure."""
+"""`doctor`'s checks of the policy. They find rules that nobody can satisfy, or that are weaker than they look."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -6,7 +6,7 @@ from itertools import combinations
 from interlock.contracts import policy
 from interlock.contracts.settings import Rule, Settings
 
-# What is wrong, and how to mend it.
+# A warning's message, and the advice on how to fix it.
 Concern = tuple[str, str]
 
 
@@ -32,6 +32,7 @@ def _too_few_approvers(settings: Settings, rule: Rule) -> Iterator[Concern]:
 
 
 def _one_person_for_both(settings: Settings, first: Rule, second: Rule) -> Iterator[Concern]:
+    """Warns if two rules cover the same effect, and one person can satisfy both or too few people can."""
     if not (_share_a_capability(first, second) and _share_a_submitter(settings, first, second)):
         return
     people, others = settings.holders_of(first.approvers), settings.holders_of(second.approvers)
@@ -64,6 +65,7 @@ def _share_a_submitter(settings: Settings, first: Rule, second: Rule) -> bool:
 
 
 def _trusted_name(rule: Rule) -> Iterator[Concern]:
+    """Warns if a rule trusts something about a workflow that any submitter could arrange."""
     if "workflow" in rule.reads and "published" not in rule.reads:
         yield (
             f"the rule {rule.name} trusts a workflow's bare name, which anyone can use until it is published",

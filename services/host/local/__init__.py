@@ -1,1 +1,1 @@
-"""Running services as child processes on one machine."""
+"""Runs the services as child processes on one machine."""

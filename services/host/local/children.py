@@ -1,4 +1,4 @@
-"""Child processes that do not outlive their parent."""
+"""Starts and stops child processes. On Linux, a child is also terminated when its parent dies."""
 
 import asyncio
 import ctypes
@@ -22,7 +22,7 @@ def spawn(
     stdout: int | IO[bytes] | None = None,
     stderr: int | IO[bytes] | None = None,
 ) -> Child:
-    """In a session of its own, so that Ctrl-C reaches only the parent, which then stops its children in order."""
+    """Starts a child in its own session, so that Ctrl-C reaches only the parent, which stops children in order."""
     libc = ctypes.CDLL(None) if sys.platform == "linux" else None
     return subprocess.Popen(
         command,
@@ -36,13 +36,13 @@ def spawn(
 
 
 async def first_line(child: Child) -> str:
-    """Empty if the child exits without printing one."""
+    """Returns the child's first line of output, or "" if it exits without printing one."""
     assert child.stdout is not None
     return (await asyncio.to_thread(child.stdout.readline)).decode(errors="replace").strip()
 
 
 async def stop(children: Iterable[Child], timeout_s: float) -> None:
-    """Asks them all, and kills those that have not gone by then."""
+    """Sends SIGTERM to all the children, and kills any that are still running after the timeout."""
     stopping = list(children)
     for child in stopping:
         child.terminate()

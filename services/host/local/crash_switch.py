@@ -1,4 +1,4 @@
-"""`INTERLOCK_CRASH_AT=POINT[:CAPABILITY]` has a worker kill itself at a named point, to show what follows."""
+"""`INTERLOCK_CRASH_AT=POINT[:CAPABILITY]` makes a worker kill itself at a named point, to demonstrate recovery."""
 
 import os
 import signal
@@ -11,6 +11,7 @@ VARIABLE = "INTERLOCK_CRASH_AT"
 
 
 def from_environment() -> Faults:
+    """Returns a hook that kills this process at the point that the variable names. If it is unset, the hook is idle."""
     wanted, _, pattern = os.environ.get(VARIABLE, "").partition(":")
     if not wanted:
         return no_faults

@@ -1,4 +1,4 @@
-"""`up`: a private nats-server and the six services, as processes."""
+"""`interlock up`, which runs a private nats-server and the six services as child processes."""
 
 import asyncio
 import fcntl
@@ -23,6 +23,8 @@ DEFAULT_PORT = 4222
 
 
 class Stack:
+    """The nats-server and the service processes of one `interlock up`."""
+
     def __init__(self, project: Project, quiet: bool, flags: Sequence[str] = ()) -> None:
         self.project = project
         self.folder = project.folder / ".interlock" / "nats"
@@ -36,18 +38,18 @@ class Stack:
         self.server, self.url = await server.start(server.find(), self.folder, port, server.access(self.project))
 
     async def start_service(self, stage: str, env: Mapping[str, str] | None = None) -> None:
-        """Returns once it is taking messages."""
+        """Starts or restarts a stage's process, and returns once the process is taking messages."""
         await children.stop(filter(None, [self.services.get(stage)]), DRAIN_S)
         command = [*children.INTERLOCK, "serve", stage, "--json", "--config", str(self.project.file), *self._flags]
         child = children.spawn(command, {"INTERLOCK_JOURNAL": self.url, **(env or {})}, subprocess.PIPE, self._stderr)
         self.services[stage] = child
-        said = json.loads(await children.first_line(child) or "{}")
-        if not said.get("ok"):
-            reason = said.get("error", {}).get("message", "it exited")
+        status = json.loads(await children.first_line(child) or "{}")
+        if not status.get("ok"):
+            reason = status.get("error", {}).get("message", "it exited")
             raise InterlockError("invalid_settings", f"{stage} did not start: {reason}")
 
     async def supervise(self, stop: asyncio.Event) -> None:
-        """Starts again whatever dies."""
+        """Restarts the server or any service that dies, until `stop` is set."""
         while not stop.is_set():
             try:
                 if self.server and self.server.poll() is not None:
@@ -57,12 +59,13 @@ class Stack:
                     log.warning("a service died, and is being started again", extra={"stage": stage})
                     await self.start_service(stage, {crash_switch.VARIABLE: ""})
             except InterlockError as error:
-                log.error("it did not start", extra={"reason": error.message})
+                log.error("a process could not be restarted", extra={"reason": error.message})
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 0.5)
 
 
 def port_for(project: Project, asked: int | None) -> int:
+    """Returns the port for the server: the one asked for, else the one in the journal's URL, else the default."""
     if asked is not None or not project.settings.on_nats:
         return DEFAULT_PORT if asked is None else asked
     with suppress(ValueError):
@@ -76,12 +79,12 @@ def port_for(project: Project, asked: int | None) -> int:
 async def running(
     project: Project, port: int, quiet: bool = False, stages: Sequence[str] = STAGES, flags: Sequence[str] = ()
 ) -> AsyncIterator[Stack]:
-    """One process for each of `stages`, served with those flags."""
+    """Runs the server and one `interlock serve` process for each of `stages`. Each process is given `flags`."""
     stack = Stack(project, quiet, flags)
     stack.folder.mkdir(0o700, parents=True, exist_ok=True)
     with (stack.folder / "lock").open("w") as lock:
         try:
-            # Two servers on one store would corrupt it.
+            # The lock keeps a second server out of this folder, as two servers would corrupt the stored data.
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InterlockError("invalid_settings", "`interlock up` is already running for this project") from None

@@ -1,4 +1,4 @@
-"""A private nats-server on loopback."""
+"""Finds, configures and starts a private nats-server that listens on loopback."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ _START_TIMEOUT_S = 60
 
 
 def find() -> str:
-    """Raises `invalid_settings` unless there is one that is new enough."""
+    """Returns the path of nats-server. Raises `invalid_settings` if it is missing or too old."""
     named = os.environ.get(VARIABLE)
     advice = f"install nats-server 2.12 or newer on PATH, or name it in {VARIABLE}"
     if (binary := shutil.which(named or "nats-server")) is None:
@@ -37,6 +37,7 @@ def find() -> str:
 
 
 def configuration(folder: Path, port: int) -> str:
+    """Returns the server's configuration, apart from logins and TLS."""
     return f"""\
 host: 127.0.0.1
 port: {port or -1}
@@ -52,22 +53,19 @@ jetstream {{
 
 
 def access(project: Project) -> str:
-    """The logins and TLS that the settings ask for. It holds the passwords."""
+    """Returns the part of the server's configuration that sets up logins and TLS. The text contains passwords."""
     nats, text = project.settings.nats, ""
     if nats.logins:
         names = [*accounts.SERVICE_LOGINS, *project.settings.principals]
         text = accounts.configuration(project.settings, logins.passwords(project.folder / nats.logins, names))
-    if nats.server_tls:
-        files = {
-            "cert_file": str(project.folder / nats.server_tls.cert),
-            "key_file": str(project.folder / nats.server_tls.key),
-        }
+    if tls := nats.server_tls:
+        files = {"cert_file": str(project.folder / tls.cert), "key_file": str(project.folder / tls.key)}
         text += f"tls: {json.dumps(files, ensure_ascii=False)}\n"
     return text
 
 
 async def start(binary: str, folder: Path, port: int, access: str = "") -> tuple[Child, str]:
-    """Port 0 takes a free one. Returns the process and its address."""
+    """Starts the server, and returns its process and URL. If `port` is 0, the server picks a free port."""
     folder.mkdir(0o700, parents=True, exist_ok=True)
     (folder / "server.conf").touch(0o600)
     (folder / "server.conf").write_text(configuration(folder, port) + access, encoding="utf-8")

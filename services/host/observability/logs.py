@@ -1,4 +1,4 @@
-"""Services log to standard error: JSON lines, or plain ones on a terminal."""
+"""The services' logging. It goes to standard error, as plain lines on a terminal and as JSON lines otherwise."""
 
 import logging
 import sys
@@ -11,6 +11,9 @@ from interlock.journal.store import Origin
 from interlock.journal.watchers import Handled
 from interlock.services.host.delivery import trace_id
 
+log = logging.getLogger("interlock")
+
+_LOGGED_FIELDS = ("step", "status", "kind", "principal", "verdict")
 _MILESTONES = (
     e.Halted,
     e.TaskOpened,
@@ -36,25 +39,23 @@ def configure() -> None:
             processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, renderer],
         )
     )
-    logger = logging.getLogger("interlock")
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(logging.INFO)
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
 
 
 class Milestones:
-    """Logs what an operator would look for: ends, tasks, effects and failures. Codes only, never messages."""
+    """A watcher that logs the events an operator looks for: ends of runs, tasks, effects and failures.
+
+    It logs a failure's code and never its message, which may quote a run's values.
+    """
 
     def handled(self, handled: Handled) -> None:
-        """`Handling` logs what goes wrong."""
+        """Does nothing, because `Handling` itself logs the deliveries that fail."""
 
     def stored(self, origin: Origin, events: Sequence[e.Event]) -> None:
         for event in events:
             if isinstance(event, _MILESTONES):
                 failure = getattr(event, "failure", None)
-                facts = {
-                    name: getattr(event, name, None) for name in ("step", "status", "kind", "principal", "verdict")
-                }
+                facts = {name: getattr(event, name, None) for name in _LOGGED_FIELDS}
                 facts |= {"run": origin.run, "trace_id": trace_id(origin.trace), "code": failure and failure.code}
-                logging.getLogger("interlock").info(
-                    event.__struct_config__.tag, extra={k: v for k, v in facts.items() if v}
-                )
+                log.info(event.__struct_config__.tag, extra={name: value for name, value in facts.items() if value})

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Container, Sequence
 from functools import cache
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
@@ -13,7 +14,7 @@ from interlock.contracts.ir import IR, Confidence
 from interlock.journal import catalog, routing
 from interlock.journal.store import Journal, Origin
 from interlock.journal.subjects import ATTEST, NOBODY, Queue
-from interlock.journal.watchers import Handled
+from interlock.journal.watchers import Ending, Handled
 from interlock.services.gateway import index
 
 _BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
@@ -35,12 +36,14 @@ def _labels(queue: Queue) -> tuple[str, str]:
 
 
 class Metrics(logging.Filter):
+    """A watcher that keeps one process's Prometheus metrics."""
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         queue = ("stage", "capability")
-        # `labels` checks its arguments under a lock each time, which costs more than the count does.
+        # Each series is cached, because `labels()` validates under a lock and costs more than the increment.
         self._series = cache(lambda metric, *labels: metric.labels(*labels))
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -68,13 +71,16 @@ class Metrics(logging.Filter):
         self._set_aside = gauge("set_aside_messages", "Messages that wait for `resume`.")
 
     def serves(self, queues: Sequence[Queue], models: Container[str]) -> None:
-        """Starts each series at zero: Prometheus sees no increase in one that first appears at 1."""
+        """Creates at zero each series that these queues can produce.
+
+        Prometheus would see no increase in a series that first appeared with the value 1.
+        """
         for queue in queues:
             self._redeliveries.labels(*_labels(queue))
             self._seconds.labels(*_labels(queue))
             for counter in (self._tokens, self._usd) if queue.pool in models else ():
                 counter.labels(queue.pool)
-            for ending in ("done", "postponed", "set_aside"):
+            for ending in get_args(Ending):
                 self._messages.labels(*_labels(queue), ending)
         stages = {queue.stage for queue in queues}
         for state in _EFFECT_STATES.values() if "commit" in stages else ():
@@ -110,13 +116,19 @@ class Metrics(logging.Filter):
                 self._gate.labels("people", "passed" if event.verdict == "approved" else "failed").inc()
 
     def filter(self, record: logging.LogRecord) -> bool:
-        """A late receipt is written outside any delivery, so its alert is counted from the log."""
+        """Counts the log records about receipts that contradict the ledger, and lets every log record through.
+
+        A late receipt is stored outside any delivery, so the count is taken from the log.
+        """
         if str(record.msg).startswith("a receipt contradicts the ledger"):
             self._contradictions.inc()
         return True
 
     async def survey_queues(self, journal: Journal) -> None:
-        """The whole system's gauges. Each gateway reports them, so take their `max`."""
+        """Updates the gauges of backlogs and workers.
+
+        They describe the whole deployment and every gateway reports them, so a query should take their `max`.
+        """
         offered, workers = await catalog.capabilities(journal), await catalog.workers(journal)
         for queue in (*routing.FIXED_QUEUES, *map(routing.pool_of, offered.values())):
             waiting, age_s = await journal.queues.backlog(queue)
@@ -125,7 +137,10 @@ class Metrics(logging.Filter):
             self._workers.labels(*_labels(queue)).set(workers[queue])
 
     async def survey_tasks(self, journal: Journal) -> int:
-        """A page at a time, so that parked runs take no memory. Returns how many runs it read."""
+        """Updates the gauges of open tasks and set-aside messages, and returns how many runs it read.
+
+        It reads one page at a time, so memory does not grow with the number of waiting runs.
+        """
         now, runs, set_aside = journal.now(), 0, 0
         counts, oldest = dict.fromkeys(_TASK_KINDS, 0), dict.fromkeys(_TASK_KINDS, now)
         async for entry in index.newest(journal, index.NEEDS_ATTENTION, first_page=1000):
@@ -141,6 +156,7 @@ class Metrics(logging.Filter):
 
 
 def _confidence(ir: IR, result: e.Event) -> list[tuple[str, bool]]:
+    """Returns a (tier, passed) pair for each confidence threshold of the step that `result` verified."""
     if not isinstance(result, e.Verified) or result.confidence is None:
         return []
     tests = (each for each in ir.step(result.step).assessors if isinstance(each, Confidence))
@@ -148,6 +164,7 @@ def _confidence(ir: IR, result: e.Event) -> list[tuple[str, bool]]:
 
 
 def _verdicts(candidate: e.Event, result: e.Event) -> list[tuple[str, bool]]:
+    """Returns a (tier, passed) pair for each tier of the gate that judged `candidate`, as `result` shows."""
     if not isinstance(result, e.Verified | e.PreviewVerified | e.ReceiptVerified | e.Failed):
         return []
     failure = getattr(result, "failure", None)

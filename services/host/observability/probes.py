@@ -1,4 +1,4 @@
-"""A service's HTTP port: /metrics, /healthz (its event loop turns) and /readyz (it is taking messages)."""
+"""A service's HTTP endpoints: /metrics, /healthz (its event loop is running) and /readyz (it takes messages)."""
 
 import threading
 import time
@@ -19,14 +19,16 @@ class _Server(ThreadingMixIn, WSGIServer):
     daemon_threads = True
 
 
-class _Quiet(WSGIRequestHandler):
+class _QuietHandler(WSGIRequestHandler):
     timeout = 10
 
     def log_message(self, format: str, *args: object) -> None:
-        """A scrape is not news."""
+        """Does nothing, so that scrapes and probes do not fill the log."""
 
 
 class Probes:
+    """The WSGI application that serves the endpoints. The event loop updates `beat_at` to show that it is running."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         self.is_ready: Callable[[], bool] = lambda: False
         self.beat_at = time.monotonic()
@@ -36,17 +38,17 @@ class Probes:
         if environ["PATH_INFO"] == "/metrics":
             return list(self._metrics(environ, start))
         alive = time.monotonic() - self.beat_at < _STUCK_S
-        well = {"/healthz": alive, "/readyz": alive and self.is_ready()}.get(environ["PATH_INFO"])
-        status = "404 Not Found" if well is None else "200 OK" if well else "503 Service Unavailable"
+        passing = {"/healthz": alive, "/readyz": alive and self.is_ready()}.get(environ["PATH_INFO"])
+        status = "404 Not Found" if passing is None else "200 OK" if passing else "503 Service Unavailable"
         start(status, [("Content-Type", "text/plain")])
         return [status[4:].encode() + b"\n"]
 
     @contextmanager
     def listening(self, address: str) -> Iterator[str]:
-        """`address` is PORT, on loopback, or HOST:PORT. Yields its URL."""
+        """Serves on a thread, and yields the URL. `address` is HOST:PORT, or just PORT to listen on loopback."""
         host, _, port = address.rpartition(":")
         try:
-            server = make_server(host or "127.0.0.1", int(port), self, _Server, _Quiet)
+            server = make_server(host or "127.0.0.1", int(port), self, _Server, _QuietHandler)
         except (OSError, ValueError, OverflowError) as error:
             raise InterlockError("invalid_settings", f"cannot listen on {address}: {error}") from None
         with server:

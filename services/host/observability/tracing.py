@@ -1,4 +1,4 @@
-"""One OpenTelemetry trace per run: a span for each delivery, under a root whose id the run's envelopes carry."""
+"""OpenTelemetry tracing. A run is one trace, with a span for each delivery. Envelopes carry the root span's id."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -23,7 +23,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 
 class _Ids(RandomIdGenerator):
-    """Random, except for a root span, which must have the ids that its children already name."""
+    """Generates random ids, except for a root span, which must get the ids that its child spans already refer to."""
 
     root: trace.SpanContext | None = None
 
@@ -35,6 +35,8 @@ class _Ids(RandomIdGenerator):
 
 
 class Tracing:
+    """A watcher that exports a span for each delivery over OTLP."""
+
     def __init__(self, service: str) -> None:
         self._ids = _Ids()
         self._provider = TracerProvider(resource=Resource.create({"service.name": service}), id_generator=self._ids)
@@ -54,14 +56,14 @@ class Tracing:
             span.set_status(trace.StatusCode.ERROR, codes[0] if codes else handled.ending)
         span.end(start_ns + int(handled.seconds * 1e9))
         if isinstance(event, e.Submitted):
-            # Sent now, since a run may last for weeks. It marks the submission, and the trace's extent is the run's.
+            # A run may last for weeks, so the root span is sent now and covers only the submission.
             self._ids.root = trace.get_current_span(parent).get_span_context()
             root = self._tracer.start_span("run", Context(), attributes=attributes, start_time=int(envelope.at * 1e9))
             self._ids.root = None
             root.end(max(start_ns, int(envelope.at * 1e9)))
 
     def stored(self, origin: Origin, events: Sequence[e.Event]) -> None:
-        """A delivery's span covers what it stores."""
+        """Does nothing, because a delivery's span already covers the records that it stores."""
 
     def close(self) -> None:
         self._provider.shutdown()
