@@ -1,4 +1,4 @@
-"""The form of a reply on the bus, which is also that of an error under `--json`."""
+"""The JSON form of a reply on the bus. The command line prints errors in the same form under `--json`."""
 
 from typing import Any, TypeVar
 
@@ -9,25 +9,28 @@ from interlock.contracts.errors import Diagnostic, Failure, InterlockError, Unav
 
 T = TypeVar("T")
 
-# On each part of a reply that is too large for one message: the size of the whole.
+# A reply that is too large for one message is sent in parts. Each has this header, with the whole reply's size.
 SIZE_HEADER = "Interlock-Size"
 
 
-class _Verdict(Struct):
+class _Outcome(Struct):
+    """The fields that say whether a reply is a refusal. In a `RunSummary`, `error` is only a code."""
+
     ok: bool
     error: Failure | str | None = None
     diagnostics: tuple[Diagnostic, ...] = ()
 
 
 def refusal(error: InterlockError) -> dict[str, Any]:
+    """Returns the reply that reports an error."""
     return {"ok": False, "error": error.failure()} | ({"diagnostics": error.diagnostics} if error.diagnostics else {})
 
 
 def read(data: bytes, answer: type[T]) -> T:
-    """Raises the error that a refusal holds."""
-    verdict = msgspec.json.decode(data, type=_Verdict)
-    if not verdict.ok and isinstance(failure := verdict.error, Failure):
+    """Decodes a reply as the type `answer`. If the reply is a refusal, raises its error instead."""
+    outcome = msgspec.json.decode(data, type=_Outcome)
+    if not outcome.ok and isinstance(failure := outcome.error, Failure):
         if failure.code == "unavailable":
             raise Unavailable(failure.message)
-        raise InterlockError(failure.code, failure.message, path=failure.path, diagnostics=verdict.diagnostics)
+        raise InterlockError(failure.code, failure.message, path=failure.path, diagnostics=outcome.diagnostics)
     return msgspec.json.decode(data, type=answer)

@@ -31,11 +31,15 @@ SpecBody = str | dict[str, Any]
 
 
 class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The base of every request, and the request of a verb that takes no arguments."""
+
     redact: bool = False
-    """Hides a run's secrets in the answer, unless the caller is one of those who see them."""
+    """Whether to hide a run's secrets in the reply. The submitter, operators and auditors still see them."""
 
 
 class Submit(Request, frozen=True):
+    """A request to run either a `spec` or a published `workflow`. Sending it again with its `id` is safe."""
+
     id: str | None = None
     spec: SpecBody | None = None
     workflow: str | None = None
@@ -43,14 +47,20 @@ class Submit(Request, frozen=True):
 
 
 class AboutSpec(Request, frozen=True):
+    """A request that carries a spec, as text or as a mapping."""
+
     spec: SpecBody
 
 
 class AboutRun(Request, frozen=True):
+    """A request that names one run."""
+
     run: str
 
 
 class ListRuns(Request, frozen=True):
+    """A request for one page of runs. `before` is the last run of the previous page."""
+
     status: RunStatus | None = None
     workflow: str | None = None
     limit: Limit = 50
@@ -58,50 +68,70 @@ class ListRuns(Request, frozen=True):
 
 
 class ListTasks(Request, frozen=True):
+    """A request for the open tasks of one run, or of all runs."""
+
     run: str | None = None
     limit: Limit = 100
 
 
 class Export(AboutRun, frozen=True):
+    """A request for a run's journal."""
+
     sealed: bool = False
-    """Leaves the run's data key out."""
+    """Whether to leave out the run's data key, so that the export can be audited but not read."""
 
 
 class Cancel(AboutRun, frozen=True):
+    """A request to stop a run."""
+
     rollback: bool = False
     overrule_reuse: bool = False
-    """Rolls back even the effects whose receipts other runs have reused. For operators."""
+    """Whether to roll back even the effects whose receipts other runs have reused. Only an operator may set it."""
 
 
 class Signal(AboutRun, frozen=True):
+    """A request to send a run a named signal."""
+
     name: str
     value: Json = None
     id: str | None = None
-    """Makes it safe to send again."""
+    """A signal that is sent again with the same id counts once."""
 
 
 class Audit(AboutRun, frozen=True):
+    """A request to audit a run against one public `key`, or else against the keys that the journal lists."""
+
     key: str | None = None
 
 
 class AboutTask(Request, frozen=True):
+    """A request that decides one task."""
+
     task: str
 
 
 class Approve(AboutTask, frozen=True):
+    """A request to approve a task. An effect's approval must give the `hash` that the task showed."""
+
     hash: str | None = None
 
 
 class Reject(AboutTask, frozen=True):
+    """A request to reject a task."""
+
     reason: str | None = None
     hash: str | None = None
 
 
 class Answer(AboutTask, frozen=True):
+    """A request that supplies the value for a question or a review."""
+
     value: Json
 
 
 class Resolve(AboutTask, frozen=True):
+    """A request that gives an unknown effect's `receipt`, or says that the effect was `not_applied`."""
+
     receipt: Json = UNSET
     not_applied: bool = False
 

@@ -1,4 +1,4 @@
-"""What commands, the client and the bus return."""
+"""The read-only views of runs, tasks and reports that commands, the client and the bus return."""
 
 from typing import Literal
 
@@ -13,6 +13,8 @@ EffectState = Literal["pending", "previewed", "sending", "applied", "reused", "n
 
 
 class Task(Struct, frozen=True, kw_only=True):
+    """A decision that a run needs from a person, such as an approval, an answer or a review."""
+
     id: str
     kind: str
     run: str
@@ -21,9 +23,9 @@ class Task(Struct, frozen=True, kw_only=True):
     roles: tuple[str, ...]
     submitter: str
     takes: tuple[str, ...]
-    """The verbs that decide it."""
+    """The verbs that can decide the task."""
     clears_effect: bool
-    """Whether approving lets a mutation go ahead, which its submitter may not do."""
+    """Whether approving lets an effect go ahead. The run's submitter may not approve such a task."""
     expires_at: str | None
     hash: str | None
     capability: str | None
@@ -38,16 +40,18 @@ class Task(Struct, frozen=True, kw_only=True):
     history: tuple[Failure, ...]
     conversation: tuple[Message, ...] = ()
     count: int = 1
-    """How many different people must approve it."""
+    """How many different people must approve the task."""
     approved_by: tuple[str, ...] = ()
-    """Those who have so far."""
+    """The principals who have approved the task so far."""
     excluded: tuple[str, ...] = ()
-    """Those who may not approve it, since they gave a separate approval for the same effect."""
+    """The principals who may not approve the task, because they gave a separate approval for the same effect."""
     truncated: bool = False
-    """True on a notice that was redacted, or would not fit on the bus: ask with `tasks`."""
+    """Whether values were left out, because they were redacted or too large for a notice. Ask with `tasks`."""
 
 
 class EffectView(Struct, frozen=True, kw_only=True):
+    """One of a run's effects, with its idempotency key, its state, and its receipt if it has one."""
+
     step: str
     capability: str
     key: str
@@ -56,13 +60,15 @@ class EffectView(Struct, frozen=True, kw_only=True):
 
 
 class StepView(Struct, frozen=True, kw_only=True):
+    """One step of a run, with its status and the number of attempts so far."""
+
     id: str
     status: str
     attempts: int
 
 
 class Usage(Struct, frozen=True):
-    """What its model calls used, failed ones too."""
+    """The tokens and dollars that model calls used, including calls that failed."""
 
     tokens: int = 0
     usd: float = 0.0
@@ -74,7 +80,7 @@ class Usage(Struct, frozen=True):
 
 
 class Exchange(Struct, frozen=True, kw_only=True):
-    """One model call."""
+    """One model call: the prompt, the reply or error, and the cost."""
 
     step: str
     model: str
@@ -85,6 +91,8 @@ class Exchange(Struct, frozen=True, kw_only=True):
 
 
 class Run(Struct, frozen=True, kw_only=True):
+    """A run as `show` returns it: its status, output, steps, effects and open tasks."""
+
     run: str
     workflow: str | None
     status: RunStatus
@@ -96,24 +104,27 @@ class Run(Struct, frozen=True, kw_only=True):
     principal: str
     submitted_at: str
     waiting_for: tuple[str, ...] = ()
-    """Whatever holds the run up apart from its tasks: a signal, a time, a worker."""
+    """What the run is waiting for apart from its tasks, such as a signal, a time or a worker."""
     diagnostics: tuple[Diagnostic, ...] = ()
     labels: dict[str, Json] = {}
     usage: Usage = Usage()
     erased: bool = False
     truncated: bool = False
-    """True on a notice that was redacted, or would not fit on the bus: ask with `show`."""
+    """Whether this is a notice that was redacted, or was too large for the bus. Ask with `show` for the rest."""
 
 
 class RunSummary(Struct, frozen=True, kw_only=True):
+    """A run as lists show it. It holds none of the run's values."""
+
     run: str
     workflow: str | None
     status: RunStatus
     principal: str
     submitted_at: str
     error: str | None = None
+    """The code of the error that stopped the run."""
     roles: tuple[str, ...] = ()
-    """Its escalation role and those that its tasks have gone to, whose holders may see it."""
+    """The roles that may see the run: its escalation role, and the roles that its tasks have gone to."""
 
 
 class TimelineEntry(Struct, frozen=True, omit_defaults=True):
@@ -127,6 +138,8 @@ class TimelineEntry(Struct, frozen=True, omit_defaults=True):
 
 
 class StepBurden(Struct, frozen=True, kw_only=True):
+    """One step's complexity: its decision paths, its context in tokens, and the artifacts in use at that step."""
+
     id: str
     cyclomatic: int
     context_tokens: int
@@ -134,6 +147,8 @@ class StepBurden(Struct, frozen=True, kw_only=True):
 
 
 class Burden(Struct, frozen=True, kw_only=True):
+    """A workflow's complexity, as a whole and for each step."""
+
     cyclomatic: int = 0
     context_tokens: int = 0
     live_artifacts: int = 0
@@ -141,6 +156,8 @@ class Burden(Struct, frozen=True, kw_only=True):
 
 
 class CheckReport(Struct, frozen=True, kw_only=True):
+    """The result of checking a spec. `ok` is true if none of the diagnostics is an error."""
+
     ok: bool
     diagnostics: tuple[Diagnostic, ...]
     burden: Burden = Burden()
@@ -149,6 +166,8 @@ class CheckReport(Struct, frozen=True, kw_only=True):
 
 
 class Publication(Struct, frozen=True, kw_only=True):
+    """One published revision of a workflow."""
+
     workflow: str
     revision: str
     reference: str
@@ -156,6 +175,8 @@ class Publication(Struct, frozen=True, kw_only=True):
 
 
 class Diagnosis(Struct, frozen=True):
+    """The result of one of `interlock doctor`'s checks."""
+
     check: str
     status: Literal["ok", "warning", "error"]
     message: str
@@ -163,6 +184,8 @@ class Diagnosis(Struct, frozen=True):
 
 
 class AuditReport(Struct, frozen=True, kw_only=True):
+    """The result of checking a run's records against its signed attestation."""
+
     ok: bool
     run: str | None = None
     status: str | None = None
@@ -170,4 +193,5 @@ class AuditReport(Struct, frozen=True, kw_only=True):
     records: int = 0
     ledger_records: int = 0
     unattested: int = 0
+    """How many records were stored after the attestation, and so are not covered by it."""
     problems: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""`demo`: the refund example in a temporary folder, against its provider in another process."""
+"""The demo, which runs the refund example in a temporary folder, against a payment provider in another process."""
 
 import asyncio
 import http.client
@@ -29,7 +29,8 @@ _CRASH = {crash_switch.VARIABLE: "after_provider:payments.refund"}
 _TIMEOUT_S = 120
 
 
-async def perform(terminal: Terminal, nats: bool) -> dict[str, Any]:
+async def run_demo(terminal: Terminal, nats: bool) -> dict[str, Any]:
+    """Sets up and runs the demo, and returns its report."""
     if nats:
         server.find()
     # The demo must not reach the user's own journal or provider, whatever their shell says.
@@ -50,18 +51,20 @@ async def perform(terminal: Terminal, nats: bool) -> dict[str, Any]:
         demo = _Demo(terminal, folder, services)
         exits.push_async_callback(demo.client.close)
         try:
-            return await asyncio.wait_for(demo.play(), _TIMEOUT_S)
+            return await asyncio.wait_for(demo.run(), _TIMEOUT_S)
         except TimeoutError:
             raise InterlockError("unavailable", f"the demo did not finish within {_TIMEOUT_S} seconds") from None
 
 
 class _Demo:
+    """The demo's six parts, each of which prints what it does."""
+
     def __init__(self, terminal: Terminal, folder: Path, services: up.Stack | None) -> None:
         self.terminal, self.folder, self.services = terminal, folder, services
         self.spec = folder / "refund.yaml"
         self.client = Client(folder, journal=services.url if services else None, host_detached=False)
 
-    def scene(self, title: str) -> None:
+    def heading(self, title: str) -> None:
         self.terminal.say(f"\n== {title}")
 
     def show(self, words: str) -> None:
@@ -74,16 +77,16 @@ class _Demo:
         )
         return run
 
-    async def play(self) -> dict[str, Any]:
+    async def run(self) -> dict[str, Any]:
         rejected = await self.rejected()
-        self.scene("2. A small refund is paid.")
+        self.heading("2. A small refund is paid.")
         small = self.outcome(await self.client.run(self.spec, self.ticket("small"), id="small"))
         held, large = await self.approved()
         killed, crashed = await self.crashed()
-        self.scene("5. The provider, which ignores idempotency keys, counts its own payments.")
+        self.heading("5. The provider, which ignores idempotency keys, counts its own payments.")
         payments = _payments()
         self.show("\n".join(f"{charge}: {text.count(count, 'refund')}" for charge, count in payments.items()))
-        self.scene("6. Each run's journal is audited against its signed attestation.")
+        self.heading("6. Each run's journal is audited against its signed attestation.")
         runs = (small, large, crashed)
         audits = [await self.client.audit(run.run) for run in runs]
         self.show("\n".join(map(text.audit, audits)) + "\n")
@@ -96,7 +99,7 @@ class _Demo:
         return dict(json.loads((self.folder / f"{name}.json").read_text()))
 
     async def rejected(self) -> bool:
-        self.scene("1. A spec that pays whatever the customer's message names is rejected before anything runs.")
+        self.heading("1. A spec that pays whatever the customer's message names is rejected before anything runs.")
         careless = self.spec.read_text().replace(
             '{charge: "${order.charge}", amount', '{charge: "${request.order_id}", amount'
         )
@@ -105,7 +108,7 @@ class _Demo:
         return run.error is not None and run.error.code == "unsafe_effect"
 
     async def approved(self) -> tuple[bool, Run]:
-        self.scene("3. A large refund waits for finance, whose approval names the hash of exactly what will be sent.")
+        self.heading("3. A large refund waits for finance, whose approval names the hash of exactly what will be sent.")
         run = held = self.outcome(await self.client.run(self.spec, self.ticket("large"), id="large"))
         for task in held.tasks:
             self.show(f"preview {text.value(task.preview)}\nfinance-lead approves {task.hash}")
@@ -113,12 +116,12 @@ class _Demo:
         return held.status == "waiting", run
 
     async def crashed(self) -> tuple[bool, Run]:
-        self.scene("4. A worker is killed just after the provider says yes, before that is written down.")
+        self.heading("4. A worker is killed just after the provider says yes, before that is written down.")
         if self.services:
             await self.services.start_service("commit", _CRASH)
             worker = self.services.services["commit"]
         else:
-            await self.client.close()  # Or this process would do the work.
+            await self.client.close()  # Otherwise this process would send the refund itself.
             command = [*children.INTERLOCK, "serve", "all", "--config", str(self.folder)]
             worker = children.spawn(command, _CRASH, subprocess.DEVNULL, subprocess.DEVNULL)
         try:
@@ -136,6 +139,7 @@ class _Demo:
 
 
 def _payments() -> dict[str, int]:
+    """Returns how many refunds the provider has paid for each charge."""
     connection = http.client.HTTPConnection(urlsplit(os.environ[_PROVIDER]).netloc, timeout=10)
     try:
         connection.request("GET", "/v1/refunds")

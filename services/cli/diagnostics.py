@@ -1,4 +1,4 @@
-"""Draws a diagnostic: where, what, and what to do."""
+"""Renders a diagnostic as text: its message, the underlined line of source, and its hint."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ _WIDTH = 140
 
 
 def _columns(text: str) -> int:
+    """Returns how many columns of a terminal the text takes."""
     return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
 
 
@@ -24,11 +25,11 @@ def render(diagnostic: Diagnostic, file: str) -> str:
         if start > _WIDTH - 20:
             excerpt, start = "..." + excerpt[start - 40 :], 43
         excerpt = excerpt[:_WIDTH] + ("..." if len(excerpt) > _WIDTH else "")
-        marks = " " * _columns(excerpt[:start]) + "^" * max(1, _columns(excerpt[start : start + diagnostic.length]))
+        underline = " " * _columns(excerpt[:start]) + "^" * max(1, _columns(excerpt[start : start + diagnostic.length]))
         lines += [
             f"{margin} |",
             f"{diagnostic.line} | {excerpt}",
-            f"{margin} | {marks} {diagnostic.label or ''}".rstrip(),
+            f"{margin} | {underline} {diagnostic.label or ''}".rstrip(),
         ]
     if diagnostic.hint:
         lines.append(f"{margin} = help: {diagnostic.hint}")

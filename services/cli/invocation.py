@@ -1,4 +1,4 @@
-"""One call of one command: its common options, and what they open."""
+"""`Invocation`, through which a command reaches its project, its client and the terminal."""
 
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -27,6 +27,8 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
 
 @dataclass
 class Invocation:
+    """One call of a command, with the values of the common options."""
+
     terminal: Terminal
     config: Path | None
     principal: str | None
@@ -39,6 +41,7 @@ class Invocation:
         return Project.load(self.config)
 
     def ask(self, request: "Callable[[Client], Awaitable[T]]", *, redact: bool = False) -> T:
+        """Opens a client, calls `request` with it, and closes the client."""
         from interlock.services.client import Client
 
         async def connected() -> T:
@@ -48,7 +51,7 @@ class Invocation:
         return run_async(connected())
 
     def follow(self, request: "Callable[[Client], Awaitable[Run]]") -> "Run":
-        """Shows progress meanwhile, and then the run."""
+        """Like `ask`, but shows the run's progress while it waits, and then prints the run."""
         from interlock.services.cli import progress, text
 
         async def watched(client: "Client") -> "Run":
@@ -66,7 +69,7 @@ class Invocation:
         return run
 
     def read_value(self, file: str) -> Any:
-        """JSON or YAML. `-` is standard input."""
+        """Reads a JSON or YAML file. `-` is standard input."""
         from interlock.contracts import documents
         from interlock.services.project import MAX_FILE_BYTES, read_text
 

@@ -1,4 +1,4 @@
-"""The `interlock` program: its commands, and how any failure leaves it."""
+"""The entry point of the `interlock` program, which registers the commands and turns failures into exit statuses."""
 
 import sys
 from typing import NoReturn
@@ -12,15 +12,17 @@ from interlock.services.cli.commands import (
     compile,
     console,
     demo_init,
+    eval,
     graph_schema_import,
     run,
     serve,
     tasks,
-    test_eval,
+    test,
 )
 from interlock.services.cli.options import with_common_options
 from interlock.services.cli.terminal import USAGE, Terminal
 
+_IN_HELP_ORDER = (demo_init, check, test, eval, compile, graph_schema_import, run, tasks, console, audit, serve)
 _TAKES_VALUE = ("--config", "--as")
 
 
@@ -32,25 +34,14 @@ def application() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for module in (
-        demo_init,
-        check,
-        test_eval,
-        compile,
-        graph_schema_import,
-        run,
-        tasks,
-        console,
-        audit,
-        serve,
-    ):
+    for module in _IN_HELP_ORDER:
         for command in module.COMMANDS:
             app.command(command.__name__.rstrip("_").replace("_", "-"))(with_common_options(command))
     return app
 
 
 def _command_first(arguments: list[str]) -> list[str]:
-    """The common options may also come before the command."""
+    """Moves the common options that come before the command to after it, where Typer expects them."""
     at = 0
     while at < len(arguments) and (arguments[at] == "--json" or arguments[at].partition("=")[0] in _TAKES_VALUE):
         at += 2 if arguments[at] in _TAKES_VALUE else 1

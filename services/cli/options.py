@@ -1,4 +1,4 @@
-"""The options that every command takes."""
+"""The options that commands share."""
 
 import inspect
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from interlock.contracts.errors import InterlockError
 from interlock.services.cli.invocation import Invocation
 from interlock.services.cli.terminal import Terminal
 
-Detach = Annotated[bool, Option("--detach", help="Return once it is stored, without following the run.")]
+Detach = Annotated[bool, Option("--detach", help="Return once the request is stored; do not follow the run.")]
 Redact = Annotated[
     bool, Option("--redact", help="Hide the run's secrets, unless you submitted it or are an operator or auditor.")
 ]
@@ -25,11 +25,11 @@ def _common(
     ] = None,
     principal: Annotated[str | None, Option("--as", metavar="NAME", help="The principal to act as.")] = None,
 ) -> None:
-    """Only its signature is used."""
+    """Declares the options that every command takes. Only this function's signature is used."""
 
 
 def with_common_options(command: Callable[..., int]) -> Callable[..., int]:
-    """A command takes an `Invocation` first, and returns its exit status."""
+    """Adds the common options to a command, which takes an `Invocation` first and returns its exit status."""
 
     def run(as_json: bool, config: Path | None, principal: str | None, **own: Any) -> int:
         invocation = Invocation(Terminal(as_json), config, principal)

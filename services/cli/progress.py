@@ -1,4 +1,4 @@
-"""Progress while a command follows a run: live on a terminal, and otherwise only what holds it up."""
+"""Shows the progress of a long command on standard error."""
 
 import sys
 import time
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from interlock.contracts.views import Run
 from interlock.services.cli import text
-from interlock.services.cli.terminal import Terminal, inert
+from interlock.services.cli.terminal import Terminal, escape_unsafe
 
 _QUIET_S = 2.0
 _LINES = 12
@@ -15,6 +15,7 @@ _LINES = 12
 
 @contextmanager
 def watching(terminal: Terminal) -> Iterator[Callable[[Run], None]]:
+    """Yields an `on_progress` callback. It draws live steps on a terminal, and elsewhere prints only long waits."""
     if not sys.stderr.isatty():
         yield _reporter(terminal)
         return
@@ -30,19 +31,19 @@ def watching(terminal: Terminal) -> Iterator[Callable[[Run], None]]:
             done = sum(step.status == "verified" for step in run.steps)
             spinner.update(text=Text(f"{run.workflow or 'checking'} {run.run}: {done} steps verified"))
             lines = [*text.steps(run.steps[-_LINES:]), *(f"  waiting for {each}" for each in run.waiting_for[:_LINES])]
-            live.update(Group(spinner, *(Text(inert(line)) for line in lines)))
+            live.update(Group(spinner, *(Text(escape_unsafe(line)) for line in lines)))
 
         yield show
 
 
 def _reporter(terminal: Terminal) -> Callable[[Run], None]:
     first_seen: dict[str, float] = {}
-    told: set[str] = set()
+    reported: set[str] = set()
 
     def report(run: Run) -> None:
         for reason in run.waiting_for[:_LINES]:
-            if reason not in told and time.monotonic() - first_seen.setdefault(reason, time.monotonic()) > _QUIET_S:
-                told.add(reason)
+            if reason not in reported and time.monotonic() - first_seen.setdefault(reason, time.monotonic()) > _QUIET_S:
+                reported.add(reason)
                 terminal.note(f"{run.run} is waiting for {reason}")
 
     return report
@@ -50,7 +51,10 @@ def _reporter(terminal: Terminal) -> Callable[[Run], None]:
 
 @contextmanager
 def bar(label: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yields what to call as each is done. Off a terminal, it prints a line every few seconds."""
+    """Yields a function to call after each item.
+
+    It draws a bar on a terminal, and elsewhere prints every few seconds.
+    """
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress

@@ -1,4 +1,4 @@
-"""Standard output and standard error."""
+"""Writes a command's output and errors, and defines the exit statuses."""
 
 import os
 import re
@@ -13,16 +13,17 @@ from interlock.services.cli import diagnostics
 
 DONE, FAILED, USAGE, WAITING = 0, 1, 2, 3
 _USAGE_CODES = ("invalid_request", "invalid_settings", "unavailable", "newer_format")
-# Control characters and direction overrides, with which a customer's text could repaint what an approver reads.
+# Control characters and direction overrides. A customer's text could use them to change what an approver sees.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def inert(text: str) -> str:
+def escape_unsafe(text: str) -> str:
+    """Replaces control characters and direction overrides with their escapes."""
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 class Terminal:
-    """Keeps standard output to itself: whatever a tool prints goes to standard error."""
+    """A command's standard output and error. Whatever else prints, such as a tool, is sent to standard error."""
 
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
@@ -38,17 +39,20 @@ class Terminal:
             return
 
     def say(self, text: str) -> None:
-        """For people. Under `--json` it is progress, and so goes to standard error."""
+        """Prints text for people. Under `--json` it goes to standard error, so that the output stays one document."""
         if self.as_json:
             self.note(text)
         else:
-            self.write(inert(text).encode() + b"\n")
+            self.write(escape_unsafe(text).encode() + b"\n")
 
     def note(self, text: str) -> None:
-        print(inert(text), file=sys.stderr, flush=True)
+        """Prints text to standard error."""
+        print(escape_unsafe(text), file=sys.stderr, flush=True)
 
     def result(self, document: Any, text: str | None = None) -> None:
-        """With no text, people get the document too."""
+        """Prints a command's result: `document` under `--json`, and otherwise `text`, or the document if there is no
+        text.
+        """
         if self.as_json:
             self.write(msgspec.json.encode(document) + b"\n")
         elif text is None:
@@ -57,7 +61,7 @@ class Terminal:
             self.say(text)
 
     def refuse(self, error: InterlockError, source: str = "spec") -> int:
-        """Returns the exit status."""
+        """Prints an error, and returns the exit status for it."""
         error.message = error.message.encode(errors="replace").decode()
         if self.as_json:
             self.result(bus_replies.refusal(error))

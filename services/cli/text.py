@@ -1,4 +1,4 @@
-"""Runs, tasks and reports as people read them."""
+"""Formats runs, tasks and reports as text for people."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,12 +7,12 @@ from typing import Any
 from interlock.contracts.views import AuditReport, CheckReport, Exchange, Run, RunSummary, StepView, Task
 from interlock.services.cli import diagnostics
 
-_MARKS = {"verified": "ok", "failed": "FAILED"}
+_STATUS_LABELS = {"verified": "ok", "failed": "FAILED"}
 _MAX_ROWS = 40
 
 
 def value(item: Any) -> str:
-    """On one line, so that no value can pass for a line of the report."""
+    """Returns a value as one line of JSON, so that no value can imitate a line of the report."""
     return json.dumps(item, ensure_ascii=False)
 
 
@@ -30,23 +30,26 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _some(lines: list[str]) -> list[str]:
+def _last_rows(lines: list[str]) -> list[str]:
     hidden = len(lines) - _MAX_ROWS
     return [f"  ... {hidden:,} more, which --json lists", *lines[hidden:]] if hidden > 0 else lines
 
 
 def steps(shown: Iterable[StepView]) -> list[str]:
     rows = (
-        (each.id, _MARKS.get(each.status, each.status), f"{each.attempts} attempts" * (each.attempts > 1))
+        (each.id, _STATUS_LABELS.get(each.status, each.status), f"{each.attempts} attempts" * (each.attempts > 1))
         for each in shown
     )
     return table(rows, "  ")
 
 
 def run(view: Run, source: str = "spec") -> str:
-    lines = [f"{view.workflow or 'run'} {view.run}: {view.status}{', erased' * view.erased}", *_some(steps(view.steps))]
+    lines = [
+        f"{view.workflow or 'run'} {view.run}: {view.status}{', erased' * view.erased}",
+        *_last_rows(steps(view.steps)),
+    ]
     if view.effects:
-        lines += ["effects:", *_some(table(((e.step, e.capability, e.key, e.state) for e in view.effects), "  "))]
+        lines += ["effects:", *_last_rows(table(((e.step, e.capability, e.key, e.state) for e in view.effects), "  "))]
     if view.status == "succeeded" and not view.erased:
         lines.append(f"output: {value(view.output)}")
     if view.usage.tokens:
@@ -56,7 +59,7 @@ def run(view: Run, source: str = "spec") -> str:
     elif view.error and not view.tasks:
         where = f" in {view.error.step}" if view.error.step else ""
         lines.append(f"error[{view.error.code}]{where}: {one_line(view.error.message)}")
-    lines += _some([f"waiting for {each}" for each in view.waiting_for])
+    lines += _last_rows([f"waiting for {each}" for each in view.waiting_for])
     if view.tasks:
         lines += ["", tasks(view.tasks[:_MAX_ROWS])]
     if len(view.tasks) > _MAX_ROWS:

@@ -1,4 +1,4 @@
-"""The Python client: async, typed, the command line's verbs, on either journal."""
+"""The async, typed Python client. It has the command line's verbs, and works on SQLite and on NATS."""
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.views import AuditReport, CheckReport, Publication, Run, RunSummary, Task

@@ -1,4 +1,4 @@
-"""`Client`."""
+"""`Client`, the Python API. Its docstrings are the API's reference."""
 
 import asyncio
 import copy
@@ -50,14 +50,16 @@ async def _wait_for_change(changed: asyncio.Event, seconds: float) -> None:
 
 
 class Client:
-    """Use it with `async with`. Refusals raise `InterlockError`; a run that fails is returned, with its `error`.
+    """Runs workflows and decides their tasks from Python. Use it with `async with`.
 
-    A spec is a file's path, its text, or a mapping. The verbs that move a run follow it until it ends or waits, unless
-    `detach` is set. On an embedded journal the stages run in this process from then until the client is closed. For a
-    detached run they start a moment later, or never with `host_detached=False`.
+    A refused request raises `InterlockError`. A run that fails does not raise: it is returned with its `error`.
 
-    Inputs, answers, signals and receipts may be ordinary Python values, and are stored as a tool's result would be.
-    With `redact`, the gateway hides a run's secrets from principals who may see the run but not them.
+    A spec is a file's path, the spec's text, or a mapping. Inputs, answers, signals and receipts may be ordinary Python
+    values, and are stored as a tool's result would be.
+
+    A method that takes `detach` follows the run until it ends or waits, and returns it. With `detach=True` it returns
+    as soon as the request is stored. On an embedded journal, following a run starts the stages in this process, and
+    they keep running until the client is closed.
     """
 
     def __init__(
@@ -71,12 +73,25 @@ class Client:
         host_detached: bool = True,
         redact: bool = False,
     ) -> None:
+        """Loads the project's settings. The journal is not opened until the first request.
+
+        `config` is the settings file, its folder, or a loaded `Project`; the default is `./interlock.yaml`. `journal`
+        overrides the journal that those settings name. `principal` is who the client acts as; the default is
+        `INTERLOCK_PRINCIPAL`, or else the project's default principal.
+
+        `on_progress` is called with the run each time it is polled while still running. `transport` replaces the
+        connection to the gateway. With `redact`, the gateway hides a run's secrets unless the principal is its
+        submitter, an operator or an auditor.
+
+        On an embedded journal, a detached request starts the stages in this process a moment later. With
+        `host_detached=False` it does not.
+        """
         self.project = config if isinstance(config, Project) else Project.load(config, journal)
         self.principal = principal or os.environ.get("INTERLOCK_PRINCIPAL") or None
         self.on_progress = on_progress
         self.redact = redact
         self._host_detached = host_detached
-        # A list, so that the clients made by `acting_as` share what is opened later.
+        # This is a list so that the copies made by `acting_as` share a transport that is opened later.
         self._opened: list[Transport] = [transport] if transport else []
         self._opening = asyncio.Lock()
 
@@ -87,11 +102,12 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
+        """Closes the connection and stops any stages running in this process. Unfinished runs stay in the journal."""
         if self._opened:
             await self._opened.pop().close()
 
     def acting_as(self, principal: str) -> Self:
-        """The same connection, for another principal."""
+        """Returns a client that shares this one's connection, and acts as another principal."""
         other = copy.copy(self)
         other.principal = principal
         return other
@@ -149,19 +165,31 @@ class Client:
         return verbs.Compiled(result.report(), result.ir)
 
     async def check(self, spec: SpecSource) -> CheckReport:
-        """Against the project's own tools and policy. With no tools listed, against those on the bus."""
+        """Compiles a spec without running it, and returns its diagnostics. A spec with errors does not raise.
+
+        The spec is checked against the project's own tools and policy. A project on NATS that lists no tools or models
+        is checked against those on the bus.
+        """
         report = (await self._compile(spec)).report
         if report.ok and (file := file_of(spec)) and (warning := stale_source(file)):
             return replace(report, diagnostics=(warning, *report.diagnostics))
         return report
 
     async def lower(self, spec: SpecSource) -> IR:
+        """Returns the IR that a spec compiles to.
+
+        If the spec has errors, raises `InterlockError` with its diagnostics.
+        """
         compiled = await self._compile(spec)
         if compiled.ir is None:
             raise InterlockError.from_diagnostics(compiled.report.diagnostics)
         return compiled.ir
 
     async def publish(self, spec: SpecSource) -> Publication:
+        """Checks and stores a spec, so that it can be run by name.
+
+        Only a workflow's first publisher or an operator may publish another revision of it.
+        """
         return await self._ask(verbs.PUBLISH, verbs.AboutSpec(text_of(spec)))
 
     async def run(
@@ -173,14 +201,18 @@ class Client:
         id: str | None = None,
         detach: bool = False,
     ) -> Run:
-        """Runs a spec, or a published `workflow`. The same `id` with the same spec and inputs is the same run."""
+        """Starts a run of either a `spec` or a published `workflow`, with `inputs` given by name.
+
+        Calling it again with the same `id`, principal, spec and inputs returns the same run. Using that `id` with
+        anything else raises `conflict`.
+        """
         run = f"r-{secrets.token_hex(6)}" if id is None else id
         text = None if spec is None else text_of(spec)
         given = to_json(dict(inputs or {}), "inputs")
         return await self._advance(verbs.SUBMIT, verbs.Submit(run, text, workflow, given), detach)
 
     async def wait(self, run: str) -> Run:
-        """Follows a run until it ends or waits, through an outage of up to a minute."""
+        """Follows a run until it ends or waits, and returns it. An outage of up to a minute is waited out."""
         return await self._follow(run, 0.02, POLL_S)
 
     async def _follow(self, run: str, pause_s: float, longest_pause_s: float) -> Run:
@@ -206,10 +238,11 @@ class Client:
                 pause_s = min(pause_s * 2, longest_pause_s)
 
     async def show(self, run: str) -> Run:
+        """Returns a run as it is now: its status, output, steps, effects and open tasks."""
         return await self._ask(verbs.SHOW, verbs.AboutRun(run))
 
     async def prompts(self, run: str) -> list[Exchange]:
-        """Each of the run's model calls: what was sent, what came back, and what it cost."""
+        """Returns each of a run's model calls: what was sent, what came back, and what it cost."""
         return (await self._ask(verbs.PROMPTS, verbs.AboutRun(run))).prompts
 
     async def runs(
@@ -220,71 +253,95 @@ class Client:
         limit: int = 50,
         before: str | None = None,
     ) -> list[RunSummary]:
-        """Those that changed last come first. `before` is the last run of the previous page."""
+        """Lists the runs that the principal may see, most recently changed first.
+
+        For the next page, pass the id of this page's last run as `before`.
+        """
         return (await self._ask(verbs.RUNS, verbs.ListRuns(status, workflow, limit, before))).runs
 
     async def tasks(self, run: str | None = None, *, limit: int = 100) -> list[Task]:
+        """Lists the open tasks of one run, or of every run that the principal may see, newest run first."""
         return (await self._ask(verbs.TASKS, verbs.ListTasks(run, limit))).tasks
 
     async def resume(self, run: str, *, detach: bool = False) -> Run:
+        """Continues an interrupted run, or retries the step at which a run failed."""
         return await self._advance(verbs.RESUME, verbs.AboutRun(run), detach)
 
     async def cancel(
         self, run: str, *, rollback: bool = False, overrule_reuse: bool = False, detach: bool = False
     ) -> Run:
-        """`overrule_reuse` lets an operator roll back effects whose receipts other runs have reused."""
+        """Stops a run, once its effects in flight are settled.
+
+        `rollback` also undoes its effects, newest first. With it, `overrule_reuse` lets an operator undo effects whose
+        receipts other runs have reused.
+        """
         return await self._advance(verbs.CANCEL, verbs.Cancel(run, rollback, bool(overrule_reuse)), detach)
 
     async def signal(
         self, run: str, name: str, value: object = None, *, id: str | None = None, detach: bool = False
     ) -> Run:
-        """A signal sent again with the same `id` counts once."""
+        """Sends a run a signal, which is kept until a step waits for it.
+
+        Sent again with the same `id`, it counts once.
+        """
         request = verbs.Signal(run, name, to_json(value, "value"), id or secrets.token_hex(8))
         return await self._advance(verbs.SIGNAL, request, detach)
 
     async def approve(self, task: str, hash: str | None = None, *, detach: bool = False) -> Run:
-        """An effect's approval needs the `hash` that its task showed."""
+        """Approves a task. An effect's approval needs the `hash` that the task showed."""
         return await self._advance(verbs.APPROVE, verbs.Approve(task, hash), detach)
 
     async def reject(self, task: str, reason: str | None = None, *, detach: bool = False) -> Run:
+        """Rejects a task, which raises `approval_denied` in its run."""
         return await self._advance(verbs.REJECT, verbs.Reject(task, reason), detach)
 
     async def answer(self, task: str, value: object, *, detach: bool = False) -> Run:
+        """Supplies the value that a question or a review asks for. A value that is refused leaves the task open."""
         return await self._advance(verbs.ANSWER, verbs.Answer(task, to_json(value, "value")), detach)
 
     async def resolve(
         self, task: str, *, receipt: object = UNSET, not_applied: bool = False, detach: bool = False
     ) -> Run:
-        """Says what became of an unknown effect: give its `receipt`, or vouch that it was `not_applied`."""
+        """Settles an effect whose outcome is unknown.
+
+        Give its `receipt` if it was applied. Set `not_applied` only if it was not and never will be, because the effect
+        is then sent again.
+        """
         given = UNSET if receipt is UNSET else to_json(receipt, "receipt")
         return await self._advance(verbs.RESOLVE, verbs.Resolve(task, given, not_applied), detach)
 
     async def erase(self, run: str) -> Run:
-        """Destroys an ended run's data key."""
+        """Permanently destroys an ended, encrypted run's data key, so that its values can no longer be read."""
         return await self._ask(verbs.ERASE, verbs.AboutRun(run))
 
     async def journal(self, run: str, *, sealed: bool = False) -> Export:
-        """`encode()` gives it as JSON Lines. `sealed` leaves out the key of an encrypted run."""
+        """Exports a run's records, with the ledgers and blobs that they refer to.
+
+        The export's `encode()` gives JSON Lines. `sealed` leaves out an encrypted run's key, so that the export can be
+        audited but not read.
+        """
         export = Export()
         for line in (await self._ask(verbs.JOURNAL, verbs.Export(run, sealed))).journal:
             export.add(msgspec.json.decode(line, type=Line))
         return export
 
     async def attestation(self, run: str) -> dict[str, Json]:
+        """Returns an ended run's signed attestation, which is a DSSE envelope."""
         return (await self._ask(verbs.ATTESTATION, verbs.AboutRun(run))).attestation
 
     async def key(self) -> str:
-        """The newest public key, as PEM."""
+        """Returns the newest public key that verifies attestations, as PEM."""
         return (await self._ask(verbs.KEY, verbs.Request())).key
 
     async def keys(self) -> list[str]:
-        """Every public key that has been in use, oldest first."""
+        """Returns every public key that has been in use, as PEM, oldest first."""
         return (await self._ask(verbs.KEY, verbs.Request())).keys
 
     async def audit(self, run: str | Export, key: str | None = None) -> AuditReport:
-        """Verified here, not by the services. With no `key`, against those that the journal lists.
+        """Checks a run or an export against its attestation, using the PEM `key` or else the journal's listed keys.
 
-        Only where redaction withholds the run's journal does the gateway verify it instead.
+        The check runs in this process, so it does not rely on the services. The gateway runs it instead only when
+        redaction withholds the run's journal from this principal.
         """
         try:
             export = run if isinstance(run, Export) else await self.journal(run, sealed=True)

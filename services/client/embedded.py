@@ -1,4 +1,4 @@
-"""The gateway, and when need be every stage, in the client's own process."""
+"""The transport for an embedded journal."""
 
 import asyncio
 import logging
@@ -23,18 +23,20 @@ T = TypeVar("T")
 log = logging.getLogger("interlock")
 
 _DRAIN_WITHOUT_DISK_S = 3.0
-# A program that hands runs in and then closes its client starts none of them, and so has no tool call to wait for.
-# The stages start once it has handed in nothing for the first time, or has kept on for the second.
+# After a detached request, the stages start once `_QUIET_S` passes without another, or after `_LONGEST_DELAY_S`.
+# So a program that submits runs and then closes its client starts none, and has no tool call to wait for.
 _QUIET_S, _LONGEST_DELAY_S = 0.25, 2.0
 
 
 class Embedded:
+    """A `Transport` that runs the gateway in the client's own process, and the stages too once they are needed."""
+
     def __init__(self, project: Project, journal: Journal, watchers: Sequence[Watcher] = ()) -> None:
         self.changes = Changes()
         self._host = Host(project, journal, self._publish, crash_switch.from_environment(), watchers)
         self._starting = asyncio.Lock()
         self._delayed_start: asyncio.Task[None] | None = None
-        self._handed_in_at = 0.0
+        self._last_detached_at = 0.0
 
     async def _publish(self, subject: str, view: Run | Task) -> None:
         if isinstance(view, Run):
@@ -52,7 +54,7 @@ class Embedded:
             # A client waits out `Unavailable`. Reads still work here, so it would wait for ever.
             message = f"{fault}. The run {result.run} is stored: `interlock resume {result.run}` goes on with it"
             raise InterlockError("unavailable", message)
-        # Through bytes, so that the caller gets copies: the views share values with the cached state.
+        # Encoding and decoding gives the caller a copy. The reply itself shares values with the cached state.
         return msgspec.json.decode(msgspec.json.encode(result), type=answer)
 
     @property
@@ -66,18 +68,18 @@ class Embedded:
                 await self._host.start()
 
     def host_soon(self) -> None:
-        self._handed_in_at = asyncio.get_running_loop().time()
+        self._last_detached_at = asyncio.get_running_loop().time()
         if not self._host.queues and (self._delayed_start is None or self._delayed_start.done()):
             self._delayed_start = asyncio.create_task(self._host_after_delay())
 
     async def _host_after_delay(self) -> None:
         clock = asyncio.get_running_loop().time
         latest = clock() + _LONGEST_DELAY_S
-        while (pause_s := min(self._handed_in_at + _QUIET_S, latest) - clock()) > 0:  # noqa: ASYNC110
+        while (pause_s := min(self._last_detached_at + _QUIET_S, latest) - clock()) > 0:  # noqa: ASYNC110
             await asyncio.sleep(pause_s)
         while not self._host.queues:
             try:
-                # Where another process serves this journal, the work is its own for as long as it lives.
+                # If another process serves this journal, the work is left to it for as long as it lives.
                 if routing.PLAN not in await catalog.workers(self._host.journal):
                     return await self.host()
                 await asyncio.sleep(_LONGEST_DELAY_S)
@@ -90,7 +92,7 @@ class Embedded:
 
     async def close(self) -> None:
         if self._delayed_start:
-            # A start that has begun is finished, so that all of it can be stopped.
+            # The lock lets a start that is under way finish, so that everything it started can be stopped.
             async with self._starting:
                 self._delayed_start.cancel()
         await self._host.stop(_DRAIN_WITHOUT_DISK_S if self._disk_fault else DRAIN_S)

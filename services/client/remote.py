@@ -1,4 +1,4 @@
-"""The gateway over NATS, through its public subjects alone."""
+"""The transport for a journal on NATS."""
 
 import asyncio
 from contextlib import suppress
@@ -28,8 +28,8 @@ async def _next(parts: "asyncio.Queue[Msg | InterlockError]") -> Msg:
     return part
 
 
-class _Line:
-    """One principal's connection."""
+class _Connection:
+    """One principal's connection to NATS."""
 
     def __init__(self, principal: str, changes: Changes) -> None:
         self.principal, self._changes = principal, changes
@@ -47,6 +47,7 @@ class _Line:
         await self.client.subscribe(f"interlock.status.{self.principal}.*", cb=self._on_status)
 
     async def exchange(self, subject: str, data: bytes) -> bytes:
+        """Sends one request, and returns the reply with its parts joined."""
         if len(data) > self.client.max_payload:
             message = f"the request is {len(data):,} bytes, and the server's max_payload is {self.client.max_payload:,}"
             raise InterlockError("too_large", message)
@@ -72,11 +73,15 @@ class _Line:
             del self._replies[inbox]
 
     def _on_fault(self, error: Exception) -> None:
+        """Fails the pending requests if the server refused to publish one.
+
+        NATS reports that only as text, with no code.
+        """
         for parts in self._replies.values() if "permissions violation for publish" in str(error).lower() else ():
             parts.put_nowait(InterlockError("forbidden", f"this NATS login may not act as {self.principal}"))
 
     async def _on_disconnect(self) -> None:
-        """A reply that was on its way is lost with the connection, so nothing is gained by waiting for it."""
+        """Fails the pending requests at once, since their replies are lost with the connection."""
         for parts in self._replies.values():
             parts.put_nowait(Unavailable(f"the connection to NATS at {self.url} was lost"))
 
@@ -89,31 +94,33 @@ class _Line:
 
 
 class Remote:
+    """A `Transport` that reaches the gateway through its public NATS subjects, with one connection per principal."""
+
     def __init__(self, project: Project) -> None:
         self.changes = Changes()
         self._project = project
         self._default = logins.user_in_address(project.settings) or project.settings.default_principal
-        self._lines: dict[str, _Line] = {}
+        self._connections: dict[str, _Connection] = {}
         self._connecting = asyncio.Lock()
 
-    async def _line(self, principal: str) -> _Line:
+    async def _connection_of(self, principal: str) -> _Connection:
         async with self._connecting:
             # nats-py closes for good on some of the server's errors.
-            if principal not in self._lines or self._lines[principal].client.is_closed:
-                line = _Line(principal, self.changes)
-                await line.open(self._project)
-                self._lines[principal] = line
-        return self._lines[principal]
+            if principal not in self._connections or self._connections[principal].client.is_closed:
+                link = _Connection(principal, self.changes)
+                await link.open(self._project)
+                self._connections[principal] = link
+        return self._connections[principal]
 
     async def request(self, principal: str | None, verb: str, body: dict[str, Any], answer: type[T]) -> T:
-        """Every request is safe to send again, so one that meets an outage is."""
-        line = await self._line(require_token(principal or self._default, "a principal's name"))
-        subject = f"interlock.submit.{line.principal}" if verb == "submit" else f"interlock.api.{line.principal}.{verb}"
+        """Sends a request, and retries it after an outage or overload. Every request is safe to send again."""
+        link = await self._connection_of(require_token(principal or self._default, "a principal's name"))
+        subject = f"interlock.submit.{link.principal}" if verb == "submit" else f"interlock.api.{link.principal}.{verb}"
         data = msgspec.json.encode(body | {"parts": True})
         attempt = 0
         while True:
             try:
-                return bus_replies.read(await line.exchange(subject, data), answer)
+                return bus_replies.read(await link.exchange(subject, data), answer)
             except InterlockError as error:
                 attempt += 1
                 if error.code not in ("unavailable", "overloaded") or attempt == _TRIES:
@@ -121,12 +128,12 @@ class Remote:
             await asyncio.sleep(0.05 * 2**attempt)
 
     async def host(self) -> None:
-        """The services do."""
+        """Does nothing, because on NATS the services run the stages."""
 
     def host_soon(self) -> None:
-        """The services do."""
+        """Does nothing, because on NATS the services run the stages."""
 
     async def close(self) -> None:
-        for line in self._lines.values():
+        for link in self._connections.values():
             with suppress(*connection.NATS_FAULTS):
-                await line.client.close()
+                await link.client.close()

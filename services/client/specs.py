@@ -1,4 +1,4 @@
-"""The forms in which a caller may hand over a spec."""
+"""Reads a spec that a caller gives as a path, as text, or as a mapping."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +15,7 @@ SpecSource = Path | str | Mapping[str, Any]
 
 
 def file_of(spec: SpecSource) -> Path | None:
+    """Returns the spec's file, or None if the spec was given as text or as a mapping."""
     is_text = isinstance(spec, str) and ("\n" in spec or spec.lstrip().startswith("{"))
     return None if is_text or isinstance(spec, Mapping) else Path(spec)
 
@@ -26,7 +27,7 @@ def text_of(spec: SpecSource) -> str:
 
 
 def stale_source(file: Path) -> Diagnostic | None:
-    """For a spec that compiles: a warning if the procedure that it was made from has changed."""
+    """Returns a warning if the written procedure that a spec was made from has changed. The spec must compile."""
     if "digest" not in (text := text_of(file)):
         return None
     document = parse(text)

@@ -1,4 +1,4 @@
-"""How the client reaches a gateway."""
+"""`Transport`, the interface through which a client reaches a gateway, and the notices that come back through it."""
 
 import asyncio
 from collections.abc import Iterator
@@ -12,18 +12,21 @@ _POLLS_PER_S, _LONGEST_POLL_S = 40, 5.0
 
 
 class Change(asyncio.Event):
+    """An event that is set when a notice about one run arrives."""
+
     data: bytes | None = None
-    """The run's view, as it last went out."""
+    """The JSON of the `Run` in the latest notice."""
 
 
 class Changes:
-    """Wakes whoever follows a run as soon as its status goes out. Polling covers what is missed."""
+    """Wakes the callers who follow a run when a notice about it arrives. They also poll, in case one is lost."""
 
     def __init__(self) -> None:
         self._followers: dict[str, set[Change]] = {}
 
     @contextmanager
     def of(self, run: str) -> Iterator[Change]:
+        """Yields an event that is set by each notice about the run."""
         event = Change()
         self._followers.setdefault(run, set()).add(event)
         try:
@@ -34,25 +37,28 @@ class Changes:
                 del self._followers[run]
 
     def pause_s(self) -> float:
-        """For a follower who expects to be told. The more there are, the less often each one asks."""
+        """Returns how long a follower who expects a notice waits between polls. More followers each poll less often."""
         return min(max(POLL_S, len(self._followers) / _POLLS_PER_S), _LONGEST_POLL_S)
 
     def heard(self, subject: str, data: bytes) -> None:
+        """Passes a notice to the followers of the run that its subject names."""
         for event in self._followers.get(subject.rpartition(".")[2], ()):
             event.data = data
             event.set()
 
 
 class Transport(Protocol):
+    """A client's connection to a gateway. `Embedded` and `Remote` implement it."""
+
     changes: Changes
 
     async def request(self, principal: str | None, verb: str, body: dict[str, Any], answer: type[T]) -> T:
-        """With no principal, the project's default. Raises `InterlockError`."""
+        """Sends a verb as `principal`, or as the default one, and returns the reply. Raises `InterlockError`."""
 
     async def host(self) -> None:
-        """Makes sure that runs can move: on an embedded journal, by hosting the stages here."""
+        """Makes sure that runs can advance. On an embedded journal, this starts the stages in this process."""
 
     def host_soon(self) -> None:
-        """Does as `host` in the background, unless it is closed first."""
+        """Calls `host` in the background after a short delay, unless the transport is closed first."""
 
     async def close(self) -> None: ...

@@ -1,1 +1,1 @@
-"""The web console."""
+"""The web console, where people decide tasks and inspect runs."""

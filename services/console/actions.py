@@ -1,4 +1,7 @@
-"""Which buttons a principal gets. The gateway's own rules say, and it applies them again to what is sent. Pure."""
+"""Decides which buttons a principal sees on a task.
+
+It uses the gateway's rules, which are enforced again on posting.
+"""
 
 from typing import NamedTuple
 
@@ -8,17 +11,19 @@ from interlock.services.gateway.access import Caller
 from interlock.services.gateway.disclosure import sees_secrets
 
 
-class Offer(NamedTuple):
+class TaskActions(NamedTuple):
+    """A task, with the verbs that one principal may use on it, or the reason why there are none."""
+
     task: Task
     refusal: str | None
     verbs: tuple[str, ...]
     readable: bool
-    """Whether its values may be shown. Its message is one of them."""
+    """Whether the task's values, including its message, may be shown to this principal."""
 
 
-def on_task(caller: Caller, task: Task) -> Offer:
+def for_task(caller: Caller, task: Task) -> TaskActions:
     if caller.name in task.approved_by:
-        return Offer(task, "You have already approved this. It waits for someone else", (), True)
+        return TaskActions(task, "You have already approved this. It waits for someone else", (), True)
     if refusal := access.why_not_decide(caller, task):
-        return Offer(task, refusal, (), sees_secrets(caller, task.submitter))
-    return Offer(task, None, task.takes, True)
+        return TaskActions(task, refusal, (), sees_secrets(caller, task.submitter))
+    return TaskActions(task, None, task.takes, True)

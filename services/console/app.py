@@ -1,4 +1,4 @@
-"""The web application: its routes, the headers on every response, and how a refusal looks."""
+"""The console's web application: its routes, the headers on every response, and its error pages."""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from interlock.contracts.errors import InterlockError
 from interlock.services.client import Client
 from interlock.services.client.transport import Transport
-from interlock.services.console import inbox, runs, sign_in
+from interlock.services.console import inbox, run_page, runs, sign_in
 from interlock.services.console.auth import Auth
 from interlock.services.console.request import READ, PageRequest, SignedOut, render, session_of, status_of
 
@@ -28,18 +28,19 @@ _HEADERS = {
 }
 
 
-def application(client: Client, transport: Transport, door: Auth) -> FastAPI:
+def application(client: Client, transport: Transport, auth: Auth) -> FastAPI:
+    """Returns the web application. `transport` must be the one that `client` uses."""
     # Redirecting a trailing slash would build an address from the Host header.
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.state.client, app.state.transport, app.state.door = client, transport, door
-    for module in (sign_in, inbox, runs):
+    app.state.client, app.state.transport, app.state.auth = client, transport, auth
+    for module in (sign_in, inbox, runs, run_page):
         app.include_router(module.router)
     app.add_api_route("/healthz", _health, methods=READ)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.middleware("http")(_with_headers)
     app.exception_handler(SignedOut)(_ask_to_sign_in)
     for kind in (InterlockError, HTTPException, Exception):
-        app.exception_handler(kind)(_refuse)
+        app.exception_handler(kind)(_error_page)
     return app
 
 
@@ -58,15 +59,15 @@ async def _ask_to_sign_in(request: Request, error: Exception) -> Response:
     return RedirectResponse("/sign-in" if to == "/" else f"/sign-in?next={to}", 303)
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
-    status, message = 500, "the console met a fault, which is in its log"
+async def _error_page(request: Request, error: Exception) -> Response:
+    status, message = 500, "the console failed unexpectedly; see its log"
     if isinstance(error, InterlockError):
         status, message = status_of(error), error.message
     elif isinstance(error, HTTPException):
         status, message = error.status_code, "there is no such page"
     session = session_of(request)
-    visit = PageRequest(request, session, {}) if session else None
-    response = render("refused.html", status, visit=visit, code=status, message=message)
-    # A fault is answered outside the middleware.
+    signed_in = PageRequest(request, session, {}) if session else None
+    response = render("refused.html", status, request=signed_in, code=status, message=message)
+    # The response to an unexpected exception does not pass through the middleware.
     response.headers.update(_HEADERS)
     return response

@@ -1,4 +1,4 @@
-"""Who is signed in: passwords, the throttle on guesses, and sessions."""
+"""The console's authentication: passwords, the limit on wrong guesses, and sessions."""
 
 import hashlib
 import hmac
@@ -24,8 +24,8 @@ def new_token() -> str:
     return secrets.token_urlsafe(32)
 
 
-def same(given: str, expected: str) -> bool:
-    """In constant time, whatever the lengths. Nothing matches an empty secret."""
+def secrets_match(given: str, expected: str) -> bool:
+    """Compares two secrets in constant time, whatever their lengths. Nothing matches an empty secret."""
     return hmac.compare_digest(_digest(given), _digest(expected)) and bool(expected)
 
 
@@ -35,16 +35,23 @@ def _digest(text: str) -> bytes:
 
 @dataclass
 class Session:
+    """One browser's sign-in."""
+
     principal: str
     password: bytes
-    """Its digest, so that changing or removing the file ends the session."""
+    """The password's digest. Changing or removing the password's file ends the session."""
     expires_at: float
     csrf: str = field(default_factory=new_token)
-    last_act: tuple[str, str] = ("", "")
-    """The run, and what to say of it. Kept here so that no link can put words on a page."""
+    last_notice: tuple[str, str] = ("", "")
+    """A run's id, and the confirmation to show on its page.
+
+    It is not in the URL, so no link can put words on a page.
+    """
 
 
 class Auth:
+    """Checks passwords against the files in the logins folder, and keeps sessions in memory."""
+
     def __init__(self, project: Project, now: Callable[[], float] = time.monotonic) -> None:
         settings = project.settings
         self.folder: Path = project.folder / (settings.nats.logins or ".interlock/logins")
@@ -54,7 +61,7 @@ class Auth:
         self._guesses: dict[str, list[tuple[float, bytes]]] = {}
 
     def provide_passwords(self) -> list[str]:
-        """Returns the principals who are left without one, as they are in a read-only folder."""
+        """Creates the missing passwords. Returns the principals who still have none, as in a read-only folder."""
         for principal in self.principals:
             with suppress(InterlockError, UnicodeError):
                 logins.passwords(self.folder, [principal])
@@ -71,14 +78,17 @@ class Auth:
             return ""
 
     def sign_in(self, principal: str, password: str, address: str) -> str:
-        """Returns the session's token. Guesses count by address, so that they lock out nobody elsewhere."""
+        """Starts a session, and returns its token.
+
+        Wrong guesses are counted per client address, so that they lock out nobody at another address.
+        """
         now, name = self._now(), _digest(principal)
-        self._forget(now)
+        self._forget_old_guesses(now)
         guessed = [each for _, each in self._guesses.get(address, ())]
         if len(guessed) >= GUESSES_PER_ADDRESS or guessed.count(name) >= GUESSES_PER_NAME:
             raise InterlockError("overloaded", "too many wrong passwords; try again in a minute")
         expected = self._password(principal)
-        if not same(password.strip(), expected):
+        if not secrets_match(password.strip(), expected):
             self._guesses.setdefault(address, []).append((now, name))
             raise InterlockError("forbidden", "that principal and password do not match")
         own = [key for key, session in self._sessions.items() if session.principal == principal]
@@ -88,7 +98,7 @@ class Auth:
         self._sessions[_digest(token)] = Session(principal, _digest(expected), now + SESSION_S)
         return token
 
-    def _forget(self, now: float) -> None:
+    def _forget_old_guesses(self, now: float) -> None:
         self._guesses = {
             address: recent
             for address, guesses in self._guesses.items()
@@ -96,6 +106,7 @@ class Auth:
         }
 
     def session(self, token: str) -> Session | None:
+        """Returns the token's session, unless it has expired or its password has changed."""
         found = self._sessions.get(_digest(token))
         if found and self._now() < found.expires_at and found.password == _digest(self._password(found.principal)):
             return found

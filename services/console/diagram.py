@@ -1,122 +1,116 @@
-"""The IR as nested rows of boxes, each with the state of its step, for a template to draw. Pure."""
+"""Lays a run's IR out as nested rows of boxes, each with its step's state, for `run.html` to draw."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import assert_never
 
 from interlock.contracts import ir as i
 from interlock.contracts.cel import notes
 from interlock.contracts.step_ref import StepRef
 
-# The IR is flat, but a path such as `steps[2].switch[0].then[1]` still says what is inside what.
-_SEGMENT = re.compile(r"((?:switch|catch)\[\d+\]\.then|\w+)\[(\d+)\]")
-_SHOWN = {"ready": "running", "deferred": "running", "paused": "waiting"}
-_MOST_PRESSING_FIRST = ("failed", "waiting", "retrying", "running", "cancelled", "undone", "verified")
-_LAST = 10**9
+_SHOWN_AS = {"ready": "running", "deferred": "running", "paused": "waiting"}
+_MOST_URGENT_FIRST = ("failed", "waiting", "retrying", "running", "cancelled", "undone", "verified")
 
 
 @dataclass
 class Box:
-    title: str = "try"
+    """One step, or one `if`, `switch`, `while`, `try` or `undo`, as it is drawn."""
+
+    title: str
     action: str = ""
     kind: str = "control"
     state: str = ""
     counts: list[tuple[str, int]] = field(default_factory=list)
-    """For a step that ran more than once."""
-    row: tuple[int, int] = (0, 0)
-    captions: dict[str, str] = field(default_factory=dict)
-    inside: dict[str, dict[int, "Box"]] = field(default_factory=dict)
-
-    @property
-    def arms(self) -> list[tuple[str, list[list["Box"]]]]:
-        names = sorted(self.inside, key=_arm_order)
-        return [(self.captions.get(name, name), _rows(self.inside[name])) for name in names]
+    """For a step that ran more than once, how many of its executions are in each state."""
+    arms: list[tuple[str, "Rows"]] = field(default_factory=list)
+    """The blocks inside this box, each with its caption."""
 
 
-def _arm_order(name: str) -> tuple[bool, bool, int]:
-    return name in ("else", "default"), name.startswith("catch"), int("".join(filter(str.isdecimal, name)) or 0)
+Rows = list[list[Box]]
+"""A block of steps, from top to bottom. The boxes in one row can run at the same time."""
 
 
-def _rows(block: dict[int, Box]) -> list[list[Box]]:
-    rows: dict[tuple[int, int], list[Box]] = defaultdict(list)
-    for _, box in sorted(block.items()):
-        rows[box.row].append(box)
-    return [rows[key] for key in sorted(rows)]
+def draw(ir: i.IR, statuses: Mapping[str, str]) -> Rows:
+    """Returns the workflow's top-level block. `statuses` holds the status of each step that has started, by name."""
+    return _Layout(ir, statuses).top_level()
 
 
-def draw(ir: i.IR, statuses: Mapping[str, str]) -> list[list[Box]]:
-    """Boxes in one row can run at the same time."""
-    root, tallies = Box(), _tallies(statuses)
-    for node in ir.nodes:
-        if isinstance(node, i.Group):
-            _group(root, [ir.steps[name] for name in node.steps], tallies)
-        elif not isinstance(node, i.Collect):
-            _control(_place(root, node.path), node)
-    for handler in ir.handlers:
-        _place(root, handler.path).captions = {"try": ""} | {
-            f"catch[{number}].then": f"catch {', '.join(codes) or 'any error'}"
-            for number, (codes, _) in enumerate(handler.catches)
+class _Layout:
+    """Nests the flat IR by its paths: the third part of the block `steps[0].do` has the path `steps[0].do[2]`."""
+
+    def __init__(self, ir: i.IR, statuses: Mapping[str, str]) -> None:
+        self._ir = ir
+        self._tallies: dict[str, Counter[str]] = defaultdict(Counter)
+        for name, own in statuses.items():
+            if not (step := StepRef.parse(name)).is_undo:
+                undo = statuses.get(step.undo.name)
+                status = own if undo is None else "undone" if undo == "verified" else undo
+                self._tallies[step.id][_SHOWN_AS.get(status, status)] += 1
+        self._parts: dict[str, i.Group | i.Branch | i.Loop | i.Undo | i.Handler] = {
+            each.path: each for each in ir.handlers
         }
-    return _rows(root.inside.get("steps", {}))
+        self._overruns: list[i.Overrun] = []
+        for node in ir.nodes:
+            if isinstance(node, i.Group):
+                if isinstance(first := ir.steps[node.steps[0]], i.Overrun):
+                    self._overruns.append(first)
+                else:
+                    self._parts[first.path] = node
+            elif not isinstance(node, i.Collect):
+                self._parts[node.path] = node
+
+    def top_level(self) -> Rows:
+        """The compiler adds a step for each budget that can be overrun. It is drawn last, and only if it has run."""
+        return self._block("steps") + [[self._step(step)] for step in self._overruns if self._tallies[step.id]]
+
+    def _block(self, path: str) -> Rows:
+        rows: Rows = []
+        while part := self._parts.get(f"{path}[{sum(map(len, rows))}]"):
+            rows += self._group(part) if isinstance(part, i.Group) else [[self._control(part)]]
+        return rows
+
+    def _arms(self, path: str, captions: dict[str, str]) -> list[tuple[str, Rows]]:
+        """Returns the blocks of the part at `path` that hold any steps. `captions` is keyed by the block's name."""
+        return [(caption, rows) for name, caption in captions.items() if (rows := self._block(f"{path}.{name}"))]
+
+    def _group(self, group: i.Group) -> Rows:
+        depths: dict[str, int] = {}
+        rows: dict[int, list[Box]] = defaultdict(list)
+        for step in map(self._ir.step, group.steps):
+            depths[step.id] = 1 + max((depths[name] for name in step.after), default=0)
+            rows[depths[step.id]].append(self._step(step))
+        return list(rows.values())
+
+    def _step(self, step: i.AnyStep) -> Box:
+        kind, tally = str(step.__struct_config__.tag), self._tallies[step.id]
+        state = next((status for status in _MOST_URGENT_FIRST if tally[status]), "not run")
+        counts = tally.most_common() if tally.total() > 1 else []
+        arms = self._arms(step.path, {"do": ""}) if isinstance(step, i.ForEach) else []
+        return Box(kind if StepRef(step.id).is_generated else step.id, _action(step), kind, state, counts, arms)
+
+    def _control(self, part: i.Branch | i.Loop | i.Undo | i.Handler) -> Box:
+        match part:
+            case i.Branch(arms=[(condition, _)]) if f"{part.path}.switch[0].then[0]" not in self._parts:
+                title, action = "if", notes.written(condition)
+                captions = {name: name for name in ("then", "else", "default")}
+            case i.Branch():
+                cases = {f"switch[{n}].then": f"when {notes.written(when)}" for n, (when, _) in enumerate(part.arms)}
+                title, action, captions = "switch", "", cases | {"default": "default"}
+            case i.Loop():
+                title, action, captions = "while", notes.written(part.condition), {"do": f"at most {part.max} times"}
+            case i.Undo():
+                title, action, captions = "undo", ", ".join(part.targets), {}
+            case i.Handler():
+                title, action, captions = "try", "", {"try": ""}
+                for n, (codes, _) in enumerate(part.catches):
+                    captions[f"catch[{n}].then"] = f"catch {', '.join(codes) or 'any error'}"
+            case _:
+                assert_never(part)
+        return Box(title, action, arms=self._arms(part.path, captions))
 
 
-def _tallies(statuses: Mapping[str, str]) -> dict[str, Counter[str]]:
-    tallies: dict[str, Counter[str]] = defaultdict(Counter)
-    for name, own in statuses.items():
-        if not StepRef.parse(name).is_undo:
-            undo = statuses.get(StepRef.parse(name).undo.name)
-            status = own if undo is None else "undone" if undo == "verified" else undo
-            tallies[StepRef.parse(name).id][_SHOWN.get(status, status)] += 1
-    return tallies
-
-
-def _place(root: Box, path: str) -> Box:
-    box = root
-    for arm, number in _SEGMENT.findall(path):
-        box = box.inside.setdefault(arm, {}).setdefault(int(number), Box(row=(int(number), 0)))
-    return box
-
-
-def _group(root: Box, steps: list[i.AnyStep], tallies: dict[str, Counter[str]]) -> None:
-    depths: dict[str, int] = {}
-    first = None
-    for step in steps:
-        tally = tallies[step.id]
-        if isinstance(step, i.Overrun) and not tally:
-            continue
-        is_written = not isinstance(step, i.Overrun) and _SEGMENT.search(step.path)
-        box = _place(root, step.path if is_written else f"steps[{_LAST + len(root.inside.get('steps', ()))}]")
-        first = box.row[0] if first is None else first
-        depths[step.id] = 1 + max((depths.get(name, 0) for name in step.after), default=0)
-        box.row, box.kind = (first, depths[step.id]), str(step.__struct_config__.tag)
-        box.title, box.action = box.kind if "-" in step.id else step.id, _action(step)
-        box.state = next((status for status in _MOST_PRESSING_FIRST if tally[status]), "not run")
-        box.counts = tally.most_common() if tally.total() > 1 else []
-        box.captions = {"do": ""}
-
-
-def _control(box: Box, node: i.Branch | i.Loop | i.Undo) -> None:
-    match node:
-        case i.Branch(arms=[(condition, _)]) if not any(name.startswith("switch") for name in box.inside):
-            box.title, box.action = "if", notes.written(condition)
-            box.captions = {"switch[0].then": "then"}
-        case i.Branch():
-            box.title = "switch"
-            box.captions = {
-                f"switch[{n}].then": f"when {notes.written(condition)}" for n, (condition, _) in enumerate(node.arms)
-            }
-        case i.Loop():
-            box.title, box.action, box.captions = (
-                "while",
-                notes.written(node.condition),
-                {"do": f"at most {node.max} times"},
-            )
-        case i.Undo():
-            box.title, box.action = "undo", ", ".join(node.targets)
-
-
-def _action(step: i.Step) -> str:
+def _action(step: i.AnyStep) -> str:
     match step:
         case i.Call() | i.Effect():
             return f"{step.__struct_config__.tag} {step.use.capability}"
@@ -130,4 +124,6 @@ def _action(step: i.Step) -> str:
             return f"for each {step.item}"
         case i.Set():
             return "set"
-    return ""
+        case i.End() | i.Fail() | i.Overrun():
+            return ""
+    assert_never(step)

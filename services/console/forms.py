@@ -1,4 +1,4 @@
-"""A form made from a JSON Schema, and the value that it sends back. The gateway judges that value. Pure."""
+"""Builds a form from a JSON Schema, and reads the posted form back as a value. The gateway validates that value."""
 
 import json
 import re
@@ -13,30 +13,33 @@ from interlock.contracts.errors import InterlockError
 from interlock.contracts.values import Json
 from interlock.services.console.markup import json_text, visible
 
-_MOST_FIELDS = 60
+_MAX_FIELDS = 60
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Field:
+    """One input of a form."""
+
     name: str
     key: str | None
-    """None where the field is the whole value."""
+    """The property that the field fills, or None if the field is the whole value."""
     label: str
     kind: str
-    """text, integer, number, choice or json."""
+    """One of `text`, `integer`, `number`, `choice` and `json`."""
     required: bool
     hint: str
     initial: str
     choices: tuple[tuple[str, str], ...] = ()
-    """Each as JSON, and as it is shown."""
+    """For a `choice`, each option's JSON and its caption."""
 
 
 def fields(schema: Json, candidate: Json, noun: str, *, as_json: bool = False) -> list[Field]:
+    """Returns a field for each property of an object's schema, or else one field, labelled `noun`, for the whole value."""
     given = UNSET if candidate is None else candidate
     top = {} if as_json else _resolved(schema, schema)
     properties = top.get("properties")
-    if top.get("type", "object") == "object" and isinstance(properties, dict) and 0 < len(properties) <= _MOST_FIELDS:
+    if top.get("type", "object") == "object" and isinstance(properties, dict) and 0 < len(properties) <= _MAX_FIELDS:
         required, known = top.get("required", []), given if isinstance(given, dict) else {}
         if set(required) <= properties.keys():
             return [
@@ -61,7 +64,7 @@ def _field(name: str, key: str | None, label: str, schema: dict[str, Any], requi
     if options:
         choices = tuple((json.dumps(each), _caption(each)) for each in options)
         return Field(name, key, label, "choice", required, hint, "" if given is UNSET else json.dumps(given), choices)
-    # A text box would hide invisible characters from whoever sends them on. JSON spells them out.
+    # A text box would hide invisible characters from the person who submits them. JSON shows their escapes.
     if declared == "string" and (given is UNSET or (isinstance(given, str) and visible(given) == given)):
         return Field(name, key, label, "text", required, hint, "" if given is UNSET else given)
     if declared in ("integer", "number"):
@@ -76,7 +79,7 @@ def _caption(option: Json) -> str:
 
 
 def value_of(form: list[Field], typed: Mapping[str, str]) -> Json:
-    """An optional field that is left empty is left out."""
+    """Returns the value that a posted form holds. An optional field that was left empty is left out."""
     values = {
         field.key: _read(field, text)
         for field in form
@@ -98,5 +101,5 @@ def _read(field: Field, text: str) -> Json:
         json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InterlockError("invalid_input", f"{field.label} is not JSON: {error}") from None
-    # Read again, as the command line reads it, so that a repeated key is refused.
+    # The text is parsed again by the command line's reader, which refuses a repeated key.
     return documents.load_value(text, "invalid_input")

@@ -1,4 +1,4 @@
-"""The inbox, one task's page, and its decisions."""
+"""The routes for the inbox, for one task's page, and for posting a decision on a task."""
 
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, Response
@@ -12,24 +12,24 @@ from interlock.services.console.request import READ, PageRequest, SignedIn, stat
 router = APIRouter()
 
 PAGE = 50
-_MOST_TASKS = 100_000
+_MAX_TASKS = 100_000
 _NOTICES = {"approve": "approved", "reject": "rejected", "answer": "answered", "resolve": "resolved"}
 
 
 @router.api_route("/", methods=READ)
-async def inbox(visit: SignedIn) -> Response:
-    if visit.request.method == "HEAD":
-        # It shows nothing, so the journal must not say that a task was seen.
+async def inbox(request: SignedIn) -> Response:
+    if request.http.method == "HEAD":
+        # A HEAD request shows nothing, so the journal must not record that a task was seen.
         return HTMLResponse()
-    client, number = visit.client, visit.page_number("page")
-    listed = (await client.tasks(limit=min(number * PAGE + 1, _MOST_TASKS)))[(number - 1) * PAGE :]
+    client, number = request.client, request.page_number("page")
+    listed = (await client.tasks(limit=min(number * PAGE + 1, _MAX_TASKS)))[(number - 1) * PAGE :]
     tasks, version = listed[:PAGE], version_of([(task.id, task.approved_by) for task in listed])
-    if unchanged := visit.unchanged(version):
+    if unchanged := request.unchanged(version):
         return unchanged
-    runs = {run: await visit.ask(verbs.STATUS, run) for run in {task.run for task in tasks}}
-    offered = [actions.on_task(visit.caller, task) for task in tasks]
+    runs = {run: await request.ask(verbs.STATUS, run) for run in {task.run for task in tasks}}
+    rows = [actions.for_task(request.caller, task) for task in tasks]
     more = len(listed) > PAGE
-    return visit.page("inbox.html", version=version, offers=offered, runs=runs, number=number, more=more)
+    return request.page("inbox.html", version=version, rows=rows, runs=runs, number=number, more=more)
 
 
 def _run_of(task: str) -> str:
@@ -38,59 +38,59 @@ def _run_of(task: str) -> str:
     return run
 
 
-async def _find(visit: PageRequest, task: str) -> tuple[RunSummary, Task | None]:
+async def _find(request: PageRequest, task: str) -> tuple[RunSummary, Task | None]:
     run = _run_of(task)
-    summary = await visit.ask(verbs.STATUS, run)
-    return summary, next((each for each in await visit.client.tasks(run, limit=_MOST_TASKS) if each.id == task), None)
+    summary = await request.ask(verbs.STATUS, run)
+    return summary, next((each for each in await request.client.tasks(run, limit=_MAX_TASKS) if each.id == task), None)
 
 
-def _fields(visit: PageRequest, task: Task) -> list[forms.Field]:
+def _fields(request: PageRequest, task: Task) -> list[forms.Field]:
     noun = "Receipt" if task.kind == "reconcile" else "Answer"
-    return forms.fields(task.schema, task.candidate, noun, as_json=visit.query("form") == "json")
+    return forms.fields(task.schema, task.candidate, noun, as_json=request.query("form") == "json")
 
 
-async def _task_page(visit: PageRequest, name: str, error: InterlockError | None = None) -> Response:
-    run, task = await _find(visit, name)
+async def _task_page(request: PageRequest, name: str, error: InterlockError | None = None) -> Response:
+    run, task = await _find(request, name)
     if task is None:
-        return visit.page("closed.html", status_of(error) if error else 404, run=run, name=name, error=error)
-    # Without its approvals: a new version switches the page's buttons off, and another's approval must not.
+        return request.page("closed.html", status_of(error) if error else 404, run=run, name=name, error=error)
+    # A new version disables the page's buttons. Someone else's approval must not do that, so approvals are left out.
     version = version_of([task.id, task.hash])
-    return visit.unchanged(version) or visit.page(
+    return request.unchanged(version) or request.page(
         "task.html",
         status_of(error) if error else 200,
         version=version,
         run=run,
-        offer=actions.on_task(visit.caller, task),
-        fields=_fields(visit, task),
+        actions=actions.for_task(request.caller, task),
+        fields=_fields(request, task),
         error=error,
     )
 
 
 @router.api_route("/tasks/{name}", methods=READ)
-async def show_task(visit: SignedIn, name: str) -> Response:
-    if visit.request.method == "HEAD":
-        await visit.ask(verbs.STATUS, _run_of(name))
+async def show_task(request: SignedIn, name: str) -> Response:
+    if request.http.method == "HEAD":
+        await request.ask(verbs.STATUS, _run_of(name))
         return HTMLResponse()
-    return await _task_page(visit, name)
+    return await _task_page(request, name)
 
 
 @router.post("/tasks/{name}")
-async def decide(visit: SignedIn, name: str) -> Response:
+async def decide(request: SignedIn, name: str) -> Response:
     try:
-        run = await _send(visit, name)
+        run = await _send(request, name)
     except InterlockError as error:
-        return await _task_page(visit, name, error)
-    notice = f"You {_NOTICES[visit.form['verb']]} {name}."
+        return await _task_page(request, name, error)
+    notice = f"You {_NOTICES[request.form['verb']]} {name}."
     if task := next((each for each in run.tasks if each.id == name), None):
         notice += f" That makes {len(task.approved_by)} of {task.count} approvals, which is not yet enough."
-    return visit.done(run.run, notice)
+    return request.done(run.run, notice)
 
 
-async def _send(visit: PageRequest, name: str) -> Run:
-    client, form = visit.client, visit.form
+async def _send(request: PageRequest, name: str) -> Run:
+    client, form = request.client, request.form
     verb = form.get("verb")
     if verb == "approve":
-        # The hash is the one that the page showed, never the task's present one.
+        # The hash is the one that the page showed, never the task's current one.
         return await client.approve(name, form.get("hash", ""), detach=True)
     if verb == "reject":
         return await client.reject(name, form.get("reason", "").strip() or None, detach=True)
@@ -98,9 +98,9 @@ async def _send(visit: PageRequest, name: str) -> Run:
         return await client.resolve(name, not_applied=True, detach=True)
     if verb not in ("answer", "resolve"):
         raise InterlockError("invalid_request", "a task is approved, rejected, answered or resolved")
-    if (task := (await _find(visit, name))[1]) is None:
+    if (task := (await _find(request, name))[1]) is None:
         raise InterlockError("conflict", f"{name} is no longer open")
-    value = forms.value_of(_fields(visit, task), form)
+    value = forms.value_of(_fields(request, task), form)
     if verb == "answer":
         return await client.answer(name, value, detach=True)
     return await client.resolve(name, receipt=value, detach=True)

@@ -1,4 +1,4 @@
-"""A run's text and values as HTML that cannot act, hide or reorder anything."""
+"""Renders a run's text and values as HTML in which they cannot run a script, hide text or reorder it."""
 
 import json
 import re
@@ -17,19 +17,19 @@ _BRIEF_VALUES = 300
 _BRIEF_CHARACTERS = 20_000
 
 
-def _spelled(text: str, spell: Callable[[str], str]) -> str:
+def _replace_invisible(text: str, spell: Callable[[str], str]) -> str:
     return _UNUSUAL.sub(
         lambda found: spell(found[0]) if unicodedata.category(found[0]) in _INVISIBLE else found[0], text
     )
 
 
 def visible(text: str) -> str:
-    """Control, direction and zero-width characters become JSON's escapes for them."""
-    return _spelled(text, lambda character: json.dumps(character)[1:-1].replace("\x7f", "\\u007f"))
+    """Replaces control, direction and zero-width characters with their JSON escapes."""
+    return _replace_invisible(text, lambda character: json.dumps(character)[1:-1].replace("\x7f", "\\u007f"))
 
 
 def finalize(printed: object) -> object:
-    """Applied to all that a template prints."""
+    """Makes invisible characters visible in a plain string. Jinja calls this on everything that a template prints."""
     return visible(printed) if isinstance(printed, str) and not isinstance(printed, Markup) else printed
 
 
@@ -37,33 +37,39 @@ def json_text(value: Json) -> str:
     return visible(json.dumps(value, ensure_ascii=False, indent=2))
 
 
-def _marked(text: str) -> str:
-    return _spelled(str(escape(text)), lambda character: f'<span class="escape">U+{ord(character):04X}</span>')
+def _escaped(text: str) -> str:
+    return _replace_invisible(
+        str(escape(text)), lambda character: f'<span class="escape">U+{ord(character):04X}</span>'
+    )
 
 
 def exact(value: Json) -> Markup:
-    """All of it, for someone who decides on it."""
+    """Renders the whole of a value, for a person who must decide on it."""
     return Markup(_Writer(float("inf"), float("inf")).html(value))
 
 
 def brief(value: Json) -> Markup:
+    """Renders a value, cut short if it is large."""
     return Markup(_Writer(_BRIEF_VALUES, _BRIEF_CHARACTERS).html(value))
 
 
-def prose(text: str, most: int | None = 2000) -> Markup:
+def prose(text: str, limit: int | None = 2000) -> Markup:
+    """Renders free text, cut short after `limit` characters."""
     if text == HIDDEN:
         return brief(text)
-    return Markup(f'<bdi class="prose">{_Writer(1, most or float("inf")).text(text)}</bdi>')
+    return Markup(f'<bdi class="prose">{_Writer(1, limit or float("inf")).text(text)}</bdi>')
 
 
 class _Writer:
+    """Renders JSON as HTML, until it has written a given number of values or characters."""
+
     def __init__(self, values: float, characters: float) -> None:
         self._values, self._characters = values, characters
 
     def text(self, text: str) -> str:
         kept = text[: int(min(len(text), max(self._characters, 80)))]
         self._characters -= len(kept)
-        return _marked(kept) + _more(len(text) - len(kept), "characters")
+        return _escaped(kept) + _more(len(text) - len(kept), "characters")
 
     def html(self, value: Json) -> str:
         self._values -= 1
@@ -88,12 +94,13 @@ def _more(count: int, noun: str) -> str:
 
 
 def moment(instant: str, form: str = "%Y-%m-%d %H:%M UTC") -> Markup:
+    """Renders an ISO 8601 instant as a `time` element, in UTC."""
     shown = datetime.fromisoformat(instant).astimezone(UTC).strftime(form)
     return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(instant, shown)
 
 
 def capitalized(message: str) -> str:
-    """Messages are worded to follow `error:`. One that starts with a name keeps the name's case."""
+    """Capitalizes an error message, which is worded to follow `error:`. A name at its start keeps its case."""
     first = message.partition(" ")[0]
     starts_with_word = first in ("the", "this", "that", "there", "too", "an", "a", "no", "give")
     return message[:1].upper() + message[1:] if starts_with_word else message

@@ -1,4 +1,4 @@
-"""One request: who makes it, the form that it posts, and the page that answers it."""
+"""What every route shares: the signed-in request, reading a posted form with its CSRF check, and rendering a page."""
 
 import hashlib
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from interlock.contracts.verbs import AboutRun, ReplyT, Verb
 from interlock.services.client import Client
 from interlock.services.client.transport import Transport
 from interlock.services.console import markup
-from interlock.services.console.auth import Session, same
+from interlock.services.console.auth import Session, secrets_match
 from interlock.services.gateway.access import Caller
 
 SESSION_COOKIE = "interlock_session"
@@ -46,27 +46,30 @@ for _filter in ("exact", "brief", "prose", "moment", "capitalized", "sentence", 
 
 
 class SignedOut(Exception):
-    pass
+    """Raised when a request has no valid session. The application redirects it to the sign-in page."""
 
 
 def status_of(error: InterlockError) -> int:
+    """Returns the HTTP status for an error."""
     return _STATUS.get(error.code, 400)
 
 
 def render(template: str, status: int = 200, **context: Any) -> HTMLResponse:
-    return HTMLResponse(_TEMPLATES.get_template(template).render({"visit": None, "version": None} | context), status)
+    return HTMLResponse(_TEMPLATES.get_template(template).render({"request": None, "version": None} | context), status)
 
 
 def version_of(shown: object) -> str:
+    """Returns a digest of what a page shows. A live page sends it back to ask whether anything has changed."""
     return hashlib.sha256(msgspec.json.encode(shown)).hexdigest()[:24]
 
 
 def session_of(request: Request) -> Session | None:
-    session: Session | None = request.app.state.door.session(request.cookies.get(SESSION_COOKIE, ""))
+    session: Session | None = request.app.state.auth.session(request.cookies.get(SESSION_COOKIE, ""))
     return session
 
 
 async def read_form(request: Request, csrf: str) -> dict[str, str]:
+    """Returns a posted form's fields. Refuses a form that is too large, comes from another site, or lacks the token."""
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
@@ -75,20 +78,22 @@ async def read_form(request: Request, csrf: str) -> dict[str, str]:
     form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
     # Cookies are shared between a host's ports, so SameSite alone would trust every other server on it.
     is_ours = request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
-    if not (is_ours and same(form.get("csrf", ""), csrf)):
+    if not (is_ours and secrets_match(form.get("csrf", ""), csrf)):
         raise InterlockError("forbidden", "this form is out of date or came from another site, so nothing was done")
     return form
 
 
 @dataclass
 class PageRequest:
-    request: Request
+    """A signed-in principal's HTTP request, with its session and its posted form."""
+
+    http: Request
     session: Session
     form: dict[str, str]
 
     @property
     def client(self) -> Client:
-        shared: Client = self.request.app.state.client
+        shared: Client = self.http.app.state.client
         return shared.acting_as(self.session.principal)
 
     @property
@@ -97,38 +102,39 @@ class PageRequest:
 
     async def ask(self, verb: Verb[AboutRun, ReplyT], run: str) -> ReplyT:
         """Asks the gateway about a run, with a verb for which `Client` has no method. Secrets are redacted."""
-        transport: Transport = self.request.app.state.transport
+        transport: Transport = self.http.app.state.transport
         return await transport.request(self.session.principal, verb.name, {"run": run, "redact": True}, verb.reply)
 
     def query(self, name: str) -> str:
-        return self.request.query_params.get(name, "")
+        return self.http.query_params.get(name, "")
 
     def page_number(self, name: str) -> int:
         text = self.query(name)
         return max(1, int(text)) if text.isdecimal() and len(text) < 7 else 1
 
     def link(self, **changes: object) -> str:
-        """This page, with other parameters."""
-        kept = {**self.request.query_params, "done": None, **changes}
+        """Returns a link to this page, with some query parameters changed."""
+        kept = {**self.http.query_params, "done": None, **changes}
         return "?" + urlencode({name: value for name, value in kept.items() if value})
 
     def unchanged(self, version: str) -> Response | None:
-        """The answer to a live page that already shows this version."""
-        return Response(status_code=204) if self.request.headers.get("interlock-version") == version else None
+        """Returns an empty 204 response if the polling page already shows this version, and otherwise None."""
+        return Response(status_code=204) if self.http.headers.get("interlock-version") == version else None
 
     def page(self, template: str, status: int = 200, **context: Any) -> HTMLResponse:
-        return render(template, status, visit=self, **context)
+        return render(template, status, request=self, **context)
 
     def done(self, run: str, notice: str) -> Response:
-        self.session.last_act = (run, notice)
+        """Redirects to a run's page, which then shows the notice."""
+        self.session.last_notice = (run, notice)
         return RedirectResponse(f"/runs/{run}?done=1", 303)
 
 
-async def _visit(request: Request) -> PageRequest:
-    """Every route but sign-in gets its client from here, so none can forget the session or the CSRF token."""
+async def _signed_in(request: Request) -> PageRequest:
+    """Checks the session and the CSRF token. Routes get their client only through this, so none can skip the checks."""
     if (session := session_of(request)) is None:
         raise SignedOut
     return PageRequest(request, session, {} if request.method in READ else await read_form(request, session.csrf))
 
 
-SignedIn = Annotated[PageRequest, Depends(_visit)]
+SignedIn = Annotated[PageRequest, Depends(_signed_in)]

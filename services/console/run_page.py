@@ -1,76 +1,70 @@
-"""A run's details from the gateway, cut into the pages that its template shows. Pure."""
+"""One run's page, and its forms that cancel and resume the run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from math import ceil
+from typing import NamedTuple
 
-from interlock.contracts.errors import Diagnostic, Failure
-from interlock.contracts.values import Json
-from interlock.contracts.verbs import Details
-from interlock.contracts.views import AuditReport, EffectView, RunSummary, TimelineEntry, Usage
+from fastapi import APIRouter
+from fastapi.responses import HTMLResponse, Response
+
+from interlock.contracts import verbs
 from interlock.services.console import actions, diagram
-from interlock.services.gateway.access import Caller
+from interlock.services.console.request import READ, SignedIn, version_of
 
-T = TypeVar("T")
+router = APIRouter()
 
 PAGE = 100
 
 
-class Page(NamedTuple, Generic[T]):
-    items: Sequence[T]
+class Page(NamedTuple):
+    """One page of a long list. `number` counts from 1, and `total` is the length of the whole list."""
+
+    items: Sequence[object]
     number: int
     pages: int
     total: int
 
 
-def _page(items: Sequence[T], number: int) -> Page[T]:
-    pages = max(1, -(-len(items) // PAGE))
+def _page(items: Sequence[object], number: int) -> Page:
+    pages = max(1, ceil(len(items) / PAGE))
     number = min(number, pages)
     return Page(items[(number - 1) * PAGE : number * PAGE], number, pages, len(items))
 
 
-@dataclass
-class RunPage:
-    summary: RunSummary
-    objective: str
-    erased_by: str | None
-    redacted: bool
-    usage: Usage
-    waiting_for: Page[str]
-    diagnostics: Page[Diagnostic]
-    error: Failure | None
-    output: Json
-    labels: dict[str, Json]
-    inputs: dict[str, Json]
-    artifacts: dict[str, Json]
-    graph: list[list[diagram.Box]]
-    tasks: Page[actions.Offer]
-    effects: Page[EffectView]
-    timeline: Page[TimelineEntry]
-    audit: AuditReport | None
-    acts: list[str]
-
-
-def compile_dossier(caller: Caller, details: Details, waiting_for: Sequence[str], pages: dict[str, int]) -> RunPage:
-    """`waiting_for` is from `show`, which alone knows which workers are missing."""
-    run, ir = details.view, details.ir
-    return RunPage(
-        summary=details.summary,
-        objective=ir.intent.objective if ir else "",
-        erased_by=details.erased_by,
-        redacted=details.redacted,
-        usage=run.usage,
-        waiting_for=_page(waiting_for, 1),
-        diagnostics=_page(run.diagnostics, 1),
-        error=run.error,
-        output=run.output,
-        labels=run.labels,
-        inputs=details.inputs,
-        artifacts=details.artifacts,
-        graph=diagram.draw(ir, details.statuses) if ir else [],
-        tasks=_page([actions.on_task(caller, task) for task in run.tasks], pages.get("tasks", 1)),
-        effects=_page(run.effects, pages.get("effects", 1)),
-        timeline=_page(details.timeline[::-1], pages.get("timeline", 1)),
-        audit=details.audit,
-        acts=details.acts,
+@router.api_route("/runs/{name}", methods=READ)
+async def show_run(request: SignedIn, name: str) -> Response:
+    if request.http.method == "HEAD":
+        # A HEAD request shows nothing, so the journal must not record that the run was seen.
+        await request.ask(verbs.STATUS, name)
+        return HTMLResponse()
+    run = await request.client.show(name)
+    version = version_of(run)
+    if unchanged := request.unchanged(version):
+        return unchanged
+    notice_run, notice = request.session.last_notice
+    details = await request.ask(verbs.DETAILS, name)
+    tasks = [actions.for_task(request.caller, task) for task in details.view.tasks]
+    return request.page(
+        "run.html",
+        version=version,
+        notice=notice if notice_run == name and request.query("done") else "",
+        details=details,
+        waiting_for=run.waiting_for,  # Only `show` knows which workers are missing.
+        graph=diagram.draw(details.ir, details.statuses) if details.ir else [],
+        diagnostics=_page(details.view.diagnostics, 1),
+        tasks=_page(tasks, request.page_number("tasks")),
+        effects=_page(details.view.effects, request.page_number("effects")),
+        timeline=_page(details.timeline[::-1], request.page_number("timeline")),
     )
+
+
+@router.post("/runs/{name}/cancel")
+async def cancel(request: SignedIn, name: str) -> Response:
+    await request.client.cancel(name, rollback=bool(request.form.get("rollback")), detach=True)
+    return request.done(name, "You asked to cancel this run.")
+
+
+@router.post("/runs/{name}/resume")
+async def resume(request: SignedIn, name: str) -> Response:
+    await request.client.resume(name, detach=True)
+    return request.done(name, "You asked to resume this run.")

@@ -1,4 +1,4 @@
-"""Serves the console until it is told to stop."""
+"""Runs the console's HTTP server."""
 
 import asyncio
 import socket
@@ -21,7 +21,7 @@ _GRACE_S = 10
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """uvicorn would raise the signal again, and end the process before the stages have drained."""
+        """Leaves signals alone. uvicorn would raise them again, and end the process before the stages have drained."""
         yield
 
 
@@ -33,20 +33,21 @@ def _listen(host: str, port: int) -> socket.socket:
         raise InterlockError("invalid_request", message) from None
 
 
-async def serve(project: Project, door: Auth, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+async def serve(project: Project, auth: Auth, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+    """Serves the console until the process is told to stop. On an embedded journal, it also runs the stages."""
     stop = stop_signal()
     with _listen(host, port) as listener:
         transport = await open_transport(project)
         async with Client(project, transport=transport, redact=True) as client:
             await transport.host()
             config = uvicorn.Config(
-                application(client, transport, door),
+                application(client, transport, auth),
                 lifespan="off",
                 ws="none",
                 log_config=None,
                 access_log=False,
                 server_header=False,
-                # The throttle counts by address, which a header must not be able to choose.
+                # Wrong passwords are counted by client address, so a header must not be able to set that.
                 proxy_headers=False,
                 timeout_graceful_shutdown=_GRACE_S,
             )

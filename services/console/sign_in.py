@@ -1,4 +1,4 @@
-"""Signing in and out."""
+"""The routes for signing in and out."""
 
 import re
 
@@ -16,6 +16,7 @@ _OWN_PAGE = re.compile(r"/runs|/(runs|tasks)/[\w-]+(\.\d+)?", re.ASCII)
 
 
 def destination(path: str) -> str:
+    """Returns where to go after signing in: `path` if it is one of the console's pages, and otherwise the inbox."""
     return path if _OWN_PAGE.fullmatch(path) else "/"
 
 
@@ -40,21 +41,21 @@ async def ask(request: Request) -> Response:
 
 @router.post("/sign-in")
 async def sign_in(request: Request) -> Response:
-    door: Auth = request.app.state.door
+    auth: Auth = request.app.state.auth
     form: dict[str, str] = {}
     try:
         form = await read_form(request, request.cookies.get(_FORM_COOKIE, ""))
         address = request.client.host if request.client else ""
-        token = door.sign_in(form.get("principal", "").strip(), form.get("password", ""), address)
+        token = auth.sign_in(form.get("principal", "").strip(), form.get("password", ""), address)
     except InterlockError as error:
         return _page(request, form.get("next", ""), form.get("principal", ""), error)
-    door.sign_out(request.cookies.get(SESSION_COOKIE, ""))
+    auth.sign_out(request.cookies.get(SESSION_COOKIE, ""))
     return _set_cookie(request, RedirectResponse(destination(form.get("next", "")), 303), SESSION_COOKIE, token)
 
 
 @router.post("/sign-out")
-async def sign_out(visit: SignedIn) -> Response:
-    visit.request.app.state.door.sign_out(visit.request.cookies[SESSION_COOKIE])
+async def sign_out(request: SignedIn) -> Response:
+    request.http.app.state.auth.sign_out(request.http.cookies[SESSION_COOKIE])
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(SESSION_COOKIE)
     return response

@@ -1,1 +1,1 @@
-"""The gateway: what a principal may ask of the journal, whichever way the request came."""
+"""The gateway serves principals' requests, whether they come from the bus or from a client in this process."""

@@ -1,4 +1,4 @@
-"""Who may see a run, steer it, and decide its tasks. Pure."""
+"""The rules for who may see a run, control it, and decide its tasks. They do no I/O."""
 
 from typing import NamedTuple
 
@@ -12,10 +12,12 @@ OPERATOR, AUDITOR = visibility.OPERATOR, visibility.AUDITOR
 
 
 class Caller(NamedTuple):
+    """The principal who makes a request, with that principal's roles."""
+
     name: str
     roles: frozenset[str]
     sees_all: bool = False
-    """For whoever has opened an embedded journal without naming a principal: they could read the file anyway."""
+    """True for someone who opened an embedded journal without naming a principal, and could read its file anyway."""
 
     @staticmethod
     def named(name: str, settings: Settings, sees_all: bool = False) -> "Caller":
@@ -28,12 +30,14 @@ def may_see(caller: Caller, run: RunSummary) -> bool:
 
 
 def require_steering(caller: Caller, state: RunState, verb: str) -> None:
+    """Raises `forbidden` unless the caller may signal, cancel or resume the run."""
     if caller.name != state.principal and not caller.roles & {OPERATOR, state.escalation}:
         who = "its submitter, an operator" + (f" or the role {state.escalation}" if state.escalation else "")
         raise InterlockError("forbidden", f"{caller.name} may not {verb} the run {state.run}; {who} may")
 
 
 def why_not_decide(caller: Caller, task: Task) -> str | None:
+    """Returns the reason why the caller may not decide the task, or None if the caller may."""
     if task.clears_effect and caller.name == task.submitter:
         return f"{caller.name} submitted this run, and so cannot approve its effects"
     if caller.name in task.excluded:

@@ -1,4 +1,4 @@
-"""The verbs. Each takes a caller and a body, and answers only after what it adds is stored."""
+"""`Gateway` routes each verb in `contracts/verbs.py` to its handler."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -39,8 +39,10 @@ def _route(verb: Verb[RequestT, ReplyT], handler: Handler[RequestT, ReplyT]) -> 
 
 
 class Gateway:
+    """Serves principals' requests. A request that changes a run is answered only after the change is stored."""
+
     def __init__(
-        self, journal: Journal, settings: Settings, runs: RunCache, offered: Callable[[], Awaitable[Catalog]]
+        self, journal: Journal, settings: Settings, runs: RunCache, get_catalog: Callable[[], Awaitable[Catalog]]
     ) -> None:
         self._journal = journal
         self._settings = settings
@@ -48,7 +50,7 @@ class Gateway:
         disclosure = Disclosure(journal, settings)
         self._lists = Lists(journal, runs, disclosure)
         self._queries = queries = RunQueries(journal, runs, disclosure)
-        submissions = Submissions(journal, settings, runs, offered)
+        submissions = Submissions(journal, settings, runs, get_catalog)
         routes = (
             _route(verbs.SUBMIT, submissions.submit),
             _route(verbs.RUN, submissions.submit),
@@ -91,8 +93,8 @@ class Gateway:
         return await self._journal.ir(state.ir) if state.ir else None
 
     async def _status(self, caller: Caller, request: verbs.AboutRun) -> RunSummary:
-        async with self._queries.visible(caller, request.run) as folded:
-            return views.summary(folded.state)
+        async with self._queries.visible(caller, request.run) as cached:
+            return views.summary(cached.state)
 
     async def _list_tasks(self, caller: Caller, request: verbs.ListTasks) -> verbs.TaskList:
         if request.run is not None:
@@ -108,25 +110,25 @@ class Gateway:
         """
         run = request.run
         while True:
-            async with self._queries.visible(caller, run) as folded:
-                state = folded.state
+            async with self._queries.visible(caller, run) as cached:
+                state = cached.state
                 if state.inbox.erased:
                     raise InterlockError("conflict", f"the run {run} has been erased")
                 events, was_ended = decide(state, await self._ir(state)), state.ended
                 origin = Origin(run, state.ir, state.inbox.trace, key=state.inbox.key)
                 try:
                     if events:
-                        await self._deliver_again(state, events[-1])
-                        await self._journal.append("gateway", routing.PLAN, origin, events, folded.lanes["gateway"])
+                        await self._redeliver(state, events[-1])
+                        await self._journal.append("gateway", routing.PLAN, origin, events, cached.lanes["gateway"])
                 except Conflict:
                     continue
             if events and was_ended:
-                async with self._runs.hold(run) as folded:
-                    await index.update(self._journal, folded.state)
+                async with self._runs.hold(run) as cached:
+                    await index.update(self._journal, cached.state)
             return await self._queries.show(caller, request)
 
-    async def _deliver_again(self, state: RunState, event: e.Event) -> None:
-        """The messages that `resume` takes back from being set aside."""
+    async def _redeliver(self, state: RunState, event: e.Event) -> None:
+        """Queues again the set-aside records that a `resume` retries."""
         for retried in event.retried if isinstance(event, e.ResumeRequested) else ():
             sequence = state.inbox.set_aside[retried][1].record
             record, *_ = await self._journal.read(self._journal.history(state.run), sequence - 1, sequence)
@@ -158,13 +160,13 @@ class Gateway:
             raise InterlockError("forbidden", f"{caller.name} may not erase runs; the role {access.OPERATOR} may")
         while True:
             with suppress(Conflict):
-                async with self._queries.visible(caller, request.run) as folded:
-                    await erasure.erase(self._journal, folded, caller.name)
+                async with self._queries.visible(caller, request.run) as cached:
+                    await erasure.erase(self._journal, cached, caller.name)
                 return await self._queries.show(caller, request)
 
     async def _attestation(self, caller: Caller, request: verbs.AboutRun) -> verbs.Attestation:
-        async with self._queries.visible(caller, request.run) as folded:
-            if not (attestations := folded.state.inbox.attestations):
+        async with self._queries.visible(caller, request.run) as cached:
+            if not (attestations := cached.state.inbox.attestations):
                 raise InterlockError("not_found", f"the run {request.run} has not ended, so it has no attestation yet")
             return verbs.Attestation(attestations[max(attestations)].attestation)
 

@@ -1,4 +1,7 @@
-"""What a person's request adds to a run: events, nothing if it is a repeat, or a refusal. Pure."""
+"""Turns a person's request into the events to append to a run, with no I/O.
+
+A request that repeats an earlier one gives no events. A request that is not allowed raises `InterlockError`.
+"""
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -26,6 +29,7 @@ _VERBS = {
 
 
 def decision_of(caller: Caller, request: verbs.AboutTask) -> e.TaskDecided:
+    """Returns the event that a request asks for. `decide_task` then checks it against the run."""
     who, task = caller.name, request.task
     match request:
         case verbs.Approve():
@@ -47,6 +51,7 @@ def decision_of(caller: Caller, request: verbs.AboutTask) -> e.TaskDecided:
 
 
 def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.TaskDecided, now: float) -> list[e.Event]:
+    """Returns the events that record a decision, if the task is open and the caller may decide it in this way."""
     task = state.tasks.get(decision.task)
     if task is None or ir is None:
         raise InterlockError("not_found", f"there is no task {decision.task!r}")
@@ -62,7 +67,7 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
     if decision.verdict == "approved" and caller.name in view.approved_by:
         return []
     if earlier := state.inbox.decisions.get(task.id):
-        if _gist(earlier) == _gist(decision):
+        if _essentials(earlier) == _essentials(decision):
             return []
         raise InterlockError("conflict", f"{earlier.principal} has already decided {task.id}: {earlier.verdict}")
     stopping = state.cancel_in(state.round) and not state.halted and task.kind != "reconcile"
@@ -77,12 +82,13 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
     return [decision]
 
 
-def _gist(decision: e.TaskDecided) -> tuple[str, str, str]:
+def _essentials(decision: e.TaskDecided) -> tuple[str, str, str]:
+    """Returns the fields that two decisions must share for the second to count as a repeat."""
     return decision.principal, decision.verdict, canonical_digest(decision.value)
 
 
 def _require_answerable(state: RunState, ir: IR, task: e.TaskOpened, value: Json) -> None:
-    """Refused here, a slip leaves the task open. The gate judges the answer again."""
+    """Refuses an answer that would fail the step's checks, so that the task stays open. Verify checks it again."""
     step = ir.step(task.step)
     thread = state.threads[state.steps[task.step].thread]
     try:
@@ -92,6 +98,7 @@ def _require_answerable(state: RunState, ir: IR, task: e.TaskOpened, value: Json
 
 
 def signal(caller: Caller, state: RunState, ir: IR | None, request: verbs.Signal) -> list[e.Event]:
+    """Returns the events that deliver a signal, if the workflow has a step that waits for it."""
     access.require_steering(caller, state, "signal")
     name, signal_id = require_token(request.name, "a signal's name"), request.id and require_token(request.id, "its id")
     require_storable(request.value, "invalid_input", "value")
@@ -110,7 +117,7 @@ def signal(caller: Caller, state: RunState, ir: IR | None, request: verbs.Signal
 
 
 def _require_fit(waits: list[Wait], value: Json, name: str) -> None:
-    """Raises the first wait's refusal, unless one of them takes the value."""
+    """Raises the first wait step's error, unless the value fits the schema of one of the steps."""
     refusals = []
     for step in waits:
         try:
@@ -122,16 +129,17 @@ def _require_fit(waits: list[Wait], value: Json, name: str) -> None:
 
 
 def cancel(caller: Caller, state: RunState, request: verbs.Cancel) -> list[e.Event]:
+    """Returns the events that cancel a run, or that roll back a run which has already stopped."""
     access.require_steering(caller, state, "cancel")
-    present, rollback, overrule = state.wanted_round, request.rollback, request.overrule_reuse
+    current, rollback, overrule = state.wanted_round, request.rollback, request.overrule_reuse
     if overrule and access.OPERATOR not in caller.roles:
         raise InterlockError("forbidden", f"{caller.name} may not overrule a reuse; the role {access.OPERATOR} may")
     if overrule and not rollback:
         raise InterlockError("invalid_request", "overruling a reuse only lets an undo go ahead; ask for a rollback too")
-    halted = state.halted if state.round == present else None
-    earlier = state.cancel_in(present)
+    halted = state.halted if state.round == current else None
+    earlier = state.cancel_in(current)
     if halted is None and earlier is None:
-        return [e.CancelRequested(caller.name, present, rollback, overrule)]
+        return [e.CancelRequested(caller.name, current, rollback, overrule)]
     if halted and halted.status == "succeeded":
         raise InterlockError("conflict", f"the run {state.run} has already succeeded")
     undo_given_up = halted and halted.rollback and state.finished and state.finished.failure
@@ -142,11 +150,11 @@ def cancel(caller: Caller, state: RunState, request: verbs.Cancel) -> list[e.Eve
         hint = "; cancel it with rollback to undo its effects" if state.ir else ""
         raise InterlockError("conflict", f"the run {state.run} has already failed{hint}")
     # A run that has stopped is opened again, only to be rolled back.
-    return [e.CancelRequested(caller.name, present + 1, True, overrule), e.ResumeRequested(caller.name, present + 1)]
+    return [e.CancelRequested(caller.name, current + 1, True, overrule), e.ResumeRequested(caller.name, current + 1)]
 
 
 def _overrule(caller: Caller, state: RunState) -> list[e.Event]:
-    """For a rollback that is under way. The undos that were refused, and wait for a review, are tried again."""
+    """Overrules reuse in a rollback that is under way. Undos that were refused and await review are tried again."""
     retried = [
         e.TaskDecided(caller.name, task.id, "approved", task.hash)
         for task in views.open_tasks(state)
@@ -158,14 +166,15 @@ def _overrule(caller: Caller, state: RunState) -> list[e.Event]:
 
 
 def resume(caller: Caller, state: RunState) -> list[e.Event]:
+    """Returns the events that retry a live run's set-aside records, or that reopen a failed run."""
     access.require_steering(caller, state, "resume")
-    present = state.wanted_round
+    current = state.wanted_round
     if not state.ended:
-        return [e.ResumeRequested(caller.name, present, tuple(state.inbox.set_aside))]
+        return [e.ResumeRequested(caller.name, current, tuple(state.inbox.set_aside))]
     if state.halted is None or state.halted.status == "succeeded":
         return []
     if state.halted.status == "cancelled":
         raise InterlockError("conflict", f"the run {state.run} was cancelled; submit a new one")
     if state.began is None:
         raise InterlockError("conflict", f"the run {state.run} never started; correct it, and submit it under a new id")
-    return [e.ResumeRequested(caller.name, present + 1)]
+    return [e.ResumeRequested(caller.name, current + 1)]

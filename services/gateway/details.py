@@ -1,4 +1,4 @@
-"""The answer to `details`: all that the console shows of one run. Pure."""
+"""Builds the reply to `details`, which is everything that the console shows of one run. It does no I/O."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,12 +21,15 @@ from interlock.services.gateway import decisions
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.redaction.redactor import Redaction, inputs_of
 
-# No value of a run can hold a NUL, so none can pass itself off as redacted.
+# What stands in for a redacted value. No value of a run can hold a NUL, so none can be mistaken for this.
 HIDDEN = "\x00redacted"
 
 
 def details(caller: Caller, run: str, export: Export, keys: list[str], catalog: Catalog | None) -> Details:
-    """With a `catalog`, which says what tools hold secret, it is redacted."""
+    """Folds an exported run into its details.
+
+    Given a `catalog`, which says which tool fields are secret, it redacts them.
+    """
     messages, state = list(export.messages()), RunState(run)
     for message in messages:
         fold.fold(state, message)
@@ -48,26 +51,27 @@ def details(caller: Caller, run: str, export: Export, keys: list[str], catalog: 
     return whole if catalog is None else _redacted(whole, Redaction(state, ir, catalog, HIDDEN))
 
 
-def _redacted(whole: Details, hide: Redaction) -> Details:
-    if not hide.has_secrets:
+def _redacted(whole: Details, redaction: Redaction) -> Details:
+    if not redaction.has_secrets:
         return whole
     return replace(
         whole,
-        view=hide.run(whole.view),
-        inputs={name: hide.artifact(name, value) for name, value in whole.inputs.items()},
-        artifacts={name: hide.artifact(name, value) for name, value in whole.artifacts.items()},
-        timeline=[_redacted_entry(entry, hide) for entry in whole.timeline],
+        view=redaction.run(whole.view),
+        inputs={name: redaction.artifact(name, value) for name, value in whole.inputs.items()},
+        artifacts={name: redaction.artifact(name, value) for name, value in whole.artifacts.items()},
+        timeline=[_redacted_entry(entry, redaction) for entry in whole.timeline],
         redacted=True,
     )
 
 
-def _redacted_entry(entry: TimelineEntry, hide: Redaction) -> TimelineEntry:
-    """A hash would confirm a guess at the values behind it."""
-    kept = {name: told for name, told in entry.detail.items() if name != "hash"}
-    return replace(entry, detail=kept | {name: hide.prose(kept[name]) for name in FREE_TEXT if name in kept})
+def _redacted_entry(entry: TimelineEntry, redaction: Redaction) -> TimelineEntry:
+    """Hides an entry's free text, and drops its hash, which could confirm a guess at the hidden values."""
+    kept = {name: value for name, value in entry.detail.items() if name != "hash"}
+    return replace(entry, detail=kept | {name: redaction.prose(kept[name]) for name in FREE_TEXT if name in kept})
 
 
 def _acts(caller: Caller, state: RunState) -> list[str]:
+    """Returns which of `cancel`, `rollback` and `resume` would change the run if the caller asked."""
     if state.inbox.erased:
         return []
     acts = {"cancel": partial(decisions.cancel, caller, state, verbs.Cancel(state.run))}

@@ -1,4 +1,4 @@
-"""Which runs get a data key, and destroying it: on request, or when a run's retention ends."""
+"""Decides which runs are encrypted, and erases a run by destroying its data key on request or when retention ends."""
 
 from contextlib import suppress
 
@@ -14,7 +14,10 @@ RETENTION = "(retention)"
 
 
 def needs_key(text: str) -> bool:
-    """Inputs are stored before the spec is checked, so a spec that cannot be understood is taken to need one."""
+    """Returns whether runs of this spec need a data key.
+
+    Inputs are stored before the spec is checked, so a spec that cannot be understood is assumed to need one.
+    """
     with suppress(InterlockError, AttributeError, TypeError):
         spec = parse(text).value
         telemetry, inputs = spec.get("telemetry", {}), spec.get("inputs")
@@ -27,9 +30,13 @@ def needs_key(text: str) -> bool:
     return True
 
 
-async def erase(journal: Journal, folded: CachedRun, principal: str) -> None:
-    """The record comes first: if the key outlives a crash here, its delivery destroys it. Raises `Conflict`."""
-    state = folded.state
+async def erase(journal: Journal, cached: CachedRun, principal: str) -> None:
+    """Records that an ended run is erased, and destroys its data key. Raises `Conflict` if the lane has moved on.
+
+    The record is stored first. If the process crashes before destroying the key, `Notify` destroys it when that record
+    is delivered.
+    """
+    state = cached.state
     if state.inbox.erased is None:
         if not state.ended:
             raise InterlockError("conflict", f"the run {state.run} has not ended; cancel it first")
@@ -41,6 +48,6 @@ async def erase(journal: Journal, folded: CachedRun, principal: str) -> None:
             )
         event = Erased(principal, views.summary(state))
         origin = Origin(state.run, state.ir, state.inbox.trace, key=state.inbox.key)
-        await journal.append("gateway", routing.GATEWAY, origin, [event], folded.lanes["gateway"])
+        await journal.append("gateway", routing.GATEWAY, origin, [event], cached.lanes["gateway"])
     if state.inbox.key:
         await journal.data_keys.destroy(state.inbox.key)

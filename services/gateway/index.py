@@ -1,4 +1,7 @@
-"""The lists of runs and tasks. They say where to look: what is shown of a live run comes from its journal."""
+"""The index: tables that list runs, from which `runs` and `tasks` are served.
+
+The index only says which runs to look at. What is shown of a live run comes from the run's journal.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -11,33 +14,37 @@ from interlock.journal.run import views
 from interlock.journal.run.state import RunState
 from interlock.journal.store import Journal
 
-# Every run; and the few kinds that would be slow to find among them.
+# The tables' names. `ALL` lists every run. The others list the runs that would be slow to find in `ALL`.
 ALL, LIVE, FAILED, NEEDS_ATTENTION = "runs", "live", "failed", "needy"
 _PAGE = 100
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
+    """One run's row in a table of the index."""
+
     summary: RunSummary
     tasks: dict[str, tuple[str, float]] = {}
-    """The kind of each open task, and when it was opened."""
+    """For each open task's id, the task's kind and the time when it was opened."""
     set_aside: int = 0
 
 
 _DECODER = msgspec.json.Decoder(Entry)
 
 
-async def enter(journal: Journal, summary: RunSummary) -> None:
+async def add(journal: Journal, summary: RunSummary) -> None:
+    """Adds a run that has just been submitted."""
     entry = msgspec.json.encode(Entry(summary))
     await asyncio.gather(*(journal.tables.put(table, summary.run, entry) for table in (ALL, LIVE)))
 
 
 async def update(journal: Journal, state: RunState) -> None:
+    """Writes a run's row to the tables that it now belongs in, and deletes it from the others."""
     row = await journal.tables.get(NEEDS_ATTENTION, state.run)
     known = _DECODER.decode(row).tasks if row else {}
     tasks = {task.id: known.get(task.id, (task.kind, journal.now())) for task in views.open_tasks(state)}
     entry = Entry(views.summary(state), tasks, 0 if state.ended else len(state.inbox.set_aside))
     belongs = {ALL: True, LIVE: not state.ended}
-    # Most runs never enter these two, and need not be deleted from them.
+    # Most runs never enter `FAILED` or `NEEDS_ATTENTION`, so a delete from those tables is usually skipped.
     if entry.summary.status == "failed" or state.inbox.round:
         belongs[FAILED] = entry.summary.status == "failed"
     if row or tasks or entry.set_aside:
@@ -52,13 +59,14 @@ async def update(journal: Journal, state: RunState) -> None:
 
 
 def table_for(status: RunStatus | None) -> str:
+    """Returns the smallest table that lists every run with this status."""
     return {"running": LIVE, "waiting": LIVE, "failed": FAILED}.get(status or "", ALL)
 
 
 async def newest(
     journal: Journal, table: str, before: str | None = None, first_page: int = _PAGE
 ) -> AsyncIterator[Entry]:
-    """Those that changed last come first."""
+    """Yields a table's rows, most recently changed first, starting after the run `before`."""
     size = min(first_page, 1000)
     page = await journal.tables.page(table, size, before)
     while True:
@@ -71,7 +79,7 @@ async def newest(
 
 
 async def _following(journal: Journal, table: str, page: list[tuple[str, bytes]], size: int) -> list[tuple[str, bytes]]:
-    """A row that has changed since it was read is no longer in its place, so this goes on from one that has not."""
+    """Returns the page after `page`. A row moves when it changes, so paging continues from the last unchanged row."""
     for run, row in reversed(page):
         following = await journal.tables.page(table, size, run)
         if await journal.tables.get(table, run) == row:

@@ -1,4 +1,4 @@
-"""`runs` and `tasks`. A page costs the same however many runs are stored."""
+"""The handlers of `runs` and `tasks`."""
 
 import asyncio
 from itertools import groupby
@@ -12,11 +12,13 @@ from interlock.services.gateway import access, index
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.disclosure import Disclosure, is_addressed_to
 
-# The index hears of a task a moment after it is stored, so the runs that changed last are asked directly.
+# A task reaches the index a moment after it is stored, so this many of the latest runs are read directly.
 _RECENT_RUNS = 10
 
 
 class Lists:
+    """Lists runs and tasks from the index. A page costs the same however many runs are stored."""
+
     def __init__(self, journal: Journal, runs: RunCache, disclosure: Disclosure) -> None:
         self._journal = journal
         self._runs = runs
@@ -27,10 +29,10 @@ class Lists:
         async for entry in index.newest(self._journal, index.table_for(request.status), request.before, request.limit):
             summary = entry.summary
             if summary.status in ("running", "waiting"):
-                async with self._runs.hold(summary.run) as folded:
-                    if not folded.state.exists:
+                async with self._runs.hold(summary.run) as cached:
+                    if not cached.state.exists:
                         continue
-                    summary = views.summary(folded.state)
+                    summary = views.summary(cached.state)
             wanted = request.status in (None, summary.status) and request.workflow in (None, summary.workflow)
             if wanted and access.may_see(caller, summary):
                 found.append(summary)
@@ -39,24 +41,27 @@ class Lists:
         return verbs.RunList(found)
 
     async def tasks(self, caller: Caller, request: verbs.ListTasks) -> verbs.TaskList:
-        """The open tasks of the runs that the caller may see, newest run first."""
+        """Lists the open tasks of the runs that the caller may see, newest run first."""
         found = await (self._newest(caller, request.limit) if request.run is None else self._open(caller, request.run))
         by_run = groupby(found[: request.limit], lambda task: task.run)
         shown = await asyncio.gather(*(self._disclose(caller, list(tasks), request.redact) for _, tasks in by_run))
         return verbs.TaskList([task for tasks in shown for task in tasks])
 
     async def _disclose(self, caller: Caller, tasks: list[Task], redact: bool) -> list[Task]:
-        """One run's tasks. The record that opens a task says whom it is for, so only others are noted as seeing it."""
+        """Returns one run's tasks as the caller may see them.
+
+        The record that opens a task already says whom it is for, so only other callers are recorded as seeing it.
+        """
         if caller.name == tasks[0].submitter or all(is_addressed_to(caller, task) for task in tasks):
             return tasks
-        async with self._runs.hold(tasks[0].run) as folded:
+        async with self._runs.hold(tasks[0].run) as cached:
             if self._disclosure.hides_from(caller, tasks[0].submitter, redact):
-                hide = await self._disclosure.redaction(folded.state)
-                if hide.has_secrets:
-                    return [task if is_addressed_to(caller, task) else hide.task(task) for task in tasks]
-            if folded.state.inbox.erased:
+                redaction = await self._disclosure.redaction(cached.state)
+                if redaction.has_secrets:
+                    return [task if is_addressed_to(caller, task) else redaction.task(task) for task in tasks]
+            if cached.state.inbox.erased:
                 return []
-            await self._disclosure.note_seen(caller, folded.state)
+            await self._disclosure.record_seen(caller, cached.state)
         return tasks
 
     async def _newest(self, caller: Caller, limit: int) -> list[Task]:
@@ -70,8 +75,8 @@ class Lists:
         return found
 
     async def _open(self, caller: Caller, run: str) -> list[Task]:
-        async with self._runs.hold(run) as folded:
-            state, now = folded.state, self._journal.now()
+        async with self._runs.hold(run) as cached:
+            state, now = cached.state, self._journal.now()
             if state.ir is None or not access.may_see(caller, views.summary(state)):
                 return []
             ir = await self._journal.ir(state.ir)

@@ -1,4 +1,4 @@
-"""The verbs that hand out one run's values: `show`, `details`, `prompts` and `journal`."""
+"""The handlers of the verbs that return one run's values: `show`, `details`, `prompts` and `journal`."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -22,6 +22,8 @@ from interlock.services.gateway.disclosure import Disclosure
 
 
 class RunQueries:
+    """Reads a run for a caller, redacts it where necessary, and records who has seen it."""
+
     def __init__(self, journal: Journal, runs: RunCache, disclosure: Disclosure) -> None:
         self._journal = journal
         self._runs = runs
@@ -29,65 +31,71 @@ class RunQueries:
 
     @asynccontextmanager
     async def visible(self, caller: Caller, run: str) -> AsyncIterator[CachedRun]:
-        """Holds a run, if the caller may see it."""
-        async with self._runs.hold(require_token(run, "a run's id")) as folded:
-            if not folded.state.exists:
+        """Holds a run in the cache. Raises `not_found` or `forbidden` unless the caller may see it."""
+        async with self._runs.hold(require_token(run, "a run's id")) as cached:
+            if not cached.state.exists:
                 raise InterlockError("not_found", f"there is no run {run!r}")
-            if not access.may_see(caller, views.summary(folded.state)):
+            if not access.may_see(caller, views.summary(cached.state)):
                 raise InterlockError("forbidden", f"{caller.name} has no role that may see the run {run}")
-            yield folded
+            yield cached
 
     async def show(self, caller: Caller, request: verbs.AboutRun) -> Run:
-        async with self.visible(caller, request.run) as folded:
-            state = folded.state
-            await self._disclosure.note_seen(caller, state)
-            attended = set(await catalog.workers(self._journal)) if views.status(state) == "running" else None
-            view = views.run_view(state, await self._journal.ir(state.ir) if state.ir else None, attended)
+        async with self.visible(caller, request.run) as cached:
+            state = cached.state
+            await self._disclosure.record_seen(caller, state)
+            workers = set(await catalog.workers(self._journal)) if views.status(state) == "running" else None
+            view = views.run_view(state, await self._journal.ir(state.ir) if state.ir else None, workers)
             if self._disclosure.hides_from(caller, state.principal, request.redact):
                 return (await self._disclosure.redaction(state)).run(view)
             return view
 
     async def details(self, caller: Caller, request: verbs.AboutRun) -> verbs.Details:
-        async with self.visible(caller, request.run) as folded:
-            await self._disclosure.note_seen(caller, folded.state)
-            hides = self._disclosure.hides_from(caller, folded.state.principal, request.redact)
+        async with self.visible(caller, request.run) as cached:
+            await self._disclosure.record_seen(caller, cached.state)
+            hides = self._disclosure.hides_from(caller, cached.state.principal, request.redact)
         found, keys = await export.gather(self._journal, request.run), await catalog.public_keys(self._journal)
-        offered = await catalog.capabilities(self._journal) if hides else None
+        capabilities = await catalog.capabilities(self._journal) if hides else None
         # A long run takes seconds to fold, and this loop may also host the stages.
-        return await asyncio.to_thread(details, caller, request.run, found, keys, offered)
+        return await asyncio.to_thread(details, caller, request.run, found, keys, capabilities)
 
     async def prompts(self, caller: Caller, request: verbs.AboutRun) -> verbs.ModelCalls:
-        async with self.visible(caller, request.run) as folded:
-            await self._disclosure.note_seen(caller, folded.state)
-            hides = self._disclosure.hides_from(caller, folded.state.principal, request.redact)
-            hide = await self._disclosure.redaction(folded.state) if hides else None
+        async with self.visible(caller, request.run) as cached:
+            await self._disclosure.record_seen(caller, cached.state)
+            hides = self._disclosure.hides_from(caller, cached.state.principal, request.redact)
+            redaction = await self._disclosure.redaction(cached.state) if hides else None
         messages = (await export.gather(self._journal, request.run)).messages()
         calls = exchanges(event for message in messages for event in message.envelope.events)
-        return verbs.ModelCalls([hide.exchange(call) for call in calls] if hide else calls)
+        return verbs.ModelCalls([redaction.exchange(call) for call in calls] if redaction else calls)
 
     async def export(self, caller: Caller, request: verbs.Export) -> verbs.ExportLines:
-        """Records cannot be redacted, as their hashes are attested. An export that would show a secret is refused."""
-        async with self.visible(caller, request.run) as folded:
-            state = folded.state
+        """Exports a run's journal.
+
+        Records cannot be redacted, because their hashes are attested. So an export that would show a secret is refused.
+        """
+        async with self.visible(caller, request.run) as cached:
+            state = cached.state
             is_readable = not (state.inbox.erased or (request.sealed and state.inbox.key))
             if is_readable:
                 if await self._disclosure.has_secrets_from(caller, state, request.redact):
                     raise _holds_secrets(caller, request.run, "; ask for it sealed" if state.inbox.key else "")
-                await self._disclosure.note_seen(caller, state)
+                await self._disclosure.record_seen(caller, state)
         found = await export.gather(self._journal, request.run)
         if request.sealed or not is_readable:
             found.keys.clear()
         for other in sorted(_readable_in_ledgers(found) - {request.run}):
-            async with self._runs.hold(other) as folded:
-                if await self._disclosure.has_secrets_from(caller, folded.state, request.redact):
+            async with self._runs.hold(other) as cached:
+                if await self._disclosure.has_secrets_from(caller, cached.state, request.redact):
                     raise _holds_secrets(caller, request.run, ", from another run that used the same key")
-                if folded.state.exists:
-                    await self._disclosure.note_seen(caller, folded.state)
+                if cached.state.exists:
+                    await self._disclosure.record_seen(caller, cached.state)
         return verbs.ExportLines(request.run, [msgspec.Raw(msgspec.json.encode(line)) for line in found.lines()])
 
 
 def _readable_in_ledgers(found: export.Export) -> set[str]:
-    """The runs whose arguments or receipts can be read in the ledgers. Each run that used a key wrote to its ledger."""
+    """Returns the runs whose arguments or receipts can be read in an export's ledgers.
+
+    Every run that used an effect's key wrote to that key's ledger.
+    """
     messages = (each for records in found.ledgers.values() for each in found.messages(records, of_any_format=True))
     envelopes = (message.envelope for message in messages)
     return {each.run for each in envelopes if each.key is None and not encryption.is_public(each.events)}

@@ -1,4 +1,4 @@
-"""Taking in specs: to run, to check, and to publish."""
+"""The handlers of the verbs that take a spec: `submit`, `check` and `publish`."""
 
 import asyncio
 import json
@@ -27,6 +27,7 @@ from interlock.services.parse.stage import MAX_SPEC_BYTES, parse
 
 
 def spec_text(spec: verbs.SpecBody) -> str:
+    """Returns a spec as text, with a mapping written as JSON. Refuses a spec that cannot be stored."""
     if not isinstance(spec, str):
         require_storable(spec, "invalid_spec", "spec")
         spec = json.dumps(spec, indent=1, ensure_ascii=False)
@@ -35,28 +36,32 @@ def spec_text(spec: verbs.SpecBody) -> str:
     except UnicodeEncodeError:
         raise InterlockError("invalid_spec", "the spec holds a lone surrogate, which is not text") from None
     if size > MAX_SPEC_BYTES:
-        parse(spec)
+        parse(spec)  # The parser raises the error for a spec that is too large.
     return spec
 
 
-def compile_text(text: str, offered: Catalog, settings: Settings, principal: str | None) -> Compilation:
+def compile_text(text: str, get_catalog: Catalog, settings: Settings, principal: str | None) -> Compilation:
+    """Parses and compiles a spec. Its errors are returned as diagnostics, not raised."""
     try:
-        return compile_spec(parse(text), offered, settings, principal)
+        return compile_spec(parse(text), get_catalog, settings, principal)
     except InterlockError as error:
         return Compilation(error.diagnostics)
 
 
 class Submissions:
+    """Stores new runs, and checks and publishes specs."""
+
     def __init__(
-        self, journal: Journal, settings: Settings, runs: RunCache, offered: Callable[[], Awaitable[Catalog]]
+        self, journal: Journal, settings: Settings, runs: RunCache, get_catalog: Callable[[], Awaitable[Catalog]]
     ) -> None:
         self._journal = journal
         self._settings = settings
         self._runs = runs
-        self._offered = offered
+        self._get_catalog = get_catalog
         self._classified: LruCache[str, bool] = LruCache(1024)
 
     async def submit(self, caller: Caller, request: verbs.Submit) -> RunSummary:
+        """Stores a new run, without checking its spec. A repeated request returns the run that already exists."""
         run = f"r-{secrets.token_hex(6)}" if request.id is None else require_token(request.id, "a run's id")
         if (request.spec is None) == (request.workflow is None):
             raise InterlockError("invalid_request", "give either a spec, or the name of a published workflow")
@@ -66,7 +71,7 @@ class Submissions:
             spec = await workflows.published(self._journal, request.workflow or "")
         else:
             spec = await self._journal.put_blob(spec_text(request.spec).encode())
-        # By name, so that a resend is the same run even if a new revision was published in between.
+        # A workflow counts by its name, so a resend is the same run even if a new revision was published meanwhile.
         fingerprint = canonical_digest([caller.name, request.workflow or spec, inputs])
         event = Submitted(caller.name, spec, inputs, fingerprint)
         submitted_at = instant_text(self._journal.now())
@@ -75,11 +80,11 @@ class Submissions:
         origin = Origin(run, trace=f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01", key=key)
         stored, listed = await asyncio.gather(
             self._journal.append("gateway", routing.reader(event), origin, [event], expect=0, whole_run=True),
-            index.enter(self._journal, summary),
+            index.add(self._journal, summary),
             return_exceptions=True,
         )
         if isinstance(stored, Conflict):
-            if key:  # Large inputs were stored under it, where erasing the run would not reach them.
+            if key:  # Large inputs were stored under this key, and erasing the run would not destroy it.
                 await self._journal.data_keys.destroy(key)
             return await self._existing(run, event)
         for outcome in (stored, listed):
@@ -94,31 +99,32 @@ class Submissions:
         return await asyncio.to_thread(erasure.needs_key, (await self._journal.get_blob(spec)).decode())
 
     async def _existing(self, run: str, wanted: Submitted) -> RunSummary:
-        async with self._runs.hold(run) as folded:
-            found = folded.state.inbox.submitted
-            await index.update(self._journal, folded.state)
-            if folded.state.inbox.erased:
+        """Returns the run that already has this id, if it was submitted with the same principal, spec and inputs."""
+        async with self._runs.hold(run) as cached:
+            found = cached.state.inbox.submitted
+            await index.update(self._journal, cached.state)
+            if cached.state.inbox.erased:
                 raise InterlockError("conflict", f"the id {run} belongs to a run that has been erased")
             if found is None or found.fingerprint != wanted.fingerprint:
                 raise InterlockError(
                     "conflict", f"the id {run} belongs to a run with another principal, spec or inputs"
                 )
-            return views.summary(folded.state)
+            return views.summary(cached.state)
 
     async def _compile(self, text: str, principal: str | None) -> Compilation:
-        return await asyncio.to_thread(compile_text, text, await self._offered(), self._settings, principal)
+        return await asyncio.to_thread(compile_text, text, await self._get_catalog(), self._settings, principal)
 
     async def check(self, caller: Caller, request: verbs.AboutSpec) -> verbs.Compiled:
         result = await self._compile(spec_text(request.spec), caller.name)
         return verbs.Compiled(result.report(), result.ir)
 
     async def publish(self, caller: Caller, request: verbs.AboutSpec) -> Publication:
-        """Policy is left to each run, since it depends on who submits it."""
+        """Stores a spec that compiles. Policy depends on the submitter, so it is checked for each run and not here."""
         text = spec_text(request.spec)
         result = await self._compile(text, None)
         if result.ir is None:
             raise InterlockError.from_diagnostics(result.diagnostics)
-        # Whoever runs a workflow by name lends it their authority, so not just anyone may replace it.
+        # A workflow runs with its submitter's authority, so only its owner or an operator may replace it.
         owner = await workflows.claim(self._journal, result.ir.workflow, caller.name)
         if owner != caller.name and access.OPERATOR not in caller.roles:
             raise InterlockError(

@@ -1,4 +1,4 @@
-"""Commands for auditors."""
+"""The auditor's commands: `journal`, `attestation`, `key`, `audit`, `replay` and `erase`."""
 
 import re
 from pathlib import Path
@@ -45,7 +45,7 @@ def attestation(call: Invocation, run: RunId) -> int:
 
 def key(
     call: Invocation,
-    every: Annotated[bool, Option("--all", help="Every key that has been in use, oldest first.")] = False,
+    every: Annotated[bool, Option("--all", help="Print every key that has been in use, oldest first.")] = False,
     rotate: Annotated[bool, Option("--rotate", help="First replace the signing key on this machine.")] = False,
 ) -> int:
     """Print the public key that attestations are checked with."""
@@ -62,18 +62,18 @@ def key(
     return DONE
 
 
-def audit(
+def audit_(
     call: Invocation,
     subject: RunOrFile,
     key: Annotated[Path | None, Option(metavar="PEM", help="Trust only this public key.")] = None,
 ) -> int:
     """Check a run's records against its attestation."""
-    from interlock.journal.audit.verify import audit as audit_export
+    from interlock.journal.audit.verify import audit
     from interlock.services.project import read_text
 
     pem, export = read_text(key, "invalid_request") if key else None, _exported(subject)
     if export and pem:
-        report = audit_export(export, [pem])
+        report = audit(export, [pem])
     elif export and not (call.config or Path("interlock.yaml").exists()):
         raise InterlockError("invalid_request", "pass the public key with --key; `interlock key` prints it")
     else:
@@ -86,10 +86,10 @@ def replay(
     call: Invocation,
     subject: RunOrFile,
     spec: Annotated[
-        Path | None, Option(metavar="NEW", help="Show where this spec would have gone another way.")
+        Path | None, Option(metavar="NEW", help="Show where this spec would have decided differently.")
     ] = None,
 ) -> int:
-    """Tell a run's history, and check each of its decisions against the planner. Calls no tool or model."""
+    """Print a run's timeline, and check each of its decisions against the planner. Calls no tool or model."""
     from interlock.journal.audit.timeline import timeline
     from interlock.services.authoring.replay.decisions import Replay
     from interlock.services.authoring.replay.revision import divergences
@@ -140,14 +140,14 @@ def _details(detail: dict[str, object]) -> str:
 
 
 def erase(call: Invocation, run: RunId) -> int:
-    """Destroy an ended run's data key, for good. Its audit still passes, and its effects cannot repeat."""
+    """Permanently destroy an ended run's data key. Its audit still passes, and its effects cannot repeat."""
     view = call.ask(lambda client: client.erase(run))
     call.terminal.result(view, text.run(view))
     return DONE
 
 
 def _exported(subject: str) -> "Export | None":
-    """None for a run's id."""
+    """Reads the export in the file that `subject` names. Returns None if `subject` is a run's id."""
     from interlock.journal.export import Export
     from interlock.services.project import read_text
 
@@ -156,4 +156,4 @@ def _exported(subject: str) -> "Export | None":
     return Export.decode(read_text(Path(subject), "invalid_input", limit=2**31))
 
 
-COMMANDS = (journal, attestation, key, audit, replay, erase)
+COMMANDS = (journal, attestation, key, audit_, replay, erase)

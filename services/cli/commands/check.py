@@ -1,4 +1,4 @@
-"""Commands for a spec's author."""
+"""The `check` and `lower` commands."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`compile`."""
+"""The `compile` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -23,11 +23,11 @@ def compile_(
     output: Annotated[Path | None, Option(metavar="FILE", help="The spec to write; with --verify, the report.")] = None,
     answers: Annotated[str | None, Option(metavar="FILE", help="Answers to its questions, by clause.")] = None,
     force: Annotated[bool, Option("--force", help="Replace files that exist.")] = False,
-    repairs: Annotated[int, Option(min=0, max=20, help="Rounds of repair.")] = 3,
-    max_cyclomatic: Annotated[int, Option(min=2, help="A step past this is split.")] = 6,
-    max_context: Annotated[int, Option(min=1, help="So is one past this many tokens.")] = 2000,
-    budget_tokens: Annotated[int, Option(min=0, help="0 is no limit.")] = 500_000,
-    budget_usd: Annotated[float, Option(min=0, help="0 is no limit.")] = 0,
+    repairs: Annotated[int, Option(min=0, max=20, help="How many times the model may correct the spec.")] = 3,
+    max_cyclomatic: Annotated[int, Option(min=2, help="Split a step whose cyclomatic complexity is higher.")] = 6,
+    max_context: Annotated[int, Option(min=1, help="Split a step whose context has more tokens.")] = 2000,
+    budget_tokens: Annotated[int, Option(min=0, help="The most tokens to use. 0 is no limit.")] = 500_000,
+    budget_usd: Annotated[float, Option(min=0, help="The most dollars to spend. 0 is no limit.")] = 0,
 ) -> int:
     """Turn a written procedure into a checked spec, with its scenarios and a report."""
     from interlock.services.authoring.prose import report

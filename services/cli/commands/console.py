@@ -1,4 +1,4 @@
-"""`console`."""
+"""The `console` command."""
 
 from importlib.util import find_spec
 from typing import Annotated
@@ -12,8 +12,8 @@ from interlock.services.cli.terminal import DONE
 
 def console(
     call: Invocation,
-    host: Annotated[str, Option(metavar="ADDRESS", help="Beyond loopback, put a TLS proxy in front.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8480,
+    host: Annotated[str, Option(metavar="ADDRESS", help="If not loopback, put a TLS proxy in front.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8480,
 ) -> int:
     """Serve the inbox and the runs to a browser until stopped."""
     if missing := [name for name in ("fastapi", "jinja2", "uvicorn") if find_spec(name) is None]:
@@ -24,18 +24,18 @@ def console(
     from interlock.services.host.observability import logs
 
     project = call.project()
-    door = Auth(project)
-    if locked_out := door.provide_passwords():
+    auth = Auth(project)
+    if locked_out := auth.provide_passwords():
         call.terminal.note(f"warning: no password can be read or written for {', '.join(locked_out)}")
     logs.configure()
 
     def ready(url: str) -> None:
         call.terminal.result(
-            {"ok": True, "url": url, "logins": str(door.folder)},
-            f"ready: {url} (each principal's password is in a file of that name in {door.folder})",
+            {"ok": True, "url": url, "logins": str(auth.folder)},
+            f"ready: {url} (each principal's password is in a file of that name in {auth.folder})",
         )
 
-    run_async(server.serve(project, door, host, port, ready))
+    run_async(server.serve(project, auth, host, port, ready))
     return DONE
 
 

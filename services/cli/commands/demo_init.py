@@ -1,4 +1,4 @@
-"""`demo` and `init`."""
+"""The `demo` and `init` commands."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,9 +11,9 @@ from interlock.services.cli.terminal import DONE, FAILED
 
 def demo(call: Invocation, nats: Annotated[bool, Option("--nats", help="Use NATS and six processes.")] = False) -> int:
     """Watch a refund get rejected, paid, approved, and survive a crash."""
-    from interlock.services.cli.demo import perform
+    from interlock.services.cli.demo import run_demo
 
-    report = run_async(perform(call.terminal, nats))
+    report = run_async(run_demo(call.terminal, nats))
     call.terminal.result(report, "Each refund was paid once." if report["ok"] else "The demo did NOT go as it should.")
     return DONE if report["ok"] else FAILED
 

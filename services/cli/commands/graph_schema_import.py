@@ -1,4 +1,4 @@
-"""Commands that turn a spec into another form, or another form into a spec."""
+"""The `graph`, `schema` and `import` commands."""
 
 from collections.abc import Callable
 from pathlib import Path

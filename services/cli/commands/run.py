@@ -1,4 +1,4 @@
-"""Commands that start, steer and show runs."""
+"""The commands for runs: `run`, `publish`, `runs`, `show`, `resume`, `cancel` and `signal`."""
 
 import re
 from pathlib import Path
@@ -24,7 +24,7 @@ def run(
         str | None, Option(metavar="FILE", help="The inputs by name, in JSON or YAML; - is stdin.")
     ] = None,
     id: Annotated[
-        str | None, Option("--id", metavar="ID", help="The same id, spec and inputs are the same run.")
+        str | None, Option("--id", metavar="ID", help="The run's id. Repeating a run with its id starts nothing new.")
     ] = None,
     detach: Detach = False,
 ) -> int:
@@ -51,9 +51,9 @@ def runs(
     status: Annotated[str | None, Option(help="running, waiting, succeeded, failed or cancelled.")] = None,
     workflow: Annotated[str | None, Option(metavar="NAME")] = None,
     limit: Annotated[int, Option(min=1, max=100_000)] = 50,
-    before: Annotated[str | None, Option(metavar="RUN", help="The page after this run.")] = None,
+    before: Annotated[str | None, Option(metavar="RUN", help="List the runs that come after this one.")] = None,
 ) -> int:
-    """List runs, those that changed last first."""
+    """List runs, most recently changed first."""
     wanted: Any = status
     found = call.ask(lambda client: client.runs(status=wanted, workflow=workflow, limit=limit, before=before))
     more = f"\nfor more, add --before {found[-1].run}" if len(found) == limit else ""
@@ -64,7 +64,7 @@ def runs(
 def show(
     call: Invocation,
     run: RunId,
-    prompts: Annotated[bool, Option("--prompts", help="Also each model call, as sent and answered.")] = False,
+    prompts: Annotated[bool, Option("--prompts", help="Also show each model call, as sent and answered.")] = False,
     redact: Redact = False,
 ) -> int:
     """Show a run's steps, effects and tasks."""
@@ -80,7 +80,7 @@ def show(
 
 
 def resume(call: Invocation, run: RunId, detach: Detach = False) -> int:
-    """Carry on with an interrupted run, or retry a failed one's step."""
+    """Continue an interrupted run, or retry a failed run's step."""
     return exit_status(call.follow(lambda client: client.resume(run, detach=detach)))
 
 
@@ -107,10 +107,10 @@ def signal(
     call: Invocation,
     run: RunId,
     name: Annotated[str, Argument(metavar="NAME")],
-    value: Annotated[str | None, Option(metavar="FILE", help="Its payload, in JSON or YAML; - is stdin.")] = None,
+    value: Annotated[str | None, Option(metavar="FILE", help="The payload, in JSON or YAML; - is stdin.")] = None,
     detach: Detach = False,
 ) -> int:
-    """Send a run a signal. One that comes early is kept."""
+    """Send a run a signal. It is kept until a step waits for it."""
     payload = call.read_value(value) if value else None
     return exit_status(call.follow(lambda client: client.signal(run, name, payload, detach=detach)))
 

@@ -1,4 +1,4 @@
-"""Commands for operators."""
+"""The operator's commands: `serve`, `up`, `doctor` and `nats-config`."""
 
 from typing import Annotated
 
@@ -11,22 +11,24 @@ from interlock.services.cli.invocation import Invocation, run_async
 from interlock.services.cli.terminal import DONE, FAILED
 
 
-def serve(
+def serve_(
     call: Invocation,
     stages: Annotated[
         list[str], Argument(metavar="STAGE...", help="parse, check, plan, execute, verify, commit, or all.")
     ],
-    capability: Annotated[list[str] | None, Option(metavar="GLOB", help="Only these tools. May be repeated.")] = None,
+    capability: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="Serve only the tools that match. May be repeated.")
+    ] = None,
     attest: Annotated[bool, Option(help="Whether commit also signs. `serve attest` signs and runs no tool.")] = True,
     http: Annotated[
         str | None, Option(metavar="[HOST:]PORT", help="Serve /metrics, /healthz and /readyz here.")
     ] = None,
 ) -> int:
-    """Run stages until stopped. Start any number of each."""
-    from interlock.services.host import serve as serving
+    """Run stages until stopped. You can start any number of processes for each stage."""
+    from interlock.services.host import serve
     from interlock.services.host.observability import logs
 
-    parts = serving.parts_of(stages, attest)
+    parts = serve.parts_of(stages, attest)
     logs.configure()
 
     def ready(url: str | None) -> None:
@@ -35,19 +37,19 @@ def serve(
             f"ready: serving {', '.join(parts)}" + f"; {url}/metrics" * bool(url),
         )
 
-    run_async(serving.serve(call.project(), parts, capability or (), ready, http))
+    run_async(serve.serve(call.project(), parts, capability or (), ready, http))
     return DONE
 
 
-def up(
+def up_(
     call: Invocation,
     port: Annotated[
-        int | None, Option(min=0, max=65535, help="Default: the journal's, else 4222. 0 takes a free one.")
+        int | None, Option(min=0, max=65535, help="Default: the journal's, else 4222. 0 picks a free port.")
     ] = None,
 ) -> int:
     """Run a private nats-server and the six services until stopped."""
-    from interlock.services.host import serve as serving
-    from interlock.services.host.local import up as stack
+    from interlock.services.host import serve
+    from interlock.services.host.local import up
     from interlock.services.host.observability import logs
 
     project = call.project()
@@ -59,8 +61,8 @@ def up(
         )
 
     async def until_stopped() -> None:
-        stop = serving.stop_signal()
-        async with stack.running(project, stack.port_for(project, port)) as running:
+        stop = serve.stop_signal()
+        async with up.running(project, up.port_for(project, port)) as running:
             pids = {stage: child.pid for stage, child in running.services.items()}
             advice = (
                 ""
@@ -92,7 +94,7 @@ def nats_config(call: Invocation) -> int:
 
 
 def doctor(call: Invocation) -> int:
-    """Check the settings, tools, keys, server and workers, and say how to mend each."""
+    """Check the settings, tools, keys, server and workers, and say how to fix each problem."""
     from interlock.services.host.doctor.checks import examine
 
     async def examined() -> list[Diagnosis]:
@@ -109,4 +111,4 @@ def doctor(call: Invocation) -> int:
     return DONE if ok else FAILED
 
 
-COMMANDS = (serve, up, doctor, nats_config)
+COMMANDS = (serve_, up_, doctor, nats_config)

@@ -1,4 +1,4 @@
-"""Commands for the people whom runs wait on."""
+"""The commands for tasks: `tasks`, `approve`, `reject`, `answer` and `resolve`."""
 
 from typing import Annotated
 
@@ -15,7 +15,7 @@ TaskId = Annotated[str, Argument(metavar="TASK")]
 
 def tasks(
     call: Invocation,
-    run: Annotated[str | None, Option("--run", metavar="RUN", help="Only this run's.")] = None,
+    run: Annotated[str | None, Option("--run", metavar="RUN", help="List only this run's tasks.")] = None,
     limit: Annotated[int, Option(min=1, max=100_000)] = 100,
     redact: Redact = False,
 ) -> int:
@@ -57,11 +57,15 @@ def answer(
 def resolve(
     call: Invocation,
     task: TaskId,
-    receipt: Annotated[str | None, Option(metavar="FILE", help="It was applied, and this is its receipt.")] = None,
-    not_applied: Annotated[bool, Option("--not-applied", help="It was not, and never will be: send it again.")] = False,
+    receipt: Annotated[
+        str | None, Option(metavar="FILE", help="The effect was applied; FILE holds its receipt.")
+    ] = None,
+    not_applied: Annotated[
+        bool, Option("--not-applied", help="The effect was not applied, and never will be: send it again.")
+    ] = False,
     detach: Detach = False,
 ) -> int:
-    """Say what became of an effect whose outcome is unknown."""
+    """Say whether an effect with an unknown outcome was applied."""
     if (receipt is None) != not_applied:
         raise InterlockError("invalid_request", "give either --receipt FILE or --not-applied")
     given = {"receipt": call.read_value(receipt)} if receipt else {}

@@ -1,4 +1,4 @@
-// Keeps a page current by asking for it again. Only regions marked `data-live` are ever replaced, and a task's page
+// Keeps a page current by polling it. Only regions marked `data-live` are ever replaced, and a task's page
 // has none: when its task closes, its buttons are switched off and what was being read stays where it is.
 "use strict";
 
@@ -39,7 +39,7 @@ function update(page) {
   if (whole) version = page.body.dataset.version;
 }
 
-// Returns whether to go on.
+// Returns whether to keep polling.
 async function refresh() {
   const response = await fetch(location.href, { headers: { "Interlock-Version": version } });
   if (response.redirected) {
@@ -62,7 +62,7 @@ async function refresh() {
 async function watch() {
   const began = performance.now();
   const again = document.hidden || (await refresh().catch(() => (say("This page may be out of date. Trying again…"), true)));
-  // A page that is slow to make is asked for less often.
+  // A page that is slow to render is polled less often.
   if (again) setTimeout(watch, Math.min(30000, PAUSE_MS + 4 * (performance.now() - began)));
 }
 

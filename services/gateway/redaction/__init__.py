@@ -1,1 +1,1 @@
-"""Hiding a run's secrets from those who may see the run but not them."""
+"""Redaction hides a run's secrets from principals who may see the run but not its secrets."""

@@ -1,4 +1,4 @@
-"""A search for copies of secret texts in other texts, whatever their case. Pure."""
+"""Finds copies of secret strings in other text, ignoring case."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,9 +8,11 @@ _LONG = 4
 
 
 class Copies:
+    """A set of secret strings that text can be searched for."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = {secret.casefold() for secret in secrets}
-        # By first character, so that a search costs about the same for ten secrets as for ten thousand.
+        # Lengths are indexed by first character, so that a search costs about the same for ten secrets as for ten thousand.
         self._lengths: dict[str, set[int]] = defaultdict(set)
         for secret in self._secrets:
             self._lengths[secret[0]].add(len(secret))
@@ -19,7 +21,10 @@ class Copies:
         return bool(self._secrets)
 
     def found_in(self, text: str, *, within_words: bool = False) -> bool:
-        """A short secret counts only as a word of its own, unless `within_words`."""
+        """Returns whether the text holds a secret.
+
+        A short secret must be a whole word, unless `within_words` is set.
+        """
         text = text.casefold()
         return any(
             text[at : at + length] in self._secrets and (within_words or length >= _LONG or _is_word(text, at, length))

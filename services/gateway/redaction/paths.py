@@ -1,4 +1,4 @@
-"""Paths into JSON values: those that a schema marks `writeOnly`, those that a template reads, and masking. Pure."""
+"""Paths into JSON values: finding the ones that a schema marks `writeOnly` or a template reads, and masking them."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from interlock.contracts.cel import expressions, templates
 from interlock.contracts.values import Json
 
-# Keys from the top of a value down. `*` stands for each item of a list or value of a mapping.
+# A path: keys from the top of a value down. `*` stands for each item of a list or value of a mapping.
 Parts = tuple[str, ...]
 # The name of an input or artifact, and a path within it.
 Place = tuple[str, Parts]
@@ -19,13 +19,16 @@ _ALTERNATIVES = ("allOf", "anyOf", "oneOf", "then", "else")
 
 
 def write_only(schema: Json) -> set[Parts]:
-    """Where a schema contains itself, all of the inner value counts."""
+    """Returns the paths that a schema marks `writeOnly`.
+
+    Where such a schema contains itself, the whole inner value counts.
+    """
     known: dict[str, set[Parts]] = {"#": {()}}
 
     def referred(reference: str) -> set[Parts]:
         if reference not in known:
             target = _target(schema, reference)
-            # It is walked twice, since only the first walk says whether it has any mark to repeat.
+            # The first walk finds whether the target has any `writeOnly`. If so, the second hides its recursion.
             known[reference] = set()
             if walk(target):
                 known[reference] = {()}
@@ -48,17 +51,17 @@ def write_only(schema: Json) -> set[Parts]:
         found |= walk([*map(part.get, _ALTERNATIVES), *part.get("dependentSchemas", {}).values()])
         return found | referred(part["$ref"]) if isinstance(part.get("$ref"), str) else found
 
-    return walk(schema) if _has_mark(schema) else set()
+    return walk(schema) if _has_write_only(schema) else set()
 
 
-def _has_mark(schema: Json) -> bool:
+def _has_write_only(schema: Json) -> bool:
     if isinstance(schema, dict):
-        return schema.get("writeOnly") is True or any(map(_has_mark, schema.values()))
-    return isinstance(schema, list) and any(map(_has_mark, schema))
+        return schema.get("writeOnly") is True or any(map(_has_write_only, schema.values()))
+    return isinstance(schema, list) and any(map(_has_write_only, schema))
 
 
 def _target(schema: Json, reference: str) -> Json:
-    """A reference that is not a plain pointer may lead to a mark, so it counts as one."""
+    """Returns the schema that a `$ref` names. A reference that cannot be followed is assumed to be `writeOnly`."""
     if not reference.startswith("#/"):
         return {"writeOnly": True}
     try:
@@ -70,7 +73,7 @@ def _target(schema: Json, reference: str) -> Json:
 
 
 def read_by(template: Json, parts: Parts = ()) -> Iterator[Place]:
-    """What the value at `parts` of a rendered template is made from."""
+    """Yields the places that a template reads to produce the value at `parts`."""
     if isinstance(template, dict):
         for key, child in template.items():
             if not parts or parts[0] in (key, "*"):
@@ -84,7 +87,7 @@ def read_by(template: Json, parts: Parts = ()) -> Iterator[Place]:
             is_copy = len(pieces) == 1 and _CHAIN.fullmatch(source.strip())
             places = list(_selected(source))
             yield from ((name, (*path, *parts) if is_copy else path) for name, path in places)
-            # A name that no chain starts with is within an index, and counts whole.
+            # A name that starts no chain is used inside an index, as `i` in `a[i]`. All of its value counts.
             yield from ((name, ()) for name in expressions.names_in(source) - {name for name, _ in places})
 
 
@@ -96,12 +99,12 @@ def _selected(source: str) -> Iterator[Place]:
 
 
 def within_item(parts: Parts) -> Parts:
-    """The rest of a path, inside a list. A path may leave the list's `*` out."""
+    """Returns the rest of a path inside one item of a list. A path may leave out the list's `*`."""
     return parts[1:] if parts and (parts[0] == "*" or parts[0].isdecimal()) else parts
 
 
 def overlap(one: Parts, other: Parts) -> bool:
-    """Whether either may lie within the other."""
+    """Returns whether either path may lie within the other."""
     named = ([part for part in path if part != "*" and not part.isdecimal()] for path in (one, other))
     return all(a == b for a, b in zip(*named, strict=False)) or all(
         "*" in (a, b) or a == b for a, b in zip(one, other, strict=False)
@@ -109,6 +112,7 @@ def overlap(one: Parts, other: Parts) -> bool:
 
 
 def masked(value: Json, parts: Parts, marker: str) -> Json:
+    """Returns a copy of the value, with `marker` in place of whatever is at `parts`."""
     if parts and isinstance(value, list):
         return [masked(item, within_item(parts), marker) for item in value]
     if parts and isinstance(value, dict):
@@ -117,7 +121,7 @@ def masked(value: Json, parts: Parts, marker: str) -> Json:
 
 
 def values_at(value: Json, parts: Parts) -> Iterator[Json]:
-    """What `masked` would hide."""
+    """Yields the values that `masked` would hide."""
     if parts and isinstance(value, list):
         for item in value:
             yield from values_at(item, within_item(parts))
@@ -130,7 +134,7 @@ def values_at(value: Json, parts: Parts) -> Iterator[Json]:
 
 
 def leaves(value: Json, at: Parts = ()) -> Iterator[tuple[Parts, str]]:
-    """Each string and number in a value, as text, with its path."""
+    """Yields the path and the text of each string and number in a value."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from leaves(item, (*at, key))

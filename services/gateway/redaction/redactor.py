@@ -1,4 +1,4 @@
-"""A run's values, without its secrets and what is made from them. Pure."""
+"""Removes a run's secrets, and the values derived from them, from its views. It does no I/O."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -23,11 +23,15 @@ REDACTED = "[redacted]"
 
 
 def inputs_of(state: RunState) -> dict[str, Json]:
+    """Returns a run's inputs as they were checked, or as they were submitted if it has not been checked."""
     return getattr(state.inbox.checked, "inputs", state.inbox.submitted.inputs if state.inbox.submitted else {})
 
 
 class Redaction:
-    """Replaces each hidden value with `marker`. With no IR there is no telling what is secret, so everything is."""
+    """Replaces one run's secret values with `marker`.
+
+    Without an IR the secrets are unknown, so every value is hidden.
+    """
 
     def __init__(self, state: RunState, ir: i.IR | None, catalog: Catalog, marker: str = REDACTED) -> None:
         self._ir, self._marker = ir, marker
@@ -36,15 +40,15 @@ class Redaction:
         self._copies = Copies(())
         self._ends = [StepRef.parse(name).id for name in state.steps if ir and isinstance(ir.step(name), i.End)]
         self.has_secrets = self._flow.has_secrets if self._flow else not state.inbox.erased
-        if ir and self._flow and self._flow.marked:
+        if ir and self._flow and self._flow.secret_paths:
             self._find_secrets(state, ir, self._flow)
 
     def _find_secrets(self, state: RunState, ir: i.IR, flow: SecretFlow) -> None:
         held: dict[str, list[Json]] = defaultdict(list)
-        for name, value in _ever_held(state, ir):
+        for name, value in _all_values(state, ir):
             held[name].append(value)
-        marked = [(None, (name, parts)) for name, found in flow.marked.items() for parts in found]
-        for name, parts in flow.sources([*marked, *_repeated_arguments(state, ir, flow, held)]):
+        secret_paths = [(None, (name, parts)) for name, found in flow.secret_paths.items() for parts in found]
+        for name, parts in flow.sources([*secret_paths, *_repeated_arguments(state, ir, flow, held)]):
             self._paths[name].add(parts)
         self._copies = Copies(text for name, found in self._paths.items() for text in _texts(held[name], found))
 
@@ -72,16 +76,16 @@ class Redaction:
         return self._marker if is_copy else value
 
     def artifact(self, name: str, value: Json) -> Json:
-        """Also an input, or the output."""
-        if self._flow is None or name in self._flow.whole:
+        """Redacts the value of an artifact, an input or the output."""
+        if self._flow is None or name in self._flow.fully_secret:
             return self._marker
         for parts in self._paths.get(name, ()):
             value = paths.masked(value, parts, self._marker)
         # A tool that was given a secret may have joined it to other text.
-        return self._without_copies(value, within_words=name in self._flow.marked)
+        return self._without_copies(value, within_words=name in self._flow.secret_paths)
 
     def prose(self, text: str) -> str:
-        """A message, a reason or a prompt, which can quote any value of the run."""
+        """Hides the whole of a message, a reason or a prompt, since free text can quote any value of the run."""
         return self._marker if self.has_secrets and text else text
 
     def run(self, view: Run) -> Run:
@@ -110,7 +114,7 @@ class Redaction:
         return replace(effect, key=key, receipt=None if effect.receipt is None else receipt)
 
     def task(self, task: Task) -> Task:
-        """Its hash goes too: it would confirm a guess, and approve what the caller has not seen."""
+        """Redacts a task. Its hash is removed too, since a hash could confirm a guess or approve unseen values."""
         if not self.has_secrets:
             return task
         values = ("key", "args", "preview", "show", "candidate")
@@ -140,7 +144,7 @@ class Redaction:
         return Message(message.role, self.prose(message.text), calls)
 
     def _failure(self, failure: Failure | None) -> Failure | None:
-        """Its path can name a key of a secret mapping."""
+        """Redacts a failure. Its path is dropped, since a path can name a key of a secret mapping."""
         return failure and Failure(failure.code, self.prose(failure.message), failure.stage, failure.step)
 
 
@@ -149,10 +153,10 @@ def _texts(values: list[Json], secret: set[Parts]) -> set[str]:
     return {text for each in found for _, text in paths.leaves(each)}
 
 
-def _ever_held(state: RunState, ir: i.IR) -> Iterator[tuple[str, Json]]:
-    """Each value that a name has had or was offered, in every turn of a loop and every item of a fan-out.
+def _all_values(state: RunState, ir: i.IR) -> Iterator[tuple[str, Json]]:
+    """Yields each name with every value that it has held or that was proposed for it, in all iterations and items.
 
-    An effect's preview stands in for its receipt, which it may not have yet.
+    An effect's preview stands in for its receipt, which the effect may not have yet.
     """
     yield from inputs_of(state).items()
     for thread in state.threads.values():
@@ -170,12 +174,13 @@ def _ever_held(state: RunState, ir: i.IR) -> Iterator[tuple[str, Json]]:
 def _repeated_arguments(
     state: RunState, ir: i.IR, flow: SecretFlow, held: dict[str, list[Json]]
 ) -> Iterator[tuple[i.Step, Place]]:
-    """What effects read for the arguments that their receipts repeat at a secret path, under any name.
+    """Yields the places that an effect reads for the arguments that its receipt repeats at a secret path.
 
-    Until a receipt or the argument's name says which that is, every argument counts.
+    A receipt may repeat an argument under another name. Until a receipt or a matching name shows which argument that
+    is, every argument counts.
     """
     for effect in (step for step in ir.steps.values() if isinstance(step, i.Effect)):
-        if not (secret := flow.marked.get(written_by(effect))):
+        if not (secret := flow.secret_paths.get(written_by(effect))):
             continue
         texts = _texts(held[written_by(effect)], secret)
         sent = [step for name, step in state.steps.items() if StepRef.parse(name).id == effect.id and step.mutation]

@@ -1,7 +1,7 @@
-"""Where a workflow's secrets come from and where they go, read from its IR. Pure.
+"""Works out from a workflow's IR where its secrets come from and where they go.
 
-Downstream, a step that reads any part of a secret has all of its values hidden, since tools and models can move one
-anywhere. Upstream, only the fields that the secret is made from are.
+Downstream of a secret, a step that reads any part of it has all of its values hidden, since a tool or a model can copy
+it anywhere. Upstream, only the fields that the secret is made from are hidden.
 """
 
 from collections import defaultdict
@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from interlock.contracts import ir as i
 from interlock.contracts.capabilities import Catalog
+from interlock.contracts.step_ref import generated_id
 from interlock.contracts.types.shapes import path_parts
 from interlock.contracts.values import Json
 from interlock.services.gateway.redaction import paths
@@ -17,87 +18,101 @@ from interlock.services.gateway.redaction.paths import Parts, Place
 OUTPUT = "output"
 _CLASSIFIED = ("confidential", "restricted")
 # A loop can lengthen a path without end. A path that is cut short only hides more.
-_DEEPEST = 8
+_MAX_DEPTH = 8
 
 
 def written_by(step: i.Step) -> str:
+    """Returns the name under which a step's result is kept, or an empty string if it has none."""
     return OUTPUT if isinstance(step, i.End) else step.writes or ""
 
 
 class SecretFlow:
+    """The names, paths and steps of one workflow that hold or read a secret."""
+
     def __init__(self, ir: i.IR, catalog: Catalog) -> None:
         self._ir = ir
         self._collected = {node.id: node for node in ir.nodes if isinstance(node, i.Collect)}
-        self.whole = {name for name, given in ir.inputs.items() if given.classification in _CLASSIFIED}
-        """The inputs and artifacts that are hidden altogether."""
+        self.fully_secret = {name for name, given in ir.inputs.items() if given.classification in _CLASSIFIED}
+        """The names of the inputs and artifacts that are hidden entirely."""
         self.readers: set[str] = set()
         """The steps that a secret reaches."""
-        self.marked: dict[str, set[Parts]] = defaultdict(set)
+        self.secret_paths: dict[str, set[Parts]] = defaultdict(set)
         """By input or artifact, the paths that the spec or a schema says are secret."""
         for root, *parts in map(path_parts, ir.telemetry.redact):
-            self.marked[root].add(tuple(parts))
-        self._mark((name, parts) for name, given in ir.inputs.items() for parts in paths.write_only(given.schema))
+            self.secret_paths[root].add(tuple(parts))
+        self._add_secrets(
+            (name, parts) for name, given in ir.inputs.items() for parts in paths.write_only(given.schema)
+        )
         for step in ir.steps.values():
-            self._mark_write_only(step, catalog)
-        self.has_secrets = bool(self.whole or self.readers or self.marked)
+            self._add_write_only(step, catalog)
+        self.has_secrets = bool(self.fully_secret or self.readers or self.secret_paths)
         if self.has_secrets:
             self._spread()
 
-    def _mark(self, places: Iterable[Place]) -> None:
+    def _add_secrets(self, places: Iterable[Place]) -> None:
         for name, parts in places:
-            self.marked[name].add(parts)
+            self.secret_paths[name].add(parts)
 
-    def _mark_write_only(self, step: i.Step, catalog: Catalog) -> None:
-        self._mark((written_by(step), parts) for parts in paths.write_only(step.schema))
+    def _add_write_only(self, step: i.Step, catalog: Catalog) -> None:
+        self._add_secrets((written_by(step), parts) for parts in paths.write_only(step.schema))
         for use in _uses(step):
             if (capability := catalog.get(use.capability)) is None:
                 continue
             given, returned = paths.write_only(capability.arguments), paths.write_only(capability.result)
-            self._mark(self.sources((step, place) for parts in given for place in paths.read_by(use.args, parts)))
+            self._add_secrets(
+                self.sources((step, place) for parts in given for place in paths.read_by(use.args, parts))
+            )
             is_artifact = isinstance(step, i.Call | i.Effect) and use is step.use
             if is_artifact:
-                self._mark((written_by(step), parts) for parts in returned)
+                self._add_secrets((written_by(step), parts) for parts in returned)
             if given or paths.write_only(capability.preview) or (returned and not is_artifact):
                 self.readers.add(step.id)
-                self.whole.add(written_by(step))
+                self.fully_secret.add(written_by(step))
 
     def _spread(self) -> None:
         # A caught error's message can quote anything.
-        self.whole.add("error")
+        self.fully_secret.add("error")
         flows = list(self._flows())
         while spread := [flow for flow in flows if flow[0] not in self.readers and self.any_secret(flow[1])]:
             for step, _, writes in spread:
                 self.readers.add(step)
-                self.whole |= writes
+                self.fully_secret |= writes
 
     def any_secret(self, names: Iterable[str]) -> bool:
-        return any(name in self.whole or name in self.marked for name in names)
+        return any(name in self.fully_secret or name in self.secret_paths for name in names)
 
     def _flows(self) -> Iterator[tuple[str, set[str], set[str]]]:
-        """Each step, the names that can reach it, and the names that it can pass them to."""
+        """Yields each step's id, the names that it reads, and the names that it writes."""
         briefing = {name for name, _ in paths.read_by(self._ir.intent.task)}
         for step in self._ir.steps.values():
             reads, writes = set(step.reads), {step.writes} if step.writes else set()
             if isinstance(step, i.Agent):
                 reads |= briefing
             if isinstance(step, i.ForEach):
-                yield f"{step.id}-collect", set(self._collected[f"{step.id}-collect"].reads), writes
+                collect = self._collected[generated_id(step.id, "collect")]
+                yield collect.id, set(collect.reads), writes
                 writes = writes | {step.item}
             yield step.id, reads, writes
 
     def sources(self, read: Iterable[tuple[i.Step | None, Place]]) -> set[Place]:
-        """These places, each as that step reads it, and all that they are made from."""
+        """Returns the given places, and all the places that they are made from.
+
+        Each is given with the step that reads it.
+        """
         waiting = [(step.path if step else "", place) for step, place in read]
         followed: set[tuple[str, Place]] = set()
         while waiting:
             where, (name, parts) = waiting.pop()
-            if (entry := (where, (name, parts[:_DEEPEST]))) not in followed:
+            if (entry := (where, (name, parts[:_MAX_DEPTH]))) not in followed:
                 followed.add(entry)
                 waiting += self._made_from(where, *entry[1])
         return {place for _, place in followed}
 
     def _made_from(self, where: str, name: str, parts: Parts) -> Iterator[tuple[str, Place]]:
-        """`where` is the reader's place in the spec, which says whose item a name is."""
+        """Yields the places that one place is directly made from, each with the spec path of the step that reads it.
+
+        `where` is the spec path of this place's reader. It decides which fan-out an item's name belongs to.
+        """
         steps = self._ir.steps.values()
         fans = [s for s in steps if isinstance(s, i.ForEach) and s.item == name and where.startswith(f"{s.path}.")]
         if fan := max(fans, key=lambda each: len(each.path), default=None):
@@ -109,7 +124,7 @@ class SecretFlow:
                 case i.Set() | i.End():
                     yield from _read_at(step.path, step.value, parts)
                 case i.ForEach():
-                    collect = self._collected[f"{step.id}-collect"]
+                    collect = self._collected[generated_id(step.id, "collect")]
                     yield from _read_at(collect.path, collect.value, paths.within_item(parts))
                 # A field of a tool's result is taken to repeat the argument of that name.
                 case i.Call() | i.Effect() if parts:

@@ -7,7 +7,7 @@ from tests.support.providers import ModelServer
 
 @pytest.fixture(scope="session")
 def console(tmp_path_factory, stripe_url):
-    shell, model = Shell(tmp_path_factory.mktemp("office")), ModelServer()
+    shell, model = Shell(tmp_path_factory.mktemp("console")), ModelServer()
     try:
         yield ConsoleProject(shell, stripe_url, model)
     finally:

@@ -1,4 +1,4 @@
-"""A project with a console on it, and a visitor who speaks plain HTTP."""
+"""A project that is served by a console, and an HTTP client that signs in to it."""
 
 import asyncio
 import re
@@ -68,7 +68,7 @@ class ConsoleProject:
         return (self.folder / "wires.txt").read_text().split().count(to)
 
     def ask(self, request, principal="support-bot"):
-        """In a thread of its own, since Playwright keeps a loop running in this one."""
+        """Calls `request` with a client. It uses another thread, since Playwright runs an event loop in this one."""
 
         async def connected():
             async with Client(self.folder, principal=principal) as client:
@@ -83,7 +83,7 @@ class ConsoleProject:
         )
 
     def submit(self, source, inputs=None, principal="support-bot", id=None):
-        """Only stores it: the console hosts the stages."""
+        """Submits a detached run, and waits while the console's process runs it."""
         return self.settled(self.ask(lambda client: client.run(source, inputs, id=id, detach=True), principal).run)
 
     def run(self, steps, inputs=None, principal="support-bot", declared=None, **sections):

@@ -50,8 +50,8 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
 
-def look(page, name):
-    """No page may scroll sideways, even on a phone."""
+def check_layout(page, name):
+    """Checks that the page does not scroll sideways, even on a phone, and takes a screenshot if asked to."""
     page.wait_for_load_state()
     for size in (PHONE, DESKTOP):
         page.set_viewport_size(size)
@@ -70,13 +70,13 @@ def test_a_refund_appears_in_the_inbox_and_is_paid_once_approved(console, open_a
     run = console.submit(console.folder / "refund.yaml", {"ticket": ticket}, id="r-1042")
     link = page.locator(f'#own a[href="/tasks/{run.tasks[0].id}"]')
     expect(link).to_be_visible()
-    look(page, "inbox")
+    check_layout(page, "inbox")
     link.click()
     expect(page.locator("#preview")).to_contain_text("refundable48000")
     expect(page.locator("#evidence")).to_contain_text("policy2026-01")
     expect(page.locator("#about")).to_contain_text("large-refunds")
     expect(page.locator("#about")).to_contain_text(run.tasks[0].hash)
-    look(page, "approval")
+    check_layout(page, "approval")
     assert console.refund_project.amounts("o-2") == []
     press(page, "Approve")
     expect(status(page)).to_have_text("succeeded")
@@ -86,13 +86,13 @@ def test_a_refund_appears_in_the_inbox_and_is_paid_once_approved(console, open_a
     expect(page.locator("#audit")).to_contain_text("passed")
     expect(page.locator("#timeline")).to_contain_text("approved payment by finance-lead")
     assert "bicycle" not in page.content()
-    look(page, "run")
+    check_layout(page, "run")
     page.get_by_role("link", name="Runs").click()
     expect(page.get_by_role("row", name="r-1042")).to_contain_text("succeeded")
-    look(page, "runs")
+    check_layout(page, "runs")
     press(page, "Sign out")
     expect(page.get_by_label("Password")).to_be_visible()
-    look(page, "sign-in")
+    check_layout(page, "sign-in")
 
 
 def test_a_review_shows_markup_as_text_and_keeps_a_refused_answer(console, open_as):
@@ -123,7 +123,7 @@ def test_a_review_shows_markup_as_text_and_keeps_a_refused_answer(console, open_
     press(page, "Send answer")
     expect(page.get_by_role("alert")).to_contain_text("small")
     expect(page.get_by_label("amount")).to_have_value("700")
-    look(page, "review")
+    check_layout(page, "review")
     page.get_by_label("amount").fill("300")
     with page.expect_response(lambda response: response.status == 204):
         pass
@@ -139,7 +139,7 @@ def test_an_unknown_effect_is_resolved_with_its_receipt(console, open_as):
     run = console.wire("lost-1", option="timeout: 1s")
     page = open_as("on-call", f"/tasks/{run.tasks[0].id}")
     expect(page.locator("#args")).to_contain_text("lost-1")
-    look(page, "unknown")
+    check_layout(page, "unknown")
     page.get_by_label("Receipt").fill('{"reference": "w-77"}')
     press(page, "It was applied")
     expect(status(page)).to_have_text("succeeded")
@@ -198,7 +198,7 @@ def test_a_live_update_leaves_an_open_form_alone(console, open_as):
     page.get_by_text("Cancel…").click()
     console.ask(lambda client: client.signal(run.run, "go", detach=True))
     expect(page.locator('[data-step="second"]')).to_have_attribute("data-state", "waiting")
-    look(page, "nested")
+    check_layout(page, "nested")
     press(page, "Cancel the run")
     expect(status(page)).to_have_text("cancelled")
 
@@ -216,7 +216,7 @@ def test_two_people_approve_and_neither_is_asked_twice(console, open_as):
     expect(first.locator("#args")).to_contain_text("<b>twice</b>")
     expect(first.locator(".decision")).to_contain_text("already approved")
     assert (first.locator("main button").count(), console.wires("<b>twice</b>")) == (0, 0)
-    look(first, "approved-once")
+    check_layout(first, "approved-once")
     press(second, "Approve")
     expect(status(second)).to_have_text("succeeded")
     assert console.wires("<b>twice</b>") == 1
@@ -235,4 +235,4 @@ def test_a_redacted_path_in_a_fan_out_is_on_no_part_of_the_page(console, open_as
     expect(page.locator("#inputs")).to_contain_text("bicycles")
     assert [page.locator(f"#{part} .redacted").count() for part in ("inputs", "effects")] == [2, 4]
     assert [secret for secret in ("hush-ann", "Ж") if secret in page.content()] == []
-    look(page, "redacted")
+    check_layout(page, "redacted")

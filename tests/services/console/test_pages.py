@@ -1,4 +1,4 @@
-"""What the console's addresses answer, and to whom."""
+"""Tests of what each of the console's URLs returns to each kind of principal."""
 
 import html
 import re

@@ -1,4 +1,4 @@
-"""The command, its passwords, and a NATS journal."""
+"""Tests of the `console` command, of its passwords, and of the console on a NATS journal."""
 
 import json
 import sys
@@ -9,8 +9,8 @@ import pytest
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.settings import Settings
 from interlock.journal.backends.jetstream import logins
-from interlock.services.cli.commands import console as browsing
-from interlock.services.console import auth
+from interlock.services.cli.commands import console as console_command
+from interlock.services.console.auth import GUESSES_PER_NAME, SESSION_S, WINDOW_S, Auth
 from interlock.services.project import Project
 from tests.services.console.console_project import signed_in
 from tests.support.engine import PRINCIPALS, spec
@@ -41,7 +41,7 @@ def test_a_port_in_use_is_named(console):
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "fastapi", None)
     with pytest.raises(InterlockError, match=r"Interlock with \[console\]"):
-        browsing.console(None)
+        console_command.console(None)
 
 
 @pytest.fixture
@@ -57,26 +57,26 @@ def test_a_read_only_folder_serves_the_passwords_that_it_has(project, monkeypatc
         raise InterlockError("invalid_settings", "Read-only file system")
 
     monkeypatch.setattr(logins, "passwords", refuse)
-    entrance = auth.Auth(project)
-    assert entrance.provide_passwords() == ["bot", "deputy", "admin", "stranger"]
-    assert entrance.session(entrance.sign_in("boss", "open", "here")).principal == "boss"
+    auth = Auth(project)
+    assert auth.provide_passwords() == ["bot", "deputy", "admin", "stranger"]
+    assert auth.session(auth.sign_in("boss", "open", "here")).principal == "boss"
     with pytest.raises(InterlockError, match="do not match"):
-        entrance.sign_in("admin", "", "here")
+        auth.sign_in("admin", "", "here")
 
 
 def test_guesses_are_throttled_and_sessions_end(project):
     clock = [0]
-    entrance = auth.Auth(project, lambda: clock[0])
-    for _ in range(auth.GUESSES_PER_NAME):
+    auth = Auth(project, lambda: clock[0])
+    for _ in range(GUESSES_PER_NAME):
         with pytest.raises(InterlockError, match="do not match"):
-            entrance.sign_in("boss", "shut", "here")
+            auth.sign_in("boss", "shut", "here")
     with pytest.raises(InterlockError, match="too many"):
-        entrance.sign_in("boss", "open", "here")
-    early = entrance.sign_in("boss", "open", "elsewhere")
-    clock[0] = auth.WINDOW_S
-    late = entrance.sign_in("boss", "open", "here")
-    clock[0] = auth.SESSION_S
-    assert entrance.session(early) is None
-    assert entrance.session(late)
+        auth.sign_in("boss", "open", "here")
+    early = auth.sign_in("boss", "open", "elsewhere")
+    clock[0] = WINDOW_S
+    late = auth.sign_in("boss", "open", "here")
+    clock[0] = SESSION_S
+    assert auth.session(early) is None
+    assert auth.session(late)
     (project.folder / "keys/boss").write_text("changed")
-    assert entrance.session(late) is None
+    assert auth.session(late) is None

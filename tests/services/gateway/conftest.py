@@ -9,13 +9,13 @@ from interlock.services.client.embedded import Embedded
 
 @pytest.fixture(params=["sqlite", "jetstream"])
 async def connect(request, engine):
-    """Each call gives a client with its own gateway and connection to one journal, and the workshop's settings."""
+    """Each call gives a client with its own gateway and connection to one journal, and the engine's settings."""
     url, opened = request.getfixturevalue("nats").url if request.param == "jetstream" else None, []
 
     async def connect(principal="bot", **options):
-        port = await (JetStreamStorage.open(url) if url else SqliteStorage.open(str(engine.folder / "journal.db")))
+        storage = await (JetStreamStorage.open(url) if url else SqliteStorage.open(str(engine.folder / "journal.db")))
         project = engine.project()
-        opened.append(Client(project, principal=principal, transport=Embedded(project, Journal(port)), **options))
+        opened.append(Client(project, principal=principal, transport=Embedded(project, Journal(storage)), **options))
         return opened[-1]
 
     engine.settings["principals"] = engine.settings["principals"] | {

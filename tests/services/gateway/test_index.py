@@ -13,16 +13,16 @@ def row(run, status="waiting"):
 @pytest.mark.parametrize("moves", [True, False])
 async def test_a_list_is_read_whole_though_the_row_that_ends_a_page_changes(engine, moves):
     await engine.client()
-    port, found = engine.journal.storage, []
+    storage, found = engine.journal.storage, []
     for run in map(str, range(9)):
-        await port.put(index.NEEDS_ATTENTION, run, row(run))
+        await storage.put(index.NEEDS_ATTENTION, run, row(run))
     async for entry in index.newest(engine.journal, index.NEEDS_ATTENTION, first_page=3):
         found.append(run := entry.summary.run)
         if len(found) == 3:
             await (
-                port.put(index.NEEDS_ATTENTION, run, row(run, "running"))
+                storage.put(index.NEEDS_ATTENTION, run, row(run, "running"))
                 if moves
-                else port.delete(index.NEEDS_ATTENTION, run)
+                else storage.delete(index.NEEDS_ATTENTION, run)
             )
     assert found == list("876543210")
     await engine.close()

@@ -1,4 +1,4 @@
-"""Lists page, filter, and read no more than they show."""
+"""Tests that lists are paged and filtered, and read no more runs than they show."""
 
 from tests.support.engine import until
 

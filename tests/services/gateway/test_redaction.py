@@ -63,7 +63,7 @@ def redacting(steps, inputs, redact=("pay.payee",)):
 
 
 async def everything(client, run):
-    """All that the verbs tell this client."""
+    """Returns the JSON of every reply that this client can get about a run, and the run's details."""
     details = await client._ask(verbs.DETAILS, verbs.AboutRun(run))
     told = [await client.show(run), await client.tasks(), await client.tasks(run), await client.prompts(run), details]
     return msgspec.json.encode(told).decode(), details
