@@ -1,28 +1,17 @@
 """The entry point of the `interlock` program, which registers the commands and turns failures into exit statuses."""
 
 import sys
+from importlib import import_module
 from typing import NoReturn
 
 import typer
 
 from interlock.contracts.errors import InterlockError
-from interlock.services.cli.commands import (
-    audit,
-    check,
-    compile,
-    console,
-    demo_init,
-    eval,
-    graph_schema_import,
-    run,
-    serve,
-    tasks,
-    test,
-)
 from interlock.services.cli.options import with_common_options
 from interlock.services.cli.terminal import USAGE, Terminal
 
-_IN_HELP_ORDER = (demo_init, check, test, eval, compile, graph_schema_import, run, tasks, console, audit, serve)
+# The modules of `commands/`, in the order in which `--help` lists their commands.
+_MODULES = "demo_init check test eval compile graph_schema_import run tasks console audit serve"
 _TAKES_VALUE = ("--config", "--as")
 
 
@@ -34,8 +23,8 @@ def application() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for module in _IN_HELP_ORDER:
-        for command in module.COMMANDS:
+    for module in _MODULES.split():
+        for command in import_module(f"interlock.services.cli.commands.{module}").COMMANDS:
             app.command(command.__name__.rstrip("_").replace("_", "-"))(with_common_options(command))
     return app
 

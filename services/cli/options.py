@@ -9,7 +9,7 @@ from typer import Option
 
 from interlock.contracts.errors import InterlockError
 from interlock.services.cli.invocation import Invocation
-from interlock.services.cli.terminal import Terminal
+from interlock.services.cli.terminal import DONE, Terminal
 
 Detach = Annotated[bool, Option("--detach", help="Return once the request is stored; do not follow the run.")]
 Redact = Annotated[
@@ -28,13 +28,16 @@ def _common(
     """Declares the options that every command takes. Only this function's signature is used."""
 
 
-def with_common_options(command: Callable[..., int]) -> Callable[..., int]:
-    """Adds the common options to a command, which takes an `Invocation` first and returns its exit status."""
+def with_common_options(command: Callable[..., int | None]) -> Callable[..., int]:
+    """Adds the common options to a command.
+
+    A command takes an `Invocation` first. It returns its exit status, or None for success.
+    """
 
     def run(as_json: bool, config: Path | None, principal: str | None, **own: Any) -> int:
         invocation = Invocation(Terminal(as_json), config, principal)
         try:
-            return command(invocation, **own)
+            return command(invocation, **own) or DONE
         except InterlockError as error:
             return invocation.terminal.refuse(error, invocation.source)
 

@@ -10,7 +10,6 @@ import msgspec
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.views import Run, RunSummary, Task
 from interlock.journal import catalog, routing
-from interlock.journal.backends.sqlite.storage import SqliteStorage
 from interlock.journal.store import Journal
 from interlock.journal.watchers import Watcher
 from interlock.services.client.transport import Changes
@@ -49,18 +48,13 @@ class Embedded:
         caller = gateway.caller(principal or self._host.project.settings.default_principal, sees_all=principal is None)
         result = await gateway.handle(caller, verb, body)
         is_polling = verb in ("status", "show") and self._host.queues
-        fault = self._disk_fault
+        fault = self._host.journal.storage.disk_fault
         if is_polling and fault and isinstance(result, Run | RunSummary) and result.status == "running":
             # A client waits out `Unavailable`. Reads still work here, so it would wait for ever.
             message = f"{fault}. The run {result.run} is stored: `interlock resume {result.run}` goes on with it"
             raise InterlockError("unavailable", message)
         # Encoding and decoding gives the caller a copy. The reply itself shares values with the cached state.
         return msgspec.json.decode(msgspec.json.encode(result), type=answer)
-
-    @property
-    def _disk_fault(self) -> str | None:
-        storage = self._host.journal.storage
-        return storage.disk_fault if isinstance(storage, SqliteStorage) else None
 
     async def host(self) -> None:
         async with self._starting:
@@ -95,5 +89,5 @@ class Embedded:
             # The lock lets a start that is under way finish, so that everything it started can be stopped.
             async with self._starting:
                 self._delayed_start.cancel()
-        await self._host.stop(_DRAIN_WITHOUT_DISK_S if self._disk_fault else DRAIN_S)
+        await self._host.stop(_DRAIN_WITHOUT_DISK_S if self._host.journal.storage.disk_fault else DRAIN_S)
         await self._host.journal.storage.close()

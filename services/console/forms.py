@@ -35,7 +35,7 @@ class Field:
 
 
 def fields(schema: Json, candidate: Json, noun: str, *, as_json: bool = False) -> list[Field]:
-    """Returns a field for each property of an object's schema, or else one field, labelled `noun`, for the whole value."""
+    """Returns a field for each property of an object's schema, or else one field named `noun` for the whole value."""
     given = UNSET if candidate is None else candidate
     top = {} if as_json else _resolved(schema, schema)
     properties = top.get("properties")

@@ -27,27 +27,25 @@ def journal(
     sealed: Annotated[
         bool, Option("--sealed", help="Leave out an encrypted run's key: it can be audited, but not read.")
     ] = False,
-) -> int:
+) -> None:
     """Print a run and all that it refers to, as JSON Lines."""
     export = call.ask(lambda client: client.journal(run, sealed=sealed))
     if call.terminal.as_json:
         call.terminal.result({"run": run, "journal": list(export.lines())})
     else:
         call.terminal.write(export.encode())
-    return DONE
 
 
-def attestation(call: Invocation, run: RunId) -> int:
+def attestation(call: Invocation, run: RunId) -> None:
     """Print an ended run's signed attestation, a DSSE envelope."""
     call.terminal.result(call.ask(lambda client: client.attestation(run)))
-    return DONE
 
 
 def key(
     call: Invocation,
     every: Annotated[bool, Option("--all", help="Print every key that has been in use, oldest first.")] = False,
     rotate: Annotated[bool, Option("--rotate", help="First replace the signing key on this machine.")] = False,
-) -> int:
+) -> None:
     """Print the public key that attestations are checked with."""
     from interlock.journal.attestation import public_pem
     from interlock.services.commit.attest import rotate_signing_key
@@ -59,7 +57,6 @@ def key(
             raise InterlockError("invalid_request", f"{file} is not here; rotate the key where commit runs")
         pems.append(public_pem(rotate_signing_key(file).public_key()))
     call.terminal.result({"key": pems[-1], "keys": pems}, "".join(pems if every else pems[-1:]).rstrip())
-    return DONE
 
 
 def audit_(
@@ -139,11 +136,10 @@ def _details(detail: dict[str, object]) -> str:
     )
 
 
-def erase(call: Invocation, run: RunId) -> int:
+def erase(call: Invocation, run: RunId) -> None:
     """Permanently destroy an ended run's data key. Its audit still passes, and its effects cannot repeat."""
     view = call.ask(lambda client: client.erase(run))
     call.terminal.result(view, text.run(view))
-    return DONE
 
 
 def _exported(subject: str) -> "Export | None":

@@ -19,11 +19,10 @@ def check(call: Invocation, spec: SpecFile) -> int:
     return DONE if report.ok else FAILED
 
 
-def lower(call: Invocation, spec: SpecFile) -> int:
+def lower(call: Invocation, spec: SpecFile) -> None:
     """Print the IR that a spec compiles to."""
     call.source = str(spec)
     call.terminal.result(call.ask(lambda client: client.lower(spec)))
-    return DONE
 
 
 COMMANDS = (check, lower)

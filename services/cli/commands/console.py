@@ -7,14 +7,13 @@ from typer import Option
 
 from interlock.contracts.errors import InterlockError
 from interlock.services.cli.invocation import Invocation, run_async
-from interlock.services.cli.terminal import DONE
 
 
 def console(
     call: Invocation,
     host: Annotated[str, Option(metavar="ADDRESS", help="If not loopback, put a TLS proxy in front.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8480,
-) -> int:
+) -> None:
     """Serve the inbox and the runs to a browser until stopped."""
     if missing := [name for name in ("fastapi", "jinja2", "uvicorn") if find_spec(name) is None]:
         message = f"the console needs {', '.join(missing)}: install Interlock with [console]"
@@ -36,7 +35,6 @@ def console(
         )
 
     run_async(server.serve(project, auth, host, port, ready))
-    return DONE
 
 
 COMMANDS = (console,)

@@ -18,7 +18,7 @@ def demo(call: Invocation, nats: Annotated[bool, Option("--nats", help="Use NATS
     return DONE if report["ok"] else FAILED
 
 
-def init(call: Invocation, folder: Annotated[Path, Argument(metavar="[DIR]")] = Path()) -> int:
+def init(call: Invocation, folder: Annotated[Path, Argument(metavar="[DIR]")] = Path()) -> None:
     """Start a project: a spec, its tools and settings."""
     from interlock.services.cli.examples import copy_example
 
@@ -29,7 +29,6 @@ def init(call: Invocation, folder: Annotated[Path, Argument(metavar="[DIR]")] = 
     ]
     lines = [f"wrote {', '.join(file.name for file in files)}. Next:", *(f"  {step}" for step in steps)]
     call.terminal.result({"ok": True, "files": [str(file) for file in files]}, "\n".join(lines))
-    return DONE
 
 
 COMMANDS = (demo, init)

@@ -1,6 +1,5 @@
 """The `graph`, `schema` and `import` commands."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,13 +7,12 @@ from typer import Argument, Option
 
 from interlock.contracts.errors import InterlockError, path_text
 from interlock.services.cli.invocation import Invocation
-from interlock.services.cli.terminal import DONE
 
 if TYPE_CHECKING:
     from interlock.services.client import Client
 
 
-def graph(call: Invocation, spec: Annotated[Path, Argument(metavar="SPEC")]) -> int:
+def graph(call: Invocation, spec: Annotated[Path, Argument(metavar="SPEC")]) -> None:
     """Draw a spec as a Mermaid flowchart."""
     from interlock.services.authoring.graph import mermaid
 
@@ -27,24 +25,22 @@ def graph(call: Invocation, spec: Annotated[Path, Argument(metavar="SPEC")]) -> 
     call.source = str(spec)
     chart = call.ask(drawn)
     call.terminal.result({"mermaid": chart}, chart.rstrip("\n"))
-    return DONE
 
 
 def schema(
     call: Invocation, name: Annotated[str, Argument(metavar="NAME", help="Such as spec, settings, ir or envelope.")]
-) -> int:
+) -> None:
     """Print a JSON Schema, for editors and other programs."""
     from interlock.services.authoring.json_schemas import json_schema
 
     call.terminal.result(json_schema(name))
-    return DONE
 
 
 def import_(
     call: Invocation,
     file: Annotated[str, Argument(metavar="FILE", help="The source; - is standard input.")],
     output: Annotated[Path | None, Option(metavar="FILE", help="Write the draft to this new file.")] = None,
-) -> int:
+) -> None:
     """Draft a spec from Agent Workflow Specification JSON."""
     from interlock.services.authoring.importer import convert
 
@@ -60,7 +56,6 @@ def import_(
     for each in todo:
         terminal.note(f"todo: {each['path'] or 'spec'}: {each['message']}")
     terminal.note(f"{f'Wrote {output}' if output else 'This is a draft'}, with {len(todo)} to settle before it is run.")
-    return DONE
 
 
 def _create(path: Path, text: str) -> None:
@@ -73,4 +68,4 @@ def _create(path: Path, text: str) -> None:
         raise InterlockError("invalid_request", f"cannot write {path}: {error.strerror}") from None
 
 
-COMMANDS: tuple[Callable[..., int], ...] = (graph, schema, import_)
+COMMANDS = (graph, schema, import_)

@@ -38,12 +38,11 @@ def run(
     return exit_status(call.follow(lambda client: client.run(Path(spec), inputs, id=id, detach=detach)))
 
 
-def publish(call: Invocation, spec: Annotated[Path, Argument(metavar="SPEC")]) -> int:
+def publish(call: Invocation, spec: Annotated[Path, Argument(metavar="SPEC")]) -> None:
     """Store a spec, so that it can be run by name."""
     call.source = str(spec)
     published = call.ask(lambda client: client.publish(spec))
     call.terminal.result(published, f"published {published.reference}")
-    return DONE
 
 
 def runs(
@@ -52,13 +51,12 @@ def runs(
     workflow: Annotated[str | None, Option(metavar="NAME")] = None,
     limit: Annotated[int, Option(min=1, max=100_000)] = 50,
     before: Annotated[str | None, Option(metavar="RUN", help="List the runs that come after this one.")] = None,
-) -> int:
+) -> None:
     """List runs, most recently changed first."""
     wanted: Any = status
     found = call.ask(lambda client: client.runs(status=wanted, workflow=workflow, limit=limit, before=before))
     more = f"\nfor more, add --before {found[-1].run}" if len(found) == limit else ""
     call.terminal.result({"runs": found}, text.runs(found) + more)
-    return DONE
 
 
 def show(
@@ -66,7 +64,7 @@ def show(
     run: RunId,
     prompts: Annotated[bool, Option("--prompts", help="Also show each model call, as sent and answered.")] = False,
     redact: Redact = False,
-) -> int:
+) -> None:
     """Show a run's steps, effects and tasks."""
     view = call.ask(lambda client: client.show(run), redact=redact)
     if prompts:
@@ -76,7 +74,6 @@ def show(
         )
     else:
         call.terminal.result(view, text.run(view))
-    return DONE
 
 
 def resume(call: Invocation, run: RunId, detach: Detach = False) -> int:

@@ -23,7 +23,7 @@ def serve_(
     http: Annotated[
         str | None, Option(metavar="[HOST:]PORT", help="Serve /metrics, /healthz and /readyz here.")
     ] = None,
-) -> int:
+) -> None:
     """Run stages until stopped. You can start any number of processes for each stage."""
     from interlock.services.host import serve
     from interlock.services.host.observability import logs
@@ -38,7 +38,6 @@ def serve_(
         )
 
     run_async(serve.serve(call.project(), parts, capability or (), ready, http))
-    return DONE
 
 
 def up_(
@@ -46,7 +45,7 @@ def up_(
     port: Annotated[
         int | None, Option(min=0, max=65535, help="Default: the journal's, else 4222. 0 picks a free port.")
     ] = None,
-) -> int:
+) -> None:
     """Run a private nats-server and the six services until stopped."""
     from interlock.services.host import serve
     from interlock.services.host.local import up
@@ -76,10 +75,9 @@ def up_(
             await running.supervise(stop)
 
     run_async(until_stopped())
-    return DONE
 
 
-def nats_config(call: Invocation) -> int:
+def nats_config(call: Invocation) -> None:
     """Print the logins and permissions for your own nats-server, creating the passwords that are missing."""
     from interlock.services.host.nats import server
 
@@ -90,7 +88,6 @@ def nats_config(call: Invocation) -> int:
         )
     text = server.access(project)
     call.terminal.result({"config": text}, text.rstrip())
-    return DONE
 
 
 def doctor(call: Invocation) -> int:

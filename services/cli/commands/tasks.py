@@ -8,7 +8,6 @@ from interlock.contracts.errors import InterlockError
 from interlock.services.cli import text
 from interlock.services.cli.invocation import Invocation, exit_status
 from interlock.services.cli.options import Detach, Redact
-from interlock.services.cli.terminal import DONE
 
 TaskId = Annotated[str, Argument(metavar="TASK")]
 
@@ -18,12 +17,11 @@ def tasks(
     run: Annotated[str | None, Option("--run", metavar="RUN", help="List only this run's tasks.")] = None,
     limit: Annotated[int, Option(min=1, max=100_000)] = 100,
     redact: Redact = False,
-) -> int:
+) -> None:
     """List the open tasks."""
     found = call.ask(lambda client: client.tasks(run, limit=limit), redact=redact)
     more = f"\n\nonly the newest {limit} are shown; see --limit" if len(found) == limit else ""
     call.terminal.result({"tasks": found}, text.tasks(found) + more)
-    return DONE
 
 
 def approve(

@@ -12,7 +12,7 @@ class Copies:
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = {secret.casefold() for secret in secrets}
-        # Lengths are indexed by first character, so that a search costs about the same for ten secrets as for ten thousand.
+        # Lengths are indexed by first character, so a search costs about the same for ten secrets as for 10,000.
         self._lengths: dict[str, set[int]] = defaultdict(set)
         for secret in self._secrets:
             self._lengths[secret[0]].add(len(secret))
