@@ -27,9 +27,6 @@ class Adapter(Protocol):
     def complete(self, args: Arguments) -> Arguments:
         """The arguments with the tool's defaults filled in. Raises `tool_error`, as `validate` does."""
 
-    def validate(self, args: Arguments) -> None:
-        """Raises `tool_error` for arguments that the tool would not take."""
-
     def call(self, args: Arguments, context: Context) -> Awaitable[Json]: ...
 
     def preview(self, args: Arguments, context: Context) -> Awaitable[Json]: ...

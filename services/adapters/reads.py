@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+import types
 from collections.abc import Awaitable, Generator
 from typing import Any
 
@@ -37,37 +38,30 @@ def start(call: Awaitable[Json]) -> "asyncio.Task[Json]":
     return task
 
 
-class _Watched:
-    """A call that is logged when it holds the event loop for longer than its timeout, which cannot fire meanwhile."""
-
-    def __init__(self, what: str, call: Awaitable[Json], timeout_s: float) -> None:
-        self._what = what
-        self._call = call
-        self._timeout_s = timeout_s
-
-    def __await__(self) -> Generator[Any, None, Json]:
-        # Each stretch between two awaits is timed, so that a call that another one held up is not blamed.
-        steps = self._call.__await__()
-        thrown: BaseException | None = None
-        while True:
-            began_at = time.monotonic()
-            try:
-                awaited = steps.throw(thrown) if thrown else next(steps)
-            except StopIteration as end:
-                return end.value
-            finally:
-                if (held_s := time.monotonic() - began_at) > self._timeout_s:
-                    advice = "make it a plain function, or await what it waits for"
-                    log.warning(f"{self._what} blocked the event loop for {held_s:.1f}s, past its timeout; {advice}")
-            try:
-                thrown = yield awaited
-            except BaseException as error:
-                thrown = error
+@types.coroutine
+def _warn_if_blocking(what: str, call: Awaitable[Json], timeout_s: float) -> Generator[Any, None, Json]:
+    # Each stretch between two awaits is timed, so that a call that another one held up is not blamed.
+    steps = call.__await__()
+    thrown: BaseException | None = None
+    while True:
+        began_at = time.monotonic()
+        try:
+            awaited = steps.throw(thrown) if thrown else next(steps)
+        except StopIteration as end:
+            return end.value
+        finally:
+            if (held_s := time.monotonic() - began_at) > timeout_s:
+                advice = "make it a plain function, or await what it waits for"
+                log.warning(f"{what} blocked the event loop for {held_s:.1f}s, past its timeout; {advice}")
+        try:
+            thrown = yield awaited
+        except BaseException as error:
+            thrown = error
 
 
 async def read(what: str, call: Awaitable[Json], timeout_s: float) -> Json:
     """Raises `ReadFailed`, or a look-up's `UnstorableReceipt`. A timeout or a lost connection is transient."""
-    task = start(_Watched(what, call, timeout_s))
+    task = start(_warn_if_blocking(what, call, timeout_s))
     try:
         await asyncio.wait([task], timeout=timeout_s)
     finally:

@@ -26,7 +26,7 @@ from interlock.services.adapters.python.adapter import PythonAdapter
 from interlock.services.adapters.python.results import ResultType
 
 
-class Kind(NamedTuple):
+class TypeCase(NamedTuple):
     annotation: Any
     make: Callable[[], Any]
 
@@ -154,14 +154,14 @@ OPTIONS = [
 ]
 
 
-class Generator:
+class TypeGenerator:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.names = (f"Type{n}" for n in itertools.count())
 
     def leaf(self, table):
         annotation, values = self.random.choice(table)
-        return Kind(annotation, lambda: self.random.choice(values))
+        return TypeCase(annotation, lambda: self.random.choice(values))
 
     def several(self, kind):
         return [kind.make() for _ in range(self.random.randrange(4))]
@@ -175,18 +175,18 @@ class Generator:
     def sequence(self, depth):
         item = self.kind(depth)
         annotation, make = self.random.choice([(list, list), (Sequence, list), (deque, deque)])
-        return Kind(annotation[item.annotation], lambda: make(self.several(item)))
+        return TypeCase(annotation[item.annotation], lambda: make(self.several(item)))
 
     def set(self, depth):
         member, make = self.leaf(MEMBERS), self.random.choice([set, frozenset])
-        return Kind(make[member.annotation], lambda: make(self.several(member)))
+        return TypeCase(make[member.annotation], lambda: make(self.several(member)))
 
     def mapping(self, depth):
         key, item = self.leaf(KEYS), self.kind(depth)
         if self.random.random() < 0.1:
-            return Kind(Counter[key.annotation], lambda: Counter(self.several(key)))
+            return TypeCase(Counter[key.annotation], lambda: Counter(self.several(key)))
         annotation, make = self.random.choice([(dict, dict), (Mapping, dict), (OrderedDict, OrderedDict)])
-        return Kind(
+        return TypeCase(
             annotation[key.annotation, item.annotation], lambda: make({k: item.make() for k in self.several(key)})
         )
 
@@ -195,32 +195,32 @@ class Generator:
         named = NamedTuple(next(self.names), [("one", one.annotation), ("other", other.annotation)])  # noqa: UP014
         return self.random.choice(
             [
-                Kind(tuple[one.annotation, other.annotation], lambda: (one.make(), other.make())),
-                Kind(tuple[one.annotation, ...], lambda: tuple(self.several(one))),
-                Kind(named, lambda: named(one.make(), other.make())),
+                TypeCase(tuple[one.annotation, other.annotation], lambda: (one.make(), other.make())),
+                TypeCase(tuple[one.annotation, ...], lambda: tuple(self.several(one))),
+                TypeCase(named, lambda: named(one.make(), other.make())),
             ]
         )
 
     def root(self, depth):
         content = self.kind(depth)
         root = p.RootModel[content.annotation]
-        return Kind(root, lambda: root.model_construct(content.make()))
+        return TypeCase(root, lambda: root.model_construct(content.make()))
 
     def record(self, depth):
         fields = {name: self.kind(depth) for name in ("first_field", "second")}
         annotations = {name: each.annotation for name, each in fields.items()}
         plain = dataclasses.make_dataclass(next(self.names), annotations.items())
         cls = self.random.choice([plain, TypedDict(next(self.names), annotations)])
-        return Kind(cls, lambda: cls(**{name: each.make() for name, each in fields.items()}))
+        return TypeCase(cls, lambda: cls(**{name: each.make() for name, each in fields.items()}))
 
     def model(self, depth):
         config = {key: value for each in self.random.sample(OPTIONS, 2) for key, value in each.items()}
         fields = {name: self.kind(depth) for name in ("first_field", "second")}
         if self.random.random() < 0.2:
-            fields["parsed"] = Kind(p.Json[list[int]], lambda: [1, 2])
+            fields["parsed"] = TypeCase(p.Json[list[int]], lambda: [1, 2])
         if self.random.random() < 0.2 and not {"ser_json_bytes", "val_json_bytes"} & config.keys():
             fields["encoded"] = self.leaf([(p.Base64Bytes, BYTES)])
-        base = self.random.choice([p.BaseModel, _Computed, _Guarded])
+        base = self.random.choice([p.BaseModel, _Computed, _WithBeforeValidator])
         declared = {name: (each.annotation, self.field(name, each)) for name, each in fields.items()}
         cls = p.create_model(next(self.names), __base__=base, __cls_kwargs__=config, **declared)
         if config.get("revalidate_instances") and {"parsed", "encoded"} & fields.keys():
@@ -232,7 +232,7 @@ class Generator:
             vars(model).update({name: each.make() for name, each in fields.items()})
             return model
 
-        return Kind(cls, make)
+        return TypeCase(cls, make)
 
     def field(self, name, kind):
         naming = [
@@ -255,7 +255,7 @@ class _Computed(p.BaseModel):
         return set("abcdef")
 
 
-class _Guarded(p.BaseModel):
+class _WithBeforeValidator(p.BaseModel):
     @p.model_validator(mode="before")
     @classmethod
     def pass_on(cls, data):
@@ -263,7 +263,7 @@ class _Guarded(p.BaseModel):
 
 
 def example(seed):
-    kind = Generator(seed).kind()
+    kind = TypeGenerator(seed).kind()
     return kind.annotation, kind.make()
 
 

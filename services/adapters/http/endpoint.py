@@ -2,12 +2,14 @@
 
 import json
 import ssl
+from collections.abc import Iterator
 from functools import cache
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import httpx2
 import msgspec
 
+from interlock.contracts.errors import FieldPath
 from interlock.contracts.tool_settings import PLACEHOLDER, HttpSource
 from interlock.contracts.tools import Context
 from interlock.contracts.values import Json
@@ -20,10 +22,9 @@ from interlock.services.adapters.remote.endpoint import (
     time_to_connect_s,
     unsent,
 )
-from interlock.services.adapters.remote.outcomes import failure_of
+from interlock.services.adapters.remote.outcomes import MAX_DETAIL_LENGTH, failure_of
 
 _MAX_ERROR_BYTES = 64 * 1024
-_MAX_DETAIL_LENGTH = 300
 
 
 @cache
@@ -52,7 +53,7 @@ class HttpEndpoint:
         self._url = urlsplit(source.url)
         self._in_path: list[str] = list(dict.fromkeys(PLACEHOLDER.findall(self._url.path)))
         self._uses_query = source.method in ("GET", "DELETE")
-        self._fixed = {name for name, _ in parse_qsl(self._url.query, keep_blank_values=True)}
+        self._fixed_query_names = {name for name, _ in parse_qsl(self._url.query, keep_blank_values=True)}
 
     @property
     def arguments(self) -> Json:
@@ -60,28 +61,27 @@ class HttpEndpoint:
             return self._source.arguments
         return {"type": "object", "required": self._in_path} if self._in_path else {"type": "object"}
 
-    def check(self, args: Arguments) -> tuple[str, str] | None:
+    def argument_problems(self, args: Arguments) -> Iterator[tuple[FieldPath, str]]:
         for name in self._in_path:
             if type(args.get(name)) not in (str, int):
-                return name, "it goes in the URL's path, so it must be text or a whole number"
-            if args[name] in ("", ".", ".."):
-                return name, "it goes in the URL's path, so it cannot be empty, '.' or '..'"
-        for name, value in self._rest(args).items():
-            if name in self._fixed:
-                return name, "the tool's URL already sets it"
-            if self._uses_query and any(isinstance(item, dict | list) for item in _items(value)):
-                return name, "it goes in the URL's query, so it must be a scalar or a list of them"
-        return None
+                yield (name,), "it goes in the URL's path, so it must be text or a whole number"
+            elif args[name] in ("", ".", ".."):
+                yield (name,), "it goes in the URL's path, so it cannot be empty, '.' or '..'"
+        for name, value in self._outside_path(args).items():
+            if name in self._fixed_query_names:
+                yield (name,), "the tool's URL already sets it"
+            elif self._uses_query and any(isinstance(item, dict | list) for item in _items(value)):
+                yield (name,), "it goes in the URL's query, so it must be a scalar or a list of them"
 
     def key_as_sent(self, key: str) -> str:
         return quote(key, safe=":/@=+")
 
-    def _rest(self, args: Arguments) -> Arguments:
+    def _outside_path(self, args: Arguments) -> Arguments:
         return {name: value for name, value in args.items() if name not in self._in_path}
 
     def _request(self, client: httpx2.AsyncClient, args: Arguments, context: Context) -> httpx2.Request:
         path = PLACEHOLDER.sub(lambda match: quote(str(args[match[1]]), safe=""), self._url.path)
-        query, body, rest = self._url.query, None, self._rest(args)
+        query, body, rest = self._url.query, None, self._outside_path(args)
         headers = {}
         if self._uses_query:
             pairs = [(name, _text(item)) for name, value in rest.items() for item in _items(value) if item is not None]
@@ -95,7 +95,7 @@ class HttpEndpoint:
         try:
             return client.build_request(self._source.method, url, content=body, headers=headers)
         except httpx2.InvalidURL:
-            raise RemoteFailure("its URL is too long or not valid", untouched=True) from None
+            raise RemoteFailure("its URL is too long or not valid", not_applied=True) from None
 
     async def send(self, args: Arguments, context: Context) -> Json:
         headers, secrets = read_headers(self._source)
@@ -118,29 +118,31 @@ class HttpEndpoint:
         reply: dict[str, Json] = {"status": response.status_code}
         body, failure = b"", None
         try:
-            body = await self._body(response)
-            reply["body"] = secrets.hide_in_result(self._value(response, body))
+            body = await self._read_body(response)
+            reply["body"] = secrets.hide_in_result(self._parse_body(response, body))
         except RemoteFailure as unreadable:
             failure = unreadable
         except RecursionError:
             failure = RemoteFailure("the answer is nested too deeply")
         if not response.is_success:
-            failure = _refusal(response, body, secrets)
+            failure = _error_status_failure(response, body, secrets)
         if failure := failure_of(self._source.outcomes, reply, failure, secrets):
             raise failure
         return reply["body"]
 
-    async def _body(self, response: httpx2.Response) -> bytes:
+    async def _read_body(self, response: httpx2.Response) -> bytes:
         limit = self._source.max_response_bytes if response.is_success else _MAX_ERROR_BYTES
+        body = bytearray()
         try:
-            body = await _read_up_to(response, limit)
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > limit:
+                    raise RemoteFailure(f"the answer is larger than max_response_bytes ({limit})")
         except httpx2.HTTPError as error:
             raise RemoteFailure(f"the answer was cut short ({type(error).__name__})", transient=True) from None
-        if body is None:
-            raise RemoteFailure(f"the answer is larger than max_response_bytes ({limit})")
-        return body
+        return bytes(body)
 
-    def _value(self, response: httpx2.Response, body: bytes) -> Json:
+    def _parse_body(self, response: httpx2.Response, body: bytes) -> Json:
         if not body:
             return None
         media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
@@ -154,23 +156,14 @@ class HttpEndpoint:
         return body.decode(response.encoding or "utf-8", "replace")
 
 
-async def _read_up_to(response: httpx2.Response, limit: int) -> bytes | None:
-    body = bytearray()
-    async for chunk in response.aiter_bytes():
-        body += chunk
-        if len(body) > limit:
-            return None
-    return bytes(body)
-
-
-def _refusal(response: httpx2.Response, body: bytes, secrets: Secrets) -> RemoteFailure:
+def _error_status_failure(response: httpx2.Response, body: bytes, secrets: Secrets) -> RemoteFailure:
     detail = body.decode(errors="replace")
     try:
         # Written again, so that JSON's escapes do not disguise a secret.
         detail = json.dumps(secrets.hide_in_result(json.loads(detail)), ensure_ascii=False)
     except (ValueError, RecursionError):
         detail = detail.strip()
-    detail = secrets.hide(detail)[:_MAX_DETAIL_LENGTH]
+    detail = secrets.hide(detail)[:MAX_DETAIL_LENGTH]
     failure = status_failure(response.status_code, response.headers.get("Retry-After"), detail)
     failure.not_found = response.status_code == 404
     return failure

@@ -22,7 +22,7 @@ from interlock.services.adapters.remote.endpoint import RemoteFailure, unsent
 T = TypeVar("T")
 
 _STOP_TIMEOUT_S = 10.0
-_open: set["Connection"] = set()
+_open_connections: set["Connection"] = set()
 
 
 @cache
@@ -44,10 +44,10 @@ def stop_servers() -> None:
     """Waits until they have exited. A later call starts its server again."""
 
     async def stop() -> None:
-        for connection in _open:
+        for connection in _open_connections:
             connection.close()
-        if _open:
-            await asyncio.wait([connection.task for connection in _open], timeout=_STOP_TIMEOUT_S)
+        if _open_connections:
+            await asyncio.wait([connection.task for connection in _open_connections], timeout=_STOP_TIMEOUT_S)
 
     with suppress(TimeoutError):
         submit(stop()).result(_STOP_TIMEOUT_S)
@@ -59,33 +59,33 @@ class Connection:
     def __init__(self, transport: Stdio | StreamableHttp) -> None:
         self.transport = transport
         self.ended = asyncio.Event()
-        self._settled = asyncio.Event()
+        self._ready_or_failed = asyncio.Event()
         self._session: ClientSession | None = None
         self._reason = "it closed the connection"
-        self.task = asyncio.create_task(self._hold())
-        self.task.add_done_callback(self._forget)
-        _open.add(self)
+        self.task = asyncio.create_task(self._keep_open())
+        self.task.add_done_callback(self._on_task_done)
+        _open_connections.add(self)
 
-    async def _hold(self) -> None:
+    async def _keep_open(self) -> None:
         # The gate checks results. The SDK would raise for a bad one, and lose the receipt of an applied effect.
         client = Client(self.transport.open(self.ended.set), validate_tool_results=False, cache=None)
         try:
             async with asyncio.timeout(START_TIMEOUT_S) as starting, client:
                 starting.reschedule(None)
                 self._session = client.session
-                self._settled.set()
+                self._ready_or_failed.set()
                 await self.ended.wait()
         except Exception as error:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             self._reason = self.transport.secrets.hide(describe(error))
 
-    def _forget(self, task: "asyncio.Task[None]") -> None:
-        _open.discard(self)
+    def _on_task_done(self, task: "asyncio.Task[None]") -> None:
+        _open_connections.discard(self)
         self.ended.set()
-        self._settled.set()
+        self._ready_or_failed.set()
 
-    def is_over(self) -> bool:
+    def has_ended(self) -> bool:
         return self.ended.is_set() or (isinstance(self.transport, Stdio) and self.transport.has_exited())
 
     def close(self) -> None:
@@ -96,7 +96,7 @@ class Connection:
     async def session(self, timeout_s: float) -> ClientSession:
         """No tool has been called when this raises."""
         try:
-            await asyncio.wait_for(self._settled.wait(), timeout_s)
+            await asyncio.wait_for(self._ready_or_failed.wait(), timeout_s)
         except TimeoutError:
             raise unsent(f"the server was not ready within {timeout_s:.3g}s") from None
         if self._session is None or self.ended.is_set():
@@ -104,10 +104,9 @@ class Connection:
         return self._session
 
     def _failure_to_start(self) -> RemoteFailure:
-        refusal = self.transport.refusal()
-        failure = unsent(f"the server is not available: {refusal or self.transport.last_words() or self._reason}")
-        failure.retry_after_s = refusal.retry_after_s if refusal else None
-        return failure
+        http_failure = self.transport.http_failure()
+        reason = http_failure or self.transport.last_stderr_line() or self._reason
+        return unsent(f"the server is not available: {reason}", http_failure.retry_after_s if http_failure else None)
 
 
 class Server:
@@ -119,7 +118,7 @@ class Server:
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
         if self._source.command:
-            if self._child is None or self._child.is_over():
+            if self._child is None or self._child.has_ended():
                 self._child = Connection(Stdio(self._source, self._folder))
                 # A program that loads its project again and again should not collect processes.
                 stopping = weakref.finalize(self, _loop().call_soon_threadsafe, self._child.close)

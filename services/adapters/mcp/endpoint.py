@@ -8,7 +8,7 @@ from typing import cast
 
 from mcp import ClientSession, MCPError, types
 
-from interlock.contracts.errors import InterlockError, did_you_mean
+from interlock.contracts.errors import FieldPath, InterlockError, did_you_mean
 from interlock.contracts.json_schema import schemas
 from interlock.contracts.tool_settings import McpSource, McpTool
 from interlock.contracts.tools import Context
@@ -26,7 +26,7 @@ KEY_FIELD = "interlock/idempotency-key"
 def load_mcp_tools(source: McpSource, folder: Path) -> list[RemoteAdapter]:
     server = Server(source, folder)
     try:
-        offered = submit(_offered(server)).result()
+        offered = submit(_offered_tools(server)).result()
     except RemoteFailure as failure:
         raise InterlockError("invalid_settings", f"cannot use the MCP server {source.name}: {failure}") from None
     listed: list[tuple[Kind, McpTool]] = [("read", tool) for tool in source.reads]
@@ -50,7 +50,7 @@ def load_mcp_tools(source: McpSource, folder: Path) -> list[RemoteAdapter]:
     return adapters
 
 
-async def _offered(server: Server) -> dict[str, types.Tool]:
+async def _offered_tools(server: Server) -> dict[str, types.Tool]:
     async with server.connection() as connection:
         return await _list_tools(connection, await connection.session(START_TIMEOUT_S), START_TIMEOUT_S)
 
@@ -76,8 +76,8 @@ class McpEndpoint:
         self._tool = tool
         self._lists_first = lists_first
 
-    def check(self, args: Arguments) -> tuple[str, str] | None:
-        return None
+    def argument_problems(self, args: Arguments) -> list[tuple[FieldPath, str]]:
+        return []
 
     def key_as_sent(self, key: str) -> str:
         return key
@@ -100,9 +100,9 @@ class McpEndpoint:
             except MCPError as error:
                 lost = error.code == types.CONNECTION_CLOSED
                 message = transport.secrets.hide(error.message)
-                if refusal := transport.refusal():
-                    refusal.args = (f"{refusal}: {message}",)
-                    raise refusal from None
+                if http_failure := transport.http_failure():
+                    http_failure.args = (f"{http_failure}: {message}",)
+                    raise http_failure from None
                 raise RemoteFailure(f"no answer came ({message})" if lost else message, transient=lost) from None
             except Exception as error:
                 raise RemoteFailure(f"the answer is not a tool's result ({type(error).__name__})") from None
@@ -111,7 +111,7 @@ class McpEndpoint:
         failure = None
         if answer.is_error:
             message = transport.secrets.hide(text) or "the tool reported an error"
-            failure = RemoteFailure(message, untouched=self._tool.errors_mean_not_applied)
+            failure = RemoteFailure(message, not_applied=self._tool.errors_mean_not_applied)
         reply = {"is_error": bool(answer.is_error), "body": transport.hide_in_result(body)}
         if failure := failure_of(self._tool.outcomes, reply, failure, transport.secrets):
             raise failure

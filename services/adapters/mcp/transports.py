@@ -9,11 +9,11 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import anyio
 import httpx2
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
-from mcp.client._transport import TransportStreams
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
@@ -30,7 +30,11 @@ _MAX_MESSAGE_BYTES = 3 * MAX_VALUE_BYTES
 _KEPT_STDERR_BYTES = 64 * 1024
 _EXIT_GRACE_S = 1.0
 # Fewer than for plain HTTP: a server also answers 400 or 404 for a protocol error that a tool raises after acting.
-_TURNED_AWAY = frozenset({401, 403, 413, 429})
+_NOT_APPLIED = frozenset({401, 403, 413, 429})
+
+_Incoming = SessionMessage | Exception
+# A read stream and a write stream. The SDK has no public name for their types.
+_Streams = tuple[Any, Any]
 
 
 class Stdio:
@@ -54,11 +58,11 @@ class Stdio:
             return isinstance(error, ProcessLookupError)
         return False
 
-    def last_words(self) -> str:
+    def last_stderr_line(self) -> str:
         lines = self.secrets.hide(self._stderr.decode(errors="replace")).strip().splitlines()
         return lines[-1][:300] if lines else ""
 
-    def refusal(self) -> RemoteFailure | None:
+    def http_failure(self) -> RemoteFailure | None:
         return None
 
     def hide_in_result(self, result: Json) -> Json:
@@ -66,7 +70,7 @@ class Stdio:
         return result
 
     @asynccontextmanager
-    async def open(self, on_end: Callable[[], None]) -> AsyncIterator[TransportStreams]:
+    async def open(self, on_end: Callable[[], None]) -> AsyncIterator[_Streams]:
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
             *self._command,
@@ -79,7 +83,7 @@ class Stdio:
             start_new_session=True,
         )
         self._pid = process.pid
-        received, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](0)
+        received, incoming = anyio.create_memory_object_stream[_Incoming](0)
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](0)
         pumps = [asyncio.create_task(pump) for pump in (_receive(process, received), _send(process, to_send))]
         for pump in pumps:
@@ -112,9 +116,7 @@ def _find_program(name: str, folder: Path) -> str:
     raise unsent(f"there is no program {name!r} on PATH")
 
 
-async def _receive(
-    process: asyncio.subprocess.Process, received: MemoryObjectSendStream[SessionMessage | Exception]
-) -> None:
+async def _receive(process: asyncio.subprocess.Process, received: MemoryObjectSendStream[_Incoming]) -> None:
     assert process.stdout
     # A line over the limit is a ValueError, and ends the connection.
     with received, suppress(ValueError, OSError, anyio.BrokenResourceError):
@@ -152,41 +154,41 @@ class StreamableHttp:
         assert source.url
         self._url = source.url
         self._headers, self.secrets = read_headers(source)
-        self._answer: httpx2.Response | None = None
+        self._response: httpx2.Response | None = None
 
-    def last_words(self) -> str:
+    def last_stderr_line(self) -> str:
         return ""
 
-    def refusal(self) -> RemoteFailure | None:
-        if self._answer is None or self._answer.is_success:
+    def http_failure(self) -> RemoteFailure | None:
+        if self._response is None or self._response.is_success:
             return None
-        failure = status_failure(self._answer.status_code, self._answer.headers.get("Retry-After"))
-        failure.untouched = self._answer.status_code in _TURNED_AWAY
+        failure = status_failure(self._response.status_code, self._response.headers.get("Retry-After"))
+        failure.not_applied = self._response.status_code in _NOT_APPLIED
         return failure
 
     def hide_in_result(self, result: Json) -> Json:
         return self.secrets.hide_in_result(result)
 
     @asynccontextmanager
-    async def open(self, on_end: Callable[[], None]) -> AsyncIterator[TransportStreams]:
+    async def open(self, on_end: Callable[[], None]) -> AsyncIterator[_Streams]:
         async with fresh_client(self._headers, START_TIMEOUT_S) as client:
-            client.event_hooks = {"request": [self._note_request], "response": [self._note_answer]}
+            client.event_hooks = {"request": [self._on_request], "response": [self._on_response]}
             async with streamable_http_client(
                 self._url, http_client=client, max_sse_event_size=_MAX_MESSAGE_BYTES, keep_open_on_network_error=True
             ) as streams:
                 yield streams
 
-    async def _note_request(self, request: httpx2.Request) -> None:
-        if _is_question(request):
-            self._answer = None
+    async def _on_request(self, request: httpx2.Request) -> None:
+        if _is_jsonrpc_request(request):
+            self._response = None
         elif request.method == "DELETE":
             request.extensions["timeout"] = httpx2.Timeout(_EXIT_GRACE_S).as_dict()
 
-    async def _note_answer(self, response: httpx2.Response) -> None:
-        if _is_question(response.request):
-            self._answer = response
+    async def _on_response(self, response: httpx2.Response) -> None:
+        if _is_jsonrpc_request(response.request):
+            self._response = response
 
 
-def _is_question(request: httpx2.Request) -> bool:
+def _is_jsonrpc_request(request: httpx2.Request) -> bool:
     """Not a notification, nor a reply to the server's ping: a refusal of those says nothing about the call."""
     return request.method == "POST" and {"id", "method"} <= json.loads(request.content).keys()

@@ -25,7 +25,7 @@ from interlock.services.adapters.models.pricing import Price
 
 _FINISHES: dict[str | None, Finish] = {"length": "truncated", "content_filter": "refused", "error": "refused"}
 _DATA_KEYWORDS = ("const", "enum", "default", "examples")
-_NAMING_KEYWORDS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_SCHEMA_MAP_KEYWORDS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _TRANSIENT_STATUSES = (408, 409, 425, 429)
 # The step's own timeout ends the call.
 _NO_TIMEOUT_S = 86_400.0
@@ -58,9 +58,8 @@ def _model(source: ModelSource, key: str) -> Model:
     if source.base_url:
         # Ollama ignores `max_completion_tokens`, which would void the budget. Every such server reads `max_tokens`.
         profile["openai_chat_supports_max_completion_tokens"] = False
-    return CompatibleChatModel(
-        source.model, provider=OpenAIProvider(openai_client=AsyncOpenAI(**options)), profile=profile
-    )
+    provider = OpenAIProvider(openai_client=AsyncOpenAI(**options))
+    return CompatibleChatModel(source.model, provider=provider, profile=profile)
 
 
 class Provider:
@@ -100,7 +99,7 @@ class Provider:
 
     def _parameters(self, prompt: Prompt) -> ModelRequestParameters:
         tools = [
-            ToolDefinition(name=each.name, description=each.description, parameters_json_schema=_opened(each.schema))
+            ToolDefinition(name=each.name, description=each.description, parameters_json_schema=_open_keys(each.schema))
             for each in prompt.tools
         ]
         supported = self._model.profile.get("supports_json_schema_output", False)
@@ -110,7 +109,7 @@ class Provider:
         cannot_express = self._source.provider == "anthropic" and any(map(_names_no_keys, _subschemas(prompt.schema)))
         if prompt.schema is None or not (supported and self._source.enforce_schema) or blocks_tools or cannot_express:
             return ModelRequestParameters(function_tools=tools)
-        wanted = OutputObjectDefinition(json_schema=_opened(prompt.schema), name="answer")
+        wanted = OutputObjectDefinition(json_schema=_open_keys(prompt.schema), name="answer")
         return ModelRequestParameters(
             function_tools=tools, output_mode="native", output_object=wanted, prompted_output_template=False
         )
@@ -120,9 +119,8 @@ class Provider:
         calls = tuple(_call(part) for part in response.parts if isinstance(part, messages.ToolCallPart))
         # A server that reports no usage must not get round the budget.
         input_tokens = max(response.usage.input_tokens, 0) or prompt.estimated_tokens
-        output_tokens = (
-            max(response.usage.output_tokens, 0) or len(f"{text}{calls or ''}".encode(errors="replace")) // 3
-        )
+        estimated_output = len(f"{text}{calls or ''}".encode(errors="replace")) // 3
+        output_tokens = max(response.usage.output_tokens, 0) or estimated_output
         usd = self._price(input_tokens, output_tokens) if self._price else 0.0
         finish = _FINISHES.get(response.finish_reason, "complete")
         # Reasoning that never ends is kept whole, for the gate to refuse.
@@ -142,14 +140,14 @@ def _subschemas(schema: Any) -> Iterator[dict[str, Any]]:
         yield schema
         for keyword, value in schema.items():
             if keyword not in _DATA_KEYWORDS:
-                by_name = keyword in _NAMING_KEYWORDS and isinstance(value, dict)
+                by_name = keyword in _SCHEMA_MAP_KEYWORDS and isinstance(value, dict)
                 yield from _subschemas(list(value.values()) if by_name else value)
     elif isinstance(schema, list):
         for each in schema:
             yield from _subschemas(each)
 
 
-def _opened(schema: Any) -> Any:
+def _open_keys(schema: Any) -> Any:
     """pydantic-ai closes an object that does not say it is open, so one that names no keys could only be `{}`."""
     schema = copy.deepcopy(schema)
     for each in list(filter(_names_no_keys, _subschemas(schema))):
@@ -165,9 +163,8 @@ def _call(part: messages.ToolCallPart) -> ToolCall:
         exact = not any(map(why_unstorable, _scalars(args)))
     except (ValueError, RecursionError):
         exact = False
-    return ToolCall(
-        storable_text(part.tool_call_id), storable_text(part.tool_name), args if exact else storable_text(written)
-    )
+    args = args if exact else storable_text(written)
+    return ToolCall(storable_text(part.tool_call_id), storable_text(part.tool_name), args)
 
 
 def _scalars(value: Any) -> Iterator[Any]:

@@ -40,7 +40,7 @@ class PythonAdapter:
             f"field_{index}": (self._main.annotation(name), _field(name, parameter.default))
             for index, (name, parameter) in enumerate(self._main.parameters.items())
         }
-        config = ConfigDict(extra="allow" if self._main.takes_any else "forbid", title=tool.name)
+        config = ConfigDict(extra="allow" if self._main.takes_kwargs else "forbid", title=tool.name)
         self._arguments = _reader(create_model("Arguments", __config__=config, **fields))
         arguments = json_schema(self._arguments.schema, "validation")
         self.capability = Capability(
@@ -71,7 +71,7 @@ class PythonAdapter:
             self._receipt_name = needed.pop(0) if needed else "receipt"
             self._receipt_type = companion.annotation(self._receipt_name)
             self._receipt = _reader(self._receipt_type)
-        if needed and not self._main.takes_any:
+        if needed and not self._main.takes_kwargs:
             raise TypeError(f"{companion.name} takes {needed[0]!r}, which is not an argument of the effect")
         return companion
 
@@ -80,14 +80,8 @@ class PythonAdapter:
             self._require_schema(args)
             completed: Arguments = defaults.with_defaults(self._arguments, self._arguments.match(args), self._read)
         except Exception as error:
-            raise self._refusal(error) from None
+            raise self._argument_error(error) from None
         return completed
-
-    def validate(self, args: Arguments) -> None:
-        try:
-            self._read(args)
-        except Exception as error:
-            raise self._refusal(error) from None
 
     def _read(self, args: Arguments) -> Any:
         self._require_schema(args)
@@ -100,7 +94,7 @@ class PythonAdapter:
             self._arguments.match(args)
             raise ValueProblem(*problems[0])
 
-    def _refusal(self, error: Exception) -> InterlockError:
+    def _argument_error(self, error: Exception) -> InterlockError:
         path: FieldPath = ()
         if isinstance(error, ValueProblem):
             path, reason = error.path, error.reason
@@ -151,7 +145,7 @@ class PythonAdapter:
             return self._result.receipt(found, self._undo_takes_result)
         except UnstorableReceipt:
             # A look-up may return a class of its own that is stored in the same form as the effect's.
-            if isinstance(found, dict) or self._result.is_type_of(found) or self._result.misfit(own.receipt(found)):
+            if isinstance(found, dict) or self._result.is_type_of(found) or self._result.mismatch(own.receipt(found)):
                 raise
             return own.receipt(found)
 

@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from interlock.contracts.values import Json, require_storable
 from interlock.services.adapters.python.equality import differences, is_same
-from interlock.services.adapters.python.matching import ABSENT, Part, Reader, find, put, put_all
+from interlock.services.adapters.python.json_paths import ABSENT, find, put, put_all
+from interlock.services.adapters.python.matching import Part, Reader
 from interlock.services.adapters.python.storing import Writer, attributes, store_untyped
 from interlock.services.adapters.python.types import Field, Node
 
@@ -18,9 +19,9 @@ def with_defaults(reader: Reader, part: Part, read: Callable[[Json], Any]) -> Js
 
     `read` validates a whole value, and its exception is passed on.
     """
-    filling = _Filling(reader)
-    filled = filling.fill(part)
-    if not filling.fields:
+    filler = _DefaultFiller(reader)
+    filled = filler.fill(part)
+    if not filler.fields:
         read(filled)
         return filled
     if not reader.has_validators:
@@ -41,13 +42,13 @@ def with_defaults(reader: Reader, part: Part, read: Callable[[Json], Any]) -> Js
     if is_harmless(filled):
         return filled
     kept: list[int] = []
-    for field in list(filling.fields):
-        if is_harmless(filling.fill(part, [*kept, field])):
+    for field in list(filler.fields):
+        if is_harmless(filler.fill(part, [*kept, field])):
             kept.append(field)
-    return filling.fill(part, kept)
+    return filler.fill(part, kept)
 
 
-class _Filling:
+class _DefaultFiller:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self.fields: dict[int, None] = {}
@@ -63,10 +64,8 @@ class _Filling:
             default = self._default(part, field, filled) if only is None or id(field.node) in only else None
             if default is not None:
                 self.fields[id(field.node)] = None
-                is_tuple = isinstance(filled, list)
-                filled = put(
-                    filled, (len(part.written) + index,) if is_tuple else field.paths[0], self.fill(default, only)
-                )
+                place = (len(part.written) + index,) if isinstance(filled, list) else field.paths[0]
+                filled = put(filled, place, self.fill(default, only))
             elif isinstance(filled, list):
                 break
         return filled
@@ -78,10 +77,10 @@ class _Filling:
         if key not in self._defaults:
             self._defaults[key] = part, None
             with suppress(Exception):
-                self._defaults[key] = part, self._written(field, field.default, self._value(part, field, filled))
+                self._defaults[key] = part, self._as_json(field, field.default, self._evaluate(part, field, filled))
         return self._defaults[key][1]
 
-    def _value(self, part: Part, field: Field, filled: Json) -> Any:
+    def _evaluate(self, part: Part, field: Field, filled: Json) -> Any:
         default = field.default
         assert default is not None
         if not default.get("default_factory_takes_data"):
@@ -89,10 +88,10 @@ class _Filling:
         earlier = self._reader.validate(part.node, part.config, self._reader.match_part(part.node, part.config, filled))
         return (earlier[0] if isinstance(earlier, tuple) else earlier)[field.name]
 
-    def _written(self, field: Field, node: Node, value: Any) -> Part | None:
+    def _as_json(self, field: Field, node: Node, value: Any) -> Part | None:
         """The default in a form that reads back as the same value, if it has one."""
         is_validated = node.get("validate_default", field.config.get("validate_default"))
-        for store in self._forms(field, node):
+        for store in self._serializers(field, node):
             with suppress(Exception):
                 require_storable(written := store(value), "tool_error", "default")
                 part = self._reader.match_part(node, field.config, written)
@@ -100,7 +99,7 @@ class _Filling:
                     return part
         return None
 
-    def _forms(self, field: Field, node: Node) -> Iterator[Callable[[Any], Json]]:
+    def _serializers(self, field: Field, node: Node) -> Iterator[Callable[[Any], Json]]:
         yield lambda value: store_untyped(value, field.config)
         yield Writer(self._reader.standalone(node), checked=True, config=field.config).store
 

@@ -10,7 +10,7 @@ from interlock.contracts.errors import FieldPath
 from interlock.services.adapters.python.storing import attributes, store_untyped
 
 
-def differences(one: Any, other: Any, by_form: bool = False) -> Iterator[FieldPath]:
+def differences(one: Any, other: Any, as_stored: bool = False) -> Iterator[FieldPath]:
     """The paths of the parts that are unequal or of different types. Private attributes are not compared.
 
     With `by_form`, parts that are stored as the same JSON count as equal, as a tuple and a list under `Any` must.
@@ -20,14 +20,14 @@ def differences(one: Any, other: Any, by_form: bool = False) -> Iterator[FieldPa
     if type(one) is type(other) and (left := _parts(one)) is not None and (right := _parts(other)) is not None:
         if left.keys() == right.keys():
             for key in left:
-                yield from ((key, *path) for path in differences(left[key], right[key], by_form))
+                yield from ((key, *path) for path in differences(left[key], right[key], as_stored))
             return
     else:
         with suppress(Exception):
-            if (type(one) is type(other) or (_is_number(one) and _is_number(other))) and one == other:
+            if (type(one) is type(other) or {type(one), type(other)} <= {int, float, Decimal}) and one == other:
                 return
     with suppress(ValueError):
-        if by_form and store_untyped(one) == store_untyped(other):
+        if as_stored and store_untyped(one) == store_untyped(other):
             return
     yield ()
 
@@ -40,7 +40,3 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, list | tuple | deque):
         return dict(enumerate(value))
     return value if isinstance(value, Mapping) else attributes(value)
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float, Decimal)

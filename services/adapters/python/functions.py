@@ -29,12 +29,13 @@ class Function:
         yields = any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in layers)
         if yields and not may_yield:
             raise TypeError(f"{self.name} is a generator, {_NEVER_RUNS}")
-        self._signature = inspect.signature(self._function) if callable(self._function) else None
-        if self._signature is None or self._is_unbound_method(self._signature):
+        signature = inspect.signature(self._function) if callable(self._function) else None
+        if signature is None or self._is_unbound_method(signature):
             raise TypeError(
                 f"{self.name} is a method, declared in its class, where there is no instance to call it on; "
                 f"declare it on an instance, as in tools.read(NAME)(instance.{self.name})"
             )
+        self._signature = signature
         # What a partial has bound is the author's, and a workflow may neither see it nor replace it.
         self._bound = {name for each in layers if isinstance(each, functools.partial) for name in each.keywords}
         parameters = [each for each in self._signature.parameters.values() if each.name not in self._bound]
@@ -42,7 +43,7 @@ class Function:
             raise TypeError(
                 "arguments are passed by name, so a parameter cannot be *args; a decorator needs functools.wraps"
             )
-        self.takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        self.takes_kwargs = any(each.kind is each.VAR_KEYWORD for each in parameters)
         named = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
         self._context = next((each.name for each in named if self._is_context(each)), None)
         self.parameters = {each.name: each for each in named if each.name != self._context}
@@ -53,9 +54,8 @@ class Function:
 
     def _is_unbound_method(self, signature: inspect.Signature) -> bool:
         owner = getattr(self._source, "__qualname__", "").rpartition(".")[0]
-        return (
-            next(iter(signature.parameters), "") in ("self", "cls") and not owner.endswith("<locals>") and bool(owner)
-        )
+        takes_self = next(iter(signature.parameters), "") in ("self", "cls")
+        return takes_self and bool(owner) and not owner.endswith("<locals>")
 
     def _is_context(self, parameter: inspect.Parameter) -> bool:
         if parameter.name == "ctx":
@@ -67,7 +67,6 @@ class Function:
 
     def annotation(self, name: str) -> Any:
         """The type of a parameter, or of `return`. Only those that are asked for need to be importable."""
-        assert self._signature is not None
         if name == "return" and inspect.isclass(self._source):
             return self._source
         parameter = self._signature.parameters.get(name)
@@ -77,9 +76,8 @@ class Function:
             written = getattr(self._source, "__annotations__", {}).get(name, written)
         if written is inspect.Parameter.empty or (parameter is None and name != "return"):
             return Any
-        names = {"Context": Context} | getattr(
-            self._source, "__globals__", vars(inspect.getmodule(self._source) or object)
-        )
+        module_names = vars(inspect.getmodule(self._source) or object)
+        names = {"Context": Context} | getattr(self._source, "__globals__", module_names)
         with suppress(TypeError, ValueError):
             names |= inspect.getclosurevars(self._source).nonlocals
         try:
@@ -91,9 +89,9 @@ class Function:
             ) from None
 
     async def __call__(self, values: dict[str, Any], context: Context, mutates: bool = False) -> Any:
-        for name in self._bound & values.keys() if self.takes_any else ():
+        for name in self._bound & values.keys() if self.takes_kwargs else ():
             raise TypeError(f"{name!r} is bound by functools.partial, and cannot be given")
-        values = {name: value for name, value in values.items() if self.takes_any or name in self.parameters}
+        values = {name: value for name, value in values.items() if self.takes_kwargs or name in self.parameters}
         if self._context:
             values[self._context] = context
         positional = [values.pop(each.name, each.default) for each in self._positional]

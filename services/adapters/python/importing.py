@@ -17,32 +17,32 @@ _sources: dict[Path, tuple[bytes, ModuleType]] = {}
 
 
 def import_name(name: str, folder: Path) -> ModuleType:
-    with _searching([folder.resolve()]):
+    with _search_first([folder.resolve()]):
         return importlib.import_module(name)
 
 
 def import_file(path: Path, folder: Path) -> ModuleType:
     """The module that a plain `import` of the file gives. It is run again only if the file has changed."""
     source = path.read_bytes()
-    root = _root(path, folder.resolve())
-    with _searching([root, path.parent]) as hidden:
+    root = _import_root(path, folder.resolve())
+    with _search_first([root, path.parent]) as hidden:
         *packages, stem = path.relative_to(root).with_suffix("").parts
         top = packages[0] if packages else stem
         # A name that another project's package or a library has is left to it.
-        if not _is_ours(top, root) or (packages and top in hidden):
+        if not _resolves_in(top, root) or (packages and top in hidden):
             private = f"interlock_tools_{zlib.crc32(bytes(root / top)):08x}"
             packages, stem = ([private, *packages[1:]], stem) if packages else ([], private)
-        if (module := _loaded(path, source)) is None:
+        if (module := _already_loaded(path, source)) is None:
             _import_packages(packages, root / top)
             # A package's __init__.py may have imported it.
-            module = _loaded(path, source) or _run(".".join([*packages, stem]), path, source)
-        elif module.__name__ == stem and not packages and _is_ours(stem, root):
+            module = _already_loaded(path, source) or _execute(".".join([*packages, stem]), path, source)
+        elif module.__name__ == stem and not packages and _resolves_in(stem, root):
             sys.modules.setdefault(stem, module)
     _sources[path] = source, module
     return module
 
 
-def _root(path: Path, project: Path) -> Path:
+def _import_root(path: Path, project: Path) -> Path:
     """The folder from which the file's dotted name starts."""
     root = path.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
@@ -54,7 +54,7 @@ def _root(path: Path, project: Path) -> Path:
     return root
 
 
-def _loaded(path: Path, source: bytes) -> ModuleType | None:
+def _already_loaded(path: Path, source: bytes) -> ModuleType | None:
     known_source, known = _sources.get(path, (source, None))
     imported = [each for each in list(sys.modules.values()) if _file(each).name == path.name]
     imported = [each for each in imported if each is not known and _file(each).resolve() == path]
@@ -69,7 +69,7 @@ def _file(module: object) -> Path:
     return Path(getattr(module, "__dict__", {}).get("__file__") or "")
 
 
-def _is_ours(name: str, root: Path) -> bool:
+def _resolves_in(name: str, root: Path) -> bool:
     """Whether importing a top-level name gives the file or folder of that name in `root`."""
     try:
         return name.isidentifier() and _folder_of(importlib.util.find_spec(name)) == root
@@ -87,7 +87,7 @@ def _import_packages(packages: list[str], folder: Path) -> None:
         return
     if packages[0] not in sys.modules:
         if (initializer := folder / "__init__.py").is_file():
-            _run(packages[0], initializer, initializer.read_bytes())
+            _execute(packages[0], initializer, initializer.read_bytes())
         else:
             # Tied to this folder, or it would gain the folders of that name in other projects.
             spec = ModuleSpec(packages[0], None, is_package=True)
@@ -96,7 +96,7 @@ def _import_packages(packages: list[str], folder: Path) -> None:
     importlib.import_module(".".join(packages))
 
 
-def _run(name: str, path: Path, source: bytes) -> ModuleType:
+def _execute(name: str, path: Path, source: bytes) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -113,7 +113,7 @@ def _run(name: str, path: Path, source: bytes) -> ModuleType:
 
 
 @contextmanager
-def _searching(folders: list[Path]) -> Iterator[dict[str, ModuleType]]:
+def _search_first(folders: list[Path]) -> Iterator[dict[str, ModuleType]]:
     """Makes imports find these folders before other projects'. Yields the modules of theirs that are set aside."""
     _folders.update(folders)
     others = {str(each) for each in _folders - set(folders)}
@@ -125,7 +125,8 @@ def _searching(folders: list[Path]) -> Iterator[dict[str, ModuleType]]:
             sys.path.insert(first, folder)
     importlib.invalidate_caches()
     names = {each.stem for folder in folders for each in folder.iterdir() if each.suffix == ".py" or each.is_dir()}
-    taken = {name for name in names & sys.modules.keys() if str(_folder_of(_spec(name))) in others}
+    specs = {name: getattr(sys.modules[name], "__spec__", None) for name in names & sys.modules.keys()}
+    taken = {name for name, spec in specs.items() if str(_folder_of(spec)) in others}
     hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in taken}
     try:
         yield hidden
@@ -135,7 +136,3 @@ def _searching(folders: list[Path]) -> Iterator[dict[str, ModuleType]]:
         for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
             del sys.modules[name]
         sys.modules.update({name: each for name, each in hidden.items() if name.partition(".")[0] in packages})
-
-
-def _spec(name: str) -> ModuleSpec | None:
-    return getattr(sys.modules[name], "__spec__", None)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, cast
@@ -13,6 +13,7 @@ from interlock.contracts.errors import FieldPath, did_you_mean
 from interlock.contracts.values import Json
 from interlock.services.adapters.python import scalars, types
 from interlock.services.adapters.python.equality import is_same
+from interlock.services.adapters.python.json_paths import ABSENT, find, put
 from interlock.services.adapters.python.storing import ValueProblem, store_untyped
 from interlock.services.adapters.python.types import ANY, Config, Field, Node
 
@@ -20,7 +21,6 @@ _LISTS = (*types.SEQUENCES, "tuple", "named-tuple", "call")
 _CLASSES = ("model", "dataclass")
 _NO_CONFIG: Config = {}
 _REFUSED: Any = object()
-ABSENT: Any = object()
 
 
 class UnknownKey(ValueProblem):
@@ -45,52 +45,18 @@ class Part:
     node: Node
     """The type, without its validators."""
     config: Config
-    declared: Node = field(default_factory=lambda: ANY)
-    """The type as it was declared."""
     children: Sequence[Child] = ()
     missing: Sequence[Field] = ()
     """The fields that are left to their defaults."""
     is_json: bool = True
     """False where `given` holds what JSON cannot: binary data, or a key that is not text."""
-
-
-def find(value: Json, path: FieldPath) -> Json:
-    """What is at a path, or `ABSENT`."""
-    for key in path:
-        in_list = isinstance(value, list) and isinstance(key, int) and -len(value) <= key < len(value)
-        if not (in_list or (isinstance(value, dict) and key in value)):
-            return ABSENT
-        value = value[key]
-    return value
-
-
-def put_all(value: Json, changes: Iterable[tuple[FieldPath, Any]]) -> Json:
-    """A copy of a list or dictionary with each change made at its path. With no change, the value itself."""
-    changed = value
-    for path, child in changes:
-        changed = copy.copy(value) if changed is value else changed
-        changed[path[0]] = put(find(changed, path[:1]), path[1:], child)
-    return changed
-
-
-def put(value: Json, path: FieldPath, child: Any) -> Json:
-    """A copy of the value with `child` at a path."""
-    if not path:
-        return child
-    key, rest = path[0], path[1:]
-    if isinstance(key, str):
-        entries = value if isinstance(value, dict) else {}
-        return entries | {key: put(entries.get(key), rest, child)}
-    items = list(value) if isinstance(value, list) else []
-    items += [None] * (max(key + 1, -key) - len(items))
-    items[key] = put(items[key], rest, child)
-    return items
+    declared: Node = field(default_factory=lambda: ANY)
 
 
 class _Layout(NamedTuple):
     fields: list[Field]
     derived: dict[str, tuple[str, Node]]
-    taken: set[str | int]
+    read_keys: set[str | int]
     """The keys that some field reads."""
 
 
@@ -100,12 +66,11 @@ class Reader:
     def __init__(self, schema: Node) -> None:
         self.schema = schema
         self.definitions = {each["ref"]: each for each in types.children(schema, "definitions")}
-        validators = {each["type"] for each in types.descendants(schema) if types.has_authors_validator(each)}
+        validators = {each["type"] for each in types.descendants(schema) if types.has_user_validator(each)}
         self.has_validators = bool(validators)
         # After a `before` validator pydantic forgets that its input was JSON, and a serializer may store another type.
-        self._may_relax = bool(validators & {"function-before", "function-wrap"}) or any(
-            map(types.has_authors_serializer, types.descendants(schema))
-        )
+        has_serializers = any(map(types.has_user_serializer, types.descendants(schema)))
+        self._may_retry_lax = has_serializers or bool(validators & {"function-before", "function-wrap"})
         self._layouts: dict[tuple[int, int], _Layout] = {}
         self._validators: dict[tuple[int, int], tuple[SchemaValidator, Node, Config]] = {}
 
@@ -114,7 +79,7 @@ class Reader:
         return self.match_part(self.schema, _NO_CONFIG, written, lenient)
 
     def match_part(self, node: Node, config: Config, written: Json, lenient: bool = False) -> Part:
-        return _Matching(self, lenient).match(node, config, written)
+        return _Matcher(self, lenient).match(node, config, written)
 
     def read(self, written: Json, lenient: bool = False) -> Any:
         """Raises `ValueProblem`, `ValidationError`, or whatever a validator raises."""
@@ -132,7 +97,7 @@ class Reader:
                 return validator.validate_json(to_json(part.given))
             except ValidationError as error:
                 wrong_type = any(each["type"].endswith(("_type", "is_instance_of")) for each in error.errors())
-                if not (wrong_type and self._may_relax):
+                if not (wrong_type and self._may_retry_lax):
                     raise
                 return validator.validate_json(to_json(part.given), strict=False)
         return validator.validate_python(copy.deepcopy(part.given), strict=False)
@@ -143,8 +108,8 @@ class Reader:
     def layout(self, node: Node, config: Config) -> "_Layout":
         if (key := (id(node), id(config))) not in self._layouts:
             fields = types.fields_of(node, config)
-            taken = {path[0] for each in fields for path in each.paths}
-            self._layouts[key] = _Layout(fields, types.derived_fields(node), taken)
+            read_keys = {path[0] for each in fields for path in each.paths}
+            self._layouts[key] = _Layout(fields, types.derived_fields(node), read_keys)
         return self._layouts[key]
 
     def standalone(self, node: Node) -> Node:
@@ -155,12 +120,12 @@ class Reader:
         return {"type": "definitions", "schema": unnamed, "definitions": list(self.definitions.values())}
 
 
-class _Matching:
+class _Matcher:
     def __init__(self, reader: Reader, lenient: bool) -> None:
         self._reader = reader
         self._lenient = lenient
         # Or unions that refer to themselves would take exponential time.
-        self._seen: dict[tuple[int, int, int], tuple[Json, Part | ValueProblem]] = {}
+        self._union_cache: dict[tuple[int, int, int], tuple[Json, Part | ValueProblem]] = {}
 
     def match(self, node: Node, config: Config, written: Json) -> Part:
         part = self._unwrapped(node, config, written)
@@ -175,7 +140,7 @@ class _Matching:
 
     def _unwrapped(self, node: Node, config: Config, written: Json) -> Part:
         kind = node["type"]
-        if kind in ("function-before", "function-wrap") and types.has_authors_validator(node):
+        if kind in ("function-before", "function-wrap") and types.has_user_validator(node):
             return self._before_validator(node, config, written)
         if written is None and kind == "nullable":
             return Part(None, None, ANY, config)
@@ -184,7 +149,7 @@ class _Matching:
         if kind in _CLASSES:
             return self._instance(node, written)
         if kind in ("union", "tagged-union"):
-            return self._remembered(node, config, written)
+            return self._cached_union(node, config, written)
         if kind == "json" and not isinstance(written, str):
             content = self.match(node.get("schema", ANY), config, written)
             return replace(content, given=to_json(content.given).decode(), is_json=True)
@@ -195,7 +160,7 @@ class _Matching:
         if isinstance(written, list) and kind in _LISTS:
             return self._sequence(node, config, written)
         given = self._scalar(node, config, written)
-        return Part(written, given, node, config, node, is_json=given is written or type(given) in (str, float))
+        return Part(written, given, node, config, is_json=given is written or type(given) in (str, float))
 
     def _scalar(self, node: Node, config: Config, written: Json) -> Any:
         kind = node["type"]
@@ -205,7 +170,7 @@ class _Matching:
             return written if config.get("val_json_bytes", "utf8") == "utf8" and data == written.encode() else data
         if kind == "float" and written in scalars.NON_FINITE and config.get("ser_json_inf_nan") == "strings":
             return float(written)
-        if kind in ("enum", "literal") and (member := _member(node, written)) is not ABSENT:
+        if kind in ("enum", "literal") and (member := _stored_member(node, written)) is not ABSENT:
             return member
         is_float = isinstance(written, float) and math.isfinite(written)
         if kind == "decimal" and is_float and not self._lenient and scalars.may_have_lost_digits(written):
@@ -215,25 +180,22 @@ class _Matching:
     def _instance(self, node: Node, written: Json) -> Part:
         content = self.match(node["schema"], node.get("config", _NO_CONFIG), written)
         if node.get("root_model"):
-            return Part(
-                written, content.given, node, content.config, node, [Child((), "root", content)], (), content.is_json
-            )
+            return Part(written, content.given, node, content.config, [Child((), "root", content)], (), content.is_json)
         return content
 
     def _fields(self, node: Node, config: Config, written: dict[str, Json]) -> Part:
-        fields, derived, taken = self._reader.layout(node, config)
-        given = {key: value for key, value in written.items() if key in taken or key not in derived}
+        fields, derived, read_keys = self._reader.layout(node, config)
+        given = {key: value for key, value in written.items() if key in read_keys or key not in derived}
         children, missing = [], []
         for each in fields:
             place = target = next((path for path in each.paths if find(written, path) is not ABSENT), None)
-            if place is None and each.stored_key in written and types.is_free(each, fields):
+            if place is None and each.stored_key in written and types.accepts_stored_key(each, fields):
                 place, target = (each.stored_key,), each.paths[0]
                 if each.stored_key != target[0]:
                     del given[each.stored_key]
             if place and target:
-                children.append(
-                    child := self._child(place, each.name, each.node["schema"], config, find(written, place))
-                )
+                child = self._child(place, each.name, each.node["schema"], config, find(written, place))
+                children.append(child)
                 if place != target or child.part.given is not child.part.written:
                     given = put(given, target, child.part.given)
             elif each.default:
@@ -244,10 +206,11 @@ class _Matching:
                 children.append(child := self._child((key,), key, node.get("extras_schema", ANY), config, written[key]))
                 given[key] = child.part.given
         elif not self._lenient and used != [(key,) for key in written]:
-            for path in _unused(written, [*used, *((key,) for key in derived)], [p for f in fields for p in f.paths]):
+            possible = [path for each in fields for path in each.paths]
+            for path in _unread_keys(written, [*used, *((key,) for key in derived)], possible):
                 hint = did_you_mean(str(path[-1]), (str(each.paths[0][-1]) for each in fields))
                 raise UnknownKey(path, "there is no such field" + (f"; {hint}" if hint else ""))
-        return Part(written, given, node, config, node, children, missing, all(each.part.is_json for each in children))
+        return Part(written, given, node, config, children, missing, all(each.part.is_json for each in children))
 
     def _sequence(self, node: Node, config: Config, written: list[Json]) -> Part:
         kind, missing = node["type"], []
@@ -264,15 +227,13 @@ class _Matching:
         items += [ANY] * (len(written) - len(items))
         children = [self._child((index,), index, items[index], config, each) for index, each in enumerate(written)]
         given, is_json = [each.part.given for each in children], all(each.part.is_json for each in children)
-        return Part(written, given, node, config, node, children, [each for each in missing if each.default], is_json)
+        return Part(written, given, node, config, children, [each for each in missing if each.default], is_json)
 
     def _mapping(self, node: Node, config: Config, written: dict[str, Json]) -> Part:
         keys, values = node.get("keys_schema", ANY), node.get("values_schema", ANY)
         children = [self._child((key,), self._key(keys, config, key), values, config, written[key]) for key in written]
         is_json = all(each.part.is_json and type(each.name) is str for each in children)
-        return Part(
-            written, {each.name: each.part.given for each in children}, node, config, node, children, (), is_json
-        )
+        return Part(written, {each.name: each.part.given for each in children}, node, config, children, (), is_json)
 
     def _key(self, node: Node, config: Config, text: str) -> Any:
         if node["type"] in ("str", "int", "any"):
@@ -299,18 +260,18 @@ class _Matching:
         try:
             part = self._unwrapped(node["schema"], config, written)
         except UnknownKey:
-            if (passed_on := self._passed_on(node, config, written)) is ABSENT:
+            if (passed_on := self._probe_validator(node, config, written)) is ABSENT:
                 raise
             self._unwrapped(node["schema"], config, passed_on)
             return as_written
         if part.given == written:
             return part
         is_duration = part.node["type"] == "timedelta" and isinstance(written, str)
-        if is_duration and self._passed_on(node, config, written) not in (written, ABSENT):
+        if is_duration and self._probe_validator(node, config, written) not in (written, ABSENT):
             return as_written
-        return as_written if self._passed_on(node, config, part.given) is ABSENT else part
+        return as_written if self._probe_validator(node, config, part.given) is ABSENT else part
 
-    def _passed_on(self, node: Node, config: Config, given: Any) -> Any:
+    def _probe_validator(self, node: Node, config: Config, given: Any) -> Any:
         """What a `before` or `wrap` validator hands to the type that it guards, or `ABSENT` where it refuses."""
         seen: list[Any] = []
         probe = {**node, "schema": core_schema.no_info_plain_validator_function(seen.append)}
@@ -323,22 +284,19 @@ class _Matching:
             return seen[0] if seen else given
         return seen[0] if seen else None
 
-    def _remembered(self, node: Node, config: Config, written: Json) -> Part:
-        if (key := (id(node), id(config), id(written))) not in self._seen:
+    def _cached_union(self, node: Node, config: Config, written: Json) -> Part:
+        if (key := (id(node), id(config), id(written))) not in self._union_cache:
             try:
-                self._seen[key] = written, self._union(node, config, written)
+                self._union_cache[key] = written, self._union(node, config, written)
             except ValueProblem as problem:
-                self._seen[key] = written, problem
-        if isinstance(found := self._seen[key][1], ValueProblem):
+                self._union_cache[key] = written, problem
+        if isinstance(found := self._union_cache[key][1], ValueProblem):
             raise found
         return replace(found)
 
     def _union(self, node: Node, config: Config, written: Json) -> Part:
-        tag = (
-            written.get(key)
-            if isinstance(written, dict) and isinstance(key := node.get("discriminator"), str)
-            else None
-        )
+        key = node.get("discriminator")
+        tag = written.get(key) if isinstance(written, dict) and isinstance(key, str) else None
         if isinstance(tag, str | int) and tag in node["choices"]:
             return self.match(node["choices"][tag], config, written)
         problems: list[ValueProblem] = []
@@ -349,7 +307,7 @@ class _Matching:
             except ValueProblem as problem:
                 problems.append(problem)
                 continue
-            if (value := self._tried(choice, config, part)) is not _REFUSED:
+            if (value := self._try_read(choice, config, part)) is not _REFUSED:
                 fitting.append((part, value))
         if not fitting:
             if problems:
@@ -357,7 +315,8 @@ class _Matching:
             return Part(written, written, ANY, config)
         # Input that pydantic takes as it is written keeps the meaning that pydantic gives it.
         first = min(fitting, key=lambda each: (each[0].is_json, each[0].given != written))[0]
-        if (len(fitting) == 1 and not problems) or (chosen := self._tried(node, config, first)) in (ABSENT, _REFUSED):
+        is_sole_choice = len(fitting) == 1 and not problems
+        if is_sole_choice or (chosen := self._try_read(node, config, first)) in (ABSENT, _REFUSED):
             return first
         alike = [(part, value) for part, value in fitting if type(value) is type(chosen) and part.given == first.given]
         if alike:
@@ -366,7 +325,7 @@ class _Matching:
             raise problems[0]
         return next((part for part, value in fitting if type(value) is type(chosen)), first)
 
-    def _tried(self, node: Node, config: Config, part: Part) -> Any:
+    def _try_read(self, node: Node, config: Config, part: Part) -> Any:
         """The value, `_REFUSED`, or `ABSENT` where a validator needs the rest of its model."""
         try:
             return self._reader.validate(node, config, part)
@@ -376,7 +335,7 @@ class _Matching:
             return ABSENT
 
 
-def _member(node: Node, written: Json) -> Any:
+def _stored_member(node: Node, written: Json) -> Any:
     """The member of an enum or `Literal` that is stored as this, where pydantic would not find it."""
     members = node.get("members") or node.get("expected", ())
     if not any((each.value if node["type"] == "enum" else each) == written for each in members):
@@ -387,7 +346,7 @@ def _member(node: Node, written: Json) -> Any:
     return ABSENT
 
 
-def _unused(written: Json, used: list[FieldPath], possible: list[FieldPath]) -> Iterator[FieldPath]:
+def _unread_keys(written: Json, used: list[FieldPath], possible: list[FieldPath]) -> Iterator[FieldPath]:
     """The keys that nothing reads. An `AliasPath` reads only a part of what is under its first key."""
     if () in used or not isinstance(written, dict):
         return
@@ -397,4 +356,4 @@ def _unused(written: Json, used: list[FieldPath], possible: list[FieldPath]) -> 
         if not used_below and not (below and isinstance(child, dict | list)):
             yield (key,)
         else:
-            yield from ((key, *path) for path in _unused(child, used_below, below))
+            yield from ((key, *path) for path in _unread_keys(child, used_below, below))

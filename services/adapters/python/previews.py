@@ -8,107 +8,103 @@ from typing import Any
 from interlock.contracts.values import Json, require_storable
 from interlock.services.adapters.python import scalars, types
 from interlock.services.adapters.python.equality import is_same
-from interlock.services.adapters.python.matching import ABSENT, Part, Reader, find, put
+from interlock.services.adapters.python.json_paths import ABSENT, find, put
+from interlock.services.adapters.python.matching import Part, Reader
 from interlock.services.adapters.python.storing import Writer, attributes, store_untyped
-from interlock.services.adapters.python.types import Field
 
 
 def preview(reader: Reader, written: Json) -> Json:
     """The written value, in which each part that a validator or an option changes is replaced by its new value."""
     part = reader.match(written)
-    shown = _shown(reader, part, reader.validate_whole(part))
+    shown = _show(reader, part, reader.validate_whole(part))
     if shown == written:
         return written
     # What a validator makes anew each time, such as a timestamp, would outdate every approval.
-    return _steady(shown, _shown(reader, part, reader.validate_whole(part)), written)
+    return _stable_parts(shown, _show(reader, part, reader.validate_whole(part)), written)
 
 
-def _steady(first: Json, second: Json, written: Json) -> Json:
+def _stable_parts(first: Json, second: Json, written: Json) -> Json:
     if first == second:
         return first
     if isinstance(first, dict) and isinstance(second, dict):
-        steady = {key: _steady(each, second.get(key), find(written, (key,))) for key, each in first.items()}
-        return {key: each for key, each in steady.items() if each is not ABSENT}
+        stable = {key: _stable_parts(each, second.get(key), find(written, (key,))) for key, each in first.items()}
+        return {key: each for key, each in stable.items() if each is not ABSENT}
     if all(isinstance(each, list) and len(each) == len(first) for each in (first, second, written)):
-        return [_steady(*each) for each in zip(first, second, written, strict=True)]
+        return [_stable_parts(*each) for each in zip(first, second, written, strict=True)]
     return written
 
 
-def _shown(reader: Reader, part: Part, received: Any) -> Json:
+def _show(reader: Reader, part: Part, received: Any) -> Json:
     if type(received) is type(part.written) and not part.children and not part.missing and received == part.written:
         return part.written
     kind, size = part.node["type"], len(part.children)
     fields = received if isinstance(received, dict) and kind == "typed-dict" else attributes(received)
     if fields is not None and kind in ("model", "model-fields", "dataclass-args", "typed-dict"):
         if isinstance(part.written, dict) or kind == "model":
-            return _fields(reader, part, received, fields)
+            return _show_fields(reader, part, received, fields)
     elif isinstance(received, Mapping) and kind in types.MAPPINGS and len(received) == size:
-        return _mapping(reader, part, received)
+        return _show_mapping(reader, part, received)
     elif isinstance(received, list | tuple | deque) and size and len(received) == size:
-        return [_shown(reader, child.part, each) for child, each in zip(part.children, received, strict=True)]
+        return [_show(reader, child.part, each) for child, each in zip(part.children, received, strict=True)]
     elif isinstance(received, set | frozenset) and kind in types.SETS:
         with suppress(Exception):
             members = [reader.validate(each.part.declared, each.part.config, each.part) for each in part.children]
             if set(members) == received:
-                return [_shown(reader, child.part, each) for child, each in zip(part.children, members, strict=True)]
-    changed = _stored(received, part.config)
-    return part.written if changed is ABSENT or _is_spelled(reader, part, received, changed) else changed
+                return [_show(reader, child.part, each) for child, each in zip(part.children, members, strict=True)]
+    changed = _try_store(received, part.config)
+    return part.written if changed is ABSENT or _is_spelling_of(reader, part, received, changed) else changed
 
 
-def _is_spelled(reader: Reader, part: Part, received: Any, stored: Json) -> bool:
+def _is_spelling_of(reader: Reader, part: Part, received: Any, stored: Json) -> bool:
     """Whether what is written is a way to write the value that was received."""
     if stored == part.written and isinstance(stored, bool) == isinstance(part.written, bool):
         return True
     if part.node["type"] not in ("str", "any", "function-plain") and not part.children:
         with suppress(Exception):
             plain = reader.validate(part.node, part.config, part)
-            if is_same(plain, received) or _stored(plain, part.config) == stored:
+            if is_same(plain, received) or _try_store(plain, part.config) == stored:
                 return True
     layers = types.layers(part.declared, reader.definitions)
-    if any(types.is_pydantics(each.get("serialization", {}).get("function")) for each in layers):
+    if any(types.is_from_pydantic(each.get("serialization", {}).get("function")) for each in layers):
         with suppress(Exception):
             return bool(Writer(reader.standalone(part.declared), True, part.config).store(received) == part.written)
     return False
 
 
-def _fields(reader: Reader, part: Part, received: Any, fields: dict[str, Any]) -> Json:
+def _show_fields(reader: Reader, part: Part, received: Any, fields: dict[str, Any]) -> Json:
     shown = part.written
     for place, name, child in part.children:
         if name in fields:
-            shown = put(shown, place, _shown(reader, child, fields[name]))
+            shown = put(shown, place, _show(reader, child, fields[name]))
     for field in part.missing:
-        value = fields.get(field.name)
-        if value is not None and not _is_made_anew(field) and (stored := _stored(value, part.config)) is not ABSENT:
+        value, has_factory = fields.get(field.name), "default_factory" in (field.default or ())
+        if value is not None and not has_factory and (stored := _try_store(value, part.config)) is not ABSENT:
             shown = put(shown, field.paths[0], stored)
     for key, (name, node) in types.derived_fields(part.node).items():
         if key in shown and hasattr(received, name):
-            shown = shown | {key: _derived(reader, part, node, shown[key], getattr(received, name))}
+            shown = shown | {key: _show_derived(reader, part, node, shown[key], getattr(received, name))}
     return shown
 
 
-def _derived(reader: Reader, part: Part, node: types.Node, written: Json, value: Any) -> Json:
+def _show_derived(reader: Reader, part: Part, node: types.Node, written: Json, value: Any) -> Json:
     try:
-        return _shown(reader, reader.match_part(node, part.config, written, lenient=True), value)
+        return _show(reader, reader.match_part(node, part.config, written, lenient=True), value)
     except ValueError:
         return written
 
 
-def _is_made_anew(field: Field) -> bool:
-    return "default_factory" in (field.default or ())
-
-
-def _mapping(reader: Reader, part: Part, received: Mapping[Any, Any]) -> Json:
+def _show_mapping(reader: Reader, part: Part, received: Mapping[Any, Any]) -> Json:
     shown = {}
     for ((text,), given, child), (key, value) in zip(part.children, received.items(), strict=True):
         declared = part.node.get("keys_schema", types.ANY)
-        if key != given and (stored := _stored(key, part.config)) is not ABSENT:
+        if key != given and (stored := _try_store(key, part.config)) is not ABSENT:
             written = reader.match_part(declared, part.config, text, lenient=True)
-            text = text if _is_spelled(reader, written, key, stored) else scalars.key_text(stored)
-        shown[text] = _shown(reader, child, value)
+            text = text if _is_spelling_of(reader, written, key, stored) else scalars.key_text(stored)
+        shown[text] = _show(reader, child, value)
     return shown
 
 
-def _stored(value: Any, config: types.Config) -> Json:
+def _try_store(value: Any, config: types.Config) -> Json:
     with suppress(Exception):
         require_storable(stored := store_untyped(value, config), "tool_error", "preview")
         return stored

@@ -13,6 +13,7 @@ from interlock.contracts.values import Json
 from interlock.services.adapters.python import scalars, types
 from interlock.services.adapters.python.types import Config, Node
 
+_FORMATS = {"datetime": "date-time", "date": "date", "time": "time", "timedelta": "duration"}
 # The other JSON type that a serializer with no return annotation is likely to give.
 _OTHER_TYPE = dict.fromkeys(("int", "float", "bool"), "string") | dict.fromkeys(("decimal", *types.TEMPORALS), "number")
 
@@ -39,28 +40,28 @@ class _ToolSchema(GenerateJsonSchema):
             described = super().generate_inner(schema)
         finally:
             self._options = outer
-        if "$ref" in (names := described.get("propertyNames", {})) and not self._refers_to_text(names):
+        if "$ref" in (names := described.get("propertyNames", {})) and self._resolved(names).get("type") != "string":
             # A key is text, whatever type it is read as.
             del described["propertyNames"]
         if types.is_secret(schema) or schema.get("serialization_exclude"):
             return described | {"writeOnly": True}
-        if not types.has_authors_serializer(schema):
+        if not types.has_user_serializer(schema):
             return described
         serializer = schema["serialization"]
         if "return_schema" in serializer:
             is_argument = self.mode == "validation"
-            stored = self._if_possible(serializer["return_schema"]) if is_argument else None
+            stored = self._try_generate(serializer["return_schema"]) if is_argument else None
         elif schema["type"] in ("model", "dataclass") and serializer["type"] == "function-plain":
             # Nothing says what its serializer returns.
             if self.mode == "serialization":
                 return {}
-            return {"anyOf": [described, {}]} if types.has_authors_validator(schema["schema"]) else described
+            return {"anyOf": [described, {}]} if types.has_user_validator(schema["schema"]) else described
         else:
             other = _OTHER_TYPE.get(types.layers(schema, {})[-1]["type"])
             stored = {"type": other} if other and serializer["type"] == "function-plain" else None
-        return _either(described, stored) if stored else described
+        return _with_stored_form(described, stored) if stored else described
 
-    def _if_possible(self, node: Node) -> JsonSchemaValue | None:
+    def _try_generate(self, node: Node) -> JsonSchemaValue | None:
         try:
             return self.generate_inner(node)
         except PydanticInvalidForJsonSchema:
@@ -88,35 +89,25 @@ class _ToolSchema(GenerateJsonSchema):
         # The length of the text is not the length of the bytes, which pydantic checks.
         return {key: each for key, each in super().bytes_schema(schema).items() if not key.endswith("Length")}
 
-    def _temporal(self, kind: str, text_format: str) -> JsonSchemaValue:
-        text = {"type": "string", "format": text_format}
-        return {"anyOf": [{"type": "number"}, text]} if types.temporal_unit(kind, self._options) else text
+    def _temporal(self, schema: Node) -> JsonSchemaValue:
+        text = {"type": "string", "format": _FORMATS[schema["type"]]}
+        return {"anyOf": [{"type": "number"}, text]} if types.temporal_unit(schema["type"], self._options) else text
 
-    def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:
-        return self._temporal("datetime", "date-time")
-
-    def date_schema(self, schema: core_schema.DateSchema) -> JsonSchemaValue:
-        return self._temporal("date", "date")
-
-    def time_schema(self, schema: core_schema.TimeSchema) -> JsonSchemaValue:
-        return self._temporal("time", "time")
-
-    def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
-        return self._temporal("timedelta", "duration")
+    datetime_schema = date_schema = time_schema = timedelta_schema = _temporal
 
     def json_schema(self, schema: core_schema.JsonSchema) -> JsonSchemaValue:
         described = super().json_schema(schema)
         return {"anyOf": [described, described["contentSchema"]]} if self.mode == "validation" else described
 
-    def _refers_to_text(self, reference: JsonSchemaValue) -> bool:
+    def _resolved(self, described: JsonSchemaValue) -> JsonSchemaValue:
         try:
-            return self.resolve_ref_schema(reference).get("type") == "string"
+            return self.resolve_ref_schema(described)
         except RuntimeError:
-            return False
+            return {}
 
     def field_is_present(self, field: Any) -> bool:
         if self.mode == "serialization" and field.get("serialization_exclude") and not field.get("init_only"):
-            return self._if_possible(field["schema"]) is not None
+            return self._try_generate(field["schema"]) is not None
         return super().field_is_present(field)
 
     def field_is_required(self, field: Any, total: bool) -> bool:
@@ -124,34 +115,31 @@ class _ToolSchema(GenerateJsonSchema):
         return not left_out and field.get("init", True) and super().field_is_required(field, total)
 
     def model_fields_schema(self, schema: core_schema.ModelFieldsSchema) -> JsonSchemaValue:
-        return self._as_read(super().model_fields_schema(schema), schema)
+        return self._with_accepted_keys(super().model_fields_schema(schema), schema)
 
     def dataclass_args_schema(self, schema: core_schema.DataclassArgsSchema) -> JsonSchemaValue:
-        return self._as_read(super().dataclass_args_schema(schema), schema)
+        return self._with_accepted_keys(super().dataclass_args_schema(schema), schema)
 
     def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> JsonSchemaValue:
-        return self._as_read(super().typed_dict_schema(schema), schema)
+        return self._with_accepted_keys(super().typed_dict_schema(schema), schema)
 
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
-        return self._opened(super().function_before_schema(schema), schema)
+        return self._allow_unknown_keys(super().function_before_schema(schema), schema)
 
     def function_wrap_schema(self, schema: core_schema.WrapValidatorFunctionSchema) -> JsonSchemaValue:
-        return self._opened(super().function_wrap_schema(schema), schema)
+        return self._allow_unknown_keys(super().function_wrap_schema(schema), schema)
 
-    def _opened(self, described: JsonSchemaValue, node: Node) -> JsonSchemaValue:
+    def _allow_unknown_keys(self, described: JsonSchemaValue, node: Node) -> JsonSchemaValue:
         """The author's validator may understand other keys, so unknown ones are found only when it has run."""
-        if self.mode != "validation" or not types.has_authors_validator(node):
+        if self.mode != "validation" or not types.has_user_validator(node):
             return described
-        try:
-            target = self.resolve_ref_schema(described)
-        except RuntimeError:
-            return described
+        target = self._resolved(described)
         if target.get("additionalProperties") is not False:
             return described
         opened = {key: each for key, each in target.items() if key != "additionalProperties"}
         return opened | {key: each for key, each in described.items() if key not in ("$ref", "additionalProperties")}
 
-    def _as_read(self, described: JsonSchemaValue, node: Node) -> JsonSchemaValue:
+    def _with_accepted_keys(self, described: JsonSchemaValue, node: Node) -> JsonSchemaValue:
         """Adds every key under which a field can be given, and closes the object to all others."""
         if self.mode != "validation":
             return described
@@ -161,26 +149,23 @@ class _ToolSchema(GenerateJsonSchema):
             listed = next((key for key in (*keys, field.name) if key in properties), None)
             if listed is None:
                 continue
-            keys += [field.stored_key] if types.is_free(field, fields) else []
+            keys += [field.stored_key] if types.accepts_stored_key(field, fields) else []
             roots = [path[0] for path in field.paths if len(path) > 1]
             own = properties[listed] if listed in keys else properties.pop(listed)
             for key in keys:
                 properties.setdefault(key, {name: each for name, each in own.items() if name != "default"})
+            holds_secret = any(map(types.is_secret, types.descendants(field.node)))
             for root in roots:
-                properties[root] = {"writeOnly": True} if _holds_secret(field.node) else properties.get(root, {})
+                properties[root] = {"writeOnly": True} if holds_secret else properties.get(root, {})
                 if root in keys:
                     properties[root] = {key: each for key, each in own.items() if key == "writeOnly"}
             if len(spellings := list(dict.fromkeys([*keys, *roots]))) > 1 or listed not in spellings:
                 _require_any(described, listed, spellings)
         for key, (_, derived) in types.derived_fields(node).items():
-            properties.setdefault(key, (self._if_possible(derived) or {}) | {"readOnly": True})
+            properties.setdefault(key, (self._try_generate(derived) or {}) | {"readOnly": True})
         if not types.allows_extras(node, self._options):
             described["additionalProperties"] = False
         return described
-
-
-def _holds_secret(node: Node) -> bool:
-    return any(map(types.is_secret, types.descendants(node)))
 
 
 def _require_any(described: JsonSchemaValue, listed: str | int, spellings: Sequence[str | int]) -> None:
@@ -189,7 +174,7 @@ def _require_any(described: JsonSchemaValue, listed: str | int, spellings: Seque
         described.setdefault("allOf", []).append({"anyOf": [{"required": [each]} for each in spellings]})
 
 
-def _either(described: JsonSchemaValue, stored: JsonSchemaValue) -> JsonSchemaValue:
+def _with_stored_form(described: JsonSchemaValue, stored: JsonSchemaValue) -> JsonSchemaValue:
     """Adds a stored form, unless it is of a JSON type that the schema has already, with its constraints and format."""
     notes = {key: each for key, each in described.items() if key in ("title", "description", "default", "writeOnly")}
     rest = {key: each for key, each in described.items() if key not in notes}

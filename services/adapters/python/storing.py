@@ -51,50 +51,49 @@ def store_untyped(value: Any, config: Config | None = None) -> Json:
     """A value stored as the type that it has. Raises `ValueProblem`."""
     if type(value) in _SCALARS:
         return value
-    return _Untyped(config or {}, None).store(value, ())
+    return _UntypedWriter(config or {}, None).store(value, ())
 
 
 def store_nearest(value: Any) -> tuple[Json, list[ValueProblem]]:
     """As much of a value as can be stored, with null for each part that cannot, and the reasons."""
     problems: list[ValueProblem] = []
-    return _Untyped({}, problems).store(value, ()), problems
+    return _UntypedWriter({}, problems).store(value, ()), problems
 
 
 def attributes(value: Any) -> dict[str, Any] | None:
     """The fields of a model or dataclass, by name. None for any other value."""
     if isinstance(value, BaseModel):
-        return {name: each for name, each in vars(value).items() if name in type(value).model_fields} | (
-            value.model_extra or {}
-        )
+        declared = {name: each for name, each in vars(value).items() if name in type(value).model_fields}
+        return declared | (value.model_extra or {})
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if hasattr(value, each.name)}
     return None
 
 
-class _Untyped:
+class _UntypedWriter:
     def __init__(self, config: Config, problems: list[ValueProblem] | None) -> None:
         self._config = config
         self._problems = problems
-        self._holders: set[int] = set()
+        self._ancestors: set[int] = set()
 
     def store(self, value: Any, path: FieldPath) -> Json:
         if type(value) in _SCALARS:
             return value
-        if id(value) in self._holders:
-            return self._lose(path, "holds itself")
-        if len(self._holders) > MAX_DEPTH:
-            return self._lose(path[:3], f"is nested more than {MAX_DEPTH} deep")
-        self._holders.add(id(value))
+        if id(value) in self._ancestors:
+            return self._unstorable(path, "holds itself")
+        if len(self._ancestors) > MAX_DEPTH:
+            return self._unstorable(path[:3], f"is nested more than {MAX_DEPTH} deep")
+        self._ancestors.add(id(value))
         try:
             return self._convert(value, path)
         except ValueProblem:
             raise
         except Exception:
-            return self._lose(path, f"is a {type(value).__name__}, which is not JSON")
+            return self._unstorable(path, f"is a {type(value).__name__}, which is not JSON")
         finally:
-            self._holders.remove(id(value))
+            self._ancestors.remove(id(value))
 
-    def _lose(self, path: FieldPath, reason: str) -> Json:
+    def _unstorable(self, path: FieldPath, reason: str) -> Json:
         if self._problems is None:
             raise ValueProblem(path, reason) from None
         self._problems.append(ValueProblem(path, reason))
@@ -103,7 +102,7 @@ class _Untyped:
     def _convert(self, value: Any, path: FieldPath) -> Json:
         if isinstance(value, Enum):
             # A model's options do not apply, since an enum's schema lists its members in one form.
-            return _Untyped({}, self._problems).store(value.value, path)
+            return _UntypedWriter({}, self._problems).store(value.value, path)
         if isinstance(value, SECRETS):
             return self.store(value.get_secret_value(), path)
         if isinstance(value, bytes | bytearray | memoryview):
@@ -116,14 +115,14 @@ class _Untyped:
             items = [self.store(each, (*path, index)) for index, each in enumerate(value)]
             return sorted(items, key=scalars.set_order) if isinstance(value, set | frozenset) else items
         options = tuple((name, self._config[name]) for name in _FORM_OPTIONS if name in self._config)
-        return _inferring(options).to_python(value, mode="json")
+        return _inferring_serializer(options).to_python(value, mode="json")
 
     def _mapping(self, value: Mapping[Any, Any], path: FieldPath) -> Json:
         stored: dict[str, Json] = {}
         for key, child in value.items():
             text = key if type(key) is str else scalars.key_text(self.store(key, path))
             while text in stored:
-                self._lose(path, "has two keys that are the same as text")
+                self._unstorable(path, "has two keys that are the same as text")
                 text += "'"
             stored[text] = self.store(child, (*path, text))
         return stored
@@ -138,12 +137,12 @@ class _Untyped:
         known = len(self._problems or ())
         stored = self.store(value.root, path) if isinstance(value, RootModel) else self._mapping(fields, path)
         if len(self._problems or ()) == known:
-            self._lose(path, f"is a {type(value).__name__} whose serializer or computed field fails")
+            self._unstorable(path, f"is a {type(value).__name__} whose serializer or computed field fails")
         return stored
 
 
 @lru_cache
-def _inferring(options: tuple[tuple[str, str], ...]) -> SchemaSerializer:
+def _inferring_serializer(options: tuple[tuple[str, str], ...]) -> SchemaSerializer:
     return SchemaSerializer(core_schema.any_schema(), cast(Any, {**dict(options), **_KEEP_NAN}))
 
 
@@ -163,9 +162,9 @@ class Writer:
         self._checked = checked
         self._definitions = {each["ref"]: each for each in types.children(schema, "definitions")}
         self._exact_definitions = [self._exact(each, {}) for each in self._definitions.values()]
-        self.store = self._serializing(self._exact(schema["schema"] if self._definitions else schema, config), config)
+        self.store = self._store_with(self._exact(schema["schema"] if self._definitions else schema, config), config)
 
-    def _serializing(self, exact: Node, config: Config) -> Callable[[Any], Json]:
+    def _store_with(self, exact: Node, config: Config) -> Callable[[Any], Json]:
         """The serializer is built when first used, since a part may refer to the whole."""
 
         @cache
@@ -178,30 +177,29 @@ class Writer:
 
     def _exact(self, node: Node, config: Config) -> dict[str, Any]:
         kind, config = node["type"], node.get("config", config)
-        copy = {**node, **{key: self._each(node, key, config) for key in types.CHILD_KEYS if key in node}}
+        copy = {**node, **{key: self._exact_children(node, key, config) for key in types.CHILD_KEYS if key in node}}
         if kind.endswith("-field") and "schema" in node:
             return _keeping_excluded(copy, self._is_unset_by_none(node["schema"]))
         if "config" in node:
             copy["config"] = {**config, **_KEEP_NAN, "polymorphic_serialization": False}
         if kind in types.MAPPINGS and (keys := node.get("keys_schema", ANY))["type"] not in ("str", "int"):
-            store = self._serializing(self._exact(keys, config), config)
+            store = self._store_with(self._exact(keys, config), config)
             copy["keys_schema"] = _by_function(lambda key: scalars.key_text(store(key)))
         reference = {"ref": copy.pop("ref")} if "ref" in copy else {}
         if kind in ("model", "dataclass"):
             # Given its class, pydantic would use the serializer that the class was built with, and ignore this copy.
-            store = self._serializing(self._with_serializer(copy | {"cls": object}, config), config)
+            store = self._store_with(self._with_serializer(copy | {"cls": object}, config), config)
             return _by_function(partial(_instance, node["cls"], config, store)) | reference
         if types.is_secret(node):
             content = self._exact(types.layers(node, self._definitions)[-1], config)
-            return _by_function(partial(_revealed, self._serializing(content, config))) | reference
+            return _by_function(partial(_revealed, self._store_with(content, config))) | reference
         return self._with_serializer(copy, config) | reference
 
-    def _each(self, node: Node, key: str, config: Config) -> Any:
+    def _exact_children(self, node: Node, key: str, config: Config) -> Any:
         held, found = node[key], types.children(node, key)
         if key == "serialization":
-            return held | {
-                name: self._exact(held[name], config) for name in ("schema", "return_schema") if name in held
-            }
+            names = [name for name in ("schema", "return_schema") if name in held]
+            return held | {name: self._exact(held[name], config) for name in names}
         if key == "choices" and isinstance(held, list):
             found.sort(key=self._subclasses_first)
         exact = [self._exact(each, config) for each in found]
@@ -216,39 +214,39 @@ class Writer:
     def _with_serializer(self, node: dict[str, Any], config: Config) -> dict[str, Any]:
         serializer = node.pop("serialization", None)
         if serializer is None:
-            return self._replaced(node, config)
+            return self._with_exact_serializer(node, config)
         if serializer["type"] == "any":
             return self._exact(ANY, config)
         if serializer["type"] in ("function-plain", "function-wrap"):
             # What a serializer returns may itself hold sets, bytes or secrets.
             serializer.setdefault("return_schema", self._exact(ANY, config))
         if serializer["type"] == "function-wrap":
-            serializer.setdefault("schema", self._replaced(node, config))
+            serializer.setdefault("schema", self._with_exact_serializer(node, config))
         return node | {"serialization": serializer}
 
-    def _replaced(self, node: dict[str, Any], config: Config) -> dict[str, Any]:
+    def _with_exact_serializer(self, node: dict[str, Any], config: Config) -> dict[str, Any]:
         kind = node["type"]
         if kind in ("any", "function-plain", "is-instance", "call"):
             return _by_function(partial(store_untyped, config=config))
         if kind == "enum" and any(type(each.value) not in _SCALARS for each in node["members"]):
-            return _around(node, partial(_member, node["cls"]))
+            return _wrapped(node, partial(_member, node["cls"]))
         if kind == "bytes":
             return _by_function(partial(_bytes, config))
         if kind in types.SEQUENCES:
             node.setdefault("items_schema", self._exact(ANY, config))
         if kind in types.MAPPINGS:
             node.setdefault("values_schema", self._exact(ANY, config))
-            return node if node["keys_schema"]["type"] in ("str", "int") else _around(node, _with_every_key)
+            return node if node["keys_schema"]["type"] in ("str", "int") else _wrapped(node, _refuse_key_collisions)
         if kind in ("model-fields", "typed-dict") and types.allows_extras(node, config):
             node.setdefault("extras_schema", self._exact(ANY, config))
-        if kind in types.SETS or (kind in types.VALIDATORS and types.has_authors_validator(node)):
-            return node if node.get("schema", ANY)["type"] in _FIELD_HOLDERS else _around(node, _sorted_if_set)
+        if kind in types.SETS or (kind in types.VALIDATORS and types.has_user_validator(node)):
+            return node if node.get("schema", ANY)["type"] in _FIELD_HOLDERS else _wrapped(node, _sorted_if_set)
         if kind in types.TEMPORALS and types.temporal_unit(kind, config):
-            return _around(node, partial(_number_if_exact, node, config))
+            return _wrapped(node, partial(_number_if_exact, node, config))
         if kind == "float" and config.get("ser_json_inf_nan") == "strings":
-            return _around(node, _text_unless_finite)
+            return _wrapped(node, _text_unless_finite)
         if kind == "json":
-            return _around(node.get("schema") or self._exact(ANY, config), _quoted_if_text)
+            return _wrapped(node.get("schema") or self._exact(ANY, config), _quoted_if_text)
         return node
 
     def _is_unset_by_none(self, schema: Node) -> bool:
@@ -262,7 +260,7 @@ def _by_function(function: Callable[[Any], Json]) -> dict[str, Any]:
     return {"type": "any", "serialization": core_schema.plain_serializer_function_ser_schema(function)}
 
 
-def _around(node: Node, function: Callable[[Any, Any], Json]) -> dict[str, Any]:
+def _wrapped(node: Node, function: Callable[[Any, Any], Json]) -> dict[str, Any]:
     serializer = core_schema.wrap_serializer_function_ser_schema(function, schema=cast(Any, node))
     return {"type": "any", "serialization": serializer}
 
@@ -296,7 +294,7 @@ def _sorted_if_set(value: Any, handler: Callable[[Any], Json]) -> Json:
     return sorted(stored, key=scalars.set_order) if isinstance(value, set | frozenset) else stored
 
 
-def _with_every_key(value: Any, handler: Callable[[Any], Json]) -> Json:
+def _refuse_key_collisions(value: Any, handler: Callable[[Any], Json]) -> Json:
     stored = handler(value)
     if isinstance(value, Mapping) and len(stored) < len(value):
         raise ValueError("two keys are the same as text")

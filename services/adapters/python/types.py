@@ -18,7 +18,7 @@ SEQUENCES = ("list", "deque", "generator", *SETS)
 MAPPINGS = ("dict", "frozendict", "ordered-dict", "counter")
 TEMPORALS = ("datetime", "date", "time", "timedelta")
 
-_INNER = {
+_WRAPPED_KEY = {
     "json-or-python": "json_schema",
     "lax-or-strict": "strict_schema",
     **dict.fromkeys(("default", "nullable", "custom-error", "definitions", *VALIDATORS), "schema"),
@@ -51,7 +51,7 @@ def inner(node: Node, definitions: Mapping[str, Node]) -> Node | None:
         return definitions.get(node["schema_ref"])
     if node["type"] == "chain":
         return children(node, "steps")[0]
-    return node[_INNER[node["type"]]] if node["type"] in _INNER else None
+    return node[_WRAPPED_KEY[node["type"]]] if node["type"] in _WRAPPED_KEY else None
 
 
 def layers(node: Node, definitions: Mapping[str, Node]) -> list[Node]:
@@ -62,24 +62,24 @@ def layers(node: Node, definitions: Mapping[str, Node]) -> list[Node]:
     return found
 
 
-def is_pydantics(function: object) -> bool:
+def is_from_pydantic(function: object) -> bool:
     """Whether a validator or serializer is part of one of pydantic's own types."""
     module = getattr(getattr(function, "func", function), "__module__", None) or ""
     return module.partition(".")[0] == "pydantic"
 
 
-def has_authors_validator(node: Node) -> bool:
-    return isinstance(node.get("function"), dict) and not is_pydantics(node["function"]["function"])
+def has_user_validator(node: Node) -> bool:
+    return isinstance(node.get("function"), dict) and not is_from_pydantic(node["function"]["function"])
 
 
-def has_authors_serializer(node: Node) -> bool:
-    return "function" in node.get("serialization", ()) and not is_pydantics(node["serialization"]["function"])
+def has_user_serializer(node: Node) -> bool:
+    return "function" in node.get("serialization", ()) and not is_from_pydantic(node["serialization"]["function"])
 
 
 def is_secret(node: Node) -> bool:
     """Whether pydantic would write this node's value as asterisks."""
     serializer = node.get("serialization", {}).get("function")
-    return is_pydantics(serializer) and "secret" in getattr(serializer, "__name__", "")
+    return is_from_pydantic(serializer) and "secret" in getattr(serializer, "__name__", "")
 
 
 def temporal_unit(kind: str, config: Config) -> str | None:
@@ -123,7 +123,7 @@ def fields_of(node: Node, config: Config) -> list[Field]:
     return [Field(name, each, config) for name, each in named if each.get("init", True)]
 
 
-def is_free(field: Field, fields: list[Field]) -> bool:
+def accepts_stored_key(field: Field, fields: list[Field]) -> bool:
     """Whether the key under which a field is stored can also give it, since no other field reads that key."""
     return all(path[0] != field.stored_key for each in fields if each is not field for path in each.paths)
 

@@ -54,7 +54,7 @@ class RemoteAdapter:
         for option, plan, kind in plans:
             if plan is None:
                 continue
-            if problem := _mismatch(plan, kind, adapters):
+            if problem := _companion_problem(plan, kind, adapters):
                 raise InterlockError("invalid_settings", f"the {option} of {self._tool.name} {problem}")
             self._companions[plan.call] = adapters[plan.call]
 
@@ -64,7 +64,9 @@ class RemoteAdapter:
         A default is left out if it is null, if the tool would refuse it, or if the request is a PATCH.
         In those cases, sending it would not mean the same as omitting it.
         """
-        self.validate(args)
+        if problems := self._problems(args):
+            where = path_text(("args", *problems[0][0]))
+            raise InterlockError("tool_error", f"{self._tool.name} cannot take {where}: {problems[0][1]}", path=where)
         if isinstance(self._tool, HttpSource) and self._tool.method == "PATCH":
             return args
         filled = _without_added_nulls(schemas.with_defaults(self.capability.arguments, args), args)
@@ -74,27 +76,20 @@ class RemoteAdapter:
         return args
 
     def _problems(self, args: Arguments) -> list[tuple[FieldPath, str]]:
-        is_ours = isinstance(self._tool, HttpSource)
-        problems = schemas.violations(self.capability.arguments, args, assert_bounds=is_ours)
-        if not problems and (problem := self._endpoint.check(args)):
-            return [((problem[0],), problem[1])]
-        return problems
-
-    def validate(self, args: Arguments) -> None:
-        if problems := self._problems(args):
-            where = path_text(("args", *problems[0][0]))
-            raise InterlockError("tool_error", f"{self._tool.name} cannot take {where}: {problems[0][1]}", path=where)
+        is_our_schema = isinstance(self._tool, HttpSource)
+        problems = schemas.violations(self.capability.arguments, args, assert_bounds=is_our_schema)
+        return problems or list(self._endpoint.argument_problems(args))
 
     async def call(self, args: Arguments, context: Context) -> Json:
         try:
             return await self._endpoint.send(args, context)
         except RemoteFailure as failure:
-            raise self._meaning(failure) from None
+            raise self._as_tool_error(failure) from None
 
-    def _meaning(self, failure: RemoteFailure) -> Exception:
+    def _as_tool_error(self, failure: RemoteFailure) -> Exception:
         message = str(failure)
         if self.capability.kind == "effect":
-            if failure.untouched:
+            if failure.not_applied:
                 return NotApplied(message, retry=failure.transient, retry_after=failure.retry_after_s)
             return OutcomeUnknown(message)
         if failure.transient:
@@ -111,7 +106,7 @@ class RemoteAdapter:
         # The provider knows the key only in the form in which it got it.
         scope = {"args": args, "key": self._endpoint.key_as_sent(context.idempotency_key)}
         try:
-            result = await look_up.call(self._arguments(plan, scope), replace(context, idempotency_key=""))
+            result = await look_up.call(self._companion_arguments(plan, scope), replace(context, idempotency_key=""))
             require_storable(result, "tool_error", "result")
             result = schemas.conform(look_up.capability.result, result, "tool_error", "result")
             receipt = templates.render(plan.receipt, scope | {"result": result})
@@ -129,14 +124,15 @@ class RemoteAdapter:
             raise NotApplied(f"{self._tool.name} no longer has a rollback")
         key = self._endpoint.key_as_sent(context.idempotency_key.removeprefix("undo:"))
         try:
-            arguments = self._arguments(plan, {"args": args, "key": key, "receipt": receipt})
+            arguments = self._companion_arguments(plan, {"args": args, "key": key, "receipt": receipt})
         except InterlockError as error:
             raise NotApplied(error.message) from None
         return await self._companions[plan.call].call(arguments, context)
 
-    def _arguments(self, plan: Reconcile | Rollback, scope: dict[str, Json]) -> Arguments:
+    def _companion_arguments(self, plan: Reconcile | Rollback, scope: dict[str, Json]) -> Arguments:
         arguments: Arguments = templates.render(plan.arguments, scope)
-        self._companions[plan.call].validate(arguments)
+        # Only the check is wanted: the arguments are sent as the operator wrote them, without defaults.
+        self._companions[plan.call].complete(arguments)
         return arguments
 
 
@@ -152,7 +148,7 @@ def _without_added_nulls(filled: Json, written: Json) -> Json:
     }
 
 
-def _mismatch(plan: Reconcile | Rollback, kind: str, adapters: Mapping[str, Adapter]) -> str | None:
+def _companion_problem(plan: Reconcile | Rollback, kind: str, adapters: Mapping[str, Adapter]) -> str | None:
     if plan.call not in adapters:
         hint = did_you_mean(plan.call, adapters) or "list it under tools"
         return f"calls {plan.call}, which no tool offers; {hint}"

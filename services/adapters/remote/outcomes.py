@@ -11,7 +11,7 @@ from interlock.services.adapters.remote.credentials import Secrets
 from interlock.services.adapters.remote.endpoint import RemoteFailure
 
 _SUCCESSES = ("applied", "succeeded")
-_MAX_DETAIL_LENGTH = 300
+MAX_DETAIL_LENGTH = 300
 
 
 def failure_of(
@@ -25,10 +25,9 @@ def failure_of(
 
     def failure(reason: str) -> RemoteFailure:
         """It keeps the default's advice on retrying, and none of its promises."""
-        detail = default or secrets.hide(json.dumps(reply.get("body"), ensure_ascii=False))[:_MAX_DETAIL_LENGTH]
-        made = RemoteFailure(f"{secrets.hide(reason)}: {detail}", transient=bool(default and default.transient))
-        made.retry_after_s = default.retry_after_s if default else None
-        return made
+        detail = default or secrets.hide(json.dumps(reply.get("body"), ensure_ascii=False))[:MAX_DETAIL_LENGTH]
+        transient, wait_s = (default.transient, default.retry_after_s) if default else (False, None)
+        return RemoteFailure(f"{secrets.hide(reason)}: {detail}", transient=transient, retry_after_s=wait_s)
 
     if not (conditions := outcomes.conditions):
         return default
@@ -46,7 +45,7 @@ def failure_of(
             return None if "body" in reply else failure("the body cannot be read")
         case [name]:
             decided = failure(f"outcomes.{name} holds")
-            decided.untouched, decided.not_found = name == "not_applied", name == "not_found"
+            decided.not_applied, decided.not_found = name == "not_applied", name == "not_found"
             decided.transient = decided.transient and not decided.not_found
             return decided
     return failure(f"the outcomes {' and '.join(holding)} hold at once")

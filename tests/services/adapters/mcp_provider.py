@@ -47,7 +47,7 @@ async def peek(then: str = "answer") -> str:
     return "done"
 
 
-def guarded(app):
+def with_token_check(app):
     """Wants a token, and answers the next tool call with the status in the file `status`, if there is one."""
 
     async def guard(scope, receive, send):
@@ -70,7 +70,7 @@ def guarded(app):
 if sys.argv[1:2] == ["http"]:
     listener = socket.create_server(("127.0.0.1", 0))
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
-    uvicorn.Server(uvicorn.Config(guarded(server.streamable_http_app()), log_level="critical")).run([listener])
+    uvicorn.Server(uvicorn.Config(with_token_check(server.streamable_http_app()), log_level="critical")).run([listener])
 else:
     print("a banner, which is not a message", flush=True)
     server.run()

@@ -42,7 +42,7 @@ def notes(provider, **options):
     ]
 
 
-def adding(key="k", timeout="30s"):
+def add_note_steps(key="k", timeout="30s"):
     return f"""
     - {{id: note, effect: notes.add, with: {{text: hi}}, key: "{key}", rollback: none, timeout: {timeout}}}
     - end: "${{note.id}}"
@@ -69,9 +69,9 @@ async def test_arguments_stay_inside_their_place_in_the_url(provider, tool):
 )
 def test_arguments_that_would_change_the_url_are_refused(tool, wrong):
     adapter = tool("read", "/p/{id}?v=1", method="GET")
-    adapter.validate({"id": 1})
+    adapter.complete({"id": 1})
     with pytest.raises(InterlockError) as refusal:
-        adapter.validate({"id": 1} | wrong)
+        adapter.complete({"id": 1} | wrong)
     assert (refusal.value.code, refusal.value.path) == ("tool_error", f"args.{next(iter(wrong))}")
 
 
@@ -164,21 +164,21 @@ async def test_credentials_are_read_at_each_call_and_never_repeated(provider, to
 @pytest.mark.parametrize(("fault", "timeout"), [("lose reply", "30s"), ("hang", "1s")])
 async def test_a_lost_acknowledgement_is_reconciled_and_not_sent_again(engine, provider, fault, timeout):
     engine.settings["tools"], provider.script = notes(provider, reconcile=FIND, settles_within="1ms"), [fault]
-    await engine.run(adding("clé 1", timeout), id="r", detach=True)
+    await engine.run(add_note_steps("clé 1", timeout), id="r", detach=True)
     assert (await engine.ends("r")).output == 1
     assert [request.method for request in provider.requests] == ["POST", "GET"]
 
 
 async def test_a_404_from_the_look_up_is_no_trace(engine, provider):
     engine.settings["tools"], provider.script = notes(provider, reconcile=FIND, settles_within="1ms"), ["lose request"]
-    await engine.run(adding(timeout="1s"), id="r", detach=True)
+    await engine.run(add_note_steps(timeout="1s"), id="r", detach=True)
     assert ((await engine.ends("r")).output, len(provider.notes)) == (1, 1)
     assert [request.method for request in provider.requests].count("POST") == 2
 
 
 async def test_a_5xx_with_no_look_up_goes_to_a_person(engine, provider):
     engine.settings["tools"], provider.script = notes(provider), [(502, {})]
-    await engine.run(adding(timeout="1s"), id="r", detach=True)
+    await engine.run(add_note_steps(timeout="1s"), id="r", detach=True)
     run = await engine.reaches("r", lambda run: run.tasks)
     assert (run.tasks[0].kind, run.effects[0].state, len(provider.requests)) == ("reconcile", "unknown", 1)
 

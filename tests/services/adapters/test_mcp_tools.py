@@ -25,11 +25,11 @@ SERVER = str(Path(__file__).with_name("mcp_provider.py"))
 STDIO = {"command": [sys.executable, SERVER], "env": ["TRIAL_TOKEN", "TRIAL_UNSET"]}
 
 
-def source(reach, **options):
-    return {"mcp": {"name": "s", "reads": ["about", "peek"], "effects": ["write"]} | reach | options}
+def source(transport, **options):
+    return {"mcp": {"name": "s", "reads": ["about", "peek"], "effects": ["write"]} | transport | options}
 
 
-def at(url):
+def over_http(url):
     return {"url": url, "bearer_env": "TRIAL_TOKEN"}
 
 
@@ -80,7 +80,7 @@ def tools(request, folder):
     if request.param == "stdio":
         return request.getfixturevalue("stdio")
     headers = {} if request.param == "http" else {"X-Handshake-Only": "yes"}
-    return load(folder, source(at(request.getfixturevalue("url")), headers=headers))
+    return load(folder, source(over_http(request.getfixturevalue("url")), headers=headers))
 
 
 async def test_results_are_structured_content_or_else_text(tools, folder):
@@ -114,12 +114,12 @@ async def test_a_call_that_hangs_times_out_and_blocks_no_other(tools):
 async def test_the_operator_decides_what_is_offered_and_what_it_is(url, folder):
     write = {"name": "write", "errors_mean_not_applied": True}
     peek = {"name": "peek", "authoritative": True, "result": {"type": "string"}}
-    tools = load(folder, source(at(url), reads=[peek], effects=[write]))
+    tools = load(folder, source(over_http(url), reads=[peek], effects=[write]))
     traits = {name: (tool.capability.kind, tool.capability.untrusted) for name, tool in tools.items()}
     assert traits == {"s.peek": ("read", False), "s.write": ("effect", True)}
     assert tools["s.peek"].capability.result == {"type": "string"}
     with pytest.raises(InterlockError, match=r"cannot take args\.then"):
-        tools["s.write"].validate({"then": 5})
+        tools["s.write"].complete({"then": 5})
     with pytest.raises(NotApplied, match="it went wrong") as raised:
         await tools["s.write"].call({"then": "fail"}, context("k"))
     assert not raised.value.retry
@@ -150,7 +150,7 @@ async def test_a_server_that_died_while_idle_costs_no_effect(stdio, folder):
 
 async def test_a_dead_peer_over_http_is_effect_unknown_and_then_not_applied(engine, tmp_path):
     with announced(SERVER, "http", tmp_path) as url:
-        engine.settings["tools"] = [source(at(url))]
+        engine.settings["tools"] = [source(over_http(url))]
         write = engine.project().tools["s.write"]
         steps = "[{id: w, effect: s.write, with: {then: exit}, key: k, rollback: none, timeout: 2s}, {end: done}]"
         await engine.run(steps, id="r", detach=True)
@@ -163,7 +163,7 @@ async def test_a_dead_peer_over_http_is_effect_unknown_and_then_not_applied(engi
 
 @pytest.mark.parametrize(("status", "expected"), [(307, OutcomeUnknown), (503, OutcomeUnknown), (429, NotApplied)])
 async def test_an_http_status_never_makes_the_sdk_send_again(url, folder, status, expected):
-    write = load(folder, source(at(url)))["s.write"]
+    write = load(folder, source(over_http(url)))["s.write"]
     (folder / "status").write_text(str(status))
     with pytest.raises(expected, match=f"HTTP {status}") as raised:
         await write.call({}, context("k"))
@@ -171,7 +171,7 @@ async def test_an_http_status_never_makes_the_sdk_send_again(url, folder, status
 
 
 async def test_the_token_is_read_at_each_call(url, folder, monkeypatch):
-    write = load(folder, source(at(url)))["s.write"]
+    write = load(folder, source(over_http(url)))["s.write"]
     monkeypatch.setenv("TRIAL_TOKEN", "expired")
     with pytest.raises(NotApplied, match="HTTP 401"):
         await write.call({}, context("k"))
@@ -212,19 +212,19 @@ tools = load_tools([ToolSource.model_validate({source({"command": stubborn})})],
 )
 def test_mistakes_in_settings_are_refused_at_load(url, folder, options, words):
     with pytest.raises((ValidationError, InterlockError), match=words):
-        load(folder, source(at(url), **options))
+        load(folder, source(over_http(url), **options))
 
 
 def test_a_server_that_cannot_be_had_is_a_settings_error(folder):
     with refusing_url() as nowhere:
-        for reach, words in (
+        for transport, words in (
             ({"command": ["no-such-server"]}, "no program 'no-such-server'"),
             ({"command": ["./missing"]}, "No such file"),
             ({"command": [sys.executable, "-c", "exit('no licence')"]}, "no licence"),
             ({"url": nowhere}, "ConnectError"),
         ):
             with pytest.raises(InterlockError, match=f"cannot use the MCP server s: .*{words}") as raised:
-                load(folder, source(reach))
+                load(folder, source(transport))
             assert raised.value.code == "invalid_settings"
 
 
