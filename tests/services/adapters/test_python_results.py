@@ -1,4 +1,4 @@
-"""Results, receipts and the values that a program gives to a client."""
+"""Tests how results, receipts and the values that a program passes to a client are stored as JSON."""
 
 import threading
 import uuid
@@ -133,7 +133,7 @@ async def test_a_receipt_that_would_reach_its_rollback_changed_goes_to_a_person(
     with pytest.raises(UnstorableReceipt, match=r"receipt\.number would reach the rollback changed"):
         await echo(Card, Card(number="4242"), []).call({"value": {"number": "1"}}, CONTEXT)
     assert ResultType(Card).receipt(Card(number="4242")) == {"number": "*42"}
-    assert ResultType(Receipt).receipt(Detailed(id="a"), must_come_back=True)["id"] == "a"
+    assert ResultType(Receipt).receipt(Detailed(id="a"), must_round_trip=True)["id"] == "a"
 
 
 async def test_a_rollback_is_never_given_asterisks_for_a_secret():
