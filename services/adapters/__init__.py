@@ -1,1 +1,1 @@
-"""Tools as execute and commit call them."""
+"""Adapters give Python, HTTP and MCP tools, and models, the interfaces that the execute and commit stages call."""

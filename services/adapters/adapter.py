@@ -1,4 +1,4 @@
-"""What execute and commit need of a tool, whatever it is made of."""
+"""`Adapter` is the interface through which the execute and commit stages call any kind of tool."""
 
 from collections.abc import Awaitable
 from typing import Protocol
@@ -11,7 +11,10 @@ Arguments = dict[str, Json]
 
 
 class UnstorableReceipt(Exception):
-    """An effect, look-up or undo succeeded, but what it returned cannot be stored exactly."""
+    """An effect, look-up or undo succeeded, but what it returned cannot be stored exactly.
+
+    `nearest` is as much of the receipt as can be stored.
+    """
 
     def __init__(self, nearest: Json, reason: str) -> None:
         super().__init__(reason)
@@ -19,26 +22,34 @@ class UnstorableReceipt(Exception):
 
 
 class Adapter(Protocol):
-    """Results are JSON in form, but not yet admitted. Exceptions are the tool's own."""
+    """One tool, whether it is a Python function, an HTTP endpoint or a tool of an MCP server.
+
+    The methods return JSON, and the caller must still check that it can be stored. An exception that the tool raises is
+    passed on unchanged.
+    """
 
     @property
-    def capability(self) -> Capability: ...
+    def capability(self) -> Capability:
+        """The tool's name, kind, schemas and guarantees."""
 
     def complete(self, args: Arguments) -> Arguments:
-        """The arguments with the tool's defaults filled in. Raises `tool_error`, as `validate` does."""
+        """Returns the arguments with the tool's defaults filled in. Raises `tool_error` if the tool refuses them."""
 
-    def call(self, args: Arguments, context: Context) -> Awaitable[Json]: ...
+    def call(self, args: Arguments, context: Context) -> Awaitable[Json]:
+        """Runs a read and returns its result, or sends an effect and returns its receipt."""
 
-    def preview(self, args: Arguments, context: Context) -> Awaitable[Json]: ...
+    def preview(self, args: Arguments, context: Context) -> Awaitable[Json]:
+        """Describes what an effect would do, without doing it."""
 
     def reconcile(self, args: Arguments, context: Context) -> Awaitable[Json]:
-        """The receipt, or None for no trace."""
+        """Asks the provider whether an effect was applied. Returns the receipt, or None if there is no trace."""
 
-    def undo(self, args: Arguments, receipt: Json, context: Context) -> Awaitable[Json]: ...
+    def undo(self, args: Arguments, receipt: Json, context: Context) -> Awaitable[Json]:
+        """Rolls back the effect that had these arguments and this receipt."""
 
 
 def describe(error: BaseException) -> str:
-    """A tool's exception, as text that can be journaled."""
+    """Returns a tool's exception as text that can be stored in the journal."""
     try:
         text = storable_text(str(error))
     except Exception:

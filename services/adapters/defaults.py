@@ -5,7 +5,11 @@ from interlock.services.adapters.adapter import Adapter, Arguments
 
 
 def complete(tool: Adapter | None, args: Arguments) -> tuple[Arguments, InterlockError | None]:
-    """Arguments that the tool refuses come back unchanged, with the refusal, so that policy can answer first."""
+    """Returns the arguments with their defaults, and the tool's error if it refuses them.
+
+    Refused arguments are returned unchanged. The error is returned and not raised, so that the caller can report a
+    denial by policy first.
+    """
     try:
         return tool.complete(args) if tool else args, None
     except InterlockError as error:

@@ -1,4 +1,4 @@
-"""Imports the tool sources that settings name."""
+"""Builds an adapter for each tool in the project's settings."""
 
 import traceback
 from collections.abc import Iterable
@@ -15,6 +15,7 @@ from interlock.services.adapters.remote.adapter import RemoteAdapter
 
 
 def load_tools(sources: Iterable[ToolSource], folder: Path) -> dict[str, Adapter]:
+    """Returns the adapters by tool name. Paths are relative to `folder`. Raises `invalid_settings`."""
     adapters: dict[str, Adapter] = {}
     loaded: set[Toolbox] = set()
     remote: list[RemoteAdapter] = []
@@ -32,7 +33,7 @@ def load_tools(sources: Iterable[ToolSource], folder: Path) -> dict[str, Adapter
 
 
 def _remote_tools(source: ToolSource, folder: Path) -> list[RemoteAdapter]:
-    # Imported here, since either library takes longer to import than an embedded run takes to finish.
+    # Imported late: the HTTP and MCP libraries each take longer to import than an embedded run takes to finish.
     if source.http:
         from interlock.services.adapters.http.endpoint import HttpEndpoint
 

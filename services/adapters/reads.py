@@ -1,4 +1,4 @@
-"""Calling tool code that changes nothing: a read, a preview or a look-up."""
+"""Runs tool code that changes nothing (a read, a preview or a look-up) under a timeout."""
 
 import asyncio
 import logging
@@ -16,6 +16,11 @@ log = logging.getLogger("interlock")
 
 
 class ReadFailed(InterlockError):
+    """A read, preview or look-up raised an exception or timed out.
+
+    `unanswered` is true after a timeout or a lost connection, when the provider may still have done the work.
+    """
+
     def __init__(
         self, code: ErrorCode, message: str, retry_after_s: float | None = None, unanswered: bool = False
     ) -> None:
@@ -25,7 +30,7 @@ class ReadFailed(InterlockError):
 
 
 def start(call: Awaitable[Json]) -> "asyncio.Task[Json]":
-    """Runs tool code as a task of its own, so that a tool that ignores cancellation holds nothing up."""
+    """Runs tool code in its own asyncio task, so that a tool that ignores cancellation cannot block the caller."""
 
     async def run() -> Json:
         try:
@@ -40,7 +45,11 @@ def start(call: Awaitable[Json]) -> "asyncio.Task[Json]":
 
 @types.coroutine
 def _warn_if_blocking(what: str, call: Awaitable[Json], timeout_s: float) -> Generator[Any, None, Json]:
-    # Each stretch between two awaits is timed, so that a call that another one held up is not blamed.
+    """Awaits a call, and logs a warning if the call blocks the event loop for longer than its timeout.
+
+    A timeout cannot fire while the loop is blocked, so nothing else would report the delay.
+    """
+    # Only the time between two awaits is measured, so a call is not blamed for time that another call took.
     steps = call.__await__()
     thrown: BaseException | None = None
     while True:
@@ -60,7 +69,11 @@ def _warn_if_blocking(what: str, call: Awaitable[Json], timeout_s: float) -> Gen
 
 
 async def read(what: str, call: Awaitable[Json], timeout_s: float) -> Json:
-    """Raises `ReadFailed`, or a look-up's `UnstorableReceipt`. A timeout or a lost connection is transient."""
+    """Awaits a call under a timeout. `what` names the call in messages.
+
+    Raises `ReadFailed`, whose code is `transient_tool_error` after a timeout or a lost connection. A look-up's
+    `UnstorableReceipt` is passed on.
+    """
     task = start(_warn_if_blocking(what, call, timeout_s))
     try:
         await asyncio.wait([task], timeout=timeout_s)

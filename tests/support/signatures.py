@@ -1,4 +1,4 @@
-"""Python types with a value of each, generated from a seed, so that another process can make the same ones."""
+"""Generates random Python types, and a value of each, from a seed, so that another process can repeat them."""
 
 import dataclasses
 import enum
@@ -27,6 +27,8 @@ from interlock.services.adapters.python.results import ResultType
 
 
 class TypeCase(NamedTuple):
+    """A type annotation, and a function that makes a value of that type."""
+
     annotation: Any
     make: Callable[[], Any]
 
@@ -155,6 +157,8 @@ OPTIONS = [
 
 
 class TypeGenerator:
+    """Builds random nested types from a seed."""
+
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.names = (f"Type{n}" for n in itertools.count())
@@ -263,12 +267,16 @@ class _WithBeforeValidator(p.BaseModel):
 
 
 def example(seed):
+    """Returns a random annotation and a value of that type."""
     kind = TypeGenerator(seed).kind()
     return kind.annotation, kind.make()
 
 
 def echo(annotation, returned, received):
-    """An effect that takes and returns one type, and whose rollback takes it too. Both note what they get."""
+    """Returns an effect that takes and returns one type, with a rollback that takes the same type.
+
+    Both functions append their argument to `received`.
+    """
 
     async def call(value):
         received.append(value)

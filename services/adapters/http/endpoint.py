@@ -1,4 +1,4 @@
-"""One URL as a tool."""
+"""Sends a tool call as one HTTP request, and turns the response into a result or a `RemoteFailure`."""
 
 import json
 import ssl
@@ -33,20 +33,30 @@ def _tls() -> ssl.SSLContext:
 
 
 def fresh_client(headers: dict[str, str], connect_s: float) -> httpx2.AsyncClient:
-    """A pooled connection that had died would make "unknown" of what a new one shows to be "not applied"."""
+    """Returns a new HTTP client that never repeats a request. Each call uses a client of its own.
+
+    Connections are not pooled. If a new connection fails, the effect is known to be not applied. If a pooled connection
+    turned out to be dead, the effect's outcome would be unknown.
+    """
     return httpx2.AsyncClient(
         headers=headers,
         timeout=httpx2.Timeout(None, connect=connect_s),
         verify=_tls(),
         follow_redirects=False,
-        # The MCP client ignores `follow_redirects`, and would repeat a POST after a 307. It honours this.
+        # The MCP client ignores `follow_redirects` and would repeat a POST after a 307, but it obeys this limit.
         max_redirects=0,
-        # A proxy may repeat a request by itself.
+        # Proxy settings in the environment are ignored, because a proxy may repeat a request by itself.
         trust_env=False,
     )
 
 
 class HttpEndpoint:
+    """The `Endpoint` of a tool that is one URL and one method.
+
+    An argument fills the `{placeholder}` of its name in the path. The other arguments go in the query for GET and
+    DELETE, and in a JSON body for other methods.
+    """
+
     def __init__(self, source: HttpSource) -> None:
         self._source = source
         self.provider = provider_at(source.url)
@@ -57,6 +67,7 @@ class HttpEndpoint:
 
     @property
     def arguments(self) -> Json:
+        """The JSON Schema of the arguments: the operator's, or else one that requires the path's placeholders."""
         if self._source.arguments is not None:
             return self._source.arguments
         return {"type": "object", "required": self._in_path} if self._in_path else {"type": "object"}
@@ -101,7 +112,7 @@ class HttpEndpoint:
         headers, secrets = read_headers(self._source)
         async with fresh_client(headers, time_to_connect_s(context)) as client:
             request = self._request(client, args, context)
-            # Only the library's name for a fault is passed on: its messages can quote what was sent.
+            # Once a request may have been sent, only an error's class is reported: its message can quote the request.
             try:
                 response = await client.send(request, stream=True)
             except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
@@ -150,7 +161,7 @@ class HttpEndpoint:
             try:
                 return json.loads(body)
             except (ValueError, RecursionError):
-                # A receipt is kept whatever it holds: the effect has happened.
+                # Only a read fails on bad JSON. An effect has already happened, so its receipt is kept as text.
                 if self._source.kind == "read":
                     raise RemoteFailure("the answer says that it is JSON, and is not") from None
         return body.decode(response.encoding or "utf-8", "replace")
@@ -159,7 +170,7 @@ class HttpEndpoint:
 def _error_status_failure(response: httpx2.Response, body: bytes, secrets: Secrets) -> RemoteFailure:
     detail = body.decode(errors="replace")
     try:
-        # Written again, so that JSON's escapes do not disguise a secret.
+        # The JSON is parsed and encoded again, so that an escape sequence cannot hide a secret from redaction.
         detail = json.dumps(secrets.hide_in_result(json.loads(detail)), ensure_ascii=False)
     except (ValueError, RecursionError):
         detail = detail.strip()

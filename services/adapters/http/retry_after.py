@@ -1,21 +1,21 @@
-"""The `Retry-After` header."""
+"""Parses the `Retry-After` header."""
 
 import re
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 
-# A wait that can still be written down as a timer, however many digits were sent.
+# The wait is capped at a year, so that it can be stored as a timer however many digits the header has.
 _LONGEST_S = 365 * 86400.0
 
 
 def retry_after_s(header: str | None, now: float) -> float | None:
-    """Seconds to wait from `now`, or None if the header is neither a number nor a date."""
+    """Returns the seconds to wait from `now`, or None if the header is neither a number nor a date."""
     text = (header or "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
         return min(float(text), _LONGEST_S)
     try:
         date = parsedate_to_datetime(text)
-        # The asctime form names no zone, and means GMT.
+        # A date in HTTP's asctime format has no time zone, and means GMT.
         wait_s = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now
     except (ValueError, OverflowError):
         return None

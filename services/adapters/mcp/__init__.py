@@ -1,1 +1,1 @@
-"""The tools of MCP servers."""
+"""The tools of MCP servers, as Interlock tools."""

@@ -1,4 +1,8 @@
-"""Connections to MCP servers, on a loop of their own, since tools are loaded with or without a running one."""
+"""Opens and closes connections to MCP servers.
+
+All connections run on one event loop in a background thread, because tools can be loaded whether or not the caller has
+a running loop.
+"""
 
 import asyncio
 import atexit
@@ -27,7 +31,7 @@ _open_connections: set["Connection"] = set()
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
-    # With no handler, Python would print the SDK's tracebacks, which quote messages.
+    # Without a handler, Python would print the SDK's tracebacks, which quote the messages that were sent.
     for name in ("mcp", "client"):
         logging.getLogger(name).addHandler(logging.NullHandler())
     loop = asyncio.new_event_loop()
@@ -37,11 +41,12 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Runs a coroutine on the background loop. Any thread may call this."""
     return asyncio.run_coroutine_threadsafe(work, _loop())
 
 
 def stop_servers() -> None:
-    """Waits until they have exited. A later call starts its server again."""
+    """Closes every connection and waits for the servers' processes to exit. A later call starts its server again."""
 
     async def stop() -> None:
         for connection in _open_connections:
@@ -54,7 +59,11 @@ def stop_servers() -> None:
 
 
 class Connection:
-    """Held by a task of its own, since the SDK must be left by the task that entered it."""
+    """One session with an MCP server.
+
+    A dedicated asyncio task keeps the session open, because the SDK's context manager must be exited by the task that
+    entered it.
+    """
 
     def __init__(self, transport: Stdio | StreamableHttp) -> None:
         self.transport = transport
@@ -67,7 +76,7 @@ class Connection:
         _open_connections.add(self)
 
     async def _keep_open(self) -> None:
-        # The gate checks results. The SDK would raise for a bad one, and lose the receipt of an applied effect.
+        # The verify stage checks results. The SDK would raise for a bad one, and lose an applied effect's receipt.
         client = Client(self.transport.open(self.ended.set), validate_tool_results=False, cache=None)
         try:
             async with asyncio.timeout(START_TIMEOUT_S) as starting, client:
@@ -94,7 +103,7 @@ class Connection:
         self.ended.set()
 
     async def session(self, timeout_s: float) -> ClientSession:
-        """No tool has been called when this raises."""
+        """Waits for the handshake and returns the session. If this raises `RemoteFailure`, no tool was called."""
         try:
             await asyncio.wait_for(self._ready_or_failed.wait(), timeout_s)
         except TimeoutError:
@@ -110,6 +119,8 @@ class Connection:
 
 
 class Server:
+    """One MCP server from the settings. It is either a child process that all calls share, or a URL."""
+
     def __init__(self, source: McpSource, folder: Path) -> None:
         self._source = source
         self._folder = folder
@@ -117,15 +128,16 @@ class Server:
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
+        """Yields a connection for one call. A child process that has exited is started again."""
         if self._source.command:
             if self._child is None or self._child.has_ended():
                 self._child = Connection(Stdio(self._source, self._folder))
-                # A program that loads its project again and again should not collect processes.
+                # The child stops when this object is collected, so that reloading a project leaks no processes.
                 stopping = weakref.finalize(self, _loop().call_soon_threadsafe, self._child.close)
                 self._child.task.add_done_callback(lambda _: stopping.detach())
             yield self._child
             return
-        # A session per call: its handshake shows that the server is there before anything is at stake.
+        # Over HTTP each call has a new session, whose handshake shows that the server is up before an effect is sent.
         connection = Connection(StreamableHttp(self._source))
         try:
             yield connection

@@ -1,4 +1,4 @@
-"""The listed tools of an MCP server."""
+"""Loads the tools of an MCP server that the settings list, and sends calls to them."""
 
 import asyncio
 import json
@@ -21,9 +21,11 @@ from interlock.services.adapters.remote.endpoint import RemoteFailure, provider_
 from interlock.services.adapters.remote.outcomes import failure_of
 
 KEY_FIELD = "interlock/idempotency-key"
+"""The field of a call's `_meta` that carries the idempotency key."""
 
 
 def load_mcp_tools(source: McpSource, folder: Path) -> list[RemoteAdapter]:
+    """Asks the server for its tools, and returns an adapter for each one that the settings list."""
     server = Server(source, folder)
     try:
         offered = submit(_offered_tools(server)).result()
@@ -43,7 +45,7 @@ def load_mcp_tools(source: McpSource, folder: Path) -> list[RemoteAdapter]:
                 raise InterlockError("invalid_settings", f"the server's schema for {name} is not usable: {problem[1]}")
         description = tool.description or offer.description or ""
         declared = tool.model_copy(update={"name": name, "result": result, "description": description})
-        # The SDK copies such arguments into headers, if the same session has listed the tool.
+        # The SDK sends an `x-mcp-header` argument as a header only if the same session has listed the tools.
         lists_first = bool(source.url) and "x-mcp-header" in json.dumps(offer.input_schema)
         endpoint = McpEndpoint(server, tool, lists_first, provider_at(source.url) if source.url else source.name)
         adapters.append(RemoteAdapter(declared, kind, offer.input_schema, endpoint))
@@ -70,6 +72,8 @@ async def _list_tools(connection: Connection, session: ClientSession, timeout_s:
 
 
 class McpEndpoint:
+    """The `Endpoint` of one tool on an MCP server. With `lists_first`, each call first lists the server's tools."""
+
     def __init__(self, server: Server, tool: McpTool, lists_first: bool, provider: str) -> None:
         self.provider = provider
         self._server = server
@@ -95,7 +99,7 @@ class McpEndpoint:
             if time.time() >= context.deadline:
                 raise unsent("its deadline passed before it could be sent")
             try:
-                # Not `Client.call_tool`, which sends a call again after some errors and when asked for input.
+                # `Client.call_tool` is avoided: it sends a call again after some errors, and when asked for input.
                 answer = await session.call_tool(self._tool.name, args, meta=meta)
             except MCPError as error:
                 lost = error.code == types.CONNECTION_CLOSED

@@ -1,4 +1,4 @@
-"""The two ways to reach an MCP server."""
+"""The two transports that reach an MCP server: a child process's stdio, and streamable HTTP."""
 
 import asyncio
 import json
@@ -25,11 +25,11 @@ from interlock.services.adapters.remote.credentials import Secrets, read_headers
 from interlock.services.adapters.remote.endpoint import RemoteFailure, status_failure, unsent
 
 START_TIMEOUT_S = 60.0
-# A result usually comes twice in one message: structured, and as text.
+# A message usually holds its result twice: once as structured content, and once as text.
 _MAX_MESSAGE_BYTES = 3 * MAX_VALUE_BYTES
 _KEPT_STDERR_BYTES = 64 * 1024
 _EXIT_GRACE_S = 1.0
-# Fewer than for plain HTTP: a server also answers 400 or 404 for a protocol error that a tool raises after acting.
+# Fewer statuses mean "not applied" than in plain HTTP: an MCP tool can act and then cause a 400 or a 404.
 _NOT_APPLIED = frozenset({401, 403, 413, 429})
 
 _Incoming = SessionMessage | Exception
@@ -38,7 +38,11 @@ _Streams = tuple[Any, Any]
 
 
 class Stdio:
-    """The SDK's own transport adds variables that nobody named, and does not say when its process has gone."""
+    """Runs an MCP server as a child process, and exchanges messages over its stdin and stdout.
+
+    The SDK's stdio transport is not used, because it passes on environment variables that the settings do not name, and
+    does not report when the process has exited.
+    """
 
     def __init__(self, source: McpSource, folder: Path) -> None:
         assert source.command
@@ -50,7 +54,7 @@ class Stdio:
         self.secrets = Secrets(self._env.values())
 
     def has_exited(self) -> bool:
-        """Asks the system, since the end of its output takes a few turns of the loop to be noticed."""
+        """Asks the operating system, because the event loop is slower to notice that the output has closed."""
         try:
             if self._pid is not None:
                 os.kill(self._pid, 0)
@@ -66,11 +70,12 @@ class Stdio:
         return None
 
     def hide_in_result(self, result: Json) -> Json:
-        # Its variables are often settings, such as a folder or an author, which results rightly hold.
+        # Nothing is redacted: a child's variables are often settings, such as a folder, that a result should hold.
         return result
 
     @asynccontextmanager
     async def open(self, on_end: Callable[[], None]) -> AsyncIterator[_Streams]:
+        """Starts the process and yields its message streams. Calls `on_end` when either pipe closes."""
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
             *self._command,
@@ -101,7 +106,7 @@ class Stdio:
                 stream.close()
 
     async def _keep_stderr(self, process: asyncio.subprocess.Process) -> None:
-        """Not passed on to the log, since a server may print its arguments there."""
+        """Keeps the end of stderr for error messages. It is not logged, because a server may print arguments there."""
         assert process.stderr
         while chunk := await process.stderr.read(_KEPT_STDERR_BYTES):
             self._stderr = (self._stderr + chunk)[-_KEPT_STDERR_BYTES:]
@@ -110,7 +115,7 @@ class Stdio:
 def _find_program(name: str, folder: Path) -> str:
     if os.sep in name:
         return str(folder.absolute() / name)
-    # A server installed beside Interlock is found whether or not its virtual environment is active.
+    # A server in Interlock's own virtual environment is found even if that environment is not active.
     if found := shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent):
         return str(Path(found).absolute())
     raise unsent(f"there is no program {name!r} on PATH")
@@ -118,10 +123,10 @@ def _find_program(name: str, folder: Path) -> str:
 
 async def _receive(process: asyncio.subprocess.Process, received: MemoryObjectSendStream[_Incoming]) -> None:
     assert process.stdout
-    # A line over the limit is a ValueError, and ends the connection.
+    # A line that is longer than the limit raises ValueError, which ends the connection.
     with received, suppress(ValueError, OSError, anyio.BrokenResourceError):
         while line := await process.stdout.readline():
-            # Servers do print banners among their messages.
+            # A line that is not JSON-RPC is skipped, because some servers print banners among their messages.
             with suppress(ValueError):
                 await received.send(SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False)))
 
@@ -136,6 +141,7 @@ async def _send(process: asyncio.subprocess.Process, to_send: MemoryObjectReceiv
 
 
 async def _stop(process: asyncio.subprocess.Process) -> None:
+    """Closes the process's stdin, and then sends SIGTERM and SIGKILL in turn until the process exits."""
     assert process.stdin
     process.stdin.close()
     for next_signal in (signal.SIGTERM, signal.SIGKILL, None):
@@ -148,7 +154,10 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
 
 
 class StreamableHttp:
-    """Carries one call, so the last answer to a POST is that call's."""
+    """Connects to an MCP server at a URL.
+
+    An instance carries only one tool call, so the response to its latest JSON-RPC request belongs to that call.
+    """
 
     def __init__(self, source: McpSource) -> None:
         assert source.url
@@ -160,6 +169,7 @@ class StreamableHttp:
         return ""
 
     def http_failure(self) -> RemoteFailure | None:
+        """Returns the failure that the latest response's HTTP status means, or None if there was no error status."""
         if self._response is None or self._response.is_success:
             return None
         failure = status_failure(self._response.status_code, self._response.headers.get("Retry-After"))
@@ -190,5 +200,8 @@ class StreamableHttp:
 
 
 def _is_jsonrpc_request(request: httpx2.Request) -> bool:
-    """Not a notification, nor a reply to the server's ping: a refusal of those says nothing about the call."""
+    """Whether an HTTP request carries a JSON-RPC request, and not a notification or a reply to the server's ping.
+
+    An error status for a notification or a ping's reply says nothing about the tool call.
+    """
     return request.method == "POST" and {"id", "method"} <= json.loads(request.content).keys()

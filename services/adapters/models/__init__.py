@@ -1,1 +1,1 @@
-"""Language models as capabilities."""
+"""Adapters that call language models."""

@@ -1,4 +1,4 @@
-"""A model as a capability."""
+"""`ModelAdapter` is the interface through which a model is called, and `HostedModel` implements it for providers."""
 
 import asyncio
 import importlib
@@ -18,17 +18,24 @@ if TYPE_CHECKING:
 
 
 class ModelAdapter(Protocol):
+    """One language model, as the execute stage calls it."""
+
     @property
     def capability(self) -> Capability: ...
 
     async def prepare(self) -> None:
-        """Does what is slow the first time, outside any call's timeout."""
+        """Does the slow setup before the first call, so that the setup does not count against the call's timeout."""
 
     async def consult(self, prompt: Prompt, context: Context) -> Reply:
-        """Raises as a read tool does. A `TimeoutError` means that the provider may have charged for it."""
+        """Sends a prompt and returns the model's reply.
+
+        Raises the same exceptions as a read tool. After a `TimeoutError`, the provider may have charged for the call.
+        """
 
 
 class HostedModel:
+    """A model from the settings, served by an Anthropic or OpenAI-compatible API. `prepare` imports its client."""
+
     def __init__(self, name: str, source: ModelSource) -> None:
         self._source, self._price = source, pricing.price_of(source)
         self._provider: Provider | None = None
@@ -46,7 +53,7 @@ class HostedModel:
         if self._provider is None:
             if not all(map(importlib.util.find_spec, ("pydantic_ai", self._source.provider))):
                 raise InterlockError("tool_error", "calling a model needs an extra: install Interlock with [models]")
-            # pydantic-ai takes seconds to import, for which a worker must go on renewing its leases.
+            # pydantic-ai takes seconds to import. A thread does it, so that the worker keeps renewing its leases.
             module = await asyncio.to_thread(importlib.import_module, "interlock.services.adapters.models.provider")
             self._provider = self._provider or await asyncio.to_thread(module.Provider, self._source, self._price)
 
@@ -56,5 +63,5 @@ class HostedModel:
 
 
 def load_models(sources: Mapping[str, ModelSource]) -> dict[str, ModelAdapter]:
-    """Without the extra too, so that specs can be checked and dry-run."""
+    """Returns the adapters by name. This works without the `models` extra, so specs can be checked and dry-run."""
     return {name: HostedModel(name, source) for name, source in sources.items()}

@@ -1,11 +1,11 @@
-"""pydantic-ai's model for OpenAI's chat format, as compatible servers speak it."""
+"""Adapts pydantic-ai's OpenAI chat model to compatible servers that depart from OpenAI's format."""
 
 from openai.types.chat import ChatCompletion
 from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel
 
 
 class CompatibleChatModel(OpenAIChatModel):
-    """Takes a tool call whose `arguments` are null or missing for a call with no arguments."""
+    """An OpenAI chat model that reads a tool call with null or missing `arguments` as a call with no arguments."""
 
     def validate_completion(self, response: ChatCompletion) -> LenientChatCompletion:
         for choice in response.choices or ():

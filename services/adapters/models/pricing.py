@@ -1,4 +1,4 @@
-"""What a model's tokens cost: the operator's price, else the one that genai-prices ships with."""
+"""Finds the price of a model's tokens: the one in the settings, or else the one that genai-prices lists."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,11 +8,12 @@ from interlock.contracts.settings import ModelSource
 
 MILLION = 1_000_000
 
-# Dollars for so many input and output tokens.
+# A function from the numbers of input and output tokens to their cost in dollars.
 Price = Callable[[int, int], float]
 
 
 def price_of(source: ModelSource) -> Price | None:
+    """Returns the model's price, or None if neither the settings nor genai-prices has one."""
     if given := source.price:
         return lambda input_tokens, output_tokens: (input_tokens * given.input + output_tokens * given.output) / MILLION
     if find_spec("genai_prices") is None:
@@ -30,6 +31,9 @@ def price_of(source: ModelSource) -> Price | None:
 
 
 def highest_rates(price: Price) -> tuple[float, float]:
-    """Per input and output token. Some models cost more with a long prompt, so this asks about a very long one."""
+    """Returns the highest cost in dollars of one input token and of one output token.
+
+    Some models charge more when the prompt is long, so the rates are those of a million-token prompt.
+    """
     prompt_alone = price(MILLION, 0)
     return prompt_alone / MILLION, (price(MILLION, MILLION) - prompt_alone) / MILLION

@@ -1,4 +1,7 @@
-"""One request to a provider, through pydantic-ai's direct API. Retries are plan's, so the clients' own are off."""
+"""Sends one request to a model's provider, through pydantic-ai's direct API.
+
+The plan stage decides on retries, so the client libraries' own retries are turned off.
+"""
 
 import copy
 import json
@@ -27,9 +30,9 @@ _FINISHES: dict[str | None, Finish] = {"length": "truncated", "content_filter": 
 _DATA_KEYWORDS = ("const", "enum", "default", "examples")
 _SCHEMA_MAP_KEYWORDS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _TRANSIENT_STATUSES = (408, 409, 425, 429)
-# The step's own timeout ends the call.
+# The client's timeout is a day, so that the step's own timeout is what ends a call.
 _NO_TIMEOUT_S = 86_400.0
-# pydantic-ai drops an unclosed `<think>` and cuts a quoted one out of JSON, so it is given tags that no reply holds.
+# pydantic-ai drops an unclosed `<think>` and cuts a quoted one out of JSON. Tags that no reply holds prevent both.
 _NO_THINKING_TAGS = ("<\0>", "</\0>")
 
 
@@ -56,13 +59,15 @@ def _model(source: ModelSource, key: str) -> Model:
 
     profile = OpenAIModelProfile(thinking_tags=_NO_THINKING_TAGS)
     if source.base_url:
-        # Ollama ignores `max_completion_tokens`, which would void the budget. Every such server reads `max_tokens`.
+        # Ollama ignores `max_completion_tokens` and could exceed the budget. Compatible servers all read `max_tokens`.
         profile["openai_chat_supports_max_completion_tokens"] = False
     provider = OpenAIProvider(openai_client=AsyncOpenAI(**options))
     return CompatibleChatModel(source.model, provider=provider, profile=profile)
 
 
 class Provider:
+    """The client for one model. It converts a `Prompt` to pydantic-ai's messages, and the response to a `Reply`."""
+
     def __init__(self, source: ModelSource, price: Price | None) -> None:
         self._source, self._price, self._key = source, price, _api_key(source)
         self._model = _model(source, self._key)
@@ -117,25 +122,26 @@ class Provider:
     def _reply(self, prompt: Prompt, response: messages.ModelResponse) -> Reply:
         text = "".join(part.content for part in response.parts if isinstance(part, messages.TextPart))
         calls = tuple(_call(part) for part in response.parts if isinstance(part, messages.ToolCallPart))
-        # A server that reports no usage must not get round the budget.
+        # If the server reports no usage, the tokens are estimated, so that the budget still applies.
         input_tokens = max(response.usage.input_tokens, 0) or prompt.estimated_tokens
         estimated_output = len(f"{text}{calls or ''}".encode(errors="replace")) // 3
         output_tokens = max(response.usage.output_tokens, 0) or estimated_output
         usd = self._price(input_tokens, output_tokens) if self._price else 0.0
         finish = _FINISHES.get(response.finish_reason, "complete")
-        # Reasoning that never ends is kept whole, for the gate to refuse.
+        # If a reasoning block is never closed, the whole text is kept, and the verify stage refuses it.
         text = text if (answer := without_reasoning(text)) is None else answer
         return Reply(storable_text(text, MAX_VALUE_BYTES), calls, finish, input_tokens, output_tokens, usd)
 
 
 def _names_no_keys(schema: dict[str, Any]) -> bool:
+    """Whether a schema describes an object that has no `properties` and may hold any keys."""
     kind = schema.get("type")
     is_object = kind == "object" or (isinstance(kind, list) and "object" in kind)
     return is_object and "properties" not in schema and schema.get("additionalProperties") is not False
 
 
 def _subschemas(schema: Any) -> Iterator[dict[str, Any]]:
-    """Itself too."""
+    """Yields a JSON Schema and every schema nested in it."""
     if isinstance(schema, dict):
         yield schema
         for keyword, value in schema.items():
@@ -148,7 +154,10 @@ def _subschemas(schema: Any) -> Iterator[dict[str, Any]]:
 
 
 def _open_keys(schema: Any) -> Any:
-    """pydantic-ai closes an object that does not say it is open, so one that names no keys could only be `{}`."""
+    """Returns a copy of a schema in which each object with no `properties` explicitly allows any keys.
+
+    pydantic-ai otherwise sets `additionalProperties` to false, and the model could answer only `{}`.
+    """
     schema = copy.deepcopy(schema)
     for each in list(filter(_names_no_keys, _subschemas(schema))):
         each.setdefault("additionalProperties", True)
@@ -156,7 +165,7 @@ def _open_keys(schema: Any) -> Any:
 
 
 def _call(part: messages.ToolCallPart) -> ToolCall:
-    """Arguments that cannot be read exactly stay text, and plan refuses the call."""
+    """Converts a model's tool call. Arguments that are not storable JSON stay as text, and plan refuses the call."""
     written = part.args if isinstance(part.args, str) else json.dumps(part.args or {})
     try:
         args = json.loads("{}" if written.strip() in ("", "null") else written)

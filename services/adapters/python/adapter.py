@@ -1,4 +1,4 @@
-"""Python functions as tools. Their schemas come from their annotations, through pydantic."""
+"""The adapter for tools that are Python functions. pydantic derives their schemas from their annotations."""
 
 import inspect
 from collections.abc import Callable
@@ -24,7 +24,10 @@ _MASK = "**********"
 
 
 class PythonAdapter:
-    """A declared tool, with its arguments read from JSON and its results stored as JSON."""
+    """The `Adapter` of one Python tool. It reads the arguments from JSON, and stores the result as JSON.
+
+    An effect's companions are its preview, reconcile and rollback functions.
+    """
 
     def __init__(self, tool: Tool[..., Any]) -> None:
         self._main = Function(tool.function, may_yield=not isinstance(tool, Effect))
@@ -35,7 +38,7 @@ class PythonAdapter:
         self._undoer = self._companion(effect and effect.undoer, takes_receipt=True)
         companions = (self._previewer, self._reconciler, self._undoer)
         self._results = {each: ResultType(each.annotation("return")) for each in companions if each}
-        # Aliases, because an argument may be called `schema`, `json` or anything else that a model's field may not.
+        # Fields are numbered and use aliases, because pydantic reserves names such as `schema` and `json`.
         fields: dict[str, Any] = {
             f"field_{index}": (self._main.annotation(name), _field(name, parameter.default))
             for index, (name, parameter) in enumerate(self._main.parameters.items())
@@ -62,6 +65,10 @@ class PythonAdapter:
     def _companion(
         self, function: Callable[..., Any] | None, takes_receipt: bool = False, may_yield: bool = False
     ) -> Function | None:
+        """Wraps a companion function, and checks that the effect's arguments supply its required parameters.
+
+        With `takes_receipt`, the first required parameter that the effect lacks receives the receipt.
+        """
         if function is None:
             return None
         companion = Function(function, may_yield)
@@ -88,9 +95,9 @@ class PythonAdapter:
         return self._arguments.read(args)
 
     def _require_schema(self, args: Arguments) -> None:
-        # The schema goes first, because pydantic would turn "5" into 5, and send what nobody approved.
+        # The schema is checked before pydantic runs, which would turn "5" into 5 and send a value nobody approved.
         if problems := schemas.violations(self.capability.arguments, args):
-            # Matching names an unknown key, where the schema may only say that no choice of a union fits.
+            # `match` raises a better error for an unknown key. The schema may say only that no choice of a union fits.
             self._arguments.match(args)
             raise ValueProblem(*problems[0])
 
@@ -106,7 +113,11 @@ class PythonAdapter:
         return InterlockError("tool_error", f"{self.capability.name} cannot take {where}: {reason}", path=where)
 
     def _bind(self, args: Arguments, context: Context, already_sent: bool = False) -> dict[str, Any]:
-        """Arguments that were `already_sent` may date from before a rule that would now refuse them."""
+        """Converts JSON arguments to the function's keyword arguments.
+
+        Arguments that were `already_sent` are matched leniently, because they may be older than a rule that would now
+        refuse them.
+        """
         part = self._arguments.match(args, lenient=already_sent)
         model = self._arguments.validate_whole(part)
         if context.written is not None:
@@ -144,7 +155,7 @@ class PythonAdapter:
         try:
             return self._result.receipt(found, self._undo_takes_result)
         except UnstorableReceipt:
-            # A look-up may return a class of its own that is stored in the same form as the effect's.
+            # A look-up may return a different class from the effect, if its JSON fits the effect's result schema.
             if isinstance(found, dict) or self._result.is_type_of(found) or self._result.mismatch(own.receipt(found)):
                 raise
             return own.receipt(found)
@@ -165,7 +176,7 @@ class PythonAdapter:
         return self._results[self._undoer].receipt(returned)
 
     def _holds_mask(self, part: Part) -> bool:
-        """Whether a receipt dates from when secrets were stored as asterisks."""
+        """Whether a receipt has asterisks in place of a secret, which is how older versions stored secrets."""
         if part.written == _MASK:
             return any(map(types.is_secret, types.layers(part.declared, self._receipt.definitions)))
         return any(self._holds_mask(child.part) for child in part.children)

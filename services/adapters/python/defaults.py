@@ -1,4 +1,4 @@
-"""Writes a Python tool's defaults into its arguments, so that they are shown, hashed and kept."""
+"""Writes a Python tool's defaults into its JSON arguments, so that they are previewed, hashed and stored."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -15,9 +15,9 @@ from interlock.services.adapters.python.types import Field, Node
 
 
 def with_defaults(reader: Reader, part: Part, read: Callable[[Json], Any]) -> Json:
-    """The written value with each default that can be written without changing what the tool receives.
+    """Returns `part.written` with each default that can be added without changing what the tool receives.
 
-    `read` validates a whole value, and its exception is passed on.
+    `read` validates the whole JSON value. Any exception that it raises for the original value is passed on.
     """
     filler = _DefaultFiller(reader)
     filled = filler.fill(part)
@@ -28,7 +28,7 @@ def with_defaults(reader: Reader, part: Part, read: Callable[[Json], Any]) -> Js
         with suppress(Exception):
             read(filled)
             return filled
-    # A validator may supply a missing field itself, or refuse one that is present.
+    # A validator may supply a missing field or refuse a present one, so compare the values with and without defaults.
     expected = read(part.written)
     varying = set(differences(expected, read(part.written))) if reader.has_validators else set()
 
@@ -49,6 +49,8 @@ def with_defaults(reader: Reader, part: Part, read: Callable[[Json], Any]) -> Js
 
 
 class _DefaultFiller:
+    """Adds defaults to a matched value. It caches them, so repeated calls of `fill` give the same values."""
+
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self.fields: dict[int, None] = {}
@@ -56,6 +58,7 @@ class _DefaultFiller:
         self._defaults: dict[tuple[int, int], tuple[Part, Part | None]] = {}
 
     def fill(self, part: Part, only: Collection[int] | None = None) -> Json:
+        """Returns the part's JSON with its defaults. `only` limits them to the fields whose nodes have these ids."""
         if part.children and not part.children[0].place:
             return self.fill(part.children[0].part, only)
         inner = ((place, self.fill(child, only), child.written) for place, _, child in part.children)
@@ -71,7 +74,7 @@ class _DefaultFiller:
         return filled
 
     def _default(self, part: Part, field: Field, filled: Json) -> Part | None:
-        # A factory is called once. A fixed default is checked once for all the parts that lack it.
+        # A factory is called once for each part. A fixed default is converted once for all the parts that lack it.
         assert field.default is not None
         key = id(field.node), 0 if "default" in field.default else id(part)
         if key not in self._defaults:
@@ -81,6 +84,7 @@ class _DefaultFiller:
         return self._defaults[key][1]
 
     def _evaluate(self, part: Part, field: Field, filled: Json) -> Any:
+        """Returns a field's default. A factory that takes the other fields' values is run by validating the object."""
         default = field.default
         assert default is not None
         if not default.get("default_factory_takes_data"):
@@ -89,7 +93,7 @@ class _DefaultFiller:
         return (earlier[0] if isinstance(earlier, tuple) else earlier)[field.name]
 
     def _as_json(self, field: Field, node: Node, value: Any) -> Part | None:
-        """The default in a form that reads back as the same value, if it has one."""
+        """Returns the default as matched JSON that reads back as the same value, or None if there is no such JSON."""
         is_validated = node.get("validate_default", field.config.get("validate_default"))
         for store in self._serializers(field, node):
             with suppress(Exception):
@@ -109,12 +113,15 @@ class _DefaultFiller:
         except ValueError:
             return False
         except Exception:
-            # Its validator needs the rest of its model, so the check of the whole decides.
+            # The field's validator needs the rest of its model, so `with_defaults` decides by reading the whole value.
             return self._reader.has_validators
 
 
 def unset_defaults(part: Part, value: Any, written: Json) -> None:
-    """Takes the fields that were filled in out of `model_fields_set`, so that `exclude_unset` still leaves them out."""
+    """Removes the filled-in fields from each model's `model_fields_set`, so that `exclude_unset` still omits them.
+
+    `part` and `value` are the arguments with their defaults, and `written` is the JSON without them.
+    """
     fields = attributes(value) or value
     if isinstance(fields, dict) and part.node["type"] not in ("model-fields", "dataclass-args", "typed-dict", "model"):
         fields = dict(zip((each.name for each in part.children), fields.values(), strict=False))

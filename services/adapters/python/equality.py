@@ -1,4 +1,4 @@
-"""Where two Python values differ."""
+"""Compares two Python values by type and content, and finds the paths at which they differ."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -11,9 +11,10 @@ from interlock.services.adapters.python.storing import attributes, store_untyped
 
 
 def differences(one: Any, other: Any, as_stored: bool = False) -> Iterator[FieldPath]:
-    """The paths of the parts that are unequal or of different types. Private attributes are not compared.
+    """Yields the paths of the parts that are unequal or of different types. Private attributes are not compared.
 
-    With `by_form`, parts that are stored as the same JSON count as equal, as a tuple and a list under `Any` must.
+    With `as_stored`, two parts are equal if they are stored as the same JSON. A tuple under `Any` needs this, because
+    it is read back as a list.
     """
     if one is other:
         return
@@ -37,6 +38,7 @@ def is_same(one: Any, other: Any) -> bool:
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:
+    """Returns a container's items by index, key or field name. Returns None for any other value."""
     if isinstance(value, list | tuple | deque):
         return dict(enumerate(value))
     return value if isinstance(value, Mapping) else attributes(value)

@@ -1,4 +1,4 @@
-"""Any Python callable, called by the names of its parameters."""
+"""Inspects a Python callable, and calls it with named arguments. A synchronous one runs on a thread."""
 
 import asyncio
 import functools
@@ -17,10 +17,13 @@ _NEVER_RUNS = "so calling it would not run its body; return a value, such as a l
 
 
 class Function:
-    """A tool's function or one of its companions. Raises TypeError, with the reason, for one that cannot be used."""
+    """A tool's function, or an effect's preview, reconcile or rollback function.
+
+    The constructor raises TypeError, with the reason, for a callable that cannot be used.
+    """
 
     def __init__(self, function: Callable[..., Any], may_yield: bool = False) -> None:
-        """With `may_yield`, a generator's items are its result. That is only for functions that change nothing."""
+        """With `may_yield`, a generator's items become a list. Use that only for a function that changes nothing."""
         self._may_yield = may_yield
         self._function = function.function if isinstance(function, Tool) else function
         layers = list(_layers(self._function))
@@ -36,7 +39,7 @@ class Function:
                 f"declare it on an instance, as in tools.read(NAME)(instance.{self.name})"
             )
         self._signature = signature
-        # What a partial has bound is the author's, and a workflow may neither see it nor replace it.
+        # Keywords that `functools.partial` has bound are not arguments: a workflow can neither see nor replace them.
         self._bound = {name for each in layers if isinstance(each, functools.partial) for name in each.keywords}
         parameters = [each for each in self._signature.parameters.values() if each.name not in self._bound]
         if any(each.kind is each.VAR_POSITIONAL for each in parameters):
@@ -66,7 +69,7 @@ class Function:
             return str(parameter.annotation).strip("'\"").endswith(".Context")
 
     def annotation(self, name: str) -> Any:
-        """The type of a parameter, or of `return`. Only those that are asked for need to be importable."""
+        """Returns the type of a parameter, or of `return`. Other annotations are not evaluated, so may be undefined."""
         if name == "return" and inspect.isclass(self._source):
             return self._source
         parameter = self._signature.parameters.get(name)
@@ -89,6 +92,7 @@ class Function:
             ) from None
 
     async def __call__(self, values: dict[str, Any], context: Context, mutates: bool = False) -> Any:
+        """Calls the function with those `values` that it takes. `mutates` is true for an effect or a rollback."""
         for name in self._bound & values.keys() if self.takes_kwargs else ():
             raise TypeError(f"{name!r} is bound by functools.partial, and cannot be given")
         values = {name: value for name, value in values.items() if self.takes_kwargs or name in self.parameters}
@@ -107,13 +111,13 @@ class Function:
 
 
 def require_finished(result: Any, name: str) -> None:
-    """Raises TypeError for a generator, which is work that has not been done."""
+    """Raises TypeError if a function returned a generator, because the generator's body has not run."""
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         raise TypeError(f"{name} returned a generator, whose body has not run")
 
 
 def _layers(function: Any) -> Iterator[Any]:
-    """The callable, and each one inside it, down to the function that has the annotations."""
+    """Yields the callable and each callable that it wraps, ending with the function that has the annotations."""
     yield function
     if isinstance(function, functools.partial):
         yield from _layers(function.func)
@@ -126,7 +130,11 @@ def _layers(function: Any) -> Iterator[Any]:
 
 
 async def _on_thread(work: Callable[[], Any], context: Context, mutates: bool) -> Any:
-    """A thread of its own: in a pool a call could start after its deadline, and a stuck one would block exit."""
+    """Runs a synchronous function on a new daemon thread.
+
+    A pool is not used: a queued call could start after its deadline, and a stuck call would stop the process from
+    exiting.
+    """
     outcome: Future[Any] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -146,6 +154,6 @@ async def _on_thread(work: Callable[[], Any], context: Context, mutates: bool) -
         task = asyncio.current_task()
         if not mutates or task is None:
             raise
-        # The thread goes on regardless, so its receipt is still worth having. A second cancellation gives up.
+        # A thread cannot be cancelled, so keep waiting for the effect's receipt. A second cancellation ends the wait.
         task.uncancel()
         return await waiting

@@ -1,4 +1,7 @@
-"""Imports a project's Python files once each, and keeps apart the projects whose files have the same names."""
+"""Imports a project's tool files, each only once.
+
+One process can load several projects, and their files may have the same names. Each project gets its own modules.
+"""
 
 import importlib
 import importlib.util
@@ -11,30 +14,31 @@ from pathlib import Path
 from types import ModuleType
 
 _folders: set[Path] = set()
-"""The folders that were put on `sys.path` for a project."""
+"""The folders that have been added to `sys.path`, for all projects."""
 _sources: dict[Path, tuple[bytes, ModuleType]] = {}
-"""Each file that was loaded, with the text that it had then."""
+"""The source text and the module of each file that has been loaded."""
 
 
 def import_name(name: str, folder: Path) -> ModuleType:
+    """Imports a module by its dotted name, with the project's folder on the search path."""
     with _search_first([folder.resolve()]):
         return importlib.import_module(name)
 
 
 def import_file(path: Path, folder: Path) -> ModuleType:
-    """The module that a plain `import` of the file gives. It is run again only if the file has changed."""
+    """Returns the module that a plain `import` of the file gives. The file is run again only if it has changed."""
     source = path.read_bytes()
     root = _import_root(path, folder.resolve())
     with _search_first([root, path.parent]) as hidden:
         *packages, stem = path.relative_to(root).with_suffix("").parts
         top = packages[0] if packages else stem
-        # A name that another project's package or a library has is left to it.
+        # If a library or another project's package already has this name, the file is imported under a private one.
         if not _resolves_in(top, root) or (packages and top in hidden):
             private = f"interlock_tools_{zlib.crc32(bytes(root / top)):08x}"
             packages, stem = ([private, *packages[1:]], stem) if packages else ([], private)
         if (module := _already_loaded(path, source)) is None:
             _import_packages(packages, root / top)
-            # A package's __init__.py may have imported it.
+            # The package's __init__.py may just have imported the file.
             module = _already_loaded(path, source) or _execute(".".join([*packages, stem]), path, source)
         elif module.__name__ == stem and not packages and _resolves_in(stem, root):
             sys.modules.setdefault(stem, module)
@@ -43,7 +47,7 @@ def import_file(path: Path, folder: Path) -> ModuleType:
 
 
 def _import_root(path: Path, project: Path) -> Path:
-    """The folder from which the file's dotted name starts."""
+    """Returns the folder from which the file's dotted name starts."""
     root = path.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root = root.parent
@@ -55,6 +59,7 @@ def _import_root(path: Path, project: Path) -> Path:
 
 
 def _already_loaded(path: Path, source: bytes) -> ModuleType | None:
+    """Returns the file's module if it has been imported and its source has not changed since."""
     known_source, known = _sources.get(path, (source, None))
     imported = [each for each in list(sys.modules.values()) if _file(each).name == path.name]
     imported = [each for each in imported if each is not known and _file(each).resolve() == path]
@@ -83,13 +88,14 @@ def _folder_of(spec: ModuleSpec | None) -> Path | None:
 
 
 def _import_packages(packages: list[str], folder: Path) -> None:
+    """Imports the packages that contain a tool file. `folder` is the outermost package's folder."""
     if not packages:
         return
     if packages[0] not in sys.modules:
         if (initializer := folder / "__init__.py").is_file():
             _execute(packages[0], initializer, initializer.read_bytes())
         else:
-            # Tied to this folder, or it would gain the folders of that name in other projects.
+            # A namespace package is limited to this folder, or it would include other projects' folders of that name.
             spec = ModuleSpec(packages[0], None, is_package=True)
             spec.submodule_search_locations = [str(folder)]
             sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -101,7 +107,7 @@ def _execute(name: str, path: Path, source: bytes) -> ModuleType:
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        # Cached bytecode is judged by size and whole seconds, and so can miss a quick edit.
+        # Cached bytecode is bypassed: Python checks it by size and whole seconds, and so can miss a quick edit.
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     except BaseException:
         sys.modules.pop(name, None)
@@ -114,7 +120,10 @@ def _execute(name: str, path: Path, source: bytes) -> ModuleType:
 
 @contextmanager
 def _search_first(folders: list[Path]) -> Iterator[dict[str, ModuleType]]:
-    """Makes imports find these folders before other projects'. Yields the modules of theirs that are set aside."""
+    """Puts these folders ahead of other projects' folders on `sys.path`.
+
+    Other projects' modules whose names clash with files in these folders are removed from `sys.modules`, and yielded.
+    """
     _folders.update(folders)
     others = {str(each) for each in _folders - set(folders)}
     for folder in map(str, dict.fromkeys(folders)):
@@ -131,7 +140,7 @@ def _search_first(folders: list[Path]) -> Iterator[dict[str, ModuleType]]:
     try:
         yield hidden
     finally:
-        # A package gets its name back, since its functions may import from it later. A plain module needs no name.
+        # Only packages are restored, because their functions may import submodules later. Plain modules stay removed.
         packages = {name for name in taken if hasattr(hidden[name], "__path__")}
         for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
             del sys.modules[name]

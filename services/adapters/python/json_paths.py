@@ -8,10 +8,11 @@ from interlock.contracts.errors import FieldPath
 from interlock.contracts.values import Json
 
 ABSENT: Any = object()
+"""A marker for "no value", which is distinct from None."""
 
 
 def find(value: Json, path: FieldPath) -> Json:
-    """What is at a path, or `ABSENT`."""
+    """Returns the value at a path, or `ABSENT`."""
     for key in path:
         in_list = isinstance(value, list) and isinstance(key, int) and -len(value) <= key < len(value)
         if not (in_list or (isinstance(value, dict) and key in value)):
@@ -21,7 +22,7 @@ def find(value: Json, path: FieldPath) -> Json:
 
 
 def put_all(value: Json, changes: Iterable[tuple[FieldPath, Any]]) -> Json:
-    """A copy of a list or dictionary with each change made at its path. With no change, the value itself."""
+    """Returns a copy of a list or dictionary with each change made at its path, or the original if there are none."""
     changed = value
     for path, child in changes:
         changed = copy.copy(value) if changed is value else changed
@@ -30,7 +31,7 @@ def put_all(value: Json, changes: Iterable[tuple[FieldPath, Any]]) -> Json:
 
 
 def put(value: Json, path: FieldPath, child: Any) -> Json:
-    """A copy of the value with `child` at a path."""
+    """Returns a copy of the value with `child` at a path. Missing containers are created."""
     if not path:
         return child
     key, rest = path[0], path[1:]

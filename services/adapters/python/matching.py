@@ -1,4 +1,8 @@
-"""Matches written JSON with a Python type, part by part, and makes from it the input that pydantic takes."""
+"""Reads JSON as a Python type, in two passes.
+
+`Reader.match` pairs each part of the JSON with its part of the type, refuses unknown keys, and converts stored forms to
+the input that pydantic expects. `Reader.validate` then has pydantic build the Python value.
+"""
 
 import copy
 import math
@@ -24,71 +28,86 @@ _REFUSED: Any = object()
 
 
 class UnknownKey(ValueProblem):
-    """A key that the type has no field for."""
+    """The JSON has a key for which the type has no field."""
 
 
 class Child(NamedTuple):
+    """A `Part` inside another, with its position."""
+
     place: FieldPath
-    """Where it is written, within its parent."""
+    """The child's path within its parent's JSON."""
     name: Any
-    """Its field's name, its index or its key."""
+    """The child's field name, index or key in the Python value."""
     part: "Part"
 
 
 @dataclass(slots=True)
 class Part:
-    """A written value, and the type that it matched."""
+    """A piece of JSON, paired with the type that it matched. Parts form a tree."""
 
     written: Json
+    """The JSON, as the spec wrote it or the journal stored it."""
     given: Any
-    """The input for pydantic."""
+    """The same value, converted to the input that is given to pydantic."""
     node: Node
-    """The type, without its validators."""
+    """The matched type, without wrappers such as validators and defaults."""
     config: Config
     children: Sequence[Child] = ()
     missing: Sequence[Field] = ()
-    """The fields that are left to their defaults."""
+    """The fields that the JSON omits and that have defaults."""
     is_json: bool = True
-    """False where `given` holds what JSON cannot: binary data, or a key that is not text."""
+    """False if `given` holds something that JSON cannot: binary data, or a key that is not text."""
     declared: Node = field(default_factory=lambda: ANY)
+    """The type as it was declared, with its wrappers."""
 
 
 class _Layout(NamedTuple):
+    """The fields of one model, dataclass or TypedDict. `derived` fields are stored but cannot be given as input."""
+
     fields: list[Field]
     derived: dict[str, tuple[str, Node]]
     read_keys: set[str | int]
-    """The keys that some field reads."""
+    """The top-level keys from which some field is read."""
 
 
 class Reader:
-    """Reads the values of one type, whether a spec wrote them or `Writer` stored them."""
+    """Reads JSON as values of one type, whether a spec wrote the JSON or `Writer` stored it."""
 
     def __init__(self, schema: Node) -> None:
         self.schema = schema
         self.definitions = {each["ref"]: each for each in types.children(schema, "definitions")}
         validators = {each["type"] for each in types.descendants(schema) if types.has_user_validator(each)}
         self.has_validators = bool(validators)
-        # After a `before` validator pydantic forgets that its input was JSON, and a serializer may store another type.
+        # Strict types can refuse valid JSON that has been through a `before` validator or a user's serializer.
         has_serializers = any(map(types.has_user_serializer, types.descendants(schema)))
         self._may_retry_lax = has_serializers or bool(validators & {"function-before", "function-wrap"})
         self._layouts: dict[tuple[int, int], _Layout] = {}
         self._validators: dict[tuple[int, int], tuple[SchemaValidator, Node, Config]] = {}
 
     def match(self, written: Json, lenient: bool = False) -> Part:
-        """Raises `ValueProblem`. `lenient` lets unknown keys and long floats pass, for what has already been sent."""
+        """Pairs JSON with the type. Raises `ValueProblem`.
+
+        `lenient` accepts unknown keys, and floats that may have lost digits. It is for values that have already been
+        sent or stored.
+        """
         return self.match_part(self.schema, _NO_CONFIG, written, lenient)
 
     def match_part(self, node: Node, config: Config, written: Json, lenient: bool = False) -> Part:
         return _Matcher(self, lenient).match(node, config, written)
 
     def read(self, written: Json, lenient: bool = False) -> Any:
-        """Raises `ValueProblem`, `ValidationError`, or whatever a validator raises."""
+        """Returns the Python value. Raises `ValueProblem`, `ValidationError`, or whatever a validator raises."""
         return self.validate_whole(self.match(written, lenient))
 
     def validate_whole(self, part: Part) -> Any:
         return self.validate(self.schema, _NO_CONFIG, part)
 
     def validate(self, node: Node, config: Config, part: Part) -> Any:
+        """Has pydantic build the Python value of one part, as the type `node`.
+
+        After a `before` validator, pydantic forgets that its input was JSON, and a user's serializer may store a
+        different JSON type. For such types, a type error is retried in lax mode.
+        """
         if (key := (id(node), id(config))) not in self._validators:
             self._validators[key] = self.validator(node, config), node, config
         validator = self._validators[key][0]
@@ -113,7 +132,7 @@ class Reader:
         return self._layouts[key]
 
     def standalone(self, node: Node) -> Node:
-        """A part of the type, with the definitions that it may refer to."""
+        """Returns a node of the type as a complete schema, with the definitions that it may refer to."""
         if node["type"] == "definitions" or not self.definitions:
             return node
         unnamed = {key: value for key, value in node.items() if key != "ref"}
@@ -121,10 +140,12 @@ class Reader:
 
 
 class _Matcher:
+    """One pass of `Reader.match` over a JSON value."""
+
     def __init__(self, reader: Reader, lenient: bool) -> None:
         self._reader = reader
         self._lenient = lenient
-        # Or unions that refer to themselves would take exponential time.
+        # Without this cache, matching a recursive union would take exponential time.
         self._union_cache: dict[tuple[int, int, int], tuple[Json, Part | ValueProblem]] = {}
 
     def match(self, node: Node, config: Config, written: Json) -> Part:
@@ -139,6 +160,7 @@ class _Matcher:
             raise type(problem)((*place, *problem.path), problem.reason) from None
 
     def _unwrapped(self, node: Node, config: Config, written: Json) -> Part:
+        """Looks through a type's wrappers, and matches the JSON with the type inside."""
         kind = node["type"]
         if kind in ("function-before", "function-wrap") and types.has_user_validator(node):
             return self._before_validator(node, config, written)
@@ -163,6 +185,7 @@ class _Matcher:
         return Part(written, given, node, config, is_json=given is written or type(given) in (str, float))
 
     def _scalar(self, node: Node, config: Config, written: Json) -> Any:
+        """Converts a scalar from its stored form to the input that pydantic expects."""
         kind = node["type"]
         if kind in types.TEMPORALS and (value := scalars.read_temporal(written, node, config)) is not None:
             return to_jsonable_python(value)
@@ -184,6 +207,7 @@ class _Matcher:
         return content
 
     def _fields(self, node: Node, config: Config, written: dict[str, Json]) -> Part:
+        """Matches an object with a class's fields. A field may be under an alias, or under its stored key."""
         fields, derived, read_keys = self._reader.layout(node, config)
         given = {key: value for key, value in written.items() if key in read_keys or key not in derived}
         children, missing = [], []
@@ -236,17 +260,18 @@ class _Matcher:
         return Part(written, {each.name: each.part.given for each in children}, node, config, children, (), is_json)
 
     def _key(self, node: Node, config: Config, text: str) -> Any:
+        """Converts a dictionary's key from text, by trying each reading until the key's type accepts one."""
         if node["type"] in ("str", "int", "any"):
             return text
         readings = list(scalars.key_readings(text))
         kind = types.layers(node, self._reader.definitions)[-1]["type"]
         if kind in types.TEMPORALS and types.temporal_unit(kind, config):
-            # Given the number as text, pydantic would guess its unit.
+            # Numeric readings go first, because pydantic would guess the unit of a number that is given as text.
             readings.sort(key=lambda reading: not isinstance(reading, int | float))
         for reading in readings:
             with suppress(Exception):
                 part = self.match(node, config, reading)
-                # The members of a tuple were made text with it, so even a strict type has to parse them.
+                # A tuple's members became text along with the key, so they are parsed in lax mode even if strict.
                 part.is_json &= not isinstance(reading, list)
                 key = self._reader.validate(node, config, part)
                 if part.is_json and isinstance(part.given, str):
@@ -255,7 +280,11 @@ class _Matcher:
         return text
 
     def _before_validator(self, node: Node, config: Config, written: Json) -> Part:
-        """The author's validator sees the input first, and may understand forms and keys that the type does not."""
+        """Matches a type that has a user's `before` or `wrap` validator.
+
+        The validator sees the input first, and may accept forms and keys that the type does not. In that case it gets
+        the JSON as written.
+        """
         as_written = Part(written, written, ANY, config)
         try:
             part = self._unwrapped(node["schema"], config, written)
@@ -272,7 +301,7 @@ class _Matcher:
         return as_written if self._probe_validator(node, config, part.given) is ABSENT else part
 
     def _probe_validator(self, node: Node, config: Config, given: Any) -> Any:
-        """What a `before` or `wrap` validator hands to the type that it guards, or `ABSENT` where it refuses."""
+        """Runs a `before` or `wrap` validator alone. Returns what it passes to its type, or `ABSENT` if it refuses."""
         seen: list[Any] = []
         probe = {**node, "schema": core_schema.no_info_plain_validator_function(seen.append)}
         try:
@@ -280,7 +309,7 @@ class _Matcher:
         except ValidationError:
             return seen[0] if seen else ABSENT
         except Exception:
-            # It needs the rest of its model, which only the real validation has.
+            # The validator needs the rest of its model, which is available only when the whole value is validated.
             return seen[0] if seen else given
         return seen[0] if seen else None
 
@@ -295,6 +324,10 @@ class _Matcher:
         return replace(found)
 
     def _union(self, node: Node, config: Config, written: Json) -> Part:
+        """Matches JSON with the choice of a union that pydantic will pick.
+
+        Raises if pydantic would pick a choice that drops one of the JSON's keys.
+        """
         key = node.get("discriminator")
         tag = written.get(key) if isinstance(written, dict) and isinstance(key, str) else None
         if isinstance(tag, str | int) and tag in node["choices"]:
@@ -313,7 +346,7 @@ class _Matcher:
             if problems:
                 raise max(problems, key=lambda each: len(each.path))
             return Part(written, written, ANY, config)
-        # Input that pydantic takes as it is written keeps the meaning that pydantic gives it.
+        # Prefer input that is not JSON, and then input that needed no conversion and so keeps pydantic's own meaning.
         first = min(fitting, key=lambda each: (each[0].is_json, each[0].given != written))[0]
         is_sole_choice = len(fitting) == 1 and not problems
         if is_sole_choice or (chosen := self._try_read(node, config, first)) in (ABSENT, _REFUSED):
@@ -326,7 +359,7 @@ class _Matcher:
         return next((part for part, value in fitting if type(value) is type(chosen)), first)
 
     def _try_read(self, node: Node, config: Config, part: Part) -> Any:
-        """The value, `_REFUSED`, or `ABSENT` where a validator needs the rest of its model."""
+        """Returns the Python value, `_REFUSED` if it is invalid, or `ABSENT` if a validator needs the whole model."""
         try:
             return self._reader.validate(node, config, part)
         except ValidationError:
@@ -336,7 +369,7 @@ class _Matcher:
 
 
 def _stored_member(node: Node, written: Json) -> Any:
-    """The member of an enum or `Literal` that is stored as this, where pydantic would not find it."""
+    """Finds the enum or `Literal` member that is stored as `written`, if pydantic would not. Otherwise `ABSENT`."""
     members = node.get("members") or node.get("expected", ())
     if not any((each.value if node["type"] == "enum" else each) == written for each in members):
         for each in members:
@@ -347,7 +380,10 @@ def _stored_member(node: Node, written: Json) -> Any:
 
 
 def _unread_keys(written: Json, used: list[FieldPath], possible: list[FieldPath]) -> Iterator[FieldPath]:
-    """The keys that nothing reads. An `AliasPath` reads only a part of what is under its first key."""
+    """Yields the paths of the keys that no field reads.
+
+    Nested objects are searched too, because an `AliasPath` reads only a part of what is under its first key.
+    """
     if () in used or not isinstance(written, dict):
         return
     for key, child in written.items():

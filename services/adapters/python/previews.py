@@ -1,4 +1,4 @@
-"""The preview of an effect that has no preview function: its arguments, as the tool will receive them."""
+"""Builds the preview of an effect that has no preview function: its arguments, as the tool will receive them."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -14,16 +14,17 @@ from interlock.services.adapters.python.storing import Writer, attributes, store
 
 
 def preview(reader: Reader, written: Json) -> Json:
-    """The written value, in which each part that a validator or an option changes is replaced by its new value."""
+    """Returns the JSON arguments, with each part that a validator or a model's option changes shown as changed."""
     part = reader.match(written)
     shown = _show(reader, part, reader.validate_whole(part))
     if shown == written:
         return written
-    # What a validator makes anew each time, such as a timestamp, would outdate every approval.
+    # Validate twice and drop what differs: a value such as a fresh timestamp would invalidate every approval.
     return _stable_parts(shown, _show(reader, part, reader.validate_whole(part)), written)
 
 
 def _stable_parts(first: Json, second: Json, written: Json) -> Json:
+    """Keeps the parts on which two previews agree. Where they differ, uses what was written, if anything was."""
     if first == second:
         return first
     if isinstance(first, dict) and isinstance(second, dict):
@@ -35,6 +36,7 @@ def _stable_parts(first: Json, second: Json, written: Json) -> Json:
 
 
 def _show(reader: Reader, part: Part, received: Any) -> Json:
+    """Returns the preview of one part. `received` is the Python value that the tool gets for the part."""
     if type(received) is type(part.written) and not part.children and not part.missing and received == part.written:
         return part.written
     kind, size = part.node["type"], len(part.children)
@@ -56,7 +58,7 @@ def _show(reader: Reader, part: Part, received: Any) -> Json:
 
 
 def _is_spelling_of(reader: Reader, part: Part, received: Any, stored: Json) -> bool:
-    """Whether what is written is a way to write the value that was received."""
+    """Whether the part's JSON is just another way to write `received`, such as `1h` for a timedelta."""
     if stored == part.written and isinstance(stored, bool) == isinstance(part.written, bool):
         return True
     if part.node["type"] not in ("str", "any", "function-plain") and not part.children:
@@ -105,6 +107,7 @@ def _show_mapping(reader: Reader, part: Part, received: Mapping[Any, Any]) -> Js
 
 
 def _try_store(value: Any, config: types.Config) -> Json:
+    """Returns a value as storable JSON, or `ABSENT` if it has no such form."""
     with suppress(Exception):
         require_storable(stored := store_untyped(value, config), "tool_error", "preview")
         return stored

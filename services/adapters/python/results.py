@@ -1,4 +1,4 @@
-"""What a Python tool returns, taken as its declared type and stored."""
+"""Validates what a Python tool returns against its return annotation, and converts it to JSON."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -20,7 +20,7 @@ from interlock.services.adapters.python.storing import ValueProblem, Writer, att
 
 
 class ResultType:
-    """The return annotation of a function."""
+    """A function's return annotation, with its JSON Schema and the means to store values of that type."""
 
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
@@ -33,18 +33,22 @@ class ResultType:
         self._has_generator = any(each["type"] == "generator" for each in types.descendants(core))
 
     def result(self, returned: Any, name: str = "result") -> Json:
-        """The result of a read or a preview."""
+        """Returns the JSON of what a read or a preview returned. Raises `ToolError` if it cannot be stored."""
         try:
             return self._store(returned)[0]
         except ValueProblem as problem:
-            # A result that its schema refuses fails verification, where the step can ask for a repair.
+            # A result that breaks its schema is returned, so that the verify stage refuses it and a repair can run.
             nearest, lost = store_nearest(returned)
             if not lost and not _why_unstorable(nearest) and schemas.violations(self.schema, nearest):
                 return nearest
             raise ToolError(_message(name, problem)) from None
 
     def receipt(self, returned: Any, must_round_trip: bool = False) -> Json:
-        """Raises `UnstorableReceipt`. `must_come_back` is for a receipt that a rollback takes as this type."""
+        """Returns the JSON of what an effect, look-up or undo returned. Raises `UnstorableReceipt`.
+
+        With `must_round_trip`, the JSON must also read back as the same value. A rollback that takes the receipt as
+        this type needs that.
+        """
         try:
             stored, value = self._store(returned)
         except ValueProblem as problem:
@@ -59,11 +63,12 @@ class ResultType:
         return isinstance(self.annotation, type) and self.annotation in type(value).__mro__
 
     def mismatch(self, stored: Json) -> str | None:
+        """Says how a stored receipt breaks this type's JSON Schema, or returns None."""
         problems = schemas.violations(self.schema, stored)
         return f"{path_text(('receipt', *problems[0][0]))}: {problems[0][1]}" if problems else None
 
     def _store(self, returned: Any) -> tuple[Json, Any]:
-        """The JSON, and the value of the declared type that it stands for. Raises `ValueProblem`."""
+        """Returns the JSON, and the value of the declared type that the JSON represents. Raises `ValueProblem`."""
         if self._has_generator and isinstance(returned, Iterator):
             returned = list(returned)
         try:
@@ -72,12 +77,12 @@ class ResultType:
             if (stored := self._store_if_lossless(returned)) is ABSENT:
                 raise
             return stored, returned
-        # Validating a value such as Base64Bytes again would change it.
+        # Prefer the value as returned: validating a type such as Base64Bytes a second time would change it.
         if not is_same(value, returned) and (stored := self._store_if_lossless(returned)) is not ABSENT:
             return stored, returned
         with suppress(Exception):
             return self._checked.store(value), value
-        # A dataclass does not check its fields, and a model does not check an assignment.
+        # Validate field by field, because a dataclass does not check its fields, nor a model an assignment.
         with suppress(Exception):
             checked = self._validated(_as_input(value))
             return self._checked.store(checked), checked
@@ -96,13 +101,14 @@ class ResultType:
             problem = ValueProblem(first["loc"], f"is not of its declared type: {first['msg']}")
         except Exception as error:
             problem = ValueProblem((), f"is not of its declared type: a validator raised {type(error).__name__}")
-        # It may be in its stored form already, as when a tool passes on a provider's JSON.
+        # The value may already be in its stored form, as when a tool returns a provider's JSON unchanged.
         with suppress(Exception):
             if isinstance(value, dict | list | str):
                 return self._reader.read(store_untyped(value), lenient=True)
         raise problem
 
     def _store_if_lossless(self, value: Any) -> Json:
+        """Returns the value's JSON if that reads back as the same value. Otherwise returns `ABSENT`."""
         with suppress(Exception):
             stored = self._checked.store(value)
             if is_same(self._reader.read(stored, lenient=True), value):
@@ -110,13 +116,14 @@ class ResultType:
         return ABSENT
 
     def _round_trip_problem(self, stored: Json, value: Any) -> ValueProblem | None:
+        """Says where reading `stored` fails to give `value` back, or returns None."""
         try:
             back = self._reader.read(stored, lenient=True)
         except Exception as error:
             path = error.errors()[0]["loc"] if isinstance(error, ValidationError) else ()
             return ValueProblem(path, "cannot be read back for the rollback once it is stored")
         for path in differences(value, back, as_stored=True):
-            # A subclass is stored as the declared class, and the rollback asked for no more than that.
+            # A subclass may come back as the declared class, which is all that the rollback's annotation asks for.
             with suppress(Exception):
                 if _became_base_class(value, back, path) and self._unchecked.store(back) == stored:
                     continue
@@ -132,7 +139,7 @@ def _became_base_class(value: Any, back: Any, path: tuple[Any, ...]) -> bool:
 
 
 def _as_input(value: Any) -> Any:
-    """The value with its dataclasses and models as dictionaries, which pydantic validates field by field."""
+    """Returns the value with its dataclasses and invalid models as dictionaries, so pydantic checks each field."""
     if (fields := attributes(value)) is not None:
         if isinstance(value, BaseModel):
             with suppress(Exception):
@@ -145,9 +152,10 @@ def _as_input(value: Any) -> Any:
 
 
 def _nearest(returned: Any) -> Json:
+    """Returns as much of an unstorable receipt as can be stored."""
     nearest, lost = store_nearest(returned)
     if nearest is None and lost:
-        # A provider's own response object: its public attributes are what a person can look the effect up by.
+        # For an object such as an SDK's response, keep the public attributes, so a person can look the effect up.
         public = {name: each for name, each in getattr(returned, "__dict__", {}).items() if not name.startswith("_")}
         nearest = store_nearest(public)[0]
     return coerce_storable(nearest)

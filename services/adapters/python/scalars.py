@@ -1,4 +1,4 @@
-"""The stored forms of bytes, times, decimals and dictionary keys, and how each is read back."""
+"""Defines how bytes, times, decimals and dictionary keys are stored as JSON, and how each is read back."""
 
 import base64
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from interlock.services.adapters.python.types import Config, Node, temporal_unit
 
 BINARY_PREFIX = "interlock:base64:"
 NON_FINITE = ("Infinity", "-Infinity", "NaN")
-# A double tells apart all decimals of this many digits, and no more.
+# A float represents every decimal of up to this many significant digits without loss.
 _EXACT_DIGITS = 15
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BYTES_READERS = {
@@ -26,7 +26,11 @@ _BYTES_READERS = {
 
 
 def bytes_text(data: bytes, config: Config) -> str:
-    """Bytes in the model's encoding, or as the text that they are, or else in base64 after `BINARY_PREFIX`."""
+    """Returns bytes as text.
+
+    The model's `ser_json_bytes` encoding is used if it is not UTF-8. Otherwise the bytes are decoded as UTF-8 if that
+    can be reversed, or else written in base64 after `BINARY_PREFIX`.
+    """
     if (encoding := config.get("ser_json_bytes", "utf8")) != "utf8":
         return str(to_jsonable_python(data, bytes_mode=encoding))
     with suppress(UnicodeDecodeError):
@@ -37,7 +41,7 @@ def bytes_text(data: bytes, config: Config) -> str:
 
 
 def text_bytes(text: str, config: Config) -> bytes | None:
-    """The reverse of `bytes_text`. None for text that is in none of the model's encodings."""
+    """Reverses `bytes_text`. Returns None for text that is in none of the model's encodings."""
     if text.startswith(BINARY_PREFIX):
         with suppress(ValueError):
             return base64.b64decode(text.removeprefix(BINARY_PREFIX), validate=True)
@@ -57,7 +61,7 @@ def _decoded(text: str, encoding: str) -> bytes | None:
 
 
 def read_temporal(written: Json, node: Node, config: Config) -> Any:
-    """The value of a duration such as `1h30m`, or of a number that a model's options store. Otherwise None."""
+    """Reads a duration such as `1h30m`, or a time that a model's options store as a number. Otherwise returns None."""
     kind = node["type"]
     with suppress(ValueError, OverflowError):
         if kind == "timedelta" and isinstance(written, str):
@@ -85,7 +89,7 @@ def set_order(item: Json) -> tuple[int, Any]:
 
 
 def key_text(key: Json) -> str:
-    """A dictionary's key as text. A flat tuple is joined by commas, as pydantic does, where that can be undone."""
+    """Returns a dictionary's key as text. A flat tuple is joined by commas, as in pydantic, if that is reversible."""
     if isinstance(key, list) and key and not any(isinstance(each, list | dict) for each in key):
         joined = ",".join(map(key_text, key))
         if joined.count(",") == len(key) - 1 and not joined.startswith("["):
@@ -94,7 +98,7 @@ def key_text(key: Json) -> str:
 
 
 def key_readings(text: str) -> Iterator[Json]:
-    """The values that `key_text` may have made this text from, likeliest first."""
+    """Yields the values from which `key_text` may have made this text, likeliest first."""
     yield text
     if (parsed := _parsed(text)) != text:
         yield parsed

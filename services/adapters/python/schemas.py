@@ -1,4 +1,4 @@
-"""The JSON Schemas of Python tools: pydantic's, adjusted to the forms that are stored and read."""
+"""Generates the JSON Schemas of Python tools: pydantic's, adjusted to what `Writer` stores and `Reader` reads."""
 
 from collections.abc import Sequence
 from enum import Flag
@@ -14,12 +14,15 @@ from interlock.services.adapters.python import scalars, types
 from interlock.services.adapters.python.types import Config, Node
 
 _FORMATS = {"datetime": "date-time", "date": "date", "time": "time", "timedelta": "duration"}
-# The other JSON type that a serializer with no return annotation is likely to give.
+# For each type, the other JSON type that a serializer with no return annotation is likely to produce.
 _OTHER_TYPE = dict.fromkeys(("int", "float", "bool"), "string") | dict.fromkeys(("decimal", *types.TEMPORALS), "number")
 
 
 def json_schema(schema: Node, mode: JsonSchemaMode) -> Json:
-    """Raises TypeError for a type that has no JSON form."""
+    """Returns the schema of arguments (`validation` mode) or of a result (`serialization` mode).
+
+    Raises TypeError for a type that has no JSON form.
+    """
     try:
         return _ToolSchema().generate(cast(Any, schema), mode)
     except PydanticInvalidForJsonSchema as error:
@@ -28,7 +31,10 @@ def json_schema(schema: Node, mode: JsonSchemaMode) -> Json:
 
 
 class _ToolSchema(GenerateJsonSchema):
-    """An argument's schema takes both what pydantic takes and what the same type stores as a result."""
+    """A schema generator whose argument schemas accept a type's stored form as well as pydantic's input forms.
+
+    This lets one tool's result be passed to another tool that takes the same type.
+    """
 
     ignored_warning_kinds: set[JsonSchemaWarningKind] = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
     _options: Config = MappingProxyType({})
@@ -41,7 +47,7 @@ class _ToolSchema(GenerateJsonSchema):
         finally:
             self._options = outer
         if "$ref" in (names := described.get("propertyNames", {})) and self._resolved(names).get("type") != "string":
-            # A key is text, whatever type it is read as.
+            # A JSON key is always text, so it cannot be checked against the schema of another type.
             del described["propertyNames"]
         if types.is_secret(schema) or schema.get("serialization_exclude"):
             return described | {"writeOnly": True}
@@ -52,7 +58,7 @@ class _ToolSchema(GenerateJsonSchema):
             is_argument = self.mode == "validation"
             stored = self._try_generate(serializer["return_schema"]) if is_argument else None
         elif schema["type"] in ("model", "dataclass") and serializer["type"] == "function-plain":
-            # Nothing says what its serializer returns.
+            # The class's serializer has no return annotation, so its output could be anything.
             if self.mode == "serialization":
                 return {}
             return {"anyOf": [described, {}]} if types.has_user_validator(schema["schema"]) else described
@@ -81,12 +87,12 @@ class _ToolSchema(GenerateJsonSchema):
     def enum_schema(self, schema: core_schema.EnumSchema) -> JsonSchemaValue:
         described = super().enum_schema(schema)
         if issubclass(schema["cls"], Flag):
-            # Its members combine.
+            # A flag's members can be combined, so its values cannot be listed.
             described.pop("enum", None)
         return described
 
     def bytes_schema(self, schema: core_schema.BytesSchema) -> JsonSchemaValue:
-        # The length of the text is not the length of the bytes, which pydantic checks.
+        # Length limits are dropped: they apply to the bytes and not to the encoded text, and pydantic checks them.
         return {key: each for key, each in super().bytes_schema(schema).items() if not key.endswith("Length")}
 
     def _temporal(self, schema: Node) -> JsonSchemaValue:
@@ -100,6 +106,7 @@ class _ToolSchema(GenerateJsonSchema):
         return {"anyOf": [described, described["contentSchema"]]} if self.mode == "validation" else described
 
     def _resolved(self, described: JsonSchemaValue) -> JsonSchemaValue:
+        """Follows a `$ref`. Returns an empty schema if the target has not been generated yet."""
         try:
             return self.resolve_ref_schema(described)
         except RuntimeError:
@@ -130,7 +137,10 @@ class _ToolSchema(GenerateJsonSchema):
         return self._allow_unknown_keys(super().function_wrap_schema(schema), schema)
 
     def _allow_unknown_keys(self, described: JsonSchemaValue, node: Node) -> JsonSchemaValue:
-        """The author's validator may understand other keys, so unknown ones are found only when it has run."""
+        """Lets an object have unknown keys if a user's `before` or `wrap` validator may accept them.
+
+        `Reader.match` looks for unknown keys after that validator has run.
+        """
         if self.mode != "validation" or not types.has_user_validator(node):
             return described
         target = self._resolved(described)
@@ -140,7 +150,7 @@ class _ToolSchema(GenerateJsonSchema):
         return opened | {key: each for key, each in described.items() if key not in ("$ref", "additionalProperties")}
 
     def _with_accepted_keys(self, described: JsonSchemaValue, node: Node) -> JsonSchemaValue:
-        """Adds every key under which a field can be given, and closes the object to all others."""
+        """Adds every key under which a field can be given. Forbids other keys, unless the type allows extras."""
         if self.mode != "validation":
             return described
         properties, fields = described["properties"], types.fields_of(node, self._options)
@@ -169,13 +179,17 @@ class _ToolSchema(GenerateJsonSchema):
 
 
 def _require_any(described: JsonSchemaValue, listed: str | int, spellings: Sequence[str | int]) -> None:
+    """If the key `listed` is required, requires any one of its `spellings` instead."""
     if listed in described.get("required", ()):
         described["required"].remove(listed)
         described.setdefault("allOf", []).append({"anyOf": [{"required": [each]} for each in spellings]})
 
 
 def _with_stored_form(described: JsonSchemaValue, stored: JsonSchemaValue) -> JsonSchemaValue:
-    """Adds a stored form, unless it is of a JSON type that the schema has already, with its constraints and format."""
+    """Returns a schema that also accepts a serializer's output.
+
+    A JSON type that the schema already accepts is not added again, so that its constraints and format still apply.
+    """
     notes = {key: each for key, each in described.items() if key in ("title", "description", "default", "writeOnly")}
     rest = {key: each for key, each in described.items() if key not in notes}
     choices = rest["anyOf"] if rest.keys() == {"anyOf"} else [rest]

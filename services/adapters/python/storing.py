@@ -1,7 +1,7 @@
-"""Python values as the JSON that the journal stores.
+"""Converts Python values to the JSON that the journal stores.
 
-The form is pydantic's, except where that would lose something: secrets are revealed, sets are sorted, any bytes are
-text, and an excluded field is kept unless it holds its default.
+The JSON is what pydantic would write, except where that would lose something or vary between processes: secrets are
+written in full, sets are sorted, any bytes become text, and an excluded field is kept unless it holds its default.
 """
 
 import dataclasses
@@ -34,7 +34,7 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 _FIELD_HOLDERS = ("model-fields", "dataclass-args")
 _FORM_OPTIONS = ("ser_json_timedelta", "ser_json_temporal")
 _MAY_BE_NONE = ("nullable", "none", "any", "union", "tagged-union", "literal", "enum", "json", "function-plain")
-# Or pydantic would write NaN as null, and hide it from the check that refuses it.
+# Without this option pydantic would write NaN as null, and the later check that refuses NaN would miss it.
 _KEEP_NAN: Config = {"ser_json_inf_nan": "constants"}
 
 
@@ -48,20 +48,20 @@ class ValueProblem(ValueError):
 
 
 def store_untyped(value: Any, config: Config | None = None) -> Json:
-    """A value stored as the type that it has. Raises `ValueProblem`."""
+    """Returns a value's JSON, going by its runtime type and not by an annotation. Raises `ValueProblem`."""
     if type(value) in _SCALARS:
         return value
     return _UntypedWriter(config or {}, None).store(value, ())
 
 
 def store_nearest(value: Any) -> tuple[Json, list[ValueProblem]]:
-    """As much of a value as can be stored, with null for each part that cannot, and the reasons."""
+    """Returns a value's JSON with null for each part that cannot be stored, and the problem with each such part."""
     problems: list[ValueProblem] = []
     return _UntypedWriter({}, problems).store(value, ()), problems
 
 
 def attributes(value: Any) -> dict[str, Any] | None:
-    """The fields of a model or dataclass, by name. None for any other value."""
+    """Returns the fields of a model or dataclass by name, or None for any other value."""
     if isinstance(value, BaseModel):
         declared = {name: each for name, each in vars(value).items() if name in type(value).model_fields}
         return declared | (value.model_extra or {})
@@ -71,6 +71,8 @@ def attributes(value: Any) -> dict[str, Any] | None:
 
 
 class _UntypedWriter:
+    """Stores a value by its runtime type. Problems are appended to `problems`, or raised if that is None."""
+
     def __init__(self, config: Config, problems: list[ValueProblem] | None) -> None:
         self._config = config
         self._problems = problems
@@ -101,7 +103,7 @@ class _UntypedWriter:
 
     def _convert(self, value: Any, path: FieldPath) -> Json:
         if isinstance(value, Enum):
-            # A model's options do not apply, since an enum's schema lists its members in one form.
+            # The enclosing model's options are ignored, because an enum's schema lists its members in only one form.
             return _UntypedWriter({}, self._problems).store(value.value, path)
         if isinstance(value, SECRETS):
             return self.store(value.get_secret_value(), path)
@@ -130,7 +132,7 @@ class _UntypedWriter:
     def _model(self, value: Any, path: FieldPath) -> Json:
         with suppress(Exception):
             return _class_writer(cast(Any, type(value))).store(value)
-        # Field by field, to name the field at fault and keep the others.
+        # The model's serializer failed. Store it field by field, to name the field at fault and keep the others.
         declared = type(value).__pydantic_fields__
         keys = {name: field.serialization_alias or name for name, field in declared.items()}
         fields = {keys.get(name, name): each for name, each in (attributes(value) or {}).items()}
@@ -152,9 +154,10 @@ def _class_writer(cls: Any) -> "Writer":
 
 
 class Writer:
-    """Stores the values of one type, through a copy of its schema in which the lossy serializers are replaced.
+    """Stores the values of one declared type. `store(value)` returns the JSON.
 
-    A `checked` writer raises where a part of the value is not of its declared type.
+    It uses a copy of the type's core schema in which pydantic's lossy serializers are replaced by exact ones. A
+    `checked` writer raises if a part of the value is not of its declared type.
     """
 
     def __init__(self, schema: Node, checked: bool, config: Config | None = None) -> None:
@@ -165,7 +168,10 @@ class Writer:
         self.store = self._store_with(self._exact(schema["schema"] if self._definitions else schema, config), config)
 
     def _store_with(self, exact: Node, config: Config) -> Callable[[Any], Json]:
-        """The serializer is built when first used, since a part may refer to the whole."""
+        """Returns a function that serializes by the schema `exact`.
+
+        The serializer is built on first use, because a recursive type refers to definitions that are not ready yet.
+        """
 
         @cache
         def serializer() -> SchemaSerializer:
@@ -176,6 +182,7 @@ class Writer:
         return lambda value: serializer().to_python(value, mode="json", by_alias=True, warnings=warnings)
 
     def _exact(self, node: Node, config: Config) -> dict[str, Any]:
+        """Returns a copy of a node in which the node and all its descendants serialize without loss."""
         kind, config = node["type"], node.get("config", config)
         copy = {**node, **{key: self._exact_children(node, key, config) for key in types.CHILD_KEYS if key in node}}
         if kind.endswith("-field") and "schema" in node:
@@ -187,7 +194,7 @@ class Writer:
             copy["keys_schema"] = _by_function(lambda key: scalars.key_text(store(key)))
         reference = {"ref": copy.pop("ref")} if "ref" in copy else {}
         if kind in ("model", "dataclass"):
-            # Given its class, pydantic would use the serializer that the class was built with, and ignore this copy.
+            # `cls` is hidden, or pydantic would ignore this copy and use the serializer that the class was built with.
             store = self._store_with(self._with_serializer(copy | {"cls": object}, config), config)
             return _by_function(partial(_instance, node["cls"], config, store)) | reference
         if types.is_secret(node):
@@ -208,23 +215,26 @@ class Writer:
         return exact or held
 
     def _subclasses_first(self, choice: Node) -> int:
+        """A sort key for a union's choices, so that an instance is not stored as its base class."""
         node = types.layers(choice, self._definitions)[-1]
         return -len(node["cls"].__mro__) if node["type"] in ("model", "dataclass") else 0
 
     def _with_serializer(self, node: dict[str, Any], config: Config) -> dict[str, Any]:
+        """Keeps a node's own serializer if it has one, and otherwise gives the node an exact serializer."""
         serializer = node.pop("serialization", None)
         if serializer is None:
             return self._with_exact_serializer(node, config)
         if serializer["type"] == "any":
             return self._exact(ANY, config)
         if serializer["type"] in ("function-plain", "function-wrap"):
-            # What a serializer returns may itself hold sets, bytes or secrets.
+            # A serializer's output is converted too, because it may hold sets, bytes or secrets.
             serializer.setdefault("return_schema", self._exact(ANY, config))
         if serializer["type"] == "function-wrap":
             serializer.setdefault("schema", self._with_exact_serializer(node, config))
         return node | {"serialization": serializer}
 
     def _with_exact_serializer(self, node: dict[str, Any], config: Config) -> dict[str, Any]:
+        """Replaces pydantic's built-in serializer for the kinds of node where it is lossy."""
         kind = node["type"]
         if kind in ("any", "function-plain", "is-instance", "call"):
             return _by_function(partial(store_untyped, config=config))
@@ -257,10 +267,12 @@ class Writer:
 
 
 def _by_function(function: Callable[[Any], Json]) -> dict[str, Any]:
+    """Returns a node that is serialized by calling `function(value)`."""
     return {"type": "any", "serialization": core_schema.plain_serializer_function_ser_schema(function)}
 
 
 def _wrapped(node: Node, function: Callable[[Any, Any], Json]) -> dict[str, Any]:
+    """Returns a node that is serialized by `function(value, handler)`, where `handler` serializes as `node` does."""
     serializer = core_schema.wrap_serializer_function_ser_schema(function, schema=cast(Any, node))
     return {"type": "any", "serialization": serializer}
 
@@ -302,7 +314,10 @@ def _refuse_key_collisions(value: Any, handler: Callable[[Any], Json]) -> Json:
 
 
 def _number_if_exact(node: Node, config: Config, value: Any, handler: Callable[[Any], Json]) -> Json:
-    """A number cannot say that a time is naive, or hold every microsecond of a distant one."""
+    """Stores a time as a number if that reads back the same, and otherwise as ISO 8601 text.
+
+    A number cannot say that a time has no zone, or hold every microsecond of a distant date.
+    """
     number = handler(value)
     return number if scalars.read_temporal(number, node, config) == value else to_jsonable_python(value)
 
@@ -312,13 +327,17 @@ def _text_unless_finite(value: Any, handler: Callable[[Any], Json]) -> Json:
 
 
 def _quoted_if_text(value: Any, handler: Callable[[Any], Json]) -> Json:
-    """A `Json` field is stored parsed. Text is the exception, because reading would parse it again."""
+    """Stores a `Json` field's parsed value. A string is encoded again, because `Reader` parses any string there."""
     stored = handler(value)
     return msgspec.json.encode(stored).decode() if isinstance(stored, str) else stored
 
 
 def _keeping_excluded(field: dict[str, Any], unset_by_none: bool) -> dict[str, Any]:
-    """The field, left out only where reading would restore it, or where it is excluded and has no JSON form."""
+    """Changes a field so that it is stored even if it is marked as excluded.
+
+    The field is still left out if reading would restore its value from the default, or if it is excluded and has no
+    JSON form.
+    """
     schema = field["schema"]
     always, condition = field.pop("serialization_exclude", False), field.pop("serialization_exclude_if", None)
     factory = schema.get("default_factory")

@@ -1,4 +1,4 @@
-"""What pydantic's core schemas say about a type: its wrappers, its fields and their names."""
+"""Functions that inspect pydantic's core schemas: a type's wrappers, its fields, and the fields' keys."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from interlock.contracts.errors import FieldPath
 Node: TypeAlias = Mapping[str, Any]
 """One node of a core schema, as `pydantic_core.core_schema` defines it."""
 Config: TypeAlias = Mapping[str, Any]
+"""The pydantic options that apply to a node, as in `pydantic_core.core_schema.CoreConfig`."""
 
 ANY: Node = {"type": "any"}
 VALIDATORS = ("function-before", "function-after", "function-wrap")
@@ -31,7 +32,7 @@ CHILD_KEYS = (
 
 
 def children(node: Node, key: str) -> list[Node]:
-    """The nodes under one key, whether it holds one, a list or a mapping of them."""
+    """Returns the nodes under one key of a node, whether the key holds one node, a list or a mapping."""
     held = node.get(key)
     if isinstance(held, dict):
         return list(held.values()) if key in ("fields", "choices") else [held]
@@ -39,6 +40,7 @@ def children(node: Node, key: str) -> list[Node]:
 
 
 def descendants(node: Node) -> Iterator[Node]:
+    """Yields a node and every node nested in it. References are not followed."""
     yield node
     for key in CHILD_KEYS:
         for child in children(node, key):
@@ -46,7 +48,7 @@ def descendants(node: Node) -> Iterator[Node]:
 
 
 def inner(node: Node, definitions: Mapping[str, Node]) -> Node | None:
-    """What a wrapper, such as a validator or a default, wraps. None for any other node."""
+    """Returns the node inside a wrapper, such as a validator or a default. Returns None for any other node."""
     if node["type"] == "definition-ref":
         return definitions.get(node["schema_ref"])
     if node["type"] == "chain":
@@ -55,7 +57,7 @@ def inner(node: Node, definitions: Mapping[str, Node]) -> Node | None:
 
 
 def layers(node: Node, definitions: Mapping[str, Node]) -> list[Node]:
-    """The node and all that it wraps, outermost first."""
+    """Returns the node and each node that it wraps, outermost first."""
     found = [node]
     while (wrapped := inner(found[-1], definitions)) is not None:
         found.append(wrapped)
@@ -83,7 +85,7 @@ def is_secret(node: Node) -> bool:
 
 
 def temporal_unit(kind: str, config: Config) -> str | None:
-    """`seconds` or `milliseconds`, where a model's options store this kind of value as a number."""
+    """Returns `seconds` or `milliseconds` if a model's options store this kind of time as a number, or else None."""
     as_float = kind == "timedelta" and config.get("ser_json_timedelta") == "float"
     unit: str = config.get("ser_json_temporal", "seconds" if as_float else "iso8601")
     return None if unit == "iso8601" else unit
@@ -99,7 +101,7 @@ class Field:
 
     @cached_property
     def paths(self) -> list[FieldPath]:
-        """Where pydantic looks for the field in its input."""
+        """The paths at which pydantic looks for the field in its input, in order."""
         alias = self.node.get("validation_alias")
         if alias is None or not self.config.get("validate_by_alias", True):
             return [(self.name,)]
@@ -108,28 +110,30 @@ class Field:
 
     @property
     def stored_key(self) -> str:
+        """The key under which the field is written in stored JSON."""
         return str(self.node.get("serialization_alias", self.name))
 
     @property
     def default(self) -> Node | None:
+        """The node that holds the field's default or default factory, if it has one."""
         schema: Node = self.node["schema"]
         return schema if schema["type"] == "default" and {"default", "default_factory"} & schema.keys() else None
 
 
 def fields_of(node: Node, config: Config) -> list[Field]:
-    """The fields that can be given."""
+    """Returns the fields that can be given as input, which leaves out those with `init=False`."""
     fields = node["fields"]
     named = fields.items() if isinstance(fields, dict) else ((each["name"], each) for each in fields)
     return [Field(name, each, config) for name, each in named if each.get("init", True)]
 
 
 def accepts_stored_key(field: Field, fields: list[Field]) -> bool:
-    """Whether the key under which a field is stored can also give it, since no other field reads that key."""
+    """Whether a field can be read from its stored key, which is so unless another field reads that key."""
     return all(path[0] != field.stored_key for each in fields if each is not field for path in each.paths)
 
 
 def derived_fields(node: Node) -> dict[str, tuple[str, Node]]:
-    """The name and type of each field that is stored but cannot be given, by its stored key."""
+    """Returns the name and type of each computed or `init=False` field, by stored key. These are never input."""
     computed = {
         each.get("alias", each["property_name"]): (each["property_name"], each["return_schema"])
         for each in children(node, "computed_fields")

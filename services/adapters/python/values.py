@@ -1,4 +1,4 @@
-"""The Python values that a program gives to a client, as JSON."""
+"""Converts the Python values that a program passes to a client, such as a run's input, to JSON."""
 
 from interlock.contracts.errors import InterlockError, path_text
 from interlock.contracts.values import MAX_DEPTH, Json, require_storable
@@ -7,9 +7,9 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def to_json(value: object, name: str) -> Json:
-    """The value as a tool's result would be stored. Raises `invalid_input`, naming the path under `name`."""
+    """Returns the value as JSON, by the rules for a tool's result. Raises `invalid_input` with a path under `name`."""
     if not _is_json(value, MAX_DEPTH):
-        # Imported here, since most programs give plain JSON.
+        # Imported late to save start-up time, because most programs pass plain JSON.
         from interlock.services.adapters.python.storing import ValueProblem, store_untyped
 
         try:

@@ -1,1 +1,1 @@
-"""What HTTP and MCP tools have in common."""
+"""The code that HTTP and MCP tools share."""

@@ -1,4 +1,8 @@
-"""HTTP and MCP tools as adapters: what a failure means, and the operator's reconcile and rollback calls."""
+"""The adapter for HTTP and MCP tools.
+
+It turns a transport's failure into the exception that the stages expect, and runs the `reconcile` and `rollback` calls
+that the operator configured.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,14 +22,16 @@ Kind = Literal["read", "effect"]
 
 
 class OutcomeUnknown(Exception):
-    """The request may have been acted on."""
+    """An effect's request failed, and the provider may or may not have applied it."""
 
 
 class NotFound(ToolError):
-    """HTTP 404 or the outcome `not_found`, which a look-up takes for "no trace"."""
+    """A read got HTTP 404 or the outcome `not_found`. In a look-up, this means that the effect left no trace."""
 
 
 class RemoteAdapter:
+    """The `Adapter` of one HTTP or MCP tool. Its companions are the tools that `reconcile` and `rollback` call."""
+
     def __init__(self, tool: RemoteTool, kind: Kind, arguments: Json, endpoint: Endpoint) -> None:
         self._tool = tool
         self._endpoint = endpoint
@@ -49,7 +55,7 @@ class RemoteAdapter:
         )
 
     def link(self, adapters: Mapping[str, Adapter]) -> None:
-        """Finds the tools that `reconcile` and `rollback` name, once all are loaded."""
+        """Finds and checks the tools that `reconcile` and `rollback` name. Call it after all tools are loaded."""
         plans = (("reconcile", self._tool.reconcile, "read"), ("rollback", self._tool.rollback, "effect"))
         for option, plan, kind in plans:
             if plan is None:
@@ -59,10 +65,11 @@ class RemoteAdapter:
             self._companions[plan.call] = adapters[plan.call]
 
     def complete(self, args: Arguments) -> Arguments:
-        """The arguments with the schema's defaults, so that the provider cannot apply others than were approved.
+        """Checks the arguments, and returns them with the schema's defaults filled in.
 
-        A default is left out if it is null, if the tool would refuse it, or if the request is a PATCH.
-        In those cases, sending it would not mean the same as omitting it.
+        Defaults are sent explicitly so that the provider cannot apply different ones from those that were approved. A
+        default is left out if it is null, if the tool would refuse it, or if the request is a PATCH, because sending it
+        would then not mean the same as omitting it.
         """
         if problems := self._problems(args):
             where = path_text(("args", *problems[0][0]))
@@ -103,7 +110,7 @@ class RemoteAdapter:
         plan = self._tool.reconcile
         assert plan is not None
         look_up = self._companions[plan.call]
-        # The provider knows the key only in the form in which it got it.
+        # The look-up must search for the key in the encoded form in which the provider received it.
         scope = {"args": args, "key": self._endpoint.key_as_sent(context.idempotency_key)}
         try:
             result = await look_up.call(self._companion_arguments(plan, scope), replace(context, idempotency_key=""))
@@ -114,7 +121,7 @@ class RemoteAdapter:
             return None
         except InterlockError as error:
             raise ToolError(error.message) from None
-        # Most likely a search that found nothing, and taking it for a receipt would report an effect that never was.
+        # An empty value is probably a search with no hits. As a receipt, it would report an unsent effect as applied.
         if receipt is False or receipt in ("", [], {}):
             raise ToolError("the receipt template gave false or an empty value; it must give null for no trace")
         return receipt
@@ -137,6 +144,7 @@ class RemoteAdapter:
 
 
 def _without_added_nulls(filled: Json, written: Json) -> Json:
+    """Returns `filled` without the null defaults that were added to `written`."""
     if isinstance(filled, list):
         return [_without_added_nulls(*pair) for pair in zip(filled, written, strict=True)]
     if not isinstance(filled, dict):
@@ -149,6 +157,7 @@ def _without_added_nulls(filled: Json, written: Json) -> Json:
 
 
 def _companion_problem(plan: Reconcile | Rollback, kind: str, adapters: Mapping[str, Adapter]) -> str | None:
+    """Says why a `reconcile` or `rollback` setting cannot call the tool that it names, or returns None."""
     if plan.call not in adapters:
         hint = did_you_mean(plan.call, adapters) or "list it under tools"
         return f"calls {plan.call}, which no tool offers; {hint}"
@@ -158,7 +167,7 @@ def _companion_problem(plan: Reconcile | Rollback, kind: str, adapters: Mapping[
     schema = capability.arguments if isinstance(capability.arguments, dict) else {}
     if missing := [name for name in schema.get("required", ()) if name not in plan.arguments]:
         return f"does not give {plan.call} its argument {missing[0]!r}"
-    # A look-up that ignored a misspelt filter would answer some other question.
+    # Unknown arguments are refused, because a look-up that ignored a misspelt filter could find the wrong record.
     closed = "properties" in schema and not (schema.get("additionalProperties") or "patternProperties" in schema)
     known = {*schema.get("properties", ()), *schema.get("required", ())}
     if closed and (unknown := [name for name in plan.arguments if name not in known]):

@@ -1,4 +1,4 @@
-"""Secrets from the environment, and keeping them out of what is journaled."""
+"""Reads credentials from the environment, and redacts them from text and results before those are stored."""
 
 import os
 from collections.abc import Iterable
@@ -7,11 +7,13 @@ from interlock.contracts.tool_settings import HEADER_VALUE, Headers
 from interlock.contracts.values import Json
 from interlock.services.adapters.remote.endpoint import unsent
 
-# A shorter value is likely to occur in a result by chance, and hiding it there would corrupt the data.
+# A shorter secret is likely to occur in a result by chance, and redacting it there would corrupt the data.
 _SHORTEST_HIDDEN_IN_RESULTS = 8
 
 
 class Secrets:
+    """A set of secret strings. The `hide` methods replace each one with `[redacted]`."""
+
     def __init__(self, values: Iterable[str] = ()) -> None:
         self._values = sorted(filter(None, values), key=len, reverse=True)
 
@@ -32,9 +34,13 @@ class Secrets:
 
 
 def read_headers(source: Headers) -> tuple[dict[str, str], Secrets]:
-    """As the environment has them now, so that a worker which never calls the tool needs none of them."""
+    """Returns a request's headers, and the secrets in them.
+
+    The environment is read at each call and not at load, so a worker that never calls the tool does not need the
+    variables.
+    """
     headers = {name: _header_value(variable) for name, variable in source.headers_env.items()}
-    # Of "Basic abc", a provider may echo only the second word.
+    # The last word is also a secret by itself, because a provider may echo only the "abc" of "Basic abc".
     values = [*headers.values(), *(value.rpartition(" ")[2] for value in headers.values())]
     if source.bearer_env:
         values.append(token := _header_value(source.bearer_env))

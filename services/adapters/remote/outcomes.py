@@ -17,14 +17,15 @@ MAX_DETAIL_LENGTH = 300
 def failure_of(
     outcomes: Outcomes, reply: Mapping[str, Json], default: RemoteFailure | None, secrets: Secrets
 ) -> RemoteFailure | None:
-    """The failure that this reply means, or None for a success. `default` is what it would mean with no conditions.
+    """Returns the failure that a reply means, or None for a success.
 
-    `reply` holds the conditions' variables. It lacks `body` if that could not be read.
-    A reply that the conditions do not decide never counts as applied, as not applied or as not found.
+    `reply` holds the variables that the conditions read, and lacks `body` if the body could not be read. `default` is
+    what the reply would mean with no conditions. If the conditions fail or conflict, the reply never counts as applied,
+    as not applied or as not found.
     """
 
     def failure(reason: str) -> RemoteFailure:
-        """It keeps the default's advice on retrying, and none of its promises."""
+        """Returns a failure that is retried as `default` would be, but is neither `not_applied` nor `not_found`."""
         detail = default or secrets.hide(json.dumps(reply.get("body"), ensure_ascii=False))[:MAX_DETAIL_LENGTH]
         transient, wait_s = (default.transient, default.retry_after_s) if default else (False, None)
         return RemoteFailure(f"{secrets.hide(reason)}: {detail}", transient=transient, retry_after_s=wait_s)

@@ -26,7 +26,7 @@ def context(key="", timeout_s=30):
 
 @contextmanager
 def refusing_url():
-    """The port is held, so it cannot be anyone else's, but nothing listens on it."""
+    """Yields a URL that refuses connections. Its port is bound, so that no other process can listen there."""
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{held.getsockname()[1]}"
@@ -78,7 +78,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving():
-    """Each request takes the next of `script`: (status, body, headers), "lose request", "lose reply" or "hang"."""
+    """Runs the provider. Each request is handled by the next entry of its `script`.
+
+    An entry is (status, body, headers), "lose request", "lose reply" or "hang".
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.requests, server.script, server.notes, server.closing = [], [], [], threading.Event()

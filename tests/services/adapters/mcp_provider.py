@@ -48,7 +48,7 @@ async def peek(then: str = "answer") -> str:
 
 
 def with_token_check(app):
-    """Wants a token, and answers the next tool call with the status in the file `status`, if there is one."""
+    """Wraps an app to require a token. If the file `status` exists, the next tool call gets that HTTP status."""
 
     async def guard(scope, receive, send):
         headers, status = dict(scope.get("headers", ())), Path("status")

@@ -1,4 +1,4 @@
-"""What a provider's reply means, and the keys and defaults that it is sent."""
+"""Tests how a remote tool reads a provider's reply, and which keys and defaults the tool sends."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""What a Python tool receives is what was written, completed and previewed."""
+"""Tests that a Python tool receives the arguments that were written, completed with defaults, and previewed."""
 
 import enum
 import itertools

@@ -1,4 +1,4 @@
-"""Which callables can be tools, and how their files are loaded."""
+"""Tests which callables can be tools, and how their files are loaded."""
 
 import asyncio
 import functools

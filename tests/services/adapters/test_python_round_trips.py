@@ -1,4 +1,4 @@
-"""Whatever type a tool declares, its values survive storage."""
+"""Tests on generated types that a value is the same after it has been stored and read back."""
 
 import asyncio
 import json
@@ -44,7 +44,7 @@ async def round_trip(seed):
     assert receipt == result
 
 
-# A smaller seed is no simpler a case, so shrinking would only take time.
+# Shrinking is off, because a smaller seed does not give a simpler case.
 @settings(max_examples=250, phases=[Phase.generate])
 @given(st.integers(0, 2**32))
 def test_a_value_comes_back_equal_and_as_it_was_previewed(seed):
