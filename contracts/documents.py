@@ -1,6 +1,5 @@
 """Reads YAML (the JSON-compatible subset, with 1.2 scalars) and JSON into a value that remembers its positions."""
 
-import codecs
 import json
 import re
 import unicodedata
@@ -9,21 +8,16 @@ from typing import Any
 
 import yaml
 
+from interlock.contracts import values
 from interlock.contracts.errors import Diagnostic, ErrorCode, FieldPath, InterlockError, path_text
 from interlock.contracts.positions import Document, Span
-from interlock.contracts.values import INTEGER_LIMIT, MAX_DEPTH, MAX_VALUE_BYTES, Json, require_storable, why_unstorable
+from interlock.contracts.values import INTEGER_LIMIT, MAX_DEPTH, MAX_VALUE_BYTES, Json, why_unstorable
 
 MAX_ALIASED_VALUES = 100_000
 # Long text counts as several values, or a few aliases of it could expand to gigabytes.
 _CHARACTERS_PER_VALUE = 100
 
 _TOO_DEEP = f"the document is nested more than {MAX_DEPTH} deep"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _WORDS: dict[str, Json] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
@@ -46,11 +40,9 @@ _ODD_AFTER_KEY = re.compile(rf"(?:[a-z_][\w.-]*:|-){_ODD}")
 
 def decode(data: bytes, name: str, code: ErrorCode) -> str:
     """The text of a file as editors save it: UTF-8, or UTF-16 or UTF-32 with a byte-order mark."""
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2] and len(data) % 2 == 0:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
-        return data.decode(encoding)
+        # UTF-16 and UTF-32 have an even number of bytes.
+        return data.decode("utf-8-sig" if len(data) % 2 else json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InterlockError(code, f"{name} is not UTF-8 text (see line {line}); save it as UTF-8") from None
@@ -62,8 +54,7 @@ def load(text: str, code: ErrorCode) -> Document:
     reader = _Reader(text, code)
     value = reader.read()
     if reader.problems:
-        first = reader.problems[0]
-        raise InterlockError(code, first.message, path=first.path, diagnostics=reader.problems)
+        raise InterlockError.from_diagnostics(reader.problems)
     return Document(text, value, reader.spans)
 
 
@@ -71,7 +62,7 @@ def load_value(text: str, code: ErrorCode) -> Json:
     """The value alone. Sound JSON, which may be large, skips the work of noting positions."""
     try:
         value = json.loads(text, object_pairs_hook=_without_repeats)
-        require_storable(value, code, "value")
+        values.require_storable(value, code, "value")
     except (ValueError, RecursionError, InterlockError):
         if len(text) > MAX_VALUE_BYTES:
             raise InterlockError(code, f"it is larger than {MAX_VALUE_BYTES // 2**20} MB") from None
@@ -117,7 +108,7 @@ def _end_of(event: Any) -> int:
     return int(event.end_mark.index)
 
 
-class _GiveUp(Exception):
+class _StopReading(Exception):
     pass
 
 
@@ -169,7 +160,7 @@ class _Reader:
         except (yaml.YAMLError, UnicodeEncodeError):
             found = re.search("[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", self.text)
             self.report("the text holds a control character", "remove it", found.start() if found else 0)
-        except _GiveUp:
+        except _StopReading:
             pass
         return None
 
@@ -213,7 +204,7 @@ class _Reader:
         found = Diagnostic(code=self.code, message=message, hint=hint, path=path_text(path) or None)
         self.problems.append(self.source.place(found, start, length))
         if len(self.problems) >= 100:
-            raise _GiveUp
+            raise _StopReading
 
     def node(self, events: Iterator[Any], event: Any, path: FieldPath, key_start: int) -> Json:
         start, count_before, deepest_before = event.start_mark.index, self.count, self.deepest
@@ -232,8 +223,9 @@ class _Reader:
             if not event.style and not text.isascii():
                 self.require_ordinary_spaces(event, path)
             if reason := why_unstorable(value):
-                reason, _, advice = reason.partition("; ")
-                hint = advice or ("remove it" if isinstance(value, str) else "put it in quotes if it is text")
+                hint = "remove it" if isinstance(value, str) else "put it in quotes if it is text"
+                if isinstance(value, int):
+                    reason, hint = values.INTEGER_TOO_LARGE, "pass it as text"
                 self.report(f"{path_text(path) or 'the value'} {reason}", hint, start, end - start, path)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = []
@@ -251,7 +243,7 @@ class _Reader:
     def require_depth(self, at: int) -> None:
         if self.deepest > MAX_DEPTH:
             self.report(_TOO_DEEP, "flatten it", at)
-            raise _GiveUp
+            raise _StopReading
 
     def scalar(self, event: Any) -> str:
         self.count += len(event.value) // _CHARACTERS_PER_VALUE
@@ -272,7 +264,7 @@ class _Reader:
         self.require_depth(start)
         if self.aliased > MAX_ALIASED_VALUES:
             self.report(f"aliases expand to more than {MAX_ALIASED_VALUES:,} values", "use fewer aliases", start)
-            raise _GiveUp
+            raise _StopReading
         return value
 
     def mapping(self, events: Iterator[Any], path: FieldPath) -> tuple[dict[str, Json], int]:
@@ -282,11 +274,11 @@ class _Reader:
             start = event.start_mark.index
             if not isinstance(event, yaml.ScalarEvent) or event.tag is not None:
                 self.report("a key must be plain text", self.syntax_hint(start), start, path=path)
-                raise _GiveUp
+                raise _StopReading
             key = self.scalar(event)
             if reason := why_unstorable(key):
                 self.report(f"this key {reason}", "remove it", start, path=path)
-                raise _GiveUp
+                raise _StopReading
             if not event.style and not key.isascii() and _ODD_IN_KEY.search(key):
                 self.report_odd_space(start, path)
             if key in own:

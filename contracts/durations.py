@@ -4,6 +4,8 @@ import re
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
+from interlock.contracts.errors import InvalidValue
+
 _UNITS_S = {"w": 604_800.0, "d": 86_400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _PART = r"(\d+(?:\.\d+)?) ?(ms|[wdhms]) ?"
 _UNITS_US = {unit: Fraction(round(length_s * 1e6)) for unit, length_s in _UNITS_S.items()} | {
@@ -17,7 +19,7 @@ _LONGEST_S = 100 * 365 * 86_400
 def seconds(text: object) -> float:
     """Raises ValueError for anything else. A bare number is refused, because its unit would be a guess."""
     if not isinstance(text, str) or not re.fullmatch(f"(?:{_PART})+", text, re.ASCII):
-        raise ValueError(f"{text!r} is not a duration; write it with a unit, such as 500ms, 90s, 1h30m or 3d")
+        raise InvalidValue(f"{text!r} is not a duration", "write it with a unit, such as 500ms, 90s, 1h30m or 3d")
     total = sum(float(amount) * _UNITS_S[unit] for amount, unit in re.findall(_PART, text))
     if total > _LONGEST_S:
         raise ValueError(f"{text!r} is longer than 100 years")

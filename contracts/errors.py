@@ -130,11 +130,24 @@ class Unavailable(InterlockError):
         super().__init__("unavailable", message)
 
 
+class InvalidValue(ValueError):
+    """A validator's refusal of a value. The problem and the hint stay apart, since a diagnostic shows them apart."""
+
+    def __init__(self, problem: str, hint: str | None = None) -> None:
+        super().__init__(f"{problem}; {hint}" if hint else problem)
+        self.problem, self.hint = problem, hint
+
+
 def path_text(path: Iterable[str | int]) -> str:
     """`("steps", 4, "set")` as `steps[4].set`."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
 
 
+def closest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` is most likely a misspelling of, if any is near enough."""
+    return next(iter(get_close_matches(name, list(known), n=1)), None)
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str | None:
-    matches = get_close_matches(name, list(known), n=1)
-    return f"did you mean {matches[0]!r}?" if matches else None
+    """A hint that suggests the `closest` name."""
+    return None if (match := closest(name, known)) is None else f"did you mean {match!r}?"

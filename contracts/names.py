@@ -12,9 +12,8 @@ MAX_CAPABILITY_LENGTH = 128
 def require_token(value: object, what: str) -> str:
     """A run id or a principal's name."""
     if not isinstance(value, str) or not re.fullmatch(TOKEN, value):
-        raise InterlockError(
-            "invalid_request", f"{what} must be 1 to 64 letters, digits, '_' or '-', not {value!r:.80}"
-        )
+        message = f"{what} must be 1 to 64 letters, digits, '_' or '-', not {value!r:.80}"
+        raise InterlockError("invalid_request", message)
     return value
 
 

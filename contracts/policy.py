@@ -51,13 +51,8 @@ def rule_on(
     So does the spec. Its author is not trusted, so where its types change an equality, the stricter reading counts.
     """
     roles = settings.roles_of(principal)
-    facts = {
-        "key_owner": principal,
-        **({} if mutates else {"key": ""}),
-        **facts,
-        "principal": principal,
-        "roles": roles,
-    }
+    defaults = {"key_owner": principal} | ({} if mutates else {"key": ""})
+    facts = {**defaults, **facts, "principal": principal, "roles": roles}
     allowed = False
     required: list[Requirement] = []
     for rule in settings.policy:

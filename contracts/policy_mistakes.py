@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from interlock.contracts import policy
 from interlock.contracts.capabilities import Catalog
-from interlock.contracts.errors import did_you_mean
+from interlock.contracts.errors import closest, did_you_mean
 from interlock.contracts.settings import Settings
 
 
@@ -23,7 +23,7 @@ def mistakes(settings: Settings, catalog: Catalog) -> Iterator[Mistake]:
         for pattern in patterns:
             if not any(policy.matches(name, [pattern]) for name in catalog):
                 guess = did_you_mean(pattern.lower(), catalog)
-                meant = [name for name in catalog if guess == did_you_mean(name, [name])]
+                meant = [name] if (name := closest(pattern.lower(), catalog)) else []
                 message = f"the rule {rule.name} names {pattern}, which matches no capability"
                 yield Mistake(message, guess or "correct it in interlock.yaml, or remove it", meant)
         for role in (rule.roles or ()) if patterns else ():

@@ -2,7 +2,9 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import accumulate
+from operator import getitem
 
 import msgspec
 
@@ -13,6 +15,10 @@ from interlock.contracts.values import Json
 Span = tuple[int, int, int]
 
 _MAX_EXCERPT = 2000
+
+
+def value_at(value: Json, path: FieldPath) -> Json:
+    return reduce(getitem, path, value)
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,8 @@ class Finding:
     part: tuple[int, int] | None = None
     on_key: bool = False
     label: str | None = None
+    meant: str | None = None
+    """For an unknown key, the known key that its author probably meant."""
 
 
 @dataclass(frozen=True)
@@ -45,10 +53,8 @@ class Document:
 
     @cached_property
     def _lines(self) -> tuple[list[str], list[int]]:
-        lines, starts = self.text.split("\n"), [0]
-        for line in lines[:-1]:
-            starts.append(starts[-1] + len(line) + 1)
-        return lines, starts
+        lines = self.text.split("\n")
+        return lines, list(accumulate((len(line) + 1 for line in lines[:-1]), initial=0))
 
     def line_at(self, offset: int) -> str:
         lines, starts = self._lines
@@ -72,9 +78,8 @@ class Document:
         while path and path not in self.spans:
             path = path[:-1]
         key_start, start, end = self.spans.get(path, (0, 0, 0))
-        exact = path == finding.path
-        if path == finding.path[:-1] and finding.path[-1:] == (0,):
-            exact = True  # One name, written where a list of names may be.
+        # One name may be written where a list of names is allowed, and is then item 0 of that list.
+        exact = finding.path in (path, (*path, 0))
         if finding.on_key or not exact or ("\n" in self.text[key_start:start]):
             end = key_start + len(path[-1]) if path and isinstance(path[-1], str) else end
             start = key_start
@@ -92,9 +97,7 @@ class Document:
 
     def _narrow(self, path: FieldPath, part: tuple[int, int], start: int, end: int) -> tuple[int, int]:
         """Finds part of a string in its source, where quotes, escapes and folding have moved it."""
-        value = self.value
-        for key in path:
-            value = value[key]
+        value = value_at(self.value, path)
         wanted = value[part[0] : part[1]] if isinstance(value, str) else ""
         if not wanted:
             return start, end

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from interlock.contracts.errors import InvalidValue
 from interlock.contracts.validation import Model, Names, Token
 from interlock.contracts.views import RunStatus
 
@@ -48,23 +49,23 @@ class Response(Model):
     @classmethod
     def _word(cls, value: Any) -> Any:
         if isinstance(value, str) and value not in _WORDS:
-            raise ValueError(f"a person cannot {value!r}; write {_FORMS}")
+            raise InvalidValue(f"a person cannot {value!r}", f"write {_FORMS}")
         if isinstance(value, dict) and (word := next((each for each in _WORDS if each in value), None)):
             if len(value) > 1:
-                raise ValueError(f"a person does one thing; write {_FORMS}")
+                raise InvalidValue("a person does one thing", f"write {_FORMS}")
             if not value[word] or not isinstance(value[word], str | list):
-                raise ValueError(f"{word} takes the names of principals; write {_FORMS}")
+                raise InvalidValue(f"{word} takes the names of principals", f"write {_FORMS}")
             return {"does": word, "by": value[word]}
         return {"does": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _one(self) -> Self:
         if len(self.model_fields_set - {"by"}) != 1:
-            raise ValueError(f"a person does one thing; write {_FORMS}")
+            raise InvalidValue("a person does one thing", f"write {_FORMS}")
         if self.by and self.does == "expire":
-            raise ValueError("a task expires when nobody acts; write just expire")
+            raise InvalidValue("a task expires when nobody acts", "write just expire")
         if self.by and len(self.by) > 1 and self.does != "approve":
-            raise ValueError("only an approval takes several people; name one")
+            raise InvalidValue("only an approval takes several people", "name one")
         return self
 
 
@@ -117,17 +118,12 @@ class ScenarioFile(Model):
 
     def filled(self) -> list[Scenario]:
         """Each scenario over the defaults, entry by entry."""
-        base = self.defaults
-        filled = [
-            each.model_copy(
-                update={
-                    key: getattr(base, key) | getattr(each, key) for key in ("inputs", "tools", "people", "signals")
-                }
-                | {"as_": each.as_ or base.as_, "now": each.now or base.now}
-                | {"published": base.published if each.published is None else each.published}
-            )
-            for each in self.scenarios
-        ]
-        for each, written in zip(filled, self.scenarios, strict=True):
-            each._default_people = frozenset(base.people.keys() - written.people.keys())
+        base, filled = self.defaults, []
+        for own in self.scenarios:
+            merged = {key: getattr(base, key) | getattr(own, key) for key in ("inputs", "tools", "people", "signals")}
+            merged |= {"as_": own.as_ or base.as_, "now": own.now or base.now}
+            merged["published"] = base.published if own.published is None else own.published
+            scenario = own.model_copy(update=merged)
+            scenario._default_people = frozenset(base.people.keys() - own.people.keys())
+            filled.append(scenario)
         return filled

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from interlock.contracts.cel import expressions
 from interlock.contracts.cel.syntax import BUILT_IN_NAMES
-from interlock.contracts.errors import did_you_mean
+from interlock.contracts.errors import InvalidValue, did_you_mean
 from interlock.contracts.spec import CapabilityName
 from interlock.contracts.tool_settings import ToolSource
 from interlock.contracts.validation import Condition, Model, Names, PositiveSeconds, Token
@@ -24,10 +24,10 @@ def _rule_condition(source: str) -> str:
     try:
         if unknown := sorted(expressions.names_in(source) - RULE_VARIABLES - BUILT_IN_NAMES):
             hint = did_you_mean(unknown[0], RULE_VARIABLES) or f"a rule reads {', '.join(sorted(RULE_VARIABLES))}"
-            raise ValueError(f"a rule cannot read {unknown[0]!r}; {hint}")
+            raise InvalidValue(f"a rule cannot read {unknown[0]!r}", f"{hint}")
         expressions.type_check(expressions.environment(RULE_VARIABLES), source)
     except expressions.ExpressionError as error:
-        raise ValueError(error.message) from None
+        raise InvalidValue(error.problem, error.hint) from None
     return source
 
 
@@ -36,7 +36,7 @@ def _patterns(written: list[str]) -> list[str]:
     patterns = [part.strip() for each in written for part in each.split(",")]
     for pattern in patterns:
         if not re.fullmatch(r"[A-Za-z0-9_.*?\[\]!-]+", pattern):
-            raise ValueError(f"{pattern!a} can match no capability; write a name such as bank.pay, or bank.*")
+            raise InvalidValue(f"{pattern!a} can match no capability", "write a name such as bank.pay, or bank.*")
     return patterns
 
 
@@ -66,11 +66,12 @@ class Rule(Model):
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if not (self.allow or self.deny or self.require_approval):
-            raise ValueError(f"the rule {self.name!r} does nothing; give it allow, deny or require_approval")
+            raise InvalidValue(f"the rule {self.name!r} does nothing", "give it allow, deny or require_approval")
         if bool(self.require_approval) != bool(self.approvers):
-            raise ValueError(f"the rule {self.name!r} is incomplete; require_approval and approvers go together")
+            raise InvalidValue(f"the rule {self.name!r} is incomplete", "require_approval and approvers go together")
         if not self.require_approval and (self.count > 1 or self.separate):
-            raise ValueError(f"the rule {self.name!r} asks for no approval; count and separate need require_approval")
+            hint = "count and separate need require_approval"
+            raise InvalidValue(f"the rule {self.name!r} asks for no approval", hint)
         return self
 
 
@@ -87,9 +88,8 @@ class Price(Model):
 
 def _model_name(name: str) -> str:
     if not re.fullmatch(r"(openai|anthropic):\S+", name):
-        raise ValueError(
-            f"{name!r} names no provider; write openai:MODEL (for any compatible server too) or anthropic:MODEL"
-        )
+        hint = "write openai:MODEL (for any compatible server too) or anthropic:MODEL"
+        raise InvalidValue(f"{name!r} names no provider", hint)
     return name
 
 
@@ -170,7 +170,7 @@ class Settings(Model):
         for rule in self.policy:
             for role in (*(rule.roles or ()), *rule.approvers):
                 if "," in role and not self.holders_of([role]):
-                    raise ValueError(f"the rule {rule.name!r} names one role, {role!r}; write several as [{role}]")
+                    raise InvalidValue(f"the rule {rule.name!r} names one role, {role!r}", f"write several as [{role}]")
         return self
 
     @property

@@ -3,11 +3,12 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from interlock.contracts.cel.syntax import BUILT_IN_NAMES
+from interlock.contracts.errors import InvalidValue
 from interlock.contracts.names import is_capability
-from interlock.contracts.validation import Condition, Model, Names, PositiveSeconds, Seconds, Token
+from interlock.contracts.validation import Condition, Model, Names, PositiveSeconds, Seconds, Token, name_as_shorthand
 
 Classification = Literal["public", "internal", "confidential", "restricted"]
 
@@ -21,17 +22,16 @@ _CEL_WORDS = frozenset(
 
 def _identifier(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
-        raise ValueError(
-            f"{name!r} cannot be read in an expression; use letters, digits and '_', starting with a letter"
-        )
+        hint = "use letters, digits and '_', starting with a letter"
+        raise InvalidValue(f"{name!r} cannot be read in an expression", hint)
     if name in RESERVED_NAMES or name in _CEL_WORDS:
-        raise ValueError(f"{name!r} is a reserved word; choose another name")
+        raise InvalidValue(f"{name!r} is a reserved word", "choose another name")
     return name
 
 
 def _capability(name: str) -> str:
     if not is_capability(name):
-        raise ValueError(f"{name!r} is not a capability's name; write a dotted name such as orders.get")
+        raise InvalidValue(f"{name!r} is not a capability's name", "write a dotted name such as orders.get")
     return name
 
 
@@ -108,11 +108,9 @@ class JudgeCheck(Model):
 
 
 def _check_kind(check: Any) -> str:
-    if isinstance(check, dict):
-        return (
-            "HumanCheck" if "ask" in check else "JudgeCheck" if check.keys() & {"judge", "model"} else "EvaluatorCheck"
-        )
-    return type(check).__name__ if isinstance(check, Model) else "Condition"
+    if not isinstance(check, dict):
+        return type(check).__name__ if isinstance(check, Model) else "Condition"
+    return "HumanCheck" if "ask" in check else "JudgeCheck" if check.keys() & {"judge", "model"} else "EvaluatorCheck"
 
 
 Check = Annotated[
@@ -197,7 +195,7 @@ class Wait(Model):
     @model_validator(mode="after")
     def _one_of(self) -> Self:
         if (self.for_ is None) == (self.signal is None):
-            raise ValueError("a wait is for a time or for a signal; give it either 'for' or 'signal'")
+            raise InvalidValue("a wait is for a time or for a signal", "give it either 'for' or 'signal'")
         return self
 
 
@@ -307,7 +305,8 @@ Step = Annotated[
     Discriminator(
         _step_kind,
         custom_error_type="step_kind",
-        custom_error_message=f"a step does exactly one thing; give it one of: {', '.join(STEP_KINDS)}",
+        custom_error_message="a step does exactly one thing",
+        custom_error_context={"hint": f"give it one of: {', '.join(STEP_KINDS)}"},
     ),
 ]
 
@@ -340,17 +339,13 @@ class Source(Model):
     answers: dict[str, str] = {}
 
 
-def _as_grant(grant: Any) -> Any:
-    return {"name": grant} if isinstance(grant, str) else grant
-
-
 class Spec(Model):
     version: Literal[1]
     workflow: Token
     source: Source | None = None
     intent: Intent
     inputs: dict[Identifier, Input] = {}
-    capabilities: list[Annotated[Grant, BeforeValidator(_as_grant, json_schema_input_type=str | Grant)]] = []
+    capabilities: list[Annotated[Grant, name_as_shorthand(Grant)]] = []
     steps: list[Step]
     output: Any = None
     acceptance: dict[str, Condition] = {}

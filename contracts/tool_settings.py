@@ -4,14 +4,14 @@ import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from interlock.contracts.cel import expressions, templates
 from interlock.contracts.cel.syntax import BUILT_IN_NAMES
-from interlock.contracts.errors import did_you_mean
+from interlock.contracts.errors import InvalidValue, did_you_mean
 from interlock.contracts.json_schema import schemas
 from interlock.contracts.names import is_capability
-from interlock.contracts.validation import Condition, Model, Names, Seconds
+from interlock.contracts.validation import Condition, Model, Names, Seconds, name_as_shorthand
 from interlock.contracts.values import MAX_VALUE_BYTES, Json
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][A-Za-z0-9_]*)\}")
@@ -23,14 +23,14 @@ _OUTCOMES = {"effect": ("applied", "not_applied", "unknown"), "read": ("succeede
 
 def _capability(name: str) -> str:
     if not is_capability(name):
-        raise ValueError(f"{name!r} cannot name a capability; use letters, digits, '_' and '-', joined by dots")
+        raise InvalidValue(f"{name!r} cannot name a capability", "use letters, digits, '_' and '-', joined by dots")
     return name
 
 
 def _variable(name: str) -> str:
     # Not quoted, since the likely mistake is to write the secret itself.
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError("this is not the name of an environment variable; write its name, not its value")
+        raise InvalidValue("this is not the name of an environment variable", "write its name, not its value")
     return name
 
 
@@ -44,7 +44,7 @@ def _header_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
         raise ValueError(f"{name!r} is not a header's name")
     if name.lower() in _OUR_HEADERS:
-        raise ValueError(f"Interlock sets the {name} header itself; remove it")
+        raise InvalidValue(f"Interlock sets the {name} header itself", "remove it")
     return name
 
 
@@ -56,9 +56,10 @@ def _header_value(value: str) -> str:
 
 def _key_prefix(prefix: str) -> str:
     if len(prefix) > 64 or not prefix.isprintable() or "${" in prefix:
-        raise ValueError('a key_prefix is fixed text of at most 64 printable characters; write one such as "refund:"')
+        hint = 'write one such as "refund:"'
+        raise InvalidValue("a key_prefix is fixed text of at most 64 printable characters", hint)
     if prefix.startswith("undo:"):
-        raise ValueError("rollbacks are sent under keys that start with 'undo:'; choose another key_prefix")
+        raise InvalidValue("rollbacks are sent under keys that start with 'undo:'", "choose another key_prefix")
     return prefix
 
 
@@ -69,9 +70,9 @@ def _url(url: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("the URL must start with http:// or https:// and a host")
     if "@" in parts.netloc:
-        raise ValueError("the URL holds a login; use bearer_env or headers_env")
+        raise InvalidValue("the URL holds a login", "use bearer_env or headers_env")
     if re.search(r"[\x00-\x20\x7f#]", url):
-        raise ValueError("the URL holds a space, a control character or '#'; percent-encode it")
+        raise InvalidValue("the URL holds a space, a control character or '#'", "percent-encode it")
     return url
 
 
@@ -83,7 +84,7 @@ def _reading(*variables: str) -> AfterValidator:
                     if isinstance(hole, templates.Hole):
                         _check_expression(hole.source, variables)
         except expressions.ExpressionError as error:
-            raise ValueError(error.message) from None
+            raise InvalidValue(error.problem, error.hint) from None
         return template
 
     return AfterValidator(check)
@@ -92,12 +93,12 @@ def _reading(*variables: str) -> AfterValidator:
 def _check_expression(source: str, variables: tuple[str, ...], noun: str = "template") -> None:
     if unknown := sorted(expressions.names_in(source) - set(variables) - BUILT_IN_NAMES):
         hint = did_you_mean(unknown[0], variables) or f"it reads {', '.join(variables)}"
-        raise ValueError(f"this {noun} cannot read {unknown[0]!r}; {hint}")
+        raise InvalidValue(f"this {noun} cannot read {unknown[0]!r}", f"{hint}")
     try:
         expressions.type_check(expressions.environment(variables), source)
     except expressions.ExpressionError as error:
         # CEL's checker refuses `found ? 'text' : null`, which evaluates well and is how to say "no trace".
-        if not ("overload" in error.message and "null" in error.message):
+        if not error.is_about_null:
             raise
 
 
@@ -116,7 +117,7 @@ class Reconcile(Model):
     @model_validator(mode="after")
     def _can_find(self) -> Self:
         if self.receipt is None:
-            raise ValueError("a receipt of null would never find the effect; write a template over result")
+            raise InvalidValue("a receipt of null would never find the effect", "write a template over result")
         return self
 
 
@@ -160,17 +161,17 @@ class RemoteTool(Model):
     def require_sound_outcomes(self, kind: str, *variables: str) -> None:
         for name, condition in self.outcomes.conditions.items():
             if name not in _OUTCOMES[kind]:
-                raise ValueError(f"{self.name} has no outcome {name}; {kind}s have {', '.join(_OUTCOMES[kind])}")
+                raise InvalidValue(f"{self.name} has no outcome {name}", f"{kind}s have {', '.join(_OUTCOMES[kind])}")
             if "${" in condition:
-                raise ValueError(f"outcomes.{name} of {self.name} is already an expression; remove '${{' and '}}'")
+                raise InvalidValue(f"outcomes.{name} of {self.name} is already an expression", "remove '${' and '}'")
             try:
                 _check_expression(condition, variables, f"{name} condition of {self.name}")
             except expressions.ExpressionError as error:
-                raise ValueError(f"outcomes.{name} of {self.name}: {error.message}") from None
+                raise InvalidValue(f"outcomes.{name} of {self.name}: {error.problem}", error.hint) from None
 
     def require_read(self) -> None:
         if option := next((each for each in _EFFECT_OPTIONS if each in self.model_fields_set), None):
-            raise ValueError(f"{self.name} is a read, and {option} is for effects; remove it")
+            raise InvalidValue(f"{self.name} is a read, and {option} is for effects", "remove it")
 
 
 class Headers(Model):
@@ -185,7 +186,7 @@ class Headers(Model):
     @model_validator(mode="after")
     def _each_header_once(self) -> Self:
         if twice := _repeated(self.header_names):
-            raise ValueError(f"the {twice} header is set twice; keep one")
+            raise InvalidValue(f"the {twice} header is set twice", "keep one")
         return self
 
 
@@ -209,11 +210,7 @@ class McpTool(RemoteTool):
     errors_mean_not_applied: bool = False
 
 
-def _by_name(entry: object) -> object:
-    return {"name": entry} if isinstance(entry, str) else entry
-
-
-McpEntry = Annotated[McpTool, BeforeValidator(_by_name, json_schema_input_type=str | McpTool)]
+McpEntry = Annotated[McpTool, name_as_shorthand(McpTool)]
 
 
 class McpSource(Headers):
@@ -229,14 +226,15 @@ class McpSource(Headers):
         if (self.command is None) == (self.url is None):
             raise ValueError(f"the MCP server {self.name} needs exactly one of command and url")
         if self.url and (self.env or PLACEHOLDER.search(self.url)):
-            raise ValueError("an MCP server at a url takes no env and no placeholders; use bearer_env or headers_env")
+            hint = "use bearer_env or headers_env"
+            raise InvalidValue("an MCP server at a url takes no env and no placeholders", hint)
         if self.command and self.header_names:
-            raise ValueError("an MCP server that is a command takes no headers; name its variables in env")
+            raise InvalidValue("an MCP server that is a command takes no headers", "name its variables in env")
         names = [_capability(f"{self.name}.{tool.name}") for tool in (*self.reads, *self.effects)]
         if not names:
-            raise ValueError(f"the MCP server {self.name} offers nothing; list its tools under reads or effects")
+            raise InvalidValue(f"the MCP server {self.name} offers nothing", "list its tools under reads or effects")
         if twice := _repeated(names):
-            raise ValueError(f"{twice} is listed twice; a tool is either a read or an effect")
+            raise InvalidValue(f"{twice} is listed twice", "a tool is either a read or an effect")
         for tool in self.reads:
             tool.require_read()
             tool.require_sound_outcomes("read", "is_error", "body")
@@ -253,7 +251,7 @@ class ToolSource(Model):
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if sum(kind is not None for kind in (self.python, self.mcp, self.http)) != 1:
-            raise ValueError("a tool source has exactly one of python, mcp and http; start each with its own '-'")
+            raise InvalidValue("a tool source has exactly one of python, mcp and http", "start each with its own '-'")
         return self
 
 

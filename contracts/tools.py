@@ -13,6 +13,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
+_ToolT = TypeVar("_ToolT", bound="Tool[..., Any]")
 Duration = str | float | timedelta
 
 
@@ -124,12 +125,7 @@ class Toolbox:
         """
         self._require_name(name)
 
-        def declare(function: Callable[P, R]) -> Tool[P, R]:
-            tool = Tool(name, function, authoritative, untrusted)
-            self._add(tool)
-            return tool
-
-        return declare
+        return lambda function: self._add(Tool(name, function, authoritative, untrusted))
 
     def effect(
         self,
@@ -155,15 +151,15 @@ class Toolbox:
             effect.idempotent_for_s = _optional_seconds(idempotent_for)
             effect.settles_within_s = _optional_seconds(settles_within)
             effect.key_prefix = key_prefix
-            self._add(effect)
-            return effect
+            return self._add(effect)
 
         return declare
 
-    def _add(self, tool: Tool[..., Any]) -> None:
+    def _add(self, tool: _ToolT) -> _ToolT:
         if tool.name in self.tools:
             raise ValueError(f"{tool.name} is declared twice")
         self.tools[tool.name] = tool
+        return tool
 
     @staticmethod
     def _require_name(name: str) -> None:

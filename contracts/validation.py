@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema
 
 from interlock.contracts.durations import seconds
-from interlock.contracts.errors import ErrorCode, FieldPath, did_you_mean, path_text
+from interlock.contracts.errors import ErrorCode, FieldPath, InvalidValue, closest, did_you_mean, path_text
 from interlock.contracts.names import TOKEN
 from interlock.contracts.positions import Finding
 from interlock.contracts.values import Json
@@ -25,7 +25,7 @@ def _positive_seconds(text: object) -> float:
 
 def _token(name: str) -> str:
     if not re.fullmatch(TOKEN, name):
-        raise ValueError(f"{name!r} is not a valid name; use 1 to 64 letters, digits, '_' or '-'")
+        raise InvalidValue(f"{name!r} is not a valid name", "use 1 to 64 letters, digits, '_' or '-'")
     return name
 
 
@@ -43,6 +43,12 @@ Names = Annotated[
     list[str],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]),
 ]
+
+
+def name_as_shorthand(model: type[Model]) -> BeforeValidator:
+    """Lets an entry that has only a `name` be written as that name."""
+    return BeforeValidator(lambda entry: {"name": entry} if isinstance(entry, str) else entry, str | model)
+
 
 _EXPECTED = {
     "string_type": "text",
@@ -67,10 +73,9 @@ def findings(error: ValidationError, model: type[BaseModel], value: Json, code: 
     """One finding for each field at fault, in the author's words."""
     seen: set[FieldPath] = set()
     problems = error.errors(include_url=False)
-    unknown: dict[FieldPath, list[str]] = {}
-    for problem in problems:
-        if problem["type"] == "extra_forbidden":
-            unknown.setdefault(problem["loc"][:-1], []).append(str(problem["loc"][-1]))
+    # A misspelt key is one mistake. It is reported where it is written, and not again as a missing key.
+    unknown = (problem["loc"] for problem in problems if problem["type"] == "extra_forbidden")
+    misspelt = {(*location[:-1], closest(str(location[-1]), _fields_beside(model, location))) for location in unknown}
     for problem in problems:
         kind, location = problem["type"], problem["loc"]
         path, parent = _written_path(value, location, kind == "missing")
@@ -79,16 +84,16 @@ def findings(error: ValidationError, model: type[BaseModel], value: Json, code: 
         seen.add(path)
         where = path_text(path) or "the document"
         if kind == "missing":
-            # A misspelt key is one mistake, and is reported where it is written.
-            guesses = (did_you_mean(key, _fields_beside(model, location)) for key in unknown.get(location[:-1], ()))
-            if not any(repr(path[-1]) in (guess or "") for guess in guesses):
+            if location not in misspelt:
                 yield Finding(code, f"{where} is missing", path, f"add '{path[-1]}'")
         elif kind == "extra_forbidden":
             known = _fields_beside(model, location)
-            hint = did_you_mean(str(path[-1]), known - set(parent)) or f"the keys here are: {', '.join(sorted(known))}"
-            if problem["input"] is None and not str(path[-1]).isidentifier():
-                hint = "inside { }, a comma starts another key: put text that has one in quotes"
-            yield Finding(code, f"unknown key {path[-1]!r}", path, hint, on_key=True)
+            key, unused = str(path[-1]), known - set(parent)
+            hint, meant = did_you_mean(key, unused), closest(key, unused)
+            if problem["input"] is None and not key.isidentifier():
+                hint, meant = "inside { }, a comma starts another key: put text that has one in quotes", None
+            hint = hint or f"the keys here are: {', '.join(sorted(known))}"
+            yield Finding(code, f"unknown key {key!r}", path, hint, on_key=True, meant=meant)
         elif kind in _EXPECTED:
             quote = kind == "string_type" and isinstance(problem["input"], int | float)
             hint = "put it in quotes" if quote else f"write {_EXPECTED[kind]} here"
@@ -99,9 +104,12 @@ def findings(error: ValidationError, model: type[BaseModel], value: Json, code: 
             message, hint = (text.format(**problem["ctx"]) for text in _BOUNDS[kind])
             yield Finding(code, f"{where} {message}", path, hint)
         else:
-            message, _, advice = problem["msg"].removeprefix("Value error, ").partition("; ")
+            context = problem.get("ctx", {})
+            message, hint = str(context.get("error", problem["msg"])), context.get("hint")
+            if isinstance(cause := context.get("error"), InvalidValue):
+                message, hint = cause.problem, cause.hint
             message = re.sub(r"^(Input|String|List) should", f"{where} should", message)
-            yield Finding(code, message, path, advice or None, on_key=location[-1:] == ("[key]",))
+            yield Finding(code, message, path, hint, on_key=location[-1:] == ("[key]",))
 
 
 def _written_path(value: Json, location: FieldPath, missing: bool) -> tuple[FieldPath, Json]:

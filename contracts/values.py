@@ -19,7 +19,7 @@ INTEGER_LIMIT = 2**53
 # CEL cuts a string at NUL, and UTF-8 has no form for a lone surrogate.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _DIGITS_TO_ZERO, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * len(str(INTEGER_LIMIT))
-_TOO_DEEP = f"is nested more than {MAX_DEPTH} deep"
+INTEGER_TOO_LARGE = "is an integer of 2^53 or more"
 
 
 def why_unstorable(value: object) -> str | None:
@@ -28,7 +28,7 @@ def why_unstorable(value: object) -> str | None:
         unstorable = "\x00" in value if value.isascii() else _UNSTORABLE.search(value)
         return "holds a NUL character or a lone surrogate" if unstorable else None
     if isinstance(value, int):
-        return "is an integer of 2^53 or more; pass it as text" if abs(value) >= INTEGER_LIMIT else None
+        return f"{INTEGER_TOO_LARGE}; pass it as text" if abs(value) >= INTEGER_LIMIT else None
     if isinstance(value, float):
         return None if math.isfinite(value) else "is not a finite number"
     return None if value is None else f"is a {type(value).__name__}, which is not JSON"
@@ -38,12 +38,12 @@ def require_storable(value: object, code: ErrorCode, name: str) -> None:
     """Raises `code`, naming the path under `name`, unless the value can be stored exactly."""
     if _is_plainly_storable(value):
         return
-    found = _first_flaw(value, 0)
+    found = _first_unstorable(value, 0)
     if found is None and len(msgspec.json.encode(value)) > MAX_VALUE_BYTES:
         found = (), f"is larger than {MAX_VALUE_BYTES // 2**20} MB"
     if found:
         path, reason = found
-        where = path_text((name, *(path[:3] if reason == _TOO_DEEP else path)))
+        where = path_text((name, *(path[:3] if len(path) > MAX_DEPTH else path)))
         raise InterlockError(code, f"{where} {reason}", path=where)
 
 
@@ -58,18 +58,18 @@ def _is_plainly_storable(value: object) -> bool:
     return _LONG_NUMBER not in text.translate(_DIGITS_TO_ZERO) and msgspec.json.decode(text) == value
 
 
-def _first_flaw(value: object, depth: int) -> tuple[FieldPath, str] | None:
+def _first_unstorable(value: object, depth: int) -> tuple[FieldPath, str] | None:
     if depth > MAX_DEPTH:
-        return (), _TOO_DEEP
+        return (), f"is nested more than {MAX_DEPTH} deep"
     if isinstance(value, dict):
         for key, child in value.items():
             if not isinstance(key, str) or why_unstorable(key):
                 return (), "has a key that is not plain text"
-            if found := _first_flaw(child, depth + 1):
+            if found := _first_unstorable(child, depth + 1):
                 return (key, *found[0]), found[1]
     elif isinstance(value, list):
         for index, child in enumerate(value):
-            if found := _first_flaw(child, depth + 1):
+            if found := _first_unstorable(child, depth + 1):
                 return (index, *found[0]), found[1]
     elif reason := why_unstorable(value):
         return (), reason

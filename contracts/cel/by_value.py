@@ -24,7 +24,7 @@ def by_value(condition: str, schemas: Mapping[str, Json]) -> str:
 
     It is the condition itself if no typed text can reach it. Raises `ExpressionError` only if it does not parse.
     """
-    return _noted(condition, _read_by(condition, schemas))
+    return _with_note(condition, _read_by(condition, schemas))
 
 
 def readings(condition: str, schemas: Mapping[str, Json], given: Mapping[str, Json]) -> tuple[str, ...]:
@@ -52,7 +52,7 @@ def _shapes(schemas: bytes, strict: bool = False) -> dict[str, Shape]:
 
 
 @lru_cache(maxsize=4096)
-def _noted(condition: str, schemas: bytes) -> str:
+def _with_note(condition: str, schemas: bytes) -> str:
     return notes.attach(condition, notes.Note(_operations(condition, _shapes(schemas))))
 
 

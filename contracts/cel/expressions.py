@@ -19,13 +19,20 @@ from interlock.contracts.values import Json, why_unstorable
 
 Scope = Mapping[str, Json]
 
-_WATCHER: ContextVar[Callable[[str, Scope], None] | None] = ContextVar("watcher", default=None)
-_ADVICE = {
-    "Iteration budget exceeded": "it took more than 10,000 iterations (a nested scan gets there at 100 items); "
-    "move this work into a tool",
-    "Expression recursion limit exceeded": "it is nested or chained more than 32 deep; "
-    "split it with a set step, or use sum([...])",
-    "Unimplemented type": "the result is an optional; finish it with .orValue(...)",
+Watcher = Callable[[str, Scope], None]
+_WATCHER: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_open_watchers: list[Watcher] = []
+"""Those of all tasks. While the list is empty, as it is outside a dry run, `evaluate` does not read `_WATCHER`."""
+_EXPLANATIONS = {
+    "Iteration budget exceeded": (
+        "it took more than 10,000 iterations (a nested scan gets there at 100 items)",
+        "move this work into a tool",
+    ),
+    "Expression recursion limit exceeded": (
+        "it is nested or chained more than 32 deep",
+        "split it with a set step, or use sum([...])",
+    ),
+    "Unimplemented type": ("the result is an optional", "finish it with .orValue(...)"),
 }
 _ALIASES = {"loop": syntax.LOOP_ALIAS, "substring": syntax.SUBSTRING_ALIAS}
 _ALIASED = re.compile(rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])(?<!\.\?)loop\b|\bsubstring(?=\s*\()", re.DOTALL)
@@ -39,16 +46,33 @@ _ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u205f\u3000\ufeff]")
 _MIXED_NUMBERS = re.compile(r"\((int(64)?, double|double, int(64)?)\)")
 
 
-class ExpressionError(InterlockError):
-    """`offset` is where in the source the fault lies, if it is known."""
+_UNKNOWN_FUNCTION = re.compile(r"undeclared reference to '([\w.]+)'")
+_TOO_STRICT = re.compile(
+    r"overload for '(_\?_:_|_[=!<>]=_|_[<>]_|@in)'|'_[*-]_' applied to '\((dyn, string|string, dyn)\)"
+)
 
-    def __init__(self, message: str, offset: int | None = None) -> None:
-        super().__init__("expression_error", message)
-        self.offset = offset
+
+class ExpressionError(InterlockError):
+    """An expression does not compile or cannot be evaluated. `offset` is the fault's place in its source, if known.
+
+    The CEL library describes a fault only in words. `_translated` reads those words once, and sets the fields below.
+    """
+
+    unknown_function: str | None = None
+    is_too_strict = False
+    """Whether CEL's type checker refused operands that evaluate as anyone would expect."""
+    is_about_null = False
+    """Whether CEL found no overload for operands of which one is null."""
+    is_odd_space = False
+    """Whether the fault is a character that looks like a space."""
+
+    def __init__(self, problem: str, offset: int | None = None, hint: str | None = None) -> None:
+        super().__init__("expression_error", f"{problem}; {hint}" if hint else problem)
+        self.problem, self.offset, self.hint = problem, offset, hint
 
 
 def _sum(items: list[Any]) -> int | float:
-    if not all(isinstance(item, int | float) and not isinstance(item, bool) for item in items):
+    if not all(map(operations.is_number, items)):
         raise TypeError("sum() takes a list of numbers")
     total: int | float = sum(items)
     if reason := why_unstorable(total):
@@ -62,85 +86,58 @@ def _substring(text: str, start: int, end: int | None = None) -> str:
     return text[start:end]
 
 
-@lru_cache(maxsize=4096)
-def _operation(text: str) -> notes.Operation:
-    return msgspec.json.decode(text, type=notes.Operation)
+_operation = lru_cache(maxsize=4096)(msgspec.json.Decoder(notes.Operation).decode)
 
 
-def _by_value(operation: str, values: list[Any]) -> Any:
-    return operations.apply(_operation(operation), values)
-
-
-def _conversion(name: str, result: cel.Type, from_text: Callable[[str], Any]) -> cel.FunctionDecl:
-    """Stands in for `timestamp()` or `duration()`, and reads more kinds of text than they do."""
-
-    def from_other(value: Any) -> Any:
-        return datetime.fromtimestamp(value, UTC) if isinstance(value, int) else value
-
-    others = [result, cel.Type.INT] if name == "timestamp" else [result]
-    return cel.FunctionDecl(
-        f"_{name}_",
-        [
-            cel.Overload(f"{name}_of_text", result, [cel.Type.STRING], impl=from_text),
-            *(cel.Overload(f"{name}_of_{each.name()}", result, [each], impl=from_other) for each in others),
-        ],
-    )
+def _function(name: str, impl: Callable[..., Any], result: cel.Type, *signatures: list[cel.Type]) -> cel.FunctionDecl:
+    is_method = name == syntax.SUBSTRING_ALIAS
+    overloads = [cel.Overload(f"{name}_{n}", result, each, is_method, impl) for n, each in enumerate(signatures)]
+    return cel.FunctionDecl(name, overloads)
 
 
 def environment(names: Iterable[str] = ()) -> cel.Env:
     """An environment in which `names` are declared, for type checking. It takes 3 ms to make."""
-    anything = cel.Type.DYN
-    items, mapping = cel.Type.List(anything), cel.Type.Map(anything, anything)
-    overloads = {
-        "sum": cel.Overload("sum_list", anything, [items], impl=_sum),
-        "merge": cel.Overload("merge_maps", mapping, [mapping, mapping], impl=lambda first, second: first | second),
-        "sorted_keys": cel.Overload("sorted_keys_map", items, [mapping], impl=sorted),
-    }
-    text, number = cel.Type.STRING, cel.Type.INT
-    overloads["from_minor"] = cel.Overload("from_minor_int", anything, [number, number], impl=operations.from_minor)
-    overloads[rewriting.FUNCTION] = cel.Overload("by_value", anything, [text, items], impl=_by_value)
-    to_minor = [
-        cel.Overload(f"to_minor_{amount.name()}", number, [amount, number], impl=operations.to_minor)
-        for amount in (text, number, cel.Type.DOUBLE)
-    ]
-    round_decimal = [
-        cel.Overload(f"round_decimal_{amount.name()}", anything, [amount, number], impl=operations.round_decimal)
-        for amount in (text, number, cel.Type.DOUBLE)
-    ]
-    substring = [
-        cel.Overload(f"substring_{n}", text, [text, *[number] * n], is_member=True, impl=_substring) for n in (1, 2)
-    ]
+    dyn, text, whole = cel.Type.DYN, cel.Type.STRING, cel.Type.INT
+    time, duration = cel.Type.TIMESTAMP, cel.Type.DURATION
+    items, mapping = cel.Type.List(dyn), cel.Type.Map(dyn, dyn)
+    amount_and_places = [[amount, whole] for amount in (text, whole, cel.Type.DOUBLE)]
     return cel.NewEnv(
-        variables=dict.fromkeys((syntax.LOOP_ALIAS if name == "loop" else name for name in names), anything),
+        variables=dict.fromkeys((syntax.LOOP_ALIAS if name == "loop" else name for name in names), dyn),
         extensions=[ext_strings.ExtStrings(), ext_lists.ExtLists(), ext_math.ExtMath(), ext_optional.ExtOptional()],
         functions=[
-            cel.FunctionDecl(syntax.SUBSTRING_ALIAS, substring),
-            cel.FunctionDecl("to_minor", to_minor),
-            cel.FunctionDecl("round_decimal", round_decimal),
-            _conversion("timestamp", cel.Type.TIMESTAMP, operations.to_timestamp),
-            _conversion("duration", cel.Type.DURATION, operations.to_duration),
-            *(cel.FunctionDecl(name, [overload]) for name, overload in overloads.items()),
+            _function("sum", _sum, dyn, [items]),
+            _function("merge", lambda first, second: first | second, mapping, [mapping, mapping]),
+            _function("sorted_keys", sorted, items, [mapping]),
+            _function("to_minor", operations.to_minor, whole, *amount_and_places),
+            _function("from_minor", operations.from_minor, dyn, [whole, whole]),
+            _function("round_decimal", operations.round_decimal, dyn, *amount_and_places),
+            _function("_timestamp_", operations.to_timestamp, time, [text], [time], [whole]),
+            _function("_duration_", operations.to_duration, duration, [text], [duration]),
+            _function(syntax.SUBSTRING_ALIAS, _substring, text, [text, whole], [text, whole, whole]),
+            _function(rewriting.FUNCTION, lambda op, args: operations.apply(_operation(op), args), dyn, [text, items]),
         ],
     )
 
 
-@cache
-def _shared_environment() -> cel.Env:
-    return environment()
+_shared_environment = cache(environment)
 
 
-def _explain(raw: str) -> str:
-    for sign, advice in _ADVICE.items():
+def _translated(raw: str, offset: int | None = None) -> ExpressionError:
+    """A message from the CEL library as an error in the author's terms."""
+    for sign, (problem, advice) in _EXPLANATIONS.items():
         if sign in raw:
-            return advice
+            return ExpressionError(problem, offset, advice)
     message = re.sub(r"^([A-Z_]+: )+(<input>:-?\d+:-?\d+: )?| \[[A-Z_]+\]$", "", raw.partition("\n")[0])
     message = re.sub(r'Key not found in map : "?(.*?)"?$', r"there is no field '\1'", message)
     message = message.replace(" (in container '')", "").replace(syntax.LOOP_ALIAS, "loop")
     message = message.replace(syntax.SUBSTRING_ALIAS, "substring")
     message = message.replace("_timestamp_", "timestamp").replace("_duration_", "duration")
-    if _MIXED_NUMBERS.search(message):
-        message += "; CEL does not mix whole and decimal numbers, so convert one with double() or int()"
-    return message
+    hint = "CEL does not mix whole and decimal numbers, so convert one with double() or int()"
+    error = ExpressionError(message, offset, hint if _MIXED_NUMBERS.search(message) else None)
+    error.unknown_function = unknown[1] if (unknown := _UNKNOWN_FUNCTION.search(message)) else None
+    error.is_too_strict = bool(_TOO_STRICT.search(message))
+    error.is_about_null = "overload" in message and "null" in message
+    return error
 
 
 def _compile(env: cel.Env, source: str, check: bool) -> cel.Expression:
@@ -155,11 +152,11 @@ def _compile(env: cel.Env, source: str, check: bool) -> cel.Expression:
         if at := re.search(r"<input>:(\d+):(\d+):", said):
             offset = sum(len(line) + 1 for line in source.split("\n")[: int(at[1]) - 1]) + int(at[2]) - 1
         if offset is not None and (odd := _ODD_SPACE.match(source, max(offset, 0))):
-            name = unicodedata.name(odd[0]).lower()
-            raise ExpressionError(
-                f"it holds a {name} (U+{ord(odd[0]):04X}); type a plain space there", offset
-            ) from None
-        raise ExpressionError(_explain(said), offset) from None
+            problem = f"it holds a {unicodedata.name(odd[0]).lower()} (U+{ord(odd[0]):04X})"
+            refusal = ExpressionError(problem, offset, "type a plain space there")
+            refusal.is_odd_space = True
+            raise refusal from None
+        raise _translated(said, offset) from None
 
 
 def type_check(env: cel.Env, source: str) -> str:
@@ -167,7 +164,7 @@ def type_check(env: cel.Env, source: str) -> str:
     try:
         return str(_compile(env, source, check=True).return_type().name())
     except RuntimeError as error:
-        raise ExpressionError(_explain(str(error))) from None
+        raise _translated(str(error)) from None
 
 
 @lru_cache(maxsize=65_536)
@@ -178,7 +175,7 @@ def _program(source: str, lenient: bool = False) -> cel.Expression:
         try:
             source = rewriting.rewritten(source, note.by_value)
         except LookupError:
-            raise ExpressionError("a comment that starts with //interlock: is the compiler's; remove it") from None
+            raise ExpressionError("only the compiler may write a //interlock: comment", hint="remove it") from None
     if lenient:
         source = _CONVERSION.sub(lambda match: f"_{match[0]}_" if match["name"] else match[0], source)
     program = _compile(_shared_environment(), source, check=False)
@@ -190,7 +187,7 @@ def _program(source: str, lenient: bool = False) -> cel.Expression:
             is_ours = node.kind == "call" and node.name in _PYTHON_FUNCTIONS
             if is_ours and (stored or any(map(syntax.holds_optional, node.children))):
                 what = "an operation on decimals or times" if node.name == rewriting.FUNCTION else f"{node.name}()"
-                raise ExpressionError(f"{what} cannot take an optional; finish it with .orValue(...)", node.offset)
+                raise ExpressionError(f"{what} cannot take an optional", node.offset, "finish it with .orValue(...)")
     return program
 
 
@@ -210,17 +207,19 @@ def names_in(source: str) -> frozenset[str]:
 
 
 @contextmanager
-def watched(watcher: Callable[[str, Scope], None]) -> Iterator[None]:
+def watched(watcher: Watcher) -> Iterator[None]:
     """Shows the watcher each evaluation by this task, and by the tasks that it starts."""
     token = _WATCHER.set(watcher)
+    _open_watchers.append(watcher)
     try:
         yield
     finally:
+        _open_watchers.remove(watcher)
         _WATCHER.reset(token)
 
 
 def evaluate(source: str, scope: Scope) -> Json:
-    if watcher := _WATCHER.get():
+    if _open_watchers and (watcher := _WATCHER.get()):
         watcher(source, scope)
     if "loop" in source and "loop" in scope:
         scope = {**scope, syntax.LOOP_ALIAS: scope["loop"]}
@@ -237,7 +236,7 @@ def evaluate(source: str, scope: Scope) -> Json:
             raise RuntimeError(result.plain_value())
         return _to_json(_unwrapped(result) if _MAY_MAKE_OPTIONALS.search(source) else result.plain_value())
     except (RuntimeError, SystemError, ValueError, OverflowError) as error:
-        reason = _explain(str(error.__cause__ or error))
+        reason = _translated(str(error.__cause__ or error)).message
         raise ExpressionError(f"cannot evaluate `{notes.written(source)}`: {reason}") from None
 
 

@@ -6,8 +6,8 @@ Where no operand turns out to be typed text, each gives what CEL's own would. Er
 import decimal
 import operator
 import re
-from collections.abc import Callable, Iterable
-from datetime import datetime, timedelta
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import reduce
 from typing import Any, NamedTuple
@@ -97,7 +97,7 @@ def _result(name: str, operands: list[Operand]) -> Any:
             return _sorted_by([item for _, item in pairs.value], [Operand(key, pairs.type) for key, _ in pairs.value])
         case "distinct", [items]:
             return _distinct(items.parts())
-    raise ValueError(f"{name} cannot go by value")
+    raise ValueError(f"{name} is not an operation on decimals or times")
 
 
 def is_number(value: object) -> bool:
@@ -284,13 +284,17 @@ def _require_places(places: int) -> None:
         raise ValueError(f"the number of places must be from 0 to {MAX_PLACES}")
 
 
-def to_minor(amount: str | float, places: int) -> int:
-    """A decimal or a number as a whole number of minor units. It never rounds."""
+def _amount(function: str, amount: str | float, places: int) -> Decimal:
     _require_places(places)
     value = _read(Operand(amount, TextType()), frozenset({DECIMAL}))
     if not isinstance(value, Decimal) or not value.is_finite():
-        raise ValueError("to_minor() takes a decimal, such as '19.99'")
-    numerator, denominator = value.as_integer_ratio()
+        raise ValueError(f"{function}() takes a decimal, such as '19.99'")
+    return value
+
+
+def to_minor(amount: str | float, places: int) -> int:
+    """A decimal or a number as a whole number of minor units. It never rounds."""
+    numerator, denominator = _amount("to_minor", amount, places).as_integer_ratio()
     units, remainder = divmod(numerator * 10**places, denominator)
     if remainder:
         raise ValueError(f"to_minor() was given an amount with more than {places} decimal places")
@@ -307,24 +311,24 @@ def from_minor(units: int, places: int) -> str:
 
 def round_decimal(amount: str | float, places: int) -> str:
     """A decimal or a number as a decimal with that many places. A half goes away from zero."""
-    _require_places(places)
-    value = _read(Operand(amount, TextType()), frozenset({DECIMAL}))
-    if not isinstance(value, Decimal) or not value.is_finite():
-        raise ValueError("round_decimal() takes a decimal, such as '19.99'")
+    value = _amount("round_decimal", amount, places)
     try:
         return formats.write(_HALF_UP.quantize(value, Decimal(1).scaleb(-places)))
     except decimal.DecimalException:
         raise ValueError("round_decimal() would give too many digits") from None
 
 
-def _converter(name: str, names: frozenset[str], wanted: type) -> Callable[[str], Any]:
-    def convert(text: str) -> Any:
-        if not isinstance(value := formats.read(text, names), wanted):
-            raise ValueError(f"{name}() cannot read this text; it takes, for example, {formats.EXAMPLES[max(names)]}")
-        return value
-
-    return convert
+def _converted(function: str, names: frozenset[str], value: Any) -> Any:
+    if isinstance(value, str) and (value := formats.read(value, names)) is None:
+        raise ValueError(f"{function}() cannot read this text; it takes, for example, {formats.EXAMPLES[max(names)]}")
+    return value
 
 
-to_timestamp = _converter("timestamp", INSTANTS, datetime)
-to_duration = _converter("duration", frozenset({DURATION}), timedelta)
+def to_timestamp(value: str | int | datetime) -> Any:
+    """CEL's `timestamp()`, for more spellings of a time."""
+    return datetime.fromtimestamp(value, UTC) if isinstance(value, int) else _converted("timestamp", INSTANTS, value)
+
+
+def to_duration(value: str | timedelta) -> Any:
+    """CEL's `duration()`, for more spellings of a duration."""
+    return _converted("duration", frozenset({DURATION}), value)

@@ -7,7 +7,7 @@ already been parsed, so its brackets are balanced.
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from itertools import pairwise
 
 from interlock.contracts.cel import notes
 from interlock.contracts.cel.notes import Operation
@@ -30,11 +30,6 @@ _PRECEDENCE = {
 }
 
 
-class _Token(NamedTuple):
-    text: str
-    offset: int
-
-
 def _opening(operation: Operation) -> str:
     return f"{FUNCTION}({json.dumps(notes.as_json(operation))}, ["
 
@@ -47,7 +42,7 @@ def call(operation: Operation, operands: Sequence[str]) -> str:
 def rewritten(source: str, operations: Mapping[int, Operation]) -> str:
     """`a < b` becomes `FUNCTION(operation, [a, b])`. Raises LookupError if an offset is not that of its operation."""
     editor = _Editor(source)
-    positions = {token.offset: index for index, token in enumerate(editor.tokens)}
+    positions = {match.start(): index for index, match in enumerate(editor.matches)}
     for offset, operation in operations.items():
         editor.rewrite(positions[offset], operation)
     return editor.text()
@@ -55,15 +50,15 @@ def rewritten(source: str, operations: Mapping[int, Operation]) -> str:
 
 class _Editor:
     def __init__(self, source: str) -> None:
-        found = (_Token(match[0], match.start()) for match in _TOKEN.finditer(source))
-        self.tokens = [token for token in found if not token.text.startswith("//")]
-        self._texts = [token.text for token in self.tokens]
+        self.matches = [match for match in _TOKEN.finditer(source) if not match[0].startswith("//")]
+        self._tokens = [match[0] for match in self.matches]
+        self._texts = list(self._tokens)
         self._wrappers: list[tuple[int, int, str, str]] = []
         """The first and last token of each range, and what goes before and after it."""
 
     def rewrite(self, at: int, operation: Operation) -> None:
         """`at` is the operator, or the bracket after the function's name."""
-        if self.tokens[at].text == "(":
+        if self._tokens[at] == "(":
             self._function(at, operation)
         elif len(operation.operands) == 1:
             # CEL drops a pair of minus signs, and may place the one that is left at any of them.
@@ -96,8 +91,8 @@ class _Editor:
         """The last token that way before an unmatched bracket, or an operator that binds less tightly than that."""
         entering, leaving = (_OPENING, _CLOSING) if direction > 0 else (_CLOSING, _OPENING)
         depth, at = 0, start + direction
-        while 0 <= at < len(self.tokens):
-            text = self.tokens[at].text
+        while 0 <= at < len(self._tokens):
+            text = self._tokens[at]
             depth += (text in entering) - (text in leaving)
             if depth < 0 or (depth == 0 and self._precedence(at) < precedence):
                 break
@@ -105,8 +100,8 @@ class _Editor:
         return at - direction
 
     def _precedence(self, at: int) -> int:
-        text = self.tokens[at].text
-        if text == "-" and (at == 0 or self.tokens[at - 1].text in (*_OPENING, *_PRECEDENCE)):
+        text = self._tokens[at]
+        if text == "-" and (at == 0 or self._tokens[at - 1] in (*_OPENING, *_PRECEDENCE)):
             return _UNARY
         return _PRECEDENCE.get(text, _MEMBER)
 
@@ -116,7 +111,5 @@ class _Editor:
             texts[first] = before + texts[first]
             texts[last] += after
         # A space only where the source had a gap, since `b'x'` is two tokens here and one to CEL.
-        ends = [0, *(token.offset + len(token.text) for token in self.tokens)]
-        return "".join(
-            " " * (token.offset > end) + text for token, end, text in zip(self.tokens, ends, texts, strict=False)
-        )
+        gaps = [False, *(second.start() > first.end() for first, second in pairwise(self.matches))]
+        return "".join(" " * gap + text for gap, text in zip(gaps, texts, strict=False))

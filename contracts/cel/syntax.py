@@ -1,11 +1,11 @@
 """The syntax tree of a CEL expression.
 
 The CEL library gives its tree only as a serialized `cel.expr.ParsedExpr`, and ships no Python classes for that
-message, so the few fields needed are read from the protobuf wire format. Field numbers are from `syntax.proto`.
+message. Importing a protobuf runtime would slow every command's start, so the wire format is read here.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,6 +21,32 @@ STRING_LITERAL = r"""(?<!\w)[bB]?[rR]('''|\"\"\"|'|").*?(?:\1|\Z)|('''|\"\"\"|'|
 # The library's own substring refuses a range that reaches the end of the text. Ours has a name of the same length.
 SUBSTRING_ALIAS = "subs7ring"
 _MAKE_OPTIONALS = ("_?._", "_[?_]", "of", "ofNonZeroValue", "none", "first", "last", "optional.of", "optional.none")
+
+
+# The fields that are read from each protobuf message, by number. The names are those of CEL's `syntax.proto`.
+_ANY = {2: "value"}
+_PARSED_EXPR = {2: "expr", 3: "source_info"}
+_SOURCE_INFO = {4: "positions"}
+_POSITION = {1: "id", 2: "offset"}
+_EXPR = {2: "id", 3: "const", 4: "ident", 5: "select", 6: "call", 7: "list", 8: "struct", 9: "comprehension"}
+_EXPR_KINDS = {
+    "const": {1: "null", 2: "bool", 3: "int64", 4: "uint64", 5: "double", 6: "string", 7: "bytes"},
+    "ident": {1: "name"},
+    "select": {1: "operand", 2: "field", 3: "test_only"},
+    "call": {1: "target", 2: "function", 3: "args"},
+    "list": {1: "elements", 2: "optional_indices"},
+    "struct": {2: "entries"},
+    "comprehension": {1: "iter_var", 2: "range", 3: "accu_var", 4: "init", 5: "condition", 6: "step", 7: "result"},
+}
+_ENTRY = {3: "map_key", 4: "value", 5: "optional_entry"}
+_VARINT, _FIXED_64, _LENGTH_PREFIXED = 0, 1, 2
+_CONSTANTS: dict[str, Callable[[Any], Any]] = {
+    "null": lambda _: None,
+    "bool": bool,
+    "int64": lambda raw: raw - 2**64 if raw >= 2**63 else raw,
+    "double": lambda raw: struct.unpack("<d", raw)[0],
+    "string": bytes.decode,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,35 +83,22 @@ def _varints(data: bytes) -> Iterator[int]:
         yield value
 
 
-def _fields(data: bytes) -> dict[int, list[Any]]:
-    fields: dict[int, list[Any]] = {}
+def _fields(data: bytes, names: dict[int, str]) -> dict[str, list[Any]]:
+    """The values of a message's fields, by name. A field that is not in `names` is skipped."""
+    fields: dict[str, list[Any]] = {}
     at = 0
     while at < len(data):
         tag, at = _varint(data, at)
+        number, wire_type = divmod(tag, 8)
         value: Any
-        if tag & 7 == 0:
+        if wire_type == _VARINT:
             value, at = _varint(data, at)
         else:
-            size, at = _varint(data, at) if tag & 7 == 2 else (8 if tag & 7 == 1 else 4, at)
+            size, at = _varint(data, at) if wire_type == _LENGTH_PREFIXED else (8 if wire_type == _FIXED_64 else 4, at)
             value, at = data[at : at + size], at + size
-        fields.setdefault(tag >> 3, []).append(value)
+        if number in names:
+            fields.setdefault(names[number], []).append(value)
     return fields
-
-
-def _constant(fields: dict[int, list[Any]]) -> Any:
-    [(number, [raw])] = fields.items()
-    match number:
-        case 1:
-            return None
-        case 2:
-            return bool(raw)
-        case 3:
-            return raw - 2**64 if raw >= 2**63 else raw
-        case 5:
-            return struct.unpack("<d", raw)[0]
-        case 6:
-            return raw.decode()
-    return raw
 
 
 def _variable(raw: bytes) -> str:
@@ -94,39 +107,44 @@ def _variable(raw: bytes) -> str:
 
 
 def decode(serialized: bytes) -> Node:
-    parsed = _fields(_fields(serialized)[2][0])
-    entries = (_fields(entry) for entry in _fields(parsed[3][0]).get(4, ()))
-    offsets = {entry[1][0]: entry.get(2, [0])[0] for entry in entries}
+    """The tree of a `ParsedExpr` that is wrapped in a `google.protobuf.Any`."""
+    parsed = _fields(_fields(serialized, _ANY)["value"][0], _PARSED_EXPR)
+    positions = _fields(parsed["source_info"][0], _SOURCE_INFO).get("positions", ())
+    offsets = {each["id"][0]: each.get("offset", [0])[0] for each in (_fields(raw, _POSITION) for raw in positions)}
 
     def node(data: bytes) -> Node:
-        outer = _fields(data)
-        offset = offsets.get(outer.pop(2, [0])[0], 0)
-        [(number, [body])] = outer.items()
-        inner = _fields(body)
+        expr = _fields(data, _EXPR)
+        offset = offsets.get(expr.pop("id", [0])[0], 0)
+        [(kind, [body])] = expr.items()
+        fields = _fields(body, _EXPR_KINDS[kind])
 
-        def children(*numbers: int) -> tuple[Node, ...]:
-            return tuple(node(child) for each in numbers for child in inner.get(each, ()))
+        def children(*names: str) -> tuple[Node, ...]:
+            return tuple(node(child) for name in names for child in fields.get(name, ()))
 
-        match number:
-            case 3:
-                return Node("constant", offset, value=_constant(inner))
-            case 4:
-                return Node("ident", offset, _variable(inner[1][0]))
-            case 5:
-                return Node("has" if 3 in inner else "select", offset, inner[2][0].decode(), children(1))
-            case 6:
-                return Node("call", offset, inner[2][0].decode().replace(SUBSTRING_ALIAS, "substring"), children(1, 3))
-            case 7:
-                marked = [index for packed in inner.get(2, ()) for index in _varints(packed)]
-                return Node("list", offset, children=children(1), value=tuple(marked))
-            case 8:
-                pairs = [_fields(entry) for entry in inner.get(2, ())]
-                items = tuple(node(pair[n][0]) for pair in pairs if 3 in pair for n in (3, 4))
-                marked = [2 * index + 1 for index, pair in enumerate(pairs) if 5 in pair]
-                return Node("map", offset, children=items, value=tuple(marked))
-        return Node("loop", offset, _variable(inner[1][0]), children(2, 4, 5, 6, 7), inner[3][0].decode())
+        match kind:
+            case "const":
+                [(name, [raw])] = fields.items()
+                return Node("constant", offset, value=_CONSTANTS[name](raw) if name in _CONSTANTS else raw)
+            case "ident":
+                return Node("ident", offset, _variable(fields["name"][0]))
+            case "select":
+                name = fields["field"][0].decode()
+                return Node("has" if "test_only" in fields else "select", offset, name, children("operand"))
+            case "call":
+                name = fields["function"][0].decode().replace(SUBSTRING_ALIAS, "substring")
+                return Node("call", offset, name, children("target", "args"))
+            case "list":
+                optional = [index for packed in fields.get("optional_indices", ()) for index in _varints(packed)]
+                return Node("list", offset, children=children("elements"), value=tuple(optional))
+            case "struct":
+                pairs = [_fields(entry, _ENTRY) for entry in fields.get("entries", ())]
+                items = [node(pair[part][0]) for pair in pairs if "map_key" in pair for part in ("map_key", "value")]
+                optional = [2 * index + 1 for index, pair in enumerate(pairs) if "optional_entry" in pair]
+                return Node("map", offset, children=tuple(items), value=tuple(optional))
+        parts = children("range", "init", "condition", "step", "result")
+        return Node("loop", offset, _variable(fields["iter_var"][0]), parts, fields["accu_var"][0].decode())
 
-    return node(parsed[2][0])
+    return node(parsed["expr"][0])
 
 
 def free_names(node: Node, bound: frozenset[str] = frozenset()) -> Iterator[str]:

@@ -34,7 +34,7 @@ def split(text: str) -> tuple[str | Hole, ...]:
                 break
         if depth:
             advice = "close its quotes and add '}', or write ${'${'} for the text itself"
-            raise ExpressionError(f"this '${{' is never closed; {advice}", opening)
+            raise ExpressionError("this '${' is never closed", opening, advice)
         parts += [text[at:opening], Hole(text[opening + 2 : token.start()], opening + 2)]
         at = token.end()
     return tuple(part for part in [*parts, text[at:]] if part)

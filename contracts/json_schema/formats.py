@@ -43,10 +43,6 @@ def _matched(pattern: re.Pattern[str], text: str) -> str:
     return text
 
 
-def _decimal(text: str) -> Decimal:
-    return Decimal(_matched(_DECIMAL, text))
-
-
 def _date_time(text: str) -> datetime:
     moment = datetime.fromisoformat(_LEAP_SECOND.sub("59", _matched(_DATE_TIME, text).upper()))
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
@@ -66,7 +62,7 @@ def _duration(text: str) -> timedelta:
 
 # No text fits two of these.
 _READERS: dict[str, Callable[[str], Value]] = {
-    DECIMAL: _decimal,
+    DECIMAL: lambda text: Decimal(_matched(_DECIMAL, text)),
     DATE_TIME: _date_time,
     DATE: _date,
     TIME: _time,
@@ -91,6 +87,10 @@ def read(text: str, names: frozenset[str]) -> Value | None:
         except (ValueError, OverflowError):
             continue
     return None
+
+
+def fits(name: str, text: str) -> bool:
+    return read(text, frozenset({name})) is not None
 
 
 def comparable(names: frozenset[str]) -> frozenset[str]:

@@ -2,25 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import jsonschema_rs
 import msgspec
 
-from interlock.contracts import bounds
 from interlock.contracts.cel import ir_version
 from interlock.contracts.errors import ErrorCode, FieldPath, InterlockError, path_text
-from interlock.contracts.json_schema import formats
+from interlock.contracts.json_schema import bounds, formats
+from interlock.contracts.json_schema.formats import FORMATS
 from interlock.contracts.json_schema.subschemas import Navigator, Schema, defaults, follow, walk
 from interlock.contracts.values import INTEGER_LIMIT, Json
 
-
-def _format_check(name: str) -> Callable[[str], bool]:
-    return lambda text: formats.read(text, frozenset({name})) is not None
-
-
 # Wider than the validator's own checks, which refuse a time with no zone and most of Python's timedeltas.
-_FORMAT_CHECKS = {name: _format_check(name) for name in formats.FORMATS}
+_FORMAT_CHECKS: dict[str, Callable[[str], bool]] = {name: partial(formats.fits, name) for name in FORMATS}
 
 
 @lru_cache(maxsize=4096)
@@ -30,10 +25,8 @@ def _validator(schema: bytes, assert_formats: bool = False, bounded: bool = Fals
         if not assert_formats:
             # The schema's own formats must go on refusing nothing, unless a bound cannot be judged without one.
             for _, each in walk(root):
-                is_bounded = any(
-                    isinstance(part, dict) and part.get("format") in added for part in each.get("allOf", ())
-                )
-                if each.get("format") not in added and not is_bounded:
+                parts = [each, *each.get("allOf", ())]
+                if not any(isinstance(part, dict) and part.get("format") in added for part in parts):
                     each.pop("format", None)
         checks, assert_formats = checks | added, True
     return jsonschema_rs.validator_for(

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
-from interlock.contracts.errors import FieldPath, did_you_mean, path_text
+from interlock.contracts.errors import FieldPath, closest, did_you_mean
 from interlock.contracts.json_schema import formats, schemas, subschemas
 from interlock.contracts.types import shapes
-from interlock.contracts.types.shapes import ANY, EVERY_KIND, NUMBERS, Shape, Taint
+from interlock.contracts.types.shapes import ANY, EVERY_KIND, NUMBERS, Shape
+from interlock.contracts.types.taint import Taint
 from interlock.contracts.values import Json
 
 _KINDS = {"boolean": "bool", "integer": "int", "number": "double", "array": "list", "object": "map"}
@@ -54,7 +56,7 @@ class _Reader:
         parts += [shapes.join(map(self.read, schema[key])) for key in ("anyOf", "oneOf") if key in schema]
         conditional = [schema[key] for key in ("then", "else") if key in schema]
         conditional += schema.get("dependentSchemas", {}).values()
-        parts += [shapes.join([ANY, _retyped(self.read(each))]) for each in conditional]
+        parts += [shapes.join([ANY, _with_retyped_numbers(self.read(each))]) for each in conditional]
         shape = self._own(schema)
         for part in parts:
             shape = shapes.narrowed(shape, part)
@@ -75,7 +77,8 @@ class _Reader:
         rests += [self.read(extra)] if "map" in kinds and not listed else []
         rest = ANY if patterned else shapes.join(rests or [ANY])
         if others := self._others(schema):
-            options = shapes.join([*([] if schema.get("items") is False else rests), *map(_retyped, others)])
+            common = [] if schema.get("items") is False else rests
+            options = shapes.join([*common, *map(_with_retyped_numbers, others)])
             taint = Taint(retyped=options.all_taint.retyped)
             rest = options.only_formats().tainted(taint) if patterned else shapes.join([rest, options])
         fields = dict.fromkeys(required, ANY) | {name: self.read(each) for name, each in properties.items()}
@@ -101,40 +104,45 @@ class _Reader:
         return [self.read(each) for each in found if isinstance(each, dict)]
 
 
-def _retyped(shape: Shape) -> Shape:
+def _with_retyped_numbers(shape: Shape) -> Shape:
     """Marks each part that the schema says is a number of one kind."""
-    fields = {name: _retyped(each) for name, each in shape.fields.items()}
+    fields = {name: _with_retyped_numbers(each) for name, each in shape.fields.items()}
     taint = Taint(retyped=bool(shape.kinds & NUMBERS) and shape.kinds != EVERY_KIND)
-    return replace(shape, fields=fields, rest=shape.rest and _retyped(shape.rest)).tainted(taint)
+    return replace(shape, fields=fields, rest=shape.rest and _with_retyped_numbers(shape.rest)).tainted(taint)
 
 
-def mismatches(value: Shape, wanted: Shape, name: FieldPath) -> Iterator[tuple[FieldPath, str, str | None]]:
-    """The ways in which no value of that shape could pass: where within it, why, and a hint. `name` is for messages."""
+class Mismatch(NamedTuple):
+    """One reason why a value cannot pass a schema."""
 
-    def visit(value: Shape, wanted: Shape, path: FieldPath) -> Iterator[tuple[FieldPath, str, str | None]]:
-        where = path_text((*name, *path))
-        accepted = wanted.kinds | NUMBERS if wanted.kinds & NUMBERS else wanted.kinds
-        if value.cannot_be(*accepted):
-            convert = "convert it with string(...)" if "string" in accepted and value.kinds <= NUMBERS else None
-            convert = convert or ("convert it with int(...)" if "int" in accepted and value.is_only("string") else None)
-            if value.is_only("string") and formats.DECIMAL in value.formats and accepted & NUMBERS:
-                convert = "for whole minor units, write to_minor(amount, 2)"
-            elif formats.DECIMAL in wanted.formats and value.kinds <= NUMBERS:
-                convert = "write the amount in quotes, or make it from minor units with from_minor(units, 2)"
-            yield path, f"{where} must be {wanted.words}, but is {value.words}", convert
-        elif value.is_only("list") and value.rest and wanted.rest:
-            yield from visit(value.rest, wanted.rest, (*path, 0))
-        elif value.is_only("map"):
-            absent = sorted(wanted.required - value.fields.keys()) if value.closed else []
-            for key, inner in value.fields.items():
-                if (expected := wanted.get(key)) is not None:
-                    yield from visit(inner, expected, (*path, key))
-                elif key in value.required:
-                    hint = did_you_mean(key, wanted.fields.keys() - value.fields.keys())
-                    absent = [each for each in absent if not hint or repr(each) not in hint]
-                    takes = f"it takes: {', '.join(wanted.fields) or 'nothing'}"
-                    yield (*path, key), f"{where} takes no {key!r}", hint or takes
-            for key in absent:
-                yield path, f"{where} needs {key!r}", f"add '{key}'"
+    subject: FieldPath
+    """The part of the value that `problem` is about."""
+    problem: str
+    hint: str | None
+    extra_key: str | None = None
+    """The key of the subject that the schema does not allow, if that is the problem."""
 
-    return visit(value, wanted, ())
+
+def mismatches(value: Shape, wanted: Shape, path: FieldPath = ()) -> Iterator[Mismatch]:
+    """Each reason why no value with the shape `value` could pass a schema with the shape `wanted`."""
+    accepted = wanted.kinds | NUMBERS if wanted.kinds & NUMBERS else wanted.kinds
+    if value.cannot_be(*accepted):
+        convert = "convert it with string(...)" if "string" in accepted and value.kinds <= NUMBERS else None
+        convert = convert or ("convert it with int(...)" if "int" in accepted and value.is_only("string") else None)
+        if value.is_only("string") and formats.DECIMAL in value.formats and accepted & NUMBERS:
+            convert = "for whole minor units, write to_minor(amount, 2)"
+        elif formats.DECIMAL in wanted.formats and value.kinds <= NUMBERS:
+            convert = "write the amount in quotes, or make it from minor units with from_minor(units, 2)"
+        yield Mismatch(path, f"must be {wanted.words}, but is {value.words}", convert)
+    elif value.is_only("list") and value.rest and wanted.rest:
+        yield from mismatches(value.rest, wanted.rest, (*path, 0))
+    elif value.is_only("map"):
+        absent = set(wanted.required - value.fields.keys() if value.closed else ())
+        for key, inner in value.fields.items():
+            if (expected := wanted.get(key)) is not None:
+                yield from mismatches(inner, expected, (*path, key))
+            elif key in value.required:
+                unused = wanted.fields.keys() - value.fields.keys()
+                absent -= {closest(key, unused)}
+                hint = did_you_mean(key, unused) or f"it takes: {', '.join(wanted.fields) or 'nothing'}"
+                yield Mismatch(path, f"takes no {key!r}", hint, key)
+        yield from (Mismatch(path, f"needs {key!r}", f"add '{key}'") for key in sorted(absent))

@@ -30,7 +30,11 @@ FUNCTIONS = frozenset(
     | {"round_decimal"}
 )
 # Functions whose constant argument CEL looks at only when it runs.
-_PROBES = {"matches": "''.matches(text)", "timestamp": "timestamp(text)", "duration": "duration(text)"}
+_PROBES = {
+    "matches": ("''.matches(text)", "use RE2 syntax"),
+    "timestamp": ("timestamp(text)", "use 2026-01-31T09:00:00Z"),
+    "duration": ("duration(text)", "use w, d, h, m and s, as in 72h or 30d"),
+}
 
 
 class Problem(NamedTuple):
@@ -100,8 +104,8 @@ class Inference:
         operation = None if is_join else typed_text.operation(node, operands)
         if operation:
             self.by_value[node.offset] = operation
-        if operation and (doubt := typed_text.doubt(node, operands)):
-            self.problems.append(Problem(node.offset, 1, *doubt, "warning"))
+        if operation and (ambiguous_plus := typed_text.ambiguous_plus(node, operands)):
+            self.problems.append(Problem(node.offset, 1, *ambiguous_plus, "warning"))
         for mistake in typed_text.mistakes(node, operands, operation is not None):
             self._report(*mistake)
             return ANY.tainted(shapes.taint_of(operands))
@@ -197,14 +201,14 @@ class Inference:
                 return replace(STRING, taint=taint, formats=frozenset({formats.DECIMAL}))
         if name in _RESULT_KINDS:
             return shapes.of(_RESULT_KINDS[name], taint=taint)
-        return _carried(name, operands, by_value).tainted(taint)
+        return _formats_through(name, operands, by_value).tainted(taint)
 
     def _index(self, node: Node, operand: Shape, index: Shape) -> Shape:
         container, key = node.children
         optional = node.name != "_[_]"
-        if optional and key.kind == "constant" and isinstance(key.value, str):
-            self.tested.add(key.value)
         if key.kind == "constant" and isinstance(key.value, str):
+            if optional:
+                self.tested.add(key.value)
             found = self._field(container, operand, key.value, node.offset + 1, "warning" if optional else "error")
         elif operand.cannot_be("list", "map"):
             self._report(node, f"{spelled(container)} is {operand.words}, so it has no items", "read it whole")
@@ -243,22 +247,18 @@ class Inference:
             self._report(node, f"{first.words} is never equal to {second.words}", "convert one side, or fix its quotes")
 
     def _probe(self, node: Node, text: str) -> None:
+        source, hint = _PROBES[node.name]
         try:
-            expressions.evaluate(_PROBES[node.name], {"text": text})
+            expressions.evaluate(source, {"text": text})
         except expressions.ExpressionError:
-            example = {
-                "matches": "RE2 syntax",
-                "timestamp": "2026-01-31T09:00:00Z",
-                "duration": "w, d, h, m and s, as in 72h or 30d",
-            }
-            self._report(node.children[-1], f"{node.name}() cannot take {text!r}", f"use {example[node.name]}")
+            self._report(node.children[-1], f"{node.name}() cannot take {text!r}", hint)
 
     def _report(self, node: Node, message: str, hint: str) -> None:
         start = node.offset + (node.kind == "select")
         self.problems.append(Problem(start, len(node.name.strip("_")) or 1, message, hint))
 
 
-def _carried(function: str, operands: list[Shape], by_value: bool) -> Shape:
+def _formats_through(function: str, operands: list[Shape], by_value: bool) -> Shape:
     """The typed text in the result of a function whose kind is not known."""
     if not any(each.all_formats for each in operands):
         return ANY

@@ -1,16 +1,13 @@
 """What the compiler knows about a value: its kinds and fields, and where it came from."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from typing import NamedTuple, get_args
 
-from interlock.contracts.errors import FieldPath
 from interlock.contracts.json_schema.formats import DECIMAL, NATIVE, PLAIN
-from interlock.contracts.spec import Classification
+from interlock.contracts.types.taint import UNTAINTED, Taint
 
-LEVELS: tuple[str, ...] = get_args(Classification)
 EVERY_KIND = frozenset({"null", "bool", "int", "double", "string", "list", "map"})
 NUMBERS = frozenset({"int", "double"})
 # Past these, a shape forgets its parts. Steps that nest each other's values could otherwise double it every time.
@@ -25,38 +22,6 @@ _WORDS = {
     "list": "a list",
     "map": "a mapping",
 }
-
-
-class Taint(NamedTuple):
-    """On a shape, these hold for all of its parts too."""
-
-    untrusted: tuple[str, ...] = ()
-    """Where untrusted data came from, then the first few steps that it went through."""
-    level: int = 0
-    varies: frozenset[FieldPath] = frozenset()
-    """The loops whose iterations may each see another value."""
-    texts: frozenset[FieldPath] = frozenset()
-    """The templates that wrote a number into it as text."""
-    retyped: bool = False
-    """Whether its numbers take their kind from a keyword that IR version 1 ignored, such as `prefixItems`."""
-
-    def passed_on(self) -> "Taint":
-        """Those that hold for what a tool, a model or a person makes of the value."""
-        return self._replace(texts=frozenset(), retyped=False)
-
-    def __or__(self, other: "Taint") -> "Taint":
-        if other == UNTAINTED:
-            return self
-        return Taint(
-            self.untrusted or other.untrusted,
-            max(self.level, other.level),
-            self.varies | other.varies,
-            self.texts | other.texts,
-            self.retyped or other.retyped,
-        )
-
-
-UNTAINTED = Taint()
 
 
 @dataclass(frozen=True)
@@ -138,25 +103,22 @@ class Shape:
 
     def stored(self) -> "Shape":
         """The value once it has left its expression, where CEL's own times become text."""
-        if not any(NATIVE in each.formats for each in self._walk()):
+        if not self._has_native:
             return self
         fields = {name: each.stored() for name, each in self.fields.items()}
         return replace(self, fields=fields, rest=self.rest and self.rest.stored(), formats=self.formats - {NATIVE})
 
-    def _walk(self) -> Iterator["Shape"]:
-        """Itself and its parts at any depth, as far as they have formats."""
-        if self.all_formats:
-            yield self
-            for part in self.parts:
-                yield from part._walk()
+    @cached_property
+    def _has_native(self) -> bool:
+        return NATIVE in self.formats or any(part._has_native for part in self.parts)
 
     def bounded(self) -> "Shape":
         size, depth = self.extent
         return self.widened() if size > _MAX_SIZE or depth > _MAX_DEPTH else self
 
-    def remarked(self, change: Callable[[Taint], Taint]) -> "Shape":
-        fields = {name: each.remarked(change) for name, each in self.fields.items()}
-        return replace(self, fields=fields, rest=self.rest and self.rest.remarked(change), taint=change(self.taint))
+    def map_taint(self, change: Callable[[Taint], Taint]) -> "Shape":
+        fields = {name: each.map_taint(change) for name, each in self.fields.items()}
+        return replace(self, fields=fields, rest=self.rest and self.rest.map_taint(change), taint=change(self.taint))
 
 
 def of(*kinds: str, taint: Taint = UNTAINTED) -> Shape:
@@ -317,36 +279,9 @@ def merged(first: Shape, second: Shape) -> Shape:
     return replace(shape, closed=False, rest=ANY.tainted(unlisted)) if unlisted.untrusted else shape
 
 
-def distrusted(shape: Shape, where: bool | Iterable[str], origin: str) -> Shape:
-    """Marks all of a value, or the fields at those dotted paths. A path passes through lists."""
-    if isinstance(where, bool):
-        return shape.tainted(Taint((origin,))) if where else shape
-    for path in where:
-        # Shapes do not tell one item from another.
-        shape = _distrust(shape, path_parts(re.sub(r"\[\d+\]", "[*]", path)), Taint((f"{origin}.{path}",)))
-    return shape
-
-
 def path_parts(path: str) -> list[str]:
     """`*` stands for each item of a list or value of a mapping."""
     return re.sub(r"\[\*?\]", ".*", path).removeprefix(".").split(".")
-
-
-def _distrust(shape: Shape, parts: list[str], taint: Taint) -> Shape:
-    if not parts:
-        return shape.tainted(taint)
-    if parts[0] == "*":
-        fields = {name: _distrust(each, parts[1:], taint) for name, each in shape.fields.items()}
-        # A closed shape has nowhere to mark the values that its schema did not list.
-        rest = _distrust(shape.other, parts[1:], taint)
-        return shape.tainted(taint) if shape.closed else replace(shape, fields=fields, rest=rest)
-    if "list" in shape.kinds and "map" not in shape.kinds:
-        return replace(shape, rest=_distrust(shape.other, parts, taint))
-    inner = shape.fields.get(parts[0]) or (None if shape.closed else shape.other)
-    # Where the path cannot be followed, or it may lead through a list, no part is known to be clean.
-    if inner is None or "list" in shape.kinds:
-        return shape.tainted(taint)
-    return replace(shape, fields={**shape.fields, parts[0]: _distrust(inner, parts[1:], taint)})
 
 
 def dead_end(shape: Shape, parts: list[str]) -> tuple[str, Shape] | None:

@@ -56,11 +56,9 @@ def operation(node: Node, operands: list[Shape]) -> Operation | None:
             operands = [keys.element()]
         case "sorted_keys", [mapping]:
             operands = [mapping.keys or ANY]
-        case (("least" | "greatest"), [items]) if (
-            node.children[0].kind == "list" and node.children[0].offset == node.offset
-        ):
-            # The macro has gathered three or more arguments into a list.
-            operands = [items.element()] * len(node.children[0].children)
+        case (("least" | "greatest"), [items]) if (first := node.children[0]).kind == "list":
+            # At the call's own offset, the list is the macro's: it has gathered three or more arguments.
+            operands = [items.element()] * len(first.children) if first.offset == node.offset else operands
         case (("==" | "!="), _) if any(map(_is_absence, node.children)):
             return None
         case "+", _ if any(each.is_only("list") for each in operands) or _is_sentence(node, operands):
@@ -117,9 +115,8 @@ def computed(symbol: str, operands: list[Shape]) -> Shape:
         found |= {DATE_TIME} if any(each.kinds == ANY.kinds and not each.formats for each in operands) else set()
     if not any(map(is_typed, operands)):
         return replace(ANY, formats=found and found | {NATIVE})
-    may_join = (
-        symbol == "+" and all("string" in each.kinds for each in operands) and not all(map(_is_certain, operands))
-    )
+    are_texts = all("string" in each.kinds for each in operands)
+    may_join = symbol == "+" and are_texts and not all(map(_is_certain, operands))
     kinds = frozenset({"string"}) if any(each.is_only("string") for each in operands) else ANY.kinds
     inside = shapes.any_format(each.all_formats for each in operands if "list" in each.kinds & kinds)
     return Shape(kinds, formats=shapes.uncertain(found | inside - {NATIVE}) if may_join else found)
@@ -142,7 +139,7 @@ def is_bare_date(node: Node) -> bool:
     return [type(each) for each in parts] == [int] * 3 and parts[0] >= 1000 and parts[1] <= 12 and parts[2] <= 31
 
 
-def doubt(node: Node, operands: list[Shape]) -> tuple[str, str] | None:
+def ambiguous_plus(node: Node, operands: list[Shape]) -> tuple[str, str] | None:
     """A message and a hint for a `+` by value that adds or joins, depending on what its plain text holds."""
     if node.name != "_+_" or not any(DECIMAL in each.formats and _is_certain(each) for each in operands):
         return None
@@ -183,9 +180,8 @@ def mistakes(node: Node, operands: list[Shape], goes_by_value: bool) -> Iterator
 
 
 def _go_together(symbol: str, first: frozenset[str], second: frozenset[str]) -> bool:
-    if symbol in ("+", "-") and (
-        (first & INSTANTS and DURATION in second) or (DURATION in first and second & INSTANTS)
-    ):
+    is_time_and_duration = (first & INSTANTS and DURATION in second) or (DURATION in first and second & INSTANTS)
+    if symbol in ("+", "-") and is_time_and_duration:
         return True
     shared = formats.comparable(first) & formats.comparable(second)
     return bool(shared & {DECIMAL, DURATION} if symbol == "+" else shared)

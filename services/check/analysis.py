@@ -11,11 +11,12 @@ from interlock.contracts.errors import FieldPath, did_you_mean, path_text
 from interlock.contracts.ir import Use
 from interlock.contracts.json_schema import subschemas
 from interlock.contracts.types import typed_text
-from interlock.contracts.types.shapes import ANY, LEVELS, UNTAINTED, Shape, Taint
+from interlock.contracts.types.shapes import ANY, Shape
+from interlock.contracts.types.taint import LEVELS, UNTAINTED, Taint
 from interlock.contracts.values import Json
 from interlock.services.check import nesting
 from interlock.services.check.expression_reader import Reading
-from interlock.services.check.structure import Form
+from interlock.services.check.structure import Structure
 
 _MAX_SUGGESTIONS = 30
 
@@ -51,7 +52,7 @@ class CapabilityUse:
 class Facts:
     """About one step."""
 
-    step: s.AnyStep
+    step: s.Step
     path: FieldPath
     loops: tuple[FieldPath, ...]
     """The loops around it, outermost first."""
@@ -95,7 +96,7 @@ def names_read(readings: list[Reading]) -> tuple[str, ...]:
 
 @dataclass
 class Analysis:
-    form: Form
+    structure: Structure
     spec: s.Spec
     catalog: Catalog
     facts: dict[FieldPath, Facts] = field(default_factory=dict)
@@ -105,7 +106,7 @@ class Analysis:
     """The expressions outside the steps, apart from acceptance."""
     acceptance: list[Reading] = field(default_factory=list)
     unreachable: list[FieldPath] = field(default_factory=list)
-    falls_off: bool = False
+    lacks_end: bool = False
     _suggestions: int = 0
 
     def suggest(self, name: str, known: Iterable[str]) -> str | None:

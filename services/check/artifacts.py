@@ -19,10 +19,7 @@ class Artifacts:
         """Every write so far. A `catch` may see any of those in its `try`."""
 
     def get(self, name: str) -> Shape | Unassigned | None:
-        for layer in reversed(self._layers):
-            if name in layer:
-                return layer[name]
-        return None
+        return next((layer[name] for layer in reversed(self._layers) if name in layer), None)
 
     def set(self, name: str, value: Shape | Unassigned) -> None:
         self._layers[-1][name] = value
@@ -40,7 +37,7 @@ class Artifacts:
         finally:
             self._layers.pop()
 
-    def meet(self, paths: Sequence[tuple[str, Layer]]) -> None:
+    def merge(self, paths: Sequence[tuple[str, Layer]]) -> None:
         """Each path comes with the words that name it, for an artifact that it leaves unwritten."""
         for name in {name: None for _, layer in paths for name in layer}:
             self.set(name, either([(words, layer.get(name) or self.get(name)) for words, layer in paths]))

@@ -1,4 +1,4 @@
-"""The burden metrics. docs/compiler.md gives their formulas."""
+"""The burden metrics. docs/reference/compiler.md gives their formulas."""
 
 from collections.abc import Iterable, Iterator
 
@@ -52,9 +52,8 @@ def findings(analysis: Analysis, burden: Burden) -> Iterator[Finding]:
         if limit is not None and total > limit and burden.steps:
             values = [getattr(step, metric) for step in burden.steps]
             heaviest = list(analysis.facts.values())[values.index(max(values))]
-            message = (
-                f"{metric} is {total}, past its limit of {limit}; the step to split is {heaviest.name} ({max(values)})"
-            )
+            culprit = f"the step to split is {heaviest.name} ({max(values)})"
+            message = f"{metric} is {total}, past its limit of {limit}; {culprit}"
             yield Finding("invalid_spec", message, heaviest.path, advice)
 
 
@@ -100,10 +99,8 @@ def _longest(block: nesting.Block, path: FieldPath, own: dict[FieldPath, int]) -
             past, within = 0, max(past, within)
         elif isinstance(step, s.TryStep):
             body, caught = max(inner[0]), max(each[0] for each in inner[1:])
-            past, within = (
-                max(inner[0][0], body + caught if caught >= 0 else -1),
-                body + max(each[1] for each in inner[1:]),
-            )
+            past = max(inner[0][0], body + caught if caught >= 0 else -1)
+            within = body + max(each[1] for each in inner[1:])
         elif isinstance(step, s.EndStep | s.FailStep):
             past = -1
         ending = max(ending, passing + within)

@@ -1,8 +1,5 @@
 """A parsed spec to an IR, or to everything that is wrong with it."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from interlock.contracts import policy as rules
@@ -19,7 +16,7 @@ from interlock.services.check.analysis import Analysis
 from interlock.services.check.dataflow import analyse
 from interlock.services.check.lowering import lower
 from interlock.services.check.passes import acceptance, capability, dependency, effect, policy, schema
-from interlock.services.check.structure import Form, read_form
+from interlock.services.check.structure import Structure, read_structure
 
 MAX_DIAGNOSTICS = 200
 _SEVERITIES = ("error", "warning", "note")
@@ -34,6 +31,11 @@ class Compilation:
     burden: Burden = field(default_factory=Burden)
     analysis: Analysis | None = None
 
+    @property
+    def lacks_worker(self) -> bool:
+        """Whether the spec names a capability that no worker offers."""
+        return bool(self.analysis and capability.not_offered(self.analysis))
+
     def report(self) -> CheckReport:
         return CheckReport(
             ok=self.ir is not None,
@@ -44,30 +46,16 @@ class Compilation:
         )
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Nearly all that compiling makes lives until it ends, so the cycle collector would only rescan it as it grows."""
-    if not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-
-
-@_collector_paused()
 def compile_spec(document: Document, catalog: Catalog, settings: Settings, principal: str | None) -> Compilation:
     """With no principal, policy is left to the run."""
-    form = read_form(document.value)
-    if form.spec is None:
-        return Compilation(_locate(document, form.findings))
-    analysis = analyse(form, form.spec, catalog)
+    structure = read_structure(document.value)
+    if structure.spec is None:
+        return Compilation(_locate(document, structure.findings))
+    analysis = analyse(structure, structure.spec, catalog)
     measured = burden.measure(analysis)
     patterns = [pattern for rule in settings.policy for pattern in rule.require_approval]
     findings = [
-        *form.findings,
+        *structure.findings,
         *schema.findings(analysis),
         *capability.findings(analysis),
         *(policy.findings(analysis, settings, principal) if principal else ()),
@@ -77,7 +65,7 @@ def compile_spec(document: Document, catalog: Catalog, settings: Settings, princ
         *burden.findings(analysis, measured),
     ]
     passed = not any(finding.severity == "error" for finding in findings)
-    workflow = None if ("workflow",) in form.broken else form.spec.workflow
+    workflow = None if ("workflow",) in structure.broken else structure.spec.workflow
     ir = _lowered(document, analysis) if passed else None
     return Compilation(_locate(document, findings), workflow, ir, measured, analysis)
 
@@ -87,7 +75,7 @@ def _lowered(document: Document, analysis: Analysis) -> IR:
     if (noted := annotation.annotated(document.value, analysis)) is None:
         return lower(analysis)
     spec = Spec.model_validate(noted)
-    return lower(analyse(Form(spec), spec, analysis.catalog))
+    return lower(analyse(Structure(spec), spec, analysis.catalog))
 
 
 def _locate(document: Document, findings: list[Finding]) -> tuple[Diagnostic, ...]:

@@ -3,27 +3,34 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from enum import Enum
+from enum import IntEnum
+from typing import assert_never
 
 from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.cel import expressions
 from interlock.contracts.errors import FieldPath, path_text
 from interlock.contracts.types import from_schema, shapes
-from interlock.contracts.types.shapes import ANY, STRING, Shape, Taint
+from interlock.contracts.types.shapes import ANY, STRING, Shape
+from interlock.contracts.types.taint import LEVELS, Taint
+from interlock.contracts.types.taint_sources import distrusted
 from interlock.services.check import nesting
 from interlock.services.check.analysis import Analysis, Facts
 from interlock.services.check.artifacts import Artifacts, Layer, either
 from interlock.services.check.expression_reader import Reader, Unassigned
-from interlock.services.check.step_types import Values
-from interlock.services.check.structure import Form
+from interlock.services.check.step_types import StepTypes
+from interlock.services.check.structure import Structure
 
-_RUN = shapes.record({"id": STRING, "principal": STRING, "started_at": STRING})
+_RUN = shapes.record(dict.fromkeys(("id", "principal", "started_at"), STRING))
 # A shape that a loop has changed this many times is growing, and is cut down to its marks.
-_CHANGES_BEFORE_BLURRING = 6
+_CHANGES_BEFORE_WIDENING = 6
 
 
-class Exit(Enum):
+_Path = tuple[str, Layer]
+"""The words that name a path through the spec, and what that path wrote."""
+
+
+class Exit(IntEnum):
     """Whether control gets past a step."""
 
     NEVER = 0
@@ -32,27 +39,23 @@ class Exit(Enum):
     MAY = 2
 
 
-def analyse(form: Form, spec: s.Spec, catalog: Catalog) -> Analysis:
-    return _Flow(Analysis(form, spec, catalog)).run()
+def analyse(structure: Structure, spec: s.Spec, catalog: Catalog) -> Analysis:
+    return _Flow(Analysis(structure, spec, catalog)).run()
 
 
 class _Flow:
     def __init__(self, analysis: Analysis) -> None:
         self.analysis, self.spec = analysis, analysis.spec
         steps = [step for step, _ in nesting.walk(self.spec.steps)]
-        names = {
-            *self.spec.inputs,
-            *s.RESERVED_NAMES,
-            *analysis.form.vague,
-            *filter(None, map(nesting.artifact, steps)),
-        }
+        names = {*self.spec.inputs, *s.RESERVED_NAMES, *analysis.structure.maybe_defined}
+        names.update(filter(None, map(nesting.artifact, steps)))
         names.update(step.as_ for step in steps if isinstance(step, s.ForEachStep))
         self.artifacts = Artifacts()
         self.reader = Reader(names, self.artifacts.get)
-        self.values = Values(self.reader, analysis.catalog)
+        self.values = StepTypes(self.reader, analysis.catalog)
         self.loops: tuple[FieldPath, ...] = ()
         self.outside_item: Layer | None = None
-        self.carried: dict[FieldPath, dict[str, Shape]] = {}
+        self.fed_back: dict[FieldPath, dict[str, Shape]] = {}
         self.changes: Counter[tuple[FieldPath, str]] = Counter()
         self.ends: dict[FieldPath, tuple[Shape, dict[str, Shape | Unassigned | None]]] = {}
         self.visited: list[Facts] = []
@@ -64,7 +67,7 @@ class _Flow:
 
     def run(self) -> Analysis:
         self._header()
-        self.analysis.falls_off = self._block(self.spec.steps, nesting.STEPS) is Exit.MAY
+        self.analysis.lacks_end = self._block(self.spec.steps, nesting.STEPS) is Exit.MAY
         self.analysis.unreachable = list(self.unreachable)
         self._acceptance()
         return self.analysis
@@ -78,15 +81,15 @@ class _Flow:
                 args = from_schema.shape_of(tool.arguments) if tool else ANY
                 reader.condition(grant.scope, ("capabilities", index, "scope"), {"args": args})
         for name, given in spec.inputs.items():
-            shape = shapes.distrusted(from_schema.shape_of(given.schema_), given.untrusted, name)
-            analysis.inputs[name] = shape.tainted(Taint(level=shapes.LEVELS.index(given.classification)))
-        for name, shape in (dict.fromkeys(analysis.form.vague, ANY) | analysis.inputs | {"run": _RUN}).items():
+            shape = distrusted(from_schema.shape_of(given.schema_), given.untrusted, name)
+            analysis.inputs[name] = shape.tainted(Taint(level=LEVELS.index(given.classification)))
+        unknown = dict.fromkeys(analysis.structure.maybe_defined, ANY)
+        for name, shape in (unknown | analysis.inputs | {"run": _RUN}).items():
             self.artifacts.set(name, shape)
         for name, given in spec.inputs.items():
             if given.fresh:
-                reader.expression(
-                    given.fresh.as_of, ("inputs", name, "fresh", "as_of"), {"self": analysis.inputs[name]}
-                )
+                path = ("inputs", name, "fresh", "as_of")
+                reader.expression(given.fresh.as_of, path, {"self": analysis.inputs[name]})
         self.values.task = reader.template(spec.intent.task, ("intent", "task"), {}).all_taint
         for label, source in spec.telemetry.trace.items():
             reader.expression(source, ("telemetry", "trace", label), {})
@@ -110,18 +113,17 @@ class _Flow:
         for step, here in nesting.placed(block, path):
             if leaves is Exit.NEVER and not reported:
                 self.unreachable[here], reported = None, True
-            passed = self._step(step, here)
-            leaves = min(leaves, passed, key=lambda each: each.value)
+            leaves = min(leaves, self._step(step, here))
         if leaves is Exit.NEVER and self.loops:
             for facts in self.visited[first:]:
                 facts.final_in.update(self.loops)
         return leaves
 
-    def _step(self, step: s.AnyStep, path: FieldPath) -> Exit:
+    def _step(self, step: s.Step, path: FieldPath) -> Exit:
         facts = self.analysis.facts[path] = Facts(step, path, self.loops)
         self.visited.append(facts)
         self.reader.readings = facts.readings
-        if path in self.analysis.form.broken:
+        if path in self.analysis.structure.broken:
             return Exit.UNSURE
         match step:
             case s.IfStep() | s.SwitchStep():
@@ -141,10 +143,12 @@ class _Flow:
             case s.ForEachStep():
                 self._write(facts, self._for_each(facts, step))
             case s.ValueStep():
-                repeats = frozenset(
-                    loop for loop in self.loops if isinstance(self.analysis.facts[loop].step, s.WhileStep)
-                )
-                self._write(facts, self.values.produced(facts, repeats))
+                whiles = (loop for loop in self.loops if isinstance(self.analysis.facts[loop].step, s.WhileStep))
+                self._write(facts, self.values.produced(facts, step, frozenset(whiles)))
+            case s.UndoStep():
+                pass
+            case _:
+                assert_never(step)
         return Exit.MAY
 
     def _write(self, facts: Facts, value: Shape) -> None:
@@ -153,19 +157,20 @@ class _Flow:
             if self.outside_item is not None and name not in self.outside_item:
                 self.outside_item[name] = self.artifacts.get(name) or Unassigned("")
             outer = (self.outside_item or {}).get(name)
-            facts.overwrites_outer = isinstance(outer, Shape) and name not in self.analysis.form.vague
+            facts.overwrites_outer = isinstance(outer, Shape) and name not in self.analysis.structure.maybe_defined
             self.artifacts.write(name, facts.artifact)
 
-    def _paths(self, blocks: list[tuple[nesting.Block, FieldPath]], starts: list[Layer]) -> Exit:
-        """Walks blocks of which one is taken, and lets those that go on meet."""
-        survivors, exits = [], []
-        for (block, path), start in zip(blocks, starts, strict=True):
+    def _paths(self, blocks: list[tuple[nesting.Block, FieldPath]], start: Layer, going_on: list[_Path]) -> Exit:
+        """Walks alternative blocks, each from `start`. Merges the writes of those that go on with `going_on`."""
+        exits = []
+        for block, path in blocks:
             with self.artifacts.branch(start) as layer:
                 exits.append(self._block(block, path))
+            layer.pop("error", None)
             if exits[-1] is not Exit.NEVER:
-                survivors.append((_words(path, block), {k: v for k, v in layer.items() if k != "error"}))
-        self.artifacts.meet(survivors)
-        return max(exits, key=lambda each: each.value)
+                going_on = [*going_on, (_words(path, block), layer)]
+        self.artifacts.merge(going_on)
+        return max(exits)
 
     def _branch(self, step: s.IfStep | s.SwitchStep, path: FieldPath) -> Exit:
         blocks = nesting.blocks(step, path)
@@ -174,7 +179,7 @@ class _Flow:
             if tree and tree.kind == "constant" and isinstance(tree.value, bool):
                 never = blocks[index + 1 :] if tree.value else blocks[index : index + 1]
                 self.unreachable.update({(*inner, 0): None for block, inner in never if block})
-        return self._paths(blocks, [{}] * len(blocks))
+        return self._paths(blocks, {}, [])
 
     def _try(self, step: s.TryStep, path: FieldPath) -> Exit:
         body, *catches = nesting.blocks(step, path)
@@ -191,37 +196,21 @@ class _Flow:
         handled += [reading.shape for each in inside for reading in each.all_readings]
         # A message may quote any value that the body touched, and a path any of its keys.
         quoted = shapes.taint_of(handled)
-        start["error"] = shapes.record(
-            {
-                "code": STRING,
-                "step": STRING,
-                "stage": STRING,
-                "message": STRING.tainted(quoted),
-                "path": ANY.tainted(quoted),
-            }
-        )
-        survivors = [] if leaves is Exit.NEVER else [(path_text(body[1]), finished)]
-        for block, here in catches:
-            with self.artifacts.branch(start) as layer:
-                passed = self._block(block, here)
-            del layer["error"]
-            survivors += [] if passed is Exit.NEVER else [(_words(here, block), layer)]
-            leaves = max(leaves, passed, key=lambda each: each.value)
-        self.artifacts.meet(survivors)
-        return leaves
+        error = dict.fromkeys(("code", "step", "stage"), STRING)
+        start["error"] = shapes.record(error | {"message": STRING.tainted(quoted), "path": ANY.tainted(quoted)})
+        going_on = [] if leaves is Exit.NEVER else [(path_text(body[1]), finished)]
+        return max(leaves, self._paths(catches, start, going_on))
 
     def _while(self, facts: Facts, step: s.WhileStep) -> Exit:
         """Walks the body again until what it carries round stops changing."""
         path, outer = facts.path, self.loops
-        each_turn = Taint(varies=frozenset({path}))
-        index = shapes.record({"index": shapes.of("int", taint=each_turn)})
+        each_iteration = Taint(varies=frozenset({path}))
+        index = shapes.record({"index": shapes.of("int", taint=each_iteration)})
         # Kept between visits, so that nested loops do not multiply each other's rounds.
-        carried = self.carried.setdefault(path, {})
+        fed_back = self.fed_back.setdefault(path, {})
         changed = True
         while changed:
-            start: Layer = {
-                name: either([("", self.artifacts.get(name)), ("", shape)]) for name, shape in carried.items()
-            }
+            start = {name: either([("", self.artifacts.get(name)), ("", shape)]) for name, shape in fed_back.items()}
             with self.artifacts.branch(start | {"loop": index}) as layer:
                 facts.readings.clear()
                 self.reader.readings = facts.readings
@@ -233,19 +222,17 @@ class _Flow:
             changed = False
             for name, shape in layer.items() if leaves is not Exit.NEVER else ():
                 if isinstance(shape, Shape) and isinstance(self.artifacts.get(name), Shape):
-                    grown = shapes.join([carried.get(name, shapes.NOTHING), shape]).tainted(each_turn)
-                    if grown != carried.get(name):
+                    grown = shapes.join([fed_back.get(name, shapes.NOTHING), shape]).tainted(each_iteration)
+                    if grown != fed_back.get(name):
                         self.changes[path, name] += 1
-                    if self.changes[path, name] > _CHANGES_BEFORE_BLURRING:
+                    if self.changes[path, name] > _CHANGES_BEFORE_WIDENING:
                         grown = replace(grown.widened(), kinds=ANY.kinds)
-                    changed, carried[name] = changed or grown != carried.get(name), grown
+                    changed, fed_back[name] = changed or grown != fed_back.get(name), grown
         constant = tree.value if tree and tree.kind == "constant" else None
         if constant is False and step.do:
             self.unreachable[(*path, "do", 0)] = None
-        skipped: list[tuple[str, Layer]] = (
-            [] if constant is True else [(f"{path_text(path)}, if it loops no times", {})]
-        )
-        self.artifacts.meet([*skipped, *([] if leaves is Exit.NEVER else [("", layer)])])
+        skipped: list[_Path] = [] if constant is True else [(f"{path_text(path)}, if its body never runs", {})]
+        self.artifacts.merge([*skipped, *([] if leaves is Exit.NEVER else [("", layer)])])
         return Exit.UNSURE if constant is True and (step.on_max == "stop" or leaves is Exit.NEVER) else Exit.MAY
 
     def _for_each(self, facts: Facts, step: s.ForEachStep) -> Shape:

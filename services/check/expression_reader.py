@@ -10,14 +10,11 @@ from interlock.contracts.cel.expressions import ExpressionError
 from interlock.contracts.errors import FieldPath, did_you_mean
 from interlock.contracts.types import inference, shapes
 from interlock.contracts.types.inference import Inference, Problem
-from interlock.contracts.types.shapes import ANY, Shape, Taint
+from interlock.contracts.types.shapes import ANY, Shape
+from interlock.contracts.types.taint import Taint
 from interlock.contracts.values import Json
 
-# CEL's checker refuses these, but they evaluate as anyone would expect, and shapes judge them better.
-_TOLERATED = re.compile(
-    r"overload for '(_\?_:_|_[=!<>]=_|_[<>]_|@in)'|'_[*-]_' applied to '\((dyn, string|string, dyn)\)"
-)
-_UNKNOWN_FUNCTION = re.compile(r"undeclared reference to '([\w.]+)'")
+_OPERATORS = {"and": "&&", "or": "||", "not": "!"}
 
 
 class Unassigned(NamedTuple):
@@ -106,17 +103,16 @@ class Reader:
         try:
             parts = templates.split(template)
         except ExpressionError as error:
-            message, _, hint = error.message.partition("; ")
-            self.readings.append(Reading(path, error.offset or 0, "${", problems=[Problem(0, 2, message, hint)]))
+            problem = Problem(0, 2, error.problem, error.hint)
+            self.readings.append(Reading(path, error.offset or 0, "${", problems=[problem]))
             return ANY
         holes = [part for part in parts if isinstance(part, templates.Hole)]
         found = [self.expression(hole.source, path, local, hole.offset, is_key).shape for hole in holes]
         if len(parts) == len(found) == 1:
             return found[0]
         writes_number = any(each.kinds & {"double", "list", "map"} for each in found)
-        return shapes.of(
-            "string", taint=shapes.taint_of(found, Taint(texts=frozenset([path] if writes_number else ())))
-        )
+        written = Taint(texts=frozenset([path] if writes_number else ()))
+        return shapes.of("string", taint=shapes.taint_of(found, written))
 
     def _parse(self, source: str) -> tuple[syntax.Node | None, Problem | None]:
         try:
@@ -129,7 +125,7 @@ class Reader:
             if known and any(_needs_checker(node) for node in syntax.walk(tree)):
                 expressions.type_check(self._checker, source)
         except ExpressionError as error:
-            return tree, None if _TOLERATED.search(error.message) else _type_problem(source, error)
+            return tree, None if error.is_too_strict else _type_problem(source, error)
         return tree, None
 
 
@@ -140,8 +136,7 @@ def _rewriting_problem(reading: Reading) -> Problem | None:
         if reading.by_value or own.by_value:
             expressions.require_runnable(notes.attach(source, notes.Note(reading.by_value or own.by_value)))
     except ExpressionError as error:
-        message, _, hint = error.message.partition("; ")
-        return Problem(0, len(source), message, hint or "split it with a set step")
+        return Problem(0, len(source), error.problem, error.hint or "split it with a set step")
     return None
 
 
@@ -151,31 +146,29 @@ def _needs_checker(node: syntax.Node) -> bool:
 
 
 def _syntax_problem(source: str, error: ExpressionError) -> Problem:
-    message, _, hint = error.message.partition("; ")
-    message = re.sub(r"^Syntax error: | expecting .*", "", message)
+    message = "this is not a valid expression: " + re.sub(r"^Syntax error: | expecting .*", "", error.problem)
+    hint = error.hint
     if not source.strip():
         return Problem(0, 1, "this expression is empty", "write one, or remove it")
     if "${" in source:
-        return Problem(
-            source.index("${"), 2, "this is already an expression, so it takes no '${'", "remove '${' and '}'"
-        )
-    if "(U+" in message:
-        return Problem(error.offset or 0, 1, f"this is not a valid expression: {message}", hint)
+        message = "this is already an expression, so it takes no '${'"
+        return Problem(source.index("${"), 2, message, "remove '${' and '}'")
+    if error.is_odd_space:
+        return Problem(error.offset or 0, 1, message, hint)
     if word := re.search(r"\b(and|or|not)\b", source):
-        hint = f"write {dict(zip(('and', 'or', 'not'), ('&&', '||', '!'), strict=True))[word[1]]} for '{word[1]}'"
+        hint = f"write {_OPERATORS[word[1]]} for '{word[1]}'"
     elif re.search(r"[^=!<>]=[^=]", source):
         hint = "write == to compare"
     at = min(max(error.offset or 0, 0), len(source) - 1)
-    return Problem(at, 1, f"this is not a valid expression: {message}", hint or "check its brackets and quotes")
+    return Problem(at, 1, message, hint or "check its brackets and quotes")
 
 
 def _type_problem(source: str, error: ExpressionError) -> Problem:
-    if unknown := _UNKNOWN_FUNCTION.search(error.message):
-        name = unknown[1]
+    if name := error.unknown_function:
         if name in inference.FUNCTIONS:
             advice = "check its arguments, and what goes before the dot"
             return Problem(max(source.find(name), 0), len(name), f"{name}() cannot be called like this", advice)
         hint = "use size()" if name in ("len", "length", "count") else did_you_mean(name, inference.FUNCTIONS)
         return Problem(max(source.find(name), 0), len(name), f"there is no function {name!r}", hint or "check its name")
-    message, _, hint = error.message.partition("; ")
-    return Problem(max(error.offset or 0, 0), 1, message, hint or "check the number and types of its arguments")
+    hint = error.hint or "check the number and types of its arguments"
+    return Problem(max(error.offset or 0, 0), 1, error.problem, hint)

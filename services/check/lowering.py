@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, assert_never
 
 from msgspec import UNSET
 
@@ -10,12 +10,13 @@ from interlock.contracts import ir as i
 from interlock.contracts import spec as s
 from interlock.contracts.cel import notes
 from interlock.contracts.errors import FieldPath, path_text
+from interlock.contracts.step_ref import generated_id
 from interlock.services.check import lowering_models, nesting, ordering
 from interlock.services.check.analysis import Analysis, Facts, names_read
 
 
 @dataclass(frozen=True)
-class _Around:
+class _Enclosing:
     """What encloses a block."""
 
     handler: int | None = None
@@ -40,39 +41,34 @@ class _Lowering:
         for path, facts in analysis.facts.items():
             kind = nesting.kind(facts.step)
             counts[kind] += 1
-            self.ids[path] = facts.step.id or f"{kind}-{counts[kind]}"
+            self.ids[path] = facts.step.id or generated_id(kind, counts[kind])
 
     def run(self) -> i.IR:
         spec, budget = self.spec, self.spec.telemetry.budget
-        entry = self._block(spec.steps, nesting.STEPS, i.NOWHERE, _Around())
+        entry = self._block(spec.steps, nesting.STEPS, i.NOWHERE, _Enclosing())
         overtime = None
         if budget.time is not None:
-            reason = f"the run has used its time budget of {budget.time:g}s"
-            overtime = self._overrun("time-budget", "telemetry.budget.time", reason, None, i.NOWHERE, _Around())
+            name, reason = generated_id("time", "budget"), f"the run has used its time budget of {budget.time:g}s"
+            overtime = self._overrun(name, "telemetry.budget.time", reason, None, i.NOWHERE, _Enclosing())
         inputs = {
             name: i.Input(given.schema_, given.source, given.classification, _fresh(given.fresh))
             for name, given in spec.inputs.items()
         }
         intent, telemetry = spec.intent, spec.telemetry
+        constraints = tuple(intent.constraints)
+        untrusted = lowering_models.untrusted_in(self.analysis.header, ("intent", "task"))
         order = {name: index for index, name in enumerate(self.ids.values())}
         return i.IR(
             version=i.IR_VERSION,
             workflow=spec.workflow,
-            intent=i.Intent(
-                intent.owner,
-                intent.objective,
-                intent.success,
-                tuple(intent.constraints),
-                intent.task,
-                lowering_models.untrusted_in(self.analysis.header, ("intent", "task")),
-            ),
+            intent=i.Intent(intent.owner, intent.objective, intent.success, constraints, intent.task, untrusted),
             inputs=inputs,
             steps=dict(sorted(self.steps.items(), key=lambda item: order.get(item[0], len(order)))),
             nodes=tuple(self.nodes),
             handlers=tuple(self.handlers),
             entry=entry,
             overtime=overtime,
-            escalation=self._audience(None),
+            escalation=self._assignee(None),
             telemetry=i.Telemetry(
                 budget.usd, budget.tokens, budget.time, tuple(telemetry.redact), telemetry.retention, telemetry.trace
             ),
@@ -82,21 +78,21 @@ class _Lowering:
         self.nodes.append(node)
         return len(self.nodes) - 1
 
-    def _group(self, steps: list[i.AnyStep], following: int, around: _Around) -> int:
+    def _group(self, steps: list[i.AnyStep], following: int, within: _Enclosing) -> int:
         self.steps.update({step.id: step for step in steps})
         ids = tuple(step.id for step in steps)
-        return self._add(i.Group(steps=ids, next=following, handler=around.handler, caught=around.caught))
+        return self._add(i.Group(steps=ids, next=following, handler=within.handler, caught=within.caught))
 
-    def _block(self, block: nesting.Block, path: FieldPath, following: int, around: _Around) -> int:
+    def _block(self, block: nesting.Block, path: FieldPath, following: int, within: _Enclosing) -> int:
         for group in reversed(list(nesting.groups(block, path))):
             facts = [self.analysis.facts[here] for _, here in group]
-            if nesting.runs_alongside(facts[0].step):
-                following = self._alongside(facts, following, around)
+            if nesting.is_concurrent(facts[0].step):
+                following = self._concurrent(facts, following, within)
             else:
-                following = self._barrier(facts[0], following, around)
+                following = self._barrier(facts[0], following, within)
         return following
 
-    def _alongside(self, group: list[Facts], following: int, around: _Around) -> int:
+    def _concurrent(self, group: list[Facts], following: int, within: _Enclosing) -> int:
         order = ordering.predecessors(group)
         unlocks: dict[str, list[str]] = {step: [] for step in order}
         for step, before in order.items():
@@ -105,30 +101,21 @@ class _Lowering:
         steps: list[i.AnyStep] = []
         for facts in group:
             name = self.ids[facts.path]
-            options: dict[str, Any] = self._options(facts) | {
-                "after": tuple(order[name]),
-                "unlocks": tuple(unlocks[name]),
-            }
-            if isinstance(facts.step, s.SetStep):
-                steps.append(i.Set(value=facts.step.set, **options))
-            elif isinstance(facts.step, s.AgentStep):
-                steps.append(lowering_models.agent(self.analysis, facts, facts.step, options))
-            else:
-                steps.append(i.Call(use=self.analysis.use(facts.usages[0]), **options))
-        return self._group(steps, following, around)
+            steps.append(self._value_step(facts, within, after=tuple(order[name]), unlocks=tuple(unlocks[name])))
+        return self._group(steps, following, within)
 
-    def _barrier(self, facts: Facts, following: int, around: _Around) -> int:
+    def _barrier(self, facts: Facts, following: int, within: _Enclosing) -> int:
         step, path = facts.step, facts.path
-        control: dict[str, Any] = self._identity(facts) | {"handler": around.handler, "caught": around.caught}
+        control: dict[str, Any] = self._identity(facts) | {"handler": within.handler, "caught": within.caught}
         match step:
             case s.IfStep() | s.SwitchStep():
-                *arms, otherwise = (self._block(*block, following, around) for block in nesting.blocks(step, path))
+                *arms, otherwise = (self._block(*block, following, within) for block in nesting.blocks(step, path))
                 sources = (source for source, _ in nesting.conditions(step, path))
                 return self._add(i.Branch(arms=tuple(zip(sources, arms, strict=True)), otherwise=otherwise, **control))
             case s.WhileStep():
-                return self._while(facts, step, control, following, around)
+                return self._while(facts, step, control, following, within)
             case s.TryStep():
-                return self._try(step, path, following, around)
+                return self._try(step, path, following, within)
             case s.UndoStep():
                 return self._add(i.Undo(targets=tuple(step.undo), next=following, **control))
             case s.EndStep():
@@ -142,46 +129,57 @@ class _Lowering:
                     gate_reads=gate_reads,
                     **identity,
                 )
-                return self._group([end], i.NOWHERE, around)
+                return self._group([end], i.NOWHERE, within)
             case s.FailStep():
-                return self._group([i.Fail(reason=step.fail, **self._identity(facts))], i.NOWHERE, around)
-        return self._group([self._lone_step(facts, around)], following, around)
+                return self._group([i.Fail(reason=step.fail, **self._identity(facts))], i.NOWHERE, within)
+            case s.ValueStep():
+                return self._group([self._value_step(facts, within)], following, within)
+        assert_never(step)
 
-    def _while(self, facts: Facts, step: s.WhileStep, control: dict[str, Any], following: int, around: _Around) -> int:
+    def _while(
+        self, facts: Facts, step: s.WhileStep, control: dict[str, Any], following: int, within: _Enclosing
+    ) -> int:
         here = self._add(i.Group(steps=(), next=i.NOWHERE))  # Holds the place that the body leads back to.
-        inside = replace(around, loops=around.loops + 1)
+        inside = replace(within, loops=within.loops + 1)
         body = self._block(step.do, (*facts.path, "do"), here, inside)
         at_max = following
         if step.on_max == "stop":
             reason = f"{facts.name} is still looping after its max of {step.max}"
-            at_max = self._overrun(f"{control['id']}-max", control["path"], reason, step, body, inside)
+            at_max = self._overrun(generated_id(control["id"], "max"), control["path"], reason, step, body, inside)
         self.nodes[here] = i.Loop(
             condition=step.while_, max=step.max, body=body, at_max=at_max, next=following, **control
         )
         return here
 
-    def _try(self, step: s.TryStep, path: FieldPath, following: int, around: _Around) -> int:
+    def _try(self, step: s.TryStep, path: FieldPath, following: int, within: _Enclosing) -> int:
         index = len(self.handlers)
         self.handlers.append(i.Handler((), None, 0))
         body, *catches = nesting.blocks(step, path)
-        targets = (self._block(*block, following, replace(around, caught=index)) for block in catches)
+        targets = (self._block(*block, following, replace(within, caught=index)) for block in catches)
         codes = (tuple(catch.codes or ()) for catch in step.catch)
-        self.handlers[index] = i.Handler(
-            tuple(zip(codes, targets, strict=True)), around.handler, around.loops, path_text(path)
-        )
-        return self._block(*body, following, replace(around, handler=index))
+        arms = tuple(zip(codes, targets, strict=True))
+        self.handlers[index] = i.Handler(arms, within.handler, within.loops, path_text(path))
+        return self._block(*body, following, replace(within, handler=index))
 
     def _overrun(
-        self, name: str, path: str, reason: str, loop: s.WhileStep | None, following: int, around: _Around
+        self, name: str, path: str, reason: str, loop: s.WhileStep | None, following: int, within: _Enclosing
     ) -> int:
         on_error = self._on_error(loop.on_error if loop else {}, degrades=False)
-        audience = self._audience(loop.escalation if loop else None)
+        audience = self._assignee(loop.escalation if loop else None)
         step = i.Overrun(id=name, path=path, reason=reason, on_error=on_error, escalation=audience)
-        return self._group([step], following, around)
+        return self._group([step], following, within)
 
-    def _lone_step(self, facts: Facts, around: _Around) -> i.AnyStep:
-        step, options = facts.step, self._options(facts)
+    def _value_step(self, facts: Facts, within: _Enclosing, **order: Any) -> i.AnyStep:
+        step = facts.step
+        assert isinstance(step, s.ValueStep)
+        options = self._options(facts, step) | order
         match step:
+            case s.SetStep():
+                return i.Set(value=step.set, **options)
+            case s.CallStep():
+                return i.Call(use=self.analysis.use(facts.usages[0]), **options)
+            case s.AgentStep():
+                return lowering_models.agent(self.analysis, facts, step, options)
             case s.EffectStep():
                 assert step.key is not None and step.rollback is not None
                 use, approval = self.analysis.use(facts.usages[0]), _approval(step)
@@ -194,34 +192,32 @@ class _Lowering:
                 return i.Ask(audience=audience, question=step.ask.question, show=step.with_ or None, **options)
             case s.WaitStep():
                 return i.Wait(for_s=step.wait.for_, signal=step.wait.signal, **options)
-        assert isinstance(step, s.ForEachStep)
+            case s.ForEachStep():
+                return self._for_each(facts, step, options, within)
+        assert_never(step)
+
+    def _for_each(self, facts: Facts, step: s.ForEachStep, options: dict[str, Any], within: _Enclosing) -> i.ForEach:
         collect = i.Collect(
-            id=f"{step.id}-collect",
+            id=generated_id(step.id, "collect"),
             path=path_text((*facts.path, "collect")),
             reads=names_read(facts.collect_readings),
             value=step.collect,
-            caught=around.caught,
+            caught=within.caught,
         )
-        body = self._block(step.do, (*facts.path, "do"), self._add(collect), _Around(caught=around.caught))
+        body = self._block(step.do, (*facts.path, "do"), self._add(collect), _Enclosing(caught=within.caught))
         return i.ForEach(
             items=step.for_each, item=step.as_, max=step.max, concurrency=step.concurrency, body=body, **options
         )
 
     def _identity(self, facts: Facts) -> dict[str, Any]:
-        return {
-            "id": self.ids[facts.path],
-            "path": path_text(facts.path),
-            "clause": facts.step.clause,
-            "reads": facts.reads,
-        }
+        path = facts.path
+        return {"id": self.ids[path], "path": path_text(path), "clause": facts.step.clause, "reads": facts.reads}
 
-    def _options(self, facts: Facts) -> dict[str, Any]:
-        step = facts.step
-        assert isinstance(step, s.ValueStep)
+    def _options(self, facts: Facts, step: s.ValueStep) -> dict[str, Any]:
         schema = step.schema_
         if schema is None and isinstance(step, s.CallStep | s.EffectStep):
             schema = self.analysis.catalog[facts.usages[0].capability].result
-        has_fallback, escalation = "fallback" in facts.shapes, self._audience(step.escalation)
+        has_fallback, escalation = "fallback" in facts.shapes, self._assignee(step.escalation)
         return self._identity(facts) | {
             "writes": nesting.artifact(step),
             "gate_reads": names_read(facts.gate_readings),
@@ -243,7 +239,7 @@ class _Lowering:
         """The spec's `degrade` is a default only for steps that have a fallback."""
         return {code: action for code, action in self.spec.on_error.items() if degrades or action != "degrade"} | own
 
-    def _audience(self, own: s.Escalation | None) -> i.Assignee:
+    def _assignee(self, own: s.Escalation | None) -> i.Assignee:
         default, own = self.spec.escalation, own or s.Escalation()
         return i.Assignee(own.role or default.role, own.expires or default.expires)
 

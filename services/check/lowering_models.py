@@ -20,9 +20,8 @@ def repairs(step: s.ValueStep) -> int:
 
 
 def untrusted_in(readings: list[Reading], path: FieldPath) -> tuple[str, ...]:
-    return tuple(
-        dict.fromkeys(each.source for each in readings if each.path == path and each.shape.all_taint.untrusted)
-    )
+    sources = (each.source for each in readings if each.path == path and each.shape.all_taint.untrusted)
+    return tuple(dict.fromkeys(sources))
 
 
 def assessors(analysis: Analysis, facts: Facts, step: s.ValueStep, escalation: i.Assignee) -> tuple[i.Assessor, ...]:
@@ -36,7 +35,7 @@ def assessors(analysis: Analysis, facts: Facts, step: s.ValueStep, escalation: i
             found.append(i.Evaluator(name, analysis.use(usages[name]), check.min))
         elif isinstance(check, s.JudgeCheck):
             untrusted = untrusted_in(facts.readings, (*facts.path, "checks", name, "judge"))
-            found.append(i.Judge(name, _oracle(analysis, usages[name], check.judge, untrusted, None), check.min))
+            found.append(i.Judge(name, _model_call(analysis, usages[name], check.judge, untrusted, None), check.min))
         elif isinstance(check, s.HumanCheck):
             audience = i.Assignee(check.ask.role, check.ask.expires or escalation.expires_s)
             found.append(i.Reviewer(name, audience, check.ask.question))
@@ -59,12 +58,10 @@ def agent(analysis: Analysis, facts: Facts, step: s.AgentStep, options: dict[str
         name = re.sub(r"[^\w-]", "_", tool.name)[:60]
         name += f"_{len(tools)}" if name in tools else ""
         distrusted = bool(tool.untrusted or (usage.seen.untrusted and not tool.authoritative))
-        offered = OfferedTool(
-            name, tool.description, tool.arguments if isinstance(tool.arguments, dict) else {"type": "object"}
-        )
-        tools[name] = i.AgentTool(analysis.use(usage), offered, distrusted)
+        schema = tool.arguments if isinstance(tool.arguments, dict) else {"type": "object"}
+        tools[name] = i.AgentTool(analysis.use(usage), OfferedTool(name, tool.description, schema), distrusted)
     return i.Agent(
-        oracle=_oracle(analysis, model, step.agent.prompt, untrusted, step.agent.max_tokens),
+        oracle=_model_call(analysis, model, step.agent.prompt, untrusted, step.agent.max_tokens),
         max_turns=step.agent.max_turns,
         untrusted_args=tuple(dict.fromkeys(map(str, tainted))),
         tools=tuple(tools.values()),
@@ -72,12 +69,11 @@ def agent(analysis: Analysis, facts: Facts, step: s.AgentStep, options: dict[str
     )
 
 
-def _oracle(
+def _model_call(
     analysis: Analysis, usage: CapabilityUse, text: str, untrusted: tuple[str, ...], max_tokens: int | None
 ) -> i.ModelCall:
     """A step can lower the operator's `max_tokens`, and not raise it."""
     model = analysis.catalog[usage.capability]
     limit = min(max_tokens or model.max_tokens, model.max_tokens)
-    return i.ModelCall(
-        usage.lowered(analysis.scopes[model.name]), text, limit, untrusted, *(model.usd_per_token or (0.0, 0.0))
-    )
+    prices = model.usd_per_token or (0.0, 0.0)
+    return i.ModelCall(usage.lowered(analysis.scopes[model.name]), text, limit, untrusted, *prices)

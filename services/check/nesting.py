@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import assert_never
 
 from interlock.contracts import spec as s
 from interlock.contracts.errors import FieldPath
 
-Block = Sequence[s.AnyStep]
-Placed = tuple[s.AnyStep, FieldPath]
+Block = Sequence[s.Step]
+Placed = tuple[s.Step, FieldPath]
 
 STEPS: FieldPath = ("steps",)
 _KIND_NAMES = {model: key for key, model in s.STEP_KINDS.items()}
@@ -17,7 +18,7 @@ def kind(step: s.AnyStep) -> str:
     return _KIND_NAMES[type(step)]
 
 
-def blocks(step: s.AnyStep, path: FieldPath) -> list[tuple[Block, FieldPath]]:
+def blocks(step: s.Step, path: FieldPath) -> list[tuple[Block, FieldPath]]:
     """The blocks directly inside a step, in the order in which they are tried."""
     match step:
         case s.IfStep():
@@ -30,7 +31,9 @@ def blocks(step: s.AnyStep, path: FieldPath) -> list[tuple[Block, FieldPath]]:
         case s.TryStep():
             catches = [(each.then, (*path, "catch", index, "then")) for index, each in enumerate(step.catch)]
             return [(step.try_, (*path, "try")), *catches]
-    return []
+        case s.ValueStep() | s.UndoStep() | s.EndStep() | s.FailStep():
+            return []
+    assert_never(step)
 
 
 def conditions(step: s.IfStep | s.SwitchStep, path: FieldPath) -> list[tuple[str, FieldPath]]:
@@ -51,13 +54,13 @@ def walk(block: Block, path: FieldPath = STEPS) -> Iterator[Placed]:
             yield from walk(*inner)
 
 
-def runs_alongside(step: s.AnyStep) -> bool:
+def is_concurrent(step: s.Step) -> bool:
     return isinstance(step, s.CallStep | s.AgentStep | s.SetStep)
 
 
 def groups(block: Block, path: FieldPath) -> Iterator[list[Placed]]:
     """Adjacent steps that may run at the same time. A barrier is a group of one."""
-    for together, members in groupby(placed(block, path), lambda each: runs_alongside(each[0])):
+    for together, members in groupby(placed(block, path), lambda each: is_concurrent(each[0])):
         adjacent = list(members)
         yield from [adjacent] if together else ([each] for each in adjacent)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import Failure, InterlockError
@@ -15,10 +16,17 @@ from interlock.journal.stage import Outcome
 from interlock.journal.store import Journal, OpenedRecord
 from interlock.services.check.compiler import compile_spec
 from interlock.services.check.inputs import accept_inputs
-from interlock.services.check.passes.capability import NOT_OFFERED
 
 # How long one read of the catalog lets specs pass again. A refusal is always against the catalog as it stands.
-_TRUSTED_S = 1.0
+_CATALOG_TTL_S = 1.0
+
+
+class _Cached(NamedTuple):
+    """What a spec compiled to against one catalog: its IR and the IR's blob, or a rejection."""
+
+    catalog: Catalog
+    result: tuple[IR, str] | Rejected
+    lacks_worker: bool = False
 
 
 class Check:
@@ -31,7 +39,7 @@ class Check:
         self._settings = settings
         self._catalog = catalog
         self._ownership = Ownership(journal, settings)
-        self._compiled: LruCache[tuple[str, str], tuple[Catalog, tuple[IR, str] | Rejected]] = LruCache(256)
+        self._compiled: LruCache[tuple[str, str], _Cached] = LruCache(256)
         self._offered: Catalog = {}
         self._read_at = 0.0
         self._compiling = asyncio.Lock()
@@ -41,11 +49,10 @@ class Check:
         # Where parse is in the same process, the submission comes along.
         if not isinstance(submitted := message.envelope.events[0], Submitted):
             submitted = await self._journal.submission(message.envelope.run)
-        found = await self._compile(message.event.document, submitted.principal)
+        _, found, lacks_worker = await self._compile(message.event.document, submitted.principal)
         if isinstance(found, Rejected):
-            unoffered = any(each.message.startswith(NOT_OFFERED) for each in found.diagnostics)
             now = self._journal.now()
-            return Outcome(again_at=now + 0.25) if unoffered and now < self._patient_until else Outcome([found])
+            return Outcome(again_at=now + 0.25) if lacks_worker and now < self._patient_until else Outcome([found])
         ir, blob = found
         if denial := (await self._ownership.of(message.envelope.run, ir.workflow, submitted)).denial:
             return Outcome([Rejected(Failure("policy_denied", denial, "check", path="workflow"), workflow=ir.workflow)])
@@ -54,27 +61,24 @@ class Check:
         except InterlockError as error:
             return Outcome([Rejected(error.failure("check"), workflow=ir.workflow)])
 
-    async def _compile(self, document: str, principal: str) -> tuple[IR, str] | Rejected:
+    async def _compile(self, document: str, principal: str) -> _Cached:
         """Once per spec, principal and catalog."""
         # One at a time, so that a slow read of the catalog is not made by every submission that comes meanwhile.
         async with self._compiling:
             cached = self._compiled.get((document, principal))
-            passed = cached and cached[0] is self._offered and not isinstance(cached[1], Rejected)
-            if not (passed and 0 <= self._journal.now() - self._read_at < _TRUSTED_S):
+            passed = cached and cached.catalog is self._offered and not isinstance(cached.result, Rejected)
+            if not (passed and 0 <= self._journal.now() - self._read_at < _CATALOG_TTL_S):
                 if (catalog := await self._catalog()) != self._offered:
                     self._offered = catalog
                 self._read_at = self._journal.now()
-            if cached is None or cached[0] is not self._offered:
-                found = await self._fresh(document, principal, self._offered)
-                cached = self._compiled.put((document, principal), (self._offered, found))
-        return cached[1]
+            if cached is None or cached.catalog is not self._offered:
+                cached = self._compiled.put((document, principal), await self._compile_anew(document, principal))
+        return cached
 
-    async def _fresh(self, document: str, principal: str, catalog: Catalog) -> tuple[IR, str] | Rejected:
-        parsed = Document.decode(await self._journal.get_blob(document))
+    async def _compile_anew(self, document: str, principal: str) -> _Cached:
+        parsed, catalog = Document.decode(await self._journal.get_blob(document)), self._offered
         result = await asyncio.to_thread(compile_spec, parsed, catalog, self._settings, principal)
         if result.ir is None:
-            first = result.diagnostics[0]
-            return Rejected(
-                Failure(first.code, first.message, "check", path=first.path), result.diagnostics, result.workflow
-            )
-        return result.ir, await self._journal.put_blob(result.ir.encode())
+            failure = InterlockError.from_diagnostics(result.diagnostics).failure("check")
+            return _Cached(catalog, Rejected(failure, result.diagnostics, result.workflow), result.lacks_worker)
+        return _Cached(catalog, (result.ir, await self._journal.put_blob(result.ir.encode())))

@@ -1,21 +1,24 @@
 """Reads one step that yields a value, and works out the shape of its artifact."""
 
 from functools import cache
+from typing import assert_never
 
 from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import FieldPath
 from interlock.contracts.types import from_schema, shapes
-from interlock.contracts.types.shapes import ANY, UNTAINTED, Shape, Taint
+from interlock.contracts.types.shapes import ANY, Shape
+from interlock.contracts.types.taint import LEVELS, UNTAINTED, Taint
+from interlock.contracts.types.taint_sources import distrusted
 from interlock.contracts.values import Json
 from interlock.services.check.analysis import CapabilityUse, Facts
 from interlock.services.check.expression_reader import Locals, Reader
 
-_INTERNAL = shapes.LEVELS.index("internal")
-_LONGEST_TRAIL = 5
+_INTERNAL = LEVELS.index("internal")
+_Simple = s.SetStep | s.CallStep | s.AgentStep | s.EffectStep | s.AskStep | s.WaitStep
 
 
-class Values:
+class StepTypes:
     def __init__(self, reader: Reader, catalog: Catalog) -> None:
         self._reader = reader
         self._catalog = catalog
@@ -23,42 +26,41 @@ class Values:
         """The marks of the run's task, which every model is shown."""
         self._tool_shape = cache(lambda name, part: from_schema.shape_of(getattr(catalog[name], part)))
 
-    def produced(self, facts: Facts, repeats: frozenset[FieldPath]) -> Shape:
+    def produced(self, facts: Facts, step: _Simple, repeats: frozenset[FieldPath]) -> Shape:
         """The value before its gate. `repeats` are the `while` loops around it, between whose turns the world moves."""
-        step, path, read = facts.step, facts.path, self._reader.template
+        path, read = facts.path, self._reader.template
         fresh_each_time = Taint(level=_INTERNAL, varies=frozenset(facts.loops))
         match step:
             case s.SetStep():
                 facts.shapes["set"] = read(step.set, (*path, "set"), {})
                 return facts.shapes["set"]
             case s.CallStep():
-                return self.result(self._use(facts, step.call, "call", path, step.with_, {})).tainted(
-                    Taint(varies=repeats)
-                )
+                usage = self._use(facts, step.call, "call", path, step.with_, {})
+                return self.result(usage).tainted(Taint(varies=repeats))
             case s.AgentStep():
-                return self._agent(facts, step).tainted(Taint(level=_INTERNAL, varies=frozenset(facts.loops)))
+                return self._agent(facts, step).tainted(fresh_each_time)
             case s.EffectStep():
                 usage = self._use(facts, step.effect, "effect", path, step.with_, {})
                 facts.shapes["key"] = read(step.key, (*path, "key"), {}, is_key=True)
                 return self.result(usage).tainted(Taint(varies=facts.shapes["key"].all_taint.varies))
             case s.AskStep():
                 shown = [read(step.ask.question, (*path, "ask", "question"), {}), read(step.with_, (*path, "with"), {})]
-                return ANY.tainted(shapes.taint_of(shown).passed_on()._replace(untrusted=()) | fresh_each_time)
-            case s.WaitStep() if step.wait.signal:
-                return ANY.tainted(Taint((f"the signal {step.wait.signal}",)) | fresh_each_time)
-        return shapes.of("null")
+                return ANY.tainted(shapes.taint_of(shown).passed_on().trusted() | fresh_each_time)
+            case s.WaitStep():
+                payload = ANY.tainted(Taint((f"the signal {step.wait.signal}",)) | fresh_each_time)
+                return payload if step.wait.signal else shapes.of("null")
+        assert_never(step)
 
     def _use(self, facts: Facts, name: str, key: str, path: FieldPath, template: Json, local: Locals) -> CapabilityUse:
         args = self._reader.template(template, (*path, "with"), local)
-        facts.usages.append(
-            CapabilityUse(name, (*path, key), (*path, "with"), template, args, "effect" if key == "effect" else "read")
-        )
+        kind = "effect" if key == "effect" else "read"
+        facts.usages.append(CapabilityUse(name, (*path, key), (*path, "with"), template, args, kind))
         return facts.usages[-1]
 
     def _agent(self, facts: Facts, step: s.AgentStep) -> Shape:
         """Whatever the model sees can be in what it says, and in what it asks of any of its tools."""
-        path, read = (*facts.path, "agent"), self._reader.template
-        args = read(step.with_, (*facts.path, "with"), {})
+        path, args_path, read = (*facts.path, "agent"), (*facts.path, "with"), self._reader.template
+        args = read(step.with_, args_path, {})
         seen = self.task | args.all_taint | read(step.agent.prompt, (*path, "prompt"), {}).all_taint
         tools = [
             CapabilityUse(name, (*path, "tools", index), path, {}, ANY, is_chosen=True)
@@ -67,20 +69,16 @@ class Values:
         seen = shapes.taint_of(map(self.result, tools), seen)
         for tool in tools:
             tool.seen = seen
-        facts.usages += [
-            CapabilityUse(step.agent.model, (*path, "model"), (*facts.path, "with"), step.with_, args, "model", seen),
-            *tools,
-        ]
+        model = CapabilityUse(step.agent.model, (*path, "model"), args_path, step.with_, args, "model", seen)
+        facts.usages += [model, *tools]
         return (shapes.STRING if step.schema_ is None else ANY).tainted(seen.passed_on())
 
     def result(self, usage: CapabilityUse, part: str = "result") -> Shape:
         taint = usage.args.all_taint.passed_on() | Taint(level=_INTERNAL)
         if (tool := self._catalog.get(usage.capability)) is None:
-            return ANY.tainted(taint._replace(untrusted=()))
-        shape = shapes.distrusted(
-            self._tool_shape(tool.name, part), tool.untrusted if part == "result" else False, tool.name
-        )
-        return shape.tainted(taint._replace(untrusted=()) if tool.authoritative else taint)
+            return ANY.tainted(taint.trusted())
+        shape = distrusted(self._tool_shape(tool.name, part), part == "result" and tool.untrusted, tool.name)
+        return shape.tainted(taint.trusted() if tool.authoritative else taint)
 
     def gated(self, facts: Facts, value: Shape) -> Shape:
         """Reads the step's checks and other options. Returns its artifact."""
@@ -91,8 +89,7 @@ class Values:
         if "fallback" in step.model_fields_set:
             fallback = facts.shapes["fallback"] = reader.template(step.fallback, (*path, "fallback"), {})
             # It passes the same schema, so only its marks and its typed text are news, unless the step has none.
-            known = step.schema_ is not None or isinstance(step, s.CallStep)
-            if known:
+            if step.schema_ is not None or isinstance(step, s.CallStep):
                 value = shapes.with_formats_of(value, fallback).tainted(fallback.all_taint)
             else:
                 value = shapes.join([value, fallback])
@@ -106,15 +103,14 @@ class Values:
             if isinstance(check, s.EvaluatorCheck):
                 self._use(facts, check.call, "call", here, check.with_, subject)
             elif isinstance(check, s.JudgeCheck):
-                seen = shapes.taint_of(
-                    [*subject.values(), reader.template(check.judge, (*here, "judge"), subject)], self.task
-                )
+                rubric = reader.template(check.judge, (*here, "judge"), subject)
+                seen = shapes.taint_of([*subject.values(), rubric], self.task)
                 facts.usages.append(CapabilityUse(check.model, (*here, "model"), here, {}, ANY, "model", seen))
             elif isinstance(check, s.HumanCheck):
                 reader.template(check.ask.question, (*here, "ask", "question"), subject)
             else:
                 self._gate_condition(facts, check, here, subject)
-        return _passed_through(value, step.id or "")
+        return value.map_taint(lambda taint: taint.through(step.id or "")) if value.all_taint.untrusted else value
 
     def _effect_options(self, facts: Facts, step: s.EffectStep, receipt: Shape) -> Locals:
         usage = facts.usages[0]
@@ -136,12 +132,3 @@ class Values:
         self._reader.readings = facts.gate_readings
         self._reader.condition(source, path, local)
         self._reader.readings = facts.readings
-
-
-def _passed_through(shape: Shape, step: str) -> Shape:
-    def extend(taint: Taint) -> Taint:
-        trail = taint.untrusted
-        grows = trail and step not in trail and len(trail) < _LONGEST_TRAIL
-        return taint._replace(untrusted=(*trail, step)) if grows else taint
-
-    return shape.remarked(extend) if shape.all_taint.untrusted else shape

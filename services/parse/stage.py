@@ -18,9 +18,7 @@ def parse(text: str) -> Document:
     if len(text.encode(errors="replace")) > MAX_SPEC_BYTES:
         message = f"the spec is larger than {MAX_SPEC_BYTES // 2**20} MB"
         hint = "pass data as inputs, or split the workflow"
-        raise InterlockError(
-            "invalid_spec", message, diagnostics=[Diagnostic(code="invalid_spec", message=message, hint=hint)]
-        )
+        raise InterlockError.from_diagnostics([Diagnostic(code="invalid_spec", message=message, hint=hint)])
     return documents.load(text, "invalid_spec")
 
 

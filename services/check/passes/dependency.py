@@ -26,19 +26,19 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
     for path in analysis.unreachable:
         name = analysis.facts[path].name
         yield Finding(CODE, f"no path reaches {name}", path, "remove it, or change the end or condition above it")
-    if analysis.falls_off:
+    if analysis.lacks_end:
         steps = analysis.spec.steps
         last = ("steps", len(steps) - 1) if steps else ("steps",)
-        yield Finding(
-            CODE, "a path gets past the last step without an end", last, "add `- end: {...}` or `- fail: REASON`"
-        )
+        hint = "add `- end: {...}` or `- fail: REASON`"
+        yield Finding(CODE, "a path gets past the last step without an end", last, hint)
     for path, facts in analysis.facts.items():
         if isinstance(facts.step, s.EndStep) and _fan_out_around(analysis, facts):
             hint = "return the item's value with `collect`, and end after the for_each"
             yield Finding(CODE, "an item of a for_each cannot end the run", (*path, "end"), hint, on_key=True)
         if facts.overwrites_outer:
-            message = f"{facts.name} cannot write {nesting.artifact(facts.step)!r}, which lives outside its for_each"
-            yield Finding(CODE, message, path, "items run apart: `collect` their values, and combine them afterwards")
+            name = repr(nesting.artifact(facts.step))
+            message = f"{facts.name} cannot write {name}, which is defined outside its for_each"
+            yield Finding(CODE, message, path, "`collect` each item's value, and combine them after the for_each")
         if isinstance(facts.step, s.TryStep):
             yield from _shadowed_catches(facts.step, path)
 
@@ -48,26 +48,23 @@ def _fan_out_around(analysis: Analysis, facts: Facts) -> list[FieldPath]:
 
 
 def _reads(analysis: Analysis) -> Iterator[Finding]:
-    for facts, reading in analysis.readings():
-        for name, (offset, gap) in reading.unwritten.items():
-            if name in s.RESERVED_NAMES or reading.path[0] == "capabilities" or ("inputs",) in analysis.form.broken:
+    for facts, reading in () if ("inputs",) in analysis.structure.broken else analysis.readings():
+        for name, (offset, unassigned) in reading.unwritten.items():
+            if name in s.RESERVED_NAMES or reading.path[0] == "capabilities":
                 continue
             who = facts.name if facts else path_text(reading.path)
-            message, hint = _why_unwritten(analysis, facts, name, gap)
+            message, hint = _why_unwritten(analysis, facts, name, unassigned)
             if reading.path[0] in _AT_THE_START and name in analysis.writers:
-                message, hint = (
-                    ", which a step writes, but it is computed before any step runs",
-                    _AT_THE_START[reading.path[0]],
-                )
-            yield Finding(
-                CODE, f"{who} reads {name!r}{message}", reading.path, hint, part=reading.part(offset, len(name))
-            )
+                message = ", which a step writes, but it is computed before any step runs"
+                hint = _AT_THE_START[reading.path[0]]
+            part = reading.part(offset, len(name))
+            yield Finding(CODE, f"{who} reads {name!r}{message}", reading.path, hint, part=part)
 
 
-def _why_unwritten(analysis: Analysis, reader: Facts | None, name: str, gap: Unassigned | None) -> tuple[str, str]:
-    if gap:
+def _why_unwritten(analysis: Analysis, reader: Facts | None, name: str, unset: Unassigned | None) -> tuple[str, str]:
+    if unset:
         hint = f"give it a first value above, or write it on every path with `writes: {name}`"
-        return f", which is not written by {gap.reason}", hint
+        return f", which is not written by {unset.reason}", hint
     if name not in analysis.writers:
         if (step := analysis.by_id.get(name)) and (written := nesting.artifact(step.step)):
             return ", which is a step and not an artifact", f"that step writes {written!r}"
@@ -95,7 +92,7 @@ def _order(analysis: Analysis) -> Iterator[Finding]:
         for step, path in named:
             for index, other in enumerate(step.after):
                 here, target = (*path, "after", index), analysis.by_id.get(other)
-                if target is None and other not in analysis.form.vague:
+                if target is None and other not in analysis.structure.maybe_defined:
                     hint = analysis.suggest(other, analysis.by_id) or "name a step's id"
                     yield Finding(CODE, f"there is no step {other!r} to come after", here, hint)
                 elif target and (
@@ -108,25 +105,20 @@ def _order(analysis: Analysis) -> Iterator[Finding]:
 
 
 def _cycle(analysis: Analysis, group: list[Facts]) -> Iterator[Finding]:
-    order = {
-        step: [other for other in before if other != step] for step, before in ordering.predecessors(group).items()
-    }
+    order = {step: [each for each in before if each != step] for step, before in ordering.predecessors(group).items()}
     try:
         TopologicalSorter(order).prepare()
     except CycleError as error:
         cycle = error.args[1]
-        culprit = next(
-            (each for each in group if each.step.id in cycle and getattr(each.step, "after", None)), group[0]
-        )
+        with_after = (each for each in group if each.step.id in cycle and getattr(each.step, "after", None))
         message = f"these steps wait for each other in a cycle: {' -> '.join(cycle)}"
-        yield Finding(CODE, message, (*culprit.path, "after"), "remove an `after`")
+        yield Finding(CODE, message, (*next(with_after, group[0]).path, "after"), "remove an `after`")
 
 
 def _shadowed_catches(step: s.TryStep, path: FieldPath) -> Iterator[Finding]:
     caught: set[str] | None = set()
     for index, catch in enumerate(step.catch):
         if caught is None or (catch.codes and caught.issuperset(catch.codes)):
-            yield Finding(
-                CODE, "no error reaches this catch", (*path, "catch", index), "those above it take all its codes"
-            )
+            hint = "the catches above it handle all of its codes: move it above them, or remove it"
+            yield Finding(CODE, "no error reaches this catch", (*path, "catch", index), hint)
         caught = None if caught is None or catch.codes is None else caught | set(catch.codes)

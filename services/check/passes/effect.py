@@ -15,26 +15,22 @@ CODE: ErrorCode = "unsafe_effect"
 def findings(analysis: Analysis) -> Iterator[Finding]:
     for facts, usage in analysis.usages():
         tool = analysis.catalog.get(usage.capability)
-        if tool and tool.kind == "effect" and usage.is_chosen:
-            message = f"{tool.name} is a mutation, so it cannot be one of an agent's tools"
-            hint = (
-                f"have {facts.name} return the arguments, and add an `effect` step after it, with a key and a rollback"
-            )
-            yield Finding(CODE, message, usage.path, hint)
-        elif tool and tool.kind == "effect" and not usage.mutates:
+        if tool is None or tool.kind == usage.kind:
+            continue
+        if tool.kind == "effect" and usage.is_chosen:
+            message = f"{tool.name} is an effect, so it cannot be one of an agent's tools"
+            hint = f"have {facts.name} return the arguments, and add an `effect` step after it"
+            yield Finding(CODE, message, usage.path, f"{hint}, with a key and a rollback")
+        elif tool.kind == "effect":
             hint = "use it in an `effect` step, with a key and a rollback"
-            yield Finding(CODE, f"{tool.name} is a mutation, so {facts.name} cannot call it", usage.path, hint)
-        elif tool and tool.kind != usage.kind and "model" in (tool.kind, usage.kind):
-            hint = (
-                "name one from `models` in interlock.yaml"
-                if usage.kind == "model"
-                else "use it in an `agent` step or a judge"
-            )
-            yield Finding("invalid_spec", f"{tool.name} is {'not ' * (usage.kind == 'model')}a model", usage.path, hint)
-        elif tool and tool.kind != "effect" and usage.mutates:
-            yield Finding(
-                "invalid_spec", f"{tool.name} changes nothing, so it is not an effect", usage.path, "use `call`"
-            )
+            yield Finding(CODE, f"{tool.name} is an effect, so {facts.name} cannot call it", usage.path, hint)
+        elif tool.kind == "model":
+            yield Finding("invalid_spec", f"{tool.name} is a model", usage.path, "use it in an `agent` step or a judge")
+        elif usage.kind == "model":
+            hint = "name one from `models` in interlock.yaml"
+            yield Finding("invalid_spec", f"{tool.name} is not a model", usage.path, hint)
+        else:
+            yield Finding("invalid_spec", f"{tool.name} is a read, so it is not an effect", usage.path, "use `call`")
     above: set[str] = set()
     for facts in analysis.facts.values():
         if isinstance(step := facts.step, s.EffectStep):
@@ -59,7 +55,7 @@ def _options(analysis: Analysis, facts: Facts, step: s.EffectStep) -> Iterator[F
         yield Finding(CODE, f"{step.effect} has no undo", (*path, "rollback"), hint)
     degrading = [(*path, "on_error", code) for code, action in step.on_error.items() if action == "degrade"]
     for here in degrading or ([(*path, "fallback")] if "fallback" in facts.shapes else []):
-        yield Finding(CODE, f"{step.id} cannot degrade: a receipt cannot be made up", here, "use try and catch")
+        yield Finding(CODE, f"{step.id} cannot degrade: a fallback is not a receipt", here, "use try and catch")
 
 
 def _key(analysis: Analysis, facts: Facts, step: s.EffectStep) -> Iterator[Finding]:
@@ -75,18 +71,16 @@ def _key(analysis: Analysis, facts: Facts, step: s.EffectStep) -> Iterator[Findi
     constant_in = [analysis.facts[at] for at in facts.loops if at not in taint.varies and at not in facts.final_in]
     for loop in reversed(constant_in):
         if isinstance(loop.step, s.ForEachStep):
-            message = (
-                f"the key of {step.id} is the same on every turn of {loop.name}, so only the first would be applied"
-            )
-            hint = f"name what each turn changes, such as ${{{loop.step.as_}.id}}, or move the step out of the loop"
+            message = f"the key of {step.id} is the same for every item of {loop.name}, so only one would be applied"
+            hint = f"name what each item changes, such as ${{{loop.step.as_}.id}}, or move the step out of the loop"
             yield Finding(CODE, message, path, hint)
             return
     if not readings:
         message = f"the key of {step.id} is the same in every run, so it would be applied once, ever"
         yield Finding(CODE, message, path, 'name what is changed, such as key: "refund:${order.id}"', "warning")
     elif constant_in:
-        message = f"the key of {step.id} is the same on every turn of {constant_in[-1].name}, so it is applied once"
-        hint = "keep it if the turns try one change again; if each turn changes something else, name that in the key"
+        message = f"the key of {step.id} is the same in every iteration of {constant_in[-1].name}, so it applies once"
+        hint = "keep it if the iterations retry one change; if each changes something else, name that in the key"
         yield Finding(CODE, message, path, hint, "warning")
     if tainted := _first_untrusted(readings):
         message = f"the key of {step.id} holds untrusted data, so its sender decides what counts as a repeat"
@@ -107,9 +101,8 @@ def _arguments(facts: Facts, step: s.EffectStep) -> Iterator[Finding]:
     for index, name in enumerate(step.allow_untrusted):
         if name not in step.with_:
             hint = did_you_mean(name, step.with_) or "name one of the keys of `with`"
-            yield Finding(
-                "invalid_spec", f"{step.id} has no argument {name!r}", (*facts.path, "allow_untrusted", index), hint
-            )
+            here = (*facts.path, "allow_untrusted", index)
+            yield Finding("invalid_spec", f"{step.id} has no argument {name!r}", here, hint)
     for name in step.with_:
         path = (*facts.path, "with", name)
         tainted = _first_untrusted([reading for reading in facts.readings if reading.path[: len(path)] == path])
@@ -124,14 +117,14 @@ def _undo(analysis: Analysis, facts: Facts, step: s.UndoStep, above: set[str]) -
     for index, name in enumerate(step.undo):
         path, target = (*facts.path, "undo", index), analysis.by_id.get(name)
         if target is None:
-            if name not in analysis.form.vague:
+            if name not in analysis.structure.maybe_defined:
                 hint = analysis.suggest(name, above) or "name the id of an effect"
                 yield Finding("invalid_graph", f"there is no step {name!r} to undo", path, hint)
         elif not isinstance(target.step, s.EffectStep):
-            yield Finding(
-                CODE, f"{name} is not an effect, so there is nothing to undo", path, "remove it from the list"
-            )
+            yield Finding(CODE, f"{name} is not an effect, so it cannot be undone", path, "remove it from the list")
         elif target.step.rollback == "none":
             yield Finding(CODE, f"{name} is irreversible", path, f"say `rollback: tool` at {path_text(target.path)}")
         elif name not in above and not set(facts.loops) & set(target.loops):
-            yield Finding("invalid_graph", f"{name} cannot have run by here", path, "move the undo below it")
+            yield Finding(
+                "invalid_graph", f"{name} is below this undo, so it has not run yet", path, "move the undo below it"
+            )

@@ -41,9 +41,8 @@ def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator
     for role, path in _roles(analysis):
         if role not in held:
             hint = did_you_mean(role, held) or "give it to a principal in interlock.yaml"
-            yield Finding(
-                "policy_denied", f"nobody has the role {role!r}, so its tasks would wait", path, hint, "warning"
-            )
+            message = f"nobody has the role {role!r}, so its tasks would wait"
+            yield Finding("policy_denied", message, path, hint, "warning")
 
 
 def _too_few_approvers(analysis: Analysis, settings: Settings, submitter: str) -> Iterator[Finding]:
@@ -51,9 +50,8 @@ def _too_few_approvers(analysis: Analysis, settings: Settings, submitter: str) -
         if isinstance(facts.step, s.EffectStep) and (approval := facts.step.approval) and approval.count > 1:
             people = settings.holders_of([approval.role]) - {submitter}
             if 0 < len(people) < approval.count:
-                message = (
-                    f"{facts.name} needs {approval.count} people in {approval.role}, and only {len(people)} can approve"
-                )
+                needed = f"{approval.count} people in {approval.role}"
+                message = f"{facts.name} needs {needed}, and only {len(people)} can approve"
                 hint = "give the role to more principals in interlock.yaml; a run's submitter does not count"
                 yield Finding("policy_denied", message, (*path, "approval", "count"), hint, "warning")
 
@@ -65,7 +63,6 @@ def _roles(analysis: Analysis) -> Iterator[tuple[str, FieldPath]]:
         step = facts.step
         holders += [(getattr(step, key, None), (*path, key)) for key in ("escalation", "approval", "ask")]
         checks = step.checks.items() if isinstance(step, s.ValueStep) else ()
-        holders += [
-            (each.ask, (*path, "checks", name, "ask")) for name, each in checks if isinstance(each, s.HumanCheck)
-        ]
+        human = ((name, each) for name, each in checks if isinstance(each, s.HumanCheck))
+        holders += [(each.ask, (*path, "checks", name, "ask")) for name, each in human]
     return ((holder.role, (*path, "role")) for holder, path in holders if holder and holder.role)

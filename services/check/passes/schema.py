@@ -1,7 +1,9 @@
 """The schema pass: names, options, expressions, and values against the schemas that they flow into."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
+
+import msgspec
 
 from interlock.contracts import spec as s
 from interlock.contracts.cel import templates
@@ -14,6 +16,7 @@ from interlock.contracts.values import Json
 from interlock.services.check import nesting
 from interlock.services.check.analysis import Analysis, Facts
 
+_DEGRADABLE = {code for code, actions in ACTIONS.items() if "degrade" in actions}
 _WHERE_READABLE = {
     "self": "in a step's checks, confirm and fresh; an effect's checks read args and preview",
     "args": "in a scope, and in an effect's checks, approval and confirm",
@@ -38,17 +41,13 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
     yield from _actions(spec.on_error, ("on_error",))
     yield from _inputs(analysis)
     yield from _redactions(analysis)
-    wanted = cache(lambda name, part: from_schema.shape_of(getattr(analysis.catalog[name], part), strict=True))
-    output = from_schema.shape_of(spec.output, strict=True)
     for facts in analysis.facts.values():
         step, path = facts.step, facts.path
         yield from _identity(analysis, facts)
         for usage in facts.usages:
             if (tool := analysis.catalog.get(usage.capability)) and usage.kind != "model" and not usage.is_chosen:
                 where = usage.args_path if usage.template else usage.path
-                yield from _fit(
-                    usage.template, usage.args, tool.arguments, wanted(tool.name, "arguments"), where, tool.name
-                )
+                yield from _fit(usage.template, usage.args, tool.arguments, where, tool.name)
         if isinstance(step, s.ValueStep | s.WhileStep):
             yield from _actions(step.on_error, (*path, "on_error"))
         if isinstance(step, s.EffectStep):
@@ -58,7 +57,7 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
         elif isinstance(step, s.TryStep):
             yield from _catches(step, path)
         elif isinstance(step, s.EndStep) and not schemas.schema_problem(spec.output):
-            yield from _fit(step.end, facts.shapes["end"], spec.output, output, (*path, "end"), "the output", True)
+            yield from _fit(step.end, facts.shapes["end"], spec.output, (*path, "end"), "the output", True)
 
 
 def _expressions(analysis: Analysis) -> Iterator[Finding]:
@@ -89,9 +88,8 @@ def _actions(on_error: dict[str, str], path: FieldPath) -> Iterator[Finding]:
             hint = did_you_mean(code, ACTIONS) or f"the codes are: {', '.join(ACTIONS)}"
             yield _invalid(f"there is no error code {code!r}", (*path, code), hint, on_key=True)
         elif action not in ACTIONS[code]:
-            yield _invalid(
-                f"{code} cannot be met with {action!r}", (*path, code), f"choose from: {', '.join(ACTIONS[code])}"
-            )
+            hint = f"choose from: {', '.join(ACTIONS[code])}"
+            yield _invalid(f"{action!r} is not an action for {code}", (*path, code), hint)
 
 
 def _inputs(analysis: Analysis) -> Iterator[Finding]:
@@ -99,9 +97,8 @@ def _inputs(analysis: Analysis) -> Iterator[Finding]:
         yield from _schema(given.schema_, ("inputs", name, "schema"))
         yield from _decimal_defaults(given.schema_, ("inputs", name, "schema"))
         for index, field in enumerate([] if isinstance(given.untrusted, bool) else given.untrusted):
-            yield from _field_path(
-                analysis.inputs[name], name, shapes.path_parts(field), ("inputs", name, "untrusted", index)
-            )
+            path = ("inputs", name, "untrusted", index)
+            yield from _field_path(analysis.inputs[name], name, shapes.path_parts(field), path)
 
 
 def _decimal_defaults(schema: Json, path: FieldPath) -> Iterator[Finding]:
@@ -125,8 +122,8 @@ def _redactions(analysis: Analysis) -> Iterator[Finding]:
         path = ("telemetry", "redact", index)
         if found:
             yield from _field_path(shapes.join(found), root, parts, path)
-        elif root != "output" and root not in analysis.form.vague:
-            hint = analysis.suggest(root, [*analysis.inputs, *analysis.writers]) or "start the path with one"
+        elif root != "output" and root not in analysis.structure.maybe_defined:
+            hint = analysis.suggest(root, [*analysis.inputs, *analysis.writers]) or "start with the name of one"
             yield _invalid(f"there is no input or artifact {root!r} to redact", path, hint)
 
 
@@ -150,30 +147,19 @@ def _identity(analysis: Analysis, facts: Facts) -> Iterator[Finding]:
 def _value_step(analysis: Analysis, facts: Facts, step: s.ValueStep) -> Iterator[Finding]:
     path = facts.path
     yield from _schema(step.schema_, (*path, "schema"))
-    degrades = [
-        code for code, action in step.on_error.items() if action == "degrade" and action in ACTIONS.get(code, ())
-    ]
+    degrades = [code for code in step.on_error if step.on_error[code] == "degrade" and code in _DEGRADABLE]
     if degrades and "fallback" not in facts.shapes and not isinstance(step, s.EffectStep):
-        yield _invalid(f"{facts.name} has nothing to degrade to", (*path, "on_error", degrades[0]), "add a fallback")
+        yield _invalid(f"{facts.name} has no fallback to use", (*path, "on_error", degrades[0]), "add a fallback")
     if "fallback" in facts.shapes and not isinstance(step, s.EffectStep):
         if not degrades and "degrade" not in analysis.spec.on_error.values():
             hint = "add, for example, on_error: {tool_error: degrade}"
             yield _invalid("this fallback is never used", (*path, "fallback"), hint, True, "warning")
         tool = analysis.catalog.get(step.call) if isinstance(step, s.CallStep) else None
         schema = tool.result if tool and step.schema_ is None else step.schema_
-        wanted = from_schema.shape_of(schema, strict=True)
-        yield from _fit(
-            step.fallback,
-            facts.shapes["fallback"],
-            schema,
-            wanted,
-            (*path, "fallback"),
-            "the fallback",
-            step.schema_ is not None,
-        )
+        shape, is_own = facts.shapes["fallback"], step.schema_ is not None
+        yield from _fit(step.fallback, shape, schema, (*path, "fallback"), "the fallback", is_own)
     if isinstance(step, s.SetStep) and step.schema_ is not None:
-        wanted = from_schema.shape_of(step.schema_, strict=True)
-        yield from _fit(step.set, facts.shapes["set"], step.schema_, wanted, (*path, "set"), step.id, True)
+        yield from _fit(step.set, facts.shapes["set"], step.schema_, (*path, "set"), step.id, True)
     if isinstance(step, s.ForEachStep) and (items := facts.shapes["for_each"]).cannot_be("list"):
         hint = "go through sorted_keys(...)" if "map" in items.kinds else 'write the list as "${name}"'
         yield _invalid(f"for_each needs a list, but this is {items.words}", (*path, "for_each"), hint)
@@ -208,16 +194,24 @@ def _catches(step: s.TryStep, path: FieldPath) -> Iterator[Finding]:
                 yield _invalid(f"there is no error code {code!r} to catch", (*here, position), hint)
 
 
+@lru_cache(maxsize=4096)
+def _accepted_by(schema: bytes) -> Shape:
+    return from_schema.shape_of(msgspec.json.decode(schema), strict=True)
+
+
 def _fit(
-    template: Json, value: Shape, schema: Json, wanted: Shape, path: FieldPath, name: str, assert_formats: bool = False
+    template: Json, value: Shape, schema: Json, path: FieldPath, name: str, assert_formats: bool = False
 ) -> Iterator[Finding]:
     """Shapes judge what is computed, and the schema itself judges what is written out."""
+
+    def words(inner: FieldPath) -> str:
+        return f"{path_text(inner)} of {name}" if inner else name
+
     reported: set[FieldPath] = set()
-    for inner, message, hint in from_schema.mismatches(value, wanted, ("",)):
-        reported.add(inner)
-        subject, _, rest = message.removeprefix(".").partition(" ")
-        message = f"{name} {rest}" if not subject else f"{subject} of {name} {rest}"
-        yield _invalid(message, (*path, *inner), hint or "pass a value of that type", on_key=" takes no " in message)
+    for subject, problem, hint, key in from_schema.mismatches(value, _accepted_by(msgspec.json.encode(schema))):
+        reported.add(inner := subject if key is None else (*subject, key))
+        hint = hint or "pass a value of that type"
+        yield _invalid(f"{words(subject)} {problem}", (*path, *inner), hint, on_key=key is not None)
     if schema is None or schemas.schema_problem(schema):
         return
     computed = [inner for inner, text in templates.strings_in(template) if "${" in text]
@@ -225,5 +219,5 @@ def _fit(
     for inner, reason in schemas.violations(schema, filled, not computed, assert_formats=assert_formats):
         if not any(other[: len(inner)] == inner for other in (*computed, *reported)):
             reported.add(inner)
-            subject = f"{path_text(inner)} of {name}" if inner else name
-            yield _invalid(f"{subject} does not fit: {reason}", (*path, *inner), "give a value that its schema allows")
+            hint = "give a value that its schema allows"
+            yield _invalid(f"{words(inner)} does not fit: {reason}", (*path, *inner), hint)

@@ -29,10 +29,10 @@ def findings(analysis: Analysis, code: ErrorCode) -> Iterator[Finding]:
         if _may_share_provider(analysis.catalog[one], analysis.catalog[other])
         for pair in product(keys[one].items(), keys[other].items())
     )
-    told: set[str] = set()
+    reported: set[str] = set()
     for (one_key, one), (other_key, other) in islice(pairs, _MAX_COMPARISONS):
-        if other.name not in told and _can_be_equal(one_key, other_key):
-            told.add(other.name)
+        if other.name not in reported and _can_be_equal(one_key, other_key):
+            reported.add(other.name)
             message = (
                 f"{one.name} and {other.name} can send the same key for different effects, "
                 "so a provider that replays by key would apply only one"

@@ -39,7 +39,8 @@ def test_nested_loops_do_not_multiply_each_others_rounds():
     assert messages(spec(f"- {{id: x, set: 1}}\n- {step}\n- end: 1")) == []
 
 
-def test_compiling_leaves_the_collector_running():
+def test_compiling_never_pauses_the_garbage_collector(monkeypatch):
+    monkeypatch.setattr(gc, "disable", pytest.fail)
     check(spec("- end: 1"))
     assert gc.isenabled()
 

@@ -169,7 +169,7 @@ async def test_policy_keeps_confidential_data_from_a_model(engine, model):
 @pytest.mark.parametrize(
     ("steps", "code", "words"),
     [
-        (asking(agent="tools: [pay]"), "unsafe_effect", "pay is a mutation"),
+        (asking(agent="tools: [pay]"), "unsafe_effect", "pay is an effect"),
         ("- {id: a, call: llm}\n- end: 1", "invalid_spec", "llm is a model"),
         ("- {id: a, agent: {model: web, prompt: p}}\n- end: 1", "invalid_spec", "web is not a model"),
         ("- {id: a, call: web, min_confidence: 0.5}\n- end: 1", "invalid_spec", "how confident"),

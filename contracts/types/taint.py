@@ -1,0 +1,55 @@
+"""Taint analysis: what the compiler tracks about where a value came from, such as whether it is untrusted.
+
+Every `Shape` carries a `Taint`, and the result of an operation has the union of its operands' taints.
+`taint_sources.py` taints the fields that an input or a tool declares untrusted. `services/check/step_types.py` says how
+taint passes through each kind of step, and `services/check/passes/effect.py` reports untrusted data that reaches an
+effect.
+"""
+
+from typing import NamedTuple, get_args
+
+from interlock.contracts.errors import FieldPath
+from interlock.contracts.spec import Classification
+
+LEVELS: tuple[str, ...] = get_args(Classification)
+_LONGEST_TRAIL = 5
+
+
+class Taint(NamedTuple):
+    """On a shape, these hold for all of its parts too."""
+
+    untrusted: tuple[str, ...] = ()
+    """Where untrusted data came from, then the first few steps that it went through."""
+    level: int = 0
+    varies: frozenset[FieldPath] = frozenset()
+    """The loops whose iterations may each see another value."""
+    texts: frozenset[FieldPath] = frozenset()
+    """The templates that wrote a number into it as text."""
+    retyped: bool = False
+    """Whether its numbers take their kind from a keyword that IR version 1 ignored, such as `prefixItems`."""
+
+    def passed_on(self) -> "Taint":
+        """Those that hold for what a tool, a model or a person makes of the value."""
+        return self._replace(texts=frozenset(), retyped=False)
+
+    def trusted(self) -> "Taint":
+        return self._replace(untrusted=())
+
+    def through(self, step: str) -> "Taint":
+        """This taint, with `step` added to the trail that diagnostics show for untrusted data."""
+        grows = self.untrusted and step not in self.untrusted and len(self.untrusted) < _LONGEST_TRAIL
+        return self._replace(untrusted=(*self.untrusted, step)) if grows else self
+
+    def __or__(self, other: "Taint") -> "Taint":
+        if other == UNTAINTED:
+            return self
+        return Taint(
+            self.untrusted or other.untrusted,
+            max(self.level, other.level),
+            self.varies | other.varies,
+            self.texts | other.texts,
+            self.retyped or other.retyped,
+        )
+
+
+UNTAINTED = Taint()
