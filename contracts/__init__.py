@@ -1,4 +1,4 @@
-"""What every part agrees on, with no I/O. The names exported here are the tool author's API."""
+"""The data types and pure functions that all of Interlock shares. The names exported here are the tool author's API."""
 
 from interlock.contracts.tools import Context, NotApplied, Toolbox, ToolError, TransientError
 

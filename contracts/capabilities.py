@@ -1,4 +1,4 @@
-"""What a worker announces about a tool, and all that the compiler knows of it."""
+"""A capability is a tool or a model, as a worker announces it. The catalog holds every capability by name."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -9,6 +9,8 @@ from interlock.contracts.values import Json
 
 
 class Capability(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that the compiler knows about a tool or a model. `arguments`, `result` and `preview` are JSON Schemas."""
+
     name: str
     kind: Literal["read", "effect", "model"]
     description: str = ""
@@ -22,7 +24,7 @@ class Capability(Struct, frozen=True, kw_only=True, omit_defaults=True):
     idempotent_for_s: float | None = None
     settles_within_s: float | None = None
     key_prefix: str = ""
-    """Put before an effect's key, where the provider sees it."""
+    """The text that is put before an effect's key when the key is sent to the provider."""
     provider: str = ""
     """Names the server that an effect is sent to, where that is known."""
     max_tokens: int = 0

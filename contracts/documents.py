@@ -1,4 +1,7 @@
-"""Reads YAML (the JSON-compatible subset, with 1.2 scalars) and JSON into a value that remembers its positions."""
+"""Reads YAML or JSON into a `Document`, which keeps the position of every value.
+
+Only the JSON-compatible subset of YAML is accepted, and scalars follow YAML 1.2.
+"""
 
 import json
 import re
@@ -30,7 +33,7 @@ _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _FENCED = re.compile(r"\s*(?P<opening>(?P<mark>`{3,}|~{3,})[\w -]*)\n.*\n(?P<closing>(?P=mark))\s*", re.DOTALL)
 _FENCE = re.compile(r"^```", re.MULTILINE)
 _SLASH_COMMENT = re.compile(r"^[ \t]*(//|/\*)", re.MULTILINE)
-# These look like a space or like nothing, and YAML takes them for letters. Text copied from a web page has them.
+# These characters look like a space or are invisible, but YAML reads them as letters. Pasted web text often has them.
 _ODD_SPACES = "\xa0\u2002\u2003\u2007\u2009\u200a\u200b\u202f\u2060\u3000\ufeff"
 _ODD = f"([{_ODD_SPACES}])"
 _ODD_IN_LAYOUT = re.compile(rf"^[ -]*(?:[\w.\"'-]+:?)?{_ODD}|[\]}}\"',] *{_ODD}", re.MULTILINE)
@@ -39,7 +42,7 @@ _ODD_AFTER_KEY = re.compile(rf"(?:[a-z_][\w.-]*:|-){_ODD}")
 
 
 def decode(data: bytes, name: str, code: ErrorCode) -> str:
-    """The text of a file as editors save it: UTF-8, or UTF-16 or UTF-32 with a byte-order mark."""
+    """Decodes a file that an editor saved as UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     try:
         # UTF-16 and UTF-32 have an even number of bytes.
         return data.decode("utf-8-sig" if len(data) % 2 else json.detect_encoding(data))
@@ -59,7 +62,7 @@ def load(text: str, code: ErrorCode) -> Document:
 
 
 def load_value(text: str, code: ErrorCode) -> Json:
-    """The value alone. Sound JSON, which may be large, skips the work of noting positions."""
+    """Reads only the value. Valid JSON, which may be large, takes a fast path that records no positions."""
     try:
         value = json.loads(text, object_pairs_hook=_without_repeats)
         values.require_storable(value, code, "value")
@@ -85,7 +88,7 @@ def _is_json(text: str) -> bool:
 
 
 def _without_fence(text: str) -> str:
-    """The text with a Markdown fence around all of it replaced by spaces, which keeps every position."""
+    """Blanks out a Markdown code fence around the whole text. Spaces replace it, so no position moves."""
     if fenced := _FENCED.fullmatch(text):
         for start, end in map(fenced.span, ("opening", "closing")):
             text = text[:start] + " " * (end - start) + text[end:]
@@ -109,10 +112,12 @@ def _end_of(event: Any) -> int:
 
 
 class _StopReading(Exception):
-    pass
+    """Raised when a problem makes it pointless or unsafe to read further."""
 
 
 class _Reader:
+    """Builds a value from libyaml's events, and records the span of each part and every problem."""
+
     def __init__(self, text: str, code: ErrorCode) -> None:
         self.source = Document(text, None, {})
         self.code = code
@@ -121,7 +126,7 @@ class _Reader:
         # Per anchor: its value, how many values that holds, and how deep they go.
         self.anchors: dict[str, tuple[Json, int, int]] = {}
         self.odd_spaces: set[int] = set()
-        """Where those that have been reported are."""
+        """The offsets of the look-alike spaces that have been reported."""
         self.count = self.aliased = self.deepest = 0
         text = _without_fence(text)
         # libyaml refuses some strings that JSON allows, such as an escaped emoji, and tabs at the start of a line. So
@@ -165,13 +170,13 @@ class _Reader:
         return None
 
     def odd_space_near(self, at: int) -> re.Match[str] | None:
-        """An odd space in the layout of this line or the one before, where YAML may have lost its way."""
+        """Finds a look-alike space in the layout of this line or the one above, which may explain a syntax error."""
         above = self.text[: self.text.rfind("\n", 0, at) + 1].rstrip()
         end = self.text.find("\n", at)
         return _ODD_IN_LAYOUT.search(self.text, above.rfind("\n") + 1, len(self.text) if end < 0 else end)
 
     def report_odd_space(self, start: int, path: FieldPath = ()) -> None:
-        """Reports the first one from `start` on."""
+        """Reports the first look-alike space at or after `start`."""
         found = re.compile(_ODD).search(self.text, start)
         if found and (at := found.start()) not in self.odd_spaces:
             self.odd_spaces.add(at)
@@ -180,7 +185,7 @@ class _Reader:
             self.report(f"{message}, which is not read as a space", hint, at, path=path)
 
     def require_ordinary_spaces(self, event: Any, path: FieldPath) -> None:
-        """Reports an odd space that has turned a number, a list or a mapping into unquoted text."""
+        """Reports a look-alike space that made YAML read a number, a list or a mapping as unquoted text."""
         start, text = event.start_mark.index, event.value
         trimmed = text.rstrip(_ODD_SPACES + " ")
         if (

@@ -1,4 +1,4 @@
-"""Durations as people write them (`90s`, `1h30m`), and instants as RFC 3339."""
+"""Parses durations such as `90s` and `1h30m`, and writes instants in RFC 3339."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -17,7 +17,7 @@ _LONGEST_S = 100 * 365 * 86_400
 
 
 def seconds(text: object) -> float:
-    """Raises ValueError for anything else. A bare number is refused, because its unit would be a guess."""
+    """Parses a duration in a spec or in settings, or raises ValueError. A bare number is refused: it has no unit."""
     if not isinstance(text, str) or not re.fullmatch(f"(?:{_PART})+", text, re.ASCII):
         raise InvalidValue(f"{text!r} is not a duration", "write it with a unit, such as 500ms, 90s, 1h30m or 3d")
     total = sum(float(amount) * _UNITS_S[unit] for amount, unit in re.findall(_PART, text))
@@ -27,7 +27,7 @@ def seconds(text: object) -> float:
 
 
 def signed(text: str) -> timedelta:
-    """A duration as a value: with a spec's units or CEL's, and perhaps a sign. Raises ValueError for anything else."""
+    """Parses a duration in a run's data, or raises ValueError. It may have a sign, and a spec's units or CEL's."""
     if not re.fullmatch(f"[+-]?(?:{_CEL_PART})+", text, re.ASCII):
         raise ValueError("this is not a duration")
     total_us = int(sum(Fraction(amount) * _UNITS_US[unit] for amount, unit in re.findall(_CEL_PART, text)))

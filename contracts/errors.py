@@ -52,7 +52,7 @@ if TYPE_CHECKING:
 else:
     ErrorCode = str  # A record or a reply from a newer Interlock may hold a code that is not listed here.
 
-# Per run-time code, what `on_error` may choose. The first is the default.
+# For each step error code, the actions that `on_error` may choose. The first is the default.
 ACTIONS: dict[str, tuple[str, ...]] = {
     "invalid_input": ("stop",),
     "policy_denied": ("stop", "degrade"),
@@ -69,7 +69,7 @@ ACTIONS: dict[str, tuple[str, ...]] = {
 
 
 class Failure(Struct, frozen=True):
-    """What went wrong, and where."""
+    """Why a run or a step failed, and in which stage, step and field."""
 
     code: ErrorCode
     message: str

@@ -1,4 +1,4 @@
-"""The forms that names must have. Each of them ends up in a subject, so none may hold a wildcard or a space."""
+"""The allowed forms of names. Names become parts of NATS subjects, so none may hold a wildcard or a space."""
 
 import re
 
@@ -10,7 +10,7 @@ MAX_CAPABILITY_LENGTH = 128
 
 
 def require_token(value: object, what: str) -> str:
-    """A run id or a principal's name."""
+    """Returns `value` if it is valid as a run id or a principal's name. Otherwise raises `invalid_request`."""
     if not isinstance(value, str) or not re.fullmatch(TOKEN, value):
         message = f"{what} must be 1 to 64 letters, digits, '_' or '-', not {value!r:.80}"
         raise InterlockError("invalid_request", message)

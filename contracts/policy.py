@@ -1,4 +1,4 @@
-"""Policy: nothing is allowed by default, `deny` beats `require_approval`, and that beats `allow`."""
+"""Evaluates the policy rules. Nothing is allowed by default. `deny` beats `require_approval`, which beats `allow`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,18 +16,21 @@ from interlock.contracts.quorum import merge
 from interlock.contracts.settings import Rule, Settings
 from interlock.contracts.values import Json
 
-# Among the facts, under a name that no rule can spell.
+# The key under which `facts` holds the arguments' types. It has a space, so that no rule can read it.
 _TYPES = "argument types"
 
 
 @dataclass(frozen=True)
 class Ruling:
+    """What policy decided about one use of a capability: the reason for a denial, or the approvals that it needs."""
+
     denial: str | None = None
     required: tuple[Requirement, ...] = ()
-    """Approvals needed, and, while facts are missing, those that may be."""
+    """The approvals that are needed. While facts are missing, it includes those that may turn out to be needed."""
 
 
 def matches(capability: str, patterns: Iterable[str]) -> bool:
+    """Whether a capability's name matches any of the glob patterns."""
     return _matches(capability, tuple(patterns))
 
 
@@ -37,7 +40,7 @@ def _matches(capability: str, patterns: tuple[str, ...]) -> bool:
 
 
 def facts(workflow: str, use: Use) -> dict[str, Json]:
-    """What a rule can read before the run starts, and the types that the spec gave the arguments."""
+    """The facts that rules can read before the run starts, and the types that the spec gave the arguments."""
     types = {_TYPES: msgspec.to_builtins(use.types)} if use.types else {}
     return {"workflow": workflow, "untrusted": use.untrusted, "classification": use.classification, **types}
 
@@ -45,10 +48,11 @@ def facts(workflow: str, use: Use) -> dict[str, Json]:
 def rule_on(
     settings: Settings, principal: str, capability: str, facts: Scope, *, mutates: bool, tool: Capability | None = None
 ) -> Ruling:
-    """Decides as far as `facts` allow. A rule that reads a missing one, such as `preview`, denies nothing yet.
+    """Decides whether `principal` may use `capability`. A rule that reads a fact not yet in `facts` denies nothing yet.
 
-    The `tool`'s schemas say which text in `args` and `preview` is a decimal or a time, and so compares by value.
-    So does the spec. Its author is not trusted, so where its types change an equality, the stricter reading counts.
+    The schemas of `tool` say which strings in `args` and `preview` are decimals or times, which compare by value. The
+    spec declares such types too. A spec's author is not trusted, so where the spec's types change the result of an
+    equality, the stricter result counts.
     """
     roles = settings.roles_of(principal)
     defaults = {"key_owner": principal} | ({} if mutates else {"key": ""})
@@ -80,7 +84,7 @@ def rule_on(
 
 
 def _verdicts(rule: Rule, facts: Scope, tool: Capability | None) -> list[bool]:
-    """Whether the rule applies, by each reading of its condition. There are none while a fact is missing."""
+    """Whether the rule applies, under each interpretation of its condition. The list is empty if a fact is missing."""
     if rule.when is None:
         return [True]
     if rule.reads - facts.keys():

@@ -1,4 +1,4 @@
-"""Finds the `deny` and `require_approval` rules that a misspelt name keeps from ever applying. Pure."""
+"""Finds `deny` and `require_approval` rules that can never apply, because a capability or a role is misspelt."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from interlock.contracts.settings import Settings
 
 
 class Mistake(NamedTuple):
+    """A warning about one rule."""
+
     message: str
     hint: str
     unguarded: list[str]

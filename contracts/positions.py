@@ -23,7 +23,10 @@ def value_at(value: Json, path: FieldPath) -> Json:
 
 @dataclass(frozen=True)
 class Finding:
-    """A diagnostic before it has a position. `part` is a range within the string at `path`; `on_key` marks its key."""
+    """A diagnostic that has a field path but no line and column yet.
+
+    `part` is a range to underline within the string at `path`. With `on_key`, the field's key is underlined.
+    """
 
     code: ErrorCode
     message: str
@@ -39,6 +42,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Document:
+    """A parsed YAML or JSON file: its text, its value, and where in the text each field is written."""
+
     text: str
     value: Json
     spans: dict[FieldPath, Span]
@@ -61,6 +66,7 @@ class Document:
         return lines[bisect_right(starts, offset) - 1][:_MAX_EXCERPT]
 
     def place(self, diagnostic: Diagnostic, start: int, length: int) -> Diagnostic:
+        """Gives a diagnostic the line, column and excerpt of the offset `start`."""
         lines, starts = self._lines
         index = bisect_right(starts, start) - 1
         column = start - starts[index]
@@ -73,6 +79,7 @@ class Document:
         )
 
     def locate(self, finding: Finding) -> Diagnostic:
+        """Turns a finding into a diagnostic that points at its field."""
         # A missing field, or one that came through an alias, is shown at its nearest written parent.
         path = finding.path
         while path and path not in self.spans:
@@ -96,7 +103,7 @@ class Document:
         return self.place(diagnostic, start, end - start)
 
     def _narrow(self, path: FieldPath, part: tuple[int, int], start: int, end: int) -> tuple[int, int]:
-        """Finds part of a string in its source, where quotes, escapes and folding have moved it."""
+        """Finds the offsets of part of a string value. It must search, since quotes, escapes and folding shift them."""
         value = value_at(self.value, path)
         wanted = value[part[0] : part[1]] if isinstance(value, str) else ""
         if not wanted:

@@ -1,4 +1,4 @@
-"""Counts people's approvals against what an effect requires. Plan asks by this count, and commit checks by it."""
+"""Counts approvals against an effect's requirements. Plan uses the count to open tasks, and commit to check them."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ class Shortfall(NamedTuple):
     requirement: Requirement
     approved_by: tuple[str, ...]
     excluded: tuple[str, ...]
-    """People who cannot count towards it, because it or an approval that they gave is `separate`."""
+    """People who cannot count here, because they gave another approval and one of the two is `separate`."""
 
 
 def merge(requirements: Iterable[Requirement]) -> tuple[Requirement, ...]:
@@ -34,7 +34,7 @@ def merge(requirements: Iterable[Requirement]) -> tuple[Requirement, ...]:
 
 
 def first_shortfall(requirements: Iterable[Requirement], grants: Sequence[GivenApproval]) -> Shortfall | None:
-    """None once every requirement is met. `grants` are in the order in which they were given."""
+    """The first requirement that is not met, or None. `grants` must be in the order in which they were given."""
     counted: list[tuple[str, Requirement]] = []
     for requirement in merge(requirements):
         excluded = {person: None for person, other in counted if requirement.separate or other.separate}

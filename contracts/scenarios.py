@@ -1,4 +1,7 @@
-"""A scenario file: what the world says during a dry run, and what should come of it."""
+"""The pydantic models of a scenario file, which scripts a dry run and says what result to expect.
+
+A model's docstring is shown to users, as a description in `interlock schema`.
+"""
 
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -10,7 +13,7 @@ from interlock.contracts.views import RunStatus
 
 T = TypeVar("T")
 
-# Used one after another. The last goes on for ever.
+# Scripted replies, which are used in order. The last one is repeated for every later call.
 Turns = Annotated[
     list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value]), Field(min_length=1)
 ]
@@ -19,18 +22,20 @@ _FORMS = f"{', '.join(_WORDS)}, {{approve: [NAME, ...]}}, {{reject: NAME}}, {{an
 
 
 class Call(Model):
+    """A tool call that a scripted model makes."""
+
     name: str
     args: Any = {}
 
 
 class Reply(Model):
-    """`returns` and `preview` may read `args`."""
+    """A scripted reply from a tool or a model. `returns` and `preview` are templates that may read `args`."""
 
     returns: Any = None
     preview: Any = None
     confidence: float = 1.0
     text: str | None = None
-    """A model's own words, in place of `returns`."""
+    """A model's raw text, in place of `returns`."""
     calls: list[Call] = []
     truncated: bool = False
     error: Literal["tool_error", "transient_tool_error", "effect_unknown"] | None = None
@@ -43,7 +48,7 @@ class Response(Model):
     answer: Any = None
     receipt: Any = None
     by: Annotated[Names, Field(min_length=1)] | None = None
-    """The principals who do it. Without it, stand-ins do."""
+    """The principals who act. If it is left out, the dry run makes some up."""
 
     @model_validator(mode="before")
     @classmethod
@@ -70,6 +75,8 @@ class Response(Model):
 
 
 class ExpectedEffect(Model):
+    """An effect that the run should apply: its step, and optionally its key and arguments."""
+
     step: str
     key: str | None = None
     args: dict[str, Any] | None = None
@@ -81,8 +88,10 @@ class ExpectedEffect(Model):
 
 
 class Expect(Model):
+    """What the dry run should result in."""
+
     status: RunStatus | None = None
-    """Without it: failed if there is an `error`, waiting if there are `tasks`, and otherwise succeeded."""
+    """The default is failed if there is an `error`, waiting if there are `tasks`, and otherwise succeeded."""
     error: str | None = None
     output: Any = None
     path: list[str] | None = None
@@ -91,33 +100,39 @@ class Expect(Model):
 
 
 class World(Model):
+    """The setup of a dry run: its inputs, and what tools, people and signals do."""
+
     as_: Token | None = Field(default=None, alias="as")
     now: str | None = None
     published: bool | Token | None = None
     """Whether the spec is published before it is run, or the principal who publishes it and so owns its name."""
     inputs: dict[str, Any] = {}
     tools: dict[str, Turns[Reply]] = {}
-    """By a step's name, its id, or its capability: the first that is here. A check's is `step/check`."""
+    """Replies, looked up by a step's full name, then its id, then its capability. A check's key is `step/check`."""
     people: dict[str, Turns[Response]] = {}
     signals: dict[str, list[Any]] = {}
     _default_people: frozenset[str] = frozenset()
 
     def inherits(self, step: str) -> bool:
-        """Whether the step's people come from the file's defaults, which a scenario need not use."""
+        """Whether the step's `people` entry comes from the file's defaults, so that leaving it unused is no mistake."""
         return step in self._default_people
 
 
 class Scenario(World):
+    """One dry run: its setup, and its expected result."""
+
     name: str
     expect: Expect = Field(default_factory=Expect)
 
 
 class ScenarioFile(Model):
+    """The scenarios that test one spec, and the defaults that they share."""
+
     defaults: World = Field(default_factory=World)
     scenarios: list[Scenario]
 
     def filled(self) -> list[Scenario]:
-        """Each scenario over the defaults, entry by entry."""
+        """The scenarios with the defaults merged in. A scenario's own entries win."""
         base, filled = self.defaults, []
         for own in self.scenarios:
             merged = {key: getattr(base, key) | getattr(own, key) for key in ("inputs", "tools", "people", "signals")}

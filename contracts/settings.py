@@ -1,4 +1,7 @@
-"""`interlock.yaml`: what the operator says exists, and who may use it."""
+"""The pydantic models of `interlock.yaml`, in which the operator lists the tools and says who may use them.
+
+A model's docstring is shown to users, as a description in `interlock schema`.
+"""
 
 import re
 from collections.abc import Iterable
@@ -32,7 +35,7 @@ def _rule_condition(source: str) -> str:
 
 
 def _patterns(written: list[str]) -> list[str]:
-    """A pattern that could match nothing would switch its rule off in silence."""
+    """Refuses a pattern that no capability's name could match, since its rule would silently never apply."""
     patterns = [part.strip() for each in written for part in each.split(",")]
     for pattern in patterns:
         if not re.fullmatch(r"[A-Za-z0-9_.*?\[\]!-]+", pattern):
@@ -45,6 +48,8 @@ Roles = Annotated[Names, AfterValidator(lambda roles: [role.strip() for role in 
 
 
 class Rule(Model):
+    """A policy rule. It allows, denies or requires approval for the capabilities that match its patterns."""
+
     name: str
     allow: Patterns = []
     deny: Patterns = []
@@ -56,7 +61,7 @@ class Rule(Model):
     count: int = Field(default=1, ge=1, le=100)
     """How many different people must approve."""
     separate: bool = False
-    """Whoever gives this approval gives no other for the same effect."""
+    """Whether a person who gives this approval is barred from giving another for the same effect."""
 
     @property
     def reads(self) -> frozenset[str]:
@@ -76,11 +81,13 @@ class Rule(Model):
 
 
 class Principal(Model):
+    """A person or a service that may submit runs or decide tasks."""
+
     roles: Roles = []
 
 
 class Price(Model):
-    """Dollars per million tokens."""
+    """A model's price, in dollars per million tokens."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
@@ -94,6 +101,8 @@ def _model_name(name: str) -> str:
 
 
 class ModelSource(Model):
+    """A model that specs may use. `name` is openai:MODEL or anthropic:MODEL."""
+
     name: Annotated[str, AfterValidator(_model_name)]
     base_url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
     api_key_env: str | None = None
@@ -101,7 +110,7 @@ class ModelSource(Model):
     max_tokens: int = Field(default=4096, ge=1)
     temperature: float | None = Field(default=None, ge=0, le=2)
     enforce_schema: bool = True
-    """False for a server that refuses `response_format`. The gate checks the schema either way."""
+    """Set it to false for a server that refuses `response_format`. The result is validated either way."""
 
     @property
     def provider(self) -> str:
@@ -109,7 +118,10 @@ class ModelSource(Model):
 
     @property
     def key_variable(self) -> str | None:
-        """A provider's usual variable is read only for its own address: it must not go to some other server."""
+        """The environment variable that holds the API key.
+
+        A provider's usual variable is not used with a custom `base_url`, so that its key never goes to another server.
+        """
         return self.api_key_env or (None if self.base_url else f"{self.provider.upper()}_API_KEY")
 
     @property
@@ -118,45 +130,55 @@ class ModelSource(Model):
 
 
 class Certificate(Model):
+    """The paths of a TLS certificate and its private key."""
+
     cert: str
     key: str
 
 
 class Tls(Model):
+    """The files for a TLS connection to NATS: the authority to trust, and the client's certificate and key."""
+
     ca: str | None = None
     cert: str | None = None
     key: str | None = None
 
 
 class Nats(Model):
+    """How to connect to the NATS server."""
+
     logins: str | None = None
     """A folder with a password file for each login. Naming one turns logins on."""
     tls: Tls | None = None
     server_tls: Certificate | None = None
-    """For the configuration that `nats-config` and `up` write."""
+    """The server's certificate, for the configuration that `nats-config` and `up` write."""
     monitor: str | None = None
     """The server's HTTP monitoring address, for `doctor`."""
 
 
 class Workers(Model):
+    """How each worker process takes and handles messages."""
+
     concurrency: int = Field(default=64, ge=1, le=10_000)
-    """Messages in hand at once, per stage and capability, in each process."""
+    """How many messages a process handles at once, for each stage and capability."""
     lease: PositiveSeconds = 10.0
     """How long a dead worker's message waits before another takes it. A live worker keeps renewing it."""
     fuse: bool = True
-    """Whether stages in one process call each other, and store a step as one record."""
+    """Whether stages in one process call each other directly, and store a step as one record."""
 
 
 class Settings(Model):
+    """The settings of an Interlock project, written in interlock.yaml."""
+
     journal: str = ".interlock/journal.db"
     signing_key: str = ".interlock/signing-key.pem"
     encrypt: Literal["classified", "all"] = "classified"
     redact: Literal["console", "always"] = "console"
     """Whether secrets are hidden in the console alone, or in every reply and notice."""
     master_key_env: str | None = None
-    """The variable that holds the secret under which the runs' data keys are stored."""
+    """The environment variable that holds the secret which encrypts the runs' data keys."""
     shards: int = Field(default=1, ge=1, le=64)
-    """Read only when a JetStream journal is created, as is `replicas`."""
+    """The number of shards. Like `replicas`, it is read only when a JetStream journal is created."""
     replicas: int = Field(default=1, ge=1, le=5)
     nats: Nats = Field(default_factory=Nats)
     workers: Workers = Field(default_factory=Workers)

@@ -1,4 +1,7 @@
-"""The spec, as its author writes it. Only its form is checked here; the compiler's passes check its meaning."""
+"""The pydantic models of a spec. They check only its structure; the passes in `services/check` check its meaning.
+
+A model's docstring is shown to users, as a description in `interlock schema`.
+"""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -41,6 +44,8 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class Intent(Model):
+    """Who is responsible for the workflow, and what it is for."""
+
     owner: Text
     objective: Text
     success: str | None = None
@@ -49,11 +54,15 @@ class Intent(Model):
 
 
 class Fresh(Model):
+    """A limit on a value's age. `as_of` is an expression that gives the value's time."""
+
     as_of: str
     max_age: PositiveSeconds
 
 
 class Input(Model):
+    """A value that each run is given. It is required unless its schema has a default."""
+
     schema_: Any = Field(default=None, alias="schema")
     source: str | None = None
     classification: Classification = "internal"
@@ -62,21 +71,29 @@ class Input(Model):
 
 
 class Grant(Model):
+    """A capability that the steps may use. Every use must meet the `scope` condition, if there is one."""
+
     name: CapabilityName
     scope: Condition | None = None
 
 
 class Retry(Model):
+    """How many attempts to make after transient errors. The pause starts at `backoff`, and doubles."""
+
     attempts: int = Field(default=3, ge=1, le=10_000)
     backoff: Seconds = 1.0
 
 
 class Escalation(Model):
+    """The role that gets escalated tasks, and how long they stay open. With no role, they go to the submitter."""
+
     role: Text | None = None
     expires: PositiveSeconds | None = None
 
 
 class Approval(Model):
+    """An approval that an effect needs from `count` people in `role`, in addition to any that policy requires."""
+
     role: Text
     when: Condition | None = None
     show: Any = None
@@ -86,22 +103,30 @@ class Approval(Model):
 
 
 class Question(Model):
+    """A question for a person who has the role."""
+
     role: Text
     question: Text
     expires: PositiveSeconds | None = None
 
 
 class EvaluatorCheck(Model):
+    """A check that calls a read tool for a score, which must be at least `min`."""
+
     call: CapabilityName
     with_: dict[str, Any] = Field(default={}, alias="with")
     min: float
 
 
 class HumanCheck(Model):
+    """A check that asks a person to accept the value."""
+
     ask: Question
 
 
 class JudgeCheck(Model):
+    """A check that has a model score the value against the rubric in `judge`. The score must be at least `min`."""
+
     judge: Text
     model: CapabilityName
     min: float = Field(ge=0, le=1)
@@ -123,11 +148,15 @@ Check = Annotated[
 
 
 class AnyStep(Model):
+    """The keys that every step has."""
+
     id: Identifier | None = None
     clause: str | None = None
 
 
 class ValueStep(AnyStep):
+    """The keys of every step that produces a value."""
+
     writes: Identifier | None = None
     after: Names = []
     schema_: Any = Field(default=None, alias="schema")
@@ -141,11 +170,15 @@ class ValueStep(AnyStep):
 
 
 class RepairableStep(ValueStep):
+    """The keys of the steps that can try again when their result is refused."""
+
     repairs: int | None = Field(default=None, ge=0, le=20)
     min_confidence: float | None = Field(default=None, ge=0, le=1)
 
 
 class Agent(Model):
+    """The model to ask, its prompt, and the read tools that it may call."""
+
     model: CapabilityName
     prompt: Text
     tools: list[CapabilityName] = []
@@ -154,22 +187,28 @@ class Agent(Model):
 
 
 class AgentStep(RepairableStep):
+    """Asks a model for a value."""
+
     id: Identifier
     agent: Agent
     with_: dict[str, Any] = Field(default={}, alias="with")
 
 
 class CallStep(RepairableStep):
+    """Calls a read tool."""
+
     id: Identifier
     call: CapabilityName
     with_: dict[str, Any] = Field(default={}, alias="with")
 
 
 class EffectStep(ValueStep):
+    """Calls a tool that changes something, once for each key across all runs. The step's value is the receipt."""
+
     id: Identifier
     effect: CapabilityName
     with_: dict[str, Any] = Field(default={}, alias="with")
-    # Both are required, but by the effect pass, whose error says why.
+    # `key` and `rollback` are required. The effect pass enforces that, because its errors can say why.
     key: Text | None = None
     rollback: Literal["tool", "none"] | None = None
     approval: Approval | None = None
@@ -178,17 +217,23 @@ class EffectStep(ValueStep):
 
 
 class SetStep(ValueStep):
+    """Computes a value."""
+
     id: Identifier
     set: Any
 
 
 class AskStep(ValueStep):
+    """Opens a task for a person. The step's value is the answer."""
+
     id: Identifier
     ask: Question
     with_: dict[str, Any] = Field(default={}, alias="with")
 
 
 class Wait(Model):
+    """What to wait for: either a length of time or a signal."""
+
     for_: Seconds | None = Field(default=None, alias="for")
     signal: Token | None = None
 
@@ -200,10 +245,14 @@ class Wait(Model):
 
 
 class WaitStep(ValueStep):
+    """Pauses the run. The pause survives restarts."""
+
     wait: Wait
 
 
 class ForEachStep(ValueStep):
+    """Runs `do` for each item of a list. The step's value lists each item's `collect`."""
+
     id: Identifier
     for_each: Any
     as_: Identifier = Field(default="item", alias="as")
@@ -214,23 +263,31 @@ class ForEachStep(ValueStep):
 
 
 class IfStep(AnyStep):
+    """Runs `then` if the condition holds, and otherwise `else`."""
+
     if_: Condition = Field(alias="if")
     then: list["Step"]
     else_: list["Step"] = Field(default=[], alias="else")
 
 
 class Case(Model):
+    """One case of a `switch`."""
+
     when: Condition
     then: list["Step"]
     clause: str | None = None
 
 
 class SwitchStep(AnyStep):
+    """Runs the first case whose condition holds, or else `default`."""
+
     switch: list[Case] = Field(min_length=1)
     default: list["Step"]
 
 
 class WhileStep(AnyStep):
+    """Repeats `do` while the condition holds, for at most `max` iterations."""
+
     while_: Condition = Field(alias="while")
     max: int = Field(ge=1, le=1_000_000)
     on_max: Literal["stop", "continue"] = "stop"
@@ -240,25 +297,35 @@ class WhileStep(AnyStep):
 
 
 class Catch(Model):
+    """The steps to run when a step in `try` fails with one of `codes`."""
+
     codes: Names | None = None
-    """Without it, every code that can be caught."""
+    """If it is left out, the catch handles every code that can be caught."""
     then: list["Step"]
 
 
 class TryStep(AnyStep):
+    """Runs steps, and passes their errors to the first matching `catch`."""
+
     try_: list["Step"] = Field(alias="try")
     catch: list[Catch] = Field(min_length=1)
 
 
 class UndoStep(AnyStep):
+    """Rolls back those of the named effects that this run applied, newest first."""
+
     undo: Names
 
 
 class EndStep(AnyStep):
+    """Finishes the run with an output, which must pass the acceptance checks."""
+
     end: Any
 
 
 class FailStep(AnyStep):
+    """Fails the run with a reason. No `catch` handles this failure."""
+
     fail: Text
 
 
@@ -312,18 +379,24 @@ Step = Annotated[
 
 
 class Limits(Model):
+    """Upper limits on the burden metrics that `interlock check` prints."""
+
     cyclomatic: int | None = Field(default=None, ge=1)
     context_tokens: int | None = Field(default=None, ge=0)
     live_artifacts: int | None = Field(default=None, ge=0)
 
 
 class Budget(Model):
+    """The most that one run may use, in dollars, tokens and time."""
+
     usd: float | None = Field(default=None, ge=0)
     tokens: int | None = Field(default=None, ge=0)
     time: PositiveSeconds | None = None
 
 
 class Telemetry(Model):
+    """A run's budget, the fields to redact, how long to keep its data, and its labels."""
+
     budget: Budget = Field(default_factory=Budget)
     redact: list[str] = []
     retention: PositiveSeconds | None = None
@@ -340,6 +413,8 @@ class Source(Model):
 
 
 class Spec(Model):
+    """An Interlock workflow."""
+
     version: Literal[1]
     workflow: Token
     source: Source | None = None

@@ -28,7 +28,7 @@ def _capability(name: str) -> str:
 
 
 def _variable(name: str) -> str:
-    # Not quoted, since the likely mistake is to write the secret itself.
+    # The message does not quote the name, since the likely mistake is to have written the secret itself.
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise InvalidValue("this is not the name of an environment variable", "write its name, not its value")
     return name
@@ -77,6 +77,8 @@ def _url(url: str) -> str:
 
 
 def _reading(*variables: str) -> AfterValidator:
+    """A validator for a template whose expressions may read only `variables`."""
+
     def check(template: Json) -> Json:
         try:
             for _, text in templates.strings_in(template):
@@ -97,7 +99,7 @@ def _check_expression(source: str, variables: tuple[str, ...], noun: str = "temp
     try:
         expressions.type_check(expressions.environment(variables), source)
     except expressions.ExpressionError as error:
-        # CEL's checker refuses `found ? 'text' : null`, which evaluates well and is how to say "no trace".
+        # CEL's checker refuses `found ? 'text' : null`, but it evaluates, and a receipt says "not found" that way.
         if not error.is_about_null:
             raise
 
@@ -110,6 +112,8 @@ Url = Annotated[str, AfterValidator(_url)]
 
 
 class Reconcile(Model):
+    """How to find out whether an effect was applied: a read to call, and a template that gives the receipt or null."""
+
     call: CapabilityName
     arguments: Annotated[dict[str, Json], _reading("args", "key")] = Field(default_factory=dict, alias="with")
     receipt: Annotated[Json, _reading("result", "args", "key")]
@@ -122,6 +126,8 @@ class Reconcile(Model):
 
 
 class Rollback(Model):
+    """How to undo an effect: the capability to call, and its arguments."""
+
     call: CapabilityName
     arguments: Annotated[dict[str, Json], _reading("args", "key", "receipt")] = Field(
         default_factory=dict, alias="with"
@@ -144,7 +150,7 @@ class Outcomes(Model):
 
 
 class RemoteTool(Model):
-    """What the operator vouches for. Nothing that a server says about itself sets any of it."""
+    """What the operator declares about an HTTP or MCP tool. A server's own claims never set these fields."""
 
     name: CapabilityName
     description: str = ""
@@ -175,6 +181,8 @@ class RemoteTool(Model):
 
 
 class Headers(Model):
+    """The HTTP headers to send. `headers_env` and `bearer_env` name environment variables that hold secrets."""
+
     headers: dict[HeaderName, Annotated[str, AfterValidator(_header_value)]] = Field(default_factory=dict)
     headers_env: dict[HeaderName, Variable] = Field(default_factory=dict)
     bearer_env: Variable | None = None
@@ -191,6 +199,8 @@ class Headers(Model):
 
 
 class HttpSource(RemoteTool, Headers):
+    """A tool that is one HTTP endpoint."""
+
     kind: Literal["read", "effect"]
     url: Url
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "POST"
@@ -206,6 +216,8 @@ class HttpSource(RemoteTool, Headers):
 
 
 class McpTool(RemoteTool):
+    """One tool of an MCP server."""
+
     name: str
     errors_mean_not_applied: bool = False
 
@@ -214,6 +226,8 @@ McpEntry = Annotated[McpTool, name_as_shorthand(McpTool)]
 
 
 class McpSource(Headers):
+    """An MCP server, started by `command` or reached at `url`, and which of its tools are reads or effects."""
+
     name: CapabilityName
     command: Annotated[Names, Field(min_length=1)] | None = None
     env: list[Variable] = Field(default_factory=list)
@@ -244,6 +258,8 @@ class McpSource(Headers):
 
 
 class ToolSource(Model):
+    """One source of tools: a Python file or module, an MCP server, or an HTTP endpoint."""
+
     python: str | None = None
     mcp: McpSource | None = None
     http: HttpSource | None = None

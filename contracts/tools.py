@@ -29,18 +29,18 @@ def _optional_seconds(duration: Duration | None) -> float | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """Handed to a tool that has a parameter named `ctx`."""
+    """Describes the current call. A tool receives it by having a parameter named `ctx`."""
 
     run: str
     step: str
     principal: str
     attempt: int
     deadline: float
-    """Seconds since the epoch. Send nothing after it."""
+    """The time after which the tool must send nothing, in seconds since the epoch."""
     idempotency_key: str = ""
     """The effect's `key`, the same on every attempt and in every run. Empty for a read."""
     check: str | None = None
-    """The check that this call scores, if it is an evaluator's."""
+    """The name of the check that this call scores, if the tool is called as an evaluator."""
     feedback: tuple[str, ...] = ()
     """On a repair, why each earlier result was refused."""
     written: dict[str, Json] | None = field(default=None, repr=False, compare=False)
@@ -48,11 +48,11 @@ class Context:
 
 
 class ToolError(Exception):
-    """Raised by a read: it failed, and trying again will not help."""
+    """A read raises this when it has failed and a retry would not help."""
 
 
 class TransientError(Exception):
-    """Raised by a read: try again, no sooner than `retry_after`."""
+    """A read raises this to be retried, no sooner than `retry_after`."""
 
     def __init__(self, message: str = "", *, retry_after: Duration | None = None) -> None:
         super().__init__(message)
@@ -60,7 +60,7 @@ class TransientError(Exception):
 
 
 class NotApplied(Exception):
-    """Raised by an effect: a promise that nothing happened. Any other exception leaves the effect unknown."""
+    """An effect raises this to promise that nothing happened. After any other exception, its outcome is unknown."""
 
     def __init__(self, message: str = "", *, retry: bool = False, retry_after: Duration | None = None) -> None:
         super().__init__(message)
@@ -84,7 +84,7 @@ class Tool(Generic[P, R]):
 
 
 class Effect(Tool[P, R]):
-    """A mutation, with the functions that describe it, find it afterwards and undo it."""
+    """A tool that changes something, with its optional functions to preview, reconcile and roll back that change."""
 
     idempotent_for_s: float | None = None
     settles_within_s: float | None = None
@@ -94,17 +94,17 @@ class Effect(Tool[P, R]):
     undoer: Callable[..., Any] | None = None
 
     def preview(self, function: F) -> F:
-        """Describes what the effect would do, changing nothing. Approvals bind to what it returns."""
+        """Registers a function that describes the effect and changes nothing. Approvals bind to what it returns."""
         self.previewer = function
         return function
 
     def reconcile(self, function: F) -> F:
-        """Returns the receipt of an earlier call, or None where the provider has no trace of it."""
+        """Registers a function that returns an earlier call's receipt, or None if the provider has no record of it."""
         self.reconciler = function
         return function
 
     def rollback(self, function: F) -> F:
-        """Undoes the effect, given its receipt."""
+        """Registers a function that undoes the effect, given its receipt."""
         self.undoer = function
         return function
 
@@ -136,7 +136,7 @@ class Toolbox:
         key_prefix: str = "",
         untrusted: bool | Sequence[str] = False,
     ) -> Callable[[Callable[P, R]], Effect[P, R]]:
-        """Declares a mutation.
+        """Declares a tool that changes something.
 
         `settles_within` is how long after a call's deadline the provider might still act on it; without it, nothing
         unknown is sent again automatically. `idempotent_for` is how long the provider honours the key. `key_prefix`

@@ -1,4 +1,4 @@
-"""The base of the documents people write (specs and settings), and pydantic's errors turned into findings."""
+"""The pydantic base class and field types for specs, settings and scenarios, and their errors as `Finding`s."""
 
 import re
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ _DURATION_SCHEMA = WithJsonSchema({"type": "string", "examples": ["90s", "1h30m"
 Seconds = Annotated[float, BeforeValidator(seconds), _DURATION_SCHEMA]
 PositiveSeconds = Annotated[float, BeforeValidator(_positive_seconds), _DURATION_SCHEMA]
 Token = Annotated[str, AfterValidator(_token)]
-# YAML reads a bare `true` as a boolean, and it is a fine condition.
+# YAML reads a bare `true` as a boolean, so a condition accepts one and turns it back into text.
 Condition = Annotated[
     str,
     BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value),
@@ -70,7 +70,7 @@ _BOUNDS = {
 
 
 def findings(error: ValidationError, model: type[BaseModel], value: Json, code: ErrorCode) -> Iterator[Finding]:
-    """One finding for each field at fault, in the author's words."""
+    """Turns pydantic's errors into one finding for each wrong field, worded for the document's author."""
     seen: set[FieldPath] = set()
     problems = error.errors(include_url=False)
     # A misspelt key is one mistake. It is reported where it is written, and not again as a missing key.
@@ -133,7 +133,7 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def _fields_beside(model: type[BaseModel], location: FieldPath) -> set[str]:
-    """The keys that the model at this location accepts. A union's members are tagged with their class names."""
+    """The keys allowed in the mapping that holds `location`. Pydantic names a union's members by their classes."""
     candidates = [model]
     for part in location[:-1]:
         tagged = [candidate for candidate in candidates if candidate.__name__ == part]

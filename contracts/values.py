@@ -1,4 +1,4 @@
-"""The values a run may hold: JSON that survives storage, hashing and CEL unchanged."""
+"""Defines the values that a run may hold: JSON that storage, hashing and CEL all leave unchanged."""
 
 import hashlib
 import math
@@ -48,7 +48,11 @@ def require_storable(value: object, code: ErrorCode, name: str) -> None:
 
 
 def _is_plainly_storable(value: object) -> bool:
-    """Spares most values the walk. What comes back from JSON unchanged is JSON, and its text shows the rest."""
+    """A fast test that spares most values the full walk. False means only that the walk is needed.
+
+    A value that survives a round trip through JSON is JSON, and its encoding shows its size, depth, NULs and long
+    numbers.
+    """
     try:
         text = msgspec.json.encode(value)
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError):
@@ -77,12 +81,12 @@ def _first_unstorable(value: object, depth: int) -> tuple[FieldPath, str] | None
 
 
 def storable_text(text: str, limit: int = 2000) -> str:
-    """A message from outside, made safe to journal."""
+    """Shortens a message from outside, and replaces the characters that the journal cannot store."""
     return _UNSTORABLE.sub("\ufffd", text if len(text) <= limit else text[:limit] + "...")
 
 
 def coerce_storable(value: object, depth: int = 0) -> Json:
-    """The nearest storable value: whatever `admit` would refuse becomes text. For receipts, which cannot be refused."""
+    """Makes a value storable by turning each unstorable part into text. It is for receipts, which cannot be refused."""
     if isinstance(value, dict | list) and depth >= MAX_DEPTH:
         return "..."
     if isinstance(value, dict):
@@ -97,7 +101,7 @@ def digest(data: bytes) -> str:
 
 
 def text_digest(text: str) -> str:
-    """The same however its lines end."""
+    """A hash of the text that ignores its style of line ending, and white space at its start and end."""
     return digest("\n".join(text.splitlines()).strip().encode())
 
 

@@ -1,4 +1,7 @@
-"""Who may see a run. The gateway asks before it shows one, and commit before it hands over an encrypted receipt."""
+"""Decides who may see a run.
+
+The gateway checks before it shows a run, and commit before it shares an encrypted receipt.
+"""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Conditions outside a spec, such as a policy rule's, that compare decimals and times by value."""
+"""Makes a condition outside a spec, such as a policy rule's, compare decimals and times by value and not as strings."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,23 +20,25 @@ _EQUATES = frozenset({"==", "!=", "in", "distinct"})
 
 
 def by_value(condition: str, schemas: Mapping[str, Json]) -> str:
-    """The condition for `expressions.holds`, given the schemas of the names that it reads.
+    """Returns the condition with the note that `expressions.holds` needs. `schemas` describes the names that it reads.
 
-    It is the condition itself if no typed text can reach it. Raises `ExpressionError` only if it does not parse.
+    A condition that reads no typed text comes back unchanged. Raises `ExpressionError` only if it does not parse.
     """
     return _with_note(condition, _read_by(condition, schemas))
 
 
 def readings(condition: str, schemas: Mapping[str, Json], given: Mapping[str, Json]) -> tuple[str, ...]:
-    """The ways to read a rule's condition. `given` has the `TextType` that a spec gave a name, as JSON.
+    """Returns the one or two interpretations of a policy rule's condition, each ready for `expressions.holds`.
 
-    Text that its schema gives no type is ordered by value where it can be. There are two readings if only the
-    spec's types make an equality go by value: one with that equality, and one with CEL's own.
+    `given` maps a name to the `TextType` that the spec gave it, as JSON. A string with no type in its schema is ordered
+    by value where possible. There are two interpretations when an equality goes by value only because of the spec's
+    types: one has that equality, and the other has CEL's own.
     """
     return _readings(condition, _read_by(condition, schemas), _read_by(condition, given))
 
 
 def _read_by(condition: str, values: Mapping[str, Json]) -> bytes:
+    """The entries of `values` that the condition reads, encoded so that they can be a cache key."""
     read = expressions.names_in(condition)
     return msgspec.json.encode({name: each for name, each in values.items() if name in read})
 
@@ -79,7 +81,7 @@ def _shape_of(typed: TextType) -> Shape:
 
 
 def _loosened(shape: Shape) -> Shape:
-    """The shape, where each part that has no type may have any format."""
+    """A copy of the shape in which every untyped part may hold text of any format."""
     anything = Shape(formats=shapes.uncertain(FORMATS))
     rest = _loosened(shape.rest) if shape.rest else anything if shape.kinds & {"list", "map"} else None
     is_untyped = shape.kinds == EVERY_KIND and not shape.formats

@@ -1,4 +1,4 @@
-"""CEL evaluation. Everything that goes in or comes out is a storable JSON value."""
+"""Compiles and evaluates CEL expressions. Every input and result is a storable JSON value."""
 
 import re
 import unicodedata
@@ -22,7 +22,7 @@ Scope = Mapping[str, Json]
 Watcher = Callable[[str, Scope], None]
 _WATCHER: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 _open_watchers: list[Watcher] = []
-"""Those of all tasks. While the list is empty, as it is outside a dry run, `evaluate` does not read `_WATCHER`."""
+"""The watchers of all tasks. While it is empty, as it is outside a dry run, `evaluate` does not read `_WATCHER`."""
 _EXPLANATIONS = {
     "Iteration budget exceeded": (
         "it took more than 10,000 iterations (a nested scan gets there at 100 items)",
@@ -36,7 +36,7 @@ _EXPLANATIONS = {
 }
 _ALIASES = {"loop": syntax.LOOP_ALIAS, "substring": syntax.SUBSTRING_ALIAS}
 _ALIASED = re.compile(rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])(?<!\.\?)loop\b|\bsubstring(?=\s*\()", re.DOTALL)
-# The library crashes the process when it hands Python an optional in a mapping, or in a function's argument.
+# The CEL library crashes the process if it passes Python an optional inside a mapping or a function's argument.
 _MAY_MAKE_OPTIONALS = re.compile(r"\?|optional|first|last")
 _PYTHON_FUNCTIONS = ("sum", "merge", "sorted_keys", rewriting.FUNCTION)
 _CONVERSION = re.compile(
@@ -96,7 +96,7 @@ def _function(name: str, impl: Callable[..., Any], result: cel.Type, *signatures
 
 
 def environment(names: Iterable[str] = ()) -> cel.Env:
-    """An environment in which `names` are declared, for type checking. It takes 3 ms to make."""
+    """Builds a CEL environment with Interlock's functions, and `names` declared for type checking. This takes 3 ms."""
     dyn, text, whole = cel.Type.DYN, cel.Type.STRING, cel.Type.INT
     time, duration = cel.Type.TIMESTAMP, cel.Type.DURATION
     items, mapping = cel.Type.List(dyn), cel.Type.Map(dyn, dyn)
@@ -160,7 +160,7 @@ def _compile(env: cel.Env, source: str, check: bool) -> cel.Expression:
 
 
 def type_check(env: cel.Env, source: str) -> str:
-    """The name of the expression's type. Raises for an unknown function, or one applied to the wrong types."""
+    """Returns the name of the expression's type. Raises if a function is unknown, or is given the wrong types."""
     try:
         return str(_compile(env, source, check=True).return_type().name())
     except RuntimeError as error:
@@ -169,7 +169,7 @@ def type_check(env: cel.Env, source: str) -> str:
 
 @lru_cache(maxsize=65_536)
 def _program(source: str, lenient: bool = False) -> cel.Expression:
-    """With `lenient`, `timestamp()` and `duration()` are ours."""
+    """Compiles an expression. With `lenient`, `timestamp()` and `duration()` accept more spellings than CEL's do."""
     source, note = notes.detach(source)
     if note.by_value:
         try:
@@ -181,7 +181,7 @@ def _program(source: str, lenient: bool = False) -> cel.Expression:
     program = _compile(_shared_environment(), source, check=False)
     if _MAY_MAKE_OPTIONALS.search(source):
         nodes = list(syntax.walk(syntax.decode(program.serialize())))
-        # Once inside another value, an optional can reach the function through any macro's variable.
+        # An optional that is stored in a list or a mapping can reach our functions through any macro's variable.
         stored = any(map(syntax.stores_optional, nodes))
         for node in nodes:
             is_ours = node.kind == "call" and node.name in _PYTHON_FUNCTIONS
@@ -197,18 +197,19 @@ def require_runnable(source: str) -> None:
 
 
 def parse(source: str) -> syntax.Node:
-    """The tree of what the author wrote."""
+    """Returns the syntax tree of the expression as its author wrote it, without the compiler's note."""
     return syntax.decode(_program(notes.detach(source)[0]).serialize())
 
 
 @lru_cache(maxsize=4096)
 def names_in(source: str) -> frozenset[str]:
+    """The variables that the expression reads."""
     return frozenset(syntax.free_names(parse(source)))
 
 
 @contextmanager
 def watched(watcher: Watcher) -> Iterator[None]:
-    """Shows the watcher each evaluation by this task, and by the tasks that it starts."""
+    """Calls `watcher` with the source and scope of each evaluation in this task, and in the tasks that it starts."""
     token = _WATCHER.set(watcher)
     _open_watchers.append(watcher)
     try:
@@ -219,16 +220,17 @@ def watched(watcher: Watcher) -> Iterator[None]:
 
 
 def evaluate(source: str, scope: Scope) -> Json:
+    """Returns the value of an expression, given the variables in `scope`. Raises `ExpressionError`."""
     if _open_watchers and (watcher := _WATCHER.get()):
         watcher(source, scope)
     if "loop" in source and "loop" in scope:
         scope = {**scope, syntax.LOOP_ALIAS: scope["loop"]}
     try:
-        # CEL would only copy it there and back.
+        # The expression is a bare variable, so skip the cost of copying its value into CEL and back.
         if source in scope and source in names_in(source):
             return msgspec.to_builtins(scope[source], order="sorted")
         result = _program(source).eval(data=scope)
-        # CEL's own conversions go first: they are faster, and keep nanoseconds.
+        # CEL's own `timestamp()` and `duration()` are tried first, because they are faster and keep nanoseconds.
         if result.type() == cel.Type.ERROR and _may_be_lenient(source):
             result = _program(source, lenient=True).eval(data=scope)
         # CEL returns most faults as values, which `plain_value` would turn into ordinary strings.
@@ -245,6 +247,7 @@ def _may_be_lenient(source: str) -> bool:
 
 
 def holds(condition: str, scope: Scope) -> bool:
+    """Evaluates a condition. Raises `ExpressionError` if the result is not a boolean."""
     value = evaluate(condition, scope)
     if not isinstance(value, bool):
         raise ExpressionError(f"the condition `{notes.written(condition)}` is neither true nor false")
@@ -252,7 +255,10 @@ def holds(condition: str, scope: Scope) -> bool:
 
 
 def _unwrapped(result: Any) -> object:
-    """Slower than `plain_value`, but raises for an optional."""
+    """Converts a CEL result to Python.
+
+    It is slower than `plain_value`, but raises on an optional and does not crash.
+    """
     value = result.value()
     if isinstance(value, dict):
         return {key: _unwrapped(child) for key, child in value.items()}

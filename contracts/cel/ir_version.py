@@ -1,4 +1,7 @@
-"""The IR version of the run in hand. A run that was stored under version 1 evaluates as it did then, so it replays."""
+"""Tracks the IR version of the run that is being evaluated.
+
+A run that was stored under version 1 must evaluate by version 1's rules, or its replay would differ.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +12,7 @@ _IS_FIRST: ContextVar[bool] = ContextVar("is_first_ir_version", default=False)
 
 @contextmanager
 def evaluating_as(version: int) -> Iterator[None]:
+    """Applies the rules of this IR version to the expressions and schemas inside the `with` block."""
     token = _IS_FIRST.set(version == 1)
     try:
         yield
@@ -17,4 +21,5 @@ def evaluating_as(version: int) -> Iterator[None]:
 
 
 def is_first() -> bool:
+    """Whether the rules of IR version 1 apply."""
     return _IS_FIRST.get()

@@ -1,6 +1,6 @@
-"""The note that the compiler appends to an expression in the IR, to say which of its operations go by value.
+"""A note is data that the compiler appends to an IR expression, to say which operations work on decimals or times.
 
-A note is a CEL comment on a last line of its own, so the author's text and its offsets stay as they were.
+The note is a CEL comment on a last line of its own, so the author's text and its offsets stay as they were.
 """
 
 import json
@@ -16,7 +16,10 @@ _NOTE = re.compile(_PREFIX + r"\{.*\}\n")
 
 
 class TextType(Struct, frozen=True, omit_defaults=True):
-    """Where a value has typed text. A part that is not described has the formats of the whole, or none."""
+    """Says which strings in a value are decimals or times. `rest` describes list items and unlisted fields.
+
+    A part that is not described may have the formats of the whole value, or no format.
+    """
 
     formats: tuple[str, ...] = ()
     fields: dict[str, "TextType"] = {}
@@ -35,34 +38,37 @@ class TextType(Struct, frozen=True, omit_defaults=True):
 
 
 class Operation(Struct, frozen=True, omit_defaults=True):
-    """An operator or a function, by the name that its author writes, with the type of each operand."""
+    """One operator or function that goes by value: its name as the author writes it, and the type of each operand."""
 
     name: str
     operands: tuple[TextType, ...]
     optional: bool = False
     """Whether the operands are CEL optionals."""
     or_as_text: bool = False
-    """Whether texts that cannot be ordered by value are ordered as text."""
+    """Whether to fall back on string order when the operands cannot be ordered by value."""
 
 
 class Note(Struct, frozen=True, omit_defaults=True):
+    """What the compiler tells the evaluator about one expression."""
+
     by_value: dict[int, Operation] = {}
-    """By offset in the expression."""
+    """The operations that go by value, keyed by their offset in the expression."""
     in_key: bool = False
     """Whether the text that holds this expression becomes part of an effect's key."""
 
 
 def as_json(value: Note | Operation) -> str:
-    """On one line, in ASCII."""
+    """Encodes a note or an operation as one line of ASCII JSON."""
     return json.dumps(msgspec.to_builtins(value), separators=(",", ":"), sort_keys=True)
 
 
 def attach(source: str, note: Note) -> str:
+    """Appends a note to an expression. An empty note adds nothing."""
     return source if note == Note() else f"{source}{_PREFIX}{as_json(note)}\n"
 
 
 def detach(source: str) -> tuple[str, Note]:
-    """The author's expression, and its note."""
+    """Splits an IR expression into the author's text and its note."""
     text, found, note = source.rpartition(_PREFIX)
     try:
         return (text, msgspec.json.decode(note, type=Note)) if found else (source, Note())
@@ -71,5 +77,5 @@ def detach(source: str) -> tuple[str, Note]:
 
 
 def written(text: str) -> str:
-    """An expression or a template from the IR as its author wrote it, for people to read."""
+    """Strips the notes from an IR expression or template, so that it can be shown to people."""
     return _NOTE.sub("", text)

@@ -1,6 +1,7 @@
-"""CEL's comparisons and arithmetic, by value, for operands that may hold typed text.
+"""Comparisons and arithmetic on decimals, times and durations that are held as strings.
 
-Where no operand turns out to be typed text, each gives what CEL's own would. Errors never quote a value.
+If no operand turns out to be such a string, each operation gives the same result as CEL's. Errors never quote a value,
+since it may be secret.
 """
 
 import decimal
@@ -46,6 +47,8 @@ _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?", re.ASCII)
 
 
 class Operand(NamedTuple):
+    """A value, with the description of which of its strings are decimals or times."""
+
     value: Any
     type: TextType
 
@@ -58,6 +61,7 @@ class Operand(NamedTuple):
 
 
 def apply(operation: Operation, values: list[Any]) -> Any:
+    """Performs the operation on `values`, and returns a storable result."""
     operands = [Operand(*pair) for pair in zip(values, operation.operands, strict=True)]
     try:
         return _storable(_result(operation.name, operands))
@@ -109,10 +113,10 @@ def _formats(operands: Iterable[Operand]) -> frozenset[str]:
 
 
 def _read(operand: Operand, names: frozenset[str]) -> Any:
-    """A number as a Decimal, text as its value if it fits one of the formats, and anything else as it is."""
+    """Parses a number into a Decimal, and a string that fits one of the formats into its value. Other values pass."""
     value = operand.value
     if is_number(value):
-        # By its shortest spelling, which is what JSON held: 0.1 is one tenth.
+        # `repr` gives the shortest spelling, which is what the JSON held: 0.1 becomes exactly one tenth.
         return Decimal(repr(value))
     found = formats.read(value, names) if isinstance(value, str) else None
     return value if found is None else found
@@ -161,7 +165,7 @@ def _equal(first: Operand, second: Operand) -> bool:
         )
     if type(left) is type(right) and left == right:
         return True
-    # These stand for a missing value, which equals no other.
+    # Null and the empty string mean a missing value, which equals no other value.
     if left in (None, "") or right in (None, ""):
         return False
     names = _formats((first, second))
@@ -176,7 +180,7 @@ def _equal(first: Operand, second: Operand) -> bool:
 
 
 def _contains(options: list[Operand], item: Operand) -> bool:
-    """As with CEL's `||`, a match wins over an option that cannot be compared."""
+    """Whether `item` is among `options`. As with CEL's `||`, one match outweighs an option that cannot be compared."""
     failure = None
     for option in options:
         try:
@@ -190,7 +194,7 @@ def _contains(options: list[Operand], item: Operand) -> bool:
 
 
 def _identity(operand: Operand) -> Any:
-    """A hashable form that is the same for values of one type that are equal."""
+    """A hashable key for `distinct`. Equal values of one type have the same key."""
     value = operand.value
     if isinstance(value, list):
         return list, tuple(map(_identity, operand.parts()))
@@ -225,7 +229,7 @@ def _arithmetic(symbol: str, first: Operand, second: Operand) -> Any:
     if not (isinstance(left, str) and isinstance(right, str)):
         _require_valid(first, left)
         _require_valid(second, right)
-    # Typed text beside words is part of a sentence.
+    # `+` concatenates two strings, unless both are known to be decimals or times.
     are_texts = isinstance(first.value, str) and isinstance(second.value, str)
     if symbol == "+" and are_texts and not (first.type.is_certain and second.type.is_certain):
         return first.value + second.value
@@ -233,7 +237,7 @@ def _arithmetic(symbol: str, first: Operand, second: Operand) -> Any:
 
 
 def _like(operands: list[Operand], result: Decimal) -> Decimal | int | float:
-    """A number if the operands all were, and otherwise a decimal."""
+    """Converts `result` back to an int or a float if every operand was a number. Otherwise it stays a Decimal."""
     if not all(is_number(each.value) for each in operands):
         return result
     if any(isinstance(each.value, float) for each in operands):
@@ -254,7 +258,7 @@ def _signed(name: str, operand: Operand) -> Any:
 
 
 def _zero(item: TextType) -> Any:
-    """The sum of no items of that type."""
+    """The sum of an empty list whose items would have this type."""
     if item.is_certain and DECIMAL in item.formats:
         return Decimal(0)
     return timedelta() if item.is_certain and DURATION in item.formats else 0
@@ -271,7 +275,7 @@ def _sum(items: list[Operand]) -> Any:
 
 
 def _storable(value: Any) -> Any:
-    """CEL takes no times back from Python, so they return as text, as decimals do."""
+    """Writes the decimals and times in a result as strings, because CEL cannot take them back from Python."""
     if isinstance(value, dict):
         return {key: _storable(child) for key, child in value.items()}
     if isinstance(value, list):
@@ -293,7 +297,7 @@ def _amount(function: str, amount: str | float, places: int) -> Decimal:
 
 
 def to_minor(amount: str | float, places: int) -> int:
-    """A decimal or a number as a whole number of minor units. It never rounds."""
+    """Converts an amount to a whole number of minor units, such as cents. Raises if that would need rounding."""
     numerator, denominator = _amount("to_minor", amount, places).as_integer_ratio()
     units, remainder = divmod(numerator * 10**places, denominator)
     if remainder:
@@ -304,13 +308,13 @@ def to_minor(amount: str | float, places: int) -> int:
 
 
 def from_minor(units: int, places: int) -> str:
-    """A whole number of minor units as a decimal with that many places."""
+    """Converts a whole number of minor units to a decimal with `places` places."""
     _require_places(places)
     return formats.write(_EXACT.scaleb(Decimal(units), -places))
 
 
 def round_decimal(amount: str | float, places: int) -> str:
-    """A decimal or a number as a decimal with that many places. A half goes away from zero."""
+    """Rounds an amount to a decimal with `places` places. A half is rounded away from zero."""
     value = _amount("round_decimal", amount, places)
     try:
         return formats.write(_HALF_UP.quantize(value, Decimal(1).scaleb(-places)))

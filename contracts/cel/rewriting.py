@@ -1,7 +1,7 @@
-"""Rewrites the operations that a note names into calls of one function, which CEL hands back to Python.
+"""Rewrites an expression so that its operations on decimals and times become calls to one Python function.
 
-CEL has no way to overload an operator for text, or to print a tree, so this edits the source. The source has
-already been parsed, so its brackets are balanced.
+CEL cannot overload an operator for strings, or print a syntax tree, so this module edits the source text. The source
+has already been parsed, so its brackets are balanced.
 """
 
 import json
@@ -35,7 +35,7 @@ def _opening(operation: Operation) -> str:
 
 
 def call(operation: Operation, operands: Sequence[str]) -> str:
-    """The source of that operation on those expressions."""
+    """Returns CEL source that applies the operation to `operands`, which are CEL source too."""
     return f"{_opening(operation)}{', '.join(f'[?{each}]' if operation.optional else each for each in operands)}])"
 
 
@@ -49,6 +49,8 @@ def rewritten(source: str, operations: Mapping[int, Operation]) -> str:
 
 
 class _Editor:
+    """Holds an expression's tokens, and the edits that have been made to them."""
+
     def __init__(self, source: str) -> None:
         self.matches = [match for match in _TOKEN.finditer(source) if not match[0].startswith("//")]
         self._tokens = [match[0] for match in self.matches]
@@ -57,7 +59,7 @@ class _Editor:
         """The first and last token of each range, and what goes before and after it."""
 
     def rewrite(self, at: int, operation: Operation) -> None:
-        """`at` is the operator, or the bracket after the function's name."""
+        """Rewrites one operation. `at` is the index of its operator, or of the bracket after its function's name."""
         if self._tokens[at] == "(":
             self._function(at, operation)
         elif len(operation.operands) == 1:
@@ -67,14 +69,14 @@ class _Editor:
         else:
             precedence = _PRECEDENCE[operation.name]
             first, last = self._edge(at, -1, precedence), self._edge(at, +1, precedence + 1)
-            # A list of the optional's value, if it has one: Python cannot be handed the optional itself.
+            # Python cannot be passed an optional, so each becomes a list that holds its value or is empty.
             before, self._texts[at], after = ("[?", "], [?", "]") if operation.optional else ("", ",", "")
             self._wrappers.append((first, last, _opening(operation) + before, after + "])"))
 
     def _function(self, bracket: int, operation: Operation) -> None:
         close, name = self._edge(bracket, +1, 0) + 1, bracket - 1
         if operation.name == "sortBy":
-            # `items.sortBy(each, key)` is given `items.map(each, [key, each])`.
+            # For `items.sortBy(each, key)`, the operand becomes `items.map(each, [key, each])`.
             first, variable = self._edge(name, -1, _MEMBER), self._edge(bracket, +1, 1)
             each = "".join(self._texts[bracket + 1 : variable + 1])
             self._texts[name], self._texts[variable + 1], self._texts[close] = "map", ", [", f", {each}])"
@@ -88,7 +90,10 @@ class _Editor:
         self._wrappers.append((first, close, _opening(operation), "])"))
 
     def _edge(self, start: int, direction: int, precedence: int) -> int:
-        """The last token that way before an unmatched bracket, or an operator that binds less tightly than that."""
+        """Finds where an operand ends, scanning from `start` in `direction`, and returns its last token's index.
+
+        The scan stops before an unmatched bracket, or an operator that binds less tightly than `precedence`.
+        """
         entering, leaving = (_OPENING, _CLOSING) if direction > 0 else (_CLOSING, _OPENING)
         depth, at = 0, start + direction
         while 0 <= at < len(self._tokens):
@@ -110,6 +115,6 @@ class _Editor:
         for first, last, before, after in sorted(self._wrappers, key=lambda each: each[1] - each[0]):
             texts[first] = before + texts[first]
             texts[last] += after
-        # A space only where the source had a gap, since `b'x'` is two tokens here and one to CEL.
+        # Add a space only where the source had one, since `b'x'` is two tokens here and one token to CEL.
         gaps = [False, *(second.start() > first.end() for first, second in pairwise(self.matches))]
         return "".join(" " * gap + text for gap, text in zip(gaps, texts, strict=False))

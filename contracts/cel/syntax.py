@@ -14,11 +14,11 @@ BUILT_IN_NAMES = frozenset(
     {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "type", "null_type", "dyn"}
     | {"math", "strings", "lists", "optional"}
 )
-# CEL reserves the word `loop`, so it is shown this instead. The length is the same, which keeps the offsets.
+# CEL reserves the word `loop`, so the source is compiled with this alias. Its equal length keeps the offsets.
 LOOP_ALIAS = "_lp_"
 # A string literal: raw or not, triple-quoted or not. An unclosed one runs to the end, so that no text is scanned twice.
 STRING_LITERAL = r"""(?<!\w)[bB]?[rR]('''|\"\"\"|'|").*?(?:\1|\Z)|('''|\"\"\"|'|")(?:\\.|[^\\])*?(?:\2|\\?\Z)"""
-# The library's own substring refuses a range that reaches the end of the text. Ours has a name of the same length.
+# CEL's `substring` refuses a range that reaches the end of the text, so ours is called under this same-length alias.
 SUBSTRING_ALIAS = "subs7ring"
 _MAKE_OPTIONALS = ("_?._", "_[?_]", "of", "ofNonZeroValue", "none", "first", "last", "optional.of", "optional.none")
 
@@ -51,14 +51,14 @@ _CONSTANTS: dict[str, Callable[[Any], Any]] = {
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """By kind, `name` and `children` are:
+    """One node of an expression's syntax tree. What `name` and `children` hold depends on `kind`.
 
-    - ident: the identifier.
-    - select, has: the field; the operand.
-    - call: the function; the receiver, if any, then the arguments.
-    - list: the items. map: keys and values in turn. `value` holds the positions marked with `?`.
-    - loop (what macros such as `all` expand to): the variable; range, initial value, condition, step and result.
-      `value` is the accumulator's name.
+    - ident: `name` is the identifier.
+    - select, has: `name` is the field, and the one child is the operand.
+    - call: `name` is the function. The children are the receiver, if any, and then the arguments.
+    - list, map: the children are the items, or keys and values alternately. `value` lists the positions marked `?`.
+    - loop, to which macros such as `all` expand: `name` is the variable, and `value` is the accumulator's name. The
+    children are the range, initial value, condition, step and result.
     """
 
     kind: Literal["constant", "ident", "select", "has", "call", "list", "map", "loop"]
@@ -156,7 +156,7 @@ def free_names(node: Node, bound: frozenset[str] = frozenset()) -> Iterator[str]
 
 
 def holds_optional(node: Node) -> bool:
-    """Whether, going by its form, its value is an optional or has one inside."""
+    """Whether the node's value is an optional or contains one, judging by syntax alone."""
     carriers = node.children
     if node.kind in ("list", "map"):
         carriers = tuple(child for index, child in enumerate(carriers) if index not in node.value)
@@ -172,12 +172,12 @@ def holds_optional(node: Node) -> bool:
 
 
 def is_optional(node: Node) -> bool:
-    """Whether, going by its form, its value is itself an optional."""
+    """Whether the node's value is itself an optional, judging by syntax alone."""
     return holds_optional(node) and not any(map(stores_optional, walk(node)))
 
 
 def stores_optional(node: Node) -> bool:
-    """Whether it puts an optional into a list, a mapping or another optional."""
+    """Whether the node puts an optional into a list, a mapping or another optional."""
     if node.kind == "call" and node.name in ("of", "ofNonZeroValue"):
         return any(map(holds_optional, node.children))
     return node.kind in ("list", "map") and holds_optional(node)

@@ -1,4 +1,7 @@
-"""Values with `${...}` in them. Only a spec's own text is a template: what an expression returns is never expanded."""
+"""A template is a JSON value whose strings may hold `${...}` expressions.
+
+Only a spec's own text is a template: a string that an expression returns is never expanded again.
+"""
 
 import re
 from collections.abc import Iterator
@@ -18,12 +21,15 @@ _TOKEN = re.compile(STRING_LITERAL + "|[{}]", re.DOTALL)
 
 
 class Hole(NamedTuple):
+    """One `${...}` in a template: the expression inside it, and that expression's offset in the string."""
+
     source: str
     offset: int
 
 
 @lru_cache(maxsize=65_536)
 def split(text: str) -> tuple[str | Hole, ...]:
+    """Splits a template string into its literal text and its holes."""
     parts: list[str | Hole] = []
     at = 0
     while (opening := text.find("${", at)) >= 0:
@@ -41,6 +47,7 @@ def split(text: str) -> tuple[str | Hole, ...]:
 
 
 def strings_in(template: Json, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
+    """Yields every string in a JSON value, with its path."""
     if isinstance(template, str):
         yield path, template
     elif isinstance(template, dict | list):
@@ -49,7 +56,7 @@ def strings_in(template: Json, path: FieldPath = ()) -> Iterator[tuple[FieldPath
 
 
 def render(template: Json, scope: Scope, whole_numbers: bool = False) -> Json:
-    """The template's value. `whole_numbers` is as for `render_text`."""
+    """Evaluates a template. A string that is exactly one `${...}` keeps its value's type. See also `render_text`."""
     if isinstance(template, dict):
         return {key: render(child, scope, whole_numbers) for key, child in template.items()}
     if isinstance(template, list):
@@ -63,9 +70,10 @@ def render(template: Json, scope: Scope, whole_numbers: bool = False) -> Json:
 
 
 def render_text(template: str, scope: Scope, whole_numbers: bool = False) -> str:
-    """The template as text. With `whole_numbers`, 100.0 is written `100`.
+    """Evaluates a template into a string. With `whole_numbers`, 100.0 is written `100`.
 
-    Without it, the spelling must never change: it is that of effects' keys, and a key spelt anew is applied anew.
+    Without `whole_numbers` the spelling must never change. Effects' keys are written this way, and an effect whose key
+    changed its spelling would be applied a second time.
     """
     return "".join(_as_text(p, scope, whole_numbers) if isinstance(p, Hole) else p for p in split(template))
 
@@ -80,7 +88,7 @@ def _as_text(hole: Hole, scope: Scope, whole_numbers: bool) -> str:
 
 
 def with_whole_numbers(value: Json) -> Json:
-    """The same value, with an integer for each number that is whole."""
+    """A copy of the value in which each whole float, such as 100.0, is an integer."""
     if isinstance(value, dict):
         return {key: with_whole_numbers(child) for key, child in value.items()}
     if isinstance(value, list):

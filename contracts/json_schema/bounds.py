@@ -1,4 +1,4 @@
-"""Bounds on a decimal's text, which JSON Schema itself applies only to numbers."""
+"""Applies `minimum` and the other numeric bounds to decimal strings. JSON Schema applies them only to numbers."""
 
 import operator
 from collections.abc import Callable
@@ -20,15 +20,15 @@ _BOUNDS: dict[str, tuple[str, _Test]] = {
 
 
 def declares_decimal(schema: Json) -> bool:
-    """Whether it, or any schema written inside it, types text as a decimal."""
+    """Whether the schema, or any schema inside it, declares a string to be a decimal."""
     return any(formats.DECIMAL in formats.declared_by(each) for _, each in subschemas.walk(schema))
 
 
 def add_as_formats(root: Json) -> dict[str, Callable[[str], bool]]:
-    """Adds a format to the schema for each bound that may fall on a decimal, and returns the checks of those."""
+    """Adds a custom format to `root` for each bound that may apply to a decimal. Returns each format's check."""
     checks: dict[str, Callable[[str], bool]] = {}
     for _, schema in list(subschemas.walk(root)) if declares_decimal(root) else ():
-        # One with no type of its own may narrow a decimal that is declared elsewhere.
+        # A schema with no `type` is not skipped, because it may bound a decimal that is declared elsewhere.
         if "type" in schema and not declares_decimal(schema) and not {"$ref", "allOf"} & schema.keys():
             continue
         for keyword, (words, test) in _BOUNDS.items():

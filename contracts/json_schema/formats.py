@@ -1,4 +1,4 @@
-"""Typed text: the decimals, times and durations that JSON holds as text, and the schemas that declare them."""
+"""Reads and writes typed text: the decimals, times and durations that JSON holds as strings."""
 
 import re
 from collections.abc import Callable
@@ -12,26 +12,28 @@ from interlock.contracts import durations
 from interlock.contracts.values import Json
 
 DECIMAL, DATE_TIME, DATE, TIME, DURATION = "decimal", "date-time", "date", "time", "duration"
-# Beside a format, this says that the text may also be of no format, so only its value can tell.
+# In a set of formats, this means that the string may also be ordinary text, which is known only at run time.
 PLAIN = "plain"
-# Beside a format, this says that the value is still CEL's own timestamp or duration. It is text once it is stored.
+# In a set of formats, this means that the value is still a CEL timestamp or duration. Storing it makes it a string.
 NATIVE = "native"
 
 
 class TimeOfDay(NamedTuple):
+    """The value of a string with the format `time`."""
+
     since_midnight_utc: timedelta
 
 
 Value = Decimal | datetime | TimeOfDay | timedelta
 
-# The exponent is short, so that an exact sum cannot need more memory than its operands suggest.
+# The exponent has at most four digits, so that a short string cannot make an exact sum use a lot of memory.
 _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 _DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d(:\d\d(\.\d+)?)?([Zz]|[+-]\d\d(:?\d\d(:\d\d)?)?)?"
 _DATE, _TIME = re.compile(_DAY, re.ASCII), re.compile(_CLOCK, re.ASCII)
 _DATE_TIME = re.compile(f"{_DAY}[Tt ]{_CLOCK}", re.ASCII)
 _LEAP_SECOND = re.compile(r"(?<=\d\d:59:)60")
 _ISO_DURATION = re.compile(r"[+-]?P[\d.,YMWDTHS]+", re.ASCII)
-# Pydantic stores a timedelta, so it also reads one: a year is 365 days to it, and a month 30.
+# Pydantic writes the timedeltas that tools return, so it reads them too. It counts a year as 365 days, a month as 30.
 _TIMEDELTA = TypeAdapter(timedelta)
 # The patterns that pydantic writes for a Decimal: that of 2.12, then the later ones for validation and serialization.
 _PYDANTIC_DECIMAL = ("^(?!^[-+.]*$)[+-]?0*", r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)", "|0E[+-][1-9][0-9]*")
@@ -60,7 +62,7 @@ def _duration(text: str) -> timedelta:
     return _TIMEDELTA.validate_python(text) if _ISO_DURATION.fullmatch(text) else durations.signed(text)
 
 
-# No text fits two of these.
+# No string fits more than one of these formats, so the order in which they are tried does not matter.
 _READERS: dict[str, Callable[[str], Value]] = {
     DECIMAL: lambda text: Decimal(_matched(_DECIMAL, text)),
     DATE_TIME: _date_time,
@@ -80,7 +82,7 @@ EXAMPLES = {
 
 
 def read(text: str, names: frozenset[str]) -> Value | None:
-    """The value of the text in one of those formats, or None if it fits none of them."""
+    """Parses `text` in one of the formats in `names`. Returns None if it fits none of them."""
     for name in names & FORMATS:
         try:
             return _READERS[name](text)
@@ -94,11 +96,12 @@ def fits(name: str, text: str) -> bool:
 
 
 def comparable(names: frozenset[str]) -> frozenset[str]:
-    """The formats that these can be compared with. A date is its midnight in UTC."""
+    """The formats that can be compared with those in `names`. A date compares with a time as its midnight in UTC."""
     return names & FORMATS | (INSTANTS if names & INSTANTS else frozenset())
 
 
 def write(value: Value) -> str:
+    """The string that stores a decimal, a time or a duration."""
     if isinstance(value, Decimal):
         return f"{value if value else value.copy_abs():f}"
     if isinstance(value, datetime):
@@ -109,12 +112,12 @@ def write(value: Value) -> str:
 
 
 def iso_duration(value: timedelta) -> str:
-    """As a Python timedelta is stored."""
+    """Writes a duration in ISO 8601, the form in which a tool's timedelta is stored."""
     return str(_TIMEDELTA.dump_python(value, mode="json"))
 
 
 def declared_by(schema: dict[str, Json]) -> frozenset[str]:
-    """The format that this one schema gives its text, leaving its subschemas aside."""
+    """The formats that this schema declares for a string, ignoring its subschemas."""
     if isinstance(name := schema.get("format"), str) and name in FORMATS:
         return frozenset({name})
     if isinstance(pattern := schema.get("pattern"), str) and any(sign in pattern for sign in _PYDANTIC_DECIMAL):

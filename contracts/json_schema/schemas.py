@@ -1,4 +1,4 @@
-"""JSON Schema 2020-12: validation that never leaves the process and never quotes a value."""
+"""Validates values against JSON Schema 2020-12. It fetches no reference, and its messages never quote a value."""
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
@@ -14,7 +14,7 @@ from interlock.contracts.json_schema.formats import FORMATS
 from interlock.contracts.json_schema.subschemas import Navigator, Schema, defaults, follow, walk
 from interlock.contracts.values import INTEGER_LIMIT, Json
 
-# Wider than the validator's own checks, which refuse a time with no zone and most of Python's timedeltas.
+# These replace the validator's format checks, which refuse a time with no zone and most of Python's timedeltas.
 _FORMAT_CHECKS: dict[str, Callable[[str], bool]] = {name: partial(formats.fits, name) for name in FORMATS}
 
 
@@ -23,7 +23,7 @@ def _validator(schema: bytes, assert_formats: bool = False, bounded: bool = Fals
     root, checks = msgspec.json.decode(schema), _FORMAT_CHECKS
     if bounded and (added := bounds.add_as_formats(root)):
         if not assert_formats:
-            # The schema's own formats must go on refusing nothing, unless a bound cannot be judged without one.
+            # Checking bounds turns format checks on, so drop the schema's own formats, except where a bound needs one.
             for _, each in walk(root):
                 parts = [each, *each.get("allOf", ())]
                 if not any(isinstance(part, dict) and part.get("format") in added for part in parts):
@@ -45,7 +45,7 @@ def _navigator(schema: bytes) -> Navigator:
 
 
 def schema_problem(schema: Json) -> tuple[FieldPath, str] | None:
-    """Where and why this is not a usable schema."""
+    """Returns the path and the reason if `schema` is not a valid schema, and otherwise None."""
     if not isinstance(schema, dict | bool):
         return (), "a schema is a mapping"
     try:
@@ -58,9 +58,10 @@ def schema_problem(schema: Json) -> tuple[FieldPath, str] | None:
 def violations(
     schema: Json, value: Json, conditional: bool = True, *, assert_formats: bool = False, assert_bounds: bool = False
 ) -> list[tuple[FieldPath, str]]:
-    """Without `conditional`, leaves out those that hang on an `if`, for a value that is only partly known.
+    """Lists the path and the reason of each way in which the value breaks the schema.
 
-    Either `assert_formats` or `assert_bounds` holds a decimal's text to `minimum` and its like.
+    For a value that is only partly known, `conditional=False` leaves out the violations under `then` and `else`. With
+    `assert_formats` or `assert_bounds`, decimal strings are checked against `minimum` and the other bounds.
     """
     bounded = (assert_formats or assert_bounds) and not ir_version.is_first()
     validator = _validator(msgspec.json.encode(schema), assert_formats, bounded)
@@ -85,9 +86,10 @@ def _advice(root: Json, error: jsonschema_rs.ValidationError) -> str:
 
 
 def conform(schema: Json, value: Json, code: ErrorCode, name: str, *, assert_formats: bool = False) -> Json:
-    """The value with its numbers typed as the schema says. Raises `code`, naming the path, if it does not fit.
+    """Validates a value, and returns it with each number made an int or a float as the schema says.
 
-    `assert_formats` is for a schema that a spec writes. In a tool's own, a format only describes.
+    Raises `code`, naming the path, if the value does not fit. Pass `assert_formats` for a schema that is written in a
+    spec. In a tool's own schema, `format` is only a description.
     """
     if schema is None:
         return value
@@ -111,7 +113,7 @@ def _has_float(value: Json) -> bool:
 def with_defaults(schema: Json, value: Json) -> Json:
     """Fills the keys that an object lacks from its schema's defaults, at every level, in lists too.
 
-    A default that its own schema refuses is left out, and so are all if they would spoil a value that fits.
+    A default that breaks its own schema is left out. If filling would make a valid value invalid, nothing is filled.
     """
     if not isinstance(value, dict | list) or b'"default"' not in (text := msgspec.json.encode(schema)):
         return value
@@ -122,7 +124,7 @@ def with_defaults(schema: Json, value: Json) -> Json:
 
 
 def _filled(value: Json, schemas: list[Json], navigator: Navigator, within: frozenset[int]) -> Json:
-    """`within` holds the schemas whose defaults this value is part of, so that a recursive one ends."""
+    """`within` holds the ids of the schemas whose defaults are being expanded, so that a recursive default ends."""
     if not isinstance(value, dict | list) or not (applying := navigator.applying(schemas, value)):
         return value
     if isinstance(value, list):
@@ -161,7 +163,7 @@ def _choices(schema: Schema) -> list[Json]:
 
 
 class _FirstVersionNavigator(Navigator):
-    """Follows only the keywords by which IR version 1 typed numbers, and every alternative, fitting or not."""
+    """Navigates as IR version 1 did: by fewer keywords, and into every alternative, whether or not the value fits."""
 
     def brought(self, schema: Schema, value: Json) -> Iterator[Json]:
         yield from (each for keyword in ("anyOf", "oneOf", "allOf") for each in schema.get(keyword, ()))

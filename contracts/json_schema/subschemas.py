@@ -1,4 +1,4 @@
-"""The parts of a JSON Schema, and which of them apply to a value."""
+"""Finds the subschemas of a JSON Schema, and works out which of them apply to a value."""
 
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -36,7 +36,10 @@ def walk(schema: Json, pointer: str = "#") -> Iterator[tuple[str, Schema]]:
 
 
 def follow(reference: str, root: Json) -> Json:
-    """What a local reference points at within `root` itself, or the schema that allows anything."""
+    """Resolves a local reference within `root`.
+
+    An unresolved reference gives `True`, the schema that allows anything.
+    """
     if reference != "#" and not reference.startswith("#/"):
         return follow(pointer, root) if (pointer := _pointer_to(reference, msgspec.json.encode(root))) else True
     target = root
@@ -51,7 +54,7 @@ def follow(reference: str, root: Json) -> Json:
 
 @lru_cache(maxsize=4096)
 def _pointer_to(reference: str, schema: bytes) -> str | None:
-    """The place that an `$anchor` or an `$id` names."""
+    """The JSON pointer of the subschema that an `$anchor` or an `$id` names."""
 
     def refuse(uri: str) -> Json:
         raise LookupError(uri)
@@ -66,11 +69,12 @@ def _pointer_to(reference: str, schema: bytes) -> str | None:
 
 
 def referred(schema: Schema, root: Json) -> list[Json]:
+    """The schemas to which this schema's `$ref` and `$dynamicRef` point."""
     return [follow(schema[key], root) for key in ("$ref", "$dynamicRef") if isinstance(schema.get(key), str)]
 
 
 def defaults(schema: Json, root: Json) -> list[Json]:
-    """The defaults of a schema, and then of those that it takes in by reference or `allOf`."""
+    """Lists a schema's own default, and then the defaults of the schemas that it includes by reference or `allOf`."""
     found, pending = dict[int, Schema](), [schema]
     while pending:
         if isinstance(each := pending.pop(0), dict) and id(each) not in found:
@@ -80,7 +84,7 @@ def defaults(schema: Json, root: Json) -> list[Json]:
 
 
 class Navigator:
-    """Follows a value through one schema. `root` and its parts are known by identity."""
+    """Finds the subschemas of `root` that apply to each part of a value. It tells subschemas apart by `id()`."""
 
     def __init__(self, root: Json) -> None:
         self.root = root
@@ -100,7 +104,7 @@ class Navigator:
         return validator is None or validator.is_valid(value)
 
     def applying(self, schemas: list[Json], value: Json) -> list[Schema]:
-        """These schemas, and those that they bring to bear on this same value."""
+        """Returns `schemas`, and every schema that they include for this value, directly or not."""
         found: dict[int, Schema] = {}
         pending = list(schemas)
         while pending:
@@ -113,6 +117,7 @@ class Navigator:
         return list(found.values())
 
     def brought(self, schema: Schema, value: Json) -> Iterator[Json]:
+        """Yields the schemas that `schema` directly includes for this value, by `$ref`, `anyOf`, `if` and so on."""
         yield from referred(schema, self.root)
         yield from schema.get("allOf", ())
         for keyword in ("anyOf", "oneOf"):

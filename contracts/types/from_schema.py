@@ -1,4 +1,4 @@
-"""JSON Schemas as shapes, and whether a value's shape can fit one."""
+"""Converts a JSON Schema to a `Shape`, and checks whether a value of one shape could pass a schema."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,9 +16,11 @@ _KINDS = {"boolean": "bool", "integer": "int", "number": "double", "array": "lis
 
 
 def shape_of(schema: Json, strict: bool = False) -> Shape:
-    """A schema that lists `properties` is read as listing them all, or no misspelt field could be caught.
+    """The shape of the values that a schema describes.
 
-    `strict` reads it as the validator does, for a value that goes in: only `additionalProperties: false` closes it.
+    By default, `properties` is taken to list every field, since otherwise no misspelt field could be caught. Use
+    `strict` for a schema that a value is passed to: as in the validator, only `additionalProperties: false` then
+    forbids other fields.
     """
     if not isinstance(schema, dict) or schemas.schema_problem(schema):
         return ANY
@@ -34,7 +36,7 @@ class _Reader:
 
     @cached_property
     def unread(self) -> Shape:
-        """Stands for a part that is too deep, or that refers to itself. It may hold any of the schema's typed text."""
+        """The shape of a subschema that is too deep or recursive to read. It may hold any format that the root uses."""
         found = shapes.any_format(formats.declared_by(each) for _, each in subschemas.walk(self.root))
         return Shape(formats=shapes.uncertain(found))
 
@@ -97,7 +99,7 @@ class _Reader:
         ).bounded()
 
     def _others(self, schema: dict[str, Json]) -> list[Shape]:
-        """The shapes that only some of its items or unlisted values have."""
+        """The shapes that apply to only some of the schema's items or unlisted fields, such as by `prefixItems`."""
         found = [*schema.get("prefixItems", ()), *schema.get("patternProperties", {}).values()]
         found += [schema.get(key) for key in ("contains", "unevaluatedItems", "unevaluatedProperties")]
         found += schema["items"] if isinstance(schema.get("items"), list) else []
@@ -105,7 +107,7 @@ class _Reader:
 
 
 def _with_retyped_numbers(shape: Shape) -> Shape:
-    """Marks each part that the schema says is a number of one kind."""
+    """Sets `Taint.retyped` on each part of the shape that is declared to be a number."""
     fields = {name: _with_retyped_numbers(each) for name, each in shape.fields.items()}
     taint = Taint(retyped=bool(shape.kinds & NUMBERS) and shape.kinds != EVERY_KIND)
     return replace(shape, fields=fields, rest=shape.rest and _with_retyped_numbers(shape.rest)).tainted(taint)

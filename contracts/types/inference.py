@@ -1,4 +1,4 @@
-"""The shape of an expression, and the mistakes that shapes reveal in it."""
+"""Type inference for CEL: works out an expression's `Shape`, and finds the mistakes that shapes reveal."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,7 @@ FUNCTIONS = frozenset(
     | {"has", "all", "exists", "exists_one", "map", "filter", "timestamp", "duration", "to_minor", "from_minor"}
     | {"round_decimal"}
 )
-# Functions whose constant argument CEL looks at only when it runs.
+# CEL checks these functions' arguments only at run time, so a constant argument is tried here in a small expression.
 _PROBES = {
     "matches": ("''.matches(text)", "use RE2 syntax"),
     "timestamp": ("timestamp(text)", "use 2026-01-31T09:00:00Z"),
@@ -38,6 +38,8 @@ _PROBES = {
 
 
 class Problem(NamedTuple):
+    """A mistake in an expression. `start` and `length` give the part of its source to underline."""
+
     start: int
     length: int
     message: str
@@ -46,7 +48,7 @@ class Problem(NamedTuple):
 
 
 def spelled(node: Node) -> str:
-    """A path such as `order.lines` as it was written, for messages."""
+    """Writes a path such as `order.lines` back as source, for a message."""
     if node.kind == "select":
         return f"{spelled(node.children[0])}.{node.name}"
     if node.kind == "call" and node.name == "_[_]":
@@ -56,19 +58,23 @@ def spelled(node: Node) -> str:
 
 @dataclass
 class Inference:
-    """`resolve` gives the shape of a name at an offset. `tested` holds the fields that some `has()` has asked about."""
+    """Infers the shape of one expression, and collects its `problems`.
+
+    `resolve` gives the shape of a variable that is read at an offset. `tested` holds the field names that the spec has
+    tested for, as with `has()`. Reading such a field is not reported as a mistake.
+    """
 
     resolve: Callable[[str, int], Shape]
     tested: set[str]
     problems: list[Problem] = field(default_factory=list)
     joins_text: bool = False
-    """Whether `+` joins two texts whatever their formats, as it does in a key."""
+    """Whether `+` always concatenates strings, even decimals, as it does in an effect's key."""
     by_value: dict[int, Operation] = field(default_factory=dict)
-    """The operations that may see typed text, by offset."""
+    """The operations whose operands may be decimals or times, keyed by offset."""
     _bound: dict[str, Shape] = field(default_factory=dict)
     _guards: int = 0
     _order_ignored: set[int] = field(default_factory=set)
-    """The ids of the nodes whose items are only counted, searched or sorted."""
+    """The ids of the nodes whose order cannot matter, because their items are only counted, searched or sorted."""
 
     def shape(self, node: Node) -> Shape:
         match node.kind:
@@ -193,7 +199,7 @@ class Inference:
             case "-_", [first]:
                 return first
             case "sum", [items] if by_value:
-                # Numbers among the decimals may be all that there is to add.
+                # The items may all turn out to be plain numbers, and then so is the sum.
                 return Shape(NUMBERS | {"string"}, taint=taint, formats=items.element().formats - {formats.PLAIN})
             case "sum", _:
                 return shapes.of(*NUMBERS, taint=taint)
@@ -215,7 +221,7 @@ class Inference:
             found = ANY.tainted(operand.taint)
         else:
             found = operand.element().tainted(index.all_taint)
-        # An optional is no JSON kind, so nothing may be concluded from its kind.
+        # An optional is not one of the JSON kinds, so it is given every kind, which rules nothing out.
         return replace(found, kinds=shapes.EVERY_KIND) if optional else found
 
     def _arithmetic(self, node: Node, first: Shape, second: Shape) -> Shape:
@@ -231,7 +237,7 @@ class Inference:
             return shapes.join([replace(first, kinds=kinds), replace(second, kinds=kinds)])
         if kinds and kinds != usable:
             return shapes.of(*kinds, taint=taint)
-        # Times and durations are computed too, and have no kind here.
+        # The operands may be CEL timestamps or durations, for which `Shape` has no kind.
         are_native = formats.NATIVE in first.formats | second.formats
         return (typed_text.computed(symbol, [first, second]) if are_native else ANY).tainted(taint)
 
@@ -259,7 +265,7 @@ class Inference:
 
 
 def _formats_through(function: str, operands: list[Shape], by_value: bool) -> Shape:
-    """The typed text in the result of a function whose kind is not known."""
+    """The result of a function with no known return kind: a shape that keeps only its operands' formats."""
     if not any(each.all_formats for each in operands):
         return ANY
     match function, operands:
@@ -282,7 +288,7 @@ def _formats_through(function: str, operands: list[Shape], by_value: bool) -> Sh
 
 
 def _flattened(items: Shape) -> Shape:
-    """An item of a list, or of any list inside it."""
+    """The shape of any item of a list, or of a list nested in it."""
     item = items.other
     return shapes.join([item, _flattened(item)]) if "list" in item.kinds and item.rest else item
 
@@ -292,9 +298,9 @@ def _operand_words(shape: Shape) -> str:
 
 
 def decisions(node: Node) -> int:
-    """How many times evaluating it can go one way or another."""
+    """Counts the branch points in an expression, for the cyclomatic metric."""
     if node.kind != "loop":
         return (node.name in CHOICES and node.kind == "call") + sum(map(decisions, node.children))
     over, _, _, step, _ = node.children
-    # The macro's own operator is the test that the loop already counts.
+    # A macro such as `all` expands to a loop with `&&` in its step. Those two count as one branch point.
     return 1 + decisions(over) + decisions(step) - (step.name in CHOICES)

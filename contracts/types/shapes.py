@@ -1,4 +1,4 @@
-"""What the compiler knows about a value: its kinds and fields, and where it came from."""
+"""`Shape` is the static type of a value: its possible JSON kinds, its fields, and its taint."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -10,7 +10,7 @@ from interlock.contracts.types.taint import UNTAINTED, Taint
 
 EVERY_KIND = frozenset({"null", "bool", "int", "double", "string", "list", "map"})
 NUMBERS = frozenset({"int", "double"})
-# Past these, a shape forgets its parts. Steps that nest each other's values could otherwise double it every time.
+# A shape past these limits is widened. Otherwise steps that nest each other's values could double it at every step.
 _MAX_SIZE = 4000
 _MAX_DEPTH = 24
 _WORDS = {
@@ -26,27 +26,29 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Shape:
+    """What the compiler knows about a value. The default shape, `ANY`, says nothing."""
+
     kinds: frozenset[str] = EVERY_KIND
-    """Empty for the items of an empty list."""
+    """The JSON kinds that the value may have. The items of an empty list have none."""
     fields: Mapping[str, "Shape"] = field(default_factory=dict)
     closed: bool = False
-    """Whether `fields` are all that a mapping has."""
+    """Whether a mapping has no fields but those in `fields`."""
     rest: "Shape | None" = None
-    """A list's items, or a mapping's other values, where anything is known of them."""
+    """The shape of a list's items, or of a mapping's unlisted fields, if it is known."""
     required: frozenset[str] = frozenset()
     maybe_missing: frozenset[str] = frozenset()
-    """Fields that only some of the paths to here wrote."""
+    """The fields that were written on only some of the paths that lead to this point."""
     taint: Taint = UNTAINTED
     formats: frozenset[str] = frozenset()
-    """Those that its text may have. Parts of which nothing is known may have them too."""
+    """The formats, such as `decimal`, that the value may have if it is a string. Its undescribed parts may too."""
     keys: "Shape | None" = None
-    """A mapping's keys, if they are not plain text."""
+    """The shape of a mapping's keys, if they are not plain text."""
     defaulted: frozenset[str] = frozenset()
-    """The fields that its schema has a default for."""
+    """The fields for which the value's schema has a default."""
 
     @property
     def other(self) -> "Shape":
-        """A list's items, or a mapping's other values."""
+        """`rest`, or the shape to assume when `rest` is unknown."""
         return self.rest or (Shape(formats=uncertain(self.formats)) if self.formats else ANY)
 
     @cached_property
@@ -59,15 +61,18 @@ class Shape:
 
     @cached_property
     def all_taint(self) -> Taint:
+        """The union of this value's taint and the taints of all its parts."""
         return taint_of(self.parts, self.taint)
 
     @cached_property
     def extent(self) -> tuple[int, int]:
+        """The size and the depth of the shape's tree."""
         extents = [part.extent for part in self.parts]
         return 1 + sum(size for size, _ in extents), 1 + max((depth for _, depth in extents), default=0)
 
     @property
     def words(self) -> str:
+        """The possible kinds in English, for a message."""
         return " or ".join(words for kind, words in _WORDS.items() if kind in self.kinds)
 
     def is_only(self, *kinds: str) -> bool:
@@ -80,21 +85,22 @@ class Shape:
         return self if taint == UNTAINTED else replace(self, taint=self.taint | taint)
 
     def get(self, name: str) -> "Shape | None":
-        """None where it cannot have that field."""
+        """The shape of a field, or None if the value cannot have that field."""
         if name in self.fields:
             return self.fields[name].tainted(self.taint)
         return None if self.closed or self.cannot_be("map") else self.other.tainted(self.taint)
 
     def element(self) -> "Shape":
-        """Any one item of a list, or value of a mapping."""
+        """The shape of any one item of a list, or value of a mapping."""
         others = [] if self.closed and "list" not in self.kinds else [self.other]
         return join([*self.fields.values(), *others]).tainted(self.taint)
 
     def widened(self) -> "Shape":
+        """This shape without its parts. Their taints and formats move up to the whole value."""
         return Shape(self.kinds, taint=self.all_taint, formats=uncertain(self.all_formats))
 
     def only_formats(self) -> "Shape":
-        """A shape that says where this one has typed text, and nothing else."""
+        """This shape with everything forgotten but the formats of its strings."""
         if not self.all_formats:
             return ANY
         fields = {name: each.only_formats() for name, each in self.fields.items()}
@@ -102,7 +108,7 @@ class Shape:
         return Shape(fields=fields, rest=self.rest and self.rest.only_formats(), formats=self.formats, keys=keys)
 
     def stored(self) -> "Shape":
-        """The value once it has left its expression, where CEL's own times become text."""
+        """The shape of the value once it is stored, which turns CEL's timestamps and durations into strings."""
         if not self._has_native:
             return self
         fields = {name: each.stored() for name, each in self.fields.items()}
@@ -113,6 +119,7 @@ class Shape:
         return NATIVE in self.formats or any(part._has_native for part in self.parts)
 
     def bounded(self) -> "Shape":
+        """This shape, widened if it has grown too large."""
         size, depth = self.extent
         return self.widened() if size > _MAX_SIZE or depth > _MAX_DEPTH else self
 
@@ -131,12 +138,12 @@ STRING = of("string")
 
 
 def uncertain(formats: frozenset[str]) -> frozenset[str]:
-    """Those formats, for text that may also have none."""
+    """The same formats, for a string that may also be ordinary text."""
     return formats and formats | {PLAIN}
 
 
 def any_format(options: Iterable[frozenset[str]]) -> frozenset[str]:
-    """The formats of a value that has one of these sets."""
+    """The formats of a value that has any one of the sets in `options`."""
     typed = [each for each in options if each]
     found = frozenset[str]().union(*typed)
     return found if all(NATIVE in each for each in typed) else found - {NATIVE}
@@ -165,11 +172,11 @@ def of_constant(value: object) -> Shape:
 
 
 def join(shapes: Iterable[Shape]) -> Shape:
-    """A value that is one of these."""
+    """The union type: the shape of a value that may have any one of these shapes."""
     options = list(shapes)
     if len(options) <= 2:
         return reduce(_either, options) if options else NOTHING
-    # By halves: one at a time, the fields gathered so far would be copied for each.
+    # Join by halves. Joining one at a time would copy all the fields gathered so far at each join.
     middle = len(options) // 2
     return _either(join(options[:middle]), join(options[middle:]))
 
@@ -203,10 +210,10 @@ def _either(first: Shape, second: Shape) -> Shape:
 
 
 def narrowed(value: Shape, declared: Shape) -> Shape:
-    """A value once it has passed a schema. It keeps its marks, and whatever fields the schema is silent on."""
+    """The shape of `value` after it has passed the schema `declared`. It keeps its taint and its unlisted fields."""
     if declared == ANY:
         return value
-    # The gate retypes numbers as their schema says.
+    # Validation turns an int into a float, or the reverse, as the schema says.
     kinds = (value.kinds | NUMBERS if value.kinds & NUMBERS else value.kinds) & declared.kinds or declared.kinds
     if declared.kinds >= NUMBERS and value.kinds & NUMBERS and not declared.taint.retyped:
         kinds = kinds - NUMBERS | value.kinds & NUMBERS
@@ -216,7 +223,7 @@ def narrowed(value: Shape, declared: Shape) -> Shape:
         for name in {**declared.fields, **value.fields}
     }
     rest = narrowed(value.other, declared.other) if value.rest or declared.rest else None
-    # The gate lets unlisted fields through, and a closed shape would lose sight of those that are untrusted.
+    # Validation lets unlisted fields through. If those are untrusted, the shape must stay open to keep their taint.
     closed = value.closed or (declared.closed and not unlisted.all_taint.untrusted)
     required = value.required | declared.required
     maybe_missing = value.maybe_missing - declared.required - declared.defaulted
@@ -231,7 +238,7 @@ def _narrowed_formats(own: frozenset[str], declared: frozenset[str]) -> frozense
 
 
 def as_argument(value: Shape, declared: Shape) -> Shape:
-    """Arguments as their tool takes them: with the formats and the defaults of its schema."""
+    """The shape of a tool's arguments as the tool receives them, with the formats and defaults of its schema."""
     if not (declared.all_formats or declared.parts):
         return value
     fields = {
@@ -256,7 +263,7 @@ def as_argument(value: Shape, declared: Shape) -> Shape:
 
 
 def with_formats_of(value: Shape, other: Shape) -> Shape:
-    """The shape of a value for which `other` may stand in, if only its typed text is news."""
+    """Adds the formats of `other` to `value`. Use it where `other` may replace `value`, as a fallback may."""
     if not other.all_formats:
         return value
     names = value.fields if value.closed else {**value.fields, **other.fields}
@@ -269,7 +276,7 @@ def with_formats_of(value: Shape, other: Shape) -> Shape:
 
 
 def merged(first: Shape, second: Shape) -> Shape:
-    """`merge()` of two closed mappings. Either may hold fields that its schema did not list, under its own marks."""
+    """The shape of `merge()` on two closed mappings. Either may still hold unlisted fields, which have its taint."""
     fields = {}
     for key in {**first.fields, **second.fields}:
         sources = [second.get(key)] if key in second.required else [first.get(key), second.get(key)]
@@ -280,12 +287,12 @@ def merged(first: Shape, second: Shape) -> Shape:
 
 
 def path_parts(path: str) -> list[str]:
-    """`*` stands for each item of a list or value of a mapping."""
+    """Splits a dotted path such as `lines[*].sku`. The part `*` stands for every list item or mapping value."""
     return re.sub(r"\[\*?\]", ".*", path).removeprefix(".").split(".")
 
 
 def dead_end(shape: Shape, parts: list[str]) -> tuple[str, Shape] | None:
-    """The first part of a dotted path that cannot be followed, and what it was looked for in."""
+    """Follows a path into a shape. Returns the first part that does not exist, and the shape that lacks it, or None."""
     for part in parts:
         if part == "*":
             shape = shape.element()

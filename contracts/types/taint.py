@@ -16,20 +16,21 @@ _LONGEST_TRAIL = 5
 
 
 class Taint(NamedTuple):
-    """On a shape, these hold for all of its parts too."""
+    """Facts about a value's origin that spread to whatever is computed from it. A shape's taint covers its parts."""
 
     untrusted: tuple[str, ...] = ()
-    """Where untrusted data came from, then the first few steps that it went through."""
+    """Empty for trusted data. Otherwise the data's source, and then the first few steps that it went through."""
     level: int = 0
+    """The highest classification among the value's sources, as an index into `LEVELS`."""
     varies: frozenset[FieldPath] = frozenset()
-    """The loops whose iterations may each see another value."""
+    """The loops in whose iterations the value may differ. The effect pass checks keys against this."""
     texts: frozenset[FieldPath] = frozenset()
-    """The templates that wrote a number into it as text."""
+    """The paths of the templates that wrote a number into the value as text."""
     retyped: bool = False
-    """Whether its numbers take their kind from a keyword that IR version 1 ignored, such as `prefixItems`."""
+    """Whether a keyword that IR version 1 ignored, such as `prefixItems`, makes its numbers ints or floats."""
 
     def passed_on(self) -> "Taint":
-        """Those that hold for what a tool, a model or a person makes of the value."""
+        """The taint that carries over to the result when a tool, a model or a person is given the value."""
         return self._replace(texts=frozenset(), retyped=False)
 
     def trusted(self) -> "Taint":

@@ -9,11 +9,14 @@ from interlock.contracts.types.taint import Taint
 
 
 def distrusted(shape: Shape, where: bool | Iterable[str], origin: str) -> Shape:
-    """Marks all of a value, or the fields at those dotted paths. A path passes through lists."""
+    """Taints the whole value as untrusted if `where` is True, or else the fields at the dotted paths in `where`.
+
+    A path that meets a list applies to each item.
+    """
     if isinstance(where, bool):
         return shape.tainted(Taint((origin,))) if where else shape
     for path in where:
-        # Shapes do not tell one item from another.
+        # A list has one shape for all its items, so a path to one item taints them all.
         shape = _distrust(shape, path_parts(re.sub(r"\[\d+\]", "[*]", path)), Taint((f"{origin}.{path}",)))
     return shape
 
@@ -23,13 +26,13 @@ def _distrust(shape: Shape, parts: list[str], taint: Taint) -> Shape:
         return shape.tainted(taint)
     if parts[0] == "*":
         fields = {name: _distrust(each, parts[1:], taint) for name, each in shape.fields.items()}
-        # A closed shape has nowhere to mark the values that its schema did not list.
+        # A closed shape cannot taint the fields that its schema did not list, so the whole value is tainted.
         rest = _distrust(shape.other, parts[1:], taint)
         return shape.tainted(taint) if shape.closed else replace(shape, fields=fields, rest=rest)
     if "list" in shape.kinds and "map" not in shape.kinds:
         return replace(shape, rest=_distrust(shape.other, parts, taint))
     inner = shape.fields.get(parts[0]) or (None if shape.closed else shape.other)
-    # Where the path cannot be followed, or it may lead through a list, no part is known to be clean.
+    # If the path cannot be followed, or may lead through a list, no part is known to be trusted.
     if inner is None or "list" in shape.kinds:
         return shape.tainted(taint)
     return replace(shape, fields={**shape.fields, parts[0]: _distrust(inner, parts[1:], taint)})

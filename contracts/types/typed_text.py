@@ -1,4 +1,7 @@
-"""Which operations of an expression may see typed text, what they give, and which of them are mistakes."""
+"""Type rules for typed text, the strings that hold decimals and times.
+
+The rules say which operations must go by value, what those return, and which are mistakes.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,6 +36,7 @@ _SCALARS = NUMBERS | {"string"}
 
 
 def text_type(shape: Shape) -> TextType:
+    """Reduces a shape to the `TextType` that the IR stores: which of its strings have which formats."""
     if not shape.all_formats:
         return TextType()
     rest = text_type(shape.rest) if shape.rest else None
@@ -43,11 +47,12 @@ def text_type(shape: Shape) -> TextType:
 
 
 def is_typed(shape: Shape) -> bool:
+    """Whether the value may hold a decimal or a time as a string."""
     return bool(shape.all_formats) and NATIVE not in shape.all_formats
 
 
 def operation(node: Node, operands: list[Shape]) -> Operation | None:
-    """The call as an operation by value, or None if CEL's own is right for it."""
+    """Returns the `Operation` for a call that must go by value, or None if CEL's own operation is right."""
     name = _NAMES.get(node.name)
     match name, operands:
         case "abs", [_, value]:
@@ -71,14 +76,14 @@ def operation(node: Node, operands: list[Shape]) -> Operation | None:
     if name == "in" and node.children[1].kind == "list" and any(map(_is_word, node.children[1].children)):
         operands = [replace(operands[0], formats=shapes.uncertain(operands[0].formats)), operands[1]]
     if name == "in" and operands[1].is_only("map"):
-        # Keys are compared with the item, so the type of either will do.
+        # The item is compared with the keys, so a format on either side is enough.
         keys = operands[1].keys or ANY
         operands = [operands[0] if operands[0].formats else replace(ANY, formats=shapes.uncertain(keys.formats)), ANY]
     return Operation(name, tuple(map(text_type, operands))) if any(map(is_typed, operands)) else None
 
 
 def _is_word(node: Node) -> bool:
-    """Whether it is text with no digit, such as '' or 'n/a', which can only stand for a missing value."""
+    """Whether the node is a string with no digit, such as '' or 'n/a', which can only mean a missing value."""
     return node.kind == "constant" and isinstance(node.value, str) and not any(map(str.isdigit, node.value))
 
 
@@ -87,7 +92,7 @@ def _is_absence(node: Node) -> bool:
 
 
 def _is_sentence(node: Node, operands: list[Shape]) -> bool:
-    """Whether this `+` joins text, one side of which is known to be no decimal or time."""
+    """Whether this `+` is concatenation, because one side is a constant that is not a decimal or a time."""
     names = _readable(operands) | {DURATION}
     return any(_has_words(child, names) for child in node.children)
 
@@ -103,7 +108,7 @@ def _readable(operands: list[Shape]) -> frozenset[str]:
 
 
 def computed(symbol: str, operands: list[Shape]) -> Shape:
-    """What arithmetic gives, by value or on CEL's own times."""
+    """The shape of the result of arithmetic on typed text, or on CEL's timestamps and durations."""
     names = _readable(operands)
     found = names & {DECIMAL}
     instants = [each for each in operands if each.formats & INSTANTS]
@@ -127,12 +132,12 @@ def _is_certain(shape: Shape) -> bool:
 
 
 def is_computable(operands: list[Shape]) -> bool:
-    """Whether their kinds allow arithmetic by value."""
+    """Whether every operand could be a number or a string, as arithmetic by value needs."""
     return not any(each.cannot_be(*_SCALARS) for each in operands)
 
 
 def is_bare_date(node: Node) -> bool:
-    """Whether it is a date without its quotes, such as 2027-01-31."""
+    """Whether the node is a date without its quotes, such as 2027-01-31, which CEL reads as a subtraction."""
     if node.name != "_-_" or node.children[0].name != "_-_":
         return False
     parts = [each.value for each in (*node.children[0].children, node.children[1]) if each.kind == "constant"]
@@ -140,7 +145,7 @@ def is_bare_date(node: Node) -> bool:
 
 
 def ambiguous_plus(node: Node, operands: list[Shape]) -> tuple[str, str] | None:
-    """A message and a hint for a `+` by value that adds or joins, depending on what its plain text holds."""
+    """Returns a warning and a hint if a `+` would add or concatenate depending on what a plain string holds."""
     if node.name != "_+_" or not any(DECIMAL in each.formats and _is_certain(each) for each in operands):
         return None
     pairs = zip(node.children, operands, strict=True)
@@ -151,7 +156,7 @@ def ambiguous_plus(node: Node, operands: list[Shape]) -> tuple[str, str] | None:
 
 
 def mistakes(node: Node, operands: list[Shape], goes_by_value: bool) -> Iterator[tuple[Node, str, str]]:
-    """Where the call cannot work on the typed text that it is sure to be given: the node, a message and a hint."""
+    """Yields the node, a message and a hint if the call is sure to be given typed text that it cannot work on."""
     texts = [each for each in operands if is_typed(each) and _is_certain(each) and each.is_only("string", "null")]
     if not texts:
         return

@@ -1,1 +1,1 @@
-"""Check: six passes over a parsed spec, and lowering to the IR."""
+"""The check stage, which is the compiler: it runs six passes over a parsed spec, and lowers it to the IR."""

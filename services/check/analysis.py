@@ -1,4 +1,4 @@
-"""What one walk through a spec finds out. The passes, lowering and the burden metrics all read it."""
+"""The results of the dataflow analysis of a spec. The passes, lowering and the burden metrics all read them."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ _MAX_SUGGESTIONS = 30
 
 @dataclass
 class CapabilityUse:
-    """One use of a capability. `path` is that of its name, and `args_path` that of `with`."""
+    """One use of a capability by a step. `path` locates its name in the spec, and `args_path` its `with`."""
 
     capability: str
     path: FieldPath
@@ -31,11 +31,11 @@ class CapabilityUse:
     template: dict[str, Json]
     args: Shape
     kind: str = "read"
-    """What the capability must be."""
+    """The kind of capability that this use needs: read, effect or model."""
     seen: Taint = UNTAINTED
-    """Those of all else that reaches it: a model's prompt, and whatever a model may pass to its tool."""
+    """The taint of what reaches it besides `args`: a model's prompt, or whatever a model may pass to its tool."""
     is_chosen: bool = False
-    """Whether a model chooses its arguments."""
+    """Whether this is an agent's tool, whose arguments the model chooses."""
 
     @property
     def mutates(self) -> bool:
@@ -50,23 +50,23 @@ class CapabilityUse:
 
 @dataclass
 class Facts:
-    """About one step."""
+    """What the analysis found out about one step."""
 
     step: s.Step
     path: FieldPath
     loops: tuple[FieldPath, ...]
-    """The loops around it, outermost first."""
+    """The paths of the loops that enclose the step, outermost first."""
     readings: list[Reading] = field(default_factory=list)
     gate_readings: list[Reading] = field(default_factory=list)
     collect_readings: list[Reading] = field(default_factory=list)
     usages: list[CapabilityUse] = field(default_factory=list)
     shapes: dict[str, Shape] = field(default_factory=dict)
-    """Those of its own templates, by key: `set`, `end`, `key`, `for_each`, `fallback`."""
+    """The shapes of the step's own templates, by key: `set`, `end`, `key`, `for_each` and `fallback`."""
     artifact: Shape = ANY
     overwrites_outer: bool = False
-    """Inside a fan-out, it writes a name that exists outside."""
+    """Whether the step is inside a `for_each`, and writes an artifact that exists outside it."""
     final_in: set[FieldPath] = field(default_factory=set)
-    """The loops that never come round again once it has run."""
+    """The loops that cannot start another iteration once this step has run."""
 
     @property
     def name(self) -> str:
@@ -82,7 +82,7 @@ class Facts:
 
 
 def _asks_presence(node: syntax.Node) -> bool:
-    """Whether it looks at which fields there are, and not only at their values."""
+    """Whether a scope's condition depends on which arguments are present, and not only on their values."""
     if node.kind == "has" or node.name in ("_?._", "_[?_]"):
         return True
     if node.kind == "select":
@@ -96,11 +96,13 @@ def names_read(readings: list[Reading]) -> tuple[str, ...]:
 
 @dataclass
 class Analysis:
+    """What the analysis found out about a whole spec."""
+
     structure: Structure
     spec: s.Spec
     catalog: Catalog
     facts: dict[FieldPath, Facts] = field(default_factory=dict)
-    """Of every step, top to bottom."""
+    """The facts of every step, by path, in the order in which the steps are written."""
     inputs: dict[str, Shape] = field(default_factory=dict)
     header: list[Reading] = field(default_factory=list)
     """The expressions outside the steps, apart from acceptance."""
@@ -110,7 +112,7 @@ class Analysis:
     _suggestions: int = 0
 
     def suggest(self, name: str, known: Iterable[str]) -> str | None:
-        """Only the first few mistakes get a suggestion, since each costs time in proportion to the spec."""
+        """A "did you mean" hint. Only the first few mistakes get one, since each search scans all the spec's names."""
         self._suggestions += 1
         return did_you_mean(name, known) if self._suggestions <= _MAX_SUGGESTIONS else None
 
@@ -131,7 +133,10 @@ class Analysis:
         return {grant.name: grant.scope for grant in self.spec.capabilities}
 
     def use(self, usage: CapabilityUse) -> Use:
-        """A scope sees the tool's defaults, unless it asks which arguments were given."""
+        """Lowers a use to the IR.
+
+        Its scope will see the tool's defaults, unless it tests which arguments are present.
+        """
         scope, schema = self.scopes[usage.capability], self.catalog[usage.capability].arguments
         if scope is None or not any("default" in each for _, each in subschemas.walk(schema)):
             return usage.lowered(scope)

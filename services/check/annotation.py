@@ -1,4 +1,4 @@
-"""Writes the compiler's notes into a spec's expressions, for lowering to carry into the IR."""
+"""Appends notes (see `contracts/cel/notes.py`) to a spec's expressions, so that lowering copies them into the IR."""
 
 from interlock.contracts.cel import notes
 from interlock.contracts.errors import FieldPath

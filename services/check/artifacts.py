@@ -1,4 +1,4 @@
-"""The artifacts that are written at a point in a spec, as paths part and meet again."""
+"""Tracks which artifacts have been written at a point in a spec, as its branches split and merge."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ Layer = dict[str, Shape | Unassigned]
 
 
 class Artifacts:
-    """A stack of layers, so that entering a branch copies nothing."""
+    """The shape of each artifact, by name. It is a stack of layers, so that entering a branch copies nothing."""
 
     def __init__(self) -> None:
         self._layers: list[Layer] = [{}]
@@ -30,7 +30,7 @@ class Artifacts:
 
     @contextmanager
     def branch(self, start: Layer | None = None) -> Iterator[Layer]:
-        """What is written inside stays in the layer, until `meet` is given it."""
+        """Opens a layer for a branch. Writes inside the branch stay in that layer until it is passed to `merge`."""
         self._layers.append(dict(start or {}))
         try:
             yield self._layers[-1]
@@ -38,12 +38,16 @@ class Artifacts:
             self._layers.pop()
 
     def merge(self, paths: Sequence[tuple[str, Layer]]) -> None:
-        """Each path comes with the words that name it, for an artifact that it leaves unwritten."""
+        """Merges the layers of alternative paths.
+
+        Each comes with a description, for errors about unwritten artifacts.
+        """
         for name in {name: None for _, layer in paths for name in layer}:
             self.set(name, either([(words, layer.get(name) or self.get(name)) for words, layer in paths]))
 
 
 def either(options: Sequence[tuple[str, Shape | Unassigned | None]]) -> Shape | Unassigned:
+    """Joins an artifact's shapes from several paths. The result is `Unassigned` if any path did not write it."""
     for words, option in options:
         if not isinstance(option, Shape):
             return option or Unassigned(words)

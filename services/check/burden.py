@@ -1,4 +1,4 @@
-"""The burden metrics. docs/reference/compiler.md gives their formulas."""
+"""The burden metrics, which measure how complex a spec is. docs/reference/compiler.md gives their formulas."""
 
 from collections.abc import Iterable, Iterator
 
@@ -47,6 +47,7 @@ def measure(analysis: Analysis) -> Burden:
 
 
 def findings(analysis: Analysis, burden: Burden) -> Iterator[Finding]:
+    """Reports each metric that is over the spec's `limits`."""
     for metric, advice in _ADVICE.items():
         limit, total = getattr(analysis.spec.limits, metric), getattr(burden, metric)
         if limit is not None and total > limit and burden.steps:
@@ -72,6 +73,7 @@ def _text_tokens(texts: Iterable[str]) -> int:
 
 
 def value_tokens(shape: Shape) -> int:
+    """Estimates how many tokens a value of this shape takes in a prompt."""
     if len(shape.kinds) == len(_TOKENS) or (shape.kinds & {"list", "map"} and not shape.parts and not shape.closed):
         return _TOKENS_WHEN_UNKNOWN
     fields = _text_tokens(shape.fields) + sum(map(value_tokens, shape.fields.values()))
@@ -87,7 +89,7 @@ def _step_tokens(facts: Facts) -> int:
 
 
 def _longest(block: nesting.Block, path: FieldPath, own: dict[FieldPath, int]) -> tuple[int, int]:
-    """The tokens on the heaviest path that gets past the block (-1 for none), and on the heaviest that ends in it."""
+    """The most tokens on any path that continues past the block (-1 if none does), and on any that ends in it."""
     passing, ending = 0, 0
     for step, here in nesting.placed(block, path):
         passing += own[here]
@@ -124,7 +126,7 @@ class _Liveness:
         return sum(1 << self._bits.setdefault(name, len(self._bits)) for name in artifacts)
 
     def before(self, block: nesting.Block, path: FieldPath, live: int, on_error: int, record: bool) -> int:
-        """`on_error` is what the catches around the block read."""
+        """Returns the artifacts live before a block, given those `live` after it and those that its catches read."""
         for step, here in reversed(nesting.placed(block, path)):
             facts, inner = self._analysis.facts[here], nesting.blocks(step, here)
             if isinstance(step, s.EndStep | s.FailStep):

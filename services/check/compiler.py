@@ -1,4 +1,4 @@
-"""A parsed spec to an IR, or to everything that is wrong with it."""
+"""The compiler's entry point: it turns a parsed spec into an IR, or into a list of everything wrong with the spec."""
 
 from dataclasses import dataclass, field
 
@@ -24,8 +24,10 @@ _SEVERITIES = ("error", "warning", "note")
 
 @dataclass(frozen=True)
 class Compilation:
+    """The result of compiling a spec. `ir` is None if there is any error."""
+
     diagnostics: tuple[Diagnostic, ...]
-    """Errors first, then by position."""
+    """Sorted by severity, errors first, and then by position."""
     workflow: str | None = None
     ir: IR | None = None
     burden: Burden = field(default_factory=Burden)
@@ -47,7 +49,7 @@ class Compilation:
 
 
 def compile_spec(document: Document, catalog: Catalog, settings: Settings, principal: str | None) -> Compilation:
-    """With no principal, policy is left to the run."""
+    """Runs every pass, and lowers the spec if none finds an error. With no principal, the policy pass is skipped."""
     structure = read_structure(document.value)
     if structure.spec is None:
         return Compilation(_locate(document, structure.findings))
@@ -71,7 +73,10 @@ def compile_spec(document: Document, catalog: Catalog, settings: Settings, princ
 
 
 def _lowered(document: Document, analysis: Analysis) -> IR:
-    """A spec that needs notes is read again with them, so that lowering cannot miss the place of one."""
+    """Lowers a checked spec.
+
+    If it needs notes, they go into its text and it is analysed again, so that none is lost.
+    """
     if (noted := annotation.annotated(document.value, analysis)) is None:
         return lower(analysis)
     spec = Spec.model_validate(noted)

@@ -1,4 +1,4 @@
-"""Walks a spec top to bottom, following which artifacts are written and with what shapes."""
+"""Dataflow analysis: walks a spec from top to bottom, and tracks each artifact's shape and taint."""
 
 from collections import Counter
 from contextlib import suppress
@@ -22,7 +22,7 @@ from interlock.services.check.step_types import StepTypes
 from interlock.services.check.structure import Structure
 
 _RUN = shapes.record(dict.fromkeys(("id", "principal", "started_at"), STRING))
-# A shape that a loop has changed this many times is growing, and is cut down to its marks.
+# A shape that a loop has changed this many times may grow for ever, so it is widened to its taint and formats.
 _CHANGES_BEFORE_WIDENING = 6
 
 
@@ -31,11 +31,11 @@ _Path = tuple[str, Layer]
 
 
 class Exit(IntEnum):
-    """Whether control gets past a step."""
+    """Whether execution can continue after a step."""
 
     NEVER = 0
     UNSURE = 1
-    """Neither what follows nor the lack of it is a mistake."""
+    """The compiler cannot tell, so it reports neither an unreachable step nor a missing `end`."""
     MAY = 2
 
 
@@ -161,7 +161,7 @@ class _Flow:
             self.artifacts.write(name, facts.artifact)
 
     def _paths(self, blocks: list[tuple[nesting.Block, FieldPath]], start: Layer, going_on: list[_Path]) -> Exit:
-        """Walks alternative blocks, each from `start`. Merges the writes of those that go on with `going_on`."""
+        """Walks alternative blocks, each from `start`. Merges the writes of those that continue with `going_on`."""
         exits = []
         for block, path in blocks:
             with self.artifacts.branch(start) as layer:
@@ -186,7 +186,7 @@ class _Flow:
         first_write, first_step = len(self.artifacts.log), len(self.visited)
         with self.artifacts.branch() as finished:
             leaves = self._block(*body)
-        # A catch starts from any point in the body.
+        # Any step in the body may fail, so a catch may see any of the body's writes, or none.
         start: Layer = {}
         for name, shape in self.artifacts.log[first_write:]:
             before = start.get(name) or self.artifacts.get(name)
@@ -194,7 +194,7 @@ class _Flow:
         inside = self.visited[first_step:]
         handled = [*(each.artifact for each in inside), *(use.args for each in inside for use in each.usages)]
         handled += [reading.shape for each in inside for reading in each.all_readings]
-        # A message may quote any value that the body touched, and a path any of its keys.
+        # `error.message` may quote any value that the body handled, and `error.path` any key, so both get that taint.
         quoted = shapes.taint_of(handled)
         error = dict.fromkeys(("code", "step", "stage"), STRING)
         start["error"] = shapes.record(error | {"message": STRING.tainted(quoted), "path": ANY.tainted(quoted)})
@@ -202,11 +202,11 @@ class _Flow:
         return max(leaves, self._paths(catches, start, going_on))
 
     def _while(self, facts: Facts, step: s.WhileStep) -> Exit:
-        """Walks the body again until what it carries round stops changing."""
+        """Walks the loop's body repeatedly, until the shapes that one iteration passes to the next stop changing."""
         path, outer = facts.path, self.loops
         each_iteration = Taint(varies=frozenset({path}))
         index = shapes.record({"index": shapes.of("int", taint=each_iteration)})
-        # Kept between visits, so that nested loops do not multiply each other's rounds.
+        # These shapes are kept when an outer loop walks this one again, or nested loops would take exponential time.
         fed_back = self.fed_back.setdefault(path, {})
         changed = True
         while changed:

@@ -1,4 +1,4 @@
-"""Reads the expressions at one place in a spec, against the artifacts that are written there."""
+"""Parses and type-checks a spec's expressions, against the artifacts that are available where each is written."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -18,7 +18,7 @@ _OPERATORS = {"and": "&&", "or": "||", "not": "!"}
 
 
 class Unassigned(NamedTuple):
-    """Stands for an artifact that some path to here did not write."""
+    """Takes the place of an artifact's shape when some path did not write the artifact. `reason` names that path."""
 
     reason: str
 
@@ -28,7 +28,7 @@ Locals = Mapping[str, Shape]
 
 @dataclass
 class Reading:
-    """One expression. `start` is its offset within the string at `path`, and other offsets count from there."""
+    """One analysed expression. `start` is its offset in the string at `path`, and other offsets count from there."""
 
     path: FieldPath
     start: int
@@ -37,8 +37,9 @@ class Reading:
     shape: Shape = ANY
     is_condition: bool = False
     names: dict[str, int] = field(default_factory=dict)
-    """The artifacts that it reads, and where."""
+    """The artifacts that the expression reads, each with the offset of its first use."""
     unwritten: dict[str, tuple[int, Unassigned | None]] = field(default_factory=dict)
+    """The names that the expression reads and that are not written on every path, each with its offset."""
     problems: list[Problem] = field(default_factory=list)
     by_value: dict[int, notes.Operation] = field(default_factory=dict)
 
@@ -48,6 +49,8 @@ class Reading:
 
 
 class Reader:
+    """Analyses expressions and templates, and appends a `Reading` for each expression to `readings`."""
+
     def __init__(self, names: Iterable[str], look_up: Callable[[str], Shape | Unassigned | None]) -> None:
         self._names = set(names)
         self._checker = expressions.environment(self._names)
@@ -55,7 +58,7 @@ class Reader:
         self._parsed: dict[str, tuple[syntax.Node | None, Problem | None]] = {}
         self._tested: set[str] = set()
         self.readings: list[Reading] = []
-        """Where new readings go. The caller points it at the step in hand."""
+        """The list that new readings are appended to. The caller sets it to that of the current step."""
 
     def expression(self, source: str, path: FieldPath, local: Locals, start: int = 0, is_key: bool = False) -> Reading:
         if source not in self._parsed:
@@ -75,7 +78,7 @@ class Reader:
             return ANY
 
         if tree:
-            # A key that was applied must stay the same key. None that calls to_minor() was made by joining.
+            # Keys must not change between releases, so `+` in a key concatenates. No older key can call to_minor().
             joins_text = is_key and not any(node.name == "to_minor" for node in syntax.walk(tree))
             inferred = Inference(resolve, self._tested, reading.problems, joins_text, reading.by_value)
             reading.shape = inferred.shape(tree).stored()
@@ -120,7 +123,7 @@ class Reader:
         except ExpressionError as error:
             return None, _syntax_problem(source, error)
         try:
-            # An unknown name is the dependency pass's to report, and the checker would stop at it.
+            # CEL's checker would stop at an unknown name, which the dependency pass reports with a better message.
             known = all(name in self._names or name in syntax.BUILT_IN_NAMES for name in syntax.free_names(tree))
             if known and any(_needs_checker(node) for node in syntax.walk(tree)):
                 expressions.type_check(self._checker, source)
@@ -130,7 +133,10 @@ class Reader:
 
 
 def _rewriting_problem(reading: Reading) -> Problem | None:
-    """An operation by value nests deeper than the operator that it stands for, and takes no optional."""
+    """Checks that the expression still compiles once its operations on decimals and times are rewritten.
+
+    A rewritten operation nests deeper than the operator that it replaces, and cannot take an optional.
+    """
     source, own = notes.detach(reading.source)
     try:
         if reading.by_value or own.by_value:
@@ -141,7 +147,7 @@ def _rewriting_problem(reading: Reading) -> Problem | None:
 
 
 def _needs_checker(node: syntax.Node) -> bool:
-    """Shapes cover the operators, so only named functions are worth the time that CEL's checker takes."""
+    """Whether the node calls a named function. CEL's checker is slow, and shapes already cover the operators."""
     return node.kind == "call" and node.name[0].isalpha()
 
 

@@ -1,4 +1,4 @@
-"""A run's inputs against what its spec declares."""
+"""Validates a run's inputs against the schemas in its spec."""
 
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.ir import IR
@@ -7,7 +7,7 @@ from interlock.contracts.values import Json
 
 
 def accept_inputs(ir: IR, given: dict[str, Json]) -> dict[str, Json]:
-    """The inputs as the run will see them. Raises `invalid_input`."""
+    """Returns the inputs with defaults filled in and numbers typed. Raises `invalid_input`."""
     for name in given.keys() - ir.inputs.keys():
         hint = did_you_mean(name, ir.inputs) or f"its inputs are: {', '.join(ir.inputs) or 'none'}"
         raise InterlockError("invalid_input", f"{ir.workflow} has no input {name!r:.80}; {hint}", path=name[:80])

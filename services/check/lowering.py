@@ -17,7 +17,7 @@ from interlock.services.check.analysis import Analysis, Facts, names_read
 
 @dataclass(frozen=True)
 class _Enclosing:
-    """What encloses a block."""
+    """What encloses a block: the handler for its errors, the handler whose catch it is in, and the loop depth."""
 
     handler: int | None = None
     caught: int | None = None
@@ -105,6 +105,7 @@ class _Lowering:
         return self._group(steps, following, within)
 
     def _barrier(self, facts: Facts, following: int, within: _Enclosing) -> int:
+        """Lowers a step that cannot run at the same time as its neighbours. Returns its node's index."""
         step, path = facts.step, facts.path
         control: dict[str, Any] = self._identity(facts) | {"handler": within.handler, "caught": within.caught}
         match step:
@@ -139,7 +140,7 @@ class _Lowering:
     def _while(
         self, facts: Facts, step: s.WhileStep, control: dict[str, Any], following: int, within: _Enclosing
     ) -> int:
-        here = self._add(i.Group(steps=(), next=i.NOWHERE))  # Holds the place that the body leads back to.
+        here = self._add(i.Group(steps=(), next=i.NOWHERE))  # A placeholder for the body to point back to.
         inside = replace(within, loops=within.loops + 1)
         body = self._block(step.do, (*facts.path, "do"), here, inside)
         at_max = following
@@ -236,7 +237,7 @@ class _Lowering:
         }
 
     def _on_error(self, own: dict[str, str], degrades: bool) -> dict[str, str]:
-        """The spec's `degrade` is a default only for steps that have a fallback."""
+        """Merges a step's `on_error` over the spec's. The spec's `degrade` applies only to steps with a fallback."""
         return {code: action for code, action in self.spec.on_error.items() if degrades or action != "degrade"} | own
 
     def _assignee(self, own: s.Escalation | None) -> i.Assignee:

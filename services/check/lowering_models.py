@@ -1,4 +1,4 @@
-"""Lowers the parts of a step that involve a model or a costly check."""
+"""Lowers agent steps, and the checks that call a tool, a model or a person."""
 
 import re
 from typing import Any
@@ -14,18 +14,20 @@ _AGENT_REPAIRS = 2
 
 
 def repairs(step: s.ValueStep) -> int:
+    """How many times the step may try again after its result is refused."""
     if isinstance(step, s.RepairableStep) and step.repairs is not None:
         return step.repairs
     return _AGENT_REPAIRS if isinstance(step, s.AgentStep) else 0
 
 
 def untrusted_in(readings: list[Reading], path: FieldPath) -> tuple[str, ...]:
+    """The source of each expression at `path` whose value is untrusted."""
     sources = (each.source for each in readings if each.path == path and each.shape.all_taint.untrusted)
     return tuple(dict.fromkeys(sources))
 
 
 def assessors(analysis: Analysis, facts: Facts, step: s.ValueStep, escalation: i.Assignee) -> tuple[i.Assessor, ...]:
-    """Cheapest first."""
+    """Lowers the step's checks that are not plain conditions, and sorts them with the cheapest first."""
     usages = {usage.path[-2]: usage for usage in facts.usages if usage.path[len(facts.path)] == "checks"}
     found: list[i.Assessor] = []
     if isinstance(step, s.RepairableStep) and step.min_confidence is not None:
@@ -72,7 +74,7 @@ def agent(analysis: Analysis, facts: Facts, step: s.AgentStep, options: dict[str
 def _model_call(
     analysis: Analysis, usage: CapabilityUse, text: str, untrusted: tuple[str, ...], max_tokens: int | None
 ) -> i.ModelCall:
-    """A step can lower the operator's `max_tokens`, and not raise it."""
+    """Lowers a call to a model. A step can reduce the operator's `max_tokens`, but cannot raise it."""
     model = analysis.catalog[usage.capability]
     limit = min(max_tokens or model.max_tokens, model.max_tokens)
     prices = model.usd_per_token or (0.0, 0.0)

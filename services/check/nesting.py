@@ -1,4 +1,4 @@
-"""The nesting of a spec's steps."""
+"""Functions that walk the tree of a spec's steps."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -43,6 +43,7 @@ def conditions(step: s.IfStep | s.SwitchStep, path: FieldPath) -> list[tuple[str
 
 
 def placed(block: Block, path: FieldPath) -> list[Placed]:
+    """Pairs each step of a block with its path."""
     return [(step, (*path, index)) for index, step in enumerate(block)]
 
 
@@ -55,6 +56,7 @@ def walk(block: Block, path: FieldPath = STEPS) -> Iterator[Placed]:
 
 
 def is_concurrent(step: s.Step) -> bool:
+    """Whether the step may run at the same time as adjacent steps. Any other step is a barrier."""
     return isinstance(step, s.CallStep | s.AgentStep | s.SetStep)
 
 
@@ -66,4 +68,5 @@ def groups(block: Block, path: FieldPath) -> Iterator[list[Placed]]:
 
 
 def artifact(step: s.AnyStep) -> str | None:
+    """The name of the artifact that the step writes, if it writes one."""
     return (step.writes or step.id) if isinstance(step, s.ValueStep) else None

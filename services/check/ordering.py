@@ -1,4 +1,4 @@
-"""The order among the steps of a group: what their reads and writes need, and what `after` adds."""
+"""Orders the steps of a concurrent group, by their reads, their writes and their `after` lists."""
 
 from interlock.contracts import spec as s
 from interlock.services.check import nesting
@@ -6,7 +6,7 @@ from interlock.services.check.analysis import Facts
 
 
 def predecessors(group: list[Facts]) -> dict[str, list[str]]:
-    """Per step, those that must be verified before it starts, so that the group acts as if read top to bottom."""
+    """Maps each step to the steps that must be verified before it starts, so that the group acts as if run in order."""
     members = {facts.step.id for facts in group}
     last_writer: dict[str, str] = {}
     readers: dict[str, list[str]] = {}

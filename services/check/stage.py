@@ -1,4 +1,4 @@
-"""The check stage."""
+"""The check stage compiles a parsed spec, and validates the run's inputs."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -17,7 +17,7 @@ from interlock.journal.store import Journal, OpenedRecord
 from interlock.services.check.compiler import compile_spec
 from interlock.services.check.inputs import accept_inputs
 
-# How long one read of the catalog lets specs pass again. A refusal is always against the catalog as it stands.
+# For this long, a spec that compiled is accepted again without rereading the catalog. A rejection always rereads it.
 _CATALOG_TTL_S = 1.0
 
 
@@ -30,10 +30,12 @@ class _Cached(NamedTuple):
 
 
 class Check:
+    """Handles a `Parsed` event, and answers with `Compiled` or `Rejected`."""
+
     def __init__(
         self, journal: Journal, settings: Settings, catalog: Callable[[], Awaitable[Catalog]], patient_until: float = 0
     ) -> None:
-        """Until `patient_until`, a capability that nobody offers may be one whose worker is still starting."""
+        """Until the time `patient_until`, a spec that needs a missing capability waits: its worker may be starting."""
         self._patient_until = patient_until
         self._journal = journal
         self._settings = settings
@@ -46,7 +48,7 @@ class Check:
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         assert isinstance(message.event, Parsed)
-        # Where parse is in the same process, the submission comes along.
+        # When parse runs in the same process, the envelope starts with the `Submitted` event.
         if not isinstance(submitted := message.envelope.events[0], Submitted):
             submitted = await self._journal.submission(message.envelope.run)
         _, found, lacks_worker = await self._compile(message.event.document, submitted.principal)
@@ -62,8 +64,8 @@ class Check:
             return Outcome([Rejected(error.failure("check"), workflow=ir.workflow)])
 
     async def _compile(self, document: str, principal: str) -> _Cached:
-        """Once per spec, principal and catalog."""
-        # One at a time, so that a slow read of the catalog is not made by every submission that comes meanwhile.
+        """Compiles a spec, or returns the cached result for the same spec, principal and catalog."""
+        # The lock lets submissions that arrive during a slow read of the catalog share that read.
         async with self._compiling:
             cached = self._compiled.get((document, principal))
             passed = cached and cached.catalog is self._offered and not isinstance(cached.result, Rejected)

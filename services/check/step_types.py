@@ -1,4 +1,4 @@
-"""Reads one step that yields a value, and works out the shape of its artifact."""
+"""Works out the shape and the taint of the artifact that each kind of step produces."""
 
 from functools import cache
 from typing import assert_never
@@ -19,15 +19,20 @@ _Simple = s.SetStep | s.CallStep | s.AgentStep | s.EffectStep | s.AskStep | s.Wa
 
 
 class StepTypes:
+    """Analyses the expressions of a step that produces a value, and records its uses of capabilities."""
+
     def __init__(self, reader: Reader, catalog: Catalog) -> None:
         self._reader = reader
         self._catalog = catalog
         self.task = UNTAINTED
-        """The marks of the run's task, which every model is shown."""
+        """The taint of the run's task, which every model is shown."""
         self._tool_shape = cache(lambda name, part: from_schema.shape_of(getattr(catalog[name], part)))
 
     def produced(self, facts: Facts, step: _Simple, repeats: frozenset[FieldPath]) -> Shape:
-        """The value before its gate. `repeats` are the `while` loops around it, between whose turns the world moves."""
+        """The shape of the step's value before its checks.
+
+        `repeats` holds the enclosing `while` loops. A read may return something different in each of their iterations.
+        """
         path, read = facts.path, self._reader.template
         fresh_each_time = Taint(level=_INTERNAL, varies=frozenset(facts.loops))
         match step:
@@ -58,7 +63,7 @@ class StepTypes:
         return facts.usages[-1]
 
     def _agent(self, facts: Facts, step: s.AgentStep) -> Shape:
-        """Whatever the model sees can be in what it says, and in what it asks of any of its tools."""
+        """An agent's answer, and the arguments of its tools, are tainted by everything that the model sees."""
         path, args_path, read = (*facts.path, "agent"), (*facts.path, "with"), self._reader.template
         args = read(step.with_, args_path, {})
         seen = self.task | args.all_taint | read(step.agent.prompt, (*path, "prompt"), {}).all_taint
@@ -74,6 +79,10 @@ class StepTypes:
         return (shapes.STRING if step.schema_ is None else ANY).tainted(seen.passed_on())
 
     def result(self, usage: CapabilityUse, part: str = "result") -> Shape:
+        """The shape of a tool's result or preview.
+
+        It has its arguments' taint, but an authoritative tool's is trusted.
+        """
         taint = usage.args.all_taint.passed_on() | Taint(level=_INTERNAL)
         if (tool := self._catalog.get(usage.capability)) is None:
             return ANY.tainted(taint.trusted())
@@ -81,14 +90,14 @@ class StepTypes:
         return shape.tainted(taint.trusted() if tool.authoritative else taint)
 
     def gated(self, facts: Facts, value: Shape) -> Shape:
-        """Reads the step's checks and other options. Returns its artifact."""
+        """Analyses the step's schema, fallback and checks. Returns the shape of the artifact that passes them."""
         step, path, reader = facts.step, facts.path, self._reader
         assert isinstance(step, s.ValueStep)
         schema = from_schema.shape_of(step.schema_)
         value = shapes.narrowed(value, schema)
         if "fallback" in step.model_fields_set:
             fallback = facts.shapes["fallback"] = reader.template(step.fallback, (*path, "fallback"), {})
-            # It passes the same schema, so only its marks and its typed text are news, unless the step has none.
+            # A fallback passes the same schema as the value, so it adds only taint and formats, if there is a schema.
             if step.schema_ is not None or isinstance(step, s.CallStep):
                 value = shapes.with_formats_of(value, fallback).tainted(fallback.all_taint)
             else:

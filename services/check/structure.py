@@ -1,4 +1,7 @@
-"""A document as a `Spec`. Parts with the wrong form are reported and stood in for, so the rest is still checked."""
+"""Validates a document's structure, and builds a `Spec`.
+
+A malformed part is reported and replaced by a placeholder, so that the rest of the spec is still checked.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,10 +25,12 @@ _PLACEHOLDERS: dict[str, Json] = {"version": 1, "workflow": "_", "intent": {"own
 
 @dataclass
 class Structure:
+    """A spec with its structural errors. `spec` is None if placeholders could not make it valid."""
+
     spec: Spec | None
     findings: list[Finding] = field(default_factory=list)
     broken: set[FieldPath] = field(default_factory=set)
-    """The steps and sections that were stood in for. Nothing more is said about them."""
+    """The paths of the steps and sections that placeholders replaced. The passes report nothing more on them."""
     maybe_defined: set[str] = field(default_factory=set)
     """Names that a broken part may have defined."""
 
@@ -58,7 +63,7 @@ def _count_steps(block: Json) -> int:
 
 
 def _with_better_hint(finding: Finding, value: Json) -> Finding:
-    """A step of no known kind usually has a misspelt one, and an unknown key of a wait is often the step's."""
+    """Improves the findings for two common mistakes: a misspelt step kind, and `timeout` written inside `wait`."""
     if finding.on_key and finding.path[-2:] == ("wait", "timeout"):
         wait = value_at(value, finding.path[:-1])
         advice = f"to limit the wait for a signal, put `timeout: {wait['timeout']}` on the step, beside `wait`"
@@ -75,6 +80,7 @@ def _with_better_hint(finding: Finding, value: Json) -> Finding:
 
 
 def _step_around(path: FieldPath, value: Json) -> FieldPath:
+    """The path of the innermost step that contains `path`, or `()`."""
     found: FieldPath = ()
     for end in range(2, len(path) + 1) if path[:1] == ("steps",) else ():
         between = path[len(found) : end - 2]
@@ -93,6 +99,7 @@ def _names_in(value: Json) -> Iterator[str]:
 
 
 def _drop_option(structure: Structure, repaired: Json, finding: Finding) -> bool:
+    """Removes a faulty option from `repaired` if its step can be checked without it. Returns whether it did."""
     path = _step_around(finding.path, repaired)
     if not path or path == finding.path or path in structure.broken:
         return False
@@ -117,7 +124,7 @@ def _replace_with_placeholder(structure: Structure, repaired: dict[str, Json], o
         structure.maybe_defined.add(str(path[1]))
         repaired["inputs"].pop(path[1], None)
         return
-    # A misspelt section is as good as a broken one.
+    # The section that a misspelt key was meant to be is broken too, so it is not also reported as missing.
     structure.broken.update({(section,), (closest(section, Spec.model_fields) or section,)})
     repaired.pop(section, None)
     for name in _PLACEHOLDERS.keys() - repaired.keys():

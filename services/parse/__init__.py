@@ -1,1 +1,1 @@
-"""Parse: text to a document with source positions."""
+"""The parse stage, which turns a spec's text into a document with source positions."""

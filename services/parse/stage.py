@@ -1,4 +1,4 @@
-"""The parse stage."""
+"""The parse stage reads a submitted spec's YAML or JSON."""
 
 import asyncio
 
@@ -14,7 +14,7 @@ MAX_SPEC_BYTES = 5 * 1024 * 1024
 
 
 def parse(text: str) -> Document:
-    """Raises `invalid_spec`, with diagnostics."""
+    """Parses a spec's text. Raises `invalid_spec`, with diagnostics."""
     if len(text.encode(errors="replace")) > MAX_SPEC_BYTES:
         message = f"the spec is larger than {MAX_SPEC_BYTES // 2**20} MB"
         hint = "pass data as inputs, or split the workflow"
@@ -23,6 +23,8 @@ def parse(text: str) -> Document:
 
 
 class Parse:
+    """Handles a `Submitted` event, and answers with `Parsed` or `Rejected`. Results are cached by spec."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._parsed: LruCache[str, Event] = LruCache(256)

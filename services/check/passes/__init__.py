@@ -1,1 +1,1 @@
-"""The six passes. Each turns the same analysis into findings, and none stops another."""
+"""The compiler's six passes. Each reads the same `Analysis` and yields findings, whatever the others found."""

@@ -23,7 +23,7 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
             return "there are no tools at all: interlock.yaml is empty or has no `tools`, or no worker has started"
         return did_you_mean(name, catalog) or "add its tool under `tools` in interlock.yaml, or start its worker"
 
-    # A misspelt name is one mistake, though the name that was meant then looks unused or undeclared.
+    # A misspelt name is reported once. The name that was meant is not also reported as unused or undeclared.
     meant = {closest(name, catalog) for name in not_offered(analysis)}
     seen: set[str] = set()
     reported: set[str] = set()

@@ -12,7 +12,7 @@ from interlock.services.check.analysis import Analysis, Facts
 from interlock.services.check.expression_reader import Unassigned
 
 CODE: ErrorCode = "invalid_graph"
-# What to write instead, in the sections that are evaluated as the run begins.
+# Hints for reading a step's artifact in a section that is evaluated before any step runs.
 _AT_THE_START: dict[str | int, str] = {
     "telemetry": "a label reads only inputs and `run`: label the run by an input, and return this value with `end`",
     "intent": "the task reads only inputs and `run`: give this value to the agent in its `prompt` or `with`",

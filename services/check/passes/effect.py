@@ -1,4 +1,4 @@
-"""The effect pass: every mutation has a key, says how it is undone, and is handed no untrusted data by accident."""
+"""The effect pass checks that every effect has a sound key and a rollback, and gets no untrusted data by accident."""
 
 from collections.abc import Iterator
 

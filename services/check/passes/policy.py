@@ -1,4 +1,4 @@
-"""The policy pass: what the rules say before the run starts. They are asked again before each call."""
+"""The policy pass reports what the rules decide before the run starts. They are evaluated again before each call."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator
     denied: set[tuple[str, str]] = set()
     for facts, usage in analysis.usages():
         tool = analysis.catalog.get(usage.capability)
-        # An effect that is used as a read is the effect pass's to report.
+        # The effect pass reports an effect that is used as a read, so it is skipped here.
         if tool is None or (tool.kind == "effect" and not usage.mutates):
             continue
         known = policy.facts(analysis.spec.workflow, usage.lowered(None))

@@ -1,4 +1,4 @@
-"""The schema pass: names, options, expressions, and values against the schemas that they flow into."""
+"""The schema pass checks names, options and expressions, and checks each value against the schema that it must pass."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -102,7 +102,7 @@ def _inputs(analysis: Analysis) -> Iterator[Finding]:
 
 
 def _decimal_defaults(schema: Json, path: FieldPath) -> Iterator[Finding]:
-    """A warning, since a run that is given the value never reads its default."""
+    """Warns of a number as a decimal's default. It is not an error, since a run may never use the default."""
     for pointer, each in () if schemas.schema_problem(schema) else subschemas.walk(schema):
         if type(each.get("default")) not in (int, float):
             continue
@@ -202,7 +202,7 @@ def _accepted_by(schema: bytes) -> Shape:
 def _fit(
     template: Json, value: Shape, schema: Json, path: FieldPath, name: str, assert_formats: bool = False
 ) -> Iterator[Finding]:
-    """Shapes judge what is computed, and the schema itself judges what is written out."""
+    """Checks a template against a schema: its expressions by their shapes, and its literal parts by validation."""
 
     def words(inner: FieldPath) -> str:
         return f"{path_text(inner)} of {name}" if inner else name

@@ -21,7 +21,10 @@ _HOLE = re.compile("[\U000f0000-\U0010ffff]")
 
 
 def findings(analysis: Analysis, code: ErrorCode) -> Iterator[Finding]:
-    """The ledger keeps each effect's keys apart, but a provider may not, and would replay its first reply."""
+    """Warns when two effects can have equal keys.
+
+    The ledger keeps each effect's keys apart. A provider may not, and would answer the second with its first reply.
+    """
     keys = _keys(analysis)
     pairs = (
         pair
@@ -67,14 +70,14 @@ def _keys(analysis: Analysis) -> dict[str, dict[str, Facts]]:
 
 
 def _may_share_provider(one: Capability, other: Capability) -> bool:
-    """Where an address is not known, the first part of the name stands for it, as in `payments.refund`."""
+    """Compares the providers' addresses or, if one is unknown, the names' first parts, such as `payments`."""
     if one.provider and other.provider:
         return one.provider == other.provider
     return one.name.rpartition(".")[0].partition(".")[0] == other.name.rpartition(".")[0].partition(".")[0]
 
 
 def _can_be_equal(one: str, other: str) -> bool:
-    """An expression can give any text that is not empty, and gives the same text in both keys."""
+    """Whether two key patterns can give the same key. An expression may give any non-empty text, the same in both."""
     for _ in ("from the start", "from the end"):
         pairs = enumerate(zip(one, other, strict=False))
         same = next((at for at, (ours, theirs) in pairs if ours != theirs), min(len(one), len(other)))

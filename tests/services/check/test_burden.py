@@ -1,4 +1,4 @@
-"""The expected values are worked out from the formulas in docs/compiler.md."""
+"""The expected values are worked out from the formulas in docs/reference/compiler.md."""
 
 import pytest
 

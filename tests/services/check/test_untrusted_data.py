@@ -77,7 +77,7 @@ UNTRUSTED_STEPS = {
     "a signal": "- {id: x, wait: {signal: go}, schema: {type: integer}}",
     "collect": "- {id: x, for_each: '${t.rows}', do: [{id: y, set: '${item}'}], collect: '${y.text}'}",
     "an item": "- {id: x, for_each: \"${t.body.split(',')}\", do: [], collect: '${item}'}",
-    "eight turns of a loop": "".join(f"- {{id: {name}, set: ''}}\n" for name in "xabcdefg")
+    "eight iterations of a loop": "".join(f"- {{id: {name}, set: ''}}\n" for name in "xabcdefg")
     + "- while: t.id == ''\n  max: 9\n  do:\n"
     + "".join(
         f"  - {{id: to_{name}, writes: {name}, set: '${{{source}}}'}}\n"

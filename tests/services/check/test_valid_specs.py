@@ -95,7 +95,7 @@ STEPS = {
   max: 9
   do: [{id: x, call: text.clean, with: {text: a}}, {if: x != '', then: [{end: "${x}"}]}, {wait: {for: 1m}}]
 """,
-    "keys that vary with the turn": """
+    "keys that vary with the iteration": """
 - {id: n, set: 0}
 - while: n < 3
   max: 3
@@ -105,7 +105,7 @@ STEPS = {
   - {id: add, writes: n, set: "${n + 1}"}
 - end: 1
 """,
-    "an effect on the last turn": """
+    "an effect in the last iteration": """
 - while: order.total > 0
   max: 3
   do:
