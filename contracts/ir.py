@@ -246,7 +246,7 @@ class Node(Part, frozen=True, kw_only=True, tag_field="kind"):
     """A place in the graph where a thread can be. Nodes refer to nodes and handlers by index."""
 
     handler: int | None = None
-    """The innermost `try` around the node, within the same fan-out item."""
+    """The index in `handlers` of the innermost `try` around the node. One outside its `for_each` does not count."""
     caught: int | None = None
     """The `try` whose `error` the node may read."""
 

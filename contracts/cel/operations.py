@@ -229,7 +229,7 @@ def _arithmetic(symbol: str, first: Operand, second: Operand) -> Any:
     if not (isinstance(left, str) and isinstance(right, str)):
         _require_valid(first, left)
         _require_valid(second, right)
-    # `+` concatenates two strings, unless both are known to be decimals or times.
+    # `+` concatenates two strings. If both are known to be decimals or times, it raises instead.
     are_texts = isinstance(first.value, str) and isinstance(second.value, str)
     if symbol == "+" and are_texts and not (first.type.is_certain and second.type.is_certain):
         return first.value + second.value

@@ -103,7 +103,7 @@ class NodeEntered(PlanEvent, frozen=True, tag="moved"):
     thread: str
     node: int
     ready: tuple[str, ...] = ()
-    """The names of the node's steps that can start at once."""
+    """The names of the node's steps that wait for no other step, and so can start immediately."""
     loops: tuple[tuple[int, int], ...] = ()
     """The open `while` loops, outermost first: each loop's node and iteration."""
     arm: int | None = None

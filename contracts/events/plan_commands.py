@@ -105,7 +105,7 @@ class GivenApproval(Struct, frozen=True):
 
 
 class EffectCommand(Command, frozen=True):
-    """A command for commit."""
+    """A command about one effect, which the commit stage handles."""
 
     mutation: Mutation
 

@@ -25,7 +25,7 @@ class Taint(NamedTuple):
     varies: frozenset[FieldPath] = frozenset()
     """The loops in whose iterations the value may differ. The effect pass checks keys against this."""
     texts: frozenset[FieldPath] = frozenset()
-    """The paths of the templates that wrote a number into the value as text."""
+    """Where in the spec a template may have written a float, alone or in a list or map, into this value as text."""
     retyped: bool = False
     """Whether a keyword that IR version 1 ignored, such as `prefixItems`, makes its numbers ints or floats."""
 

@@ -126,4 +126,7 @@ async def _record(key_ledger: Ledger, request: EffectRequest, outcome: Outcome) 
         except Unavailable:
             continue
     if request.name in key_ledger.history.contradicted:
-        log.error("a receipt contradicts the ledger", extra={"run": request.run, "attempt": request.name})
+        log.error(
+            "a receipt contradicts the ledger",
+            extra={"run": request.run, "attempt": request.name, "contradicts_ledger": True},
+        )

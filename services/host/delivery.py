@@ -25,7 +25,7 @@ def trace_id(traceparent: str | None) -> str | None:
     return traceparent[3:35] if traceparent else None
 
 
-class Handling:
+class DeliveryHandler:
     """The handler of one queue's deliveries."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Handling:
         """Handles a delivery, and returns whether to acknowledge it.
 
         A delivery is acknowledged only after the stage's events are stored and its timer is set (rule 10 in
-        docs/effects.md).
+        docs/learn/promises.md).
         """
         record, message, ir, started_at = delivery.record, None, None, self._journal.now()
         events: Sequence[Event] = ()

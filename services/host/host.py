@@ -22,7 +22,7 @@ from interlock.services.commit.stage import Commit
 from interlock.services.execute.stage import Execute
 from interlock.services.gateway.api import Gateway
 from interlock.services.gateway.notify import Notify, Publish
-from interlock.services.host.delivery import Handling
+from interlock.services.host.delivery import DeliveryHandler
 from interlock.services.parse.stage import Parse
 from interlock.services.plan.fusion.local_stages import LocalStages
 from interlock.services.plan.fusion.wiring import fuse
@@ -85,8 +85,8 @@ class Host:
         if settings.workers.fuse:
             self._local_stages = fuse(journal, self.runs, stages, slots, self.project.models, self._watchers)
         for queue, stage in stages.items():
-            handling = Handling(journal, queue, stage, self._faults, self._watchers)
-            await journal.queues.consume(queue, handling, slots[queue])
+            handler = DeliveryHandler(journal, queue, stage, self._faults, self._watchers)
+            await journal.queues.consume(queue, handler, slots[queue])
         self.queues = list(stages)
         await catalog.announce_presence(journal, self._name, self.queues)
         self._heartbeat = asyncio.create_task(self._stay_present())

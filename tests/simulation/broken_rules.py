@@ -14,7 +14,7 @@ from interlock.contracts.values import canonical_digest
 from interlock.journal.ledger import History
 from interlock.journal.store import Journal
 from interlock.services.commit import moves, protocol, resending, undo
-from interlock.services.host.delivery import Handling
+from interlock.services.host.delivery import DeliveryHandler
 from tests.simulation import broken_rights
 
 
@@ -84,10 +84,10 @@ def _a_resolution_closes_whatever_is_open(resolution, history, request, command,
     return resolution(history, request, msgspec.structs.replace(command, attempts=attempts), float("inf"))
 
 
-async def _acknowledge_first(handle, handling, delivery):
+async def _acknowledge_first(handle, handler, delivery):
     if ".commit." not in delivery.record.subject.partition(".plan")[2]:
-        return await handle(handling, delivery)
-    handling.unacknowledged = asyncio.create_task(handle(handling, delivery))
+        return await handle(handler, delivery)
+    handler.unacknowledged = asyncio.create_task(handle(handler, delivery))
     return True
 
 
@@ -114,7 +114,7 @@ RULES = {
     "7": [(protocol, "next_move", partial(_unbarred, e.Withdraw))],
     "8": [(protocol, "next_move", partial(_unbarred, e.Apply))],
     "9": [(resending, "apply_resolution", _a_resolution_closes_whatever_is_open)],
-    "10": [(Handling, "__call__", _acknowledge_first)],
+    "10": [(DeliveryHandler, "__call__", _acknowledge_first)],
     "11": [(undo, "claim_undo", _an_undo_ignores_reuse)],
     **broken_rights.RULES,
 }

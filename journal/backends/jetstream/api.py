@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import msgspec
 from nats.aio.client import Client
 from nats.aio.msg import Msg
-from nats.errors import NoRespondersError
 
 from interlock.contracts.errors import Unavailable
 from interlock.journal.backends.jetstream.connection import NATS_FAULTS
@@ -42,6 +41,10 @@ class Refused(Unavailable):
         self.number = error.get("err_code")
 
 
+class NoResponders(Unavailable):
+    """Nothing on the server listens for the request."""
+
+
 def may_pass(error: Unavailable) -> bool:
     """Whether the error is temporary, so that the same request may succeed later."""
     return not isinstance(error, Refused) or error.number in _TEMPORARY
@@ -64,8 +67,8 @@ class Api:
 
     def __init__(self, client: Client, prefix: str = "$JS.API") -> None:
         self.client = client
-        # nats-py has no public way to ask whether the server is in a cluster.
-        self.clustered = bool(client._server_info.get("cluster"))
+        self.clustered = len(client.servers) > 1
+        """Whether the server is in a cluster. One that advertises no peers is found out by provisioning."""
         self.prefix = prefix
         self._inbox = client.new_inbox()
         self._numbers = count()
@@ -83,7 +86,7 @@ class Api:
     async def publish(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> dict[str, Any]:
         [reply] = await self._exchange(subject, data, headers)
         if reply.headers and reply.headers.get("Status") == "503":
-            raise _unanswered(NoRespondersError())
+            raise NoResponders("NATS did not answer (nats: no responders available for request)")
         answer: dict[str, Any] = msgspec.json.decode(reply.data)
         if "error" in answer:
             raise Refused(answer["error"])

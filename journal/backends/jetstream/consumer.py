@@ -32,7 +32,7 @@ class PullConsumer:
         lease_s: float,
         recreate_consumer: Callable[[], None],
     ) -> None:
-        """`mend` is called when pulls go unanswered, since the consumer may be gone."""
+        """`recreate_consumer` is called when pulls go unanswered, since the consumer may be gone."""
         self._recreate_consumer = recreate_consumer
         self._unanswered = 0
         self._client = client

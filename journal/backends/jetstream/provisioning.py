@@ -63,7 +63,11 @@ class Direct:
             await asyncio.sleep(1)
 
     async def _provide(self, queue: Queue | None) -> int:
-        self._shards = self._shards or await streams.prepare(self._api, *self._wanted)
+        if not self._shards:
+            shards = await streams.prepare(self._api, *self._wanted)
+            info = await self._api.call(f"STREAM.INFO.{names.LEDGER}")
+            self._api.clustered = bool(info.get("cluster", {}).get("name"))
+            self._shards = shards
         if queue:
             for stream, pattern in sources(queue, self._shards):
                 await streams.ensure_consumer(self._api, stream, durable_name(queue), pattern, self._lease_s)
@@ -82,7 +86,8 @@ class Direct:
             pooled = stage in ("execute", "commit")
             if not (queue == ATTEST or queue.pool == NOBODY or (pooled and is_capability(queue.pool))):
                 raise InterlockError("invalid_request", f"{stage} has no such queue")
-            reply = {"ok": True, "shards": await self.provide(None if pooled and queue.pool == NOBODY else queue)}
+            shards = await self.provide(None if pooled and queue.pool == NOBODY else queue)
+            reply = {"ok": True, "shards": shards, "clustered": self._api.clustered}
         except InterlockError as error:
             reply = bus_replies.refusal(error)
         with suppress(*NATS_FAULTS):
@@ -91,6 +96,8 @@ class Direct:
 
 class _Provided(msgspec.Struct):
     shards: int
+    clustered: bool = True
+    """An older gateway does not say, and assuming a cluster is safe."""
 
 
 class ThroughGateway:
@@ -106,7 +113,9 @@ class ThroughGateway:
             try:
                 with transport_faults():
                     reply = await self._api.client.request(subject, b"", TIMEOUT_S)
-                return bus_replies.read(reply.data, _Provided).shards
+                provided = bus_replies.read(reply.data, _Provided)
+                self._api.clustered |= provided.clustered
+                return provided.shards
             except Unavailable:
                 if asyncio.get_running_loop().time() > give_up_at:
                     message = "no gateway answers, and only it may create consumers; start `serve parse`"

@@ -20,7 +20,15 @@ from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.values import digest
 from interlock.journal.backends.jetstream import connection, names, provisioning, streams, tables
-from interlock.journal.backends.jetstream.api import IN_FLIGHT_TRIES, RIVAL_IN_FLIGHT, WRONG_LAST_SEQUENCE, Api, Refused
+from interlock.journal.backends.jetstream.api import (
+    IN_FLIGHT_TRIES,
+    RIVAL_IN_FLIGHT,
+    WRONG_LAST_SEQUENCE,
+    Api,
+    NoResponders,
+    Refused,
+    may_pass,
+)
 from interlock.journal.backends.jetstream.consumer import PullConsumer
 from interlock.journal.storage import Conflict, Delivery, Handler, Record
 from interlock.journal.subjects import Address, Queue
@@ -311,6 +319,10 @@ async def _require_jetstream(api: Api, url: str) -> None:
     try:
         await api.call("INFO")
     except Unavailable as error:
+        # A server without JetStream says so at once. Silence or a temporary refusal is from a cluster that is forming.
+        if may_pass(error) and not isinstance(error, NoResponders):
+            api.clustered = True
+            return
         address = connection.without_credentials(url)
         message = f"JetStream is not available at {address} ({error.message}); start nats-server with -js"
         raise InterlockError("unavailable", message) from None

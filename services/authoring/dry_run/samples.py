@@ -26,7 +26,7 @@ _MAX_DEPTH = 6
 
 
 def flattened(schema: Json, root: Json) -> dict[str, Json]:
-    """Returns the schema with `$ref` and `allOf` merged in, along with its first alternative that is not null."""
+    """Merges the schema with its `$ref`, its `allOf` parts and its first `anyOf` or `oneOf` option that is not null."""
     for _ in range(_MAX_DEPTH):
         if not isinstance(schema, dict):
             return {}

@@ -75,14 +75,11 @@ class ScriptedTool:
         self._script = script
 
     def complete(self, args: Arguments) -> Arguments:
-        self.validate(args)
-        filled: Arguments = schemas.with_defaults(self.capability.arguments, args)
-        return filled
-
-    def validate(self, args: Arguments) -> None:
         for path, reason in schemas.violations(self.capability.arguments, args):
             where = path_text(("args", *path))
             raise InterlockError("tool_error", f"{self.capability.name} cannot take {where}: {reason}", path=where)
+        filled: Arguments = schemas.with_defaults(self.capability.arguments, args)
+        return filled
 
     def _reply(self, args: Arguments, context: Context, take: bool = True) -> Reply:
         return self._script.reply(self.capability.name, context, args, take)

@@ -1,4 +1,4 @@
-"""The policy pass reports what the rules decide before the run starts. They are evaluated again before each call."""
+"""The policy pass applies the rules at compile time, as far as it can. Each call is checked again when it is made."""
 
 from collections.abc import Iterator
 

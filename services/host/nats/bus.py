@@ -156,8 +156,8 @@ def _decode(data: bytes) -> object:
         raise InterlockError("invalid_request", f"the request is not JSON: {error}") from None
 
 
-def _accepted(result: Any) -> dict[str, Any]:
-    fields = result if isinstance(result, dict) else msgspec.structs.asdict(result)
+def _accepted(result: msgspec.Struct) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(result)
     if isinstance(result, AuditReport) and not result.ok:
         return bus_replies.refusal(InterlockError("audit_failed", result.problems[0])) | fields
     return {"ok": True, **fields}

@@ -50,7 +50,7 @@ class Milestones:
     """
 
     def handled(self, handled: Handled) -> None:
-        """Does nothing, because `Handling` itself logs the deliveries that fail."""
+        """Does nothing, because `DeliveryHandler` itself logs the deliveries that fail."""
 
     def stored(self, origin: Origin, events: Sequence[e.Event]) -> None:
         for event in events:

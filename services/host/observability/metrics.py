@@ -120,7 +120,7 @@ class Metrics(logging.Filter):
 
         A late receipt is stored outside any delivery, so the count is taken from the log.
         """
-        if str(record.msg).startswith("a receipt contradicts the ledger"):
+        if getattr(record, "contradicts_ledger", False):
             self._contradictions.inc()
         return True
 

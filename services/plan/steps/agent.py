@@ -99,7 +99,7 @@ def _use_tool(context: DecisionContext, step: StepState, agent: Agent, call: Too
 
 
 def _observed(step: StepState, value: Json, untrusted: bool) -> e.ConversationExtended:
-    """Gives the model the result of its present tool call, which may be an error."""
+    """Returns the event that answers the model's first unanswered tool call with `value`, a result or an error."""
     call = _next_call(step)
     assert call is not None
     text = prompting.fenced("untrusted_data" if untrusted else "data", value)

@@ -42,6 +42,7 @@ async def test_a_port_waits_for_its_cluster_and_keeps_one_winner_and_its_timers_
         await cluster.start(0)
         port, _ = await asyncio.gather(JetStreamStorage.open(cluster.urls[0], 1, replicas=3), cluster.start(1, 2))
         await port.consume(CHECK, handler, 4)
+        assert port._api.clustered
         for run in "abcde":
             outcomes = await asyncio.gather(*(say(port, run, queue=None) for _ in range(6)), return_exceptions=True)
             [won] = [each for each in outcomes if not isinstance(each, Conflict)]
@@ -134,3 +135,9 @@ async def test_a_timer_is_kept_though_the_leader_does_not_have_its_record_yet(po
     await port.schedule(CHECK, record, time.time())
     await port.consume(CHECK, handler, 1)
     assert await until(lambda: fired) == [record]
+
+
+async def test_a_lone_server_is_not_taken_for_a_cluster(nats):
+    storage = await JetStreamStorage.open(nats.url)
+    assert storage._api.clustered is False
+    await storage.close()
