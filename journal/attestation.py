@@ -19,7 +19,7 @@ PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:interlock:run:v1"
 
-# Identifies one record in an attestation: its sequence and its hash.
+# Identifies one record in an attestation, by the record's sequence number and hash.
 Link = tuple[int, str]
 
 

@@ -17,7 +17,7 @@ _CACHE_S = 60.0
 
 
 class DataKeys:
-    """Creates, reads and destroys data keys. Given a `master` secret, it stores them encrypted under that secret."""
+    """Creates, reads and destroys data keys. If a `master` secret is given, the keys are stored encrypted under it."""
 
     def __init__(self, store: Secrets, master: str | None = None) -> None:
         self._store = store
@@ -41,7 +41,7 @@ class DataKeys:
             return None
         if not stored.startswith(_WRAPPED):
             return self._cache.put(name, (base64.b64decode(stored), time.monotonic()))[0]
-        # A wrong master key must not look like an erased run. The run waits for a process that has the right one.
+        # A wrong master key must not look like an erased run. The run waits for a process with the right key.
         if not (key := self._master and encryption.decrypt(self._master, stored.removeprefix(_WRAPPED), name)):
             raise Unavailable("a run's data key is stored under a master key that this process has not been given")
         return self._cache.put(name, (key, time.monotonic()))[0]

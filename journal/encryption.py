@@ -17,7 +17,7 @@ from interlock.contracts.envelopes import Envelope, Malformed
 from interlock.contracts.errors import Failure
 
 _NONCE_BYTES = 12
-# These events are not encrypted. They hold none of the run's values, and must stay readable after it is erased.
+# These events are not encrypted. They hold none of the run's values, and must stay readable after the run is erased.
 _PUBLIC = (e.Attested, e.SetAside, e.Seen, e.Erased, ledger_entries.Reused, ledger_entries.Undone)
 
 
@@ -70,7 +70,7 @@ def erasure_safe_copy(events: Sequence[e.Event]) -> tuple[e.Event, ...]:
 
 
 def unpacked(envelope: Envelope, offloaded: bytes | None, key: bytes | None) -> Envelope:
-    """Returns the envelope with its events decrypted and decoded. `offloaded` is its blob, if it has one.
+    """Returns the envelope with its events decrypted and decoded. `offloaded` is the content of its blob, if any.
 
     If the key is gone, a ledger envelope keeps its erasure-safe events, and any other encrypted envelope raises
     `KeyGone`.

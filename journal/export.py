@@ -40,9 +40,9 @@ class Export:
     ledgers: dict[str, list[Record]] = field(default_factory=dict)
     blobs: dict[str, bytes] = field(default_factory=dict)
     keys: dict[str, bytes] = field(default_factory=dict)
-    """The run's own data key, if it has one. An audit does not need it."""
+    """The run's own data key by name, if the run has one. An audit does not need the key."""
     mislabelled: list[int] = field(default_factory=list)
-    """The sequence of each line whose `hash` field does not match its record."""
+    """The sequence number of each record whose line has a `hash` field that does not match the record's bytes."""
 
     def messages(self, records: list[Record] | None = None, *, of_any_format: bool = False) -> Iterator[OpenedRecord]:
         """Opens `records`, by default the run's own, and skips any that are malformed.

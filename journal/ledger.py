@@ -11,12 +11,12 @@ from interlock.journal.subjects import Address
 
 
 def command_name(run: str, step: str, turn: int) -> str:
-    """The name of a command in the ledger. It also names the attempt that the command starts."""
+    """Returns a command's name in the ledger, `run/step/turn`. The attempt that it starts has the same name."""
     return f"{run}/{step}/{turn}"
 
 
 def owner(command: str) -> str:
-    """The run and step that gave the command, as `run/step`."""
+    """Returns the run and step that a command belongs to, as `run/step`."""
     return command.rpartition("/")[0]
 
 
@@ -72,8 +72,8 @@ class History:
     def contradicted(self) -> list[str]:
         """Attempts that gave a receipt, but were also recorded as not applied. The provider may have acted twice.
 
-        A look-up or a person finds a key's receipt, not an attempt's. So that kind of receipt is a contradiction only
-        if every attempt was recorded as not applied.
+        A look-up or a person finds a receipt by key, and cannot tell which attempt produced it. Such a receipt is
+        therefore a contradiction only if every attempt was recorded as not applied.
         """
         unaccounted = self.started.keys() <= self.not_applied.keys()
         return [
@@ -100,7 +100,7 @@ class Ledger:
         return self.history
 
     async def append(self, entry: Entry) -> None:
-        """Raises `Conflict` if anything has been added since the last read."""
+        """Appends the entry. Raises `Conflict` if the key's history has grown since the last read."""
         record = await self._journal.append_at(self._address, self._origin, [entry], self.history.position)
         self.history.add(entry)
         self.history.position = record.sequence

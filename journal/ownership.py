@@ -15,12 +15,14 @@ class Standing(NamedTuple):
     """What policy knows about one run's use of its workflow name."""
 
     facts: dict[str, Json]
-    """`published` and `workflow_owner`, for the rules."""
+    """The values of `published` and `workflow_owner`, which policy rules can read."""
     denial: str | None = None
 
 
 class Ownership:
-    """Looks up runs' standings. It reads the journal only if some rule asks about a workflow's name."""
+    """Looks up a run's `Standing`. It reads the journal only if a policy rule reads `workflow`, `published` or
+    `workflow_owner`.
+    """
 
     def __init__(self, journal: Journal, settings: Settings) -> None:
         self._journal = journal

@@ -16,7 +16,8 @@ FIXED_QUEUES = (GATEWAY, Queue("parse"), Queue("check"), PLAN, Queue("verify"), 
 Draft = tuple[Queue | None, list[e.Event]]
 """A record that is yet to be stored: the queue that it is addressed to, if any, and its events."""
 
-# In both tables the first match counts. Plan writes for the stages that it can be fused with, and never for commit.
+# In both tables the first match counts. The plan stage may also write events of the stages that it can call in its own
+# process (fusion), but never the events that only the commit stage writes.
 _WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
     (e.PlanEvent, ("plan",)),
     ((e.Produced, e.ToolObserved), ("execute", "plan")),
@@ -70,9 +71,11 @@ def reader(event: e.Event) -> Queue | None:
 
 
 def hand_offs(events: Sequence[e.Event], readers: Iterable[Queue | None] | None = None) -> Iterator[Draft]:
-    """Splits events into records, each ending with the one event that its reader acts on. Any rest goes to no queue.
+    """Splits events into records, each ending with the one event that the receiving stage acts on.
 
-    `readers` gives each event's queue, in place of the table.
+    Any events that are left over form a last record, which is addressed to no queue.
+
+    If `readers` is given, it supplies each event's queue, and the routing table is not used.
     """
     batch: list[e.Event] = []
     for event, queue in zip(events, readers or map(reader, events), strict=True):

@@ -15,7 +15,7 @@ class Outcome(NamedTuple):
 
     events: Sequence[Event] = ()
     again_at: float | None = None
-    """When to deliver the same message again, if at all."""
+    """The time at which to deliver the same message again, in epoch seconds. None sets no timer."""
 
 
 class Stage(Protocol):

@@ -12,7 +12,7 @@ from interlock.journal.subjects import Address, Queue
 
 class Record(NamedTuple):
     sequence: int
-    """Rises within a history, with gaps."""
+    """The record's sequence number. The numbers rise within a history, but need not be consecutive."""
     subject: str
     data: bytes
 
@@ -24,16 +24,16 @@ class Record(NamedTuple):
 class Delivery(NamedTuple):
     record: Record
     timer: bool = False
-    """Whether `schedule` caused it."""
+    """Whether this delivery comes from a timer that `Queues.schedule` set."""
     redelivered: bool = False
-    """Whether a consumer has had it before, and did not acknowledge it."""
+    """Whether this is a repeat of a delivery that a consumer did not acknowledge."""
 
 
 class Conflict(Exception):
-    """The lane is not where the writer expected. This append stored nothing."""
+    """A compare-and-set failed, because the lane's last record is not the expected one. The append stored nothing."""
 
 
-# Returns True to acknowledge the delivery, or False to have it again a little later.
+# A handler returns True to acknowledge the delivery, or False to have it delivered again a little later.
 Handler = Callable[[Delivery], Awaitable[bool]]
 Clock = Callable[[], float]
 
@@ -51,10 +51,10 @@ class Log(Protocol):
         """
 
     async def read(self, history: str, after: int = 0) -> list[Record]:
-        """The records after a sequence, in order and without gaps. The newest may be missing."""
+        """Returns the records after the sequence `after`, in order. Only the newest may be missing from the result."""
 
     async def head(self, history: str) -> int:
-        """The sequence of the last record, or 0. It is never behind a record that anyone has seen."""
+        """Returns the sequence of the last record, or 0. No reader can have seen a later record before this call."""
 
 
 class Queues(Protocol):
@@ -64,10 +64,13 @@ class Queues(Protocol):
         """Starts delivering the queue's records, each at least once, to one of its consumers in any process."""
 
     async def schedule(self, queue: Queue, record: Record, at: float) -> None:
-        """Delivers the record again at about that time. The timer survives a restart."""
+        """Delivers the record again at about the time `at`, in epoch seconds. The timer survives a restart."""
 
     async def backlog(self, queue: Queue) -> tuple[int, float | None]:
-        """How many records wait or are being handled, and the oldest one's age in seconds. Timers count once due."""
+        """Returns how many records are waiting or being handled, and the oldest one's age in seconds.
+
+        A timer counts only after it falls due.
+        """
 
     async def drain(self, timeout_s: float) -> None:
         """Stops delivering and waits for the running handlers. Any that outlast the timeout are cancelled."""
@@ -83,7 +86,7 @@ class Blobs(Protocol):
 
 
 class Tables(Protocol):
-    """Key-value tables. A key must be valid as one token of a subject."""
+    """Key-value tables. A key must be valid as one token (one dot-separated part) of a NATS subject."""
 
     async def put(self, table: str, key: str, value: bytes, ttl_s: float | None = None) -> None: ...
 
@@ -99,10 +102,13 @@ class Tables(Protocol):
     async def delete(self, table: str, key: str) -> None: ...
 
     async def scan(self, table: str) -> dict[str, bytes]:
-        """The whole table, oldest write first. It holds every write that was confirmed before the call."""
+        """Returns the whole table, oldest write first, including every write that was confirmed before the call."""
 
     async def page(self, table: str, limit: int, before: str | None = None) -> list[tuple[str, bytes]]:
-        """The newest entries, newest first. With `before`, those older than that key's, or none if it has no entry."""
+        """Returns up to `limit` of the newest entries, newest first.
+
+        If `before` names a key, only entries older than that key's entry are returned, or none if the key has no entry.
+        """
 
 
 class Secrets(Protocol):
@@ -118,14 +124,14 @@ class Secrets(Protocol):
 
 
 class Storage(Log, Queues, Blobs, Tables, Secrets, Protocol):
-    """A whole backend. Only the code that opens and closes one needs more than a single part."""
+    """A whole backend. Only the code that opens and closes a backend needs more than one of these interfaces."""
 
     @property
     def connected(self) -> bool:
-        """Whether the storage can be reached just now."""
+        """Whether the storage can be reached now."""
 
     @property
     def disk_fault(self) -> str | None:
-        """Why this process's own disk has just refused a write. None for storage on a server."""
+        """The reason why this process's disk recently refused a write, if it did. Always None on a storage server."""
 
     async def close(self) -> None: ...

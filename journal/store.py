@@ -27,8 +27,8 @@ from interlock.journal.lru import LruCache
 from interlock.journal.storage import Blobs, Clock, Conflict, Queues, Record, Storage, Tables
 from interlock.journal.subjects import Address, Queue
 
-# A larger envelope has its events moved to a blob. The limit is well below NATS's default of 1 MB, because the server
-# closes the connection if a message's headers push it over that size.
+# An envelope larger than this has its events moved to a blob. The limit is well below NATS's default maximum of 1 MB,
+# because the server closes the connection if a message and its headers together exceed that maximum.
 INLINE_BYTES = 256 * 1024
 _APPEND_TRIES = 3
 _STALE_READ_TRIES = 50
@@ -99,8 +99,8 @@ class Journal:
     ) -> Record:
         """Stores events as one record of a run, addressed to `queue`.
 
-        With `expect`, that must be the sequence of the sender's last record in the run, or with `whole_run` of
-        anyone's.
+        With `expect`, raises `Conflict` unless `expect` is the sequence of the sender's last record in the run. With
+        `whole_run` too, it must be the sequence of the run's last record from any sender.
         """
         address = subjects.run_address(origin.run, self.storage.shards, sender, queue, whole_run)
         return await self.append_at(address, origin, events, expect)
@@ -113,7 +113,7 @@ class Journal:
     async def append_at(self, address: Address, origin: Origin, events: Sequence[Event], expect: int | None) -> Record:
         """Stores events as one record at an address.
 
-        It returns only if the record is certainly stored, and raises `Conflict` only if the record is certainly not.
+        It returns only if the record was certainly stored, and raises `Conflict` only if it certainly was not.
         """
         # Only a stage that handles the record needs the IR and the trace, so a record for no queue omits them.
         data = await self._encode(origin if address.queue else origin._replace(ir=None, trace=None), events)
@@ -127,7 +127,8 @@ class Journal:
                     raise
                 await asyncio.sleep(0.05 * unanswered)
             except Conflict:
-                # An unanswered try may have stored this record. The `writer` token makes its bytes unique.
+                # An earlier try that got no answer may have stored this record. The `writer` token makes the record's
+                # bytes unique, so they can be searched for.
                 later = await self.read_fresh(address.history, expect or 0) if unanswered else []
                 if own := next((record for record in later if record.data == data), None):
                     return own
@@ -165,7 +166,7 @@ class Journal:
         """Decodes a record. Raises `Malformed` if it is not a genuine envelope, and `NewerFormat` if it is too new.
 
         `reader` is the run on whose behalf the record is read. If another run wrote the record, the key cache is
-        bypassed, so that an erasure of that run takes effect at once.
+        bypassed, so that a run which has just been erased cannot be read with a cached key.
         """
         envelope = envelopes.decode(record.data)
         if envelope.blob or envelope.sealed:

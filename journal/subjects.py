@@ -46,7 +46,9 @@ def run_history(run: str, shards: int) -> str:
 
 
 def run_address(run: str, shards: int, sender: str, queue: Queue | None, whole_run: bool = False) -> Address:
-    """Returns the address of a run's record. The lane covers the sender's records, or with `whole_run` everyone's."""
+    """Returns the address of a run's record. The lane covers this sender's records in the run or, with `whole_run`, all
+    of the run's records.
+    """
     history = run_history(run, shards)
     to = queue.token if queue else f"{NOBODY}.{NOBODY}"
     return Address(history, f"{history}.{sender}.{to}", f"{history}.{'*' if whole_run else sender}.*.*", queue)

@@ -35,7 +35,7 @@ class Watcher(Protocol):
 
 
 class WatchedJournal(Journal):
-    """A journal that tells its watchers about every record that it stores."""
+    """A journal that tells its watchers about every record that the journal stores."""
 
     watchers: Sequence[Watcher] = ()
 

@@ -9,7 +9,7 @@ from interlock.journal.store import Journal
 
 
 async def claim(journal: Journal, workflow: str, principal: str) -> str:
-    """Claims a name unless it has an owner, and returns the owner. Of principals who race, exactly one gets it."""
+    """Claims a name unless it has an owner, and returns the owner. If principals race, exactly one gets the name."""
     return (await journal.tables.put_if_absent("owners", workflow, principal.encode())).decode()
 
 

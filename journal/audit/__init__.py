@@ -1,4 +1,4 @@
-"""Auditing an exported run: verifying its attestation, and its timeline."""
+"""Audits an exported run: verifies the run's attestation, and builds its timeline."""
 
 from interlock.journal.audit.verify import audit
 

@@ -1,4 +1,4 @@
-"""A run's timeline: who asked for what, what was read, which checks ran, and who approved. It does no I/O."""
+"""Builds a run's timeline: who asked for what, what was read, which checks ran, and who approved. Pure."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,7 +9,7 @@ from interlock.contracts.views import TimelineEntry
 from interlock.journal.store import OpenedRecord
 
 FREE_TEXT = ("message", "reason", "failed")
-"""The details that are free text. Even in a brief timeline, they can quote a value of the run."""
+"""The names of the details that hold free text. Even in a brief timeline, that text can quote a run's values."""
 _BRIEF_ONLY = ("needs", "overrules")
 # The details of a brief timeline, in the order in which they are shown.
 _BRIEF = (

@@ -13,7 +13,7 @@ from interlock.journal.storage import Record
 
 
 def audit(export: Export, pems: Sequence[str]) -> AuditReport:
-    """Checks the attestation's signature, then compares the run's records, ledgers and blobs with its hashes."""
+    """Checks the attestation's signature, then compares the run's records, ledgers and blobs with the signed hashes."""
     keys = [key for pem in pems for key in attestation.read_public_keys(pem)]
     opened = list(export.messages(of_any_format=True))
     attested = [(each.record, each.event) for each in opened if isinstance(each.event, Attested)]
@@ -55,7 +55,10 @@ def audit(export: Export, pems: Sequence[str]) -> AuditReport:
 
 
 def _differences(noun: str, expected: Sequence[Link], records: Sequence[Record]) -> Iterator[str]:
-    """Describes the first record that differs from the attestation, counting from 1. Later additions are ignored."""
+    """Describes the first record that differs from the attestation, numbering the records from 1.
+
+    Records that were added after the attested ones are ignored.
+    """
     found = attestation.links(records)
     for index, link in enumerate(expected):
         here = found[index] if index < len(found) else None

@@ -28,19 +28,19 @@ class CachedRun:
     position: int = 0
     """The sequence up to which every record of the run has been applied."""
     lanes: dict[str, int] = field(default_factory=dict)
-    """For each sender, the sequence of its last record, which is what a compare-and-set expects."""
+    """For each sender, the sequence of its last record in the run. The sender's next compare-and-set expects that."""
     applied: set[int] = field(default_factory=set)
-    """Records after `position` that their writer has already applied to `state`."""
+    """The sequences of the records after `position` that the planner wrote and has already applied to `state`."""
     causes: list[str] = field(default_factory=list)
-    """The hashes of the latest records since plan's last."""
+    """The hashes of the plan stage's last record and of later records. Only the newest `_MAX_CAUSES` are kept."""
     links: list[Link] = field(default_factory=list)
     """The sequence and hash of every record up to `position`."""
     references: References = field(default_factory=References)
 
     def planned(self, record: Record, events: Sequence[Event], follows: bool) -> None:
-        """Notes a record whose events plan has applied already.
+        """Notes a record that the planner has stored, and whose events it has already applied to `state`.
 
-        `follows` means that it comes right after `position`.
+        `follows` means that no other record of the run lies between `position` and this record.
         """
         self.lanes["plan"], self.causes = record.sequence, [record.hash]
         self.references.add(record, events)
@@ -75,10 +75,12 @@ class RunCache:
 
     @asynccontextmanager
     async def hold(self, run: str, through: int = 0, *, or_later: bool = False) -> AsyncIterator[CachedRun]:
-        """Locks the run, and yields it read up to the sequence `through`, or to its end if the cache already has
-        `through`.
+        """Locks the run, brings its cached state up to date, and yields that state.
 
-        With `or_later`, a cache that already has `through` reads nothing, so later records may be missing.
+        The journal is read at least as far as the sequence `through`. If the cache has already reached `through`, the
+        journal is read to the run's end instead.
+
+        With `or_later`, nothing is read if the cache has already reached `through`, so later records may be missing.
         """
         async with self._locks.get(run) or self._locks.setdefault(run, asyncio.Lock()):
             cached = self._cache.get(run) or CachedRun(RunState(run))
@@ -89,7 +91,7 @@ class RunCache:
             yield cached
 
     def begin(self, submission: OpenedRecord) -> None:
-        """Caches a new run without a read. That is safe because a submission is only ever a run's first record."""
+        """Caches a new run without reading the journal. This is safe, as a submission is a run's first record."""
         run = submission.envelope.run
         if run not in self._locks and self._cache.get(run) is None:
             self._cache.put(run, CachedRun(RunState(run))).read(submission.record, submission)

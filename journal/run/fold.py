@@ -1,7 +1,7 @@
 """The fold, which builds a run's state by applying its events in order.
 
-It does no I/O, evaluates no expression, reads no clock and needs no IR. This module applies plan's events, and
-`fold_inbox` applies everyone else's.
+It does no I/O, evaluates no expression, reads no clock and needs no IR. This module applies the plan stage's events,
+and `fold_inbox` applies those of the gateway and the other stages.
 """
 
 from typing import assert_never, cast
@@ -42,7 +42,7 @@ def apply(state: RunState, event: e.Event, opened: tuple[Record, Envelope]) -> N
 
 
 def advance(state: RunState, plan_event: e.PlanEvent) -> None:
-    """Applies one of plan's events."""
+    """Applies one of the plan stage's events."""
     event = cast("e.AnyPlanEvent", plan_event)
     if isinstance(event, e.DecisionHeader):
         state.seen = event.seen
@@ -201,7 +201,8 @@ def _complete(state: RunState, step: StepState, event: e.Completed) -> None:
 
 def _activate(state: RunState, thread: Thread, names: tuple[str, ...]) -> None:
     for name in names:
-        # A rollback may take over an abandoned undo. Its command numbers continue, as the ledger holds the old ones.
+        # A rollback may take over an abandoned undo. The undo's command numbers continue from where they stopped,
+        # because the ledger already holds the earlier numbers.
         state.steps[name] = StepState(name, thread.name, turn=state.steps[name].turn if name in state.steps else 0)
         thread.active[name] = None
 
@@ -287,7 +288,7 @@ def _reopen(state: RunState, thread: Thread) -> None:
             _start_over(step)
             _transition(state, step, e.Reopened)
         if step.fan:
-            # Failed items take a slot again before they move.
+            # A failed item must get a concurrency slot again before it can go on.
             for item in step.fan.failed:
                 step.fan.live[item], state.threads[item].slot_released = None, True
             step.fan.failed.clear()

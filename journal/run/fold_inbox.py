@@ -1,4 +1,4 @@
-"""The half of the fold that applies the events of every writer but plan. These events fill the run's inbox."""
+"""The half of the fold that fills the run's inbox, from the events of every writer except the plan stage."""
 
 from typing import assert_never
 

@@ -1,4 +1,4 @@
-"""Collects what a run's records refer to, which is what its export holds and its attestation covers. Pure."""
+"""Collects the blobs and ledgers that a run refers to. The run's export and attestation both cover them. Pure."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class References:
                     self.blobs[blob] = None
                 case e.EffectCommand():
                     self.ledgers[ledger.address_of(event.step, event.mutation).history] = None
-                # Once the run is erased, only its attestation says what it refers to.
+                # Once the run is erased, only its attestation still lists the blobs and ledgers that the run used.
                 case e.Attested() if claim := attestation.claim_in(event.attestation):
                     self.blobs |= dict.fromkeys(claim.blobs)
                     self.ledgers |= dict.fromkeys(claim.ledgers)

@@ -1,11 +1,11 @@
 """A run's state, which `fold` builds from its journal.
 
-The state has two halves. Only other stages' events write the inbox, and only plan's events write the rest, so the two
-kinds of event commute. A planner can therefore apply its own decision before it reads a result that was stored just
-earlier, and still hold the same state as any later reader.
+The state has two halves. Only other stages' events write the inbox, and only the plan stage's events write the rest, so
+the two kinds of event commute. A planner can therefore apply its own decision before it reads a result that was stored
+just earlier, and still hold the same state as any later reader.
 
-Where plan stores another stage's event itself, it does so by compare-and-set on the whole run, or in answer to a
-command that no other stage was given.
+When the plan stage stores another stage's event itself (fusion), it does so either by compare-and-set on the whole run,
+or in answer to a command that no other stage was given.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,10 @@ ROLLBACK = "(rollback)"
 
 @dataclass(slots=True)
 class Inbox:
-    """What the gateway and the other stages have told plan. A key of `(str, int)` is a step and a command number."""
+    """What the gateway and the other stages have told the plan stage.
+
+    A key of type `(str, int)` is a step's name and a command number.
+    """
 
     submitted: e.Submitted | None = None
     submitted_at: float = 0.0
@@ -47,20 +50,23 @@ class Inbox:
     """The approvals by task and then by principal, oldest first."""
     blocked: dict[tuple[str, int], e.Blocked] = field(default_factory=dict)
     resumed: set[tuple[str, int]] = field(default_factory=set)
-    """The blocked commands that a person has asked to try again at once."""
+    """The blocked commands that a person has asked, with `resume`, to try again without waiting."""
     overruled_by: str | None = None
-    """The operator who lets this run's undos go ahead after a reuse."""
+    """The operator who allowed this run's undos to go ahead even though another run or step reused the effect."""
     signals: dict[str, list[e.Signalled]] = field(default_factory=dict)
     cancels: dict[int, e.CancelRequested] = field(default_factory=dict)
     round: int = 0
     attestations: dict[int, e.Attested] = field(default_factory=dict)
     set_aside: dict[str, tuple[str, e.SetAside]] = field(default_factory=dict)
-    """The `SetAside` events that block the run, each with its stage, by the hash of the event's own record."""
+    """The `SetAside` events that block the run, each with the stage that wrote it.
+
+    The key is the hash of the record that holds the `SetAside` event.
+    """
     last_request: int = 0
     replies: dict[tuple[str, int], str] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     billed: set[str] = field(default_factory=set)
-    """The writer tokens of the records in `usage`.
+    """The `writer` tokens of the records whose cost has been added to `usage`.
 
     A record stored twice counts once, and a call made twice counts twice.
     """
@@ -108,11 +114,11 @@ class StepState:
     approvals: tuple[str, ...] = ()
     """The ids of the step's approval tasks that have been decided."""
     void: tuple[str, ...] = ()
-    """The names of the approvals on those tasks that no longer count."""
+    """The names of the approvals that were given on the tasks in `approvals` but no longer count."""
     doubt: e.EffectInDoubt | None = None
     fan: FanOut | None = None
     model_call: e.CallModel | None = None
-    """An agent's latest call to its model, whose prompt holds the conversation until then."""
+    """An agent's latest call to its model. The call's prompt holds the conversation up to that call."""
     new_messages: tuple[Message, ...] = ()
     """The messages that have been added to the conversation since `model_call`."""
     repaired: tuple[str, ...] = ()
@@ -126,7 +132,7 @@ class Thread:
     name: str
     parent: str | None = None
     step: str | None = None
-    """The fan-out step that this thread is item number `index` of, if any."""
+    """For a fan-out item, the name of its `for_each` step. `index` is then the item's position in that step's list."""
     index: int = 0
     node: int = NOWHERE
     loops: tuple[tuple[int, int], ...] = ()
@@ -153,7 +159,10 @@ class RunState:
     paused: dict[str, None] = field(default_factory=dict)
     deferred: dict[str, None] = field(default_factory=dict)
     reserved: dict[tuple[str, int], Usage] = field(default_factory=dict)
-    """The budget that model calls in flight hold. Execute's events remove entries, but only after plan added them."""
+    """The budget that each model call in flight has reserved, by step and command number.
+
+    The execute stage's events remove entries, but only after the plan stage's events have added them.
+    """
     signals_taken: dict[str, int] = field(default_factory=dict)
     tasks: dict[str, e.TaskOpened] = field(default_factory=dict)
     opened_from: dict[str, tuple[StepStatus, int | None]] = field(default_factory=dict)
@@ -162,14 +171,14 @@ class RunState:
     unannounced: list[str] = field(default_factory=list)
     roles: set[str] = field(default_factory=set)
     fused_read: e.Invoke | None = None
-    """The last read that a planner made itself."""
+    """The last read that a planner made in its own process, instead of handing it to the execute stage."""
     seen: int = 0
     parked: bool = False
     round: int = 0
     halted: e.Halted | None = None
     finished: e.Finished | None = None
     touched: dict[str, None] = field(default_factory=dict)
-    """The threads that something has happened to. The planner empties this, and looks at no other threads."""
+    """The threads whose state has changed. The scheduler empties this set, and uses it to choose threads to advance."""
 
     @property
     def principal(self) -> str:
@@ -184,16 +193,17 @@ class RunState:
         return self.inbox.checked.escalation if isinstance(self.inbox.checked, e.Compiled) else None
 
     def cancel_in(self, round: int) -> e.CancelRequested | None:
-        """Returns the cancel request that applies in a round.
+        """Returns the cancel request that applies in a round. A new round begins each time that the run is reopened.
 
-        A request to roll back also applies in every later round, since the run may have failed before plan read it.
+        A request to roll back also applies in every later round, since the run may have failed before the plan stage
+        read the request.
         """
         standing = (each for each in self.inbox.cancels.values() if each.rollback and each.round < round)
         return next(standing, self.inbox.cancels.get(round))
 
     @property
     def wanted_round(self) -> int:
-        """The round that requests have asked for. Plan reopens the run until it reaches that round."""
+        """The round that users' requests have asked for. The plan stage reopens the run until `round` reaches it."""
         failed = self.began and self.halted and self.halted.status == "failed"
         cancel = self.cancel_in(self.round) if failed else None
         return max(self.inbox.round, self.round + bool(cancel and cancel.rollback))

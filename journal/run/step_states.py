@@ -1,11 +1,12 @@
 """The states of a step, and the one table of the events that move a step between them.
 
-A step is created `ready`, by the `NodeEntered` or `Completed` event that names it. Plan gives it a command, which makes
-it `running`. A result changes no state by itself: plan reads the result, and writes the event that does. A step goes
-round `ready` and `running` once for its own command and once for each assessor or tool call, until it is `verified`.
+A step is created `ready`, by the `NodeEntered` or `Completed` event that names it. The plan stage gives the step a
+command, which makes it `running`. A result changes no state by itself: the plan stage reads the result, and writes the
+event that changes the state. A step goes from `ready` to `running` once for its own command and once for each assessor
+or tool call, until it is `verified`.
 
-    ready      Plan can take the step's next action.
-    running    Another stage has a command of the step's, or plan has yet to act on the result.
+    ready      The plan stage can take the step's next action.
+    running    Another stage is handling the step's command, or the plan stage has yet to act on the result.
     retrying   The step waits for its backoff to end.
     deferred   The step's model call waits for other calls to give back reserved budget.
     paused     The step waits for a time, a signal, or another step's attempt on the same key.
@@ -14,8 +15,8 @@ round `ready` and `running` once for its own command and once for each assessor 
     failed     The step has raised an error.
     cancelled  The step was stopped before it finished.
 
-The fold takes each new state from the table. It does not check the old state, because a stored run must always fold;
-the tests hold the planner to that column.
+The fold takes each new state from the table. It does not check the old state, because a stored run must always fold.
+Instead, the tests check that the planner writes each event only in a state that the table allows.
 """
 
 from typing import Literal

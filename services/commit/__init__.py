@@ -1,1 +1,1 @@
-"""Commit: the only stage that mutates, and the only one that signs."""
+"""The commit stage, which is the only stage that applies effects, and the only one that signs attestations."""

@@ -1,4 +1,4 @@
-"""Signs the attestation of each run that ends. It has its own queue, so it can run apart from tool code."""
+"""Signs the attestation of each run that ends. Signing has its own queue, so it can run in a process with no tools."""
 
 import os
 import tempfile
@@ -19,7 +19,7 @@ from interlock.journal.store import Journal, OpenedRecord
 
 
 class Attest:
-    """The part of commit that signs attestations."""
+    """The part of the commit stage that signs attestations."""
 
     def __init__(self, journal: Journal, runs: RunCache, key_file: Path | None) -> None:
         """With no `key_file`, it signs with a throwaway key, as in-memory journals do."""
@@ -66,7 +66,7 @@ class Attest:
 
 
 def load_signing_key(path: Path) -> Ed25519PrivateKey:
-    """Loads the key, creating it if it is missing. Two processes that create it at once get the same key."""
+    """Loads the key, creating it if it is missing. Two processes that race to create it get the same key."""
     try:
         if not path.exists():
             _create(path, os.link)

@@ -1,4 +1,4 @@
-"""Whether exactly this mutation may be sent now: its hash, policy, and the approvals that it carries. Pure."""
+"""Decides whether a mutation may be sent now, from its hash, policy, and the approvals in its command. Pure."""
 
 from interlock.contracts import events as e
 from interlock.contracts import policy, quorum

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 Point = Literal["before_started", "after_started", "after_provider", "after_applied", "before_ack"]
 POINTS: tuple[Point, ...] = get_args(Point)
 
-# Called with the point and the capability.
+# A hook that is called at each crash point, with the point's name and the capability's name.
 Faults = Callable[[Point, str], Awaitable[None]]
 
 

@@ -14,7 +14,7 @@ from interlock.journal.ledger import History, command_name, owner
 
 @dataclass(frozen=True)
 class EffectRequest:
-    """One command from plan, with what its tool, its step and policy allow."""
+    """One command from the plan stage, with the limits that its tool, its step and policy set."""
 
     run: str
     command: e.EffectCommand
@@ -23,14 +23,14 @@ class EffectRequest:
     settles_within_s: float | None = None
     idempotent_for_s: float | None = None
     denial: str | None = None
-    """Policy's answer to the key and arguments alone."""
+    """Why policy denies the request, judging without a preview. None if policy does not deny it."""
     completed: dict[str, Json] | None = None
-    """The arguments with the tool's defaults. None where no default was missing."""
+    """The arguments with the tool's defaults filled in. None if filling them in changed nothing."""
     key_prefix: str = ""
     reuse_refusal: Failure | None = None
-    """Why this run may not take the receipt that the key has."""
+    """Why this run may not reuse the key's existing receipt, if it may not."""
     by_operator: bool = False
-    """Whether the person behind a resolution or an overruled reuse is an operator today."""
+    """Whether the person who resolved the attempt, or who overruled a reuse, currently has the operator role."""
     tool: Capability | None = None
     while_loops: frozenset[str] = frozenset()
     """The ids of the spec's `while` loops."""
@@ -63,7 +63,7 @@ class EffectRequest:
 
 
 class LookupResult(NamedTuple):
-    """The reconcile function's answer about these attempts. `error` says why it gave none."""
+    """The reconcile function's answer about `attempts`. If the function gave no answer, `error` says why."""
 
     attempts: tuple[str, ...]
     began_at: float
@@ -108,7 +108,9 @@ class Wait(NamedTuple):
 
     until: float
     blocked_by: str | None = None
-    """The run and step whose attempt is in the way, once that may take a person."""
+    """The `run/step` whose open attempt blocks this command. It is set only when that attempt is so overdue that a
+    person may have to settle it.
+    """
 
 
 Move = Entry | e.Report | DoLookup | Preview | Wait

@@ -1,6 +1,6 @@
 """The effect protocol: given a key's history and one command, the next move. Pure.
 
-The rules are numbered as in docs/learn/promises.md. Rule 3 is in plan, and rule 10 in the host.
+The rules are numbered as in docs/learn/promises.md. The plan stage enforces rule 3, and the host enforces rule 10.
 """
 
 from collections.abc import Iterable
@@ -126,7 +126,7 @@ def _conflict(history: History, request: EffectRequest) -> str | None:
 
 
 def _refuse(history: History, request: EffectRequest, failure: Failure, retry_after_s: float | None = None) -> Move:
-    """Refuses the command. Rule 8: one that could still start is first closed in the ledger."""
+    """Refuses the command. Rule 8: a command that could still start an attempt is first closed in the ledger."""
     if isinstance(request.command, e.Apply) and request.may_start(history):
         return Closed(request.name, failure, retry_after_s=retry_after_s)
     if request.open_attempts(history):

@@ -10,7 +10,7 @@ from interlock.services.adapters.adapter import UnstorableReceipt
 class Receipt(NamedTuple):
     value: Json
     inexact: str | None = None
-    """Why `value` is only the nearest storable form. A person must then accept it."""
+    """Why the receipt could not be stored exactly. If set, `value` is the nearest form, and a person must accept it."""
 
 
 def receipt_of(result: Json | UnstorableReceipt) -> Receipt:
@@ -24,7 +24,10 @@ def receipt_of(result: Json | UnstorableReceipt) -> Receipt:
 
 
 def _long_integers_as_text(value: Json, depth: int = MAX_DEPTH) -> Json:
-    """Providers often use 64-bit ids. As text they lose no digit, so they need no person."""
+    """Turns integers that are too long to store into text.
+
+    Providers often use 64-bit ids. As text they lose no digit, so no person has to review the receipt.
+    """
     if isinstance(value, dict) and depth:
         return {key: _long_integers_as_text(child, depth - 1) for key, child in value.items()}
     if isinstance(value, list) and depth:

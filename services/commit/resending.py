@@ -1,7 +1,8 @@
 """What may be done about an attempt whose outcome is unknown: look it up, wait, send it again, or ask a person. Pure.
 
-An effect is sent again only if the provider has no trace of it once it can no longer arrive (rule 1), if the provider
-would recognize its key and ignore the repeat (rule 2), or if a person says that it was not applied (rule 9).
+An effect is sent again only in three cases: the provider has no trace of the attempt after it is too late for the
+attempt to arrive (rule 1), the provider would recognize the key and ignore the repeat (rule 2), or a person says that
+the attempt was not applied (rule 9).
 """
 
 from interlock.contracts import events as e
@@ -10,16 +11,16 @@ from interlock.journal.ledger import History, owner
 from interlock.services.commit.moves import DoLookup, EffectRequest, LookupResult, Move, Observations, Wait
 
 _SHORTEST_POLL_S, _LONGEST_POLL_S = 0.25, 15.0
-# How long past its deadline another run's attempt may take to settle itself, before this run counts as waiting.
+# How long past its deadline another step's attempt may stay open before this step is reported as blocked.
 _SETTLING_PATIENCE_S = 15.0
 
 
 def attempts_to_credit(history: History, asked_about: tuple[str, ...]) -> tuple[str, ...]:
     """The attempts to mark as applied, when a look-up or a person has found a receipt.
 
-    They find the receipt by its key, and the attempts that they were asked about may have been closed since. The
-    receipt then belongs to a later attempt, so none is credited. If there is no later attempt, the closed ones are
-    credited, which the audit reports as a contradiction.
+    A receipt is found by its key, and the attempts in `asked_about` may since have been recorded as not applied. The
+    receipt then belongs to a later attempt, so none of them is credited. If there is no later attempt, they are
+    credited after all, which the audit reports as a contradiction.
     """
     known = tuple(attempt for attempt in asked_about if attempt in history.started)
     if history.applied.keys() & known:
@@ -29,14 +30,14 @@ def attempts_to_credit(history: History, asked_about: tuple[str, ...]) -> tuple[
 
 
 def report_unknown(history: History, request: EffectRequest, reason: str, retry: bool) -> e.Unknown:
-    """Tells plan that the open attempts may have taken effect. `retry` says that a new command might settle them."""
+    """Returns the report that the open attempts may have taken effect. With `retry`, a new command may settle them."""
     in_doubt = request.open_attempts(history) or history.open
     attempts = tuple(attempt.command for attempt in in_doubt)
     return e.Unknown(request.command.step, request.command.turn, attempts, in_doubt[0].args, reason, retry)
 
 
 def apply_resolution(history: History, request: EffectRequest, command: e.Resolve, now: float) -> Move | None:
-    """Rule 9: a person's resolution closes only the attempts that their task showed, and none before its deadline."""
+    """Rule 9: a person's resolution closes only the attempts that the task showed, and only after their deadlines."""
     # Rule 12. A task from an older release can name another run's attempts, which only an operator may close.
     attempts = tuple(attempt for attempt in command.attempts if request.owns(attempt) or request.by_operator)
     named = [attempt for attempt in history.open if attempt.command in attempts]
@@ -53,7 +54,7 @@ def apply_resolution(history: History, request: EffectRequest, command: e.Resolv
 
 
 def wait_for_other_step(history: History, request: EffectRequest, now: float) -> Move | None:
-    """Rule 12: waits for another step's open attempt. This step never looks it up, resends it or resolves it."""
+    """Rule 12: waits for another step's open attempt. The waiting step never looks up, resends or resolves it."""
     latest = history.open[-1]
     settles_itself = request.can_reconcile or request.idempotent_for_s is not None
     patient_until = latest.deadline + (_SETTLING_PATIENCE_S if settles_itself else 0)
@@ -67,7 +68,10 @@ def wait_for_other_step(history: History, request: EffectRequest, now: float) ->
 
 
 def _next_poll(since: float, now: float) -> float:
-    """The next time to read the ledger. The times are fixed, so the timers of repeated deliveries merge into one."""
+    """Returns the next time to read the ledger.
+
+    The times follow a fixed schedule from `since`, so the timers of repeated deliveries merge into one.
+    """
     interval = _SHORTEST_POLL_S
     while interval < _LONGEST_POLL_S and 4 * interval <= now - since:
         interval = min(2 * interval, _LONGEST_POLL_S)
@@ -76,13 +80,14 @@ def _next_poll(since: float, now: float) -> float:
 
 
 def settle_own_attempts(history: History, request: EffectRequest, observed: Observations, now: float) -> Move | None:
-    """The next move for a step that has attempts open. None means that it may safely be sent again."""
+    """Returns the next move for a step that has open attempts, or None if the effect may safely be sent again."""
     in_doubt = request.open_attempts(history)
     attempts = tuple(attempt.command for attempt in in_doubt)
     deadline = max(attempt.deadline for attempt in history.open)
     lookup = observed.lookup if observed.lookup and observed.lookup.attempts == attempts else None
     own = request.name in history.started
-    # A receipt settles an attempt even before its deadline, so a command that has itself started is looked up at once.
+    # A receipt settles an attempt even before its deadline. So if this command started an attempt, the first look-up
+    # does not wait for the deadline.
     if request.can_reconcile and (
         (own and lookup is None) or (now > deadline and not (lookup and lookup.began_at > deadline))
     ):

@@ -13,7 +13,10 @@ from interlock.services.commit.moves import EffectRequest
 def refusal(
     settings: Settings, request: EffectRequest, facts: dict[str, Json], attempt: Started, by: RunState
 ) -> Failure | None:
-    """Rule 13: why the request may not reuse the receipt of `attempt`, which the run `by` applied. None if it may."""
+    """Rule 13: returns why the request may not reuse the receipt of `attempt`, or None if it may.
+
+    `by` is the run that applied the attempt.
+    """
     mutation, run = request.command.mutation, views.summary(by)
     if run.principal == mutation.principal:
         return None

@@ -1,4 +1,4 @@
-"""The one place where a mutation is sent, and its outcome written down."""
+"""The only module that sends a mutation. It also records the outcome in the ledger."""
 
 import asyncio
 import logging
@@ -34,7 +34,7 @@ class Sender:
         self._late: set[asyncio.Task[None]] = set()
 
     def is_running(self, attempts: Iterable[str]) -> bool:
-        """Whether this process is still making one of these calls. If so, an empty look-up proves nothing."""
+        """Whether this process is still running any of these attempts. If so, an empty look-up proves nothing."""
         return any(attempt in self._calls for attempt in attempts)
 
     async def send(
@@ -76,7 +76,7 @@ class Sender:
         return None
 
     async def _record_late(self, message: OpenedRecord, request: EffectRequest, task: "asyncio.Task[Json]") -> None:
-        """Records the outcome of a call on a thread, which cannot be stopped at its deadline (rule 5)."""
+        """Records the late outcome of a call that ran on a thread, and so outlived its deadline (rule 5)."""
         await asyncio.wait([task])
         if (outcome := _outcome(request, task)) is None:
             return

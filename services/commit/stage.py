@@ -57,7 +57,7 @@ class Commit:
 
 
 class _CommandHandler:
-    """Handles one delivery of one command, by carrying out the protocol's moves until one ends it."""
+    """Handles one delivery of one command, by carrying out the protocol's moves until a move ends the delivery."""
 
     def __init__(self, commit: Commit, message: OpenedRecord, ir: IR, standing: Standing, key_ledger: Ledger) -> None:
         command = message.event
@@ -74,7 +74,8 @@ class _CommandHandler:
         with ir_version.evaluating_as(ir.version):
             args, self.invalid = complete(None if self.undoes else self.tool, sent.args if sent else mutation.full_args)
         self.facts = policy.facts(ir.workflow, effect.use) | standing.facts | {"args": args, "key": mutation.key}
-        # A tool's reconcile function and time limits describe its effect, so an unknown undo always goes to a person.
+        # A tool's reconcile function and time limits apply to its effect and not to its undo. So an undo whose outcome
+        # is unknown always goes to a person.
         automatic = not self.undoes and effect.on_error.get("effect_unknown") != "escalate"
         ruling = policy.rule_on(
             commit.settings, mutation.principal, mutation.capability, self.facts, mutates=True, tool=capability
@@ -110,7 +111,8 @@ class _CommandHandler:
             if isinstance(move, moves.Wait):
                 return await self._wait(move)
             if isinstance(move, Reused) and not may_reuse:
-                # A reuse bars the other run's undo, so it is not recorded for a step that no longer needs the receipt.
+                # Recording a reuse stops the other run from undoing the effect. So no reuse is recorded for a step that
+                # no longer needs the receipt.
                 if await self._is_over():
                     return Outcome()
                 self.request, may_reuse = replace(self.request, reuse_refusal=await self._reuse_refusal()), True
@@ -147,7 +149,7 @@ class _CommandHandler:
         return None
 
     def _context(self, deadline: float | None = None, attempt: Started | None = None) -> Context:
-        """The tool's context. With an `attempt`, the key has the prefix that this attempt was sent with."""
+        """Returns the tool's context. With an `attempt`, the idempotency key keeps the prefix that the attempt used."""
         key = (attempt or self.request).key_prefix + self.mutation.key
         return Context(
             run=self.request.run,
@@ -215,7 +217,7 @@ class _CommandHandler:
         return preview
 
     async def _claim_undo(self, step: str) -> Json:
-        """Marks the step's effect as undone in its own history, and returns its preview for policy to read."""
+        """Marks the step's effect as undone in the effect's ledger history, and returns its preview for policy."""
         original = Ledger(self.journal, ledger.address_of(step, self.mutation), Origin.of(self.message))
         while True:
             history = await original.refresh()

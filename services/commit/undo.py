@@ -32,7 +32,10 @@ def claim_undo(original: History, request: EffectRequest, step: str) -> Undone |
 
 
 def _without_iterations(run_and_step: str, request: EffectRequest) -> tuple[str, StepRef]:
-    """The run and step, without `while` iterations. A step that reuses its own receipt does not bar its undo."""
+    """Returns the run and step without `while` iteration numbers.
+
+    All iterations then count as one step, so a later iteration's reuse of the receipt does not prevent the undo.
+    """
     run, _, step = run_and_step.partition("/")
     ref = StepRef.parse(step)
     return run, StepRef(ref.id, tuple(parent for parent in ref.parents if parent.id not in request.while_loops))

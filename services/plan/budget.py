@@ -1,4 +1,4 @@
-"""Token and dollar budgets. A call reserves the most that it could use, so calls side by side cannot overspend."""
+"""Token and dollar budgets. A model call reserves the most that it could use, so concurrent calls cannot overspend."""
 
 import math
 
@@ -15,7 +15,7 @@ _SHORTEST_REPLY_TOKENS = 16
 
 
 def reserve(context: DecisionContext, model: ModelCall, prompt: Prompt) -> tuple[Prompt, Usage] | None:
-    """Reserves budget for a model call, and returns the prompt, limited to what is left, with the reservation.
+    """Reserves budget for a model call. Returns the prompt, limited to the remaining budget, and the reservation.
 
     Returns None if the call should wait, because calls in flight may yet give budget back.
     """
@@ -43,16 +43,16 @@ def reserve(context: DecisionContext, model: ModelCall, prompt: Prompt) -> tuple
 
 
 def _extensions(context: DecisionContext) -> int:
-    """Counts the approved reviews of a spent budget. Each one allows the whole budget again."""
+    """Counts how often a person has approved going on after the budget ran out. Each approval adds one full budget."""
     return sum(_is_about_spending(context, task) for task in context.state.approved_tasks())
 
 
 def _is_about_spending(context: DecisionContext, task: e.TaskOpened) -> bool:
-    """Whether `reserve` raised the task's error, which it does just before an agent's or a judge's model call.
+    """Whether the task's error came from `reserve`, which runs just before an agent's or a judge's model call.
 
-    Other limits raise `budget_exceeded` too. `max_turns` does so while the step is running, and a signal's timeout
-    while it is paused. A loop's `max`, a fan-out's `max` and the time budget do so in a step that is no agent and
-    has no candidate for a judge.
+    Other limits raise `budget_exceeded` too. `max_turns` raises it while the step is running, and a signal's timeout
+    while the step is paused. A loop's `max`, a fan-out's `max` and the time budget raise it in a step that is not an
+    agent and has no candidate for a judge.
     """
     status, candidate = context.state.opened_from[task.id]
     calls_model = candidate is not None or isinstance(context.ir.step(task.step), Agent)

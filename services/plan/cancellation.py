@@ -12,7 +12,8 @@ from interlock.services.plan.steps.effect import resolve
 def stop_step(context: DecisionContext, step: StepState) -> Events:
     """Returns the events that stop a step.
 
-    An effect that may have been sent stops only once commit or a person has said whether it was applied.
+    If the step's effect may have been sent, the step stops only after the commit stage or a person has said whether the
+    effect was applied.
     """
     if step.status in ("failed", "cancelled"):
         return []

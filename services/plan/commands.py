@@ -58,7 +58,7 @@ def propose(
 
 
 def offer(context: DecisionContext, step: StepState, value: Json) -> e.PlanEvent:
-    """Sends a value that plan computed to the gate, or completes the step at once if the step has no gate."""
+    """Sends a value that the plan stage computed to the gate or, if the step has no gate, completes the step."""
     definition = context.ir.step(step.name)
     if definition.schema is not None or definition.checks or definition.assessors:
         return propose(context, step, value)
@@ -70,8 +70,8 @@ def complete(
 ) -> e.Completed:
     """Returns the event that completes a step.
 
-    With `inline`, the event holds the value. Otherwise the journal already does, as the result of the command numbered
-    `turn` or as the step's receipt.
+    With `inline`, the event holds the value. Otherwise the value is already in the journal, as the result of the
+    command numbered `turn` or as the step's receipt.
     """
     if (ref := StepRef.parse(step.name)).is_undo:
         return e.Completed(step.name)

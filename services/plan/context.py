@@ -33,7 +33,7 @@ class DecisionContext:
 
     @property
     def whole_numbers(self) -> bool:
-        """Whether text writes 100.0 as `100`. Runs of IR version 1 did not, and must replay."""
+        """Whether templates render 100.0 as `100`. Runs of IR version 1 rendered `100.0`, and must replay unchanged."""
         return self.ir.version > 1
 
     def has_passed(self, at: float) -> bool:

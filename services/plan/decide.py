@@ -1,7 +1,7 @@
 """`decide`, the pure function that chooses the next events of one thread.
 
-It reads the run's state and never a message, so any delivery repairs the effects of a crash. Each function here returns
-events that are safe to store even if the events after them are lost.
+It reads the run's state and never the delivered message, so after a crash any delivery lets the run continue. Each
+function here returns events that are safe to store even if the events after them are lost.
 """
 
 from typing import NamedTuple, assert_never
@@ -16,7 +16,8 @@ from interlock.services.plan.context import DecisionContext, Events
 from interlock.services.plan.steps.advance import advance
 
 PLANNER_VERSION = 1
-# No `catch` takes these: `fail` must end the run, and a run that passed an unknown effect could not say what it did.
+# No `catch` handles these errors. A `fail` step must end the run, and a run that went on past an effect with an unknown
+# outcome could not report what it had done.
 UNCATCHABLE = ("workflow_failed", "effect_unknown")
 
 
@@ -112,7 +113,7 @@ def _iterate(context: DecisionContext, loop: Loop) -> e.NodeEntered:
 
 
 def _unwind(context: DecisionContext, error: Failure) -> Events:
-    """Takes an error to the nearest `catch`. With none, the error ends the fan-out item, or else the run."""
+    """Takes an error to the nearest `catch`. If there is none, the error ends the fan-out item, or else the run."""
     if events := _stop_steps(context):
         return events
     thread = context.thread

@@ -9,13 +9,15 @@ from interlock.services.plan import freshness
 from interlock.services.plan.context import DecisionContext, Events
 from interlock.services.plan.decide import Decision
 
-# A run in a pause that ends sooner than this is not parked, so that a CLI command waits for it.
+# A run whose pause ends within this many seconds is not parked, so that a CLI command keeps waiting for the run.
 SHORT_PAUSE_S = 60.0
 
 
 def steer(ir: IR | None, state: RunState, now: float) -> Decision:
-    """Returns the run-wide decision, if any, that comes before every thread: to start, reopen, halt or run
-    out of time."""
+    """Returns the decision about the whole run, if any, that must be made before any thread moves.
+
+    That decision starts, reopens or halts the run, or handles a spent time budget.
+    """
     checked = state.inbox.checked
     if state.finished and state.wanted_round > state.round:
         return Decision([e.Reopened(now)])

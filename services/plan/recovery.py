@@ -15,9 +15,10 @@ from interlock.services.plan.retries import back_off
 def recover(context: DecisionContext, step: StepState, failure: Failure, result: e.Failed | None = None) -> Events:
     """Returns the events that respond to a step's failure, as its `on_error` and its limits allow.
 
-    `result` is the event that reported the failure, unless plan found the failure itself.
+    `result` is the event that reported the failure, or None if the plan stage found the failure itself.
     """
-    # Only commit can say that an effect in doubt was not applied. After any other failure, a person must find out.
+    # Only the commit stage can say that an effect in doubt was not applied. If the failure comes from another stage, a
+    # person must find out what happened to the effect.
     if step.doubt and failure.stage != "commit":
         return [tasks.reconcile(context, step, step.doubt, f"it cannot be sent again: {failure.message}")]
     return [*settle_doubt(step), _act(context, step, failure, result)]

@@ -1,7 +1,7 @@
-"""The scheduler, which calls `decide` on the threads that something has happened to, until none can move.
+"""The scheduler, which calls `decide` on the threads whose state has changed, until no thread can move.
 
-It looks at no other thread, so a step costs the same in a run of any size. Everything that it holds can be worked out
-again from the run's state.
+It skips every other thread, so a step costs the same in a run of any size. Everything that the scheduler holds can be
+worked out again from the run's state.
 """
 
 import heapq
@@ -77,7 +77,7 @@ class Scheduler:
         return events
 
     def _first_with_slot(self, ir: IR, state: RunState) -> str | None:
-        """Returns a waiting item whose fan-out now has a free slot. It goes ahead of items that have not started."""
+        """Returns a waiting item whose fan-out now has a free slot. That item goes before any unstarted item."""
         for step, items in list(self._without_slot.items()):
             fan, definition = state.steps[step].fan, ir.step(step)
             assert isinstance(definition, ForEach)

@@ -1,7 +1,7 @@
 """The plan stage. For each delivery it catches up with the run, decides, and appends the decision.
 
 `scheduler` and `decide` choose the events, and `fusion` chooses which work stays in this process. Each append is a
-compare-and-set, so of two planners that decide at once only one wins.
+compare-and-set, so if two planners decide about a run concurrently, only one decision is stored.
 """
 
 import asyncio
@@ -34,12 +34,15 @@ class Plan:
         self._schedulers: WeakKeyDictionary[CachedRun, Scheduler] = WeakKeyDictionary()
 
     async def __call__(self, message: OpenedRecord, timer: bool, compiled: Sequence[e.Event] = ()) -> Outcome:
-        """Handles one delivery. With a submission, `compiled` is what parse and check in this process made of it."""
+        """Handles one delivery.
+
+        If the message is a submission, `compiled` holds the events that this process's parse and check stages made.
+        """
         if compiled:
             self._runs.begin(message)
         delivery = Delivery(message, timer, 0 if timer else message.record.sequence, answer=compiled)
         try:
-            # The run is not locked during a fused read, so that a cancel or a timer gets through.
+            # The run is not locked during a fused read, so that a cancel or a timer can be handled meanwhile.
             while ir := await self._plan(delivery):
                 await self._fuser.read(delivery, ir)
         finally:
@@ -56,7 +59,7 @@ class Plan:
                         await self._set_timer(cached, delivery)
                         return cached.state.ir if delivery.fused_read else None
                 except BaseException as error:
-                    # The cached state holds events that the journal may not.
+                    # The cached state includes events that may not have been stored, so it is dropped.
                     self._runs.forget(run)
                     if not isinstance(error, Conflict):
                         raise
@@ -78,7 +81,7 @@ class Plan:
     async def _decide(
         self, cached: CachedRun, header: e.DecisionHeader, cause: OpenedRecord
     ) -> tuple[list[e.Event], bool]:
-        """Returns the run's next events, already applied to its state, and whether they are all that there are."""
+        """Returns the run's next events, already applied to its state, and whether nothing is left to decide."""
         state = cached.state
         ir = await self._journal.ir(state.ir) if state.ir else None
         scheduler = self._schedulers.get(cached) or self._schedulers.setdefault(cached, Scheduler())
@@ -94,7 +97,10 @@ class Plan:
     async def _append(
         self, cached: CachedRun, header: e.DecisionHeader, records: list[routing.Draft], whole_run: bool
     ) -> None:
-        """Stores the records. With `whole_run`, the first conflicts with any new record, and not only with plan's."""
+        """Stores the records, each by compare-and-set on the plan stage's records.
+
+        With `whole_run`, the first append conflicts with a new record from any sender.
+        """
         state = cached.state
         for queue, events in records:
             origin = Origin(state.run, state.ir, state.inbox.trace, tuple(cached.causes), state.inbox.key)

@@ -1,4 +1,4 @@
-"""The tasks that plan opens for people."""
+"""The tasks that the plan stage opens for people."""
 
 from typing import Literal
 

@@ -11,7 +11,10 @@ from interlock.services.plan.context import DecisionContext
 
 
 def next_undo(context: DecisionContext, targets: tuple[str, ...] | None) -> NodeEntered | None:
-    """Returns the event that starts the next undo among `targets`, or with None among all effects that have an undo."""
+    """Returns the event that starts the next undo among the effects in `targets`.
+
+    If `targets` is None, every effect that has an undo is considered.
+    """
     state, thread = context.state, context.thread
     for name, receipt in reversed(state.inbox.receipts.items()):
         ref = StepRef.parse(name)

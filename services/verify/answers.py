@@ -70,7 +70,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 def one_object(text: str) -> Json:
     """Returns the one JSON object in the text, which may stand alone, in a code fence or among prose.
 
-    A malformed object is refused and not searched, since an object nested in it is not the answer.
+    A malformed object is refused. It is not searched for nested objects, since none of them would be the answer.
     """
     found: dict[str, Json] = {}
     text, at = _after_reasoning(text), 0

@@ -1,4 +1,7 @@
-"""The gate's checks that cost nothing: first the schema, then the conditions. It also reads assessors' scores. Pure."""
+"""Runs the gate's checks that need no tool or model: the schema, then the conditions.
+
+It also reads assessors' scores. Pure.
+"""
 
 from interlock.contracts import events as e
 from interlock.contracts.cel import expressions, ir_version, notes
@@ -13,7 +16,10 @@ from interlock.services.verify.answers import FAILED
 
 
 def fitted(step: Step, value: Json, code: ErrorCode, name: str) -> Json:
-    """Returns the value with its schema's defaults and kinds of number. Raises `code` if it does not fit the schema."""
+    """Returns the value with the schema's defaults filled in, and its numbers converted to the schema's types.
+
+    Raises `code` if the value does not fit the schema.
+    """
     if isinstance(step, End) or not ir_version.is_first():
         value = schemas.with_defaults(step.schema, value)
     return schemas.conform(step.schema, value, code, name, assert_formats=step.asserts_formats)
@@ -44,7 +50,7 @@ def _require(conditions: dict[str, str], scope: expressions.Scope, noun: str, pa
 
 
 def judge(ir: IR, event: e.Event) -> e.Result:
-    """Runs the gate on a report or a proposal, and returns the result for plan."""
+    """Runs the gate on a report or a proposal, and returns the result for the plan stage."""
     assert isinstance(event, e.Produced | e.Replied | e.Propose | e.Previewed | e.ReceiptReceived)
     step = ir.step(event.step)
     with ir_version.evaluating_as(ir.version):

@@ -6,7 +6,7 @@ from interlock.services.verify.gate import judge
 
 
 class Verify:
-    """The stage that runs the gate on each report or proposal, and answers plan with the result."""
+    """The stage that runs the gate on each report or proposal, and sends the result to the plan stage."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal

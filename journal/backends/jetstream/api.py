@@ -68,7 +68,7 @@ class Api:
     def __init__(self, client: Client, prefix: str = "$JS.API") -> None:
         self.client = client
         self.clustered = len(client.servers) > 1
-        """Whether the server is in a cluster. One that advertises no peers is found out by provisioning."""
+        """Whether the server is in a cluster. If a clustered server advertises no peers, provisioning sets this."""
         self.prefix = prefix
         self._inbox = client.new_inbox()
         self._numbers = count()
@@ -79,7 +79,7 @@ class Api:
             await self.client.subscribe(f"{self._inbox}.*", cb=self._collect)
 
     def _require_connection(self) -> None:
-        # While it reconnects, nats-py buffers what it is given and sends it at any time later.
+        # While it reconnects, nats-py buffers outgoing messages, and may send them at any later time.
         if not self.client.is_connected:
             raise Unavailable("the connection to NATS is down")
 
@@ -160,7 +160,7 @@ class Api:
         return records, status["Status"] == "204" and status.get("Nats-Num-Pending") != "0"
 
     async def _exchange(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> list[Msg]:
-        """Sends a request, and returns its replies: any stored messages, and then the one that ends the answer."""
+        """Sends a request, and returns the replies: any stored messages, and then the reply that ends the answer."""
         self._require_connection()
         reply, loop = f"{self._inbox}.{next(self._numbers)}", asyncio.get_running_loop()
         messages, done = self._batches[reply] = ([], loop.create_future())

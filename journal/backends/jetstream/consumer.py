@@ -45,7 +45,7 @@ class PullConsumer:
         self._stopping = False
 
     async def start(self, prefix: str, stream: str, durable: str) -> None:
-        """Starts pulling. `prefix` is that of the JetStream API's subjects."""
+        """Starts pulling. `prefix` is the subject prefix of the JetStream API."""
         self._next = f"{prefix}.CONSUMER.MSG.NEXT.{stream}.{durable}"
         self._inbox: Any = await self._client.subscribe(self._client.new_inbox(), cb=self._receive)
         self._loops = [asyncio.create_task(self._ask()), asyncio.create_task(self._keep_alive())]

@@ -6,7 +6,8 @@ TIMERS = "INTERLOCK_TIMERS"
 TABLES = "INTERLOCK_TABLES"
 SECRETS = "INTERLOCK_SECRETS"
 
-# For a stage in its own account: its prefix for the JetStream API, and where it asks the gateway for consumers.
+# A stage with its own NATS account uses these: the JetStream API's subject prefix, and the subject on which the stage
+# asks the gateway to create consumers.
 IMPORTED_API = "interlock.js"
 PROVISION = "interlock.provision"
 

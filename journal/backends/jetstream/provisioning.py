@@ -51,7 +51,9 @@ class Direct:
         self._api, self._lease_s, self._wanted, self._shards = api, lease_s, (shards, replicas), 0
 
     async def provide(self, queue: Queue | None) -> int:
-        """Retries while a cluster is still forming, because services and servers may start in any order."""
+        """Creates the missing streams and consumers. It retries while a cluster is still forming, because services and
+        servers may start in any order.
+        """
         give_up_at = asyncio.get_running_loop().time() + _STARTUP_TIMEOUT_S
         while True:
             try:
@@ -97,11 +99,13 @@ class Direct:
 class _Provided(msgspec.Struct):
     shards: int
     clustered: bool = True
-    """An older gateway does not say, and assuming a cluster is safe."""
+    """Whether the server is in a cluster. An older gateway omits this field, and assuming a cluster is safe."""
 
 
 class ThroughGateway:
-    """A provisioner for a stage that may not create consumers. It asks the gateway, and waits for one to start."""
+    """A provisioner for a stage that may not create consumers. It asks the gateway, and waits if no gateway is running
+    yet.
+    """
 
     def __init__(self, api: Api, stage: str) -> None:
         self._api, self._stage = api, stage

@@ -80,7 +80,8 @@ class JetStreamStorage:
     ) -> "JetStreamStorage":
         """Connects, and creates or checks the streams.
 
-        `login` holds nats-py's options for signing in. `confined` names the stage, if it has a NATS account of its own.
+        `login` holds nats-py's options for signing in. `confined` is the name of this process's stage, if that stage
+        has a NATS account of its own.
         """
         brokers: list[NatsBroker] = []
 
@@ -121,7 +122,7 @@ class JetStreamStorage:
                     raise Conflict from None
                 if refusal.number != RIVAL_IN_FLIGHT:
                     raise
-            # Another write to this lane is still being replicated. It may yet be lost, so this is no conflict yet.
+            # Another write to this lane is still being replicated. It may be lost, so do not report a conflict yet.
             await asyncio.sleep(min(0.002 * 2**attempt, 0.5))
         raise Unavailable("another write to this lane is still being replicated")
 
@@ -136,7 +137,7 @@ class JetStreamStorage:
         return self._note_at_leader(history, record.sequence) if record else 0
 
     def _note_at_leader(self, subject: str, sequence: int) -> int:
-        """Remembers that the stream's leader has this sequence, and returns it."""
+        """Remembers that the stream's leader has reached this sequence, and returns the sequence."""
         stream = _stream_of(subject)
         self._at_leader[stream] = max(sequence, self._at_leader.get(stream, 0))
         return sequence
@@ -144,7 +145,8 @@ class JetStreamStorage:
     async def _await_leader(self, record: Record) -> None:
         """Waits until the stream's leader has the record.
 
-        A follower can serve a record first. If this process acted on it then, `head` could be stale for others.
+        A follower can serve a record before the leader does. If this process acted on the record that early, another
+        process could call `head` and get an older sequence.
         """
         stream = _stream_of(record.subject)
         for attempt in range(_LEADER_BEHIND_TRIES):
@@ -208,8 +210,8 @@ class JetStreamStorage:
         except Unavailable:
             return False
         if record is None:
-            # Records are never deleted, so the leader must be behind, and the timer is tried again. The limit is for a
-            # timer that was restored from a backup without its journal.
+            # Records are never deleted, so the leader must be behind, and the timer is tried again. The tries are
+            # limited, because a timer may have been restored from a backup without the record that it refers to.
             return message.metadata.num_delivered >= _ORPHAN_TIMER_TRIES
         return await handler(Delivery(record, True, message.metadata.num_delivered > 1))
 
@@ -224,7 +226,7 @@ class JetStreamStorage:
         return count, max(0.0, time.time() - min(times)) if times else None
 
     async def put_blob(self, data: bytes) -> str:
-        """Stores a blob in chunks. Chunk 0 holds their number and is written last, so a partial blob is never read."""
+        """Stores a blob in chunks. Chunk 0 holds the count and is written last, so a partial blob is never read."""
         blob = digest(data)
         prefix = f"interlock.blob.{blob.removeprefix('sha256:')}"
         if await self._api.one(names.BLOBS, last_by_subj=f"{prefix}.0") is None:
@@ -234,7 +236,7 @@ class JetStreamStorage:
                 try:
                     await self._api.store(f"{prefix}.{index}", chunks[index])
                 except Refused:
-                    # A chunk is written once, so this may only mean that another writer got there first.
+                    # A chunk can be written only once, so the refusal may just mean that another writer stored it.
                     if await self._api.one(names.BLOBS, last_by_subj=f"{prefix}.{index}") is None:
                         raise
         return blob
@@ -313,13 +315,14 @@ def _require_room(client: Client) -> None:
 
 
 async def _require_jetstream(api: Api, url: str) -> None:
-    # A cluster that has no leader yet does not answer, and provisioning waits for it.
+    # A cluster that has no leader yet does not answer. Provisioning waits for the leader, so skip this check.
     if api.clustered:
         return
     try:
         await api.call("INFO")
     except Unavailable as error:
-        # A server without JetStream says so at once. Silence or a temporary refusal is from a cluster that is forming.
+        # A server without JetStream says so without delay. Silence or a temporary refusal means that a cluster is still
+        # forming.
         if may_pass(error) and not isinstance(error, NoResponders):
             api.clustered = True
             return

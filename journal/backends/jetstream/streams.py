@@ -28,7 +28,10 @@ _WRITE_ONCE = {"max_msgs_per_subject": 1, "discard": "new", "discard_new_per_sub
 
 
 async def prepare(api: Api, shards: int, replicas: int) -> int:
-    """Creates or checks every stream. Returns the number of shards, which the first process to get here fixes."""
+    """Creates or checks every stream, and returns the number of shards.
+
+    The first process to create the streams sets that number, and later processes' `shards` is ignored.
+    """
 
     async def ensure(name: str, subject: str, wanted: dict[str, Any], **initial: Any) -> dict[str, Any]:
         wanted = {"name": name, "subjects": [subject], "storage": "file", "retention": "limits", **_UNLIMITED, **wanted}

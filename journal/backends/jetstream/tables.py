@@ -22,7 +22,7 @@ async def put_if_absent(api: Api, table: str, key: str, value: bytes) -> bytes:
     """Stores the value unless the key has one, and returns what the key then holds.
 
     The write is a compare-and-set on the key's subject, so a write that timed out and arrives late cannot replace
-    another.
+    another writer's value.
     """
     for attempt in range(IN_FLIGHT_TRIES):
         last = await api.one(TABLES, last_by_subj=subject(table, key))
@@ -57,7 +57,7 @@ async def scan(api: Api, table: str) -> dict[str, bytes]:
 
 
 async def page(api: Api, table: str, limit: int, before: str | None) -> list[tuple[str, bytes]]:
-    """Returns a table's newest entries, newest first. With `before`, they are those older than that key's entry.
+    """Returns a table's newest entries, newest first. If `before` names a key, they are older than that key's entry.
 
     A stream can only be read forwards, so this reads windows of sequences, each earlier than the last. The window
     doubles after a complete read, and shrinks when it holds more records than one read returns.

@@ -1,7 +1,8 @@
 """Checkpoints of SQLite's write-ahead log, made while no connection can commit.
 
 SQLite before 3.51.3 can lose transactions if one connection commits, and so resets the log, just as another starts a
-checkpoint (https://sqlite.org/wal.html#walresetbug). Its automatic checkpoints take no write lock, so they are off.
+checkpoint (https://sqlite.org/wal.html#walresetbug). SQLite's automatic checkpoints take no write lock, so this module
+turns them off.
 """
 
 import sqlite3
@@ -40,8 +41,8 @@ class Checkpoints:
     def attempt(self) -> None:
         """Makes a checkpoint, unless another writer has the lock or the disk fails. The next commit then tries again.
 
-        A second connection holds the write lock meanwhile. A FULL checkpoint would not do, because it goes ahead
-        without the lock if it cannot get it.
+        A second connection holds the write lock during the checkpoint. A FULL checkpoint is no substitute, because it
+        goes ahead without the lock if it cannot get it.
         """
         address = f"{Path(self._file).as_uri()}?mode=rw"
         with (

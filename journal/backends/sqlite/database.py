@@ -24,7 +24,7 @@ MEMORY = ":memory:"
 FILE_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"ILCK")
 _BUSY_TIMEOUT_S = 10
-# A commit of few jobs on a disk that syncs this quickly stays on the event loop, to save two thread switches.
+# A transaction of few jobs commits on the event loop if the disk syncs this quickly. That saves two thread switches.
 _QUICK_SYNC_S, _FEW_JOBS = 0.001, 8
 _DISK_ERRORS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _TABLES = (
@@ -40,7 +40,7 @@ _TABLES = (
     "CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
     "CREATE TABLE pairs (name TEXT, key TEXT, value BLOB NOT NULL, expires_at REAL, PRIMARY KEY (name, key))",
 )
-# These are added to any file that lacks them when it is opened. An index does not change the file's version.
+# Opening a file adds any of these indexes that it lacks. Adding an index does not change the file's version.
 _LATER_INDEXES = ("CREATE INDEX IF NOT EXISTS pairs_by_name ON pairs (name)",)
 
 
@@ -220,7 +220,7 @@ def _execute(jobs: list[_Job], db: sqlite3.Connection) -> list[Any]:
 def _connect(path: str) -> sqlite3.Connection:
     if path != MEMORY:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        # Only the owner gets access, because anyone who can write the file can act as any principal.
+        # Only the file's owner gets access, because anyone who can write the file can act as any principal.
         if not Path(path).exists():
             Path(path).touch(0o600)
     db = sqlite3.connect(path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
@@ -236,7 +236,7 @@ def _connect(path: str) -> sqlite3.Connection:
 def _prepare(db: sqlite3.Connection, path: str) -> None:
     """Configures a connection, creates the tables in a new file, and checks that an existing file is a journal."""
     db.execute("PRAGMA synchronous = FULL")
-    # On macOS, a plain fsync leaves the data in the drive's cache. Other systems ignore these two.
+    # On macOS, a plain fsync leaves the data in the drive's cache. Other systems ignore these two pragmas.
     db.execute("PRAGMA fullfsync = ON")
     db.execute("PRAGMA checkpoint_fullfsync = ON")
     db.execute("PRAGMA secure_delete = ON")

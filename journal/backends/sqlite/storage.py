@@ -14,7 +14,7 @@ from interlock.journal.backends.sqlite.database import Database
 from interlock.journal.storage import Clock, Conflict, Delivery, Handler, Record
 from interlock.journal.subjects import Address, Queue
 
-# How often to look for due timers and other processes' records. This process claims its own records at once.
+# How often to look for due timers and other processes' records. A process claims its own records without polling.
 _POLL_S = 0.05
 _RETRY_S = 1.0
 _DISK_FAULT_LASTS_S = 5.0
@@ -222,7 +222,7 @@ class SqliteStorage:
             for queue, slots in free.items()
             for row, timer, owner, *record in db.execute(query, (queue, now, slots)).fetchall()
         ]
-        # A timer's unique name prevents duplicates. Clearing it lets the handler set the same timer again.
+        # A timer's unique name prevents duplicates. Clearing the name lets the handler set the same timer again.
         lease = "UPDATE deliveries SET due_at = ?, owner = ?, name = NULL WHERE id = ?"
         db.executemany(lease, [(now + self._lease_s, self._owner, row) for _, row, _ in taken])
         return taken

@@ -17,7 +17,7 @@ from interlock.services.plan.fusion.local_stages import LocalStages
 
 
 class Opening(NamedTuple):
-    """The events that a decision starts with, and whether its delivery may be the lease of the next fused read."""
+    """The events that a decision starts with, and whether the current delivery may be the next fused read's lease."""
 
     events: Sequence[e.Event] = ()
     may_lease: bool = False
@@ -25,16 +25,16 @@ class Opening(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Delivery:
-    """One message to plan, for as long as the planner keeps it unacknowledged."""
+    """One message to the plan stage, for as long as the planner keeps it unacknowledged."""
 
     message: OpenedRecord
     timer: bool
     through: int
     """The sequence up to which the run must be read before the next decision. 0 reads the run to its end."""
     fused_read: e.Invoke | None = None
-    """The fused read whose lease this delivery is."""
+    """The fused read for which this delivery is the lease."""
     answer: Sequence[e.Event] = ()
-    """What the local stages made of `fused_read`, or of the submission that was delivered."""
+    """The events that the local stages returned for `fused_read`, or for the delivered submission."""
 
     def opening(self, cached: CachedRun) -> Opening:
         """Starts a decision with the local stages' answer, or by handing an unanswered fused read to execute."""
@@ -57,7 +57,7 @@ class Fuser:
 
     stages: LocalStages | None = None
     max_leases: int = 0
-    """How many deliveries the planner may keep at once."""
+    """The most deliveries that the planner may hold unacknowledged as leases at the same time."""
     _kept: set[Delivery] = field(default_factory=set)
 
     async def verify(self, state: RunState, cause: OpenedRecord, proposal: e.Propose) -> Sequence[e.Event]:
@@ -70,10 +70,10 @@ class Fuser:
     def address(
         self, cached: CachedRun, delivery: Delivery, opening: Opening, decided: list[e.Event], done: bool
     ) -> tuple[list[Draft], e.Invoke | None, bool]:
-        """Splits a decision into records. If it ends in the run's only work, and that is a read, the read is fused.
+        """Splits a decision into records. If the decision ends with a read that is the run's only work, fuses the read.
 
-        Returns the records, the fused read, and whether to append by compare-and-set on the whole run. That is needed
-        for a fused read, and for an answer that another stage's worker could have stored too.
+        Returns the records, the fused read, and whether to append by compare-and-set on the whole run. That kind of
+        append is needed for a fused read, and for an answer that another stage's worker could have stored too.
         """
         state, events = cached.state, [*opening.events, *decided]
         records = list(leases.records(events))

@@ -1,8 +1,9 @@
-"""The pure rules for when a planner may make a read itself, and when it must hand the read to execute after all.
+"""The pure rules for when a planner may make a read itself, and when it must hand the read to the execute stage.
 
 A fused read is stored, but addressed to no queue. It names its lease: the record whose delivery the planner keeps
 unacknowledged until the run is handed off, parked or finished. After a crash that record is delivered again, and the
-planner that gets it addresses the read to execute. That append also stops the first planner, if it was only slow.
+planner that gets it stores the read again, addressed to the execute stage. If the first planner was only slow, its next
+compare-and-set then fails.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,8 +26,8 @@ def fused_read(state: RunState) -> e.Invoke | None:
 def may_lease(state: RunState, event: e.Event) -> bool:
     """Whether the delivery of this event can be a lease.
 
-    It can if every planner would append on reading it, whatever its clock says. Otherwise a rival could acknowledge the
-    same delivery without appending, and leave the read with no lease.
+    It can if every planner that received the event would append a record, whatever its clock says. Otherwise a second
+    planner could acknowledge the same delivery without appending, and leave the read with no lease.
     """
     if state.halted or OVERTIME in state.threads:
         return False
@@ -38,18 +39,18 @@ def may_lease(state: RunState, event: e.Event) -> bool:
 
 def takes_over(command: e.Invoke, event: e.Event, sequence: int | None) -> bool:
     """Whether this delivery means that the fused read's planner may be gone. `sequence` is None for a timer."""
-    # A submission that comes back to a process without plan gets here as a second `Compiled`.
+    # If a submission is redelivered to a process with no plan stage, it reaches a planner as a second `Compiled`.
     recompiled = isinstance(event, e.Compiled | e.Rejected)
     return sequence == command.lease or recompiled or (isinstance(event, e.ResumeRequested) and bool(event.retried))
 
 
 def released(command: e.Invoke) -> e.Invoke:
-    """Returns the same read without its lease, to be addressed to execute."""
+    """Returns the same read without its lease, to be addressed to the execute stage."""
     return replace(command, lease=None)
 
 
 def records(events: Sequence[e.Event]) -> Iterator[routing.Draft]:
-    """Splits a decision as `routing.hand_offs` does, but addresses no command that its answer already follows."""
+    """Splits a decision as `routing.hand_offs` does, but does not queue a command whose answer is the next event."""
     return routing.hand_offs(events, map(_reader, events, [*events[1:], None]))
 
 

@@ -1,4 +1,4 @@
-"""Calls the stages that share a process with plan directly, instead of through the journal."""
+"""Lets the plan stage call the other stages in its process directly, instead of through the journal."""
 
 import asyncio
 import logging
@@ -67,7 +67,8 @@ class LocalStages:
         return isinstance(pool, LimitedStage) and not self.stopping and not (pool.queued and pool.slots.locked())
 
     async def answer(self, cause: OpenedRecord, ir: str | None, event: e.Event) -> Sequence[e.Event]:
-        """Passes an event from stage to stage until it would return to plan, and returns the events that they made.
+        """Passes an event from stage to stage until the plan stage is next, and returns the events that the stages
+        made.
 
         Returns no events if a stage is busy or fails. The caller must then hand the event off through the journal.
         """
@@ -85,10 +86,11 @@ class LocalStages:
         try:
             outcome = await (stage.call_soon(message) if isinstance(stage, LimitedStage) else stage(message, False))
         except Exception as error:
-            # The event is handed off instead. Its own stage then meets the fault, and waits or sets the record aside.
+            # The caller hands the event off through the journal instead. The stage that receives it then meets the same
+            # fault, and waits or sets the record aside.
             log.debug("a fused stage failed", extra={"stage": queue.stage, "reason": type(error).__name__})
             return ()
-        # The submission's own delivery is counted as parse's.
+        # The host already reports the submission's delivery to the watchers, as the parse stage's work.
         if self._watchers and outcome.events and queue != PARSE:
             ir = await self._journal.ir(message.envelope.ir) if queue == VERIFY else None
             handled = Handled(

@@ -23,14 +23,15 @@ def fuse(
     models: Collection[str],
     watchers: Sequence[Watcher],
 ) -> LocalStages | None:
-    """Replaces entries of `stages` and `slots` by their fused forms, if the process has both plan and verify."""
+    """Replaces entries of `stages` and `slots` by their fused forms, if the plan and verify stages both run here."""
     if not stages.keys() >= {PLAN, VERIFY}:
         return None
     # A model call costs money, so it is never fused: its reply is stored before anything else is done with it.
     reads = [queue for queue in stages if queue.stage == "execute" and queue.pool not in models]
     stages |= {queue: LimitedStage(stages[queue], slots[queue]) for queue in reads}
     local, parse = LocalStages(journal, dict(stages), watchers), stages.get(PARSE)
-    # A lease occupies one of plan's slots during its read. Leases get extra slots, so that they hold up no other run.
+    # A lease occupies one of the plan stage's slots during its read. The stage gets an extra slot for each possible
+    # lease, so that leases hold up no other run.
     max_leases = min(slots[PLAN] * len(reads), _MAX_LEASES)
     stages[PLAN] = plan = Plan(journal, runs, Fuser(local, max_leases))
     slots[PLAN] += max_leases

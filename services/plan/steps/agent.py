@@ -1,4 +1,7 @@
-"""The `agent` step, a conversation with a model. Each model or tool call is its own command, so none is paid twice."""
+"""The `agent` step, which is a conversation with a model.
+
+Each model or tool call is its own command, so a call whose result is stored is never paid for again.
+"""
 
 from msgspec.structs import replace
 
@@ -74,7 +77,7 @@ def _on_request(step: StepState, agent: Agent, request: e.ToolsRequested) -> e.C
 def _next_call(step: StepState) -> ToolCall | None:
     """Returns the first unanswered tool call.
 
-    The new messages are the model's request, then one answer for each call.
+    `step.new_messages` holds the model's request for tools, and then one message for each call that has been answered.
     """
     asked = step.new_messages[0].calls if step.new_messages else ()
     return asked[len(step.new_messages) - 1] if 0 < len(step.new_messages) <= len(asked) else None

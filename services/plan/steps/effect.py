@@ -1,5 +1,4 @@
-"""Plan's side of an effect step: it asks for a preview, gathers approvals, and then tells commit to apply the
-effect."""
+"""Plans an effect step: asks for a preview, gathers approvals, and then tells the commit stage to apply the effect."""
 
 import unicodedata
 
@@ -42,7 +41,7 @@ def prepare(context: DecisionContext, step: StepState, effect: Effect) -> e.Prep
 def _key(context: DecisionContext, effect: Effect) -> str:
     scope = context.scope(effect.reads)
     for part in templates.split(effect.key):
-        # Unrelated effects would share a key with an empty part, and all but the first of them would be skipped.
+        # If a part of the key were empty, unrelated effects could share the key, and only the first would be sent.
         if isinstance(part, templates.Hole) and expressions.evaluate(part.source, scope) in (None, ""):
             raise expressions.ExpressionError(f"`{part.source}` is empty, so it cannot be part of a key")
     key = templates.render_text(effect.key, scope)
@@ -86,7 +85,8 @@ def _grants(state: RunState, step: StepState, mutation_hash: str) -> tuple[e.Giv
 def on_blocked(context: DecisionContext, step: StepState) -> Events:
     """Advances a step that waits for another attempt on its key.
 
-    Commit answers once that attempt is settled. A `resume` restarts the step, so that commit looks at once.
+    The commit stage answers when that attempt is settled. A `resume` restarts the step, so that the commit stage reads
+    the ledger again without waiting for its timer.
     """
     if result := context.state.result(step):
         return on_result(context, step, result)
@@ -113,7 +113,7 @@ def on_result(context: DecisionContext, step: StepState, result: e.Result) -> Ev
 
 
 def on_receipt(context: DecisionContext, step: StepState) -> Events | None:
-    """Ends the step if its receipt has come, whatever it was doing.
+    """Ends the step if its receipt has arrived, whatever the step was doing.
 
     Returns None if there is no receipt, if a person is reviewing the receipt, or if the step has failed.
     """
@@ -128,7 +128,7 @@ def on_receipt(context: DecisionContext, step: StepState) -> Events | None:
 
 
 def resolve(step: StepState, decision: e.TaskDecided) -> e.Resolve:
-    """Returns the command that passes a person's finding on an effect in doubt to commit."""
+    """Returns the command that tells the commit stage what a person found out about an effect in doubt."""
     assert step.mutation is not None and step.doubt is not None
     applied = decision.verdict == "applied"
     attempts = step.doubt.attempts
