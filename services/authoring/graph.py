@@ -48,13 +48,14 @@ class _Box(NamedTuple):
     id: str
     title: str
     handler: int | None = None
-    """For the box of a `try`, its index in the IR's `handlers`."""
+    """For a box around a `try`, the index of that `try`'s handler in the IR's `handlers`."""
 
 
 def mermaid(ir: i.IR, settings: Settings, principal: str) -> str:
-    """Returns the flowchart's source.
+    """Returns the flowchart's Mermaid source.
 
-    It shows the approvals that the spec asks for, and those that the policy may ask of this principal's run.
+    The chart shows the approvals that the spec asks for, and those that the policy may require when `principal` runs
+    the spec.
     """
     return "\n".join(_Chart(ir, settings, principal).lines()) + "\n"
 
@@ -71,7 +72,11 @@ def _label(lines: Iterable[str]) -> str:
 
 
 def _vertex_id(name: str) -> str:
-    """Returns a step's Mermaid id. The prefix avoids keywords, and keeps the generated `end-1` apart from `end_1`."""
+    """Returns a step's Mermaid id.
+
+    The prefix keeps the id from being a Mermaid keyword. Generated step names get a different prefix, so that `end-1`
+    cannot collide with an author's `end_1`.
+    """
     return f"auto_{name.replace('-', '__')}" if StepRef(name).is_generated else f"step_{name}"
 
 
@@ -84,7 +89,10 @@ def _title(step_id: str) -> str:
 
 
 def _boxes(ir: i.IR) -> dict[tuple[str, ...], _Box]:
-    """Returns a box for each loop, fan-out and `try`, outermost first, keyed by how the paths inside the box start."""
+    """Returns a box for each loop, fan-out and `try`, outermost first.
+
+    A box's key holds the prefixes of the spec paths that are inside the box.
+    """
     loops = [each.path for each in (*ir.nodes, *ir.steps.values()) if isinstance(each, i.Loop | i.ForEach)]
     boxes: dict[tuple[str, ...], _Box] = {}
     for path in loops:

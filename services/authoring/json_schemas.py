@@ -91,7 +91,8 @@ def _of_model(model: type[BaseModel], descriptions: dict[str, str]) -> Schema:
             field.pop("title", None)
             if description := descriptions.get(key):
                 field.setdefault("description", description)
-            # Editors insert defaults. The models hold a duration as a number of seconds, but a file must give a unit.
+            # Editors insert a field's default into the file. The Python types hold a duration as a number of seconds,
+            # but a file must give a unit.
             if field.get("type") == "string" and isinstance(field.get("default"), int | float):
                 field["default"] = f"{field['default']:g}s"
             if key == "on_error":

@@ -1,1 +1,1 @@
-"""The check stage, which is the compiler: it runs six passes over a parsed spec, and lowers it to the IR."""
+"""The `check` stage, which is the compiler. It runs six passes over a parsed spec, and lowers the spec to the IR."""

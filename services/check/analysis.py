@@ -23,7 +23,10 @@ _MAX_SUGGESTIONS = 30
 
 @dataclass
 class CapabilityUse:
-    """One use of a capability by a step. `path` locates its name in the spec, and `args_path` its `with`."""
+    """One use of a capability by a step.
+
+    `path` is where the spec names the capability, and `args_path` is where it gives the arguments (`with`).
+    """
 
     capability: str
     path: FieldPath
@@ -33,9 +36,9 @@ class CapabilityUse:
     kind: str = "read"
     """The kind of capability that this use needs: read, effect or model."""
     seen: Taint = UNTAINTED
-    """The taint of what reaches it besides `args`: a model's prompt, or whatever a model may pass to its tool."""
+    """The taint of what the capability receives besides `args`: a model's prompt, or arguments that a model chose."""
     is_chosen: bool = False
-    """Whether this is an agent's tool, whose arguments the model chooses."""
+    """Whether the capability is an agent's tool, so that the model chooses its arguments."""
 
     @property
     def mutates(self) -> bool:
@@ -64,9 +67,9 @@ class Facts:
     """The shapes of the step's own templates, by key: `set`, `end`, `key`, `for_each` and `fallback`."""
     artifact: Shape = ANY
     overwrites_outer: bool = False
-    """Whether the step is inside a `for_each`, and writes an artifact that exists outside it."""
+    """Whether the step is inside a `for_each`, and writes an artifact that already exists outside that loop."""
     final_in: set[FieldPath] = field(default_factory=set)
-    """The loops that cannot start another iteration once this step has run."""
+    """The paths of the loops that cannot start another iteration once this step has run."""
 
     @property
     def name(self) -> str:
@@ -82,7 +85,7 @@ class Facts:
 
 
 def _asks_presence(node: syntax.Node) -> bool:
-    """Whether a scope's condition depends on which arguments are present, and not only on their values."""
+    """Whether a scope's condition depends on which arguments a call supplies, and not only on their values."""
     if node.kind == "has" or node.name in ("_?._", "_[?_]"):
         return True
     if node.kind == "select":
@@ -105,14 +108,14 @@ class Analysis:
     """The facts of every step, by path, in the order in which the steps are written."""
     inputs: dict[str, Shape] = field(default_factory=dict)
     header: list[Reading] = field(default_factory=list)
-    """The expressions outside the steps, apart from acceptance."""
+    """The expressions that are written outside both `steps` and `acceptance`."""
     acceptance: list[Reading] = field(default_factory=list)
     unreachable: list[FieldPath] = field(default_factory=list)
     lacks_end: bool = False
     _suggestions: int = 0
 
     def suggest(self, name: str, known: Iterable[str]) -> str | None:
-        """A "did you mean" hint. Only the first few mistakes get one, since each search scans all the spec's names."""
+        """Returns a "did you mean" hint, but only for the first few mistakes, since each search scans every name."""
         self._suggestions += 1
         return did_you_mean(name, known) if self._suggestions <= _MAX_SUGGESTIONS else None
 
@@ -133,9 +136,10 @@ class Analysis:
         return {grant.name: grant.scope for grant in self.spec.capabilities}
 
     def use(self, usage: CapabilityUse) -> Use:
-        """Lowers a use to the IR.
+        """Lowers one use of a capability to the IR.
 
-        Its scope will see the tool's defaults, unless it tests which arguments are present.
+        The capability's scope will be evaluated with the tool's default arguments filled in, unless the scope tests
+        which arguments the call supplies.
         """
         scope, schema = self.scopes[usage.capability], self.catalog[usage.capability].arguments
         if scope is None or not any("default" in each for _, each in subschemas.walk(schema)):

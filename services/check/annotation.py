@@ -1,4 +1,7 @@
-"""Appends notes (see `contracts/cel/notes.py`) to a spec's expressions, so that lowering copies them into the IR."""
+"""Appends notes to a spec's expressions, so that lowering copies the notes into the IR.
+
+`contracts/cel/notes.py` explains what a note is.
+"""
 
 from interlock.contracts.cel import notes
 from interlock.contracts.errors import FieldPath
@@ -9,7 +12,7 @@ Insertions = dict[FieldPath, dict[int, str]]
 
 
 def annotated(document: Json, analysis: Analysis) -> Json | None:
-    """A copy of the spec with its notes, or None if no expression needs one."""
+    """Returns a copy of the spec with notes appended to its expressions, or None if no expression needs a note."""
     keys = {(*facts.path, "key"): facts.shapes["key"] for facts in analysis.facts.values() if "key" in facts.shapes}
     in_keys = {path for shape in keys.values() for path in shape.all_taint.texts} - keys.keys()
     insertions: Insertions = {}

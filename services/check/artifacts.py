@@ -11,12 +11,15 @@ Layer = dict[str, Shape | Unassigned]
 
 
 class Artifacts:
-    """The shape of each artifact, by name. It is a stack of layers, so that entering a branch copies nothing."""
+    """The shape of each artifact, by name.
+
+    Shapes are held in a stack of layers, so entering a branch copies nothing.
+    """
 
     def __init__(self) -> None:
         self._layers: list[Layer] = [{}]
         self.log: list[tuple[str, Shape]] = []
-        """Every write so far. A `catch` may see any of those in its `try`."""
+        """Every write so far, in order. A `catch` may see any write that was made in its `try` block."""
 
     def get(self, name: str) -> Shape | Unassigned | None:
         return next((layer[name] for layer in reversed(self._layers) if name in layer), None)
@@ -30,7 +33,7 @@ class Artifacts:
 
     @contextmanager
     def branch(self, start: Layer | None = None) -> Iterator[Layer]:
-        """Opens a layer for a branch. Writes inside the branch stay in that layer until it is passed to `merge`."""
+        """Opens a layer for a branch. The branch's writes stay in that layer until the caller passes it to `merge`."""
         self._layers.append(dict(start or {}))
         try:
             yield self._layers[-1]
@@ -38,16 +41,16 @@ class Artifacts:
             self._layers.pop()
 
     def merge(self, paths: Sequence[tuple[str, Layer]]) -> None:
-        """Merges the layers of alternative paths.
+        """Merges the layers of alternative paths through the spec.
 
-        Each comes with a description, for errors about unwritten artifacts.
+        Each layer is paired with a description of its path, which errors about unwritten artifacts quote.
         """
         for name in {name: None for _, layer in paths for name in layer}:
             self.set(name, either([(words, layer.get(name) or self.get(name)) for words, layer in paths]))
 
 
 def either(options: Sequence[tuple[str, Shape | Unassigned | None]]) -> Shape | Unassigned:
-    """Joins an artifact's shapes from several paths. The result is `Unassigned` if any path did not write it."""
+    """Joins an artifact's shapes from several paths. Returns `Unassigned` if any path did not write the artifact."""
     for words, option in options:
         if not isinstance(option, Shape):
             return option or Unassigned(words)

@@ -89,7 +89,11 @@ def _step_tokens(facts: Facts) -> int:
 
 
 def _longest(block: nesting.Block, path: FieldPath, own: dict[FieldPath, int]) -> tuple[int, int]:
-    """The most tokens on any path that continues past the block (-1 if none does), and on any that ends in it."""
+    """Returns the token counts of two paths through a block, given each step's own count in `own`.
+
+    The first is the costliest path that continues past the block, or -1 if no path does. The second is the costliest
+    path that ends the run inside the block.
+    """
     passing, ending = 0, 0
     for step, here in nesting.placed(block, path):
         passing += own[here]
@@ -113,7 +117,7 @@ def _longest(block: nesting.Block, path: FieldPath, own: dict[FieldPath, int]) -
 
 
 class _Liveness:
-    """Backward live-variable analysis. A set of artifacts is an integer with one bit for each."""
+    """Backward live-variable analysis. A set of artifacts is held as an integer, with one bit for each artifact."""
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
@@ -126,7 +130,11 @@ class _Liveness:
         return sum(1 << self._bits.setdefault(name, len(self._bits)) for name in artifacts)
 
     def before(self, block: nesting.Block, path: FieldPath, live: int, on_error: int, record: bool) -> int:
-        """Returns the artifacts live before a block, given those `live` after it and those that its catches read."""
+        """Returns the artifacts that are live before a block.
+
+        `live` holds those that are live after the block, and `on_error` those that an enclosing `catch` needs. If
+        `record` is set, the number of artifacts that are live after each step is stored in `counts`.
+        """
         for step, here in reversed(nesting.placed(block, path)):
             facts, inner = self._analysis.facts[here], nesting.blocks(step, here)
             if isinstance(step, s.EndStep | s.FailStep):

@@ -49,7 +49,7 @@ class Compilation:
 
 
 def compile_spec(document: Document, catalog: Catalog, settings: Settings, principal: str | None) -> Compilation:
-    """Runs every pass, and lowers the spec if none finds an error. With no principal, the policy pass is skipped."""
+    """Runs every pass, and lowers the spec if none finds an error. If `principal` is None, skips the policy pass."""
     structure = read_structure(document.value)
     if structure.spec is None:
         return Compilation(_locate(document, structure.findings))
@@ -73,9 +73,10 @@ def compile_spec(document: Document, catalog: Catalog, settings: Settings, princ
 
 
 def _lowered(document: Document, analysis: Analysis) -> IR:
-    """Lowers a checked spec.
+    """Lowers a checked spec to the IR.
 
-    If it needs notes, they go into its text and it is analysed again, so that none is lost.
+    If any expression needs a note, the notes are appended to a copy of the spec, and that copy is analysed and lowered.
+    Every expression in the IR then carries its note.
     """
     if (noted := annotation.annotated(document.value, analysis)) is None:
         return lower(analysis)

@@ -22,12 +22,13 @@ from interlock.services.check.step_types import StepTypes
 from interlock.services.check.structure import Structure
 
 _RUN = shapes.record(dict.fromkeys(("id", "principal", "started_at"), STRING))
-# A shape that a loop has changed this many times may grow for ever, so it is widened to its taint and formats.
+# Once a loop has changed an artifact's shape more than this many times, the shape may be growing for ever. It is then
+# widened to allow any value, and keeps only its taint and formats.
 _CHANGES_BEFORE_WIDENING = 6
 
 
 _Path = tuple[str, Layer]
-"""The words that name a path through the spec, and what that path wrote."""
+"""A description of one path through the spec, for error messages, and the artifacts that the path wrote."""
 
 
 class Exit(IntEnum):
@@ -161,7 +162,10 @@ class _Flow:
             self.artifacts.write(name, facts.artifact)
 
     def _paths(self, blocks: list[tuple[nesting.Block, FieldPath]], start: Layer, going_on: list[_Path]) -> Exit:
-        """Walks alternative blocks, each from `start`. Merges the writes of those that continue with `going_on`."""
+        """Walks alternative blocks, each from the layer `start`, and merges the writes of the blocks that can continue.
+
+        `going_on` holds other paths that reach the same point. Their writes are merged too.
+        """
         exits = []
         for block, path in blocks:
             with self.artifacts.branch(start) as layer:
@@ -194,7 +198,8 @@ class _Flow:
         inside = self.visited[first_step:]
         handled = [*(each.artifact for each in inside), *(use.args for each in inside for use in each.usages)]
         handled += [reading.shape for each in inside for reading in each.all_readings]
-        # `error.message` may quote any value that the body handled, and `error.path` any key, so both get that taint.
+        # `error.message` may quote any value that the body handled, and `error.path` may quote any key in one. Both
+        # fields therefore get the taint of all those values.
         quoted = shapes.taint_of(handled)
         error = dict.fromkeys(("code", "step", "stage"), STRING)
         start["error"] = shapes.record(error | {"message": STRING.tainted(quoted), "path": ANY.tainted(quoted)})
@@ -206,7 +211,8 @@ class _Flow:
         path, outer = facts.path, self.loops
         each_iteration = Taint(varies=frozenset({path}))
         index = shapes.record({"index": shapes.of("int", taint=each_iteration)})
-        # These shapes are kept when an outer loop walks this one again, or nested loops would take exponential time.
+        # `fed_back` holds the shapes that one iteration passes to the next. They are kept for when an outer loop walks
+        # this loop again, since nested loops would otherwise take exponential time.
         fed_back = self.fed_back.setdefault(path, {})
         changed = True
         while changed:

@@ -1,4 +1,4 @@
-"""Parses and type-checks a spec's expressions, against the artifacts that are available where each is written."""
+"""Parses a spec's expressions, and type-checks each against the artifacts that are available where it is written."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -28,7 +28,10 @@ Locals = Mapping[str, Shape]
 
 @dataclass
 class Reading:
-    """One analysed expression. `start` is its offset in the string at `path`, and other offsets count from there."""
+    """One analysed expression.
+
+    `start` is the expression's offset in the string at `path`. All other offsets count from the expression's start.
+    """
 
     path: FieldPath
     start: int
@@ -58,7 +61,7 @@ class Reader:
         self._parsed: dict[str, tuple[syntax.Node | None, Problem | None]] = {}
         self._tested: set[str] = set()
         self.readings: list[Reading] = []
-        """The list that new readings are appended to. The caller sets it to that of the current step."""
+        """The list that new readings are appended to. The caller points it at the current step's list."""
 
     def expression(self, source: str, path: FieldPath, local: Locals, start: int = 0, is_key: bool = False) -> Reading:
         if source not in self._parsed:
@@ -78,7 +81,8 @@ class Reader:
             return ANY
 
         if tree:
-            # Keys must not change between releases, so `+` in a key concatenates. No older key can call to_minor().
+            # An effect's idempotency key must not change between releases, so `+` in a key concatenates strings, even
+            # decimal ones. A key that calls to_minor() is exempt: no key from before decimal arithmetic can call it.
             joins_text = is_key and not any(node.name == "to_minor" for node in syntax.walk(tree))
             inferred = Inference(resolve, self._tested, reading.problems, joins_text, reading.by_value)
             reading.shape = inferred.shape(tree).stored()
@@ -123,7 +127,8 @@ class Reader:
         except ExpressionError as error:
             return None, _syntax_problem(source, error)
         try:
-            # CEL's checker would stop at an unknown name, which the dependency pass reports with a better message.
+            # CEL's checker would stop at an unknown name. The dependency pass reports such a name with a better
+            # message.
             known = all(name in self._names or name in syntax.BUILT_IN_NAMES for name in syntax.free_names(tree))
             if known and any(_needs_checker(node) for node in syntax.walk(tree)):
                 expressions.type_check(self._checker, source)
@@ -147,7 +152,7 @@ def _rewriting_problem(reading: Reading) -> Problem | None:
 
 
 def _needs_checker(node: syntax.Node) -> bool:
-    """Whether the node calls a named function. CEL's checker is slow, and shapes already cover the operators."""
+    """Whether the node calls a named function. Only those need CEL's slow checker: shape inference covers operators."""
     return node.kind == "call" and node.name[0].isalpha()
 
 

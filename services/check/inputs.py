@@ -7,7 +7,10 @@ from interlock.contracts.values import Json
 
 
 def accept_inputs(ir: IR, given: dict[str, Json]) -> dict[str, Json]:
-    """Returns the inputs with defaults filled in and numbers typed. Raises `invalid_input`."""
+    """Returns the inputs with defaults filled in, and with each number converted to the type that its schema declares.
+
+    Raises `invalid_input` if the inputs do not fit their schemas.
+    """
     for name in given.keys() - ir.inputs.keys():
         hint = did_you_mean(name, ir.inputs) or f"its inputs are: {', '.join(ir.inputs) or 'none'}"
         raise InterlockError("invalid_input", f"{ir.workflow} has no input {name!r:.80}; {hint}", path=name[:80])

@@ -1,4 +1,4 @@
-"""Lowers a spec that has passed every check to the IR's flat graph."""
+"""Lowers a spec to the IR's flat graph. The spec must already have passed every check."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -17,7 +17,11 @@ from interlock.services.check.analysis import Analysis, Facts, names_read
 
 @dataclass(frozen=True)
 class _Enclosing:
-    """What encloses a block: the handler for its errors, the handler whose catch it is in, and the loop depth."""
+    """What encloses a block.
+
+    `handler` catches the block's errors, and `caught` is the handler whose `catch` contains the block. Both are indexes
+    into the IR's `handlers`. `loops` is the number of loops around the block.
+    """
 
     handler: int | None = None
     caught: int | None = None
@@ -29,7 +33,7 @@ def lower(analysis: Analysis) -> i.IR:
 
 
 class _Lowering:
-    """Works from the bottom of each block up, so that a node's successor is known when it is made."""
+    """Lowers each block from its last step to its first, so that a node's successor exists before the node is made."""
 
     def __init__(self, analysis: Analysis) -> None:
         self.analysis, self.spec = analysis, analysis.spec
@@ -105,7 +109,7 @@ class _Lowering:
         return self._group(steps, following, within)
 
     def _barrier(self, facts: Facts, following: int, within: _Enclosing) -> int:
-        """Lowers a step that cannot run at the same time as its neighbours. Returns its node's index."""
+        """Lowers a step that cannot run concurrently with its neighbours. Returns the index of the step's node."""
         step, path = facts.step, facts.path
         control: dict[str, Any] = self._identity(facts) | {"handler": within.handler, "caught": within.caught}
         match step:
@@ -237,7 +241,7 @@ class _Lowering:
         }
 
     def _on_error(self, own: dict[str, str], degrades: bool) -> dict[str, str]:
-        """Merges a step's `on_error` over the spec's. The spec's `degrade` applies only to steps with a fallback."""
+        """Merges a step's `on_error` over the spec's. A spec-wide `degrade` applies only to steps with a fallback."""
         return {code: action for code, action in self.spec.on_error.items() if degrades or action != "degrade"} | own
 
     def _assignee(self, own: s.Escalation | None) -> i.Assignee:

@@ -14,14 +14,14 @@ _AGENT_REPAIRS = 2
 
 
 def repairs(step: s.ValueStep) -> int:
-    """How many times the step may try again after its result is refused."""
+    """Returns how many times the step may try again after its result fails verification."""
     if isinstance(step, s.RepairableStep) and step.repairs is not None:
         return step.repairs
     return _AGENT_REPAIRS if isinstance(step, s.AgentStep) else 0
 
 
 def untrusted_in(readings: list[Reading], path: FieldPath) -> tuple[str, ...]:
-    """The source of each expression at `path` whose value is untrusted."""
+    """Returns the source text of each expression at `path` that has an untrusted value."""
     sources = (each.source for each in readings if each.path == path and each.shape.all_taint.untrusted)
     return tuple(dict.fromkeys(sources))
 
@@ -56,7 +56,7 @@ def agent(analysis: Analysis, facts: Facts, step: s.AgentStep, options: dict[str
     tools: dict[str, i.AgentTool] = {}
     for usage in {each.capability: each for each in facts.usages if each.is_chosen}.values():
         tool = analysis.catalog[usage.capability]
-        # Providers allow no dot in a tool's name.
+        # Model providers do not allow a dot in a tool's name.
         name = re.sub(r"[^\w-]", "_", tool.name)[:60]
         name += f"_{len(tools)}" if name in tools else ""
         distrusted = bool(tool.untrusted or (usage.seen.untrusted and not tool.authoritative))

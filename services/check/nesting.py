@@ -19,7 +19,7 @@ def kind(step: s.AnyStep) -> str:
 
 
 def blocks(step: s.Step, path: FieldPath) -> list[tuple[Block, FieldPath]]:
-    """The blocks directly inside a step, in the order in which they are tried."""
+    """Returns the blocks directly inside a step, each with its path, in the order in which a run considers them."""
     match step:
         case s.IfStep():
             return [(step.then, (*path, "then")), (step.else_, (*path, "else"))]
@@ -48,7 +48,7 @@ def placed(block: Block, path: FieldPath) -> list[Placed]:
 
 
 def walk(block: Block, path: FieldPath = STEPS) -> Iterator[Placed]:
-    """Every step, top to bottom."""
+    """Yields every step in the block, including nested steps, from top to bottom."""
     for step, here in placed(block, path):
         yield step, here
         for inner in blocks(step, here):
@@ -61,7 +61,7 @@ def is_concurrent(step: s.Step) -> bool:
 
 
 def groups(block: Block, path: FieldPath) -> Iterator[list[Placed]]:
-    """Adjacent steps that may run at the same time. A barrier is a group of one."""
+    """Yields each group of adjacent steps that may run concurrently. A barrier is a group by itself."""
     for together, members in groupby(placed(block, path), lambda each: is_concurrent(each[0])):
         adjacent = list(members)
         yield from [adjacent] if together else ([each] for each in adjacent)

@@ -6,7 +6,10 @@ from interlock.services.check.analysis import Facts
 
 
 def predecessors(group: list[Facts]) -> dict[str, list[str]]:
-    """Maps each step to the steps that must be verified before it starts, so that the group acts as if run in order."""
+    """Maps each step to the steps that must be verified before it starts.
+
+    The group then gives the same result as if its steps ran one at a time, in the order in which they are written.
+    """
     members = {facts.step.id for facts in group}
     last_writer: dict[str, str] = {}
     readers: dict[str, list[str]] = {}

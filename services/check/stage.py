@@ -1,4 +1,4 @@
-"""The check stage compiles a parsed spec, and validates the run's inputs."""
+"""The `check` stage compiles a parsed spec, and validates the run's inputs."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -17,12 +17,13 @@ from interlock.journal.store import Journal, OpenedRecord
 from interlock.services.check.compiler import compile_spec
 from interlock.services.check.inputs import accept_inputs
 
-# For this long, a spec that compiled is accepted again without rereading the catalog. A rejection always rereads it.
+# For this many seconds after the catalog is read, a spec that has compiled against it is accepted without another read.
+# A spec that was rejected always causes another read.
 _CATALOG_TTL_S = 1.0
 
 
 class _Cached(NamedTuple):
-    """What a spec compiled to against one catalog: its IR and the IR's blob, or a rejection."""
+    """The result of compiling a spec against one catalog: the IR with the digest of its stored blob, or a rejection."""
 
     catalog: Catalog
     result: tuple[IR, str] | Rejected
@@ -35,7 +36,11 @@ class Check:
     def __init__(
         self, journal: Journal, settings: Settings, catalog: Callable[[], Awaitable[Catalog]], patient_until: float = 0
     ) -> None:
-        """Until the time `patient_until`, a spec that needs a missing capability waits: its worker may be starting."""
+        """`patient_until` is a time on the journal's clock.
+
+        Before that time, a spec that needs a missing capability is retried rather than rejected, since the worker that
+        offers the capability may still be starting.
+        """
         self._patient_until = patient_until
         self._journal = journal
         self._settings = settings
@@ -48,7 +53,7 @@ class Check:
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         assert isinstance(message.event, Parsed)
-        # When parse runs in the same process, the envelope starts with the `Submitted` event.
+        # When the `parse` stage runs in the same process, the envelope starts with the `Submitted` event.
         if not isinstance(submitted := message.envelope.events[0], Submitted):
             submitted = await self._journal.submission(message.envelope.run)
         _, found, lacks_worker = await self._compile(message.event.document, submitted.principal)

@@ -29,9 +29,9 @@ class StepTypes:
         self._tool_shape = cache(lambda name, part: from_schema.shape_of(getattr(catalog[name], part)))
 
     def produced(self, facts: Facts, step: _Simple, repeats: frozenset[FieldPath]) -> Shape:
-        """The shape of the step's value before its checks.
+        """Returns the shape of the step's value, before the step's checks are applied.
 
-        `repeats` holds the enclosing `while` loops. A read may return something different in each of their iterations.
+        `repeats` holds the paths of the enclosing `while` loops. A read may return a different value in each iteration.
         """
         path, read = facts.path, self._reader.template
         fresh_each_time = Taint(level=_INTERNAL, varies=frozenset(facts.loops))
@@ -79,9 +79,10 @@ class StepTypes:
         return (shapes.STRING if step.schema_ is None else ANY).tainted(seen.passed_on())
 
     def result(self, usage: CapabilityUse, part: str = "result") -> Shape:
-        """The shape of a tool's result or preview.
+        """Returns the shape of a tool's result or preview.
 
-        It has its arguments' taint, but an authoritative tool's is trusted.
+        The shape inherits the taint of the call's arguments. If the tool is authoritative, the inherited taint is
+        marked as trusted.
         """
         taint = usage.args.all_taint.passed_on() | Taint(level=_INTERNAL)
         if (tool := self._catalog.get(usage.capability)) is None:
@@ -97,7 +98,7 @@ class StepTypes:
         value = shapes.narrowed(value, schema)
         if "fallback" in step.model_fields_set:
             fallback = facts.shapes["fallback"] = reader.template(step.fallback, (*path, "fallback"), {})
-            # A fallback passes the same schema as the value, so it adds only taint and formats, if there is a schema.
+            # If there is a schema, the fallback must fit it just as the value does, and so adds only taint and formats.
             if step.schema_ is not None or isinstance(step, s.CallStep):
                 value = shapes.with_formats_of(value, fallback).tainted(fallback.all_taint)
             else:

@@ -18,14 +18,14 @@ from interlock.contracts.values import Json
 
 MAX_STEPS = 20_000
 _BLOCK_KEYS = ("steps", "then", "else", "default", "do", "try")
-# Options that no other check depends on, so that a step is still checked when one of them is wrong.
+# No other check depends on these options, so a step in which one of them is wrong can still be checked.
 _INDEPENDENT_OPTIONS = ("timeout", "retry", "max", "concurrency", "on_max", "fresh", "escalation", "clause", "after")
 _PLACEHOLDERS: dict[str, Json] = {"version": 1, "workflow": "_", "intent": {"owner": "_", "objective": "_"}}
 
 
 @dataclass
 class Structure:
-    """A spec with its structural errors. `spec` is None if placeholders could not make it valid."""
+    """A spec with its structural errors. `spec` is None if the document is invalid even with placeholders in it."""
 
     spec: Spec | None
     findings: list[Finding] = field(default_factory=list)
@@ -80,7 +80,7 @@ def _with_better_hint(finding: Finding, value: Json) -> Finding:
 
 
 def _step_around(path: FieldPath, value: Json) -> FieldPath:
-    """The path of the innermost step that contains `path`, or `()`."""
+    """Returns the path of the innermost step that contains `path`, or `()` if no step does."""
     found: FieldPath = ()
     for end in range(2, len(path) + 1) if path[:1] == ("steps",) else ():
         between = path[len(found) : end - 2]
@@ -124,7 +124,8 @@ def _replace_with_placeholder(structure: Structure, repaired: dict[str, Json], o
         structure.maybe_defined.add(str(path[1]))
         repaired["inputs"].pop(path[1], None)
         return
-    # The section that a misspelt key was meant to be is broken too, so it is not also reported as missing.
+    # If the key is a misspelt section name, the intended section is marked as broken too, so that it is not also
+    # reported as missing.
     structure.broken.update({(section,), (closest(section, Spec.model_fields) or section,)})
     repaired.pop(section, None)
     for name in _PLACEHOLDERS.keys() - repaired.keys():

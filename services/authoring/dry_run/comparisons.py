@@ -14,7 +14,8 @@ from interlock.contracts.values import Json
 
 Operations = Mapping[int, notes.Operation]
 
-# For each ordering operator: the sign of `left - right` where it only just holds, and where it only just fails.
+# For each ordering operator: the sign of `left - right` when the comparison only just holds, and when it only just
+# fails.
 _EDGES = {"<": (-1, 0), "<=": (0, 1), ">": (1, 0), ">=": (0, -1)}
 _TEXT_TESTS = ("startsWith", "endsWith", "contains", "matches")
 _MATCHES = ("==", "!=", "in", *_TEXT_TESTS)
@@ -30,7 +31,10 @@ class Comparison(NamedTuple):
     operator: str
     right: str
     by_value: tuple[str, ...] = ()
-    """CEL for the left side, the right side and the whole, if the operands may be decimals or times held as text."""
+    """CEL for the left side, the right side and the whole comparison, rewritten to compare values rather than text.
+
+    It is set only if the operands may be decimals or times, which are held as text.
+    """
     formats: tuple[str, ...] = ()
 
     @property
@@ -131,7 +135,7 @@ def comparisons_in(source: str) -> tuple[Comparison, ...]:
 
 
 def results(source: str, scope: expressions.Scope) -> list[ComparisonResult]:
-    """Evaluates each comparison in an expression, even if short-circuited. Any that raises is left out."""
+    """Evaluates each comparison in an expression, even one that short-circuiting skips. Omits any that raises."""
     seen = []
     for each in comparisons_in(source):
         *sides, whole = each.by_value or (each.left, each.right, each.text)
@@ -142,7 +146,7 @@ def results(source: str, scope: expressions.Scope) -> list[ComparisonResult]:
 
 
 def as_decimal(value: Json, names: Collection[str]) -> Json:
-    """Returns a Decimal if the value is decimal text and `names` has the decimal format, or else the value itself."""
+    """Converts decimal text to a Decimal if the format names in `names` include decimal. Leaves other values alone."""
     is_typed = isinstance(value, str) and formats.DECIMAL in names
     found = formats.read(value, frozenset({formats.DECIMAL})) if is_typed else None
     return value if found is None else found

@@ -15,7 +15,8 @@ BranchKey = tuple[str, int | str, int]
 def branches(ir: IR, analysis: Analysis) -> dict[BranchKey, str]:
     """Returns every branch of a spec with its description, in the spec's order.
 
-    A key holds the kind ("node", "catch" or "approval"), which node, handler or step it is, and the arm's number.
+    A key has three parts: the kind ("node", "catch" or "approval"); the node's index, the handler's index or the step's
+    id; and the arm's index.
     """
     found: list[tuple[str, BranchKey, str]] = []
     for index, node in enumerate(ir.nodes):

@@ -26,7 +26,7 @@ class StepOrder:
     def __call__(self, name: str) -> list[float]:
         step = StepRef.parse(name)
         outer = [part for each in step.parents for part in (self._rank[each.id], each.position) if part is not None]
-        # Infinity sorts a fan-out after its items, since it is verified after them.
+        # Infinity sorts a `for_each` step after the steps of its items, since the `for_each` is verified last.
         return [*outer, self._rank[step.id], float("inf")]
 
 

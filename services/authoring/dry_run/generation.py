@@ -1,6 +1,7 @@
 """`interlock test --generate`: searches for scenarios that cover each branch, and both sides of each threshold.
 
-Each trial is a real dry run. The values that comparisons saw say which input or reply to move, and how far.
+Each trial is a real dry run. The search uses the operands of each comparison in a trial to decide which input or reply
+to change next, and by how much.
 """
 
 from collections import deque
@@ -58,7 +59,10 @@ class Search:
         self._queue: deque[Trial] = deque()
 
     async def trial(self, world: Data) -> Trial | None:
-        """Dry-runs a world once. Returns None if the spec refuses its inputs, or if the budget of trials is spent."""
+        """Dry-runs a world, or returns the result of its earlier trial.
+
+        Returns None if the spec refuses the world's inputs, or if the budget of trials is spent.
+        """
         key = canonical_digest(world)
         if key in self.trials or len(self.trials) >= self._budget:
             return self.trials.get(key)
@@ -77,15 +81,16 @@ class Search:
             self.reached |= trial.goals
         outcomes: set[Hashable] = {*trial.branches, *((source, trial.outcomes(source)) for source in seen)}
         if not outcomes <= self._seen_outcomes or not self._seen_outcomes:
-            # A trial that took a new branch goes first in the queue, since it is the likeliest to lead to more.
+            # A trial that took a new branch goes first in the queue, since it is the likeliest to lead to other new
+            # branches.
             (self._queue.append if trial.branches <= self._seen_outcomes else self._queue.appendleft)(trial)
             self._seen_outcomes |= outcomes
         return trial
 
     def clear_trials(self) -> None:
-        """Drops the trials so far, but keeps their goals as reached.
+        """Forgets the trials so far, but still counts their goals as reached.
 
-        Their worlds may lack replies, so they are not worth varying.
+        Those trials ran the existing scenarios, whose worlds may lack replies and so are not worth varying.
         """
         self._queue.clear()
         self._seen_outcomes.clear()
@@ -107,7 +112,8 @@ class Search:
         editables = self._worlds.editables(trial.world, used)
         for result in {each.comparison: each for each in reversed(trial.results)}.values():
             comparison = result.comparison
-            # In a small spec, a flip is tried again for each different set of branches that reaches it.
+            # A flip is an attempt to reverse a comparison's outcome. In a spec with few branches, the flip is tried
+            # again for each different set of branches that a trial took.
             route = frozenset(trial.branches) if len(branches) < 12 else None
             flip = (comparison, trial.outcomes(comparison.source), route)
             for holds in (not result.holds, result.holds):
@@ -127,13 +133,16 @@ class Search:
                 await self.trial(world)
 
     def _blocks(self, trial: Trial, flip: Hashable) -> bool:
-        """Whether the trial failed and this flip is untried. A failed check may hide thresholds later in the spec."""
+        """Whether the trial's run failed and this flip is untried.
+
+        The flip is then worth trying, since a failed check may hide thresholds later in the spec.
+        """
         return trial.dry_run.run.status == "failed" and flip not in self._attempted
 
     async def _force_outcome(
         self, trial: Trial, result: ComparisonResult, holds: bool, editables: list[EditableValue]
     ) -> None:
-        """Changes one likely value at a time, until the comparison's outcome equals `holds`."""
+        """Tries changing each value that may decide the comparison, one at a time, until the outcome equals `holds`."""
         numeric = comparisons.is_number(result.left) and comparisons.is_number(result.right)
         for editable in mutations.likely_causes(result, editables)[:_MAX_CAUSES_TRIED]:
             if numeric:
@@ -173,8 +182,9 @@ class Search:
         return next((each for each in other.results if each.comparison == comparison), None) if other else None
 
     def choose(self, covered: set[Goal]) -> list[tuple[Trial, set[Goal]]]:
-        """Greedily picks a few trials that together reach every goal not in `covered`, each with the goals that it
-        adds.
+        """Greedily picks a few trials that together reach every reached goal that is not in `covered`.
+
+        Each trial is returned with the goals that it adds.
         """
         chosen, covered = [], set(covered)
         pool = [(trial, trial.goals) for trial in self.trials.values() if trial]

@@ -54,7 +54,10 @@ class WorldFactory:
             self._script(step)
 
     def _sample(self, root: FieldPath, schema: Json, artifact: str | None) -> Json:
-        """Makes up a value for a schema. Where the schema gives no type, it adds the fields that the spec reads."""
+        """Makes up a value for a schema.
+
+        Where the schema gives no type, the value gets the fields that the spec reads.
+        """
         self._schemas[root] = schema
         holder = {"": self._samples.of(schema, str(root[1]).partition(".")[0])}
         for path, guess in self._paths.get(artifact or "", {}).items():
@@ -93,7 +96,7 @@ class WorldFactory:
             self._blank["signals"][step.signal] = [self._sample(("signals", step.signal), step.schema, step.writes)]
 
     def completed(self, world: Data) -> Data:
-        """Returns the world with a made-up value for whatever it leaves out.
+        """Returns the world with a made-up value for each input or reply that the world leaves out.
 
         A reply that is given for a capability is copied to each step that uses the capability.
         """
@@ -165,7 +168,10 @@ def choice_variants(world: Data, editables: list[EditableValue]) -> Iterator[Dat
 
 
 def shifted(editable: EditableValue, by: Decimal) -> Json:
-    """Returns a number increased by `by`, or a list or text made that much longer. Returns None if out of range."""
+    """Returns the value increased by `by` if it is a number, or lengthened by `by` if it is a list or text.
+
+    Returns None if the result would be out of range, or if the list or text is empty.
+    """
     if is_number(editable.value):
         moved = Decimal(str(editable.value)) + by
         return (
@@ -178,7 +184,10 @@ def shifted(editable: EditableValue, by: Decimal) -> Json:
 
 
 def likely_causes(result: ComparisonResult, editables: list[EditableValue]) -> list[EditableValue]:
-    """Returns the values that might decide a comparison. Those that equal an operand, or that it names, come first."""
+    """Returns the values that might decide a comparison.
+
+    Values that equal one of its operands, or whose names appear in its text, come first.
+    """
     text, values = result.comparison.text, (result.left, result.right)
 
     def is_measured(editable: EditableValue) -> bool:
@@ -211,7 +220,7 @@ def replacements(result: ComparisonResult, editable: EditableValue) -> list[Json
 
 
 def _around(value: Json, names: frozenset[str]) -> list[str]:
-    """Returns a decimal, time or duration as text three times: unchanged, slightly larger and slightly smaller."""
+    """Returns three texts for a decimal, time or duration: its own value, a slightly larger one and a smaller one."""
     found = formats.read(str(value), formats.comparable(names))
     step = timedelta(days=1) if formats.DATE in names else timedelta(seconds=1)
     if isinstance(found, Decimal):

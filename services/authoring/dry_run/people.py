@@ -27,7 +27,7 @@ class People:
     """Turns a scenario's `people` section into requests that decide open tasks."""
 
     def __init__(self, script: Script, principals: dict[str, Principal]) -> None:
-        """When a response names nobody, an anonymous person is made up and added to `principals`."""
+        """When a scripted response names nobody, an anonymous person is made up and added to `principals`."""
         self._script, self._principals = script, principals
         self._anonymous_names = (_ANONYMOUS + f"-{number}" * (number > 1) for number in count(1))
         self._queued: dict[str, list[str]] = {}
@@ -44,7 +44,8 @@ class People:
         if self._queued.get(task.step):
             return [self._next_approver(task)]
         response = self._script.next_entry("people", self._script.world.people, names_of(task.step))
-        # A scenario's last response repeats for ever, and sending it to the same task again would add no approver.
+        # A scenario's last response repeats for ever. If it names its approvers, sending it to the same task again
+        # would add no new approver.
         if response is None or (response.by and self._last_response.get(task.id) is response):
             return []
         self._last_response[task.id] = response
@@ -73,7 +74,10 @@ class People:
         ]
 
     def _next_approver(self, task: Task) -> GatewayRequest:
-        """Returns an approval by the first queued person who is entitled. If nobody is, the gateway will say why."""
+        """Returns an approval by the first queued person who may decide the task.
+
+        If none of them may, the first person's approval is returned anyway, so that the gateway says why it is refused.
+        """
         queue, entitled = self._queued[task.step], []
         for name in queue:
             refusal = access.why_not_decide(access.Caller(name, frozenset(self._principals[name].roles)), task)

@@ -23,7 +23,8 @@ from interlock.services.authoring.dry_run.scripted import Script, ScriptedModel,
 from interlock.services.host.host import Host
 from interlock.services.project import Project
 
-# The most decisions and clock jumps in one dry run. It stops a scenario that approves the same failure for ever.
+# The most decisions and clock jumps in one dry run. The limit stops a scenario that keeps approving a step that keeps
+# failing.
 _MAX_MOVES = 5000
 
 

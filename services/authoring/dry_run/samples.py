@@ -26,7 +26,7 @@ _MAX_DEPTH = 6
 
 
 def flattened(schema: Json, root: Json) -> dict[str, Json]:
-    """Merges the schema with its `$ref`, its `allOf` parts and its first `anyOf` or `oneOf` option that is not null."""
+    """Merges the schema with its `$ref`, its `allOf` parts, and the first non-null option of its `anyOf` or `oneOf`."""
     for _ in range(_MAX_DEPTH):
         if not isinstance(schema, dict):
             return {}

@@ -74,7 +74,7 @@ class DryRuns:
     """Finds, runs and generates the scenarios of one spec."""
 
     def __init__(self, project: Project, spec: Path | str, principal: str | None) -> None:
-        """`spec` is a file, or a spec's text."""
+        """`spec` is the path of a spec file, or the spec's text."""
         self._project, self._spec = project, spec if isinstance(spec, Path) else Path("spec")
         self._text = read_text(spec, "invalid_spec") if isinstance(spec, Path) else spec
         self._principal = principal or project.settings.default_principal
@@ -120,7 +120,7 @@ class DryRuns:
         return Report(passed == len(verdicts) > 0, passed, len(verdicts) - passed, verdicts, covered)
 
     async def generate(self, files: Sequence[Path], budget: int, on_trial: Callable[[], None]) -> Generated:
-        """Generates scenarios into a new file, so that no file that a person has read or changed is replaced."""
+        """Generates scenarios into a new file, so as never to replace one that a person has reviewed or edited."""
         existing = [scenario for file in files for scenario in self.read(file)]
         found, search = await self.search(existing, budget, on_trial)
         unreached = [
@@ -135,7 +135,10 @@ class DryRuns:
     async def search(
         self, scenarios: Sequence[Scenario], budget: int, on_trial: Callable[[], None]
     ) -> tuple[list[tuple[dict[str, Json], Trial]], Search]:
-        """Returns new scenarios for whatever `scenarios` do not cover, each with its trial, and the finished search."""
+        """Returns the new scenarios, each with its trial, and the finished search.
+
+        The new scenarios cover what the existing `scenarios` do not.
+        """
 
         async def trial(world: World) -> DryRun:
             on_trial()
@@ -217,7 +220,10 @@ def _unknown_people(parsed: ScenarioFile, principals: Collection[str]) -> Iterat
 
 
 def _unknown_names(parsed: ScenarioFile, ir: IR, capabilities: set[str]) -> Iterator[Finding]:
-    """Reports each tool, step or signal that the spec lacks, since a misspelt name would silently script nothing."""
+    """Reports each tool, step or signal that a scenario names and the spec lacks.
+
+    Without this report, a misspelt name would silently script nothing.
+    """
     checks = {f"{step.id}/{each.name}" for step in ir.steps.values() for each in step.assessors}
     known = {
         "tools": {*ir.steps, *capabilities, *checks},

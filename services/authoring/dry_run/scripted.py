@@ -45,9 +45,9 @@ class Script:
     def next_entry(
         self, section: str, entries: Mapping[str, Sequence[T]], names: Sequence[str], take: bool = True
     ) -> T | None:
-        """Returns the next entry under the first of `names` that has any. The last entry repeats for ever.
+        """Returns the next entry for the first of `names` that is a key of `entries`. The last entry repeats for ever.
 
-        With `take` false, the entry is not used up.
+        If `take` is false, the entry is not used up.
         """
         if (name := next((name for name in names if name in entries), None)) is None:
             return None
@@ -134,7 +134,7 @@ class ScriptedModel:
         self._script, self._ir = script, ir
 
     async def prepare(self) -> None:
-        """There is nothing to connect to."""
+        """Does nothing, since a scripted model has nothing to connect to."""
 
     async def consult(self, prompt: prompts.Prompt, context: Context) -> prompts.Reply:
         reply, step = (

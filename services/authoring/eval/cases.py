@@ -49,7 +49,7 @@ class CaseFile:
 
 
 def read_cases(text: str, ir: IR, outputs: Collection[str], output: Output) -> CaseFile:
-    """Parses a file's text, and validates every case so that none runs if any is wrong.
+    """Parses a file's text and validates every case, so that no case runs if any is invalid.
 
     `outputs` names the fields that the spec's `end` steps return.
     """
@@ -85,9 +85,9 @@ def _json_rows(text: str) -> Iterator[tuple[int, dict[str, Json]]]:
 
 
 def _find_header(lines: list[str], columns: "_Columns") -> tuple[int, str]:
-    """Returns the index of the header row, and its delimiter. The header is the row that names the most columns.
+    """Returns the header row's index and delimiter. The header is the row with the most recognized column names.
 
-    `csv.Sniffer` is not used: it takes `id;city;notes, if any` for comma-separated, and cannot skip a title.
+    `csv.Sniffer` is not used: it takes `id;city;notes, if any` for comma-separated, and cannot skip a title row.
     """
     known = {
         (index, delimiter): sum(map(bool, map(columns.role, next(_reader([line], delimiter=delimiter)))))

@@ -8,15 +8,16 @@ from interlock.contracts.errors import InterlockError
 
 TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
-# A thousands separator is unambiguous if it is repeated (1,234,567), or if the other mark follows it (1,234.5).
+# A comma or point is certainly a thousands separator if it is repeated (1,234,567), or if the other of the two marks
+# follows it (1,234.5).
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[,.])\d{3}(((?P=mark)\d{3})+|((?P=mark)\d{3})*(?!(?P=mark))[,.]\d+)")
 
 
 def number_text(cell: str, decimal_comma: bool, where: str) -> str:
     """Returns the number without thousands separators, and with a point as its decimal mark.
 
-    Raises `invalid_input` unless the cell has exactly one reading. `decimal_comma` says that the file may come from a
-    country where a point separates thousands.
+    Raises `invalid_input` unless the cell can be read as exactly one number. `decimal_comma` says that the file may
+    come from a country where a point separates thousands.
     """
     text = cell.strip().replace("\u2212", "-")
     if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[,{'.' * decimal_comma}]\d{{3}}", text):

@@ -43,7 +43,7 @@ class Report(Struct):
     """The result of `interlock eval`."""
 
     ok: bool
-    """Whether no run was wrong or failed."""
+    """True if no run was graded `wrong` or `failed`."""
     cases: int
     repeat: int
     right: int
@@ -51,7 +51,7 @@ class Report(Struct):
     escalated: int
     failed: int
     pass_k: float
-    """The share of cases that were right every time."""
+    """The fraction of cases, from 0 to 1, that were graded `right` in all of their `repeat` runs."""
     tokens: int
     usd: float
     ignored_columns: list[str]
@@ -101,9 +101,10 @@ class Evaluation:
             raise InterlockError(error.code, f"{file}: {error.message}", path=error.path) from None
 
     def _client(self) -> Client:
-        """Returns a client on an in-memory journal, unless effects are to be applied.
+        """Returns a client on an in-memory journal, or on the project's own journal if effects are to be applied.
 
-        Real effects go through the project's own ledger, so that an evaluation repeats none of them.
+        Real effects go through the project's own ledger, so that an evaluation does not repeat an effect that was
+        already applied.
         """
         if self._effects == "apply":
             return Client(self._project, principal=self._principal)

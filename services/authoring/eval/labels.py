@@ -1,4 +1,7 @@
-"""Reads each label as the type of the output that it describes, and compares the two. This module does no I/O."""
+"""Reads each label as the type of the output that it describes, and compares the label with that output.
+
+This module does no I/O.
+"""
 
 import json
 from decimal import Decimal, InvalidOperation
@@ -44,7 +47,7 @@ class Labels(NamedTuple):
         self._read(path, label, self.output.kind_at(path))
 
     def agrees(self, path: FieldPath, label: Json, actual: Json) -> bool:
-        """Whether the output matches the label. Raises `invalid_input` for an ambiguous label of a number."""
+        """Whether the output matches the label. Raises `invalid_input` if the label could be read as two numbers."""
         kind = self.output.kind_at(path)
         if kind == "decimal" and label is not None:
             try:
@@ -58,7 +61,7 @@ class Labels(NamedTuple):
         if isinstance(actual, bool):
             return cells.TRUTHS.get(label.strip().casefold()) is actual
         if isinstance(actual, int | float):
-            # A label with no digit, such as "unknown", is for a run that returns text here.
+            # A label with no digit, such as "unknown", expects text at this path. A number is a mismatch, not an error.
             return any(map(str.isdigit, label)) and self._read(path, label, "number") == actual
         try:
             return canonical_digest(json.loads(label)) == canonical_digest(actual)

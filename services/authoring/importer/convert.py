@@ -1,6 +1,6 @@
 """Converts the top-level sections of an Agent Workflow Specification (the source) into a draft spec.
 
-Where a safeguard of the source cannot be translated, the draft holds something that `check` refuses.
+Where a safeguard in the source cannot be translated, the draft gets a placeholder that `interlock check` refuses.
 """
 
 import re

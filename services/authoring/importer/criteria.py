@@ -1,4 +1,4 @@
-"""Converts the source's acceptance criteria, and checks each at the first step that can decide it."""
+"""Converts the source's acceptance criteria, and checks each criterion at the first step where it can be decided."""
 
 import re
 from contextlib import suppress
@@ -70,7 +70,10 @@ class Criteria:
         return criterion
 
     def _condition(self, target: Json, expected: Json) -> str | None:
-        """Returns CEL for a comparison, or None. Other text may be a value or prose, so its owner must translate it."""
+        """Returns a CEL condition if the criterion is a plain comparison, or else None.
+
+        Any other text could be either a literal value or prose, so the workflow's owner must translate it.
+        """
         subject = self._names.expression(target)
         if subject and isinstance(expected, bool | int | float):
             return f"{subject} == {shown(expected)}"
@@ -100,20 +103,21 @@ class Criteria:
                 break
             steps.add(stage)
             for each, at in ready:
-                # An untranslated criterion gets a second TODO here only if a check here could stop an effect.
+                # An untranslated criterion already has a TODO under `acceptance`. It gets a second one at this step
+                # only if a check at this step could stop a later effect.
                 matters = each.condition != GAP or any(effect > at for effect in effects)
                 if each.reads and not each.question and max(at, 0) == index and matters:
                     self._check(each, steps, self._names.written[stage.id] if at == index else None)
 
     def _reads_first(self, stages: list[Stage]) -> list[Stage]:
-        """Moves each read that a criterion needs above the effects that it does not depend on."""
+        """Moves each read stage that a criterion needs ahead of the effects that the read does not depend on."""
         needed = {name for each in self._all for name in each.reads}
         writes = [self._names.written[stage.id] for stage in stages]
         urgent: set[str] = set()
         for stage, name in reversed(list(zip(stages, writes, strict=True))):
             if name in needed or stage.id in urgent:
                 urgent |= {stage.id, *stage.depends_on}
-        # A stage that shares its output's name with another stays put, since their order decides the value.
+        # A stage is not moved if another stage writes an output of the same name, since their order decides the value.
         movable = [
             stage
             for stage, name in zip(stages, writes, strict=True)
@@ -139,7 +143,10 @@ class Criteria:
         criterion.condition = f"{step['id']} == true"
 
     def _check(self, criterion: _Criterion, steps: Steps, own: str | None) -> None:
-        """Adds the criterion to the last step. `own` is that step's artifact, if the criterion reads it."""
+        """Adds the criterion to the last step as a check.
+
+        `own` names that step's artifact, if the criterion reads it.
+        """
         condition = criterion.condition
         if own:
             tokens = rf"{STRING_LITERAL}|(?<![\w.])(?<!\.\?)(?P<own>{own})\b"

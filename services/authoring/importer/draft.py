@@ -1,4 +1,4 @@
-"""Writes a draft spec as YAML, with a TODO comment at each place that its owner must fill in."""
+"""Writes a draft spec as YAML, with a TODO comment at each place that the workflow's owner must fill in."""
 
 import json
 import re
@@ -20,7 +20,7 @@ class Todo:
     """Something that the importer could not translate, and that the owner must settle."""
 
     path: FieldPath
-    """The place in the draft. It may name a key that is still to be added."""
+    """The path in the draft that the TODO is about. The path may name a key that the owner has yet to add."""
     message: str
 
 

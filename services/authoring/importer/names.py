@@ -14,8 +14,8 @@ from interlock.contracts.spec import Identifier
 from interlock.contracts.values import Json
 from interlock.services.authoring.importer.source import Stage, shown
 
-# The placeholder for an untranslated condition or number. Nothing gets this name, so `check` refuses a draft that holds
-# it.
+# The placeholder for an untranslated condition or number. No input or artifact is given this name, so `interlock check`
+# refuses a draft that still contains it.
 GAP = "TODO"
 _IDENTIFIER: TypeAdapter[str] = TypeAdapter(Identifier)
 _FIELDS = re.compile(r"(\.[\w-]+|\[[0-9]{1,9}\])*")
@@ -36,21 +36,21 @@ def unaccented(name: str) -> str:
 
 
 def identifier(name: str) -> str:
-    """Returns the nearest valid identifier to a name."""
+    """Returns the valid identifier that is closest to `name`."""
     stem = re.sub(r"\W+", "_", unaccented(name), flags=re.ASCII).strip("_")[:52] or "unnamed"
     stem = stem if stem[0].isalpha() else f"n{stem}"
     return stem if is_identifier(stem) else f"{stem}_"
 
 
 def capability(name: str) -> str:
-    """Returns the nearest valid capability name to a name."""
+    """Returns the valid capability name that is closest to `name`."""
     parts = (re.sub(r"[^\w-]+", "_", part, flags=re.ASCII) for part in re.split(r"[.:/]", unaccented(name)[:100]))
     stem = ".".join(part for part in parts if part) or "unnamed"
     return stem if is_capability(stem) else f"tool.{stem}"
 
 
 class Namespace:
-    """Hands out unique names. A wanted name that is already valid is reserved, so no repaired name can take it."""
+    """Hands out unique names. Source names that are already valid are reserved, so no converted name can take one."""
 
     def __init__(
         self,
@@ -90,7 +90,10 @@ class Names:
         self.readable = self.written | self.values
 
     def locate(self, reference: Json) -> tuple[str, str] | None:
-        """Splits a reference such as `supplier-invoice.id` into an input's or artifact's new name, and the rest."""
+        """Splits a reference such as `supplier-invoice.id` in two.
+
+        Returns the draft's name for the input or artifact, and the field path that follows it, such as `.id`.
+        """
         if not isinstance(reference, str):
             return None
         whole = reference.strip()
@@ -105,7 +108,10 @@ class Names:
         return found[0] + re.sub(r"\.([\w-]+)", _selection, found[1]) if found else None
 
     def comparison(self, text: Json, also: Iterable[str] = ()) -> str | None:
-        """Returns the text if it is a comparison that a spec can use unchanged. It may read the names in `also`."""
+        """Returns the text if it is a comparison that a spec can use unchanged.
+
+        `also` lists extra names that the comparison may read.
+        """
         if not isinstance(text, str) or not _COMPARISON.search(text):
             return None
         try:

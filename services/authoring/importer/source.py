@@ -39,7 +39,7 @@ def as_name(value: Json, path: FieldPath) -> str:
 
 
 def is_set(flag: Json) -> bool:
-    """Whether a flag is on. These flags ask for approval, so anything but a clear no counts as yes."""
+    """Whether a flag is on. The source's flags ask for approval, so any value but a clear "no" counts as "yes"."""
     return bool(flag) and folded(flag).strip() not in ("", "false", "no", "none", "never", "0")
 
 

@@ -46,7 +46,7 @@ def schema_of(fields: Record, path: FieldPath, note: Note) -> dict[str, Json]:
 
 
 def sign_off(name: str, role: str | None, question: str) -> dict[str, Json]:
-    """Returns an `ask` step that the run passes only if a person answers yes."""
+    """Returns an `ask` step that lets the run continue only if a person answers yes."""
     return {
         "id": name,
         "ask": {"role": role, "question": question.replace("${", "${'${'}")},
@@ -65,7 +65,10 @@ class Grants:
     approvals: dict[str | None, Json] = field(default_factory=dict)
     """The capabilities that need approval, each with its own approvalPolicy if it has one."""
     scopes: dict[str | None, list[Json]] = field(default_factory=dict)
-    """For each capability, the scopes that name inputs. A spec's scopes read only `args`, so these become checks."""
+    """For each capability, the source's scopes that refer to inputs.
+
+    A scope in a spec can read only `args`, so these scopes become checks instead.
+    """
 
 
 class Steps:

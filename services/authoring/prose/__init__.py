@@ -1,1 +1,4 @@
-"""`interlock compile`: turns a written procedure into a checked spec. A model drafts it, and is never trusted."""
+"""`interlock compile`: turns a written procedure into a checked spec.
+
+A model writes the draft, and is never trusted.
+"""

@@ -24,11 +24,11 @@ class Clause(Struct, frozen=True):
     """One statement of a written procedure, which steps can cite."""
 
     id: str
-    """Derived from the clause's words, so that an edit elsewhere in the text does not change it."""
+    """An id derived from the clause's words, so that an edit elsewhere in the procedure does not change the id."""
     line: int
     text: str
     section: str
-    """Such as `5.7` or `5.7 step 2`, where the text numbers its parts."""
+    """The clause's section number, such as `5.7` or `5.7 step 2`, if the procedure numbers its parts."""
     title: str
     normative: bool
 
@@ -38,7 +38,7 @@ def plain(text: str) -> str:
 
 
 def _paragraphs(text: str) -> Iterator[tuple[int, str]]:
-    """Yields each item or heading, with its wrapped lines joined."""
+    """Yields each paragraph, list item or heading with its line number, and with its wrapped lines joined."""
     start, held = 0, ""
     for number, line in enumerate([*text.split("\n"), ""], 1):
         marked = bool((found := _MARKER.match(line)) and found[0].strip(" \t*")) or line.lstrip().startswith(
@@ -104,9 +104,9 @@ def split(text: str) -> list[Clause]:
 
 
 def cited(citation: str, clauses: Sequence[Clause]) -> list[Clause] | None:
-    """Returns the clauses that a citation names, or None if any part of it names nothing.
+    """Returns the clauses that a citation names, or None if any part of the citation matches no clause.
 
-    A citation is an id, a section (`5.2`, `5.2 to 5.5`), a quotation, or several of these with commas.
+    A citation is an id, a section (`5.2`, `5.2 to 5.5`), a quotation, or several of these separated by commas.
     """
     parts = [_cited(part.strip(), clauses) for part in re.split("[,;]", citation)]
     if all(parts):

@@ -1,6 +1,6 @@
-"""The prose compiler's main loop, which drafts a spec, repairs it, splits heavy steps and reviews it.
+"""The prose compiler's main loop. It drafts a spec, repairs it, splits steps that are too complex, and reviews it.
 
-Where the text is unclear, the loop returns questions for its owner instead of guessing.
+Where the procedure is unclear, the loop returns questions for the procedure's owner instead of guessing.
 """
 
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ _MAX_COMPLAINTS = 4
 
 @dataclass
 class Options:
-    """How often a draft is repaired, and how complex a step may be before it is split."""
+    """How many times a draft may be repaired, and how complex a step may be before it is split."""
 
     repairs: int = 3
     limits: StepBurden = field(
@@ -119,7 +119,10 @@ class Compiling:
         return Outcome(await reviewer.review(lighter.text, thorough=False), burden_before=review.compiled.burden)
 
     def _threshold_questions(self, review: Review) -> list[dict[str, str]]:
-        """Asks the owner for each threshold that the model invented, since no repair can supply it."""
+        """Returns a question for the owner about each threshold that the model invented.
+
+        No repair can supply a threshold that the procedure does not give.
+        """
         clauses, questions = {each.id: each for each in self._reviewer.clauses}, {}
         for violation in (each for each in review.violations if each.kind == "number_invented" and each.clause):
             clause = clauses[violation.clause or ""]
@@ -133,7 +136,10 @@ class Compiling:
 
 
 def _may_be_miscited(violation: Violation, review: Review) -> bool:
-    """Whether another clause lacks a number or a step, so that the invented number may only be wrongly cited."""
+    """Whether a number that looks invented may come from the procedure, in a step that cites the wrong clause.
+
+    That is possible if the review also found a clause that has no step, or whose number is missing from the spec.
+    """
     return any(
         other.kind in ("number_missing", "not_implemented") for other in review.violations if other is not violation
     )

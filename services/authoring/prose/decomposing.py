@@ -29,7 +29,10 @@ def _overloaded(review: Review, limits: StepBurden) -> list[tuple[FieldPath, flo
 
 
 async def decompose(reviewer: Reviewer, review: Review, limits: StepBurden) -> Review:
-    """Splits each overloaded step, last first, so that a rewrite does not move the steps that remain."""
+    """Splits each step that is too complex.
+
+    It works from the last step to the first, so that a rewrite does not move the steps that are still to be split.
+    """
     assert reviewer.model_client is not None
     for path, _ in reversed(_overloaded(review, limits)):
         await reviewer.generate_scenarios(review)

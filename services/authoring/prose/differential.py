@@ -1,4 +1,4 @@
-"""Differential testing: a model follows the text without seeing the spec, and is compared with a dry run."""
+"""Differential testing: a model follows the procedure without seeing the spec, and is compared with a dry run."""
 
 import re
 from collections.abc import Iterator
@@ -17,10 +17,10 @@ from interlock.services.authoring.prose.model_client import ModelClient, compact
 async def differences(
     model_client: ModelClient, prose: str, catalog: Catalog, ir: IR, output: Shape, trial: Trial
 ) -> list[str]:
-    """Has the model follow the text in a trial's world, and describes each way in which the spec differed."""
+    """Has the model follow the procedure in a trial's world, and describes how the spec's run differed."""
     offered = {name: tool for name, tool in catalog.items() if tool.kind != "model"}
     world = trial.world
-    # The model gets every tool's answer, used or not, so that it cannot tell which branch the spec took.
+    # The model gets every tool's answer, even those the run did not use, so it cannot tell which branch the spec took.
     facts = [
         (step.use.capability if isinstance(step, Call) else f"Your judgment of {step.id}")
         + f": {compact(_said(world['tools'][step.id][0]))}"
@@ -44,7 +44,8 @@ def _said(reply: Json) -> Json:
 def _compare(model_result: Json, ir: IR, trial: Trial) -> Iterator[str]:
     run, events = trial.dry_run.run, trial.dry_run.events
     read = {event.capability for event in events if isinstance(event, e.Invoke)}
-    # A spec reads ahead, so it may call more read tools than the model did. It may not call fewer.
+    # A spec may read data before it is known to be needed, so it may call more read tools than the model did. It must
+    # call every one that the model called.
     if skipped := sorted(set(model_result["looked_up"]) - read):
         yield f"the text looks up {', '.join(skipped)}, and the spec does not"
     applied = (event.mutation for event in events if isinstance(event, e.Apply))
@@ -67,7 +68,10 @@ def _is_asked_by_spec(task: e.TaskOpened, ir: IR) -> bool:
 
 
 def _alike(ours: Json, theirs: Json) -> bool:
-    """Compares the fields that the spec gives. Words match in any letter case, and sentences need not match."""
+    """Whether the spec's value (`ours`) matches the model's (`theirs`), in the fields that the spec's value has.
+
+    Short texts match in any letter case. If the spec's text is a sentence, any text from the model matches it.
+    """
     if isinstance(ours, dict) and isinstance(theirs, dict):
         return all(_alike(value, theirs.get(key)) for key, value in ours.items())
     if isinstance(ours, list) and isinstance(theirs, list):

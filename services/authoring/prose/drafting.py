@@ -22,7 +22,10 @@ class Section:
 
 
 def sections(clauses: Sequence[Clause]) -> list[Section]:
-    """Groups the clauses under whole headings into sections that are short enough for a small model."""
+    """Groups the clauses into sections that are short enough for a small model.
+
+    A section ends at a heading where possible.
+    """
     found: list[Section] = []
     for clause in (each for each in clauses if each.normative):
         size = sum(len(each.text) for each in found[-1].clauses) if found else 0
@@ -73,7 +76,11 @@ class Draft:
         return as_yaml(self.document())
 
     def blame(self, violation: Violation) -> list[Section]:
-        """Returns the sections to draft again. A dry run's difference may come from any that decides or acts."""
+        """Returns the sections to draft again because of a violation.
+
+        A difference that a dry run found, and that names no step or clause, may come from any section that has an `if`,
+        `end` or `effect` step.
+        """
         if index := re.match(r"steps\[(\d+)\]", violation.path or ""):
             owners = [section for section in self.sections for _ in section.answer["steps"]]
             return owners[int(index[1]) : int(index[1]) + 1]

@@ -23,7 +23,7 @@ _MAX_PROSE_BYTES = 2**20
 
 @dataclass
 class Job:
-    """One procedure to compile, or to verify a spec against."""
+    """One written procedure, which is either compiled into a spec or used to verify an existing spec."""
 
     project: Project
     principal: str
@@ -48,8 +48,9 @@ class Job:
         return self._report(Outcome(review), report_to, [])
 
     async def compile(self, output: Path, answers: Json, options: Options, overwrite: bool) -> Report:
-        """Compiles the procedure. A spec that did not pass is written under a draft's name, so nobody runs it by
-        mistake.
+        """Compiles the procedure.
+
+        A spec that did not pass review is written under a draft's file name, so that nobody runs it by mistake.
         """
         scenarios = output.with_name(f"{output.stem}.scenarios.yaml")
         for taken in (
@@ -73,7 +74,10 @@ class Job:
         return self._report(outcome, output.with_name(f"{output.stem}.report.md"), files)
 
     def _answers(self, given: Json) -> dict[str, str]:
-        """Reads the owner's answers, given either by clause or as the list of questions with an `answer` on each."""
+        """Reads the owner's answers.
+
+        They are given as a mapping from clause to answer, or as the list of questions with an `answer` added to each.
+        """
         given = given.get("questions", given) if isinstance(given, dict) else given or {}
         if isinstance(given, list) and all(
             isinstance(each, dict) and {"clause", "answer"} <= each.keys() for each in given

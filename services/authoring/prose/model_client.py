@@ -36,7 +36,7 @@ class ModelClient:
     def __init__(
         self, project: Project, name: str, principal: str, budget: Usage, on_progress: Callable[[str], None]
     ) -> None:
-        """A budget of zero is no limit."""
+        """A budget of zero means that there is no limit."""
         if name not in project.models:
             hint = did_you_mean(name, project.models) or "add it under `models` in interlock.yaml, or pass --model"
             raise InterlockError("invalid_settings", f"there is no model {name!r}; {hint}")

@@ -44,11 +44,11 @@ class Part:
     name: str
     path: FieldPath
     citation: str | None
-    """The part's own citation, or else that of the nearest step around it."""
+    """The part's own `clause` citation, or else the citation of the nearest enclosing step."""
     clauses: list[Clause] | None
     terms: Terms
     idle: str | None = None
-    """Why the part has no influence on the run, if it has none. That suggests that another step was dropped."""
+    """Why the part has no influence on the run, or None. An idle part suggests that the draft left out another step."""
 
 
 def parts_of(analysis: Analysis, document: Json, clauses: Sequence[Clause]) -> list[Part]:
@@ -67,7 +67,7 @@ def parts_of(analysis: Analysis, document: Json, clauses: Sequence[Clause]) -> l
             name = facts.step.id or path_text(here)
             parts[here] = Part(name, here, citation, found, terms.terms_of(facts, own, under), idle)
         if cases:
-            # A switch's default handles whatever its cases do not, so it may borrow their citations.
+            # A switch's default handles whatever the cases do not, so the default may borrow the cases' citations.
             of_cases = ", ".join(filter(None, (each.clause for each in getattr(facts.step, "switch", ()))))
             citation = facts.step.clause or outer or of_cases or None
             parts[path] = Part(path_text(path), path, citation, cited(citation, clauses) if citation else None, Terms())
@@ -77,7 +77,7 @@ def parts_of(analysis: Analysis, document: Json, clauses: Sequence[Clause]) -> l
 def _idle(step: s.AnyStep, raw: Json, read: set[str], clauses: list[Clause]) -> str | None:
     if raw.get("then") == [] and not raw.get("else"):
         return "decides nothing: its branch is empty"
-    # A read's result may go unused, unless the clauses that the read cites hold a condition.
+    # An unused result of a read is reported only if the read has no checks, and cites a clause that states a condition.
     decides = (
         isinstance(step, s.CallStep) and not step.checks and any(_CONDITIONAL.search(each.text) for each in clauses)
     )
@@ -93,9 +93,9 @@ def citing(parts: list[Part], clause: Clause) -> list[Part]:
 def violations(
     parts: list[Part], clauses: Sequence[Clause], set_aside: Mapping[str, str], answers: Mapping[str, str]
 ) -> Iterator[Violation]:
-    """Yields each unmet clause, and each part that the text does not support.
+    """Yields a violation for each clause that the spec does not meet, and each part that the text does not support.
 
-    `answers` are what the procedure's owner has added to a clause, and count as part of its text.
+    `answers` holds what the procedure's owner has added to each clause. An answer counts as part of the clause's text.
     """
     excused = {clause for citation in set_aside for clause in cited(citation, clauses) or ()}
     words = {clause: f"{clause.text} {answers.get(clause.id, '')}" for clause in clauses}

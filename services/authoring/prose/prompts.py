@@ -97,7 +97,10 @@ def _arguments(tool: Capability) -> Json:
 
 
 def steps_schema(catalog: Catalog, **more: Json) -> Json:
-    """Returns the part of the spec's schema that a draft may use. It cannot allow untrusted data or name a scope."""
+    """Returns the subset of the spec's schema that a draft may use.
+
+    The subset gives a draft no way to allow untrusted data or to name a scope.
+    """
     block = {"type": "array", "items": {"$ref": "#/$defs/step"}}
     named = {
         kind: [name for name, tool in catalog.items() if tool.kind == kind] for kind in ("read", "effect", "model")

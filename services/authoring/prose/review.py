@@ -128,7 +128,7 @@ class Reviewer:
         review.layers.append("dry_run")
 
     async def review(self, text: str, *, thorough: bool) -> Review:
-        """Applies the layers, cheapest first. Unless `thorough` is set, the first layer to object is the last."""
+        """Applies the layers of review, cheapest first. Unless `thorough` is set, stops after one finds a violation."""
         review = self.compile(text)
         if review.compiled.ir is None or review.compiled.analysis is None:
             return review

@@ -21,7 +21,7 @@ _REFERENCE = re.compile(
     r"\b(?:section|step|clause|version|table|figure|tier|level)s? \d+(?:\.\d+)*|\b\d+\.\d+\.\d+\b", re.IGNORECASE
 )
 _SECONDS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60}
-# The first pattern that matches is used.
+# The words before a number that imply each operator. Order matters, since the first pattern that matches is used.
 _BEFORE = {
     "<=": r"<=|≤|at most|up to|within|(?:no|not) (?:more|greater|higher|older|longer) than"
     r"|not exceed(?:s|ing)?|less than or equal to",
@@ -43,7 +43,10 @@ class Quantity:
 
     written: str
     values: frozenset[Decimal]
-    """The numbers that a spec could use for it: dollars as cents, a percentage as a fraction, days as hours."""
+    """The numbers that a spec could use for this quantity.
+
+    For example, a spec may write dollars as cents, a percentage as a fraction, or days as hours.
+    """
     operator: str | None
 
 
@@ -109,7 +112,10 @@ def _durations(text: object) -> set[Decimal]:
 
 
 def terms_of(facts: Facts, own: Json, under: tuple[str | int, ...] = ()) -> Terms:
-    """Extracts a step's terms. `own` is its part of the document, and `under` narrows it to one switch case."""
+    """Extracts a step's terms.
+
+    `own` is the step's part of the document. `under` is a path within the step, which selects one switch case.
+    """
     terms, path = Terms(), (*facts.path, *under)
     for literal in _literals(own):
         terms.numbers |= {*filter(None, [_number(literal)]), *_durations(literal)}

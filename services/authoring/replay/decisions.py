@@ -1,4 +1,7 @@
-"""Folds a run's history again, and checks each recorded decision against the planner. This module does no I/O."""
+"""Rebuilds a run's state from its events, and checks that the planner would make each recorded decision again.
+
+This module does no I/O.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -47,7 +50,7 @@ class Replay:
             self.problem = self.problem or "its records do not fold into one run"
 
     def _check(self) -> str | None:
-        """Describes the first recorded decision that the planner would not make from what it had read by then."""
+        """Describes the first recorded decision that the planner would not make from the records read by then."""
         unread = deque(each for each in self.messages if not _is_planned(each))
         planned = filter(_is_planned, self.messages)
         for decided, records in groupby(planned, lambda each: each.envelope.events[0]):
@@ -85,8 +88,8 @@ class Replay:
     def _candidate_decisions(self, event: e.Event, now: float) -> Iterator[Events]:
         """Yields each list of events that the planner could decide next.
 
-        Which thread the planner advances first depends on its cache, so the thread that `event` belongs to is tried
-        first.
+        The order in which the planner advances a run's threads depends on the planner's cache. The thread that `event`
+        belongs to is therefore tried first.
         """
         state = self.state
         if pending := leases.fused_read(state):
@@ -117,14 +120,18 @@ def _digest(events: Iterable[e.Event]) -> str:
 
 
 def _without_wording(event: e.Event) -> e.Event:
-    """Blanks Interlock's own sentences, which may change between versions. Text from the spec is kept."""
+    """Blanks the text that Interlock itself wrote in an event, which may change between versions.
+
+    Keeps the spec's text.
+    """
     match event:
         case e.TaskOpened() if event.kind == "approval" or event.failure:
             event = replace(event, message="")
         case e.ConversationExtended():
             event = replace(event, messages=_without_text(event.messages))
         case e.CallModel():
-            # The reserved usage and the reply's token limit depend on the length of the wording.
+            # The reserved usage and the reply's token limit depend on the length of the blanked text, so they are
+            # cleared too.
             prompt = replace(event.prompt, instructions="", messages=_without_text(event.prompt.messages), max_tokens=0)
             event = replace(event, prompt=prompt, reserved=Usage())
     failure = getattr(event, "failure", None)

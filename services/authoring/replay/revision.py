@@ -54,7 +54,8 @@ def _call(capability: str, step: str, args: Json) -> str:
 
 def _reply(event: e.Report) -> Reply | None:
     match event:
-        # A fused read stores only its `Verified` event when verification left the value unchanged.
+        # A fused read, which is executed and verified in one process, stores only its `Verified` event if verification
+        # left the value unchanged.
         case e.Produced() | e.ToolObserved() | e.Verified():
             return Reply(returns=_literal(event.value))
         case e.ReceiptReceived():
@@ -93,7 +94,7 @@ def _world(replay: Replay) -> World:
     signals = {name: [each.value for each in sent] for name, sent in inbox.signals.items()}
     now = instant_text(state.began.at if state.began else inbox.submitted_at)
     submitted = inbox.submitted
-    # The fingerprint of a run that was started by a published name covers that name in place of the spec.
+    # If a run was started by a published spec's name, its fingerprint is a digest of that name instead of the spec.
     published = submitted.fingerprint != canonical_digest([submitted.principal, submitted.spec, submitted.inputs])
     start = {"as": state.principal, "now": now, "inputs": submitted.inputs, "published": published}
     return World.model_validate(start | {"people": people, "signals": signals})

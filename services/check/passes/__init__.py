@@ -1,1 +1,1 @@
-"""The compiler's six passes. Each reads the same `Analysis` and yields findings, whatever the others found."""
+"""The compiler's six passes. Each reads the same `Analysis` and yields findings, even if another pass found errors."""

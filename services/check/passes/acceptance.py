@@ -1,4 +1,4 @@
-"""The acceptance pass checks that the spec has checks that can tell a good outcome from a bad one."""
+"""The acceptance pass verifies that a spec's checks can tell a good outcome from a bad one."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ CODE: ErrorCode = "unverifiable_outcome"
 
 
 def findings(analysis: Analysis, approved: set[str]) -> Iterator[Finding]:
-    """`approved` holds the capabilities for which a policy rule may require approval."""
+    """Reports missing and constant checks. `approved` names the capabilities for which policy may require approval."""
     if not analysis.spec.acceptance and ("acceptance",) not in analysis.structure.broken:
         hint = "add, for example, acceptance: {has_status: has(output.status)}"
         message = "the spec has no acceptance check, so no run could be attested as a success"

@@ -1,4 +1,4 @@
-"""The capability pass: every capability that is used is declared, and some worker offers it."""
+"""The capability pass checks that the spec declares every capability that it uses, and that a worker offers each."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ CODE: ErrorCode = "unsupported_capability"
 
 
 def not_offered(analysis: Analysis) -> set[str]:
-    """The capabilities that the spec declares or uses, and that are not in the catalog."""
+    """Returns the capabilities that the spec declares or uses, but that are missing from the catalog."""
     return {*analysis.scopes, *(usage.capability for _, usage in analysis.usages())} - analysis.catalog.keys()
 
 

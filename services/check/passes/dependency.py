@@ -1,4 +1,7 @@
-"""The dependency pass: every read has a write above it on every path, every step is reached, every path ends."""
+"""The dependency pass checks a spec's flow of data and control.
+
+On every path, an artifact must be written before it is read. Every step must be reachable, and every path must end.
+"""
 
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
@@ -12,7 +15,7 @@ from interlock.services.check.analysis import Analysis, Facts
 from interlock.services.check.expression_reader import Unassigned
 
 CODE: ErrorCode = "invalid_graph"
-# Hints for reading a step's artifact in a section that is evaluated before any step runs.
+# Hints for the error of reading a step's artifact in a section that is evaluated before any step runs, by section.
 _AT_THE_START: dict[str | int, str] = {
     "telemetry": "a label reads only inputs and `run`: label the run by an input, and return this value with `end`",
     "intent": "the task reads only inputs and `run`: give this value to the agent in its `prompt` or `with`",

@@ -1,4 +1,4 @@
-"""The policy pass applies the rules at compile time, as far as it can. Each call is checked again when it is made."""
+"""The policy pass applies the policy rules to what is known at compile time. Each call is checked again at run time."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator
     denied: set[tuple[str, str]] = set()
     for facts, usage in analysis.usages():
         tool = analysis.catalog.get(usage.capability)
-        # The effect pass reports an effect that is used as a read, so it is skipped here.
+        # An effect that is used as a read is skipped here, because the effect pass reports that mistake.
         if tool is None or (tool.kind == "effect" and not usage.mutates):
             continue
         known = policy.facts(analysis.spec.workflow, usage.lowered(None))

@@ -1,4 +1,4 @@
-"""The schema pass checks names, options and expressions, and checks each value against the schema that it must pass."""
+"""The schema pass checks names, options and expressions, and checks each value against its schema."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -102,7 +102,7 @@ def _inputs(analysis: Analysis) -> Iterator[Finding]:
 
 
 def _decimal_defaults(schema: Json, path: FieldPath) -> Iterator[Finding]:
-    """Warns of a number as a decimal's default. It is not an error, since a run may never use the default."""
+    """Warns when a decimal field's default is a number. This is not an error, since a run may never use the default."""
     for pointer, each in () if schemas.schema_problem(schema) else subschemas.walk(schema):
         if type(each.get("default")) not in (int, float):
             continue

@@ -1,4 +1,4 @@
-"""Finds two different effects that can send one provider the same idempotency key."""
+"""Finds pairs of different effects that can send the same idempotency key to the same provider."""
 
 import re
 from collections.abc import Iterator
@@ -12,9 +12,9 @@ from interlock.contracts.errors import ErrorCode
 from interlock.contracts.positions import Finding
 from interlock.services.check.analysis import Analysis, Facts
 
-# Comparing takes time in proportion to the square of the number of effects.
+# The most comparisons of keys for one spec. Without a limit, the time grows with the square of the number of effects.
 _MAX_COMPARISONS = 20_000
-# In a key's pattern, each distinct expression is one character from Unicode's private use planes.
+# A key's pattern is its text, with each distinct expression replaced by one private-use Unicode character (a "hole").
 _FIRST_HOLE = 0xF0000
 _MAX_HOLES = 0x10FFFF - _FIRST_HOLE
 _HOLE = re.compile("[\U000f0000-\U0010ffff]")
@@ -23,7 +23,8 @@ _HOLE = re.compile("[\U000f0000-\U0010ffff]")
 def findings(analysis: Analysis, code: ErrorCode) -> Iterator[Finding]:
     """Warns when two effects can have equal keys.
 
-    The ledger keeps each effect's keys apart. A provider may not, and would answer the second with its first reply.
+    The ledger keeps each effect's keys apart, but a provider may not. Such a provider would treat the second effect as
+    a repeat of the first, and answer with the first effect's reply.
     """
     keys = _keys(analysis)
     pairs = (
@@ -70,14 +71,20 @@ def _keys(analysis: Analysis) -> dict[str, dict[str, Facts]]:
 
 
 def _may_share_provider(one: Capability, other: Capability) -> bool:
-    """Compares the providers' addresses or, if one is unknown, the names' first parts, such as `payments`."""
+    """Whether two capabilities may have the same provider.
+
+    Compares the providers' addresses. If either is unknown, compares the first part of each name, such as `payments`.
+    """
     if one.provider and other.provider:
         return one.provider == other.provider
     return one.name.rpartition(".")[0].partition(".")[0] == other.name.rpartition(".")[0].partition(".")[0]
 
 
 def _can_be_equal(one: str, other: str) -> bool:
-    """Whether two key patterns can give the same key. An expression may give any non-empty text, the same in both."""
+    """Whether two key patterns can give the same key.
+
+    An expression may give any non-empty text. An expression that is in both patterns gives the same text in both.
+    """
     for _ in ("from the start", "from the end"):
         pairs = enumerate(zip(one, other, strict=False))
         same = next((at for at, (ours, theirs) in pairs if ours != theirs), min(len(one), len(other)))
