@@ -42,7 +42,7 @@ class Adapter(Protocol):
         """Describes what an effect would do, without doing it."""
 
     def reconcile(self, args: Arguments, context: Context) -> Awaitable[Json]:
-        """Asks the provider whether an effect was applied. Returns the receipt, or None if there is no trace."""
+        """Asks the provider whether an effect was applied. Returns the receipt, or None if it has no such record."""
 
     def undo(self, args: Arguments, receipt: Json, context: Context) -> Awaitable[Json]:
         """Rolls back the effect that had these arguments and this receipt."""

@@ -1,11 +1,11 @@
-"""Fills in a tool's default arguments before policy reads them."""
+"""Fills in a tool's default arguments, so that the policy is checked against the complete arguments."""
 
 from interlock.contracts.errors import InterlockError
 from interlock.services.adapters.adapter import Adapter, Arguments
 
 
 def complete(tool: Adapter | None, args: Arguments) -> tuple[Arguments, InterlockError | None]:
-    """Returns the arguments with their defaults, and the tool's error if it refuses them.
+    """Returns the arguments with their defaults, and an error if the tool refuses the arguments.
 
     Refused arguments are returned unchanged. The error is returned and not raised, so that the caller can report a
     denial by policy first.

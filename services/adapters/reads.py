@@ -45,7 +45,7 @@ def start(call: Awaitable[Json]) -> "asyncio.Task[Json]":
 
 @types.coroutine
 def _warn_if_blocking(what: str, call: Awaitable[Json], timeout_s: float) -> Generator[Any, None, Json]:
-    """Awaits a call, and logs a warning if the call blocks the event loop for longer than its timeout.
+    """Awaits a call, and logs a warning if the call blocks the event loop for longer than `timeout_s`.
 
     A timeout cannot fire while the loop is blocked, so nothing else would report the delay.
     """

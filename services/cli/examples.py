@@ -9,7 +9,7 @@ _SUFFIXES = (".py", ".yaml", ".json", ".csv")
 
 
 def copy_example(name: str, folder: Path) -> list[Path]:
-    """Copies an example into a folder, and returns the files written. If any of them exists already, it writes none."""
+    """Copies an example into a folder, and returns the files written. Writes nothing if any file already exists."""
     example = files("interlock.examples").joinpath(name)
     contents = {folder / each.name: each.read_bytes() for each in example.iterdir() if each.name.endswith(_SUFFIXES)}
     if taken := sorted(str(path) for path in contents if path.exists()):

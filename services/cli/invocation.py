@@ -33,7 +33,7 @@ class Invocation:
     config: Path | None
     principal: str | None
     source: str = "spec"
-    """The file that diagnostics are about."""
+    """The name of the file that diagnostics refer to, as it is printed with them."""
 
     def project(self) -> "Project":
         from interlock.services.project import Project
@@ -51,7 +51,7 @@ class Invocation:
         return run_async(connected())
 
     def follow(self, request: "Callable[[Client], Awaitable[Run]]") -> "Run":
-        """Like `ask`, but shows the run's progress while it waits, and then prints the run."""
+        """Like `ask`, but shows the run's progress until `request` returns, and then prints the run."""
         from interlock.services.cli import progress, text
 
         async def watched(client: "Client") -> "Run":

@@ -30,7 +30,7 @@ def application() -> typer.Typer:
 
 
 def _command_first(arguments: list[str]) -> list[str]:
-    """Moves the common options that come before the command to after it, where Typer expects them."""
+    """Moves any common options from before the command's name to after it, where Typer expects them."""
     at = 0
     while at < len(arguments) and (arguments[at] == "--json" or arguments[at].partition("=")[0] in _TAKES_VALUE):
         at += 2 if arguments[at] in _TAKES_VALUE else 1

@@ -15,7 +15,11 @@ _LINES = 12
 
 @contextmanager
 def watching(terminal: Terminal) -> Iterator[Callable[[Run], None]]:
-    """Yields an `on_progress` callback. It draws live steps on a terminal, and elsewhere prints only long waits."""
+    """Yields an `on_progress` callback.
+
+    On a terminal, the callback keeps a display of the run's steps up to date. Otherwise it prints a line only when the
+    run has been waiting for something for a long time.
+    """
     if not sys.stderr.isatty():
         yield _reporter(terminal)
         return
@@ -51,9 +55,9 @@ def _reporter(terminal: Terminal) -> Callable[[Run], None]:
 
 @contextmanager
 def bar(label: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yields a function to call after each item.
+    """Yields a function to call each time one of the `total` items is finished.
 
-    It draws a bar on a terminal, and elsewhere prints every few seconds.
+    On a terminal, the function advances a progress bar. Otherwise it prints the progress every few seconds.
     """
     if sys.stderr.isatty():
         from rich.console import Console

@@ -23,7 +23,7 @@ def escape_unsafe(text: str) -> str:
 
 
 class Terminal:
-    """A command's standard output and error. Whatever else prints, such as a tool, is sent to standard error."""
+    """A command's standard output and error. Whatever a tool or other code prints goes to standard error."""
 
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
@@ -50,8 +50,9 @@ class Terminal:
         print(escape_unsafe(text), file=sys.stderr, flush=True)
 
     def result(self, document: Any, text: str | None = None) -> None:
-        """Prints a command's result: `document` under `--json`, and otherwise `text`, or the document if there is no
-        text.
+        """Prints a command's result.
+
+        Under `--json`, or if there is no `text`, it prints `document`. Otherwise it prints `text`.
         """
         if self.as_json:
             self.write(msgspec.json.encode(document) + b"\n")

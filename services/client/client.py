@@ -57,9 +57,9 @@ class Client:
     A spec is a file's path, the spec's text, or a mapping. Inputs, answers, signals and receipts may be ordinary Python
     values, and are stored as a tool's result would be.
 
-    A method that takes `detach` follows the run until it ends or waits, and returns it. With `detach=True` it returns
-    as soon as the request is stored. On an embedded journal, following a run starts the stages in this process, and
-    they keep running until the client is closed.
+    A method that takes `detach` follows the run until the run ends or waits, and then returns the run. With
+    `detach=True`, the method returns as soon as the request is stored. On an embedded journal, following a run starts
+    the stages in this process, and they keep running until the client is closed.
     """
 
     def __init__(
@@ -79,12 +79,12 @@ class Client:
         overrides the journal that those settings name. `principal` is who the client acts as; the default is
         `INTERLOCK_PRINCIPAL`, or else the project's default principal.
 
-        `on_progress` is called with the run each time it is polled while still running. `transport` replaces the
+        `on_progress` is called with the run after each poll that finds the run still running. `transport` replaces the
         connection to the gateway. With `redact`, the gateway hides a run's secrets unless the principal is its
         submitter, an operator or an auditor.
 
-        On an embedded journal, a detached request starts the stages in this process a moment later. With
-        `host_detached=False` it does not.
+        On an embedded journal, a detached request starts the stages in this process a moment later.
+        `host_detached=False` turns that off.
         """
         self.project = config if isinstance(config, Project) else Project.load(config, journal)
         self.principal = principal or os.environ.get("INTERLOCK_PRINCIPAL") or None
@@ -149,7 +149,7 @@ class Client:
             await transport.host()
             if submitted.status == "running":
                 await _wait_for_change(changed, transport.changes.pause_s())
-        # Only a success is final: any other view may be out of date by now.
+        # The notice's copy of the run is used only if the run succeeded. Any other status may have changed since.
         view = changed.data and msgspec.json.decode(changed.data, type=Run)
         if view and view.status == "succeeded" and not view.truncated:
             return view
@@ -168,7 +168,7 @@ class Client:
         """Compiles a spec without running it, and returns its diagnostics. A spec with errors does not raise.
 
         The spec is checked against the project's own tools and policy. A project on NATS that lists no tools or models
-        is checked against those on the bus.
+        has the gateway check the spec instead, against the tools and models that the workers announce.
         """
         report = (await self._compile(spec)).report
         if report.ok and (file := file_of(spec)) and (warning := stale_source(file)):
@@ -212,7 +212,7 @@ class Client:
         return await self._advance(verbs.SUBMIT, verbs.Submit(run, text, workflow, given), detach)
 
     async def wait(self, run: str) -> Run:
-        """Follows a run until it ends or waits, and returns it. An outage of up to a minute is waited out."""
+        """Follows a run until it ends or waits, and returns it. Keeps trying through an outage of up to a minute."""
         return await self._follow(run, 0.02, POLL_S)
 
     async def _follow(self, run: str, pause_s: float, longest_pause_s: float) -> Run:
@@ -272,17 +272,17 @@ class Client:
     ) -> Run:
         """Stops a run, once its effects in flight are settled.
 
-        `rollback` also undoes its effects, newest first. With it, `overrule_reuse` lets an operator undo effects whose
-        receipts other runs have reused.
+        `rollback` also undoes its effects, newest first. Together with `rollback`, `overrule_reuse` lets an operator
+        undo effects whose receipts other runs have reused.
         """
         return await self._advance(verbs.CANCEL, verbs.Cancel(run, rollback, bool(overrule_reuse)), detach)
 
     async def signal(
         self, run: str, name: str, value: object = None, *, id: str | None = None, detach: bool = False
     ) -> Run:
-        """Sends a run a signal, which is kept until a step waits for it.
+        """Sends a signal to a run. The signal is kept until a step waits for it.
 
-        Sent again with the same `id`, it counts once.
+        A signal that is sent again with the same `id` is delivered only once.
         """
         request = verbs.Signal(run, name, to_json(value, "value"), id or secrets.token_hex(8))
         return await self._advance(verbs.SIGNAL, request, detach)
@@ -311,7 +311,7 @@ class Client:
         return await self._advance(verbs.RESOLVE, verbs.Resolve(task, given, not_applied), detach)
 
     async def erase(self, run: str) -> Run:
-        """Permanently destroys an ended, encrypted run's data key, so that its values can no longer be read."""
+        """Permanently destroys the data key of an encrypted run that has ended, so that its values cannot be read."""
         return await self._ask(verbs.ERASE, verbs.AboutRun(run))
 
     async def journal(self, run: str, *, sealed: bool = False) -> Export:
@@ -340,8 +340,8 @@ class Client:
     async def audit(self, run: str | Export, key: str | None = None) -> AuditReport:
         """Checks a run or an export against its attestation, using the PEM `key` or else the journal's listed keys.
 
-        The check runs in this process, so it does not rely on the services. The gateway runs it instead only when
-        redaction withholds the run's journal from this principal.
+        The audit runs in this process, so it does not rely on the services. The gateway does the audit instead only
+        when redaction withholds the run's journal from this principal.
         """
         try:
             export = run if isinstance(run, Export) else await self.journal(run, sealed=True)
@@ -355,7 +355,7 @@ class Client:
         try:
             return await self._ask(verbs.AUDIT, verbs.Audit(run, key))
         except InterlockError as error:
-            # On the bus, a failed audit comes as a refusal.
+            # On the bus, the gateway reports a failed audit as an `audit_failed` error.
             if error.code != "audit_failed":
                 raise
             return AuditReport(ok=False, run=run, problems=(error.message,))

@@ -22,8 +22,9 @@ T = TypeVar("T")
 log = logging.getLogger("interlock")
 
 _DRAIN_WITHOUT_DISK_S = 3.0
-# After a detached request, the stages start once `_QUIET_S` passes without another, or after `_LONGEST_DELAY_S`.
-# So a program that submits runs and then closes its client starts none, and has no tool call to wait for.
+# After a detached request, the stages start once `_QUIET_S` passes with no further detached request, or after
+# `_LONGEST_DELAY_S` at the latest. So a program that submits runs and then closes its client never starts the stages,
+# and has no tool call to wait for when it closes.
 _QUIET_S, _LONGEST_DELAY_S = 0.25, 2.0
 
 
@@ -50,7 +51,8 @@ class Embedded:
         is_polling = verb in ("status", "show") and self._host.queues
         fault = self._host.journal.storage.disk_fault
         if is_polling and fault and isinstance(result, Run | RunSummary) and result.status == "running":
-            # A client waits out `Unavailable`. Reads still work here, so it would wait for ever.
+            # The disk refuses writes but still serves reads, so a client would poll this run for ever. The error is not
+            # an `Unavailable`, because a client retries after those.
             message = f"{fault}. The run {result.run} is stored: `interlock resume {result.run}` goes on with it"
             raise InterlockError("unavailable", message)
         # Encoding and decoding gives the caller a copy. The reply itself shares values with the cached state.
@@ -73,7 +75,8 @@ class Embedded:
             await asyncio.sleep(pause_s)
         while not self._host.queues:
             try:
-                # If another process serves this journal, the work is left to it for as long as it lives.
+                # If another process runs the plan stage on this journal, the work is left to that process until it
+                # exits.
                 if routing.PLAN not in await catalog.workers(self._host.journal):
                     return await self.host()
                 await asyncio.sleep(_LONGEST_DELAY_S)
@@ -86,7 +89,7 @@ class Embedded:
 
     async def close(self) -> None:
         if self._delayed_start:
-            # The lock lets a start that is under way finish, so that everything it started can be stopped.
+            # Taking the lock waits for any start of the stages to finish, so that `stop` below stops all of them.
             async with self._starting:
                 self._delayed_start.cancel()
         await self._host.stop(_DRAIN_WITHOUT_DISK_S if self._host.journal.storage.disk_fault else DRAIN_S)

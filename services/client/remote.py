@@ -75,13 +75,13 @@ class _Connection:
     def _on_fault(self, error: Exception) -> None:
         """Fails the pending requests if the server refused to publish one.
 
-        NATS reports that only as text, with no code.
+        NATS reports such a refusal only as text, with no error code.
         """
         for parts in self._replies.values() if "permissions violation for publish" in str(error).lower() else ():
             parts.put_nowait(InterlockError("forbidden", f"this NATS login may not act as {self.principal}"))
 
     async def _on_disconnect(self) -> None:
-        """Fails the pending requests at once, since their replies are lost with the connection."""
+        """Fails the pending requests before they time out, since their replies are lost with the connection."""
         for parts in self._replies.values():
             parts.put_nowait(Unavailable(f"the connection to NATS at {self.url} was lost"))
 
@@ -105,7 +105,7 @@ class Remote:
 
     async def _connection_of(self, principal: str) -> _Connection:
         async with self._connecting:
-            # nats-py closes for good on some of the server's errors.
+            # After some server errors, nats-py closes the connection and does not reconnect.
             if principal not in self._connections or self._connections[principal].client.is_closed:
                 link = _Connection(principal, self.changes)
                 await link.open(self._project)

@@ -27,7 +27,10 @@ def text_of(spec: SpecSource) -> str:
 
 
 def stale_source(file: Path) -> Diagnostic | None:
-    """Returns a warning if the written procedure that a spec was made from has changed. The spec must compile."""
+    """Returns a warning if the spec was made from a written procedure that has since changed.
+
+    Call this only for a spec that compiles.
+    """
     if "digest" not in (text := text_of(file)):
         return None
     document = parse(text)

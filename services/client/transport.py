@@ -1,4 +1,4 @@
-"""`Transport`, the interface through which a client reaches a gateway, and the notices that come back through it."""
+"""`Transport` is the interface through which a client reaches a gateway. `Changes` delivers notices about runs."""
 
 import asyncio
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ class Change(asyncio.Event):
 
 
 class Changes:
-    """Wakes the callers who follow a run when a notice about it arrives. They also poll, in case one is lost."""
+    """Wakes a run's followers when a notice about the run arrives. Followers also poll, in case a notice is lost."""
 
     def __init__(self) -> None:
         self._followers: dict[str, set[Change]] = {}
@@ -37,7 +37,7 @@ class Changes:
                 del self._followers[run]
 
     def pause_s(self) -> float:
-        """Returns how long a follower who expects a notice waits between polls. More followers each poll less often."""
+        """Returns the seconds that a follower waits between polls. The pause grows with the number of followers."""
         return min(max(POLL_S, len(self._followers) / _POLLS_PER_S), _LONGEST_POLL_S)
 
     def heard(self, subject: str, data: bytes) -> None:

@@ -1,6 +1,6 @@
 """Decides which buttons a principal sees on a task.
 
-It uses the gateway's rules, which are enforced again on posting.
+It uses the gateway's access rules. The gateway enforces those rules again when a decision is posted.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from interlock.services.gateway.disclosure import sees_secrets
 
 
 class TaskActions(NamedTuple):
-    """A task, with the verbs that one principal may use on it, or the reason why there are none."""
+    """A task, with the verbs that one principal may use on it. If there are none, `refusal` says why."""
 
     task: Task
     refusal: str | None

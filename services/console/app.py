@@ -30,7 +30,7 @@ _HEADERS = {
 
 def application(client: Client, transport: Transport, auth: Auth) -> FastAPI:
     """Returns the web application. `transport` must be the one that `client` uses."""
-    # Redirecting a trailing slash would build an address from the Host header.
+    # Trailing slashes are not redirected, because the redirect's address would come from the client's Host header.
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.client, app.state.transport, app.state.auth = client, transport, auth
     for module in (sign_in, inbox, runs, run_page):

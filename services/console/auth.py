@@ -43,9 +43,9 @@ class Session:
     expires_at: float
     csrf: str = field(default_factory=new_token)
     last_notice: tuple[str, str] = ("", "")
-    """A run's id, and the confirmation to show on its page.
+    """A run's id, and the confirmation message to show on that run's page.
 
-    It is not in the URL, so no link can put words on a page.
+    The message is kept in the session and not in the URL, so that a crafted link cannot put text on a page.
     """
 
 
@@ -61,7 +61,10 @@ class Auth:
         self._guesses: dict[str, list[tuple[float, bytes]]] = {}
 
     def provide_passwords(self) -> list[str]:
-        """Creates the missing passwords. Returns the principals who still have none, as in a read-only folder."""
+        """Creates the missing passwords.
+
+        Returns the principals whose password could not be created, for example because the folder is read-only.
+        """
         for principal in self.principals:
             with suppress(InterlockError, UnicodeError):
                 logins.passwords(self.folder, [principal])

@@ -32,12 +32,12 @@ Rows = list[list[Box]]
 
 
 def draw(ir: i.IR, statuses: Mapping[str, str]) -> Rows:
-    """Returns the workflow's top-level block. `statuses` holds the status of each step that has started, by name."""
+    """Returns the workflow's top-level block. `statuses` maps each started step's name to its status."""
     return _Layout(ir, statuses).top_level()
 
 
 class _Layout:
-    """Nests the flat IR by its paths: the third part of the block `steps[0].do` has the path `steps[0].do[2]`."""
+    """Nests the flat IR by spec path. For example, `steps[0].do[2]` is the third part of the block `steps[0].do`."""
 
     def __init__(self, ir: i.IR, statuses: Mapping[str, str]) -> None:
         self._ir = ir
@@ -61,7 +61,10 @@ class _Layout:
                 self._parts[node.path] = node
 
     def top_level(self) -> Rows:
-        """The compiler adds a step for each budget that can be overrun. It is drawn last, and only if it has run."""
+        """Returns the rows of the top-level block.
+
+        The compiler adds a step for each budget that can be overrun. Such a step is drawn last, and only if it has run.
+        """
         return self._block("steps") + [[self._step(step)] for step in self._overruns if self._tallies[step.id]]
 
     def _block(self, path: str) -> Rows:
@@ -71,7 +74,7 @@ class _Layout:
         return rows
 
     def _arms(self, path: str, captions: dict[str, str]) -> list[tuple[str, Rows]]:
-        """Returns the blocks of the part at `path` that hold any steps. `captions` is keyed by the block's name."""
+        """Returns the non-empty blocks inside the part at `path`. `captions` maps each block's name to its caption."""
         return [(caption, rows) for name, caption in captions.items() if (rows := self._block(f"{path}.{name}"))]
 
     def _group(self, group: i.Group) -> Rows:

@@ -53,7 +53,8 @@ async def _task_page(request: PageRequest, name: str, error: InterlockError | No
     run, task = await _find(request, name)
     if task is None:
         return request.page("closed.html", status_of(error) if error else 404, run=run, name=name, error=error)
-    # A new version disables the page's buttons. Someone else's approval must not do that, so approvals are left out.
+    # When the version changes, the open page disables its buttons. Another person's approval must not disable them, so
+    # the version does not include the task's approvals.
     version = version_of([task.id, task.hash])
     return request.unchanged(version) or request.page(
         "task.html",

@@ -1,4 +1,4 @@
-"""Renders a run's text and values as HTML in which they cannot run a script, hide text or reorder it."""
+"""Renders a run's text and values as HTML, so that they cannot run a script, or hide or reorder text on the page."""
 
 import json
 import re

@@ -59,7 +59,7 @@ def render(template: str, status: int = 200, **context: Any) -> HTMLResponse:
 
 
 def version_of(shown: object) -> str:
-    """Returns a digest of what a page shows. A live page sends it back to ask whether anything has changed."""
+    """Returns a digest of what a page shows. A polling page sends the digest back to ask whether anything changed."""
     return hashlib.sha256(msgspec.json.encode(shown)).hexdigest()[:24]
 
 
@@ -76,7 +76,7 @@ async def read_form(request: Request, csrf: str) -> dict[str, str]:
         if len(body) > _MAX_FORM_BYTES:
             raise InterlockError("too_large", "the form is larger than 1 MB; use the command line")
     form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
-    # Cookies are shared between a host's ports, so SameSite alone would trust every other server on it.
+    # Cookies are shared between a host's ports, so SameSite alone would trust every other server on the same host.
     is_ours = request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
     if not (is_ours and secrets_match(form.get("csrf", ""), csrf)):
         raise InterlockError("forbidden", "this form is out of date or came from another site, so nothing was done")
@@ -131,7 +131,10 @@ class PageRequest:
 
 
 async def _signed_in(request: Request) -> PageRequest:
-    """Checks the session and the CSRF token. Routes get their client only through this, so none can skip the checks."""
+    """Checks the session and the CSRF token.
+
+    Routes get their `Client` only through this function, so no route can skip the checks.
+    """
     if (session := session_of(request)) is None:
         raise SignedOut
     return PageRequest(request, session, {} if request.method in READ else await read_form(request, session.csrf))

@@ -21,7 +21,11 @@ _GRACE_S = 10
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Leaves signals alone. uvicorn would raise them again, and end the process before the stages have drained."""
+        """Installs no signal handlers.
+
+        uvicorn's handlers would raise a signal again, and so end the process before the stages have finished their
+        work.
+        """
         yield
 
 
@@ -47,7 +51,7 @@ async def serve(project: Project, auth: Auth, host: str, port: int, on_ready: Ca
                 log_config=None,
                 access_log=False,
                 server_header=False,
-                # Wrong passwords are counted by client address, so a header must not be able to set that.
+                # Wrong passwords are counted by client address, so a header must not be able to set the address.
                 proxy_headers=False,
                 timeout_graceful_shutdown=_GRACE_S,
             )

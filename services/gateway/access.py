@@ -17,7 +17,7 @@ class Caller(NamedTuple):
     name: str
     roles: frozenset[str]
     sees_all: bool = False
-    """True for someone who opened an embedded journal without naming a principal, and could read its file anyway."""
+    """True if the caller opened an embedded journal without naming a principal, and so can read its file anyway."""
 
     @staticmethod
     def named(name: str, settings: Settings, sees_all: bool = False) -> "Caller":

@@ -104,9 +104,10 @@ class Gateway:
     async def _append(
         self, caller: Caller, request: verbs.AboutRun, decide: Callable[[RunState, IR | None], list[e.Event]]
     ) -> Run:
-        """Appends the events that `decide` returns to a run, and returns the run.
+        """Appends to a run the events that `decide` returns, and returns the updated run.
 
-        The append is a compare-and-set on the gateway's lane, so that of two conflicting decisions one is refused.
+        The append is a compare-and-set on the gateway's lane. If another request appends first, `decide` is called
+        again with the new state, so the second of two conflicting decisions is refused.
         """
         run = request.run
         while True:
@@ -128,7 +129,7 @@ class Gateway:
             return await self._queries.show(caller, request)
 
     async def _redeliver(self, state: RunState, event: e.Event) -> None:
-        """Queues again the set-aside records that a `resume` retries."""
+        """If `event` is a `ResumeRequested`, puts the set-aside records that it retries back on their queues."""
         for retried in event.retried if isinstance(event, e.ResumeRequested) else ():
             sequence = state.inbox.set_aside[retried][1].record
             record, *_ = await self._journal.read(self._journal.history(state.run), sequence - 1, sequence)

@@ -88,7 +88,10 @@ def _essentials(decision: e.TaskDecided) -> tuple[str, str, str]:
 
 
 def _require_answerable(state: RunState, ir: IR, task: e.TaskOpened, value: Json) -> None:
-    """Refuses an answer that would fail the step's checks, so that the task stays open. Verify checks it again."""
+    """Refuses an answer that would fail the step's checks, so that the task stays open.
+
+    The verify stage checks an accepted answer again.
+    """
     step = ir.step(task.step)
     thread = state.threads[state.steps[task.step].thread]
     try:
@@ -117,7 +120,7 @@ def signal(caller: Caller, state: RunState, ir: IR | None, request: verbs.Signal
 
 
 def _require_fit(waits: list[Wait], value: Json, name: str) -> None:
-    """Raises the first wait step's error, unless the value fits the schema of one of the steps."""
+    """Requires the value to fit the schema of at least one wait step. Otherwise raises the first step's error."""
     refusals = []
     for step in waits:
         try:
@@ -154,7 +157,10 @@ def cancel(caller: Caller, state: RunState, request: verbs.Cancel) -> list[e.Eve
 
 
 def _overrule(caller: Caller, state: RunState) -> list[e.Event]:
-    """Overrules reuse in a rollback that is under way. Undos that were refused and await review are tried again."""
+    """Returns the events that let a rollback in progress undo effects whose receipts other runs have reused.
+
+    An undo that was refused with `effect_conflict` and awaits review is tried again.
+    """
     retried = [
         e.TaskDecided(caller.name, task.id, "approved", task.hash)
         for task in views.open_tasks(state)

@@ -21,14 +21,14 @@ from interlock.services.gateway import decisions
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.redaction.redactor import Redaction, inputs_of
 
-# What stands in for a redacted value. No value of a run can hold a NUL, so none can be mistaken for this.
+# The marker that replaces a redacted value. A run's values cannot contain NUL, so none can be mistaken for the marker.
 HIDDEN = "\x00redacted"
 
 
 def details(caller: Caller, run: str, export: Export, keys: list[str], catalog: Catalog | None) -> Details:
-    """Folds an exported run into its details.
+    """Builds a run's `Details` from its exported records.
 
-    Given a `catalog`, which says which tool fields are secret, it redacts them.
+    If `catalog` is given, the run's secrets are redacted. The catalog says which fields of each tool are secret.
     """
     messages, state = list(export.messages()), RunState(run)
     for message in messages:

@@ -31,10 +31,12 @@ def needs_key(text: str) -> bool:
 
 
 async def erase(journal: Journal, cached: CachedRun, principal: str) -> None:
-    """Records that an ended run is erased, and destroys its data key. Raises `Conflict` if the lane has moved on.
+    """Records that an ended run is erased, and destroys its data key.
 
-    The record is stored first. If the process crashes before destroying the key, `Notify` destroys it when that record
-    is delivered.
+    Raises `Conflict` if the gateway's lane has gained a record since `cached` was read.
+
+    The record of the erasure is stored first. If the process crashes before destroying the key, `Notify` destroys the
+    key when that record is delivered.
     """
     state = cached.state
     if state.inbox.erased is None:

@@ -79,7 +79,11 @@ async def newest(
 
 
 async def _following(journal: Journal, table: str, page: list[tuple[str, bytes]], size: int) -> list[tuple[str, bytes]]:
-    """Returns the page after `page`. A row moves when it changes, so paging continues from the last unchanged row."""
+    """Returns the page after `page`.
+
+    A row moves to the front of its table when it changes, so paging continues from the last row of `page` that has not
+    changed.
+    """
     for run, row in reversed(page):
         following = await journal.tables.page(table, size, run)
         if await journal.tables.get(table, run) == row:

@@ -12,12 +12,12 @@ from interlock.services.gateway import access, index
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.disclosure import Disclosure, is_addressed_to
 
-# A task reaches the index a moment after it is stored, so this many of the latest runs are read directly.
+# The index lags a moment behind the journal. So for this many of the latest runs, tasks are read from the journal.
 _RECENT_RUNS = 10
 
 
 class Lists:
-    """Lists runs and tasks from the index. A page costs the same however many runs are stored."""
+    """Lists runs and tasks from the index, a page at a time. A filter may read many rows to fill one page."""
 
     def __init__(self, journal: Journal, runs: RunCache, disclosure: Disclosure) -> None:
         self._journal = journal
@@ -50,7 +50,8 @@ class Lists:
     async def _disclose(self, caller: Caller, tasks: list[Task], redact: bool) -> list[Task]:
         """Returns one run's tasks as the caller may see them.
 
-        The record that opens a task already says whom it is for, so only other callers are recorded as seeing it.
+        The record that opens a task already says who may decide the task. So a `Seen` event is written only for a
+        caller to whom the task is not addressed.
         """
         if caller.name == tasks[0].submitter or all(is_addressed_to(caller, task) for task in tasks):
             return tasks

@@ -67,9 +67,9 @@ class Notify:
         return Outcome(again_at=erase_at)
 
     async def _redaction(self, state: RunState) -> Redaction | None:
-        """Returns the redaction for a run's notices, if any.
+        """Returns the redaction to apply to a run's notices, or None if they need none.
 
-        With `redact: always`, no recipient's notice holds a secret.
+        Notices are redacted only when the project sets `redact: always`, and then for every recipient.
         """
         redaction = await self._disclosure.redaction(state) if self._disclosure.always_redacts else None
         return redaction if redaction and redaction.has_secrets else None

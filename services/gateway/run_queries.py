@@ -31,7 +31,10 @@ class RunQueries:
 
     @asynccontextmanager
     async def visible(self, caller: Caller, run: str) -> AsyncIterator[CachedRun]:
-        """Holds a run in the cache. Raises `not_found` or `forbidden` unless the caller may see it."""
+        """Yields a run, and holds it in the cache meanwhile.
+
+        Raises `not_found` or `forbidden` unless the caller may see the run.
+        """
         async with self._runs.hold(require_token(run, "a run's id")) as cached:
             if not cached.state.exists:
                 raise InterlockError("not_found", f"there is no run {run!r}")
@@ -55,7 +58,8 @@ class RunQueries:
             hides = self._disclosure.hides_from(caller, cached.state.principal, request.redact)
         found, keys = await export.gather(self._journal, request.run), await catalog.public_keys(self._journal)
         capabilities = await catalog.capabilities(self._journal) if hides else None
-        # A long run takes seconds to fold, and this loop may also host the stages.
+        # Building a long run's details takes seconds. It is done on a thread, because the stages may share this event
+        # loop.
         return await asyncio.to_thread(details, caller, request.run, found, keys, capabilities)
 
     async def prompts(self, caller: Caller, request: verbs.AboutRun) -> verbs.ModelCalls:
@@ -94,7 +98,8 @@ class RunQueries:
 def _readable_in_ledgers(found: export.Export) -> set[str]:
     """Returns the runs whose arguments or receipts can be read in an export's ledgers.
 
-    Every run that used an effect's key wrote to that key's ledger.
+    An effect's ledger holds records from every run that used the same idempotency key, so an export can contain other
+    runs' values.
     """
     messages = (each for records in found.ledgers.values() for each in found.messages(records, of_any_format=True))
     envelopes = (message.envelope for message in messages)

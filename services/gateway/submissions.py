@@ -71,7 +71,8 @@ class Submissions:
             spec = await workflows.published(self._journal, request.workflow or "")
         else:
             spec = await self._journal.put_blob(spec_text(request.spec).encode())
-        # A workflow counts by its name, so a resend is the same run even if a new revision was published meanwhile.
+        # For a published workflow, the fingerprint uses the name and not the spec. So a repeated request gives the same
+        # run even if a new revision was published in between.
         fingerprint = canonical_digest([caller.name, request.workflow or spec, inputs])
         event = Submitted(caller.name, spec, inputs, fingerprint)
         submitted_at = instant_text(self._journal.now())
@@ -119,7 +120,7 @@ class Submissions:
         return verbs.Compiled(result.report(), result.ir)
 
     async def publish(self, caller: Caller, request: verbs.AboutSpec) -> Publication:
-        """Stores a spec that compiles. Policy depends on the submitter, so it is checked for each run and not here."""
+        """Stores a spec that compiles. The policy depends on the submitter, so it is checked for each run instead."""
         text = spec_text(request.spec)
         result = await self._compile(text, None)
         if result.ir is None:

@@ -71,7 +71,8 @@ class DeliveryHandler:
 
     async def _open(self, record: Record, timer: bool) -> OpenedRecord:
         message = await self._journal.open(record)
-        # When plan is fused with parse, it sets its timers on the `Submitted` record, which is addressed to parse.
+        # When the parse stage runs the plan stage in its own process, the plan stage sets its timers on the `Submitted`
+        # record, although that record is addressed to the parse stage.
         is_plan_timer = timer and self._queue == routing.PLAN and isinstance(message.event, Submitted)
         if routing.reader(message.event) != self._queue and not is_plan_timer:
             raise Malformed(f"it is not a message for {self._queue.stage}")
@@ -90,7 +91,8 @@ class DeliveryHandler:
         """Logs a record that the stage could not handle, and stores a `SetAside` event for it."""
         reason = _without_values(error)
         log.error("a message was set aside", extra=self._log_fields(record, message) | {"reason": reason})
-        # `SetAside` events go to the gateway. If the gateway wrote one for its own failure, it could loop forever.
+        # `SetAside` events are delivered to the gateway. If the gateway wrote one for its own failure, it could fail on
+        # that event too, and loop forever.
         if self._queue == routing.GATEWAY and (message or subjects.sender_of(record.subject) == "gateway"):
             return
         origin = Origin.of(message) if message else Origin(subjects.run_of(record.subject), causes=(record.hash,))

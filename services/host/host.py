@@ -32,7 +32,8 @@ from interlock.services.verify.stage import Verify
 
 EVERY_PART = ("gateway", *routing.STAGES, "attest")
 DRAIN_S = 45.0
-# Services started together come up in any order, so check waits this long for a capability before it rejects a spec.
+# Services that are started together come up in any order. So the check stage waits this many seconds for a missing
+# capability to be announced before it rejects a spec.
 _START_GRACE_S = 5.0
 
 
@@ -126,7 +127,7 @@ class Host:
                 await catalog.announce_presence(self.journal, self._name, self.queues)
 
     async def stop(self, timeout_s: float) -> None:
-        """Takes no more messages, and gives those in progress `timeout_s` to finish."""
+        """Stops taking messages, and gives the messages in progress `timeout_s` seconds to finish."""
         if self._local_stages:
             self._local_stages.stopping = True
         await self.journal.queues.drain(timeout_s)

@@ -1,4 +1,4 @@
-"""The released import path of `Project`."""
+"""Re-exports `Project`, so that code which imports it from this module keeps working."""
 
 from interlock.services.project import Project
 

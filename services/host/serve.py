@@ -62,7 +62,8 @@ async def serve(
 ) -> None:
     """Runs these parts of the host until a signal arrives.
 
-    `on_ready` is called once they take messages, with the URL of the metrics and probes, or None without `http`.
+    `on_ready` is called when the parts have started taking messages. Its argument is the URL of the metrics and probes,
+    or None if `http` is not set.
     """
     stop, faults, login = stop_signal(), crash_switch.from_environment(), accounts.login_for(parts)
     async with AsyncExitStack() as stack:

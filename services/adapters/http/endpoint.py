@@ -53,8 +53,8 @@ def fresh_client(headers: dict[str, str], connect_s: float) -> httpx2.AsyncClien
 class HttpEndpoint:
     """The `Endpoint` of a tool that is one URL and one method.
 
-    An argument fills the `{placeholder}` of its name in the path. The other arguments go in the query for GET and
-    DELETE, and in a JSON body for other methods.
+    Each `{placeholder}` in the URL's path is filled by the argument with the same name. The other arguments go in the
+    query for GET and DELETE, and in a JSON body for other methods.
     """
 
     def __init__(self, source: HttpSource) -> None:
@@ -67,7 +67,7 @@ class HttpEndpoint:
 
     @property
     def arguments(self) -> Json:
-        """The JSON Schema of the arguments: the operator's, or else one that requires the path's placeholders."""
+        """The JSON Schema of the arguments. If the settings give none, it requires only the path's placeholders."""
         if self._source.arguments is not None:
             return self._source.arguments
         return {"type": "object", "required": self._in_path} if self._in_path else {"type": "object"}
@@ -112,7 +112,8 @@ class HttpEndpoint:
         headers, secrets = read_headers(self._source)
         async with fresh_client(headers, time_to_connect_s(context)) as client:
             request = self._request(client, args, context)
-            # Once a request may have been sent, only an error's class is reported: its message can quote the request.
+            # Once a request may have been sent, only an error's class is reported, because the error's message can
+            # quote the request.
             try:
                 response = await client.send(request, stream=True)
             except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:

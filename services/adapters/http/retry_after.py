@@ -4,7 +4,7 @@ import re
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 
-# The wait is capped at a year, so that it can be stored as a timer however many digits the header has.
+# The wait is capped at a year, so that even a huge number in the header gives a timer that can be stored.
 _LONGEST_S = 365 * 86400.0
 
 

@@ -31,7 +31,7 @@ _open_connections: set["Connection"] = set()
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
-    # Without a handler, Python would print the SDK's tracebacks, which quote the messages that were sent.
+    # Without a log handler, Python would print the MCP SDK's tracebacks, which quote the messages that were sent.
     for name in ("mcp", "client"):
         logging.getLogger(name).addHandler(logging.NullHandler())
     loop = asyncio.new_event_loop()
@@ -46,7 +46,7 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
 
 
 def stop_servers() -> None:
-    """Closes every connection and waits for the servers' processes to exit. A later call starts its server again."""
+    """Closes every connection and waits for the server processes to exit. A later tool call restarts its server."""
 
     async def stop() -> None:
         for connection in _open_connections:
@@ -76,7 +76,8 @@ class Connection:
         _open_connections.add(self)
 
     async def _keep_open(self) -> None:
-        # The verify stage checks results. The SDK would raise for a bad one, and lose an applied effect's receipt.
+        # The verify stage checks results. The SDK's own check would raise for a bad result, and so lose the receipt of
+        # an effect that was applied.
         client = Client(self.transport.open(self.ended.set), validate_tool_results=False, cache=None)
         try:
             async with asyncio.timeout(START_TIMEOUT_S) as starting, client:
@@ -132,7 +133,8 @@ class Server:
         if self._source.command:
             if self._child is None or self._child.has_ended():
                 self._child = Connection(Stdio(self._source, self._folder))
-                # The child stops when this object is collected, so that reloading a project leaks no processes.
+                # The child process is stopped when this object is garbage-collected, so that reloading a project leaks
+                # no processes.
                 stopping = weakref.finalize(self, _loop().call_soon_threadsafe, self._child.close)
                 self._child.task.add_done_callback(lambda _: stopping.detach())
             yield self._child

@@ -1,4 +1,4 @@
-"""Loads the tools of an MCP server that the settings list, and sends calls to them."""
+"""Loads the MCP tools that the settings list, and sends calls to them."""
 
 import asyncio
 import json

@@ -54,7 +54,10 @@ class Stdio:
         self.secrets = Secrets(self._env.values())
 
     def has_exited(self) -> bool:
-        """Asks the operating system, because the event loop is slower to notice that the output has closed."""
+        """Whether the server's process has exited.
+
+        This asks the operating system, because the event loop is slower to notice that the process's stdout has closed.
+        """
         try:
             if self._pid is not None:
                 os.kill(self._pid, 0)
@@ -70,7 +73,8 @@ class Stdio:
         return None
 
     def hide_in_result(self, result: Json) -> Json:
-        # Nothing is redacted: a child's variables are often settings, such as a folder, that a result should hold.
+        # Nothing is redacted. The child's environment variables are often plain settings, such as a folder's path, that
+        # belong in a result.
         return result
 
     @asynccontextmanager
@@ -106,7 +110,7 @@ class Stdio:
                 stream.close()
 
     async def _keep_stderr(self, process: asyncio.subprocess.Process) -> None:
-        """Keeps the end of stderr for error messages. It is not logged, because a server may print arguments there."""
+        """Keeps the end of stderr for error messages. Stderr is not logged, as a server may print arguments there."""
         assert process.stderr
         while chunk := await process.stderr.read(_KEPT_STDERR_BYTES):
             self._stderr = (self._stderr + chunk)[-_KEPT_STDERR_BYTES:]
@@ -141,7 +145,7 @@ async def _send(process: asyncio.subprocess.Process, to_send: MemoryObjectReceiv
 
 
 async def _stop(process: asyncio.subprocess.Process) -> None:
-    """Closes the process's stdin, and then sends SIGTERM and SIGKILL in turn until the process exits."""
+    """Closes the process's stdin. If the process does not exit, sends SIGTERM, and then SIGKILL."""
     assert process.stdin
     process.stdin.close()
     for next_signal in (signal.SIGTERM, signal.SIGKILL, None):

@@ -34,7 +34,10 @@ class ModelAdapter(Protocol):
 
 
 class HostedModel:
-    """A model from the settings, served by an Anthropic or OpenAI-compatible API. `prepare` imports its client."""
+    """A model from the settings, served by an Anthropic or OpenAI-compatible API.
+
+    `prepare` imports the client library.
+    """
 
     def __init__(self, name: str, source: ModelSource) -> None:
         self._source, self._price = source, pricing.price_of(source)
@@ -53,7 +56,8 @@ class HostedModel:
         if self._provider is None:
             if not all(map(importlib.util.find_spec, ("pydantic_ai", self._source.provider))):
                 raise InterlockError("tool_error", "calling a model needs an extra: install Interlock with [models]")
-            # pydantic-ai takes seconds to import. A thread does it, so that the worker keeps renewing its leases.
+            # pydantic-ai takes seconds to import. The import runs on a thread, so that the worker keeps renewing its
+            # leases.
             module = await asyncio.to_thread(importlib.import_module, "interlock.services.adapters.models.provider")
             self._provider = self._provider or await asyncio.to_thread(module.Provider, self._source, self._price)
 

@@ -32,7 +32,8 @@ _SCHEMA_MAP_KEYWORDS = ("properties", "patternProperties", "dependentSchemas", "
 _TRANSIENT_STATUSES = (408, 409, 425, 429)
 # The client's timeout is a day, so that the step's own timeout is what ends a call.
 _NO_TIMEOUT_S = 86_400.0
-# pydantic-ai drops an unclosed `<think>` and cuts a quoted one out of JSON. Tags that no reply holds prevent both.
+# pydantic-ai drops text after an unclosed `<think>`, and cuts a quoted `<think>` out of JSON. Giving it thinking tags
+# that never occur in a reply prevents both.
 _NO_THINKING_TAGS = ("<\0>", "</\0>")
 
 
@@ -110,7 +111,7 @@ class Provider:
         supported = self._model.profile.get("supports_json_schema_output", False)
         # A server that enforces a schema with a grammar leaves the model no way to call a tool.
         blocks_tools = bool(tools) and self._source.provider == "openai" and self._source.base_url is not None
-        # Anthropic can enforce only objects whose keys are all named.
+        # Anthropic can enforce a schema only if every object in the schema names its keys.
         cannot_express = self._source.provider == "anthropic" and any(map(_names_no_keys, _subschemas(prompt.schema)))
         if prompt.schema is None or not (supported and self._source.enforce_schema) or blocks_tools or cannot_express:
             return ModelRequestParameters(function_tools=tools)
@@ -165,7 +166,10 @@ def _open_keys(schema: Any) -> Any:
 
 
 def _call(part: messages.ToolCallPart) -> ToolCall:
-    """Converts a model's tool call. Arguments that are not storable JSON stay as text, and plan refuses the call."""
+    """Converts a model's tool call.
+
+    Arguments that are not storable JSON are kept as text, and the plan stage then refuses the call.
+    """
     written = part.args if isinstance(part.args, str) else json.dumps(part.args or {})
     try:
         args = json.loads("{}" if written.strip() in ("", "null") else written)

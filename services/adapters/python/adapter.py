@@ -67,7 +67,8 @@ class PythonAdapter:
     ) -> Function | None:
         """Wraps a companion function, and checks that the effect's arguments supply its required parameters.
 
-        With `takes_receipt`, the first required parameter that the effect lacks receives the receipt.
+        With `takes_receipt`, the receipt goes to the companion's first required parameter that is not one of the
+        effect's arguments.
         """
         if function is None:
             return None
@@ -95,9 +96,10 @@ class PythonAdapter:
         return self._arguments.read(args)
 
     def _require_schema(self, args: Arguments) -> None:
-        # The schema is checked before pydantic runs, which would turn "5" into 5 and send a value nobody approved.
+        # The schema is checked first, because pydantic would turn "5" into 5 and so send a value that nobody approved.
         if problems := schemas.violations(self.capability.arguments, args):
-            # `match` raises a better error for an unknown key. The schema may say only that no choice of a union fits.
+            # For an unknown key, `match` raises a clearer error than the schema check, which may say only that no
+            # choice of a union fits.
             self._arguments.match(args)
             raise ValueProblem(*problems[0])
 
@@ -155,7 +157,8 @@ class PythonAdapter:
         try:
             return self._result.receipt(found, self._undo_takes_result)
         except UnstorableReceipt:
-            # A look-up may return a different class from the effect, if its JSON fits the effect's result schema.
+            # A look-up may return a different class than the effect does, provided that the returned value's JSON fits
+            # the effect's result schema.
             if isinstance(found, dict) or self._result.is_type_of(found) or self._result.mismatch(own.receipt(found)):
                 raise
             return own.receipt(found)

@@ -17,7 +17,7 @@ from interlock.services.adapters.python.types import Field, Node
 def with_defaults(reader: Reader, part: Part, read: Callable[[Json], Any]) -> Json:
     """Returns `part.written` with each default that can be added without changing what the tool receives.
 
-    `read` validates the whole JSON value. Any exception that it raises for the original value is passed on.
+    `read` validates the whole JSON value. If `read` raises for `part.written` itself, the exception is passed on.
     """
     filler = _DefaultFiller(reader)
     filled = filler.fill(part)
@@ -28,7 +28,8 @@ def with_defaults(reader: Reader, part: Part, read: Callable[[Json], Any]) -> Js
         with suppress(Exception):
             read(filled)
             return filled
-    # A validator may supply a missing field or refuse a present one, so compare the values with and without defaults.
+    # A validator may supply a field that is missing, or refuse a field that is given. So the value is read both with
+    # and without the defaults, and the results are compared.
     expected = read(part.written)
     varying = set(differences(expected, read(part.written))) if reader.has_validators else set()
 
@@ -49,16 +50,16 @@ def with_defaults(reader: Reader, part: Part, read: Callable[[Json], Any]) -> Js
 
 
 class _DefaultFiller:
-    """Adds defaults to a matched value. It caches them, so repeated calls of `fill` give the same values."""
+    """Adds defaults to a `Part`'s JSON. The defaults are cached, so repeated calls of `fill` give the same values."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self.fields: dict[int, None] = {}
-        """The fields that were filled somewhere, by the id of their nodes."""
+        """An ordered set of the fields whose default has been filled in. Each key is the `id()` of a field's node."""
         self._defaults: dict[tuple[int, int], tuple[Part, Part | None]] = {}
 
     def fill(self, part: Part, only: Collection[int] | None = None) -> Json:
-        """Returns the part's JSON with its defaults. `only` limits them to the fields whose nodes have these ids."""
+        """Returns the part's JSON with defaults added. `only`, if given, holds the node ids of the fields to fill."""
         if part.children and not part.children[0].place:
             return self.fill(part.children[0].part, only)
         inner = ((place, self.fill(child, only), child.written) for place, _, child in part.children)
@@ -74,7 +75,8 @@ class _DefaultFiller:
         return filled
 
     def _default(self, part: Part, field: Field, filled: Json) -> Part | None:
-        # A factory is called once for each part. A fixed default is converted once for all the parts that lack it.
+        # A default factory is called once for each part. A fixed default is converted to JSON only once, and is shared
+        # by all the parts that omit the field.
         assert field.default is not None
         key = id(field.node), 0 if "default" in field.default else id(part)
         if key not in self._defaults:
@@ -93,7 +95,7 @@ class _DefaultFiller:
         return (earlier[0] if isinstance(earlier, tuple) else earlier)[field.name]
 
     def _as_json(self, field: Field, node: Node, value: Any) -> Part | None:
-        """Returns the default as matched JSON that reads back as the same value, or None if there is no such JSON."""
+        """Returns the default as a `Part` whose JSON reads back as the same value, or None if there is no such JSON."""
         is_validated = node.get("validate_default", field.config.get("validate_default"))
         for store in self._serializers(field, node):
             with suppress(Exception):
@@ -120,7 +122,8 @@ class _DefaultFiller:
 def unset_defaults(part: Part, value: Any, written: Json) -> None:
     """Removes the filled-in fields from each model's `model_fields_set`, so that `exclude_unset` still omits them.
 
-    `part` and `value` are the arguments with their defaults, and `written` is the JSON without them.
+    `part` is the matched JSON with the defaults added, and `value` is the Python value built from `part`. `written` is
+    the JSON before the defaults were added.
     """
     fields = attributes(value) or value
     if isinstance(fields, dict) and part.node["type"] not in ("model-fields", "dataclass-args", "typed-dict", "model"):

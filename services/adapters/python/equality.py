@@ -13,8 +13,8 @@ from interlock.services.adapters.python.storing import attributes, store_untyped
 def differences(one: Any, other: Any, as_stored: bool = False) -> Iterator[FieldPath]:
     """Yields the paths of the parts that are unequal or of different types. Private attributes are not compared.
 
-    With `as_stored`, two parts are equal if they are stored as the same JSON. A tuple under `Any` needs this, because
-    it is read back as a list.
+    With `as_stored`, two parts are equal if they are stored as the same JSON. This is needed for a tuple in a field of
+    type `Any`, because the tuple is read back as a list.
     """
     if one is other:
         return

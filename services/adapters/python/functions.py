@@ -23,7 +23,7 @@ class Function:
     """
 
     def __init__(self, function: Callable[..., Any], may_yield: bool = False) -> None:
-        """With `may_yield`, a generator's items become a list. Use that only for a function that changes nothing."""
+        """With `may_yield`, a generator's items become a list. Set it only for a function with no side effects."""
         self._may_yield = may_yield
         self._function = function.function if isinstance(function, Tool) else function
         layers = list(_layers(self._function))
@@ -69,7 +69,10 @@ class Function:
             return str(parameter.annotation).strip("'\"").endswith(".Context")
 
     def annotation(self, name: str) -> Any:
-        """Returns the type of a parameter, or of `return`. Other annotations are not evaluated, so may be undefined."""
+        """Returns the annotated type of the parameter `name`, or the return type if `name` is `return`.
+
+        Only that annotation is evaluated, so the function's other annotations may use undefined names.
+        """
         if name == "return" and inspect.isclass(self._source):
             return self._source
         parameter = self._signature.parameters.get(name)
@@ -92,7 +95,10 @@ class Function:
             ) from None
 
     async def __call__(self, values: dict[str, Any], context: Context, mutates: bool = False) -> Any:
-        """Calls the function with those `values` that it takes. `mutates` is true for an effect or a rollback."""
+        """Calls the function with the `values` that match its parameters.
+
+        `mutates` is true for an effect or a rollback.
+        """
         for name in self._bound & values.keys() if self.takes_kwargs else ():
             raise TypeError(f"{name!r} is bound by functools.partial, and cannot be given")
         values = {name: value for name, value in values.items() if self.takes_kwargs or name in self.parameters}

@@ -16,7 +16,7 @@ from types import ModuleType
 _folders: set[Path] = set()
 """The folders that have been added to `sys.path`, for all projects."""
 _sources: dict[Path, tuple[bytes, ModuleType]] = {}
-"""The source text and the module of each file that has been loaded."""
+"""By file path, the source and the module of each file that has been loaded."""
 
 
 def import_name(name: str, folder: Path) -> ModuleType:
@@ -32,13 +32,13 @@ def import_file(path: Path, folder: Path) -> ModuleType:
     with _search_first([root, path.parent]) as hidden:
         *packages, stem = path.relative_to(root).with_suffix("").parts
         top = packages[0] if packages else stem
-        # If a library or another project's package already has this name, the file is imported under a private one.
+        # If a library or another project's package already has this name, the file is imported under a private name.
         if not _resolves_in(top, root) or (packages and top in hidden):
             private = f"interlock_tools_{zlib.crc32(bytes(root / top)):08x}"
             packages, stem = ([private, *packages[1:]], stem) if packages else ([], private)
         if (module := _already_loaded(path, source)) is None:
             _import_packages(packages, root / top)
-            # The package's __init__.py may just have imported the file.
+            # Importing the package ran its __init__.py, which may have imported this file.
             module = _already_loaded(path, source) or _execute(".".join([*packages, stem]), path, source)
         elif module.__name__ == stem and not packages and _resolves_in(stem, root):
             sys.modules.setdefault(stem, module)
@@ -95,7 +95,8 @@ def _import_packages(packages: list[str], folder: Path) -> None:
         if (initializer := folder / "__init__.py").is_file():
             _execute(packages[0], initializer, initializer.read_bytes())
         else:
-            # A namespace package is limited to this folder, or it would include other projects' folders of that name.
+            # A namespace package is limited to this folder. Otherwise it would also include other projects' folders
+            # that have the same name.
             spec = ModuleSpec(packages[0], None, is_package=True)
             spec.submodule_search_locations = [str(folder)]
             sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -107,7 +108,8 @@ def _execute(name: str, path: Path, source: bytes) -> ModuleType:
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        # Cached bytecode is bypassed: Python checks it by size and whole seconds, and so can miss a quick edit.
+        # Cached bytecode is bypassed. Python detects a changed file by its size and its modification time in whole
+        # seconds, and so can miss a quick edit.
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     except BaseException:
         sys.modules.pop(name, None)

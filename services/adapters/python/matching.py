@@ -67,7 +67,7 @@ class _Layout(NamedTuple):
     fields: list[Field]
     derived: dict[str, tuple[str, Node]]
     read_keys: set[str | int]
-    """The top-level keys from which some field is read."""
+    """The top-level JSON keys from which pydantic reads these fields."""
 
 
 class Reader:
@@ -78,7 +78,8 @@ class Reader:
         self.definitions = {each["ref"]: each for each in types.children(schema, "definitions")}
         validators = {each["type"] for each in types.descendants(schema) if types.has_user_validator(each)}
         self.has_validators = bool(validators)
-        # Strict types can refuse valid JSON that has been through a `before` validator or a user's serializer.
+        # A strict type can refuse valid JSON that has been through a `before` validator or a user's serializer. For
+        # such a type, `validate` may retry in lax mode.
         has_serializers = any(map(types.has_user_serializer, types.descendants(schema)))
         self._may_retry_lax = has_serializers or bool(validators & {"function-before", "function-wrap"})
         self._layouts: dict[tuple[int, int], _Layout] = {}
@@ -105,8 +106,9 @@ class Reader:
     def validate(self, node: Node, config: Config, part: Part) -> Any:
         """Has pydantic build the Python value of one part, as the type `node`.
 
-        After a `before` validator, pydantic forgets that its input was JSON, and a user's serializer may store a
-        different JSON type. For such types, a type error is retried in lax mode.
+        A type error is retried in lax mode if the type has a `before` or `wrap` validator, or a user's serializer.
+        After such a validator, pydantic no longer treats the input as JSON. Such a serializer may have stored a
+        different JSON type than the declared one.
         """
         if (key := (id(node), id(config))) not in self._validators:
             self._validators[key] = self.validator(node, config), node, config
@@ -132,7 +134,7 @@ class Reader:
         return self._layouts[key]
 
     def standalone(self, node: Node) -> Node:
-        """Returns a node of the type as a complete schema, with the definitions that it may refer to."""
+        """Returns one node as a complete core schema, by adding the definitions that the node may refer to."""
         if node["type"] == "definitions" or not self.definitions:
             return node
         unnamed = {key: value for key, value in node.items() if key != "ref"}
@@ -207,7 +209,7 @@ class _Matcher:
         return content
 
     def _fields(self, node: Node, config: Config, written: dict[str, Json]) -> Part:
-        """Matches an object with a class's fields. A field may be under an alias, or under its stored key."""
+        """Matches a JSON object with a class's fields. A field may be given under an alias or under its stored key."""
         fields, derived, read_keys = self._reader.layout(node, config)
         given = {key: value for key, value in written.items() if key in read_keys or key not in derived}
         children, missing = [], []
@@ -260,7 +262,7 @@ class _Matcher:
         return Part(written, {each.name: each.part.given for each in children}, node, config, children, (), is_json)
 
     def _key(self, node: Node, config: Config, text: str) -> Any:
-        """Converts a dictionary's key from text, by trying each reading until the key's type accepts one."""
+        """Converts a dictionary's key from text, by trying each of `key_readings` until the key's type accepts one."""
         if node["type"] in ("str", "int", "any"):
             return text
         readings = list(scalars.key_readings(text))
@@ -271,7 +273,8 @@ class _Matcher:
         for reading in readings:
             with suppress(Exception):
                 part = self.match(node, config, reading)
-                # A tuple's members became text along with the key, so they are parsed in lax mode even if strict.
+                # A tuple key's members were stored as text, so they are parsed in lax mode even if their type is
+                # strict.
                 part.is_json &= not isinstance(reading, list)
                 key = self._reader.validate(node, config, part)
                 if part.is_json and isinstance(part.given, str):
@@ -282,8 +285,8 @@ class _Matcher:
     def _before_validator(self, node: Node, config: Config, written: Json) -> Part:
         """Matches a type that has a user's `before` or `wrap` validator.
 
-        The validator sees the input first, and may accept forms and keys that the type does not. In that case it gets
-        the JSON as written.
+        The validator sees the input first, and may accept forms and keys that the type does not. When the type does not
+        accept the JSON, the validator is given the JSON as written.
         """
         as_written = Part(written, written, ANY, config)
         try:
@@ -301,7 +304,10 @@ class _Matcher:
         return as_written if self._probe_validator(node, config, part.given) is ABSENT else part
 
     def _probe_validator(self, node: Node, config: Config, given: Any) -> Any:
-        """Runs a `before` or `wrap` validator alone. Returns what it passes to its type, or `ABSENT` if it refuses."""
+        """Runs a `before` or `wrap` validator without the type that it wraps.
+
+        Returns the value that the validator passes on to that type, or `ABSENT` if the validator refuses the input.
+        """
         seen: list[Any] = []
         probe = {**node, "schema": core_schema.no_info_plain_validator_function(seen.append)}
         try:
@@ -346,7 +352,8 @@ class _Matcher:
             if problems:
                 raise max(problems, key=lambda each: len(each.path))
             return Part(written, written, ANY, config)
-        # Prefer input that is not JSON, and then input that needed no conversion and so keeps pydantic's own meaning.
+        # Prefer a choice whose input cannot be JSON, such as binary data. Next, prefer a choice whose input needed no
+        # conversion, because pydantic then reads the JSON as it normally would.
         first = min(fitting, key=lambda each: (each[0].is_json, each[0].given != written))[0]
         is_sole_choice = len(fitting) == 1 and not problems
         if is_sole_choice or (chosen := self._try_read(node, config, first)) in (ABSENT, _REFUSED):
@@ -369,7 +376,10 @@ class _Matcher:
 
 
 def _stored_member(node: Node, written: Json) -> Any:
-    """Finds the enum or `Literal` member that is stored as `written`, if pydantic would not. Otherwise `ABSENT`."""
+    """Returns the enum or `Literal` member whose stored JSON is `written`.
+
+    Returns `ABSENT` if there is no such member, or if pydantic can find the member by itself.
+    """
     members = node.get("members") or node.get("expected", ())
     if not any((each.value if node["type"] == "enum" else each) == written for each in members):
         for each in members:

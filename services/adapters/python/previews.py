@@ -14,17 +14,18 @@ from interlock.services.adapters.python.storing import Writer, attributes, store
 
 
 def preview(reader: Reader, written: Json) -> Json:
-    """Returns the JSON arguments, with each part that a validator or a model's option changes shown as changed."""
+    """Returns the JSON arguments, with the new value of each part that a validator or a model's option changes."""
     part = reader.match(written)
     shown = _show(reader, part, reader.validate_whole(part))
     if shown == written:
         return written
-    # Validate twice and drop what differs: a value such as a fresh timestamp would invalidate every approval.
+    # Validate twice, and drop any change on which the two results differ. A value such as a fresh timestamp would
+    # otherwise invalidate every approval.
     return _stable_parts(shown, _show(reader, part, reader.validate_whole(part)), written)
 
 
 def _stable_parts(first: Json, second: Json, written: Json) -> Json:
-    """Keeps the parts on which two previews agree. Where they differ, uses what was written, if anything was."""
+    """Keeps the parts on which two previews agree. Where they differ, uses the part of `written`, if there is one."""
     if first == second:
         return first
     if isinstance(first, dict) and isinstance(second, dict):

@@ -46,8 +46,8 @@ class ResultType:
     def receipt(self, returned: Any, must_round_trip: bool = False) -> Json:
         """Returns the JSON of what an effect, look-up or undo returned. Raises `UnstorableReceipt`.
 
-        With `must_round_trip`, the JSON must also read back as the same value. A rollback that takes the receipt as
-        this type needs that.
+        With `must_round_trip`, the JSON must also read back as the same value. Set it when a rollback function takes
+        the receipt as this type.
         """
         try:
             stored, value = self._store(returned)
@@ -82,7 +82,8 @@ class ResultType:
             return stored, returned
         with suppress(Exception):
             return self._checked.store(value), value
-        # Validate field by field, because a dataclass does not check its fields, nor a model an assignment.
+        # Validate field by field, because a dataclass does not check its fields, and a model does not check a value
+        # that is assigned to a field.
         with suppress(Exception):
             checked = self._validated(_as_input(value))
             return self._checked.store(checked), checked

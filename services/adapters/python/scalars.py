@@ -28,8 +28,9 @@ _BYTES_READERS = {
 def bytes_text(data: bytes, config: Config) -> str:
     """Returns bytes as text.
 
-    The model's `ser_json_bytes` encoding is used if it is not UTF-8. Otherwise the bytes are decoded as UTF-8 if that
-    can be reversed, or else written in base64 after `BINARY_PREFIX`.
+    If the model's `ser_json_bytes` option names an encoding other than UTF-8, that encoding is used. Otherwise the
+    bytes are decoded as UTF-8. Bytes that would not read back the same from UTF-8 text are written in base64, after
+    `BINARY_PREFIX`.
     """
     if (encoding := config.get("ser_json_bytes", "utf8")) != "utf8":
         return str(to_jsonable_python(data, bytes_mode=encoding))

@@ -47,7 +47,8 @@ class _ToolSchema(GenerateJsonSchema):
         finally:
             self._options = outer
         if "$ref" in (names := described.get("propertyNames", {})) and self._resolved(names).get("type") != "string":
-            # A JSON key is always text, so it cannot be checked against the schema of another type.
+            # A JSON key is always text, so keys cannot be checked against the schema of a key type that is not a
+            # string.
             del described["propertyNames"]
         if types.is_secret(schema) or schema.get("serialization_exclude"):
             return described | {"writeOnly": True}
@@ -87,7 +88,7 @@ class _ToolSchema(GenerateJsonSchema):
     def enum_schema(self, schema: core_schema.EnumSchema) -> JsonSchemaValue:
         described = super().enum_schema(schema)
         if issubclass(schema["cls"], Flag):
-            # A flag's members can be combined, so its values cannot be listed.
+            # The members of an `enum.Flag` can be combined, so the schema cannot list every valid value.
             described.pop("enum", None)
         return described
 

@@ -39,7 +39,7 @@ _KEEP_NAN: Config = {"ser_json_inf_nan": "constants"}
 
 
 class ValueProblem(ValueError):
-    """A value cannot be stored or read. `reason` continues a sentence that starts with the path."""
+    """Raised when a value cannot be stored or read. `reason` is worded to follow `path` in an error message."""
 
     def __init__(self, path: FieldPath, reason: str) -> None:
         super().__init__(reason)
@@ -71,7 +71,7 @@ def attributes(value: Any) -> dict[str, Any] | None:
 
 
 class _UntypedWriter:
-    """Stores a value by its runtime type. Problems are appended to `problems`, or raised if that is None."""
+    """Stores a value by its runtime type. Each problem is appended to `problems`, or raised if `problems` is None."""
 
     def __init__(self, config: Config, problems: list[ValueProblem] | None) -> None:
         self._config = config
@@ -194,7 +194,8 @@ class Writer:
             copy["keys_schema"] = _by_function(lambda key: scalars.key_text(store(key)))
         reference = {"ref": copy.pop("ref")} if "ref" in copy else {}
         if kind in ("model", "dataclass"):
-            # `cls` is hidden, or pydantic would ignore this copy and use the serializer that the class was built with.
+            # `cls` is replaced by `object`. Otherwise pydantic would ignore this copy of the schema, and use the
+            # serializer that the class was built with.
             store = self._store_with(self._with_serializer(copy | {"cls": object}, config), config)
             return _by_function(partial(_instance, node["cls"], config, store)) | reference
         if types.is_secret(node):
@@ -260,7 +261,7 @@ class Writer:
         return node
 
     def _is_unset_by_none(self, schema: Node) -> bool:
-        """Whether this is a field such as `count: int = None`, whose default its own type refuses."""
+        """Whether this is a field such as `count: int = None`, where the default is None but the type refuses None."""
         return schema.get("default", ...) is None and not any(
             each["type"] in _MAY_BE_NONE or "serialization" in each for each in types.layers(schema, self._definitions)
         )
@@ -327,7 +328,10 @@ def _text_unless_finite(value: Any, handler: Callable[[Any], Json]) -> Json:
 
 
 def _quoted_if_text(value: Any, handler: Callable[[Any], Json]) -> Json:
-    """Stores a `Json` field's parsed value. A string is encoded again, because `Reader` parses any string there."""
+    """Stores the parsed value of a field of pydantic's `Json` type.
+
+    A value that is a string is JSON-encoded again, because `Reader` parses any string in such a field as JSON.
+    """
     stored = handler(value)
     return msgspec.json.encode(stored).decode() if isinstance(stored, str) else stored
 

@@ -128,7 +128,7 @@ def fields_of(node: Node, config: Config) -> list[Field]:
 
 
 def accepts_stored_key(field: Field, fields: list[Field]) -> bool:
-    """Whether a field can be read from its stored key, which is so unless another field reads that key."""
+    """Whether a field can be read from its stored key. It can, unless another field is read from that key."""
     return all(path[0] != field.stored_key for each in fields if each is not field for path in each.paths)
 
 

@@ -68,8 +68,8 @@ class RemoteAdapter:
         """Checks the arguments, and returns them with the schema's defaults filled in.
 
         Defaults are sent explicitly so that the provider cannot apply different ones from those that were approved. A
-        default is left out if it is null, if the tool would refuse it, or if the request is a PATCH, because sending it
-        would then not mean the same as omitting it.
+        default is left out if it is null, if the tool would refuse it, or if the request is a PATCH. In those cases,
+        sending the default would not mean the same as omitting the argument.
         """
         if problems := self._problems(args):
             where = path_text(("args", *problems[0][0]))
@@ -121,7 +121,8 @@ class RemoteAdapter:
             return None
         except InterlockError as error:
             raise ToolError(error.message) from None
-        # An empty value is probably a search with no hits. As a receipt, it would report an unsent effect as applied.
+        # An empty value probably comes from a search with no hits. Accepting it as a receipt would report an unsent
+        # effect as applied.
         if receipt is False or receipt in ("", [], {}):
             raise ToolError("the receipt template gave false or an empty value; it must give null for no trace")
         return receipt
@@ -138,7 +139,7 @@ class RemoteAdapter:
 
     def _companion_arguments(self, plan: Reconcile | Rollback, scope: dict[str, Json]) -> Arguments:
         arguments: Arguments = templates.render(plan.arguments, scope)
-        # Only the check is wanted: the arguments are sent as the operator wrote them, without defaults.
+        # `complete` is called only to check the arguments. They are sent as the operator wrote them, without defaults.
         self._companions[plan.call].complete(arguments)
         return arguments
 

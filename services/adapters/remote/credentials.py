@@ -7,7 +7,8 @@ from interlock.contracts.tool_settings import HEADER_VALUE, Headers
 from interlock.contracts.values import Json
 from interlock.services.adapters.remote.endpoint import unsent
 
-# A shorter secret is likely to occur in a result by chance, and redacting it there would corrupt the data.
+# A secret with fewer characters than this is likely to occur in a result by chance, and redacting it there would
+# corrupt the data.
 _SHORTEST_HIDDEN_IN_RESULTS = 8
 
 
@@ -40,7 +41,7 @@ def read_headers(source: Headers) -> tuple[dict[str, str], Secrets]:
     variables.
     """
     headers = {name: _header_value(variable) for name, variable in source.headers_env.items()}
-    # The last word is also a secret by itself, because a provider may echo only the "abc" of "Basic abc".
+    # A header's last word also counts as a secret, because a provider may echo only the "abc" of "Basic abc".
     values = [*headers.values(), *(value.rpartition(" ")[2] for value in headers.values())]
     if source.bearer_env:
         values.append(token := _header_value(source.bearer_env))

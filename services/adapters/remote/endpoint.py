@@ -55,8 +55,8 @@ def status_failure(status: int, retry_after: str | None, detail: str = "") -> Re
 def time_to_connect_s(context: Context) -> float:
     """Returns the seconds allowed for connecting. Raises `RemoteFailure` if the deadline has passed.
 
-    The time ends before the deadline, so that a failure to connect is reported as "not applied" before the caller times
-    out and records the outcome as unknown.
+    The time allowed ends before the call's deadline, so that a failure to connect is reported as "not applied" before
+    the caller times out and records the outcome as unknown.
     """
     if (left_s := context.deadline - time.time()) <= 0:
         raise unsent("its deadline passed before it could be sent")
@@ -68,7 +68,7 @@ class Endpoint(Protocol):
 
     @property
     def provider(self) -> str:
-        """A name for the server. All the tools of one server have the same name here."""
+        """A name that identifies the server. All the tools of one server return the same name."""
 
     def argument_problems(self, args: Arguments) -> Iterable[tuple[FieldPath, str]]:
         """The path of each argument that this transport cannot send, with the reason."""

@@ -20,8 +20,8 @@ def failure_of(
     """Returns the failure that a reply means, or None for a success.
 
     `reply` holds the variables that the conditions read, and lacks `body` if the body could not be read. `default` is
-    what the reply would mean with no conditions. If the conditions fail or conflict, the reply never counts as applied,
-    as not applied or as not found.
+    what the reply would mean with no conditions. If a condition cannot be evaluated, or more than one holds, the result
+    is a failure that is neither `not_applied` nor `not_found`.
     """
 
     def failure(reason: str) -> RemoteFailure:

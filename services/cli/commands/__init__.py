@@ -1,1 +1,1 @@
-"""The commands. Each module lists its own in `COMMANDS`, and a command's docstring is its help text."""
+"""The commands. Each module lists its commands in `COMMANDS`, and a command's docstring is its help text."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-# A text shorter than this occurs within words by chance.
+# A secret with fewer characters than this is likely to occur inside other words by chance.
 _LONG = 4
 
 
@@ -12,7 +12,8 @@ class Copies:
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = {secret.casefold() for secret in secrets}
-        # Lengths are indexed by first character, so a search costs about the same for ten secrets as for 10,000.
+        # The secrets' lengths are indexed by first character, so a search costs about the same for ten secrets as for
+        # 10,000.
         self._lengths: dict[str, set[int]] = defaultdict(set)
         for secret in self._secrets:
             self._lengths[secret[0]].add(len(secret))

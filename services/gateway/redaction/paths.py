@@ -7,7 +7,8 @@ from urllib.parse import unquote
 from interlock.contracts.cel import expressions, templates
 from interlock.contracts.values import Json
 
-# A path: keys from the top of a value down. `*` stands for each item of a list or value of a mapping.
+# A path into a JSON value, as its keys from the outermost in. `*` stands for every item of a list or every value of a
+# mapping.
 Parts = tuple[str, ...]
 # The name of an input or artifact, and a path within it.
 Place = tuple[str, Parts]
@@ -21,14 +22,16 @@ _ALTERNATIVES = ("allOf", "anyOf", "oneOf", "then", "else")
 def write_only(schema: Json) -> set[Parts]:
     """Returns the paths that a schema marks `writeOnly`.
 
-    Where such a schema contains itself, the whole inner value counts.
+    If a recursive schema has a `writeOnly` field, each nested occurrence of that schema is treated as `writeOnly` in
+    full.
     """
     known: dict[str, set[Parts]] = {"#": {()}}
 
     def referred(reference: str) -> set[Parts]:
         if reference not in known:
             target = _target(schema, reference)
-            # The first walk finds whether the target has any `writeOnly`. If so, the second hides its recursion.
+            # The first walk ignores recursion, and finds whether the target has any `writeOnly` path. If it has, the
+            # second walk treats each recursive reference to the target as `writeOnly` in full.
             known[reference] = set()
             if walk(target):
                 known[reference] = {()}
@@ -87,7 +90,8 @@ def read_by(template: Json, parts: Parts = ()) -> Iterator[Place]:
             is_copy = len(pieces) == 1 and _CHAIN.fullmatch(source.strip())
             places = list(_selected(source))
             yield from ((name, (*path, *parts) if is_copy else path) for name, path in places)
-            # A name that starts no chain is used inside an index, as `i` in `a[i]`. All of its value counts.
+            # A name that does not start a path is used inside an index, like `i` in `a[i]`. Its whole value counts as
+            # read.
             yield from ((name, ()) for name in expressions.names_in(source) - {name for name, _ in places})
 
 
@@ -99,7 +103,7 @@ def _selected(source: str) -> Iterator[Place]:
 
 
 def within_item(parts: Parts) -> Parts:
-    """Returns the rest of a path inside one item of a list. A path may leave out the list's `*`."""
+    """Makes a path relative to one item of a list, by dropping the leading `*` or index if there is one."""
     return parts[1:] if parts and (parts[0] == "*" or parts[0].isdecimal()) else parts
 
 

@@ -23,7 +23,7 @@ REDACTED = "[redacted]"
 
 
 def inputs_of(state: RunState) -> dict[str, Json]:
-    """Returns a run's inputs as they were checked, or as they were submitted if it has not been checked."""
+    """Returns a run's inputs as the check stage accepted them, or as submitted if that stage has not accepted them."""
     return getattr(state.inbox.checked, "inputs", state.inbox.submitted.inputs if state.inbox.submitted else {})
 
 
@@ -114,7 +114,11 @@ class Redaction:
         return replace(effect, key=key, receipt=None if effect.receipt is None else receipt)
 
     def task(self, task: Task) -> Task:
-        """Redacts a task. Its hash is removed too, since a hash could confirm a guess or approve unseen values."""
+        """Redacts a task.
+
+        The task's hash is removed too. With the hash, a caller could confirm a guess at the hidden values, or approve
+        values that they have not seen.
+        """
         if not self.has_secrets:
             return task
         values = ("key", "args", "preview", "show", "candidate")
@@ -154,9 +158,10 @@ def _texts(values: list[Json], secret: set[Parts]) -> set[str]:
 
 
 def _all_values(state: RunState, ir: i.IR) -> Iterator[tuple[str, Json]]:
-    """Yields each name with every value that it has held or that was proposed for it, in all iterations and items.
+    """Yields (name, value) for every value that an input or artifact has held, or that was proposed for it.
 
-    An effect's preview stands in for its receipt, which the effect may not have yet.
+    This covers every loop iteration and fan-out item. An effect's preview counts as a value too, because the effect may
+    not have a receipt yet.
     """
     yield from inputs_of(state).items()
     for thread in state.threads.values():
@@ -174,10 +179,10 @@ def _all_values(state: RunState, ir: i.IR) -> Iterator[tuple[str, Json]]:
 def _repeated_arguments(
     state: RunState, ir: i.IR, flow: SecretFlow, held: dict[str, list[Json]]
 ) -> Iterator[tuple[i.Step, Place]]:
-    """Yields the places that an effect reads for the arguments that its receipt repeats at a secret path.
+    """Yields the sources of each effect argument whose value appears at a secret path of the effect's receipt.
 
-    A receipt may repeat an argument under another name. Until a receipt or a matching name shows which argument that
-    is, every argument counts.
+    A receipt may repeat an argument under another name. So every argument is treated as secret until the effect has a
+    receipt, unless each secret path starts with the name of an argument.
     """
     for effect in (step for step in ir.steps.values() if isinstance(step, i.Effect)):
         if not (secret := flow.secret_paths.get(written_by(effect))):

@@ -1,7 +1,7 @@
 """Works out from a workflow's IR where its secrets come from and where they go.
 
-Downstream of a secret, a step that reads any part of it has all of its values hidden, since a tool or a model can copy
-it anywhere. Upstream, only the fields that the secret is made from are hidden.
+Downstream, if a step reads any part of a secret, all of that step's values are hidden, because a tool or a model can
+copy the secret anywhere. Upstream, only the fields that the secret is made from are hidden.
 """
 
 from collections import defaultdict
@@ -17,7 +17,8 @@ from interlock.services.gateway.redaction.paths import Parts, Place
 
 OUTPUT = "output"
 _CLASSIFIED = ("confidential", "restricted")
-# A loop can lengthen a path without end. A path that is cut short only hides more.
+# The most keys that a path may have, since a loop can lengthen a path without end. Cutting a path short is safe,
+# because a shorter path hides more.
 _MAX_DEPTH = 8
 
 
@@ -35,9 +36,9 @@ class SecretFlow:
         self.fully_secret = {name for name, given in ir.inputs.items() if given.classification in _CLASSIFIED}
         """The names of the inputs and artifacts that are hidden entirely."""
         self.readers: set[str] = set()
-        """The steps that a secret reaches."""
+        """The ids of the steps that read a secret, or a value derived from one."""
         self.secret_paths: dict[str, set[Parts]] = defaultdict(set)
-        """By input or artifact, the paths that the spec or a schema says are secret."""
+        """For each input's or artifact's name, the paths in its value that the spec or a schema marks as secret."""
         for root, *parts in map(path_parts, ir.telemetry.redact):
             self.secret_paths[root].add(tuple(parts))
         self._add_secrets(
@@ -95,9 +96,9 @@ class SecretFlow:
             yield step.id, reads, writes
 
     def sources(self, read: Iterable[tuple[i.Step | None, Place]]) -> set[Place]:
-        """Returns the given places, and all the places that they are made from.
+        """Returns the given places, and all the places that their values are made from.
 
-        Each is given with the step that reads it.
+        Each item of `read` pairs a place with the step that reads that place.
         """
         waiting = [(step.path if step else "", place) for step, place in read]
         followed: set[tuple[str, Place]] = set()
@@ -111,7 +112,8 @@ class SecretFlow:
     def _made_from(self, where: str, name: str, parts: Parts) -> Iterator[tuple[str, Place]]:
         """Yields the places that one place is directly made from, each with the spec path of the step that reads it.
 
-        `where` is the spec path of this place's reader. It decides which fan-out an item's name belongs to.
+        `name` and `parts` are the place, and `where` is the spec path of the step that reads it. If `name` is a
+        fan-out's item, `where` decides which fan-out is meant.
         """
         steps = self._ir.steps.values()
         fans = [s for s in steps if isinstance(s, i.ForEach) and s.item == name and where.startswith(f"{s.path}.")]
@@ -126,7 +128,7 @@ class SecretFlow:
                 case i.ForEach():
                     collect = self._collected[generated_id(step.id, "collect")]
                     yield from _read_at(collect.path, collect.value, paths.within_item(parts))
-                # A field of a tool's result is taken to repeat the argument of that name.
+                # A field of a tool's result is assumed to be a copy of the argument that has the same name.
                 case i.Call() | i.Effect() if parts:
                     yield from _read_at(step.path, step.use.args, parts)
 

@@ -32,7 +32,7 @@ def _too_few_approvers(settings: Settings, rule: Rule) -> Iterator[Concern]:
 
 
 def _one_person_for_both(settings: Settings, first: Rule, second: Rule) -> Iterator[Concern]:
-    """Warns if two rules cover the same effect, and one person can satisfy both or too few people can."""
+    """Warns if two rules cover the same effect, and one person can satisfy both or they have too few approvers."""
     if not (_share_a_capability(first, second) and _share_a_submitter(settings, first, second)):
         return
     people, others = settings.holders_of(first.approvers), settings.holders_of(second.approvers)
@@ -65,7 +65,7 @@ def _share_a_submitter(settings: Settings, first: Rule, second: Rule) -> bool:
 
 
 def _trusted_name(rule: Rule) -> Iterator[Concern]:
-    """Warns if a rule trusts something about a workflow that any submitter could arrange."""
+    """Warns if a rule trusts a workflow's name alone, or `published` alone. Any submitter can satisfy such a rule."""
     if "workflow" in rule.reads and "published" not in rule.reads:
         yield (
             f"the rule {rule.name} trusts a workflow's bare name, which anyone can use until it is published",

@@ -22,7 +22,10 @@ def spawn(
     stdout: int | IO[bytes] | None = None,
     stderr: int | IO[bytes] | None = None,
 ) -> Child:
-    """Starts a child in its own session, so that Ctrl-C reaches only the parent, which stops children in order."""
+    """Starts a child in its own process session.
+
+    Ctrl-C then reaches only the parent, which stops its children in order.
+    """
     libc = ctypes.CDLL(None) if sys.platform == "linux" else None
     return subprocess.Popen(
         command,

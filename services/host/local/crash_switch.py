@@ -11,7 +11,10 @@ VARIABLE = "INTERLOCK_CRASH_AT"
 
 
 def from_environment() -> Faults:
-    """Returns a hook that kills this process at the point that the variable names. If it is unset, the hook is idle."""
+    """Returns a hook that kills this process at the point that `INTERLOCK_CRASH_AT` names.
+
+    If the variable is unset, the hook does nothing.
+    """
     wanted, _, pattern = os.environ.get(VARIABLE, "").partition(":")
     if not wanted:
         return no_faults

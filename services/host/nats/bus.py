@@ -69,7 +69,10 @@ class Bus:
         await self._storage.client.flush()
 
     async def provide(self) -> None:
-        """Starts creating consumers for the stages whose logins may not. Those stages wait for it, so call it first."""
+        """Starts answering requests to create consumers, from stages whose NATS logins may not create their own.
+
+        Those stages cannot start until they get an answer, so call this before starting them.
+        """
         if isinstance(provisioner := self._storage.provisioner, Direct):
             self._subscribers.append(
                 _subscriber(self._storage.broker, provisioner.answer, f"{PROVISION}.*.*", queue="gateway")
@@ -93,7 +96,8 @@ class Bus:
             raise Unavailable(f"NATS did not take a status message ({error})") from None
 
     async def _receive(self, message: Msg) -> None:
-        # A JetStream consumer can be made to deliver here under a stored message's subject, which names no principal.
+        # A JetStream consumer can be set up to deliver stored messages to this subscription. Such a message keeps its
+        # stored subject, which names no principal, so it is ignored.
         if not message.subject.startswith(("interlock.submit.", "interlock.api.")):
             return
         if len(self._requests) >= _MAX_REQUESTS or self._request_bytes >= _MAX_REQUEST_BYTES:
@@ -131,7 +135,8 @@ class Bus:
         await self._reply(message, reply, in_parts)
 
     async def _reply(self, message: Msg, reply: dict[str, Any], in_parts: bool) -> None:
-        # Any other reply subject would let a client publish with the gateway's rights.
+        # Replies go only to the principal's own inbox. Any other reply subject would let a client publish with the
+        # gateway's rights.
         inbox = f"_INBOX.{message.subject.split('.')[2]}."
         if not re.fullmatch(re.escape(inbox) + r"[^\s*>]+", message.reply):
             if message.reply:

@@ -118,7 +118,7 @@ class Metrics(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         """Counts the log records about receipts that contradict the ledger, and lets every log record through.
 
-        A late receipt is stored outside any delivery, so the count is taken from the log.
+        A receipt that arrives late is stored outside any delivery, so these receipts are counted from the log.
         """
         if getattr(record, "contradicts_ledger", False):
             self._contradictions.inc()
@@ -127,7 +127,8 @@ class Metrics(logging.Filter):
     async def survey_queues(self, journal: Journal) -> None:
         """Updates the gauges of backlogs and workers.
 
-        They describe the whole deployment and every gateway reports them, so a query should take their `max`.
+        Every gateway reports these gauges for the whole deployment, so a query should take the `max` across gateways
+        and not the sum.
         """
         offered, workers = await catalog.capabilities(journal), await catalog.workers(journal)
         for queue in (*routing.FIXED_QUEUES, *map(routing.pool_of, offered.values())):
@@ -164,7 +165,10 @@ def _confidence(ir: IR, result: e.Event) -> list[tuple[str, bool]]:
 
 
 def _verdicts(candidate: e.Event, result: e.Event) -> list[tuple[str, bool]]:
-    """Returns a (tier, passed) pair for each tier of the gate that judged `candidate`, as `result` shows."""
+    """Returns a (tier, passed) pair for each tier of verification that `candidate` went through.
+
+    `result` is the verify stage's verdict on `candidate`.
+    """
     if not isinstance(result, e.Verified | e.PreviewVerified | e.ReceiptVerified | e.Failed):
         return []
     failure = getattr(result, "failure", None)

@@ -27,7 +27,10 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 class Probes:
-    """The WSGI application that serves the endpoints. The event loop updates `beat_at` to show that it is running."""
+    """The WSGI application that serves the endpoints.
+
+    The event loop updates the time in `beat_at` regularly, to show that the loop is still running.
+    """
 
     def __init__(self, registry: CollectorRegistry) -> None:
         self.is_ready: Callable[[], bool] = lambda: False
