@@ -9,12 +9,16 @@ from interlock.contracts.errors import Diagnostic, Failure, InterlockError, Unav
 
 T = TypeVar("T")
 
-# A reply that is too large for one message is sent in parts. Each has this header, with the whole reply's size.
+# A reply that is too large for one message is sent in parts. Each part has this header, which gives the size of the
+# whole reply.
 SIZE_HEADER = "Interlock-Size"
 
 
 class _Outcome(Struct):
-    """The fields that say whether a reply is a refusal. In a `RunSummary`, `error` is only a code."""
+    """The fields that say whether a reply is a refusal.
+
+    `error` may be a string, because a `RunSummary` is also a reply and its `error` is only a code.
+    """
 
     ok: bool
     error: Failure | str | None = None

@@ -26,10 +26,10 @@ class Capability(Struct, frozen=True, kw_only=True, omit_defaults=True):
     key_prefix: str = ""
     """The text that is put before an effect's key when the key is sent to the provider."""
     provider: str = ""
-    """Names the server that an effect is sent to, where that is known."""
+    """The name of the server that an effect is sent to. It is empty if the server is not known."""
     max_tokens: int = 0
     usd_per_token: tuple[float, float] | None = None
-    """A model's highest rates, for input and output, where they are known."""
+    """A model's highest prices in dollars, for one input token and one output token, if they are known."""
 
 
 Catalog = Mapping[str, Capability]

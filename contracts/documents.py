@@ -17,7 +17,7 @@ from interlock.contracts.positions import Document, Span
 from interlock.contracts.values import INTEGER_LIMIT, MAX_DEPTH, MAX_VALUE_BYTES, Json, why_unstorable
 
 MAX_ALIASED_VALUES = 100_000
-# Long text counts as several values, or a few aliases of it could expand to gigabytes.
+# A long string counts as several values. Otherwise a few YAML aliases of one string could expand to gigabytes.
 _CHARACTERS_PER_VALUE = 100
 
 _TOO_DEEP = f"the document is nested more than {MAX_DEPTH} deep"
@@ -52,7 +52,7 @@ def decode(data: bytes, name: str, code: ErrorCode) -> str:
 
 
 def load(text: str, code: ErrorCode) -> Document:
-    """Raises `code` with a diagnostic for each problem in the text."""
+    """Parses YAML or JSON text. Raises an error with `code`, and a diagnostic for each problem in the text."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     reader = _Reader(text, code)
     value = reader.read()
@@ -88,7 +88,7 @@ def _is_json(text: str) -> bool:
 
 
 def _without_fence(text: str) -> str:
-    """Blanks out a Markdown code fence around the whole text. Spaces replace it, so no position moves."""
+    """Blanks out a Markdown code fence around the whole text. Spaces replace the fence, so no position moves."""
     if fenced := _FENCED.fullmatch(text):
         for start, end in map(fenced.span, ("opening", "closing")):
             text = text[:start] + " " * (end - start) + text[end:]
@@ -123,14 +123,15 @@ class _Reader:
         self.code = code
         self.spans: dict[FieldPath, Span] = {}
         self.problems: list[Diagnostic] = []
-        # Per anchor: its value, how many values that holds, and how deep they go.
+        # For each YAML anchor: its value, the number of values inside, and their depth of nesting.
         self.anchors: dict[str, tuple[Json, int, int]] = {}
         self.odd_spaces: set[int] = set()
         """The offsets of the look-alike spaces that have been reported."""
         self.count = self.aliased = self.deepest = 0
         text = _without_fence(text)
         # libyaml refuses some strings that JSON allows, such as an escaped emoji, and tabs at the start of a line. So
-        # in JSON it sees blanks of the same length, which keeps the positions, and `scalar` reads the original.
+        # in JSON text, tabs and the contents of strings are replaced by spaces, which moves no position. `scalar` then
+        # reads each string from the original text.
         self.is_json = _is_json(text)
         if self.is_json:
             text = _JSON_STRING.sub(lambda match: '"' + " " * (len(match[0]) - 2) + '"', text).replace("\t", " ")

@@ -27,7 +27,10 @@ def seconds(text: object) -> float:
 
 
 def signed(text: str) -> timedelta:
-    """Parses a duration in a run's data, or raises ValueError. It may have a sign, and a spec's units or CEL's."""
+    """Parses a duration in a run's data, or raises ValueError.
+
+    The duration may have a sign, and may use either a spec's units or CEL's.
+    """
     if not re.fullmatch(f"[+-]?(?:{_CEL_PART})+", text, re.ASCII):
         raise ValueError("this is not a duration")
     total_us = int(sum(Fraction(amount) * _UNITS_US[unit] for amount, unit in re.findall(_CEL_PART, text)))

@@ -25,17 +25,17 @@ class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
     run: str
     at: float
     writer: str
-    """A token unique to one append, by which a writer that got no answer can recognize its own record."""
+    """A token that is unique to one append. A writer whose append got no answer uses it to recognize its record."""
     ir: str | None = None
     trace: str | None = None
-    """W3C `traceparent`."""
+    """The trace context, as a W3C `traceparent` value."""
     causes: tuple[str, ...] = ()
     """The hashes of the records that led to this one."""
     events: tuple[AnyEvent, ...] = ()
     blob: str | None = None
-    """The digest of the events, where they are too large to be stored in the record."""
+    """The digest of the blob that holds the events, if they are too large to be stored in the record."""
     key: str | None = None
-    """The name of the run's data key, if it has one."""
+    """The name of the data key that encrypts the run, if the run has one."""
     sealed: str | None = None
     """The events, encrypted under the data key. `events` then holds only what must outlive an erasure."""
 

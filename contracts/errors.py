@@ -69,7 +69,7 @@ ACTIONS: dict[str, tuple[str, ...]] = {
 
 
 class Failure(Struct, frozen=True):
-    """Why a run or a step failed, and in which stage, step and field."""
+    """Why a run or a step failed, and in which stage and step. `path` names the field at fault."""
 
     code: ErrorCode
     message: str
@@ -105,7 +105,7 @@ class InterlockError(Exception):
         diagnostics: Iterable[Diagnostic] = (),
         source: str | None = None,
     ) -> None:
-        """`source` names the file that the diagnostics are about, where the caller would not know."""
+        """`source` names the file that the diagnostics are about. Give it if whoever catches this cannot tell."""
         super().__init__(message)
         self.code = code
         self.message = message
@@ -131,7 +131,7 @@ class Unavailable(InterlockError):
 
 
 class InvalidValue(ValueError):
-    """A validator's refusal of a value. The problem and the hint stay apart, since a diagnostic shows them apart."""
+    """A validator's refusal of a value. The problem and the hint are separate, as they are in a diagnostic."""
 
     def __init__(self, problem: str, hint: str | None = None) -> None:
         super().__init__(f"{problem}; {hint}" if hint else problem)
@@ -139,7 +139,7 @@ class InvalidValue(ValueError):
 
 
 def path_text(path: Iterable[str | int]) -> str:
-    """`("steps", 4, "set")` as `steps[4].set`."""
+    """Writes a field path as text: `("steps", 4, "set")` becomes `steps[4].set`."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
 
 

@@ -1,7 +1,8 @@
-"""The IR: a checked spec as a flat graph. A run keeps the IR it started with, by its digest.
+"""The IR: a checked spec as a flat graph. A run keeps the IR that it started with, and names it by digest.
 
-Nodes say where control goes; steps do the work. A step that the compiler adds has a `-` in its id, which an
-author's cannot. An expression may end in a note from the compiler: show it to people through `notes.written`.
+Nodes say where control goes; steps do the work. A step that the compiler adds has a `-` in its id, and an id that an
+author writes cannot have one. An expression may end in a note from the compiler: strip the note with `notes.written`
+before showing the expression to people.
 """
 
 from typing import Literal
@@ -31,7 +32,7 @@ class Requirement(Part, frozen=True):
     expires_s: float | None = None
     count: int = 1
     separate: bool = False
-    """Whoever gives this approval gives no other for the same effect."""
+    """Whether a person who gives this approval is barred from giving another for the same effect."""
 
 
 class Approval(Part, frozen=True):
@@ -43,7 +44,7 @@ class Approval(Part, frozen=True):
 
 
 class Assignee(Part, frozen=True):
-    """Who gets a task, and for how long. With no role, the submitter does."""
+    """The role that gets a task, and how long the task stays open. With no role, the task goes to the submitter."""
 
     role: str | None = None
     expires_s: float | None = None
@@ -65,9 +66,9 @@ class Use(Part, frozen=True):
     untrusted: bool = False
     classification: str = "internal"
     scope_schema: Json = None
-    """The schema of the tool's arguments, if the scope is to see its defaults."""
+    """The schema of the tool's arguments, if its defaults must be filled in before `scope` is evaluated."""
     types: TextType | None = None
-    """Where the spec knows the arguments to hold decimals, times or durations, for policy."""
+    """Which arguments hold decimals, times or durations, according to the spec. Policy compares those by value."""
 
 
 class Evaluator(Part, frozen=True, tag="evaluator"):
@@ -85,7 +86,7 @@ class ModelCall(Part, frozen=True):
     text: str
     max_tokens: int
     untrusted: tuple[str, ...] = ()
-    """The expressions in `text` whose values are set apart as data."""
+    """The expressions in `text` whose values are untrusted. The prompt marks those values as data."""
     input_usd: float = 0.0
     output_usd: float = 0.0
 
@@ -117,7 +118,7 @@ Assessor = Evaluator | Confidence | Judge | Reviewer
 
 
 class Step(Part, frozen=True, kw_only=True, tag_field="kind"):
-    """What every kind of step has. `path` is the step's place in the spec."""
+    """What every kind of step has. `path` is the step's field path in the spec, such as `steps[4]`."""
 
     id: str
     path: str = ""
@@ -125,16 +126,16 @@ class Step(Part, frozen=True, kw_only=True, tag_field="kind"):
     writes: str | None = None
     reads: tuple[str, ...] = ()
     gate_reads: tuple[str, ...] = ()
-    """The artifacts in `reads` that the step's conditions name. Verify is given only these."""
+    """The artifacts in `reads` that the step's conditions name. The verify stage is given only these."""
     after: tuple[str, ...] = ()
     unlocks: tuple[str, ...] = ()
     """The steps of the same group that name this one in `after`."""
     schema: Json = None
     asserts_formats: bool = False
-    """Whether `format` in `schema` is enforced. It is if the spec wrote the schema, and not if a tool did."""
+    """Whether `format` in `schema` is enforced. It is enforced in a spec's schema, but not in a tool's."""
     checks: dict[str, str] = {}
     assessors: tuple[Assessor, ...] = ()
-    """The checks that cost something, cheapest first."""
+    """The checks other than conditions, such as a judge or a human review, cheapest first."""
     fresh: Fresh | None = None
     timeout_s: float | None = None
     attempts: int = 3
@@ -234,7 +235,10 @@ class Fail(Step, frozen=True, kw_only=True, tag="fail"):
 
 
 class Overrun(Step, frozen=True, kw_only=True, tag="overrun"):
-    """A generated step that raises `budget_exceeded`. If a person approves, the run gets the same allowance again."""
+    """A generated step that raises `budget_exceeded`.
+
+    If a person approves, the run gets its time budget again, or the loop gets another `max` iterations.
+    """
 
     reason: str
 
@@ -246,9 +250,12 @@ class Node(Part, frozen=True, kw_only=True, tag_field="kind"):
     """A place in the graph where a thread can be. Nodes refer to nodes and handlers by index."""
 
     handler: int | None = None
-    """The index in `handlers` of the innermost `try` around the node. One outside its `for_each` does not count."""
+    """The index in `handlers` of the innermost `try` around the node.
+
+    For a node inside a `for_each`, a `try` outside that `for_each` does not count.
+    """
     caught: int | None = None
-    """The `try` whose `error` the node may read."""
+    """For a node inside a `catch`, the index in `handlers` of the `try` whose `error` the node may read."""
 
 
 class Group(Node, frozen=True, kw_only=True, tag="group"):
@@ -259,7 +266,7 @@ class Group(Node, frozen=True, kw_only=True, tag="group"):
 
 
 class Control(Node, frozen=True, kw_only=True):
-    """A node that plan evaluates by itself."""
+    """A node that the plan stage evaluates itself, with no command to another stage."""
 
     id: str
     path: str
@@ -301,7 +308,11 @@ AnyNode = Group | Branch | Loop | Collect | Undo
 
 
 class Handler(Part, frozen=True):
-    """One `try`. Each of its `catches` has the error codes that it takes, or none for all, and the node to go to."""
+    """One `try`.
+
+    Each item of `catches` is a pair: the error codes to catch, and the index of the node to go to. An empty tuple of
+    codes catches every error.
+    """
 
     catches: tuple[tuple[tuple[str, ...], int], ...]
     outer: int | None
@@ -320,7 +331,7 @@ class Input(Part, frozen=True):
 
 
 class Intent(Part, frozen=True):
-    """What a workflow is for. Every prompt repeats it."""
+    """What a workflow is for. Every prompt to a model includes this intent."""
 
     owner: str
     objective: str
@@ -328,11 +339,11 @@ class Intent(Part, frozen=True):
     constraints: tuple[str, ...] = ()
     task: str | None = None
     untrusted: tuple[str, ...] = ()
-    """The expressions in `task` whose values are set apart as data."""
+    """The expressions in `task` whose values are untrusted. The prompt marks those values as data."""
 
 
 class Telemetry(Part, frozen=True):
-    """A run's budgets, its trace labels, what is redacted from it and how long it is kept."""
+    """A run's budgets, its trace labels, the fields to redact, and how long the run's data is kept."""
 
     usd: float | None = None
     tokens: int | None = None
@@ -354,7 +365,7 @@ class IR(Part, frozen=True, kw_only=True):
     handlers: tuple[Handler, ...] = ()
     entry: int
     overtime: int | None = None
-    """The node that a separate thread enters when the run's time budget is spent."""
+    """The index of the node that a separate thread enters when the run's time budget is spent."""
     escalation: Assignee = Assignee()
     telemetry: Telemetry = Telemetry()
 
@@ -366,5 +377,5 @@ class IR(Part, frozen=True, kw_only=True):
         return msgspec.json.encode(self)
 
 
-# The names that these types were released under.
+# Aliases that keep the names under which these two types were released.
 Oracle, Audience = ModelCall, Assignee

@@ -1,4 +1,6 @@
-"""The entries that commit writes to the effect ledger, which has one history for each capability and key.
+"""The entries that the commit stage writes to the effect ledger.
+
+The ledger has one history for each capability and key.
 
 An attempt is named by the command that started it.
 """
@@ -18,7 +20,7 @@ class Entry(Event, frozen=True):
 
 
 class Started(Entry, frozen=True, tag="started"):
-    """The start of an attempt. Commit stores it durably before it calls the tool."""
+    """The start of an attempt. The commit stage stores this entry durably before calling the tool."""
 
     command: str
     args: dict[str, Json]
@@ -34,9 +36,9 @@ class Started(Entry, frozen=True, tag="started"):
 
 
 class Applied(Entry, frozen=True, tag="applied"):
-    """A finding that the effect was applied, which settles `attempts`.
+    """A finding that the effect was applied. The finding settles `attempts`.
 
-    `resolver` is the person who found it, if any.
+    `resolver` is the person who made the finding, if a person did.
     """
 
     attempts: tuple[str, ...]
@@ -50,7 +52,7 @@ class Applied(Entry, frozen=True, tag="applied"):
 
 
 class FoundNotApplied(Entry, frozen=True, tag="not_applied"):
-    """A finding that `attempts` did not take effect. `resolver` is the person who found it, if any."""
+    """A finding that `attempts` did not take effect. `resolver` is the person who made the finding, if any."""
 
     attempts: tuple[str, ...]
     failure: Failure
@@ -60,7 +62,10 @@ class FoundNotApplied(Entry, frozen=True, tag="not_applied"):
 
 
 class Closed(Entry, frozen=True, tag="closed"):
-    """A note that a command can never start an attempt. With no `failure`, its preview or approvals were outdated."""
+    """A note that a command can never start an attempt.
+
+    If `failure` is None, the reason is that the command's preview or approvals were outdated.
+    """
 
     command: str
     failure: Failure | None = None
@@ -77,7 +82,7 @@ class Reused(Entry, frozen=True, tag="reused"):
 class Undone(Entry, frozen=True, tag="undone"):
     """A note that the effect is being undone.
 
-    Commit stores it before it sends the undo, so that no run reuses the receipt.
+    The commit stage stores this entry before sending the undo, so that no run reuses the receipt.
     """
 
     command: str

@@ -16,7 +16,7 @@ from interlock.contracts.quorum import merge
 from interlock.contracts.settings import Rule, Settings
 from interlock.contracts.values import Json
 
-# The key under which `facts` holds the arguments' types. It has a space, so that no rule can read it.
+# The key under which `facts` holds the arguments' types. The key contains a space, so no rule can name it.
 _TYPES = "argument types"
 
 
@@ -26,7 +26,7 @@ class Ruling:
 
     denial: str | None = None
     required: tuple[Requirement, ...] = ()
-    """The approvals that are needed. While facts are missing, it includes those that may turn out to be needed."""
+    """The approvals that are needed. A rule that reads a fact that is still missing adds its approval too."""
 
 
 def matches(capability: str, patterns: Iterable[str]) -> bool:
@@ -48,7 +48,9 @@ def facts(workflow: str, use: Use) -> dict[str, Json]:
 def rule_on(
     settings: Settings, principal: str, capability: str, facts: Scope, *, mutates: bool, tool: Capability | None = None
 ) -> Ruling:
-    """Decides whether `principal` may use `capability`. A rule that reads a fact not yet in `facts` denies nothing yet.
+    """Decides whether `principal` may use `capability`.
+
+    A rule that reads a fact that is missing from `facts` does not deny on this call.
 
     The schemas of `tool` say which strings in `args` and `preview` are decimals or times, which compare by value. The
     spec declares such types too. A spec's author is not trusted, so where the spec's types change the result of an

@@ -66,7 +66,7 @@ class Document:
         return lines[bisect_right(starts, offset) - 1][:_MAX_EXCERPT]
 
     def place(self, diagnostic: Diagnostic, start: int, length: int) -> Diagnostic:
-        """Gives a diagnostic the line, column and excerpt of the offset `start`."""
+        """Returns the diagnostic with the line, column and excerpt for the offset `start` in the text."""
         lines, starts = self._lines
         index = bisect_right(starts, start) - 1
         column = start - starts[index]
@@ -103,7 +103,10 @@ class Document:
         return self.place(diagnostic, start, end - start)
 
     def _narrow(self, path: FieldPath, part: tuple[int, int], start: int, end: int) -> tuple[int, int]:
-        """Finds the offsets of part of a string value. It must search, since quotes, escapes and folding shift them."""
+        """Finds the offsets of part of a string value.
+
+        The text must be searched, since quotes, escapes and line folding shift the offsets.
+        """
         value = value_at(self.value, path)
         wanted = value[part[0] : part[1]] if isinstance(value, str) else ""
         if not wanted:

@@ -58,7 +58,7 @@ class Prompt(Part, frozen=True):
 
     @property
     def estimated_tokens(self) -> int:
-        """An estimate of the prompt's tokens. It is high for prose, which takes about four bytes a token."""
+        """An estimate of the prompt's tokens. It overestimates for prose, which takes about four bytes a token."""
         return len(msgspec.json.encode(self)) // _BYTES_PER_TOKEN
 
 
@@ -90,7 +90,7 @@ def reply_schema(schema: Json, with_confidence: bool) -> Json:
 
 
 def _rebased(schema: Json) -> Json:
-    """Rewrites a schema's `$ref`s for when the schema lies under `value` and its `$defs` have moved to the top."""
+    """Rewrites a schema's `$ref`s to resolve once the schema is under `value` and its `$defs` are at the top."""
     if isinstance(schema, list):
         return [_rebased(each) for each in schema]
     if not isinstance(schema, dict):

@@ -1,4 +1,7 @@
-"""Counts approvals against an effect's requirements. Plan uses the count to open tasks, and commit to check them."""
+"""Counts approvals against an effect's requirements.
+
+The plan stage uses the count to open tasks. The commit stage uses it to check that an effect has its approvals.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -13,7 +16,7 @@ class Shortfall(NamedTuple):
     requirement: Requirement
     approved_by: tuple[str, ...]
     excluded: tuple[str, ...]
-    """People who cannot count here, because they gave another approval and one of the two is `separate`."""
+    """The people who may not give this approval, because they gave another and one of the two is `separate`."""
 
 
 def merge(requirements: Iterable[Requirement]) -> tuple[Requirement, ...]:

@@ -1,4 +1,4 @@
-"""Separates a model's answer from the reasoning that it wrote between tags such as `<think>`. Pure."""
+"""Separates a model's answer from the reasoning that it wrote between tags such as `<think>`."""
 
 import json
 import re

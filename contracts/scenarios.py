@@ -1,6 +1,6 @@
 """The pydantic models of a scenario file, which scripts a dry run and says what result to expect.
 
-A model's docstring is shown to users, as a description in `interlock schema`.
+The docstring of each pydantic model is shown to users, as a description in `interlock schema`.
 """
 
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -48,7 +48,7 @@ class Response(Model):
     answer: Any = None
     receipt: Any = None
     by: Annotated[Names, Field(min_length=1)] | None = None
-    """The principals who act. If it is left out, the dry run makes some up."""
+    """The principals who act. If `by` is left out, the dry run invents principals."""
 
     @model_validator(mode="before")
     @classmethod
@@ -105,16 +105,19 @@ class World(Model):
     as_: Token | None = Field(default=None, alias="as")
     now: str | None = None
     published: bool | Token | None = None
-    """Whether the spec is published before it is run, or the principal who publishes it and so owns its name."""
+    """Whether to publish the spec before the run. Give a principal to say who publishes it and so owns its name."""
     inputs: dict[str, Any] = {}
     tools: dict[str, Turns[Reply]] = {}
-    """Replies, looked up by a step's full name, then its id, then its capability. A check's key is `step/check`."""
+    """Replies, looked up by a step's full name, then its id, then its capability.
+
+    A check's replies go under `step/check`.
+    """
     people: dict[str, Turns[Response]] = {}
     signals: dict[str, list[Any]] = {}
     _default_people: frozenset[str] = frozenset()
 
     def inherits(self, step: str) -> bool:
-        """Whether the step's `people` entry comes from the file's defaults, so that leaving it unused is no mistake."""
+        """Whether the step's `people` entry comes from the file's defaults, in which case it may go unused."""
         return step in self._default_people
 
 

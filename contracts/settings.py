@@ -1,6 +1,6 @@
 """The pydantic models of `interlock.yaml`, in which the operator lists the tools and says who may use them.
 
-A model's docstring is shown to users, as a description in `interlock schema`.
+The docstring of each pydantic model is shown to users, as a description in `interlock schema`.
 """
 
 import re
@@ -65,7 +65,7 @@ class Rule(Model):
 
     @property
     def reads(self) -> frozenset[str]:
-        """The variables that its condition names."""
+        """The variables that the rule's condition reads."""
         return frozenset() if self.when is None else expressions.names_in(self.when) & RULE_VARIABLES
 
     @model_validator(mode="after")
@@ -120,7 +120,8 @@ class ModelSource(Model):
     def key_variable(self) -> str | None:
         """The environment variable that holds the API key.
 
-        A provider's usual variable is not used with a custom `base_url`, so that its key never goes to another server.
+        A provider's usual variable is not used with a custom `base_url`, so that the provider's key never goes to
+        another server.
         """
         return self.api_key_env or (None if self.base_url else f"{self.provider.upper()}_API_KEY")
 
@@ -148,7 +149,7 @@ class Nats(Model):
     """How to connect to the NATS server."""
 
     logins: str | None = None
-    """A folder with a password file for each login. Naming one turns logins on."""
+    """A folder with a password file for each login. Setting this field turns logins on."""
     tls: Tls | None = None
     server_tls: Certificate | None = None
     """The server's certificate, for the configuration that `nats-config` and `up` write."""
@@ -160,9 +161,9 @@ class Workers(Model):
     """How each worker process takes and handles messages."""
 
     concurrency: int = Field(default=64, ge=1, le=10_000)
-    """How many messages a process handles at once, for each stage and capability."""
+    """How many messages a process handles concurrently, for each stage and capability."""
     lease: PositiveSeconds = 10.0
-    """How long a dead worker's message waits before another takes it. A live worker keeps renewing it."""
+    """How long a dead worker's message waits before another worker takes it. A live worker keeps renewing its lease."""
     fuse: bool = True
     """Whether stages in one process call each other directly, and store a step as one record."""
 

@@ -1,6 +1,6 @@
 """The pydantic models of a spec. They check only its structure; the passes in `services/check` check its meaning.
 
-A model's docstring is shown to users, as a description in `interlock schema`.
+The docstring of each pydantic model is shown to users, as a description in `interlock schema`.
 """
 
 import re
@@ -208,7 +208,8 @@ class EffectStep(ValueStep):
     id: Identifier
     effect: CapabilityName
     with_: dict[str, Any] = Field(default={}, alias="with")
-    # `key` and `rollback` are required. The effect pass enforces that, because its errors can say why.
+    # `key` and `rollback` are required. The check stage's effect pass enforces that instead of pydantic, because its
+    # errors can explain why they are needed.
     key: Text | None = None
     rollback: Literal["tool", "none"] | None = None
     approval: Approval | None = None
@@ -300,7 +301,7 @@ class Catch(Model):
     """The steps to run when a step in `try` fails with one of `codes`."""
 
     codes: Names | None = None
-    """If it is left out, the catch handles every code that can be caught."""
+    """If `codes` is left out, the catch handles every code that can be caught."""
     then: list["Step"]
 
 

@@ -12,7 +12,10 @@ _PART = re.compile(r"(.*?)(?:\[(\d+)\])?", re.DOTALL)
 
 
 class Parent(NamedTuple):
-    """A loop or a step that another step runs inside. `position` is the loop's iteration or the fan-out's item."""
+    """A loop or a step that another step runs inside.
+
+    `position` is the number of the loop's iteration, or the index of the fan-out's item.
+    """
 
     id: str
     position: int | None = None
@@ -36,7 +39,7 @@ class StepRef(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The stored form."""
+        """The step's name as it is stored, such as `payouts[17].pay`."""
         return ".".join([*map(str, self.parents), self.id]) + (UNDO if self.is_undo else "")
 
     @property
@@ -71,5 +74,5 @@ def parents_in(thread: str) -> tuple[Parent, ...]:
 
 
 def generated_id(base: str, suffix: str | int) -> str:
-    """An id that no author can have used."""
+    """Returns an id for a step that the compiler adds. The id has a `-`, so it cannot clash with an author's."""
     return f"{base}-{suffix}"

@@ -99,7 +99,8 @@ def _check_expression(source: str, variables: tuple[str, ...], noun: str = "temp
     try:
         expressions.type_check(expressions.environment(variables), source)
     except expressions.ExpressionError as error:
-        # CEL's checker refuses `found ? 'text' : null`, but it evaluates, and a receipt says "not found" that way.
+        # CEL's checker refuses `found ? 'text' : null`, but the expression evaluates correctly, and a receipt template
+        # needs it to say "not found".
         if not error.is_about_null:
             raise
 

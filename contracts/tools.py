@@ -94,7 +94,7 @@ class Effect(Tool[P, R]):
     undoer: Callable[..., Any] | None = None
 
     def preview(self, function: F) -> F:
-        """Registers a function that describes the effect and changes nothing. Approvals bind to what it returns."""
+        """Registers a function that describes the effect and changes nothing. An approval is for that description."""
         self.previewer = function
         return function
 
@@ -110,7 +110,7 @@ class Effect(Tool[P, R]):
 
 
 class Toolbox:
-    """A set of tools. Settings name the file or module that holds it."""
+    """A set of tools. `interlock.yaml` names the file or module that holds the toolbox."""
 
     def __init__(self) -> None:
         self.tools: dict[str, Tool[..., Any]] = {}
@@ -120,8 +120,8 @@ class Toolbox:
     ) -> Callable[[Callable[P, R]], Tool[P, R]]:
         """Declares a tool that is safe to repeat.
 
-        An `authoritative` tool is a system of record: its result is trusted whatever it was asked. `untrusted` marks
-        the whole result, or the fields at those dotted paths, as text from outside.
+        An `authoritative` tool is a system of record: its result is trusted even if its arguments are untrusted.
+        `untrusted` marks the whole result, or the fields at those dotted paths, as text from outside.
         """
         self._require_name(name)
 
@@ -138,9 +138,10 @@ class Toolbox:
     ) -> Callable[[Callable[P, R]], Effect[P, R]]:
         """Declares a tool that changes something.
 
-        `settles_within` is how long after a call's deadline the provider might still act on it; without it, nothing
-        unknown is sent again automatically. `idempotent_for` is how long the provider honours the key. `key_prefix`
-        is put before the step's key in `ctx.idempotency_key`, for effects that share a provider's keys.
+        `settles_within` is how long after a call's deadline the provider might still act on the call. If
+        `settles_within` is not given, an effect with an unknown outcome is never sent again automatically.
+        `idempotent_for` is how long the provider honours the key. `key_prefix` is put before the step's key in
+        `ctx.idempotency_key`, for effects that share a provider's keys.
         """
         self._require_name(name)
         if not isinstance(key_prefix, str) or why_unstorable(key_prefix):

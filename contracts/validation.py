@@ -46,7 +46,7 @@ Names = Annotated[
 
 
 def name_as_shorthand(model: type[Model]) -> BeforeValidator:
-    """Lets an entry that has only a `name` be written as that name."""
+    """Lets an entry that has only a `name` be written as just that name, with no mapping."""
     return BeforeValidator(lambda entry: {"name": entry} if isinstance(entry, str) else entry, str | model)
 
 
@@ -113,7 +113,7 @@ def findings(error: ValidationError, model: type[BaseModel], value: Json, code: 
 
 
 def _written_path(value: Json, location: FieldPath, missing: bool) -> tuple[FieldPath, Json]:
-    """Drops the names of union members from pydantic's location. Also returns the last field's parent."""
+    """Returns pydantic's location without the names of union members, and the value that holds its last field."""
     path: list[str | int] = []
     parent = value
     for index, part in enumerate(location):

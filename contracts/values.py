@@ -50,8 +50,8 @@ def require_storable(value: object, code: ErrorCode, name: str) -> None:
 def _is_plainly_storable(value: object) -> bool:
     """A fast test that spares most values the full walk. False means only that the walk is needed.
 
-    A value that survives a round trip through JSON is JSON, and its encoding shows its size, depth, NULs and long
-    numbers.
+    A value that is unchanged by encoding and decoding holds only JSON types. Its size, depth, NULs and long numbers can
+    then be read from the encoded bytes.
     """
     try:
         text = msgspec.json.encode(value)
@@ -86,7 +86,10 @@ def storable_text(text: str, limit: int = 2000) -> str:
 
 
 def coerce_storable(value: object, depth: int = 0) -> Json:
-    """Makes a value storable by turning each unstorable part into text. It is for receipts, which cannot be refused."""
+    """Makes a value storable by turning each unstorable part into text.
+
+    Use it for a receipt, which cannot be refused because its effect has already been applied.
+    """
     if isinstance(value, dict | list) and depth >= MAX_DEPTH:
         return "..."
     if isinstance(value, dict):
@@ -101,7 +104,7 @@ def digest(data: bytes) -> str:
 
 
 def text_digest(text: str) -> str:
-    """A hash of the text that ignores its style of line ending, and white space at its start and end."""
+    """Hashes the text, ignoring the style of line ending and any leading or trailing white space."""
     return digest("\n".join(text.splitlines()).strip().encode())
 
 

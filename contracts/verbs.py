@@ -1,7 +1,8 @@
 """The gateway's verbs: for each, its name, the type of its request, the type of its reply, and what it does.
 
-The gateway dispatches from the table at the end of this module, and the client takes its types from the same table.
-To add a verb, add a line to the table and a handler in `services/gateway/api.py`. Fields use the command line's words.
+The gateway dispatches from the table at the end of this module, and the client takes its types from the same table. To
+add a verb, add a line to the table and a handler in `services/gateway/api.py`. A request's fields use the same words as
+the command line.
 """
 
 from dataclasses import dataclass
@@ -38,7 +39,7 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Submit(Request, frozen=True):
-    """A request to run either a `spec` or a published `workflow`. Sending it again with its `id` is safe."""
+    """A request to run either a `spec` or a published `workflow`. It is safe to repeat with the same `id`."""
 
     id: str | None = None
     spec: SpecBody | None = None
@@ -59,7 +60,7 @@ class AboutRun(Request, frozen=True):
 
 
 class ListRuns(Request, frozen=True):
-    """A request for one page of runs. `before` is the last run of the previous page."""
+    """A request for one page of runs. `before` is the id of the last run on the previous page."""
 
     status: RunStatus | None = None
     workflow: str | None = None
@@ -111,7 +112,7 @@ class AboutTask(Request, frozen=True):
 
 
 class Approve(AboutTask, frozen=True):
-    """A request to approve a task. An effect's approval must give the `hash` that the task showed."""
+    """A request to approve a task. To approve an effect, give the `hash` that the task showed."""
 
     hash: str | None = None
 
@@ -154,7 +155,7 @@ class Details(Struct, frozen=True, kw_only=True):
     artifacts: dict[str, Json]
     """The artifacts of the run's own thread. Those of fan-out items are left out."""
     statuses: dict[str, str]
-    """Each step's status by its name, including the steps that the compiler added."""
+    """The status of each step, keyed by step name, including the steps that the compiler added."""
     timeline: list[TimelineEntry]
     audit: AuditReport | None
     acts: list[str]

@@ -46,7 +46,7 @@ class Task(Struct, frozen=True, kw_only=True):
     excluded: tuple[str, ...] = ()
     """The principals who may not approve the task, because they gave a separate approval for the same effect."""
     truncated: bool = False
-    """Whether values were left out, because they were redacted or too large for a notice. Ask with `tasks`."""
+    """Whether values were left out, because they were redacted or too large for a notice. The `tasks` verb has them."""
 
 
 class EffectView(Struct, frozen=True, kw_only=True):
@@ -73,7 +73,7 @@ class Usage(Struct, frozen=True):
     tokens: int = 0
     usd: float = 0.0
     input_tokens: int = 0
-    """The part of `tokens` that providers reported as prompts."""
+    """How many of `tokens` the providers reported as prompt tokens."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(self.tokens + other.tokens, self.usd + other.usd, self.input_tokens + other.input_tokens)
@@ -110,7 +110,7 @@ class Run(Struct, frozen=True, kw_only=True):
     usage: Usage = Usage()
     erased: bool = False
     truncated: bool = False
-    """Whether this is a notice that was redacted, or was too large for the bus. Ask with `show` for the rest."""
+    """Whether values were left out of this notice, by redaction or to fit the bus. The `show` verb has them."""
 
 
 class RunSummary(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """Decides who may see a run.
 
-The gateway checks before it shows a run, and commit before it shares an encrypted receipt.
+The gateway applies this rule before showing a run. The commit stage applies it before sharing an encrypted receipt.
 """
 
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Makes a condition outside a spec, such as a policy rule's, compare decimals and times by value and not as strings."""
+"""Makes conditions that are not in a spec, such as policy rules, compare decimals and times by value."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,9 +20,10 @@ _EQUATES = frozenset({"==", "!=", "in", "distinct"})
 
 
 def by_value(condition: str, schemas: Mapping[str, Json]) -> str:
-    """Returns the condition with the note that `expressions.holds` needs. `schemas` describes the names that it reads.
+    """Returns the condition with the note that `expressions.holds` needs.
 
-    A condition that reads no typed text comes back unchanged. Raises `ExpressionError` only if it does not parse.
+    `schemas` maps each variable to its JSON Schema. A condition that reads no typed text comes back unchanged. Raises
+    `ExpressionError` only if the condition does not parse.
     """
     return _with_note(condition, _read_by(condition, schemas))
 
@@ -32,7 +33,7 @@ def readings(condition: str, schemas: Mapping[str, Json], given: Mapping[str, Js
 
     `given` maps a name to the `TextType` that the spec gave it, as JSON. A string with no type in its schema is ordered
     by value where possible. There are two interpretations when an equality goes by value only because of the spec's
-    types: one has that equality, and the other has CEL's own.
+    types: the first compares by value, and the second uses CEL's own equality.
     """
     return _readings(condition, _read_by(condition, schemas), _read_by(condition, given))
 

@@ -22,7 +22,7 @@ Scope = Mapping[str, Json]
 Watcher = Callable[[str, Scope], None]
 _WATCHER: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 _open_watchers: list[Watcher] = []
-"""The watchers of all tasks. While it is empty, as it is outside a dry run, `evaluate` does not read `_WATCHER`."""
+"""The watchers of all asyncio tasks. Outside a dry run the list is empty, so `evaluate` skips reading `_WATCHER`."""
 _EXPLANATIONS = {
     "Iteration budget exceeded": (
         "it took more than 10,000 iterations (a nested scan gets there at 100 items)",
@@ -36,7 +36,8 @@ _EXPLANATIONS = {
 }
 _ALIASES = {"loop": syntax.LOOP_ALIAS, "substring": syntax.SUBSTRING_ALIAS}
 _ALIASED = re.compile(rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])(?<!\.\?)loop\b|\bsubstring(?=\s*\()", re.DOTALL)
-# The CEL library crashes the process if it passes Python an optional inside a mapping or a function's argument.
+# The CEL library crashes the process when it hands Python an optional value that is inside a mapping or a function's
+# argument.
 _MAY_MAKE_OPTIONALS = re.compile(r"\?|optional|first|last")
 _PYTHON_FUNCTIONS = ("sum", "merge", "sorted_keys", rewriting.FUNCTION)
 _CONVERSION = re.compile(
@@ -53,14 +54,15 @@ _TOO_STRICT = re.compile(
 
 
 class ExpressionError(InterlockError):
-    """An expression does not compile or cannot be evaluated. `offset` is the fault's place in its source, if known.
+    """An expression does not compile or cannot be evaluated.
 
-    The CEL library describes a fault only in words. `_translated` reads those words once, and sets the fields below.
+    `offset` is the fault's position in the expression's source, if known. The CEL library describes a fault only in
+    words. `_translated` reads those words once, and sets the fields below.
     """
 
     unknown_function: str | None = None
     is_too_strict = False
-    """Whether CEL's type checker refused operands that evaluate as anyone would expect."""
+    """Whether CEL's type checker refused operands that would evaluate correctly at run time."""
     is_about_null = False
     """Whether CEL found no overload for operands of which one is null."""
     is_odd_space = False
@@ -123,7 +125,7 @@ _shared_environment = cache(environment)
 
 
 def _translated(raw: str, offset: int | None = None) -> ExpressionError:
-    """A message from the CEL library as an error in the author's terms."""
+    """Turns a message from the CEL library into an error that is worded for the spec's author."""
     for sign, (problem, advice) in _EXPLANATIONS.items():
         if sign in raw:
             return ExpressionError(problem, offset, advice)
@@ -209,7 +211,7 @@ def names_in(source: str) -> frozenset[str]:
 
 @contextmanager
 def watched(watcher: Watcher) -> Iterator[None]:
-    """Calls `watcher` with the source and scope of each evaluation in this task, and in the tasks that it starts."""
+    """Calls `watcher` with the source and scope of each evaluation in this asyncio task and its child tasks."""
     token = _WATCHER.set(watcher)
     _open_watchers.append(watcher)
     try:
@@ -257,7 +259,7 @@ def holds(condition: str, scope: Scope) -> bool:
 def _unwrapped(result: Any) -> object:
     """Converts a CEL result to Python.
 
-    It is slower than `plain_value`, but raises on an optional and does not crash.
+    This is slower than `plain_value`, but it raises on an optional, where `plain_value` could crash the process.
     """
     value = result.value()
     if isinstance(value, dict):
@@ -269,7 +271,7 @@ def _to_json(value: object) -> Json:
     if isinstance(value, dict):
         if not all(isinstance(key, str) and not why_unstorable(key) for key in value):
             raise ValueError("a map's keys must be text")
-        # Map order differs between processes, and replay compares what was computed.
+        # Sort the keys: CEL's map order differs between processes, and a replay must compute the same value.
         return {key: _to_json(value[key]) for key in sorted(value)}
     if isinstance(value, list):
         return [_to_json(item) for item in value]

@@ -18,7 +18,7 @@ _NOTE = re.compile(_PREFIX + r"\{.*\}\n")
 class TextType(Struct, frozen=True, omit_defaults=True):
     """Says which strings in a value are decimals or times. `rest` describes list items and unlisted fields.
 
-    A part that is not described may have the formats of the whole value, or no format.
+    A string in a part that is not described may have one of the whole value's `formats`, or may be ordinary text.
     """
 
     formats: tuple[str, ...] = ()
@@ -27,11 +27,11 @@ class TextType(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_certain(self) -> bool:
-        """Whether text here must fit one of the formats."""
+        """Whether a string of this type must fit one of `formats`, and so cannot be ordinary text."""
         return bool(self.formats) and PLAIN not in self.formats
 
     def part(self, key: object = None) -> "TextType":
-        """The type of a field or, with no key, of an item."""
+        """Returns the type of the field `key`, or the type of a list item if no key is given."""
         if isinstance(key, str) and key in self.fields:
             return self.fields[key]
         return self.rest or TextType(self.formats and tuple({*self.formats, PLAIN}))

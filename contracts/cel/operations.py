@@ -113,7 +113,10 @@ def _formats(operands: Iterable[Operand]) -> frozenset[str]:
 
 
 def _read(operand: Operand, names: frozenset[str]) -> Any:
-    """Parses a number into a Decimal, and a string that fits one of the formats into its value. Other values pass."""
+    """Parses a number into a Decimal, and a string that fits one of the formats into its value.
+
+    Any other value is returned unchanged.
+    """
     value = operand.value
     if is_number(value):
         # `repr` gives the shortest spelling, which is what the JSON held: 0.1 becomes exactly one tenth.
@@ -144,7 +147,7 @@ def _sort_keys(operands: list[Operand]) -> list[Any]:
 
 
 def _start_of(value: Any) -> Any:
-    """A year or a month, such as '2026-02', as its first moment."""
+    """Converts a year or a month, such as '2026-02', to its first instant. Any other value is returned unchanged."""
     if isinstance(value, str) and _YEAR_OR_MONTH.fullmatch(value):
         return formats.read(f"{value}-01-01"[:10], INSTANTS) or value
     return value
@@ -229,7 +232,7 @@ def _arithmetic(symbol: str, first: Operand, second: Operand) -> Any:
     if not (isinstance(left, str) and isinstance(right, str)):
         _require_valid(first, left)
         _require_valid(second, right)
-    # `+` concatenates two strings. If both are known to be decimals or times, it raises instead.
+    # `+` concatenates two strings. If both strings are known to be decimals or times, `+` raises instead.
     are_texts = isinstance(first.value, str) and isinstance(second.value, str)
     if symbol == "+" and are_texts and not (first.type.is_certain and second.type.is_certain):
         return first.value + second.value
@@ -297,7 +300,7 @@ def _amount(function: str, amount: str | float, places: int) -> Decimal:
 
 
 def to_minor(amount: str | float, places: int) -> int:
-    """Converts an amount to a whole number of minor units, such as cents. Raises if that would need rounding."""
+    """Converts an amount to a whole number of minor units, such as cents. Raises if the amount would need rounding."""
     numerator, denominator = _amount("to_minor", amount, places).as_integer_ratio()
     units, remainder = divmod(numerator * 10**places, denominator)
     if remainder:
@@ -329,10 +332,10 @@ def _converted(function: str, names: frozenset[str], value: Any) -> Any:
 
 
 def to_timestamp(value: str | int | datetime) -> Any:
-    """CEL's `timestamp()`, for more spellings of a time."""
+    """A version of CEL's `timestamp()` that accepts more spellings of a time."""
     return datetime.fromtimestamp(value, UTC) if isinstance(value, int) else _converted("timestamp", INSTANTS, value)
 
 
 def to_duration(value: str | timedelta) -> Any:
-    """CEL's `duration()`, for more spellings of a duration."""
+    """A version of CEL's `duration()` that accepts more spellings of a duration."""
     return _converted("duration", frozenset({DURATION}), value)

@@ -40,7 +40,10 @@ def call(operation: Operation, operands: Sequence[str]) -> str:
 
 
 def rewritten(source: str, operations: Mapping[int, Operation]) -> str:
-    """`a < b` becomes `FUNCTION(operation, [a, b])`. Raises LookupError if an offset is not that of its operation."""
+    """Returns the source with each operation turned into a call: `a < b` becomes `FUNCTION(operation, [a, b])`.
+
+    `operations` is keyed by offset in the source. Raises LookupError if an operation is not found at its offset.
+    """
     editor = _Editor(source)
     positions = {match.start(): index for index, match in enumerate(editor.matches)}
     for offset, operation in operations.items():
@@ -56,14 +59,14 @@ class _Editor:
         self._tokens = [match[0] for match in self.matches]
         self._texts = list(self._tokens)
         self._wrappers: list[tuple[int, int, str, str]] = []
-        """The first and last token of each range, and what goes before and after it."""
+        """For each range of tokens to wrap: its first and last index, and the text to put before and after it."""
 
     def rewrite(self, at: int, operation: Operation) -> None:
-        """Rewrites one operation. `at` is the index of its operator, or of the bracket after its function's name."""
+        """Rewrites one operation. `at` is the token index of the operator, or of the `(` of a function call."""
         if self._tokens[at] == "(":
             self._function(at, operation)
         elif len(operation.operands) == 1:
-            # CEL drops a pair of minus signs, and may place the one that is left at any of them.
+            # In a run of minus signs, CEL cancels pairs, and may give the remaining negation the offset of any sign.
             self._texts[at] = ""
             self._wrappers.append((at, self._edge(at, +1, _UNARY), _opening(operation), "])"))
         else:

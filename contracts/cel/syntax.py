@@ -14,11 +14,14 @@ BUILT_IN_NAMES = frozenset(
     {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "type", "null_type", "dyn"}
     | {"math", "strings", "lists", "optional"}
 )
-# CEL reserves the word `loop`, so the source is compiled with this alias. Its equal length keeps the offsets.
+# CEL reserves the word `loop`, so the source is compiled with this alias. The alias has the same length, so no offset
+# moves.
 LOOP_ALIAS = "_lp_"
-# A string literal: raw or not, triple-quoted or not. An unclosed one runs to the end, so that no text is scanned twice.
+# A string literal: raw or not, triple-quoted or not. An unclosed literal matches to the end of the source, so that no
+# text is scanned twice.
 STRING_LITERAL = r"""(?<!\w)[bB]?[rR]('''|\"\"\"|'|").*?(?:\1|\Z)|('''|\"\"\"|'|")(?:\\.|[^\\])*?(?:\2|\\?\Z)"""
-# CEL's `substring` refuses a range that reaches the end of the text, so ours is called under this same-length alias.
+# CEL's `substring` refuses a range that reaches the end of the text, so Interlock has its own version. Calls are
+# renamed to this alias, which has the same length so that no offset moves.
 SUBSTRING_ALIAS = "subs7ring"
 _MAKE_OPTIONALS = ("_?._", "_[?_]", "of", "ofNonZeroValue", "none", "first", "last", "optional.of", "optional.none")
 

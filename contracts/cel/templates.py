@@ -72,8 +72,8 @@ def render(template: Json, scope: Scope, whole_numbers: bool = False) -> Json:
 def render_text(template: str, scope: Scope, whole_numbers: bool = False) -> str:
     """Evaluates a template into a string. With `whole_numbers`, 100.0 is written `100`.
 
-    Without `whole_numbers` the spelling must never change. Effects' keys are written this way, and an effect whose key
-    changed its spelling would be applied a second time.
+    The text that is produced without `whole_numbers` must stay the same in every release. Effects' keys are rendered
+    that way, and an effect whose key was spelt differently would be applied a second time.
     """
     return "".join(_as_text(p, scope, whole_numbers) if isinstance(p, Hole) else p for p in split(template))
 

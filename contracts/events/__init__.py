@@ -1,8 +1,9 @@
-"""Every event that a run's journal can hold, in one module for each writer.
+"""Every event that a run's journal can hold, grouped into modules by writer: a stage, or the gateway.
 
 To add an event, define it in its writer's module and add it to the union at the end of that module. mypy then fails
-until the fold handles the event, and the tests fail until `journal/routing.py` gives it a writer. Where stages are
-fused, plan stores the events of parse, check, execute and verify for them.
+until the fold handles the event, and the tests fail until `journal/routing.py` gives it a writer. When stages are fused
+(run in one process, calling each other directly), the plan stage stores events on behalf of the parse, check, execute
+and verify stages.
 """
 
 # ruff: noqa: F403, F405

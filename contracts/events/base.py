@@ -6,7 +6,7 @@ from interlock.contracts.errors import Failure
 from interlock.contracts.values import Json
 
 Expiry = tuple[float, str]
-"""When a value goes stale, and the name of the input or step whose `fresh` says so."""
+"""When a value goes stale, in epoch seconds, and the name of the input or step whose `fresh` sets that time."""
 
 
 class Event(Struct, frozen=True, omit_defaults=True, tag_field="type"):
@@ -14,24 +14,27 @@ class Event(Struct, frozen=True, omit_defaults=True, tag_field="type"):
 
 
 class PlanEvent(Event, frozen=True):
-    """An event that only plan writes."""
+    """An event that only the plan stage writes."""
 
 
 class Report(Event, frozen=True):
-    """An event that answers the command numbered `turn` of a step. It goes to verify, unless it is a `Result`."""
+    """An event that answers one of a step's commands. `turn` is that command's number within the step.
+
+    A report goes to the verify stage, unless it is a `Result`.
+    """
 
     step: str
     turn: int
 
 
 class Result(Report, frozen=True):
-    """A report that goes to plan. Only the first result of each command counts."""
+    """A report that goes to the plan stage. Only the first result of each command counts."""
 
 
 class Failed(Result, frozen=True, tag="failed"):
-    """The failure of a command. Execute, verify or commit writes it in place of its usual answer.
+    """The failure of a command. The execute, verify or commit stage writes it in place of the usual answer.
 
-    From commit, it also means that nothing the step sent has taken effect, or still might.
+    When the commit stage writes it, nothing that the step sent has taken effect, and nothing can take effect later.
     """
 
     failure: Failure
@@ -42,10 +45,10 @@ class Failed(Result, frozen=True, tag="failed"):
 
 
 class SetAside(Event, frozen=True, tag="set_aside"):
-    """A note that a stage gave up on a record. The host of any stage writes it when the record cannot be handled."""
+    """A note that a stage gave up on a record. The worker that hosts the stage writes it."""
 
     record: int
-    """The sequence of that record."""
+    """The sequence number of the record that the stage could not handle."""
     reason: str
     blocks: bool = True
     """Whether the run waits for `resume`. It is False for bytes that were never part of the run."""

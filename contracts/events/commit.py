@@ -1,4 +1,4 @@
-"""The events that commit writes to a run's journal. Its entries in the effect ledger are in `ledger_entries`."""
+"""The events that the commit stage writes to a run's journal. `ledger_entries` has those for the effect ledger."""
 
 from interlock.contracts.events.base import Event, Report, Result
 from interlock.contracts.ir import Requirement
@@ -6,7 +6,7 @@ from interlock.contracts.values import Json
 
 
 class Previewed(Report, frozen=True, tag="previewed"):
-    """What an effect would do. Commit writes it in answer to `Prepare`."""
+    """What an effect would do. The commit stage writes it in answer to `Prepare`."""
 
     hash: str
     """The hash of the effect and its preview, to which approvals are bound."""
@@ -20,7 +20,7 @@ class Previewed(Report, frozen=True, tag="previewed"):
 
 
 class ReceiptReceived(Report, frozen=True, tag="received"):
-    """The receipt of an applied effect. Commit writes it once the ledger holds the receipt."""
+    """The receipt of an applied effect. The commit stage writes it once the ledger holds the receipt."""
 
     receipt: Json
     args: dict[str, Json]
@@ -34,7 +34,7 @@ class ReceiptReceived(Report, frozen=True, tag="received"):
 class Outdated(Result, frozen=True, tag="outdated"):
     """A refusal to send an effect.
 
-    Commit writes it when the preview or the approvals needed have changed since `Prepare`.
+    The commit stage writes it when the preview or the required approvals have changed since `Prepare`.
     """
 
     void: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class Outdated(Result, frozen=True, tag="outdated"):
 
 
 class Unknown(Result, frozen=True, tag="unknown"):
-    """A note that an effect may or may not have been applied. Commit writes it when it cannot find out which."""
+    """A note that an effect may or may not have been applied. The commit stage writes it when it cannot tell."""
 
     attempts: tuple[str, ...]
     """The ledger attempts that may have taken effect."""
@@ -50,13 +50,14 @@ class Unknown(Result, frozen=True, tag="unknown"):
     """The arguments that were sent."""
     reason: str
     retry: bool = False
-    """Whether another attempt might settle it without a person."""
+    """Whether another attempt might settle the outcome without asking a person."""
 
 
 class Blocked(Event, frozen=True, tag="blocked"):
-    """A note that a command must wait. Commit writes it when another run or step has an open attempt on the same key.
+    """A note that a command must wait.
 
-    The command's result follows once that attempt is settled.
+    The commit stage writes it when another run or step has an open attempt on the same key. The command's result
+    follows once that attempt is settled.
     """
 
     step: str
@@ -66,7 +67,10 @@ class Blocked(Event, frozen=True, tag="blocked"):
 
 
 class Attested(Event, frozen=True, tag="attested"):
-    """The signed statement of what a round did. Commit's attester writes it in answer to `Finished`."""
+    """The signed statement of what one round of a run did.
+
+    The commit stage's attester writes it in answer to `Finished`.
+    """
 
     round: int
     attestation: dict[str, Json]

@@ -1,4 +1,4 @@
-"""The events that execute writes after a read or a model call."""
+"""The events that the execute stage writes after a read or a model call."""
 
 from interlock.contracts.events.base import Event, Report, Result
 from interlock.contracts.prompts import Finish, ToolCall
@@ -9,7 +9,7 @@ from interlock.contracts.views import Usage
 class Produced(Report, frozen=True, tag="produced"):
     """The value that a read tool returned.
 
-    Execute writes it in answer to `Invoke`, whose `reads` and `assessor` it repeats.
+    The execute stage writes it in answer to `Invoke`, and copies `reads` and `assessor` from that command.
     """
 
     value: Json
@@ -20,14 +20,17 @@ class Produced(Report, frozen=True, tag="produced"):
 class ToolObserved(Result, frozen=True, tag="observed"):
     """The value that an agent's tool returned.
 
-    Execute writes it straight to plan, since it is no artifact and has no gate.
+    The execute stage sends it straight to the plan stage, since the value is not an artifact and has no gate to pass.
     """
 
     value: Json
 
 
 class Replied(Report, frozen=True, tag="replied"):
-    """A model's reply. Execute writes it in answer to `CallModel`, whose `reads` and `assessor` it repeats."""
+    """A model's reply.
+
+    The execute stage writes it in answer to `CallModel`, and copies `reads` and `assessor` from that command.
+    """
 
     text: str
     calls: tuple[ToolCall, ...] = ()
@@ -38,7 +41,10 @@ class Replied(Report, frozen=True, tag="replied"):
 
 
 class UsageRecorded(Event, frozen=True, tag="spent"):
-    """The tokens and dollars that a model call used. Execute writes it with every outcome of a `CallModel`."""
+    """The tokens and dollars that a model call used.
+
+    The execute stage writes it with every outcome of a `CallModel`.
+    """
 
     step: str
     turn: int

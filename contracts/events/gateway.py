@@ -8,7 +8,7 @@ from interlock.contracts.views import RunSummary
 
 
 class Request(Event, frozen=True):
-    """An event in which the gateway records what `principal` asked for, once it has authorized the request."""
+    """An event in which the gateway records what `principal` asked for, after authorizing the request."""
 
     principal: str
 
@@ -20,7 +20,7 @@ class Submitted(Request, frozen=True, tag="submitted"):
     """The digest of the spec's text."""
     inputs: dict[str, Json]
     fingerprint: str
-    """A digest of the submission, which tells a repeat from a different request for the same run id."""
+    """A digest of the submission, used to tell a repeated request from a different one with the same run id."""
 
 
 class TaskDecided(Request, frozen=True, tag="task_decided"):
@@ -34,7 +34,7 @@ class TaskDecided(Request, frozen=True, tag="task_decided"):
     """The answer to a question or a review, or the receipt of an effect that the person found applied."""
     reason: str | None = None
     missing: int = 0
-    """How many more people must approve. The task stays open until there are none."""
+    """How many more people must approve. The task stays open until this is 0."""
 
 
 class Signalled(Request, frozen=True, tag="signalled"):
@@ -60,15 +60,18 @@ class ResumeRequested(Request, frozen=True, tag="resume_requested"):
     """A request to continue a run that has stopped or is stuck. The gateway writes it when someone resumes."""
 
     round: int
-    """The round to start, or the present round if the run is not being reopened."""
+    """The round to start, or the run's current round if the run is not being reopened."""
     retried: tuple[str, ...] = ()
-    """The hashes of the `SetAside` records whose messages the gateway has had delivered again."""
+    """The hashes of the `SetAside` records that this request clears.
+
+    Each record that was set aside is delivered again.
+    """
 
 
 class Seen(Event, frozen=True, tag="seen"):
     """A note that `principal` has read the run's values.
 
-    The gateway writes it the first time that it shows them to someone other than the submitter.
+    The gateway writes it the first time that it shows those values to someone other than the submitter.
     """
 
     principal: str

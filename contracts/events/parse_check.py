@@ -1,4 +1,4 @@
-"""The events that parse and check write before a run starts."""
+"""The events that the parse and check stages write before a run starts."""
 
 from interlock.contracts.errors import Diagnostic, Failure
 from interlock.contracts.events.base import Event
@@ -6,14 +6,14 @@ from interlock.contracts.values import Json
 
 
 class Parsed(Event, frozen=True, tag="parsed"):
-    """A note that the spec's text is a well-formed document. Parse writes it in answer to `Submitted`."""
+    """A note that the spec's text is a well-formed document. The parse stage writes it in answer to `Submitted`."""
 
     document: str
     """The digest of the parsed document."""
 
 
 class Compiled(Event, frozen=True, tag="compiled"):
-    """A note that the spec and the inputs passed every check. Check writes it in answer to `Parsed`."""
+    """A note that the spec and the inputs passed every check. The check stage writes it in answer to `Parsed`."""
 
     ir: str
     """The digest of the IR, which the run keeps for its whole life."""
@@ -24,7 +24,7 @@ class Compiled(Event, frozen=True, tag="compiled"):
 
 
 class Rejected(Event, frozen=True, tag="rejected"):
-    """A note that the run cannot start. Parse or check writes it when it refuses the spec or the inputs."""
+    """A note that the run cannot start. The parse or check stage writes it on refusing the spec or the inputs."""
 
     failure: Failure
     diagnostics: tuple[Diagnostic, ...] = ()

@@ -1,4 +1,4 @@
-"""The events in which plan records where a run stands.
+"""The events in which the plan stage records where a run stands.
 
 A thread is one line of control: the run's own, which is named "", or one item of a fan-out.
 """
@@ -16,18 +16,21 @@ Status = Literal["succeeded", "failed", "cancelled"]
 
 
 class DecisionHeader(PlanEvent, frozen=True, tag="decided"):
-    """The first event of each of plan's records. It holds what replay needs to make the same decision again."""
+    """The first event of each record that the plan stage writes.
+
+    It holds what a replay needs to decide the same way.
+    """
 
     planner: int
     """The planner's version."""
     now: float
-    """The clock reading that the decision used."""
+    """The clock reading that the decision used, in seconds since the epoch."""
     seen: int
-    """The sequence of the last record that the planner had read."""
+    """The sequence number of the last record that the planner had read."""
 
 
 class RunStarted(PlanEvent, frozen=True, tag="began"):
-    """The start of the run's own thread. Plan writes it after `Compiled`."""
+    """The start of the run's own thread. The plan stage writes it after `Compiled`."""
 
     at: float
     expiry: dict[str, Expiry] = {}
@@ -39,7 +42,7 @@ class RunStarted(PlanEvent, frozen=True, tag="began"):
 
 
 class TasksAnnounced(PlanEvent, frozen=True, tag="announced"):
-    """A request that the gateway notify people of new tasks. Plan writes it once no thread can move."""
+    """A request that the gateway notify people of new tasks. The plan stage writes it once no thread can move."""
 
     tasks: tuple[str, ...]
 
@@ -47,20 +50,23 @@ class TasksAnnounced(PlanEvent, frozen=True, tag="announced"):
 class Parked(PlanEvent, frozen=True, tag="parked"):
     """A note that the run is waiting.
 
-    Plan writes it when only a person, a signal or the end of a long pause can move the run.
+    The plan stage writes it when only a person, a signal or the end of a long pause can move the run.
     """
 
 
 class TimeBudgetRenewed(PlanEvent, frozen=True, tag="renewed"):
-    """A fresh time budget, counted from `at`. Plan writes it when a person approves going past the last one."""
+    """A fresh time budget, counted from `at`.
+
+    The plan stage writes it when a person lets the run continue after its time budget ran out.
+    """
 
     at: float
 
 
 class Halted(PlanEvent, frozen=True, tag="halted"):
-    """The run's outcome. Plan writes it when the run succeeds, fails or is cancelled.
+    """The run's outcome. The plan stage writes it when the run succeeds, fails or is cancelled.
 
-    No step starts afterwards. The run finishes once its effects in flight are settled.
+    No step starts afterwards. The run finishes once every effect that it has in flight is settled.
     """
 
     status: Status
@@ -71,7 +77,10 @@ class Halted(PlanEvent, frozen=True, tag="halted"):
 
 
 class Finished(PlanEvent, frozen=True, tag="finished"):
-    """The end of a round, and a request to attest it. Plan writes it once a halted run has nothing left in flight."""
+    """The end of a round, and a request to sign that round's attestation.
+
+    The plan stage writes it once a halted run has nothing left in flight.
+    """
 
     round: int
     failure: Failure | None = None
@@ -80,46 +89,59 @@ class Finished(PlanEvent, frozen=True, tag="finished"):
 class Reopened(PlanEvent, frozen=True, tag="reopened"):
     """The start of a finished run's next round.
 
-    Plan writes it when someone resumes the run, or rolls back a failed one.
+    The plan stage writes it when someone resumes the run, or rolls back a failed one.
     """
 
     at: float
 
 
 class ThreadStarted(PlanEvent, frozen=True, tag="spawned"):
-    """The start of a further thread.
+    """The start of a thread other than the run's own.
 
-    Plan writes it for each fan-out item, for a rollback, and when the time budget runs out.
+    The plan stage writes it for each fan-out item, for a rollback, and when the time budget runs out.
     """
 
     thread: str
     step: str | None = None
-    """The fan-out step whose next item the thread runs, if any."""
+    """The name of the fan-out step, if the thread runs that step's next item."""
 
 
 class NodeEntered(PlanEvent, frozen=True, tag="moved"):
-    """A thread's move to a node of the IR. Plan writes it when the thread starts, leaves a node or catches an error."""
+    """A thread's move to a node of the IR.
+
+    The plan stage writes it when the thread starts, leaves a node or catches an error.
+    """
 
     thread: str
     node: int
     ready: tuple[str, ...] = ()
     """The names of the node's steps that wait for no other step, and so can start immediately."""
     loops: tuple[tuple[int, int], ...] = ()
-    """The open `while` loops, outermost first: each loop's node and iteration."""
+    """The `while` loops that the thread is inside, outermost first: each loop's node index and iteration number."""
     arm: int | None = None
-    """Which exit of a branch or a loop the thread took, or which `catch` of the handler `caught`."""
+    """Which way the thread came to this node.
+
+    After a branch, it is the index of the arm, or the number of arms for `otherwise`. After a loop, it is 0 for `body`,
+    1 for `next` and 2 for `at_max`. After an error, it is the index of the `catch` in the handler `caught`.
+    """
     caught: int | None = None
     """The index of the handler that caught the thread's error, if one did."""
 
 
 class SlotReleased(PlanEvent, frozen=True, tag="rested"):
-    """A fan-out item's release of its concurrency slot. Plan writes it when the item can only wait."""
+    """A fan-out item's release of its concurrency slot.
+
+    The plan stage writes it when the item has nothing to do but wait.
+    """
 
     thread: str
 
 
 class SlotAcquired(PlanEvent, frozen=True, tag="roused"):
-    """A fan-out item's return to a concurrency slot. Plan writes it before an item that waited moves again."""
+    """A fan-out item's return to a concurrency slot.
+
+    The plan stage writes it before an item that released its slot continues.
+    """
 
     thread: str
 
@@ -127,7 +149,7 @@ class SlotAcquired(PlanEvent, frozen=True, tag="roused"):
 class ItemFinished(PlanEvent, frozen=True, tag="collected"):
     """The end of a fan-out item.
 
-    Plan writes it when the item reaches its end, or has an error that it does not catch.
+    The plan stage writes it when the item reaches its end, or has an error that it does not catch.
     """
 
     thread: str
@@ -138,7 +160,7 @@ class ItemFinished(PlanEvent, frozen=True, tag="collected"):
 class ErrorRaised(PlanEvent, frozen=True, tag="raised"):
     """An error that stops a thread until a `catch` takes it.
 
-    Plan writes it when a step or a condition fails for good.
+    The plan stage writes it when a step or a condition fails and will not be retried.
     """
 
     thread: str
@@ -148,7 +170,7 @@ class ErrorRaised(PlanEvent, frozen=True, tag="raised"):
 
 
 class FanOutStarted(PlanEvent, frozen=True, tag="spread"):
-    """The list that a `for_each` step runs over. Plan writes it when the step starts."""
+    """The list that a `for_each` step runs over. The plan stage writes it when the step starts."""
 
     step: str
     item: str
@@ -161,27 +183,33 @@ class FanOutStarted(PlanEvent, frozen=True, tag="spread"):
 class GateTierPassed(PlanEvent, frozen=True, tag="gated"):
     """A step's progress through its gate.
 
-    Plan writes it when a result passes its conditions, and after each assessor.
+    The plan stage writes it when a result passes its conditions, and after each assessor.
     """
 
     step: str
     candidate: int
-    """The number of the command whose result is being assessed."""
+    """The number (`turn`) of the command whose result is being assessed."""
     passed: int = 0
     """How many of the step's assessors that result has passed."""
 
 
 class Paused(PlanEvent, frozen=True, tag="paused"):
-    """A step's wait for a time, a signal or another step. Plan writes it when a `wait` starts, and after `Blocked`."""
+    """A step's wait for a time, a signal or another step.
+
+    The plan stage writes it when a `wait` starts, and after `Blocked`.
+    """
 
     step: str
     until: float | None = None
-    """When the wait ends, or when the wait for `signal` times out."""
+    """When the wait ends, or when the wait for `signal` times out, in seconds since the epoch."""
     signal: str | None = None
 
 
 class BackedOff(PlanEvent, frozen=True, tag="backed_off"):
-    """A step's wait before a retry. Plan writes it after a transient `failure`, if the step has attempts left."""
+    """A step's wait before a retry.
+
+    The plan stage writes it after a transient `failure`, if the step has attempts left.
+    """
 
     step: str
     until: float
@@ -189,7 +217,10 @@ class BackedOff(PlanEvent, frozen=True, tag="backed_off"):
 
 
 class ConversationExtended(PlanEvent, frozen=True, tag="noted"):
-    """New messages for a step's conversation with a model. Plan writes it for tool calls, their results and repairs."""
+    """New messages for a step's conversation with a model.
+
+    The plan stage writes it for tool calls, their results and repairs.
+    """
 
     step: str
     messages: tuple[Message, ...] = ()
@@ -200,7 +231,8 @@ class ConversationExtended(PlanEvent, frozen=True, tag="noted"):
 class ModelCallDeferred(PlanEvent, frozen=True, tag="deferred"):
     """A model call's wait for budget.
 
-    Plan writes it when calls in flight have reserved budget that they may give back.
+    The plan stage writes it when calls in flight have reserved the budget that this call needs, and may not use all of
+    it.
     """
 
     step: str
@@ -209,7 +241,7 @@ class ModelCallDeferred(PlanEvent, frozen=True, tag="deferred"):
 class EffectInDoubt(PlanEvent, frozen=True, tag="doubted"):
     """A note that an effect may or may not have been applied.
 
-    Plan writes it after `Unknown`, and again with no attempts once the doubt is settled.
+    The plan stage writes it after `Unknown`, and again with no attempts once the doubt is settled.
     """
 
     step: str
@@ -220,22 +252,26 @@ class EffectInDoubt(PlanEvent, frozen=True, tag="doubted"):
 
 
 class Restarted(PlanEvent, frozen=True, tag="restarted"):
-    """A step's return to its start. Plan writes it after `Outdated` (`changed`), or when a person asks for a retry."""
+    """A step's return to its start.
+
+    The plan stage writes it with the reason `changed` after `Outdated`, and with the reason `person` when a person asks
+    for a retry.
+    """
 
     step: str
     reason: Literal["changed", "person"]
     void: tuple[str, ...] = ()
-    """The names of the approvals that no longer count. Format 1 named their tasks."""
+    """The names of the approvals that no longer count. Records of format 1 hold the approvals' task ids instead."""
 
 
 class Completed(PlanEvent, frozen=True, tag="completed"):
-    """The successful end of a step. Plan writes it once the step's result has passed the whole gate."""
+    """The successful end of a step. The plan stage writes it once the step's result has passed the whole gate."""
 
     step: str
     writes: str | None = None
     """The name of the artifact that the step writes."""
     turn: int | None = None
-    """The number of the command whose result is the artifact, where `value` is not given and there is no receipt."""
+    """The number of the command whose result is the artifact. It is used if there is no `value` and no receipt."""
     value: Json = UNSET
     unlocks: tuple[str, ...] = ()
     """The names of the steps that can start now."""
@@ -244,13 +280,19 @@ class Completed(PlanEvent, frozen=True, tag="completed"):
 
 
 class StepCancelled(PlanEvent, frozen=True, tag="dropped"):
-    """The end of a step that did not finish. Plan writes it when the run halts or the step's thread has an error."""
+    """The end of a step that did not finish.
+
+    The plan stage writes it when the run halts or the step's thread has an error.
+    """
 
     step: str
 
 
 class TaskOpened(PlanEvent, frozen=True, tag="task_opened"):
-    """A task for a person. Plan writes it when a step needs an approval, a review, an answer or a reconciliation."""
+    """A task for a person.
+
+    The plan stage writes it when a step needs an approval, a review, an answer or a reconciliation.
+    """
 
     id: str
     kind: Literal["approval", "review", "question", "reconcile"]
@@ -260,7 +302,7 @@ class TaskOpened(PlanEvent, frozen=True, tag="task_opened"):
     """The roles whose holders may decide the task. With none, the submitter decides."""
     expires_at: float | None = None
     on_approve: Literal["pass", "retry", "accept"] = "pass"
-    """What approving a review does: pass the present check, retry the step, or accept it as complete."""
+    """What approving a review does: pass the check under review, retry the step, or accept the step as complete."""
     hash: str | None = None
     """The hash of what is to be approved. An approval counts only for this hash."""
     args: Json = None
@@ -277,11 +319,11 @@ class TaskOpened(PlanEvent, frozen=True, tag="task_opened"):
     approved_by: tuple[str, ...] = ()
     """The people whose approvals on earlier tasks go towards `count`."""
     excluded: tuple[str, ...] = ()
-    """The people who may not approve, because this approval or one that they gave is `separate`."""
+    """The people who may not approve, because they gave another approval and one of the two is `separate`."""
 
 
 class TaskClosed(PlanEvent, frozen=True, tag="task_closed"):
-    """The end of a task. Plan writes it when the task is decided, expires or is no longer needed."""
+    """The end of a task. The plan stage writes it when the task is decided, expires or is no longer needed."""
 
     task: str
     outcome: Literal["decided", "expired", "withdrawn"] = "decided"

@@ -1,4 +1,4 @@
-"""The events in which plan gives work to execute, verify and commit."""
+"""The events in which the plan stage gives work to the execute, verify and commit stages."""
 
 from typing import Literal
 
@@ -14,7 +14,7 @@ ValueOrigin = Literal["step", "fallback", "person"]
 
 
 class Command(PlanEvent, frozen=True):
-    """An event in which plan asks another stage to do something for a step."""
+    """An event in which the plan stage asks another stage to do something for a step."""
 
     step: str
     turn: int
@@ -22,44 +22,47 @@ class Command(PlanEvent, frozen=True):
 
 
 class Query(Command, frozen=True):
-    """A command for execute, which changes nothing outside and so is safe to repeat."""
+    """A command for the execute stage. A query changes nothing outside Interlock, and so is safe to repeat."""
 
     capability: str
     principal: str
     attempt: int
     args: dict[str, Json]
     reads: dict[str, Json] = {}
-    """The artifacts that the step's conditions read, which are passed on to verify."""
+    """The artifacts that the step's conditions read. They are passed on to the verify stage."""
     assessor: int | None = None
-    """The index of the assessor that this call is for. It is None for the step's own call."""
+    """The index, in the step's `assessors`, of the one that this call is for. It is None for the step's own call."""
 
 
 class Invoke(Query, frozen=True, tag="invoke"):
     """A command to call a read tool.
 
-    Plan writes it for a `call` step, an evaluator, or a tool that an agent asks for.
+    The plan stage writes it for a `call` step, an evaluator, or a tool that an agent asks for.
     """
 
     tool: int | None = None
-    """The index of the agent's tool, if an agent asked for the call."""
+    """The tool's index in the agent's `tools`, if an agent asked for the call."""
     feedback: tuple[str, ...] = ()
     """Why the step's earlier results were refused."""
     lease: int | None = None
-    """For a fused read, the sequence of the record whose delivery the planner keeps unacknowledged meanwhile."""
+    """The sequence number of the record whose delivery stays unacknowledged until this read ends.
+
+    It is set only for a fused read, which the plan stage makes in its own process.
+    """
 
 
 class CallModel(Query, frozen=True, kw_only=True, tag="consult"):
-    """A command to call a model once. Plan writes it for each turn of an agent, and for a judge."""
+    """A command to call a model once. The plan stage writes it for each turn of an agent, and for a judge."""
 
     prompt: Prompt
     reserved: Usage
-    """The most that the call can use. It counts against the run's budget until `UsageRecorded`."""
+    """The most tokens and dollars that the call can use. They count against the run's budget until `UsageRecorded`."""
 
 
 class Propose(Command, frozen=True, tag="propose"):
-    """A command for verify to check a value that no tool produced.
+    """A command for the verify stage to check a value that no tool produced.
 
-    Plan writes it for a computed value, the run's output, a fallback, a signal's value or a person's answer.
+    The plan stage writes it for a computed value, the run's output, a fallback, a signal's value or a person's answer.
     """
 
     value: Json
@@ -67,11 +70,11 @@ class Propose(Command, frozen=True, tag="propose"):
     origin: ValueOrigin = "step"
     """Where the value came from. A value that a person gave on a review skips the assessors."""
     signal: str | None = None
-    """The name of the signal that the value came from, which is thereby used up."""
+    """The name of the signal that the value came from. This command consumes that signal."""
 
 
 class Mutation(Struct, frozen=True, omit_defaults=True):
-    """One attempt at an effect, as plan describes it to commit."""
+    """One attempt at an effect, as the plan stage describes it to the commit stage."""
 
     capability: str
     key: str
@@ -80,11 +83,11 @@ class Mutation(Struct, frozen=True, omit_defaults=True):
     principal: str
     attempt: int
     reads: dict[str, Json] = {}
-    """The artifacts that the step's conditions read, which are passed on to verify."""
+    """The artifacts that the step's conditions read. They are passed on to the verify stage."""
     completed: dict[str, Json] | None = None
     """`args` with the tool's defaults, as they were previewed. It is None if no default was missing."""
     overruled_by: str | None = None
-    """On an undo: the operator who lets it go ahead though another run has reused the receipt."""
+    """For an undo, the operator who allowed it although another run has reused the effect's receipt."""
 
     @property
     def full_args(self) -> dict[str, Json]:
@@ -105,37 +108,43 @@ class GivenApproval(Struct, frozen=True):
 
 
 class EffectCommand(Command, frozen=True):
-    """A command about one effect, which the commit stage handles."""
+    """A command for the commit stage, about one effect."""
 
     mutation: Mutation
 
 
 class Prepare(EffectCommand, frozen=True, tag="prepare"):
-    """A command to preview an effect, which sends nothing. Plan writes it at the start of every attempt."""
+    """A command to preview an effect without sending it. The plan stage writes it at the start of every attempt."""
 
 
 class Apply(EffectCommand, frozen=True, tag="apply"):
-    """A command to send an effect. Plan writes it once the preview has passed the gate and has its approvals."""
+    """A command to send an effect.
+
+    The plan stage writes it once the preview has passed the gate and has its approvals.
+    """
 
     hash: str
-    """The hash of the previewed effect. Commit sends nothing if the hash has changed since."""
+    """The hash of the previewed effect. The commit stage sends nothing if the hash has changed since."""
     grants: tuple[GivenApproval, ...] = ()
     """The approvals that were given for that hash."""
     required: tuple[Requirement, ...] = ()
-    """The approvals that the spec itself requires. Commit adds those that policy requires."""
+    """The approvals that the spec itself requires. The commit stage adds those that policy requires."""
     expiry: Expiry | None = None
     """When the values that the effect was computed from go stale."""
 
 
 class Withdraw(EffectCommand, frozen=True, tag="withdraw"):
-    """A command that bars the `Apply` of the same number, unless that has started.
+    """A command that cancels the step's `Apply` with the same `turn`, unless its attempt has already started.
 
-    Plan writes it when the step must stop.
+    The plan stage writes it when the step must stop.
     """
 
 
 class Resolve(EffectCommand, frozen=True, tag="resolve"):
-    """A command to record a person's finding on attempts in doubt. Plan writes it when a reconcile task is decided."""
+    """A command to record a person's finding on attempts in doubt.
+
+    The plan stage writes it when a reconcile task is decided.
+    """
 
     attempts: tuple[str, ...]
     resolver: str

@@ -1,4 +1,4 @@
-"""The events that verify writes when it has checked a value, a preview or a receipt."""
+"""The events that the verify stage writes when it has checked a value, a preview or a receipt."""
 
 from interlock.contracts.errors import Failure
 from interlock.contracts.events.base import Result
@@ -10,7 +10,7 @@ from interlock.contracts.values import Json
 class Verified(Result, frozen=True, tag="verified"):
     """A value that passed its schema and conditions, or an assessor's passing score.
 
-    Verify writes it in answer to `Produced`, `Replied` or `Propose`.
+    The verify stage writes it in answer to `Produced`, `Replied` or `Propose`.
     """
 
     value: Json
@@ -20,14 +20,14 @@ class Verified(Result, frozen=True, tag="verified"):
 
 
 class ToolsRequested(Result, frozen=True, tag="requested"):
-    """A model's request to call tools before it answers. Verify writes it for a `Replied` that has calls."""
+    """A model's request to call tools before it answers. The verify stage writes it for a `Replied` that has calls."""
 
     text: str
     calls: tuple[ToolCall, ...]
 
 
 class PreviewVerified(Result, frozen=True, tag="cleared"):
-    """A preview that passed the effect's conditions. Verify writes it in answer to `Previewed`."""
+    """A preview that passed the effect's conditions. The verify stage writes it in answer to `Previewed`."""
 
     hash: str
     preview: Json
@@ -39,7 +39,7 @@ class PreviewVerified(Result, frozen=True, tag="cleared"):
 
 
 class ReceiptVerified(Result, frozen=True, tag="confirmed"):
-    """A receipt that has been checked. Verify writes it in answer to `ReceiptReceived`."""
+    """A receipt that has been checked. The verify stage writes it in answer to `ReceiptReceived`."""
 
     value: Json
     reused: bool = False

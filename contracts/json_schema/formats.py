@@ -12,9 +12,11 @@ from interlock.contracts import durations
 from interlock.contracts.values import Json
 
 DECIMAL, DATE_TIME, DATE, TIME, DURATION = "decimal", "date-time", "date", "time", "duration"
-# In a set of formats, this means that the string may also be ordinary text, which is known only at run time.
+# In a set of formats, this means that the string may also be ordinary text. Only its value at run time shows which it
+# is.
 PLAIN = "plain"
-# In a set of formats, this means that the value is still a CEL timestamp or duration. Storing it makes it a string.
+# In a set of formats, this means that the value is still a CEL timestamp or duration. Storing the value makes it a
+# string.
 NATIVE = "native"
 
 
@@ -33,9 +35,11 @@ _DATE, _TIME = re.compile(_DAY, re.ASCII), re.compile(_CLOCK, re.ASCII)
 _DATE_TIME = re.compile(f"{_DAY}[Tt ]{_CLOCK}", re.ASCII)
 _LEAP_SECOND = re.compile(r"(?<=\d\d:59:)60")
 _ISO_DURATION = re.compile(r"[+-]?P[\d.,YMWDTHS]+", re.ASCII)
-# Pydantic writes the timedeltas that tools return, so it reads them too. It counts a year as 365 days, a month as 30.
+# Pydantic serializes the timedeltas that tools return, so pydantic is also used to parse them. It counts a year as 365
+# days, a month as 30.
 _TIMEDELTA = TypeAdapter(timedelta)
-# The patterns that pydantic writes for a Decimal: that of 2.12, then the later ones for validation and serialization.
+# Fragments of the `pattern` in pydantic's schema for a Decimal. The first is from pydantic 2.12. The others are from
+# later versions, for validation and for serialization.
 _PYDANTIC_DECIMAL = ("^(?!^[-+.]*$)[+-]?0*", r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)", "|0E[+-][1-9][0-9]*")
 
 

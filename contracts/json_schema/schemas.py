@@ -124,7 +124,10 @@ def with_defaults(schema: Json, value: Json) -> Json:
 
 
 def _filled(value: Json, schemas: list[Json], navigator: Navigator, within: frozenset[int]) -> Json:
-    """`within` holds the ids of the schemas whose defaults are being expanded, so that a recursive default ends."""
+    """Returns the value with its defaults filled in.
+
+    `within` holds the ids of the schemas whose defaults are being expanded, so that a recursive default ends.
+    """
     if not isinstance(value, dict | list) or not (applying := navigator.applying(schemas, value)):
         return value
     if isinstance(value, list):
@@ -140,7 +143,10 @@ def _filled(value: Json, schemas: list[Json], navigator: Navigator, within: froz
 
 
 def _type_numbers(value: Json, schemas: list[Json], navigator: Navigator) -> Json:
-    """JSON has one kind of number and CEL has two that do not mix, so `100` under `type: number` becomes `100.0`."""
+    """Makes each number an int or a float, as its schema says.
+
+    JSON has one kind of number and CEL has two that do not mix, so `100` under `type: number` becomes `100.0`.
+    """
     if isinstance(value, str | bool | None) or not (applying := navigator.applying(schemas, value)):
         return value
     kinds = {kind for each in applying for kind in declared_types(each)}

@@ -151,7 +151,7 @@ class Navigator:
 
 @lru_cache(maxsize=4096)
 def _pattern(pattern: str) -> jsonschema_rs.Validator:
-    """JSON Schema's patterns are not Python's, so the validator matches them."""
+    """Returns a validator that matches `pattern`. JSON Schema's regular expressions differ from those of `re`."""
     return jsonschema_rs.validator_for({"pattern": pattern})
 
 

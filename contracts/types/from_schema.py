@@ -121,7 +121,7 @@ class Mismatch(NamedTuple):
     problem: str
     hint: str | None
     extra_key: str | None = None
-    """The key of the subject that the schema does not allow, if that is the problem."""
+    """If the problem is that `subject` has a key that the schema does not allow, that key."""
 
 
 def mismatches(value: Shape, wanted: Shape, path: FieldPath = ()) -> Iterator[Mismatch]:

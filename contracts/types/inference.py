@@ -29,7 +29,8 @@ FUNCTIONS = frozenset(
     | {"has", "all", "exists", "exists_one", "map", "filter", "timestamp", "duration", "to_minor", "from_minor"}
     | {"round_decimal"}
 )
-# CEL checks these functions' arguments only at run time, so a constant argument is tried here in a small expression.
+# CEL checks these functions' arguments only at run time, so inference tests a constant argument by evaluating one of
+# these small expressions.
 _PROBES = {
     "matches": ("''.matches(text)", "use RE2 syntax"),
     "timestamp": ("timestamp(text)", "use 2026-01-31T09:00:00Z"),
@@ -265,7 +266,7 @@ class Inference:
 
 
 def _formats_through(function: str, operands: list[Shape], by_value: bool) -> Shape:
-    """The result of a function with no known return kind: a shape that keeps only its operands' formats."""
+    """The shape of a call whose return kind is unknown. The shape keeps only the operands' formats."""
     if not any(each.all_formats for each in operands):
         return ANY
     match function, operands:
@@ -302,5 +303,5 @@ def decisions(node: Node) -> int:
     if node.kind != "loop":
         return (node.name in CHOICES and node.kind == "call") + sum(map(decisions, node.children))
     over, _, _, step, _ = node.children
-    # A macro such as `all` expands to a loop with `&&` in its step. Those two count as one branch point.
+    # A macro such as `all` expands to a loop with `&&` in its step. The loop and the `&&` count as one branch point.
     return 1 + decisions(over) + decisions(step) - (step.name in CHOICES)

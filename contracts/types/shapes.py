@@ -10,7 +10,8 @@ from interlock.contracts.types.taint import UNTAINTED, Taint
 
 EVERY_KIND = frozenset({"null", "bool", "int", "double", "string", "list", "map"})
 NUMBERS = frozenset({"int", "double"})
-# A shape past these limits is widened. Otherwise steps that nest each other's values could double it at every step.
+# A shape past these limits is widened. Otherwise steps that nest each other's values could double a shape's size at
+# every step.
 _MAX_SIZE = 4000
 _MAX_DEPTH = 24
 _WORDS = {
@@ -29,7 +30,7 @@ class Shape:
     """What the compiler knows about a value. The default shape, `ANY`, says nothing."""
 
     kinds: frozenset[str] = EVERY_KIND
-    """The JSON kinds that the value may have. The items of an empty list have none."""
+    """The JSON kinds that the value may have. The set is empty for the items of an empty list."""
     fields: Mapping[str, "Shape"] = field(default_factory=dict)
     closed: bool = False
     """Whether a mapping has no fields but those in `fields`."""
@@ -37,10 +38,13 @@ class Shape:
     """The shape of a list's items, or of a mapping's unlisted fields, if it is known."""
     required: frozenset[str] = frozenset()
     maybe_missing: frozenset[str] = frozenset()
-    """The fields that were written on only some of the paths that lead to this point."""
+    """The fields that were written on only some of the workflow's paths to the current step."""
     taint: Taint = UNTAINTED
     formats: frozenset[str] = frozenset()
-    """The formats, such as `decimal`, that the value may have if it is a string. Its undescribed parts may too."""
+    """The formats, such as `decimal`, that the value may have if it is a string.
+
+    They also apply to any part of the value that has no shape of its own.
+    """
     keys: "Shape | None" = None
     """The shape of a mapping's keys, if they are not plain text."""
     defaulted: frozenset[str] = frozenset()
@@ -276,7 +280,10 @@ def with_formats_of(value: Shape, other: Shape) -> Shape:
 
 
 def merged(first: Shape, second: Shape) -> Shape:
-    """The shape of `merge()` on two closed mappings. Either may still hold unlisted fields, which have its taint."""
+    """The shape of `merge()` on two closed mappings.
+
+    At run time, either mapping may still hold unlisted fields. Those fields carry that mapping's taint.
+    """
     fields = {}
     for key in {**first.fields, **second.fields}:
         sources = [second.get(key)] if key in second.required else [first.get(key), second.get(key)]
@@ -292,7 +299,10 @@ def path_parts(path: str) -> list[str]:
 
 
 def dead_end(shape: Shape, parts: list[str]) -> tuple[str, Shape] | None:
-    """Follows a path into a shape. Returns the first part that does not exist, and the shape that lacks it, or None."""
+    """Follows a path into a shape.
+
+    Returns the first part that does not exist, with the shape that lacks that part. Returns None if the path exists.
+    """
     for part in parts:
         if part == "*":
             shape = shape.element()

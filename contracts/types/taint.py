@@ -16,18 +16,21 @@ _LONGEST_TRAIL = 5
 
 
 class Taint(NamedTuple):
-    """Facts about a value's origin that spread to whatever is computed from it. A shape's taint covers its parts."""
+    """Facts about a value's origin. They spread to whatever is computed from the value, and apply to all its parts."""
 
     untrusted: tuple[str, ...] = ()
     """Empty for trusted data. Otherwise the data's source, and then the first few steps that it went through."""
     level: int = 0
     """The highest classification among the value's sources, as an index into `LEVELS`."""
     varies: frozenset[FieldPath] = frozenset()
-    """The loops in whose iterations the value may differ. The effect pass checks keys against this."""
+    """The spec paths of the loops across whose iterations the value may differ. Effects' keys are checked by these."""
     texts: frozenset[FieldPath] = frozenset()
-    """Where in the spec a template may have written a float, alone or in a list or map, into this value as text."""
+    """The spec paths of the templates that may have written a float into this value as text.
+
+    The float may have been written alone, or as part of a list or a mapping.
+    """
     retyped: bool = False
-    """Whether a keyword that IR version 1 ignored, such as `prefixItems`, makes its numbers ints or floats."""
+    """Whether a keyword that IR version 1 ignored, such as `prefixItems`, makes the value's numbers ints or floats."""
 
     def passed_on(self) -> "Taint":
         """The taint that carries over to the result when a tool, a model or a person is given the value."""

@@ -62,7 +62,7 @@ def operation(node: Node, operands: list[Shape]) -> Operation | None:
         case "sorted_keys", [mapping]:
             operands = [mapping.keys or ANY]
         case (("least" | "greatest"), [items]) if (first := node.children[0]).kind == "list":
-            # At the call's own offset, the list is the macro's: it has gathered three or more arguments.
+            # If the list has the call's own offset, CEL's macro built the list from three or more arguments.
             operands = [items.element()] * len(first.children) if first.offset == node.offset else operands
         case (("==" | "!="), _) if any(map(_is_absence, node.children)):
             return None
@@ -83,7 +83,10 @@ def operation(node: Node, operands: list[Shape]) -> Operation | None:
 
 
 def _is_word(node: Node) -> bool:
-    """Whether the node is a string with no digit, such as '' or 'n/a', which can only mean a missing value."""
+    """Whether the node is a string constant with no digit, such as '' or 'n/a'.
+
+    Compared with a decimal or a time, such a string can only mean a missing value.
+    """
     return node.kind == "constant" and isinstance(node.value, str) and not any(map(str.isdigit, node.value))
 
 
@@ -115,7 +118,7 @@ def computed(symbol: str, operands: list[Shape]) -> Shape:
     if symbol == "-" and instants:
         found |= {DURATION} if len(instants) == 2 and all(map(_is_certain, instants)) else {DURATION, DATE_TIME}
     elif symbol != "*" and names - {DECIMAL}:
-        # The other side of a duration may be a timestamp.
+        # If one operand is a duration, the other may be a timestamp.
         found |= {DATE_TIME} if instants else {DURATION}
         found |= {DATE_TIME} if any(each.kinds == ANY.kinds and not each.formats for each in operands) else set()
     if not any(map(is_typed, operands)):
