@@ -171,7 +171,10 @@ class _Reader:
         return None
 
     def odd_space_near(self, at: int) -> re.Match[str] | None:
-        """Finds a look-alike space in the layout of this line or the one above, which may explain a syntax error."""
+        """Finds a character, such as a no-break space, that looks blank but that YAML reads as a letter.
+
+        One may explain a syntax error, so this searches the error's line and the last non-blank line above it.
+        """
         above = self.text[: self.text.rfind("\n", 0, at) + 1].rstrip()
         end = self.text.find("\n", at)
         return _ODD_IN_LAYOUT.search(self.text, above.rfind("\n") + 1, len(self.text) if end < 0 else end)

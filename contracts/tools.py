@@ -42,7 +42,7 @@ class Context:
     check: str | None = None
     """The name of the check that this call scores, if the tool is called as an evaluator."""
     feedback: tuple[str, ...] = ()
-    """On a repair, why each earlier result was refused."""
+    """Why each earlier result failed the gate, when the tool is asked again for a better one."""
     written: dict[str, Json] | None = field(default=None, repr=False, compare=False)
     """The arguments as the step wrote them, before defaults were filled in."""
 

@@ -46,7 +46,7 @@ class Task(Struct, frozen=True, kw_only=True):
     excluded: tuple[str, ...] = ()
     """The principals who may not approve the task, because they gave a separate approval for the same effect."""
     truncated: bool = False
-    """Whether values were left out, because they were redacted or too large for a notice. The `tasks` verb has them."""
+    """Whether values were left out of this bus message, by redaction or for size. Ask `tasks` for the whole task."""
 
 
 class EffectView(Struct, frozen=True, kw_only=True):

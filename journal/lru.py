@@ -10,6 +10,8 @@ V = TypeVar("V")
 
 
 class LruCache(Generic[K, V]):
+    """A cache that drops its least recently used entry when it is full."""
+
     def __init__(self, size: int) -> None:
         self._size = size
         self._items: OrderedDict[K, V] = OrderedDict()

@@ -11,6 +11,8 @@ from interlock.journal.subjects import Address, Queue
 
 
 class Record(NamedTuple):
+    """One stored append: its place in the log, its subject and its bytes."""
+
     sequence: int
     """The record's sequence number. The numbers rise within a history, but need not be consecutive."""
     subject: str
@@ -22,6 +24,8 @@ class Record(NamedTuple):
 
 
 class Delivery(NamedTuple):
+    """A record as it is handed to a queue's consumer."""
+
     record: Record
     timer: bool = False
     """Whether this delivery comes from a timer that `Queues.schedule` set."""
@@ -30,7 +34,10 @@ class Delivery(NamedTuple):
 
 
 class Conflict(Exception):
-    """A compare-and-set failed, because the lane's last record is not the expected one. The append stored nothing."""
+    """An append stored nothing, because its compare-and-set failed.
+
+    The last record that matches the address's subject pattern (its `lane`) was not the expected one.
+    """
 
 
 # A handler returns True to acknowledge the delivery, or False to have it delivered again a little later.

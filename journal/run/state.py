@@ -203,7 +203,10 @@ class RunState:
 
     @property
     def wanted_round(self) -> int:
-        """The round that users' requests have asked for. The plan stage reopens the run until `round` reaches it."""
+        """The value that `round`, the number of times that the run has been reopened, should reach.
+
+        A request to resume or roll back a failed run raises it. The plan stage reopens the run while `round` is lower.
+        """
         failed = self.began and self.halted and self.halted.status == "failed"
         cancel = self.cancel_in(self.round) if failed else None
         return max(self.inbox.round, self.round + bool(cancel and cancel.rollback))

@@ -8,6 +8,8 @@ from interlock.services.adapters.adapter import UnstorableReceipt
 
 
 class Receipt(NamedTuple):
+    """What an effect returned, in a form that can be stored."""
+
     value: Json
     inexact: str | None = None
     """Why the receipt could not be stored exactly. If set, `value` is the nearest form, and a person must accept it."""

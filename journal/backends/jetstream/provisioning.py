@@ -40,6 +40,8 @@ def durable_name(queue: Queue) -> str:
 
 
 class Provisioner(Protocol):
+    """Something that can make sure that the streams and a queue's consumers exist."""
+
     async def provide(self, queue: Queue | None) -> int:
         """Creates the streams and the queue's consumers if they are missing. Returns the number of shards."""
 
