@@ -14,6 +14,8 @@ from interlock.contracts.values import Json
 
 
 class Model(BaseModel):
+    """The base of the documents that people write. It refuses unknown keys, and converts no types."""
+
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
 
 

@@ -100,8 +100,8 @@ def _a_void_approval_is_offered_again(grants, state, step, mutation_hash):
     return grants(state, replace(step, void=()), mutation_hash)
 
 
-def _a_verdict_is_anyones(gist, decision):
-    return gist(decision)[1:]
+def _a_verdict_is_anyones(essentials, decision):
+    return essentials(decision)[1:]
 
 
 RULES = {
@@ -131,5 +131,5 @@ RULES = {
     "14-role": [(stage, "clear", _approvers_keep_their_roles)],
     "14-policy": [(stage, "clear", _a_new_rule_asks_for_nothing)],
     "14-ask-again": [(effect, "_grants", _a_void_approval_is_offered_again)],
-    "14-second-verdict": [(decisions, "_gist", _a_verdict_is_anyones)],
+    "14-second-verdict": [(decisions, "_essentials", _a_verdict_is_anyones)],
 }
