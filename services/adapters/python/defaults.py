@@ -17,12 +17,12 @@ from interlock.services.adapters.python.types import Field, Node
 def with_defaults(reader: Reader, part: Part, read: Callable[[Json], Any]) -> Json:
     """Returns `part.written` with each default that can be added without changing what the tool receives.
 
-    `read` validates the whole JSON value. If `read` raises for `part.written` itself, the exception is passed on.
+    `read` validates a whole JSON value. If `part.written` itself is invalid, pydantic's exception is passed on.
     """
     filler = _DefaultFiller(reader)
     filled = filler.fill(part)
     if not filler.fields:
-        read(filled)
+        reader.validate_whole(part)
         return filled
     if not reader.has_validators:
         with suppress(Exception):
