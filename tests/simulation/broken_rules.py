@@ -12,7 +12,6 @@ from interlock.contracts import events as e
 from interlock.contracts.ledger_entries import Closed, FoundNotApplied, Started
 from interlock.contracts.values import canonical_digest
 from interlock.journal.ledger import History
-from interlock.journal.store import Journal
 from interlock.services.commit import moves, protocol, resending, undo
 from interlock.services.host.delivery import DeliveryHandler
 from tests.simulation import broken_rights
@@ -66,10 +65,6 @@ def _note_what_this_delivery_sent(proceed, history, request, observed, now):
     return move
 
 
-async def _nothing_is_answered(answered, journal, message):
-    return False
-
-
 def _unbarred(kind, next_move, history, request, observed, now):
     move, command = next_move(history, request, observed, now), request.command
     if not (isinstance(move, Closed) and isinstance(command, kind)):
@@ -109,7 +104,6 @@ RULES = {
     "6": [
         (protocol, "_earlier_outcome", _a_redelivery_starts_again),
         (protocol, "_proceed", _note_what_this_delivery_sent),
-        (Journal, "answered", _nothing_is_answered),
     ],
     "7": [(protocol, "next_move", partial(_unbarred, e.Withdraw))],
     "8": [(protocol, "next_move", partial(_unbarred, e.Apply))],
