@@ -18,7 +18,8 @@ check: lint
 	$(BIN)/pytest --quiet --numprocesses 2 $(QUICK_TESTS)
 
 bench: .venv/installed .bench/installed
-	PATH="$$PATH:$(CURDIR)/.bench/servers/bin:$(CURDIR)/.tools" $(BIN)/python -m ops.bench.speed --peers-python .bench/peers/bin/python $(ARGS)
+	PATH="$$PATH:$(CURDIR)/.bench/servers/bin:$(CURDIR)/.bench/bin:$(CURDIR)/.tools" \
+	  $(BIN)/python -m ops.bench.speed --peers-python .bench/peers/bin/python $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -51,12 +52,16 @@ $(BIN)/python:
 	$(INSTALL) '.[dev]'
 	@touch .venv/installed $@
 
-# The peers stay out of .venv. Their servers come from conda-forge, unless they are on PATH.
+# The peers stay out of .venv. Their servers come from conda-forge and npm, unless they are on PATH.
+# Restate's install script reports each install, so it is not run.
 .bench/installed: ops/bench/speed/peers.txt
 	$(PYTHON) -m venv .bench/peers
 	.bench/peers/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	@(command -v temporal && command -v initdb) >/dev/null || [ -d .bench/servers ] \
 	  || micromamba create --quiet --yes --prefix $(CURDIR)/.bench/servers --channel conda-forge postgresql temporalio-cli \
 	  || { echo "Install micromamba, or put temporal and PostgreSQL's programs on PATH."; exit 1; }
+	@command -v restate-server >/dev/null \
+	  || { npm install --prefix .bench/restate --ignore-scripts --no-audit --no-fund --silent @restatedev/restate-server@1.8.1 \
+	  && ln -sfn $(CURDIR)/.bench/restate/node_modules/@restatedev/restate-server-*/bin .bench/bin; }
 	@command -v nats-server >/dev/null || bash ops/fetch-debian.sh .tools nats-server
 	@touch $@

@@ -24,10 +24,10 @@ async def test_a_wrong_result_stops_it():
         await workload.timed(lambda run: asyncio.sleep(0, workload.ORDER | {"n": 9}))
 
 
-def test_ratios_are_of_medians_and_against_the_best_peer_at_each():
+def test_ratios_are_of_medians_against_restates_rate_and_the_best_peers_time():
     trials = {
         "Temporal": [Figures(100, 10)] * 3,
-        "DBOS, SQLite": [Figures(400, 40), Figures(500, 20), Figures(9000, 30)],
+        "Restate": [Figures(400, 40), Figures(500, 20), Figures(9000, 30)],
         "Interlock, embedded": [Figures(1000, 5), Figures(1, 6), Figures(2000, 4)],
     }
     assert table(trials).splitlines()[2] == "| Interlock, embedded | 1,000 | 1 to 2,000 | 2.00 | 5.0 | 0.50 |"

@@ -1,4 +1,4 @@
-"""Measures Interlock, Temporal, DBOS and LangGraph in rotation. `make bench` installs them and runs this.
+"""Measures Interlock, Restate, Temporal, DBOS and LangGraph in rotation. `make bench` installs them and runs this.
 
 Stores go in the temporary folder, which must be on a real disk: syncing is part of the result.
 """
@@ -13,9 +13,11 @@ from statistics import median
 
 from ops.bench.speed.workload import Figures
 
+RESTATE = "Restate"
 # The module and variant of each engine, in the order in which they run.
 ENGINES = {
     "Interlock, embedded": ("ours", "embedded"),
+    RESTATE: ("peer_restate", "1"),
     "DBOS, SQLite": ("peer_dbos", "sqlite"),
     "LangGraph, SQLite": ("peer_langgraph", "sqlite"),
     "Interlock, JetStream, one process": ("ours", "one"),
@@ -30,10 +32,18 @@ ENGINES = {
 _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "LANGSMITH_TRACING": "false", "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
 
 
+def _with_only_loopback(command: list[str]) -> list[str]:
+    """Wraps a command so that it runs in a new network namespace. This needs Linux, `unshare` and `ip`."""
+    as_root = ["--map-root-user"] if os.geteuid() else []
+    return ["unshare", "--net", *as_root, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *command]
+
+
 def trial(name: str, peers_python: str, seconds: float) -> Figures:
     module, variant = ENGINES[name]
     python = sys.executable if module == "ours" else peers_python
     command = [python, "-m", "ops.bench.speed.trial", module, variant, str(seconds)]
+    if name == RESTATE:
+        command = _with_only_loopback(command)
     done = subprocess.run(command, env=os.environ | _NO_TELEMETRY, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"{name} failed:\n{done.stderr}")
@@ -41,13 +51,13 @@ def trial(name: str, peers_python: str, seconds: float) -> Figures:
 
 
 def table(trials: Mapping[str, Sequence[Figures]]) -> str:
-    """Formats the results. The best peer is chosen separately for each figure."""
+    """Formats the results. Rates are compared with Restate's, and one run's time with the shortest of any peer."""
     medians = {name: Figures(*map(median, zip(*found, strict=True))) for name, found in trials.items()}
     peers = [figures for name, figures in medians.items() if ENGINES[name][0] != "ours"]
-    lines = ["| Engine | Steps/s | Range | To best peer | One run, ms | To best peer |", "|---|--:|--:|--:|--:|--:|"]
+    lines = ["| Engine | Steps/s | Range | To Restate | One run, ms | To best peer |", "|---|--:|--:|--:|--:|--:|"]
     for name, (rate, run_ms) in sorted(medians.items(), key=lambda row: ("effects" in row[0], -row[1].steps_per_s)):
         rates = [figures.steps_per_s for figures in trials[name]]
-        faster = f"{rate / max(peer.steps_per_s for peer in peers):.2f}" if peers else ""
+        faster = f"{rate / medians[RESTATE].steps_per_s:.2f}" if RESTATE in medians else ""
         longer = f"{run_ms / min(peer.run_ms for peer in peers):.2f}" if peers else ""
         spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
         lines.append(f"| {name} | {rate:,.0f} | {spread} | {faster} | {run_ms:.1f} | {longer} |")

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-_LOOPBACK = "127.0.0.1"
-_START_S = 60
+LOOPBACK = "127.0.0.1"
+START_S = 60
 _TEMPORAL_SETTINGS = (
     "frontend.enableServerVersionCheck=false",
     "system.enableActivityEagerExecution=true",
@@ -21,8 +21,8 @@ _TEMPORAL_SETTINGS = (
 )
 
 
-def _free_port() -> str:
-    with socket.create_server((_LOOPBACK, 0)) as probe:
+def free_port() -> str:
+    with socket.create_server((LOOPBACK, 0)) as probe:
         return str(probe.getsockname()[1])
 
 
@@ -34,7 +34,7 @@ def _succeeds(*command: str) -> bool:
 def _serving(command: list[str], is_ready: Callable[[], bool], **options: Any) -> Iterator[None]:
     server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
     try:
-        give_up_at = time.monotonic() + _START_S
+        give_up_at = time.monotonic() + START_S
         while not is_ready():
             if server.poll() is not None or time.monotonic() > give_up_at:
                 raise SystemExit(f"{command[0]} did not start")
@@ -48,23 +48,23 @@ def _serving(command: list[str], is_ready: Callable[[], bool], **options: Any) -
 
 @contextmanager
 def temporal(folder: Path) -> Iterator[str]:
-    port = _free_port()
-    command = ["temporal", "server", "start-dev", "--headless", "--ip", _LOOPBACK, "--port", port]
+    port = free_port()
+    command = ["temporal", "server", "start-dev", "--headless", "--ip", LOOPBACK, "--port", port]
     command += ["--db-filename", str(folder / "temporal.db")]
     command += ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=FULL"]
     command += [f"--dynamic-config-value={setting}" for setting in _TEMPORAL_SETTINGS]
-    address = f"{_LOOPBACK}:{port}"
+    address = f"{LOOPBACK}:{port}"
     with _serving(command, lambda: _succeeds("temporal", "operator", "cluster", "health", "--address", address)):
         yield address
 
 
 @contextmanager
 def postgres(folder: Path) -> Iterator[str]:
-    port, options = _free_port(), dict[str, Any](cwd=folder)
+    port, options = free_port(), dict[str, Any](cwd=folder)
     if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
         shutil.chown(folder, options.setdefault("user", "nobody"))
     create = ["initdb", "--pgdata=data", "--username=bench", "--auth=trust", "--encoding=UTF8"]
     subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **options)
-    command = ["postgres", "-D", "data", "-h", _LOOPBACK, "-p", port, "-k", ""]
-    with _serving(command, lambda: _succeeds("pg_isready", "-h", _LOOPBACK, "-p", port, "-U", "bench"), **options):
-        yield f"postgresql://bench@{_LOOPBACK}:{port}/postgres"
+    command = ["postgres", "-D", "data", "-h", LOOPBACK, "-p", port, "-k", ""]
+    with _serving(command, lambda: _succeeds("pg_isready", "-h", LOOPBACK, "-p", port, "-U", "bench"), **options):
+        yield f"postgresql://bench@{LOOPBACK}:{port}/postgres"
