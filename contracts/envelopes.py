@@ -31,6 +31,14 @@ class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The trace context, as a W3C `traceparent` value."""
     causes: tuple[str, ...] = ()
     """The hashes of the records that led to this one."""
+    alone: bool = False
+    """Whether the record holds the run's only command in flight. The answer to such a command may set `follows`."""
+    follows: int = 0
+    """The sequence of the plan stage's record that this record answers, if the run has no other news since then.
+
+    Only reports on their way to the verify stage lie between the two records, so a planner need not read them. The
+    writer makes sure of that by compare-and-set on the whole run.
+    """
     events: tuple[AnyEvent, ...] = ()
     blob: str | None = None
     """The digest of the blob that holds the events, if they are too large to be stored in the record."""
@@ -95,7 +103,7 @@ def decode(data: bytes) -> Envelope:
 def blob_of(data: bytes) -> str | None:
     """Returns the digest of the blob that holds the record's events, if they are stored apart."""
     try:
-        return _OFFLOADED.decode(data).blob
+        return _OFFLOADED.decode(data).blob if b'"blob"' in data else None
     except _UNREADABLE:
         return None
 

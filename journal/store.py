@@ -20,6 +20,7 @@ from interlock.contracts.envelopes import FORMAT_VERSION, Envelope, Malformed, N
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.events import Command, Event, Report, Submitted
 from interlock.contracts.ir import IR, IR_VERSION
+from interlock.contracts.program import Program
 from interlock.contracts.values import digest
 from interlock.journal import encryption, routing, subjects
 from interlock.journal.data_keys import DataKeys
@@ -47,13 +48,15 @@ class OpenedRecord(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """The fields that a new envelope inherits from the record that caused it."""
+    """The fields of a new envelope that come from the record that caused it, or from its place in the run."""
 
     run: str
     ir: str | None = None
     trace: str | None = None
     causes: tuple[str, ...] = ()
     key: str | None = None
+    alone: bool = False
+    follows: int = 0
 
     @staticmethod
     def of(message: OpenedRecord) -> "Origin":
@@ -82,7 +85,7 @@ class Journal:
         self.now = clock
         self._writer, self._appends = secrets.token_urlsafe(9), count()
         self._stored_blobs: LruCache[str, bool] = LruCache(4096)
-        self._irs: LruCache[str, IR] = LruCache(256)
+        self._programs: LruCache[str, Program] = LruCache(256)
 
     def history(self, run: str) -> str:
         """Returns the subject prefix that all of a run's records share."""
@@ -115,8 +118,7 @@ class Journal:
 
         It returns only if the record was certainly stored, and raises `Conflict` only if it certainly was not.
         """
-        # Only a stage that handles the record needs the IR and the trace, so a record for no queue omits them.
-        data = await self._encode(origin if address.queue else origin._replace(ir=None, trace=None), events)
+        data = await self._encode(origin, events, address.queue is not None)
         unanswered = 0
         while True:
             try:
@@ -134,16 +136,19 @@ class Journal:
                     return own
                 raise
 
-    async def _encode(self, origin: Origin, events: Sequence[Event]) -> bytes:
+    async def _encode(self, origin: Origin, events: Sequence[Event], is_queued: bool) -> bytes:
         """Returns a new envelope as bytes. Events are encrypted if the run has a key, and offloaded if large."""
         envelope = Envelope(
             v=FORMAT_VERSION,
             run=origin.run,
             at=round(self.now(), 3),
             writer=f"{self._writer}{next(self._appends):x}",
-            ir=origin.ir,
-            trace=origin.trace,
+            # Only a stage that handles the record needs the IR and the trace.
+            ir=origin.ir if is_queued else None,
+            trace=origin.trace if is_queued else None,
             causes=origin.causes,
+            alone=origin.alone,
+            follows=origin.follows,
             key=origin.key,
         )
         payload = None
@@ -230,11 +235,13 @@ class Journal:
 
     async def ir(self, blob: str | None) -> IR:
         """Returns the compiled workflow that is stored under this digest."""
+        return (await self.program(blob)).ir
+
+    async def program(self, blob: str | None) -> Program:
+        """Returns the workflow that is stored under this digest, prepared for running."""
         if blob is None:
             raise Malformed("it names no IR")
-        if (ir := self._irs.get(blob)) is None:
-            ir = self._irs.put(blob, decode_ir(await self.get_blob(blob)))
-        return ir
+        return self._programs.get(blob) or self._programs.put(blob, Program(decode_ir(await self.get_blob(blob))))
 
 
 class _Versioned(msgspec.Struct):
