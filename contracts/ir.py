@@ -371,7 +371,7 @@ class IR(Part, frozen=True, kw_only=True):
 
     def step(self, name: str) -> AnyStep:
         """Returns the definition of the step that a name such as `payouts[17].pay` refers to."""
-        return self.steps[StepRef.parse(name).id]
+        return self.steps.get(name) or self.steps[StepRef.parse(name).id]
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)

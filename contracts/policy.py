@@ -1,6 +1,6 @@
 """Evaluates the policy rules. Nothing is allowed by default. `deny` beats `require_approval`, which beats `allow`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -45,44 +45,76 @@ def facts(workflow: str, use: Use) -> dict[str, Json]:
     return {"workflow": workflow, "untrusted": use.untrusted, "classification": use.classification, **types}
 
 
-def rule_on(
-    settings: Settings, principal: str, capability: str, facts: Scope, *, mutates: bool, tool: Capability | None = None
-) -> Ruling:
-    """Decides whether `principal` may use `capability`.
-
-    A rule that reads a fact that is missing from `facts` does not deny on this call.
+class Permission:
+    """The rules that can apply to one principal's use of one capability.
 
     The schemas of `tool` say which strings in `args` and `preview` are decimals or times, which compare by value. The
     spec declares such types too. A spec's author is not trusted, so where the spec's types change the result of an
     equality, the stricter result counts.
     """
-    roles = settings.roles_of(principal)
-    defaults = {"key_owner": principal} | ({} if mutates else {"key": ""})
-    facts = {**defaults, **facts, "principal": principal, "roles": roles}
-    allowed = False
-    required: list[Requirement] = []
-    for rule in settings.policy:
-        named = matches(capability, (*rule.allow, *rule.deny, *rule.require_approval))
-        if not named or (rule.roles is not None and not set(rule.roles) & set(roles)):
-            continue
-        try:
-            verdicts = _verdicts(rule, facts, tool)
-        except expressions.ExpressionError as error:
-            return Ruling(f"the rule {rule.name!r} failed, which denies {capability}: {error.message}")
-        applies = any(verdicts)
-        if verdicts and not applies:
-            continue
-        if applies and matches(capability, rule.deny):
-            return Ruling(f"the rule {rule.name!r} denies {capability} to {principal}")
-        if matches(capability, rule.require_approval):
-            if applies and not mutates:
-                return Ruling(f"the rule {rule.name!r} wants approval for {capability}, and a read cannot be approved")
-            approvers = tuple(sorted(rule.approvers))
-            required.append(Requirement(approvers, (rule.name,), rule.expires, rule.count, rule.separate))
-        allowed = allowed or (all(verdicts) and matches(capability, rule.allow))
-    if not allowed:
-        return Ruling(f"no rule allows {principal} to use {capability}")
-    return Ruling(required=merge(required) if mutates else ())
+
+    def __init__(
+        self, settings: Settings, principal: str, capability: str, *, mutates: bool, tool: Capability | None = None
+    ) -> None:
+        self._principal, self._capability, self._mutates, self._tool = principal, capability, mutates, tool
+        self._roles = roles = settings.roles_of(principal)
+        self._rules = [
+            rule
+            for rule in settings.policy
+            if matches(capability, (*rule.allow, *rule.deny, *rule.require_approval))
+            and (rule.roles is None or set(rule.roles) & set(roles))
+        ]
+        self._constant = self._evaluate({}) if all(rule.when is None for rule in self._rules) else None
+
+    def rule_on(self, facts: Scope) -> Ruling:
+        """Decides on one use. A rule that reads a fact that is missing from `facts` does not deny on this call."""
+        return self._constant or self._evaluate(facts)
+
+    def _evaluate(self, facts: Scope) -> Ruling:
+        principal, capability, mutates = self._principal, self._capability, self._mutates
+        defaults = {"key_owner": principal} | ({} if mutates else {"key": ""})
+        facts = {**defaults, **facts, "principal": principal, "roles": self._roles}
+        allowed = False
+        required: list[Requirement] = []
+        for rule in self._rules:
+            try:
+                verdicts = _verdicts(rule, facts, self._tool)
+            except expressions.ExpressionError as error:
+                return Ruling(f"the rule {rule.name!r} failed, which denies {capability}: {error.message}")
+            applies = any(verdicts)
+            if verdicts and not applies:
+                continue
+            if applies and matches(capability, rule.deny):
+                return Ruling(f"the rule {rule.name!r} denies {capability} to {principal}")
+            if matches(capability, rule.require_approval):
+                if applies and not mutates:
+                    reason = f"the rule {rule.name!r} wants approval for {capability}, and a read cannot be approved"
+                    return Ruling(reason)
+                approvers = tuple(sorted(rule.approvers))
+                required.append(Requirement(approvers, (rule.name,), rule.expires, rule.count, rule.separate))
+            allowed = allowed or (all(verdicts) and matches(capability, rule.allow))
+        if not allowed:
+            return Ruling(f"no rule allows {principal} to use {capability}")
+        return Ruling(required=merge(required) if mutates else ())
+
+
+def permissions(
+    settings: Settings, tool_of: Callable[[str], Capability | None], *, mutates: bool
+) -> Callable[[str, str], Permission]:
+    """Returns a function from a principal and a capability to their `Permission`, which it prepares once."""
+
+    @lru_cache(maxsize=4096)
+    def permission(principal: str, capability: str) -> Permission:
+        return Permission(settings, principal, capability, mutates=mutates, tool=tool_of(capability))
+
+    return permission
+
+
+def rule_on(
+    settings: Settings, principal: str, capability: str, facts: Scope, *, mutates: bool, tool: Capability | None = None
+) -> Ruling:
+    """Decides whether `principal` may use `capability`, for a caller that asks only once."""
+    return Permission(settings, principal, capability, mutates=mutates, tool=tool).rule_on(facts)
 
 
 def _verdicts(rule: Rule, facts: Scope, tool: Capability | None) -> list[bool]:

@@ -19,6 +19,9 @@ class Standing(NamedTuple):
     denial: str | None = None
 
 
+_UNASKED = Standing({})
+
+
 class Ownership:
     """Looks up a run's `Standing`. It reads the journal only if a policy rule reads `workflow`, `published` or
     `workflow_owner`.
@@ -34,7 +37,7 @@ class Ownership:
 
     async def of(self, run: str, workflow: str, submitted: Submitted | None = None) -> Standing:
         if not self._needed:
-            return Standing({})
+            return _UNASKED
         if known := self._published.get(run):
             return known
         owner = (await self._journal.tables.get("owners", workflow) or b"").decode()

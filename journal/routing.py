@@ -1,7 +1,8 @@
 """The tables of which stage may write each event, and which queue each event is handed to."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from typing import Any
 
 from interlock.contracts import events as e
 from interlock.contracts import ledger_entries
@@ -57,17 +58,18 @@ def _writers(kind: type) -> tuple[str, ...]:
 
 
 @cache
-def _fixed_reader(kind: type) -> Queue | None:
-    return next((queue for kinds, queue in _READERS if issubclass(kind, kinds)), None)
+def _reader_of(kind: type) -> Callable[[Any], Queue | None]:
+    if issubclass(kind, e.Query):
+        return lambda query: Queue("execute", query.capability)
+    if issubclass(kind, e.EffectCommand):
+        return lambda command: Queue("commit", command.mutation.capability)
+    queue = next((queue for kinds, queue in _READERS if issubclass(kind, kinds)), None)
+    return lambda _: queue
 
 
 def reader(event: e.Event) -> Queue | None:
     """Returns the queue whose stage must act on the event, or None if the event is only recorded."""
-    if isinstance(event, e.Query):
-        return Queue("execute", event.capability)
-    if isinstance(event, e.EffectCommand):
-        return Queue("commit", event.mutation.capability)
-    return _fixed_reader(type(event))
+    return _reader_of(type(event))(event)
 
 
 def hand_offs(events: Sequence[e.Event], readers: Iterable[Queue | None] | None = None) -> Iterator[Draft]:

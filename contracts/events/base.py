@@ -9,8 +9,11 @@ Expiry = tuple[float, str]
 """When a value goes stale, in epoch seconds, and the name of the input or step whose `fresh` sets that time."""
 
 
-class Event(Struct, frozen=True, omit_defaults=True, tag_field="type"):
-    """One fact in a run's journal or in the effect ledger. Its `tag` is stored, and so never changes."""
+class Event(Struct, frozen=True, omit_defaults=True, tag_field="type", gc=False):
+    """One fact in a run's journal or in the effect ledger. Its `tag` is stored, and so never changes.
+
+    An event holds only values, and so cannot be part of a cycle. The garbage collector therefore need not track it.
+    """
 
 
 class PlanEvent(Event, frozen=True):

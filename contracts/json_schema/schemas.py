@@ -16,6 +16,7 @@ from interlock.contracts.values import INTEGER_LIMIT, Json
 
 # These replace the validator's format checks, which refuse a time with no zone and most of Python's timedeltas.
 _FORMAT_CHECKS: dict[str, Callable[[str], bool]] = {name: partial(formats.fits, name) for name in FORMATS}
+_NEVER_FLOAT = frozenset({str, int, bool, type(None)})
 
 
 @lru_cache(maxsize=4096)
@@ -85,29 +86,45 @@ def _advice(root: Json, error: jsonschema_rs.ValidationError) -> str:
     return '; a decimal is text, so put it in quotes, as in "250.00"' if is_text else ""
 
 
-def conform(schema: Json, value: Json, code: ErrorCode, name: str, *, assert_formats: bool = False) -> Json:
-    """Validates a value, and returns it with each number made an int or a float as the schema says.
+class PreparedSchema:
+    """A schema, with its validator and what can be known without a value.
 
-    Raises `code`, naming the path, if the value does not fit. Pass `assert_formats` for a schema that is written in a
-    spec. In a tool's own schema, `format` is only a description.
+    Pass `assert_formats` for a schema that is written in a spec. In a tool's own schema, `format` is only a
+    description. A prepared schema follows the rules of the IR version under which it was made.
     """
-    if schema is None:
-        return value
-    text = msgspec.json.encode(schema)
-    if not _validator(text, assert_formats, assert_formats and not ir_version.is_first()).is_valid(value):
-        problems = violations(schema, value, assert_formats=assert_formats)
-        message = "; ".join(f"{path_text((name, *path))}: {reason}" for path, reason in problems[:5])
-        raise InterlockError(code, message, path=path_text((name, *problems[0][0])))
-    if not (b'"number"' in text or b'"enum"' in text or b'"const"' in text or _has_float(value)):
-        return value
-    navigator = _FirstVersionNavigator(schema) if ir_version.is_first() else _navigator(text)
-    return _type_numbers(value, [navigator.root], navigator)
+
+    def __init__(self, schema: Json, assert_formats: bool = False) -> None:
+        self._schema, self._assert_formats = schema, assert_formats
+        text = msgspec.json.encode(schema)
+        self.has_defaults = b'"default"' in text
+        self.is_valid = _validator(text, assert_formats, assert_formats and not ir_version.is_first()).is_valid
+        self._types_numbers = b'"number"' in text or b'"enum"' in text or b'"const"' in text
+        self._navigator = _FirstVersionNavigator(schema) if ir_version.is_first() else _navigator(text)
+
+    def conform(self, value: Json, code: ErrorCode, name: str) -> Json:
+        """Validates a value, and returns it with each number made an int or a float as the schema says.
+
+        Raises `code`, naming the path, if the value does not fit.
+        """
+        if not self.is_valid(value):
+            problems = violations(self._schema, value, assert_formats=self._assert_formats)
+            message = "; ".join(f"{path_text((name, *path))}: {reason}" for path, reason in problems[:5])
+            raise InterlockError(code, message, path=path_text((name, *problems[0][0])))
+        if not (self._types_numbers or _has_float(value)):
+            return value
+        return _type_numbers(value, [self._navigator.root], self._navigator)
+
+
+def conform(schema: Json, value: Json, code: ErrorCode, name: str, *, assert_formats: bool = False) -> Json:
+    """Does `PreparedSchema.conform` for a schema that is used once. With no schema, any value fits."""
+    return value if schema is None else PreparedSchema(schema, assert_formats).conform(value, code, name)
 
 
 def _has_float(value: Json) -> bool:
-    if isinstance(value, (dict, list)):
-        return any(map(_has_float, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, float)
+    if not isinstance(value, (dict, list)):
+        return isinstance(value, float)
+    children = value.values() if isinstance(value, dict) else value
+    return not _NEVER_FLOAT.issuperset(map(type, children)) and any(map(_has_float, children))
 
 
 def with_defaults(schema: Json, value: Json) -> Json:

@@ -73,22 +73,30 @@ class RunCache:
         self._cache: LruCache[str, CachedRun] = LruCache(size)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
+    def lock(self, run: str) -> asyncio.Lock:
+        """Returns the lock that guards the run's cached state."""
+        return self._locks.get(run) or self._locks.setdefault(run, asyncio.Lock())
+
     @asynccontextmanager
     async def hold(self, run: str, through: int = 0, *, or_later: bool = False) -> AsyncIterator[CachedRun]:
-        """Locks the run, brings its cached state up to date, and yields that state.
+        """Locks the run, and yields what `load` returns."""
+        async with self.lock(run):
+            yield await self.load(run, through, or_later=or_later)
+
+    async def load(self, run: str, through: int = 0, *, or_later: bool = False) -> CachedRun:
+        """Brings the run's cached state up to date, and returns it. The caller must hold the run's lock.
 
         The journal is read at least as far as the sequence `through`. If the cache has already reached `through`, the
         journal is read to the run's end instead.
 
         With `or_later`, nothing is read if the cache has already reached `through`, so later records may be missing.
         """
-        async with self._locks.get(run) or self._locks.setdefault(run, asyncio.Lock()):
-            cached = self._cache.get(run) or CachedRun(RunState(run))
-            if not (or_later and 0 < through <= cached.position):
-                self._cache.drop(run)
-                await self._catch_up(cached, through)
-                self._cache.put(run, cached)
-            yield cached
+        cached = self._cache.get(run) or CachedRun(RunState(run))
+        if not (or_later and 0 < through <= cached.position):
+            self._cache.drop(run)
+            await self._catch_up(cached, through)
+            self._cache.put(run, cached)
+        return cached
 
     def begin(self, submission: OpenedRecord) -> None:
         """Caches a new run without reading the journal. This is safe, as a submission is a run's first record."""

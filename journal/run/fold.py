@@ -27,7 +27,7 @@ def fold(state: RunState, opened: tuple[Record, Envelope]) -> None:
             inbox = Inbox(
                 key=envelope.key, erased=event, attestations=state.inbox.attestations, seen_by=state.inbox.seen_by
             )
-            for name in RunState.__slots__:
+            for name in RunState.__struct_fields__:
                 setattr(state, name, getattr(RunState(state.run, inbox), name))
         elif not state.inbox.erased or isinstance(event, e.Seen):
             apply(state, event, opened)

@@ -9,7 +9,8 @@ or in answer to a command that no other stage was given.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from interlock.contracts import events as e
 from interlock.contracts.durations import instant_text
@@ -25,8 +26,7 @@ OVERTIME = "(overtime)"
 ROLLBACK = "(rollback)"
 
 
-@dataclass(slots=True)
-class Inbox:
+class Inbox(Struct, omit_defaults=True, gc=False):
     """What the gateway and the other stages have told the plan stage.
 
     A key of type `(str, int)` is a step's name and a command number.
@@ -72,8 +72,7 @@ class Inbox:
     """
 
 
-@dataclass(slots=True)
-class FanOut:
+class FanOut(Struct, omit_defaults=True, gc=False):
     """The progress of a `for_each` step. Items are known by the names of their threads."""
 
     source: e.FanOutStarted
@@ -87,8 +86,7 @@ class FanOut:
     expiry: e.Expiry | None = None
 
 
-@dataclass(slots=True)
-class StepState:
+class StepState(Struct, omit_defaults=True, gc=False):
     """The progress of one execution of a step. `step_states` explains `status`."""
 
     name: str
@@ -125,8 +123,7 @@ class StepState:
     """Why each repair was needed."""
 
 
-@dataclass(slots=True)
-class Thread:
+class Thread(Struct, omit_defaults=True, gc=False):
     """One line of control: the run's own (`ROOT`), a fan-out item, the rollback, or the time budget's escalation."""
 
     name: str
@@ -144,8 +141,7 @@ class Thread:
     slot_released: bool = False
 
 
-@dataclass(slots=True)
-class RunState:
+class RunState(Struct, omit_defaults=True, gc=False):
     """Everything that is known about a run. A dict whose values are all None is an ordered set."""
 
     run: str

@@ -38,9 +38,29 @@ def start(call: Awaitable[Json]) -> "asyncio.Task[Json]":
         except SystemExit as error:
             raise RuntimeError(f"the tool called exit({error.code!r})") from None
 
-    task = asyncio.create_task(run())
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())
-    return task
+    return asyncio.create_task(run())
+
+
+async def finishes(task: "asyncio.Task[Json]", timeout_s: float) -> bool:
+    """Waits for a task that has just been started, and returns whether it finished in time. If not, cancels it."""
+    deadline = (clock := asyncio.get_running_loop().time)() + timeout_s
+    try:
+        # A call that never waits is done after one turn of the event loop, and needs no timer.
+        await asyncio.sleep(0)
+        if not task.done():
+            await asyncio.wait([task], timeout=max(0, deadline - clock()))
+    finally:
+        if unfinished := task.cancel():
+            task.add_done_callback(_take_error)
+        else:
+            _take_error(task)
+    return not unfinished
+
+
+def _take_error(task: "asyncio.Task[Json]") -> None:
+    """Keeps asyncio from logging an exception, which could quote a run's values, as never retrieved."""
+    if not task.cancelled():
+        task.exception()
 
 
 @types.coroutine
@@ -75,11 +95,7 @@ async def read(what: str, call: Awaitable[Json], timeout_s: float) -> Json:
     `UnstorableReceipt` is passed on.
     """
     task = start(_warn_if_blocking(what, call, timeout_s))
-    try:
-        await asyncio.wait([task], timeout=timeout_s)
-    finally:
-        finished = not task.cancel()
-    if not finished:
+    if not await finishes(task, timeout_s):
         raise ReadFailed("transient_tool_error", f"{what} did not answer within {timeout_s:g}s", unanswered=True)
     if task.cancelled():
         raise ReadFailed("tool_error", f"{what} failed: CancelledError")

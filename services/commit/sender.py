@@ -13,7 +13,7 @@ from interlock.journal.ledger import Ledger
 from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, OpenedRecord, Origin
 from interlock.services.adapters.adapter import UnstorableReceipt, describe
-from interlock.services.adapters.reads import start
+from interlock.services.adapters.reads import finishes, start
 from interlock.services.commit.crash_points import Faults
 from interlock.services.commit.moves import EffectRequest
 from interlock.services.commit.receipts import receipt_of
@@ -55,11 +55,7 @@ class Sender:
         capability = request.command.mutation.capability
         task = self._calls[request.name] = start(call_in_time())
         task.add_done_callback(lambda _: self._calls.pop(request.name))
-        try:
-            await asyncio.wait([task], timeout=max(0.01, started.deadline - self._journal.now()))
-        finally:
-            finished = not task.cancel()
-        if not finished:
+        if not await finishes(task, max(0.01, started.deadline - self._journal.now())):
             late = asyncio.create_task(self._record_late(message, request, task))
             self._late.add(late)
             late.add_done_callback(self._late.discard)

@@ -30,29 +30,30 @@ class Execute:
         self, journal: Journal, settings: Settings, tools: Mapping[str, Adapter], models: Mapping[str, ModelAdapter]
     ) -> None:
         self._journal = journal
-        self._settings = settings
+        capabilities = {name: tool.capability for name, tool in tools.items()}
+        self._permission = policy.permissions(settings, capabilities.get, mutates=False)
         self._tools = tools
         self._models = models
         self._ownership = Ownership(journal, settings)
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         command = message.event
-        assert isinstance(command, e.Invoke | e.CallModel)
+        assert isinstance(command, (e.Invoke, e.CallModel))
         # A redelivered read is simply made again. A model call costs money, so look for its answer first.
         if isinstance(command, e.CallModel) and await self._journal.answered(message):
             return Outcome()
-        ir = await self._journal.ir(message.envelope.ir)
-        step = ir.step(command.step)
+        program = await self._journal.program(message.envelope.ir)
+        ir, prepared = program.ir, program.step(command.step)
+        step = prepared.definition
         standing = await self._ownership.of(message.envelope.run, ir.workflow)
         try:
             tool = self._tools.get(command.capability)
             with ir_version.evaluating_as(ir.version):
                 args, invalid = complete(tool, command.args)
-            facts = policy.facts(ir.workflow, _use(step, command)) | standing.facts | {"args": args, "preview": args}
-            declared = tool.capability if tool else None
-            ruling = policy.rule_on(
-                self._settings, command.principal, command.capability, facts, mutates=False, tool=declared
-            )
+            is_own_call = command.assessor is None and isinstance(step, i.Call)
+            known = prepared.facts if is_own_call else policy.facts(ir.workflow, _use(step, command))
+            facts = {**known, **standing.facts, "args": args, "preview": args}
+            ruling = self._permission(command.principal, command.capability).rule_on(facts)
             if denial := standing.denial or ruling.denial:
                 raise InterlockError("policy_denied", denial)
             if invalid:
@@ -84,8 +85,9 @@ class Execute:
 
     async def _read(self, message: OpenedRecord, command: e.Invoke, step: i.Step, args: Arguments) -> e.Report:
         tool = self._tools[command.capability]
-        context = self._context(message, command, step, step.tool_timeout_s)
-        value = await read(command.capability, tool.call(args, context), step.tool_timeout_s)
+        timeout_s = step.tool_timeout_s
+        context = self._context(message, command, step, timeout_s)
+        value = await read(command.capability, tool.call(args, context), timeout_s)
         require_storable(value, "tool_error", "result")
         if command.tool is not None:
             return e.ToolObserved(command.step, command.turn, value)

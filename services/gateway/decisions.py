@@ -11,13 +11,14 @@ from interlock.contracts import verbs
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.ir import IR, Wait
 from interlock.contracts.names import require_token
+from interlock.contracts.program import PreparedStep
 from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json, canonical_digest, require_storable, storable_text
 from interlock.journal.run import views
 from interlock.journal.run.state import RunState
 from interlock.services.gateway import access
 from interlock.services.gateway.access import Caller
-from interlock.services.verify.gate import fitted, pass_value
+from interlock.services.verify.gate import pass_value
 
 _VERBS = {
     "approved": "approve",
@@ -76,7 +77,7 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
     if decision.verdict == "answered":
         _require_answerable(state, ir, task, decision.value)
     elif decision.verdict == "applied" and not StepRef.parse(task.step).is_undo:
-        fitted(ir.step(task.step), decision.value, "invalid_input", "receipt")
+        PreparedStep(ir, ir.step(task.step)).fitted(decision.value, "invalid_input", "receipt")
     elif decision.verdict == "approved":
         return [replace(decision, missing=view.count - len(view.approved_by) - 1)]
     return [decision]
@@ -95,7 +96,7 @@ def _require_answerable(state: RunState, ir: IR, task: e.TaskOpened, value: Json
     step = ir.step(task.step)
     thread = state.threads[state.steps[task.step].thread]
     try:
-        pass_value(step, value, {name: state.read(ir, thread, name) for name in step.gate_reads})
+        pass_value(PreparedStep(ir, step), value, {name: state.read(ir, thread, name) for name in step.gate_reads})
     except InterlockError as error:
         raise InterlockError("invalid_input", f"the answer does not pass: {error.message}", path=error.path) from None
 
@@ -115,16 +116,16 @@ def signal(caller: Caller, state: RunState, ir: IR | None, request: verbs.Signal
         if name not in names:
             hint = did_you_mean(name, names) or f"its signals are: {', '.join(sorted(names)) or 'none'}"
             raise InterlockError("invalid_input", f"{ir.workflow} never waits for {name!r}; {hint}")
-        _require_fit([step for step in waits if step.signal == name], request.value, name)
+        _require_fit([PreparedStep(ir, step) for step in waits if step.signal == name], request.value, name)
     return [e.Signalled(caller.name, name, request.value, signal_id)]
 
 
-def _require_fit(waits: list[Wait], value: Json, name: str) -> None:
+def _require_fit(waits: list[PreparedStep], value: Json, name: str) -> None:
     """Requires the value to fit the schema of at least one wait step. Otherwise raises the first step's error."""
     refusals = []
     for step in waits:
         try:
-            fitted(step, value, "invalid_input", name)
+            step.fitted(value, "invalid_input", name)
             return
         except InterlockError as error:
             refusals.append(error)

@@ -75,17 +75,26 @@ def complete(
     """
     if (ref := StepRef.parse(step.name)).is_undo:
         return e.Completed(step.name)
-    definition, thread, steps = context.ir.step(step.name), context.thread, context.state.steps
+    prepared, thread = context.program.step(step.name), context.thread
+    definition, unlocked = prepared.definition, []
+    for successor, others in prepared.successors:
+        if not others or all(_is_done(context, StepRef(other, ref.parents).name) for other in others):
+            unlocked.append(successor)
+    expiry = _expiry(context, step, definition, value) if context.program.has_freshness else None
+    context.completed.add(step.name)
+    unlocks = context.names(unlocked, thread.name, thread.loops)
+    return e.Completed(step.name, definition.writes, turn, value if inline else UNSET, unlocks, expiry)
+
+
+def _is_done(context: DecisionContext, name: str) -> bool:
+    steps = context.state.steps
+    return name in context.completed or (name in steps and steps[name].status == "verified")
+
+
+def _expiry(context: DecisionContext, step: StepState, definition: Step, value: Json) -> e.Expiry | None:
+    """Returns when the step's value goes stale, by its own `fresh` or by that of any value that it was made from."""
     expiries = [context.expiry(definition.reads), step.fan.expiry if step.fan else None]
     if definition.fresh:
         scope = context.scope(definition.reads) | {"self": value}
         expiries.append(freshness.expiry(definition.fresh, scope, step.name, context.now))
-
-    def is_done(other: str) -> bool:
-        name = StepRef(other, ref.parents).name
-        return name == step.name or name in context.completed or (name in steps and steps[name].status == "verified")
-
-    unlocked = [each for each in definition.unlocks if all(map(is_done, context.ir.steps[each].after))]
-    context.completed.add(step.name)
-    unlocks, expiry = context.names(unlocked, thread.name, thread.loops), min(filter(None, expiries), default=None)
-    return e.Completed(step.name, definition.writes, turn, value if inline else UNSET, unlocks, expiry)
+    return min(filter(None, expiries), default=None)

@@ -1,14 +1,16 @@
 """`DecisionContext`, which holds everything that one decision may look at."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import cast
+
+from msgspec import Struct, field
 
 from interlock.contracts import events as e
 from interlock.contracts.cel import templates
 from interlock.contracts.cel.expressions import Scope
 from interlock.contracts.errors import ErrorCode, Failure, InterlockError
 from interlock.contracts.ir import IR, NOWHERE, Group, Loop
+from interlock.contracts.program import Program
 from interlock.contracts.step_ref import Parent, StepRef, parents_in
 from interlock.contracts.values import Json, require_storable
 from interlock.contracts.views import Usage
@@ -17,11 +19,10 @@ from interlock.journal.run.state import RunState, StepState, Thread
 Events = list[e.PlanEvent]
 
 
-@dataclass(slots=True)
-class DecisionContext:
+class DecisionContext(Struct, gc=False):
     """One thread of one run at one moment, with the means to evaluate its expressions and name its steps."""
 
-    ir: IR
+    program: Program
     state: RunState
     thread: Thread
     now: float
@@ -30,6 +31,10 @@ class DecisionContext:
     tasks_opened: int = 0
     completed: set[str] = field(default_factory=set)
     reserved: list[Usage] = field(default_factory=list)
+
+    @property
+    def ir(self) -> IR:
+        return self.program.ir
 
     @property
     def whole_numbers(self) -> bool:
@@ -48,7 +53,8 @@ class DecisionContext:
 
     def scope(self, names: Iterable[str]) -> dict[str, Json]:
         """Returns the values of the named artifacts, as this thread sees them."""
-        return {name: self.state.read(self.ir, self.thread, name) for name in names}
+        own = self.thread.artifacts
+        return {name: own[name] if name in own else self.state.read(self.ir, self.thread, name) for name in names}
 
     def render(self, template: Json, reads: Iterable[str], extra: dict[str, Json] | None = None) -> Json:
         value = templates.render(template, self.scope(reads) | (extra or {}), self.whole_numbers)
@@ -62,12 +68,12 @@ class DecisionContext:
     def expiry(self, names: Iterable[str]) -> e.Expiry | None:
         """Returns when the first of the named artifacts goes stale. A derived artifact goes stale with its source."""
         found = []
-        for name in names:
+        for name in names if self.program.has_freshness else ():
             for thread in self.state.lineage(self.thread):
                 if name in thread.artifacts:
                     found.append(thread.expiry.get(name))
                     break
-        return min(filter(None, found), default=None)
+        return min(filter(None, found), default=None) if found else None
 
     def failure(self, step: StepState, code: ErrorCode, message: str) -> Failure:
         return Failure(code, message, "plan", step.name, self.ir.step(step.name).path or None)
@@ -93,6 +99,8 @@ class DecisionContext:
 
     def names(self, steps: Iterable[str], thread: str, loops: tuple[tuple[int, int], ...]) -> tuple[str, ...]:
         """Returns the names that these step ids have in a thread, inside the given iterations of its loops."""
+        if not (thread or loops):
+            return tuple(steps)
         iterations = (Parent(cast("Loop", self.ir.nodes[node]).id, index) for node, index in loops)
         parents = (*parents_in(thread), *iterations)
         return tuple(StepRef(step, parents).name for step in steps)

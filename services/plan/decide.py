@@ -9,7 +9,8 @@ from typing import NamedTuple, assert_never
 from interlock.contracts import events as e
 from interlock.contracts.cel import expressions, ir_version
 from interlock.contracts.errors import Failure, InterlockError
-from interlock.contracts.ir import IR, Branch, Collect, ForEach, Group, Loop, Undo
+from interlock.contracts.ir import Branch, Collect, ForEach, Group, Loop, Undo
+from interlock.contracts.program import Program
 from interlock.journal.run.state import OVERTIME, ROLLBACK, RunState, Thread
 from interlock.services.plan import cancellation, undo
 from interlock.services.plan.context import DecisionContext, Events
@@ -30,10 +31,13 @@ class Decision(NamedTuple):
     """Whether the thread is a fan-out item that can move once another item releases its slot."""
 
 
-def decide(ir: IR, state: RunState, thread: Thread, now: float) -> Decision:
+NOTHING = Decision([])
+
+
+def decide(program: Program, state: RunState, thread: Thread, now: float) -> Decision:
     """Returns the thread's next events. It changes nothing: the caller applies them to the state."""
-    with ir_version.evaluating_as(ir.version):
-        return _decide(DecisionContext(ir, state, thread, now))
+    with ir_version.evaluating_as(program.ir.version):
+        return _decide(DecisionContext(program, state, thread, now))
 
 
 def _decide(context: DecisionContext) -> Decision:
@@ -43,10 +47,10 @@ def _decide(context: DecisionContext) -> Decision:
     if state.halted:
         return Decision(_stop_steps(context))
     if OVERTIME in state.threads and thread.name != OVERTIME:
-        return Decision([])
+        return NOTHING
     fan = state.steps[thread.step].fan if thread.step else None
     if fan and thread.name in fan.failed:
-        return Decision([])
+        return NOTHING
     events = _unwind(context, thread.error) if thread.error else _advance(context)
     if fan and thread.step:
         definition = ir.step(thread.step)

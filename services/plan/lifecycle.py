@@ -3,17 +3,17 @@
 from interlock.contracts import events as e
 from interlock.contracts.cel import expressions, ir_version
 from interlock.contracts.errors import Failure, InterlockError
-from interlock.contracts.ir import IR
+from interlock.contracts.program import Program
 from interlock.journal.run.state import OVERTIME, ROLLBACK, ROOT, RunState, Thread
 from interlock.services.plan import freshness
 from interlock.services.plan.context import DecisionContext, Events
-from interlock.services.plan.decide import Decision
+from interlock.services.plan.decide import NOTHING, Decision
 
 # A run whose pause ends within this many seconds is not parked, so that a CLI command keeps waiting for the run.
 SHORT_PAUSE_S = 60.0
 
 
-def steer(ir: IR | None, state: RunState, now: float) -> Decision:
+def steer(program: Program | None, state: RunState, now: float) -> Decision:
     """Returns the decision about the whole run, if any, that must be made before any thread moves.
 
     That decision starts, reopens or halts the run, or handles a spent time budget.
@@ -22,18 +22,19 @@ def steer(ir: IR | None, state: RunState, now: float) -> Decision:
     if state.finished and state.wanted_round > state.round:
         return Decision([e.Reopened(now)])
     if state.halted or checked is None:
-        return Decision([])
+        return NOTHING
     if isinstance(checked, e.Rejected):
         return Decision([e.Halted("failed", checked.failure)])
     if state.inbox.cancels and (cancel := state.cancel_in(state.round)):
         return Decision([e.Halted("cancelled", rollback=cancel.rollback)])
-    assert ir is not None
+    assert program is not None
+    ir = program.ir
     if state.began is None:
         with ir_version.evaluating_as(ir.version):
-            return Decision(_begin(DecisionContext(ir, state, Thread(ROOT), now)))
+            return Decision(_begin(DecisionContext(program, state, Thread(ROOT), now)))
     if ir.overtime is None or ir.telemetry.time_s is None or OVERTIME in state.threads:
-        return Decision([])
-    context = DecisionContext(ir, state, Thread(ROOT), now)
+        return NOTHING
+    context = DecisionContext(program, state, Thread(ROOT), now)
     if context.has_passed(state.budget_from + ir.telemetry.time_s):
         entered = e.NodeEntered(OVERTIME, ir.overtime, context.move(ir.overtime).ready)
         return Decision([e.ThreadStarted(OVERTIME), entered])

@@ -9,12 +9,14 @@ from collections import deque
 from collections.abc import Iterator
 
 from interlock.contracts import events as e
-from interlock.contracts.ir import IR, ForEach
+from interlock.contracts.ir import ForEach
+from interlock.contracts.program import Program
 from interlock.journal.run import fold
 from interlock.journal.run.state import RunState
 from interlock.services.plan import lifecycle
 from interlock.services.plan.context import Events
 from interlock.services.plan.decide import decide
+from interlock.services.plan.straight import go_straight
 
 
 class Scheduler:
@@ -29,44 +31,57 @@ class Scheduler:
         self._without_slot: dict[str, dict[str, None]] = {}
         self._queue: deque[str] = deque()
 
-    def moves(self, ir: IR | None, state: RunState, header: e.DecisionHeader) -> Iterator[Events]:
+    def moves(self, program: Program | None, state: RunState, header: e.DecisionHeader) -> Iterator[Events]:
         """Yields the events of one move after another, applying each move to the state first."""
         now = header.now
         while self._by_time and self._by_time[0][0] <= now:
             _, thread = heapq.heappop(self._by_time)
             self._alarms.pop(thread, None)
             state.touched[thread] = None
-        while events := self._next(ir, state, now):
+        if program and self._is_undisturbed(program, state, now) and (events := go_straight(program, state, now)):
+            state.seen = header.seen
+            yield events
+            if isinstance(events[-1], e.Command):
+                state.touched.clear()
+                return
+        while events := self._next(program, state, now):
             state.seen = header.seen
             for event in events:
                 fold.advance(state, event)
             yield events
 
+    def _is_undisturbed(self, program: Program, state: RunState, now: float) -> bool:
+        """Whether no decision about the whole run is due, and no thread is waiting for a time."""
+        events, self._run_alarm, _ = lifecycle.steer(program, state, now)
+        return not (events or self._alarms or state.unannounced)
+
     def wake_at(self, state: RunState) -> float | None:
         """Returns the earliest time at which the run must be looked at again, if there is one."""
+        if not self._by_time and self._run_alarm is None:
+            return None
         while self._by_time and self._alarms.get(self._by_time[0][1]) != self._by_time[0][0]:
             heapq.heappop(self._by_time)
         times = [self._run_alarm, self._by_time[0][0] if self._by_time else None]
         return None if state.finished else min((at for at in times if at is not None), default=None)
 
-    def _next(self, ir: IR | None, state: RunState, now: float) -> Events:
-        events, self._run_alarm, _ = lifecycle.steer(ir, state, now)
-        while not events and ir and not state.finished:
-            if (item := self._first_with_slot(ir, state)) is not None:
+    def _next(self, program: Program | None, state: RunState, now: float) -> Events:
+        events, self._run_alarm, _ = lifecycle.steer(program, state, now)
+        while not events and program and not state.finished:
+            if self._without_slot and (item := self._first_with_slot(program, state)) is not None:
                 self._queue.appendleft(item)
             if not self._queue:
                 self._queue.extend(state.touched)
                 state.touched.clear()
             if not self._queue:
                 break
-            events = self._look_at(ir, state, self._queue.popleft(), now)
+            events = self._look_at(program, state, self._queue.popleft(), now)
         return events or lifecycle.conclude(state, now)
 
-    def _look_at(self, ir: IR, state: RunState, name: str, now: float) -> Events:
+    def _look_at(self, program: Program, state: RunState, name: str, now: float) -> Events:
         if (thread := state.threads.get(name)) is None:
             self._alarms.pop(name, None)
             return []
-        events, wake_at, needs_slot = decide(ir, state, thread, now)
+        events, wake_at, needs_slot = decide(program, state, thread, now)
         if wake_at is None:
             self._alarms.pop(name, None)
         elif self._alarms.get(name) != wake_at:
@@ -76,10 +91,10 @@ class Scheduler:
             self._without_slot.setdefault(thread.step, {})[name] = None
         return events
 
-    def _first_with_slot(self, ir: IR, state: RunState) -> str | None:
+    def _first_with_slot(self, program: Program, state: RunState) -> str | None:
         """Returns a waiting item whose fan-out now has a free slot. That item goes before any unstarted item."""
         for step, items in list(self._without_slot.items()):
-            fan, definition = state.steps[step].fan, ir.step(step)
+            fan, definition = state.steps[step].fan, program.ir.step(step)
             assert isinstance(definition, ForEach)
             if fan is None or not items:
                 del self._without_slot[step]

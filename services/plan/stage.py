@@ -41,22 +41,25 @@ class Plan:
         if compiled:
             self._runs.begin(message)
         delivery = Delivery(message, timer, 0 if timer else message.record.sequence, answer=compiled)
+        lock = self._runs.lock(message.envelope.run)
         try:
             # The run is not locked during a fused read, so that a cancel or a timer can be handled meanwhile.
-            while ir := await self._plan(delivery):
+            while ir := await self._plan(delivery, lock):
                 await self._fuser.read(delivery, ir)
         finally:
             self._fuser.release(delivery)
         return Outcome()
 
-    async def _plan(self, delivery: Delivery) -> str | None:
+    async def _plan(self, delivery: Delivery, lock: asyncio.Lock) -> str | None:
         """Decides until nothing can move. Returns the digest of the run's IR if a fused read is now due."""
         run = delivery.message.envelope.run
         while True:
-            async with self._runs.hold(run, delivery.through, or_later=True) as cached:
+            async with lock:
+                cached = await self._runs.load(run, delivery.through, or_later=True)
+                scheduler = self._schedulers.get(cached) or self._schedulers.setdefault(cached, Scheduler())
                 try:
-                    if await self._decide_and_append(cached, delivery):
-                        await self._set_timer(cached, delivery)
+                    if await self._decide_and_append(cached, scheduler, delivery):
+                        await self._set_timer(cached, scheduler, delivery)
                         return cached.state.ir if delivery.fused_read else None
                 except BaseException as error:
                     # The cached state includes events that may not have been stored, so it is dropped.
@@ -66,28 +69,27 @@ class Plan:
             delivery.through = 0
             await asyncio.sleep(0)
 
-    async def _decide_and_append(self, cached: CachedRun, delivery: Delivery) -> bool:
+    async def _decide_and_append(self, cached: CachedRun, scheduler: Scheduler, delivery: Delivery) -> bool:
         """Makes and stores one decision. Returns whether nothing is left to decide."""
         header = e.DecisionHeader(PLANNER_VERSION, self._journal.now(), cached.position)
         opening = delivery.opening(cached)
         for event in [header, *opening.events] if opening.events else ():
             fold.apply(cached.state, event, delivery.message)
-        events, done = await self._decide(cached, header, delivery.message)
+        events, done = await self._decide(cached, scheduler, header, delivery.message)
         records, fused_read, whole_run = self._fuser.address(cached, delivery, opening, events, done)
         await self._append(cached, header, records, whole_run)
         delivery.fused_read, delivery.answer, delivery.through = fused_read, (), cached.position
         return done
 
     async def _decide(
-        self, cached: CachedRun, header: e.DecisionHeader, cause: OpenedRecord
+        self, cached: CachedRun, scheduler: Scheduler, header: e.DecisionHeader, cause: OpenedRecord
     ) -> tuple[list[e.Event], bool]:
         """Returns the run's next events, already applied to its state, and whether nothing is left to decide."""
         state = cached.state
-        ir = await self._journal.ir(state.ir) if state.ir else None
-        scheduler = self._schedulers.get(cached) or self._schedulers.setdefault(cached, Scheduler())
+        program = await self._journal.program(state.ir) if state.ir else None
         events: list[e.Event] = []
         moves = 0
-        for move in islice(scheduler.moves(ir, state, header), _MOVES_PER_DECISION):
+        for move in islice(scheduler.moves(program, state, header), _MOVES_PER_DECISION):
             events += move
             moves += 1
             if isinstance(move[-1], e.Propose):
@@ -109,8 +111,7 @@ class Plan:
             cached.planned(record, events, whole_run)
             whole_run = False
 
-    async def _set_timer(self, cached: CachedRun, delivery: Delivery) -> None:
-        scheduler = self._schedulers[cached]
+    async def _set_timer(self, cached: CachedRun, scheduler: Scheduler, delivery: Delivery) -> None:
         wake_at = scheduler.wake_at(cached.state)
         # A timer may fire early by this machine's clock, and must then be set again.
         if wake_at is not None and (delivery.timer or wake_at != scheduler.timer_at):

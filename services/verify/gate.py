@@ -5,9 +5,10 @@ It also reads assessors' scores. Pure.
 
 from interlock.contracts import events as e
 from interlock.contracts.cel import expressions, ir_version, notes
-from interlock.contracts.errors import ErrorCode, Failure, InterlockError
-from interlock.contracts.ir import IR, Effect, End, Evaluator, Judge, Step
+from interlock.contracts.errors import Failure, InterlockError
+from interlock.contracts.ir import Effect, End, Evaluator, Judge, Step
 from interlock.contracts.json_schema import schemas
+from interlock.contracts.program import PreparedStep, Program
 from interlock.contracts.prompts import JUDGE_SCHEMA
 from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json
@@ -15,23 +16,13 @@ from interlock.services.verify import answers
 from interlock.services.verify.answers import FAILED
 
 
-def fitted(step: Step, value: Json, code: ErrorCode, name: str) -> Json:
-    """Returns the value with the schema's defaults filled in, and its numbers converted to the schema's types.
-
-    Raises `code` if the value does not fit the schema.
-    """
-    if isinstance(step, End) or not ir_version.is_first():
-        value = schemas.with_defaults(step.schema, value)
-    return schemas.conform(step.schema, value, code, name, assert_formats=step.asserts_formats)
-
-
-def pass_value(step: Step, value: Json, reads: expressions.Scope) -> Json:
+def pass_value(prepared: PreparedStep, value: Json, reads: expressions.Scope) -> Json:
     """Returns the value as it will be written. Raises `verification_failed` if its schema or a condition refuses it."""
-    if isinstance(step, End):
-        value = fitted(step, value, FAILED, "output")
+    if isinstance(step := prepared.definition, End):
+        value = prepared.fitted(value, FAILED, "output")
         _require(step.checks, {**reads, "output": value}, "acceptance check", "acceptance")
     else:
-        value = fitted(step, value, FAILED, step.id)
+        value = prepared.fitted(value, FAILED, step.id)
         _require(step.checks, {**reads, "self": value}, "check", f"{step.path}.checks")
     return value
 
@@ -49,17 +40,18 @@ def _require(conditions: dict[str, str], scope: expressions.Scope, noun: str, pa
         raise InterlockError(FAILED, "; ".join(failed.values()), path=f"{path}.{next(iter(failed))}")
 
 
-def judge(ir: IR, event: e.Event) -> e.Result:
+def judge(program: Program, event: e.Event) -> e.Result:
     """Runs the gate on a report or a proposal, and returns the result for the plan stage."""
-    assert isinstance(event, e.Produced | e.Replied | e.Propose | e.Previewed | e.ReceiptReceived)
-    step = ir.step(event.step)
-    with ir_version.evaluating_as(ir.version):
+    assert isinstance(event, (e.Produced, e.Replied, e.Propose, e.Previewed, e.ReceiptReceived))
+    step = program.step(event.step)
+    with ir_version.evaluating_as(program.ir.version):
         if isinstance(event, e.ReceiptReceived):
             return _check_receipt(step, event)
         return _check_reply(step, event) if isinstance(event, e.Replied) else _check_value(step, event)
 
 
-def _check_value(step: Step, event: e.Produced | e.Propose | e.Previewed) -> e.Result:
+def _check_value(prepared: PreparedStep, event: e.Produced | e.Propose | e.Previewed) -> e.Result:
+    step = prepared.definition
     try:
         if isinstance(event, e.Previewed):
             checks = {} if StepRef.parse(event.step).is_undo else step.checks
@@ -71,9 +63,10 @@ def _check_value(step: Step, event: e.Produced | e.Propose | e.Previewed) -> e.R
             )
         if isinstance(event, e.Produced) and event.assessor is not None:
             return _score(step, event, event.assessor, event.value)
-        value = pass_value(step, event.value, event.reads)
-        confidence = _stated_confidence(value) if step.asks_confidence and isinstance(event, e.Produced) else None
-        return e.Verified(event.step, event.turn, value, tuple(step.checks), confidence)
+        value = pass_value(prepared, event.value, event.reads)
+        is_stated = step.assessors and step.asks_confidence and isinstance(event, e.Produced)
+        confidence = _stated_confidence(value) if is_stated else None
+        return e.Verified(event.step, event.turn, value, prepared.check_names, confidence)
     except InterlockError as error:
         candidate = event.preview if isinstance(event, e.Previewed) else event.value
         return e.Failed(event.step, event.turn, error.failure("verify", event.step), candidate=candidate)
@@ -85,7 +78,8 @@ def _stated_confidence(result: Json) -> float:
     return float(stated) if isinstance(stated, int | float) else 0.0
 
 
-def _check_reply(step: Step, reply: e.Replied) -> e.Result:
+def _check_reply(prepared: PreparedStep, reply: e.Replied) -> e.Result:
+    step = prepared.definition
     candidate: Json = reply.text
     try:
         if reply.assessor is not None:
@@ -94,8 +88,8 @@ def _check_reply(step: Step, reply: e.Replied) -> e.Result:
         if reply.calls:
             return e.ToolsRequested(reply.step, reply.turn, reply.text, reply.calls)
         candidate, confidence = answers.answer_in(reply.text, step.schema, step.asks_confidence)
-        value = pass_value(step, candidate, reply.reads)
-        return e.Verified(reply.step, reply.turn, value, tuple(step.checks), confidence)
+        value = pass_value(prepared, candidate, reply.reads)
+        return e.Verified(reply.step, reply.turn, value, prepared.check_names, confidence)
     except InterlockError as error:
         return e.Failed(reply.step, reply.turn, error.failure("verify", reply.step), candidate=candidate)
 
@@ -123,7 +117,8 @@ def _score(step: Step, event: e.Report, assessor: int, result: Json) -> e.Verifi
     return e.Verified(event.step, event.turn, score, (check.name,))
 
 
-def _check_receipt(step: Step, event: e.ReceiptReceived) -> e.ReceiptVerified:
+def _check_receipt(prepared: PreparedStep, event: e.ReceiptReceived) -> e.ReceiptVerified:
+    step = prepared.definition
     assert isinstance(step, Effect)
     receipt = event.receipt
     failure: Failure | None = None
@@ -132,7 +127,7 @@ def _check_receipt(step: Step, event: e.ReceiptReceived) -> e.ReceiptVerified:
     try:
         if event.inexact:
             raise InterlockError(FAILED, f"the receipt could not be stored exactly: {event.inexact}")
-        receipt = fitted(step, receipt, FAILED, step.id)
+        receipt = prepared.fitted(receipt, FAILED, step.id)
         scope = {**event.reads, "args": event.args, "self": receipt}
         _require(step.confirm, scope, "confirmation", f"{step.path}.confirm")
     except InterlockError as error:

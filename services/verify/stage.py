@@ -12,4 +12,4 @@ class Verify:
         self._journal = journal
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
-        return Outcome([judge(await self._journal.ir(message.envelope.ir), message.event)])
+        return Outcome([judge(await self._journal.program(message.envelope.ir), message.event)])

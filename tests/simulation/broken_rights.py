@@ -97,7 +97,7 @@ def _a_new_rule_asks_for_nothing(clear, *args):
 
 
 def _a_void_approval_is_offered_again(grants, state, step, mutation_hash):
-    return grants(state, replace(step, void=()), mutation_hash)
+    return grants(state, msgspec.structs.replace(step, void=()), mutation_hash)
 
 
 def _a_verdict_is_anyones(essentials, decision):

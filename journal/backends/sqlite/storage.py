@@ -19,6 +19,7 @@ _POLL_S = 0.05
 _RETRY_S = 1.0
 _DISK_FAULT_LASTS_S = 5.0
 _UNEXPIRED = "(expires_at IS NULL OR expires_at > ?)"
+_HEAD = "SELECT max(sequence) FROM records WHERE history = ?"
 _GET = f"SELECT value FROM pairs WHERE name = ? AND key = ? AND {_UNEXPIRED}"
 
 
@@ -71,10 +72,8 @@ class SqliteStorage:
 
     async def append(self, address: Address, data: bytes, expect: int | None = None) -> int:
         def store(db: sqlite3.Connection) -> int | None:
-            if expect is not None:
-                query = "SELECT sequence FROM records WHERE history = ? AND subject GLOB ? ORDER BY 1 DESC LIMIT 1"
-                if (db.execute(query, (address.history, address.lane)).fetchone() or (0,))[0] != expect:
-                    return None
+            if expect is not None and _last_in_lane(db, address) != expect:
+                return None
             query = "INSERT INTO records (history, subject, data) VALUES (?, ?, ?)"
             sequence = db.execute(query, (address.history, address.subject, data)).lastrowid
             if address.queue:
@@ -94,7 +93,7 @@ class SqliteStorage:
         return [Record(*row) for row in await self._database.rows(query, history, after)]
 
     async def head(self, history: str) -> int:
-        return await self._database.scalar("SELECT max(sequence) FROM records WHERE history = ?", history) or 0
+        return await self._database.scalar(_HEAD, history) or 0
 
     async def schedule(self, queue: Queue, record: Record, at: float) -> None:
         query = "INSERT OR IGNORE INTO deliveries (queue, sequence, due_at, timer, name) VALUES (?, ?, ?, 1, ?)"
@@ -276,6 +275,16 @@ class SqliteStorage:
     async def close(self) -> None:
         await self.drain(0)
         await self._database.close()
+
+
+def _last_in_lane(db: sqlite3.Connection, address: Address) -> int:
+    """Returns the sequence of the lane's last record, or 0."""
+    # SQLite prepares a statement again for each new GLOB pattern, so the lane is matched by its prefix instead.
+    prefix = address.lane.partition("*")[0]
+    if len(prefix) == len(address.history) + 1:
+        return db.execute(_HEAD, (address.history,)).fetchone()[0] or 0
+    query = "SELECT sequence FROM records WHERE history = ? AND instr(subject, ?) = 1 ORDER BY 1 DESC LIMIT 1"
+    return int((db.execute(query, (address.history, prefix)).fetchone() or (0,))[0])
 
 
 def _earliest(queues: list[str], db: sqlite3.Connection) -> float | None:

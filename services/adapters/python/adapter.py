@@ -16,6 +16,7 @@ from interlock.services.adapters.adapter import Arguments, UnstorableReceipt
 from interlock.services.adapters.python import defaults, previews, types
 from interlock.services.adapters.python.functions import Function, require_finished
 from interlock.services.adapters.python.matching import Part, Reader
+from interlock.services.adapters.python.plain import plain_arguments
 from interlock.services.adapters.python.results import ResultType
 from interlock.services.adapters.python.schemas import json_schema
 from interlock.services.adapters.python.storing import ValueProblem
@@ -46,6 +47,8 @@ class PythonAdapter:
         config = ConfigDict(extra="allow" if self._main.takes_kwargs else "forbid", title=tool.name)
         self._arguments = _reader(create_model("Arguments", __config__=config, **fields))
         arguments = json_schema(self._arguments.schema, "validation")
+        self._fits_schema = schemas.PreparedSchema(arguments).is_valid
+        self._plain = plain_arguments(self._arguments.schema)
         self.capability = Capability(
             name=tool.name,
             kind="effect" if effect else "read",
@@ -86,6 +89,9 @@ class PythonAdapter:
     def complete(self, args: Arguments) -> Arguments:
         try:
             self._require_schema(args)
+            if self._plain and self._plain.covers(args):
+                self._plain.read(args)
+                return args
             completed: Arguments = defaults.with_defaults(self._arguments, self._arguments.match(args), self._read)
         except Exception as error:
             raise self._argument_error(error) from None
@@ -97,11 +103,11 @@ class PythonAdapter:
 
     def _require_schema(self, args: Arguments) -> None:
         # The schema is checked first, because pydantic would turn "5" into 5 and so send a value that nobody approved.
-        if problems := schemas.violations(self.capability.arguments, args):
+        if not self._fits_schema(args):
             # For an unknown key, `match` raises a clearer error than the schema check, which may say only that no
             # choice of a union fits.
             self._arguments.match(args)
-            raise ValueProblem(*problems[0])
+            raise ValueProblem(*schemas.violations(self.capability.arguments, args)[0])
 
     def _argument_error(self, error: Exception) -> InterlockError:
         path: FieldPath = ()
@@ -120,6 +126,8 @@ class PythonAdapter:
         Arguments that were `already_sent` are matched leniently, because they may be older than a rule that would now
         refuse them.
         """
+        if self._plain and self._plain.covers(args):
+            return self._plain.read(args)
         part = self._arguments.match(args, lenient=already_sent)
         model = self._arguments.validate_whole(part)
         if context.written is not None:
@@ -141,7 +149,9 @@ class PythonAdapter:
 
     async def preview(self, args: Arguments, context: Context) -> Json:
         if self._previewer is None:
-            return previews.preview(self._arguments, self.complete(args))
+            completed = self.complete(args)
+            is_plain = self._plain and self._plain.covers(completed)
+            return completed if is_plain else previews.preview(self._arguments, completed)
         returned = await self._previewer(self._bind(args, context), context)
         return self._results[self._previewer].result(returned, "preview")
 

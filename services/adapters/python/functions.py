@@ -99,11 +99,12 @@ class Function:
 
         `mutates` is true for an effect or a rollback.
         """
-        for name in self._bound & values.keys() if self.takes_kwargs else ():
-            raise TypeError(f"{name!r} is bound by functools.partial, and cannot be given")
-        values = {name: value for name, value in values.items() if self.takes_kwargs or name in self.parameters}
-        if self._context:
-            values[self._context] = context
+        if self.takes_kwargs:
+            for name in self._bound & values.keys():
+                raise TypeError(f"{name!r} is bound by functools.partial, and cannot be given")
+        elif values.keys() != self.parameters.keys():
+            values = {name: value for name, value in values.items() if name in self.parameters}
+        values = {**values, self._context: context} if self._context else dict(values)
         positional = [values.pop(each.name, each.default) for each in self._positional]
         call = functools.partial(self._function, *positional, **values)
         result = call() if self._is_async else await _on_thread(call, context, mutates)

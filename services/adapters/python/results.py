@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
 
 from interlock.contracts.errors import InterlockError, path_text
@@ -17,6 +18,7 @@ from interlock.services.adapters.python.json_paths import ABSENT
 from interlock.services.adapters.python.matching import Reader
 from interlock.services.adapters.python.schemas import json_schema
 from interlock.services.adapters.python.storing import ValueProblem, Writer, attributes, store_nearest, store_untyped
+from interlock.services.adapters.python.values import is_json
 
 
 class ResultType:
@@ -30,6 +32,7 @@ class ResultType:
         self.schema = json_schema(core, "serialization")
         self._reader = Reader(core)
         self._checked, self._unchecked = Writer(core, checked=True), Writer(core, checked=False)
+        self._is_plain = types.is_plain(core)
         self._has_generator = any(each["type"] == "generator" for each in types.descendants(core))
 
     def result(self, returned: Any, name: str = "result") -> Json:
@@ -69,6 +72,11 @@ class ResultType:
 
     def _store(self, returned: Any) -> tuple[Json, Any]:
         """Returns the JSON, and the value of the declared type that the JSON represents. Raises `ValueProblem`."""
+        if self._is_plain and is_json(returned):
+            with suppress(ValidationError):
+                value = self._adapter.validate_python(returned, strict=True)
+                # The copy keeps the tool from changing the result later.
+                return msgspec.to_builtins(value), value
         if self._has_generator and isinstance(returned, Iterator):
             returned = list(returned)
         try:

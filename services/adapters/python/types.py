@@ -19,6 +19,8 @@ SEQUENCES = ("list", "deque", "generator", *SETS)
 MAPPINGS = ("dict", "frozendict", "ordered-dict", "counter")
 TEMPORALS = ("datetime", "date", "time", "timedelta")
 
+_PLAIN_TYPES = ("any", "none", "bool", "int", "float", "str", "list", "dict", "nullable", "default")
+_PLAIN_OPTIONS = {"type", "schema", "items_schema", "keys_schema", "values_schema", "default", "metadata"}
 _WRAPPED_KEY = {
     "json-or-python": "json_schema",
     "lax-or-strict": "strict_schema",
@@ -62,6 +64,16 @@ def layers(node: Node, definitions: Mapping[str, Node]) -> list[Node]:
     while (wrapped := inner(found[-1], definitions)) is not None:
         found.append(wrapped)
     return found
+
+
+def is_plain(node: Node) -> bool:
+    """Whether the type is made only of JSON's own types, with no option that could change or refuse a value."""
+    return all(
+        each["type"] in _PLAIN_TYPES
+        and each.keys() <= _PLAIN_OPTIONS
+        and each.get("keys_schema", ANY)["type"] in ("str", "any")
+        for each in descendants(node)
+    )
 
 
 def is_from_pydantic(function: object) -> bool:

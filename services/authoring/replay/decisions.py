@@ -14,6 +14,7 @@ from interlock.contracts import events as e
 from interlock.contracts import prompts
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import IR
+from interlock.contracts.program import Program
 from interlock.contracts.values import canonical_digest
 from interlock.contracts.views import Usage
 from interlock.journal import subjects
@@ -40,6 +41,7 @@ class Replay:
         self.state = RunState(self.messages[0].envelope.run)
         blob = next((event.ir for event in events if isinstance(event, e.Compiled)), None)
         self.ir: IR | None = decode_ir(export.blobs.get(blob, b"")) if blob else None
+        self._program = Program(self.ir) if self.ir else None
         self.decisions = 0
         self.problem = self._check()
         self.state = RunState(self.state.run)
@@ -94,7 +96,7 @@ class Replay:
         state = self.state
         if pending := leases.fused_read(state):
             yield [leases.released(pending)]
-        if steered := lifecycle.steer(self.ir if state.ir else None, state, now).events:
+        if steered := lifecycle.steer(self._program if state.ir else None, state, now).events:
             yield steered
             return
         closed = state.tasks.get(event.task) if isinstance(event, e.TaskClosed) else None
@@ -102,8 +104,8 @@ class Replay:
         step_thread = state.steps[step].thread if step in state.steps else None
         names = [step_thread, getattr(event, "thread", None), ROOT, OVERTIME]
         for name in dict.fromkeys(names):
-            if self.ir and not state.finished and name in state.threads:
-                yield decide(self.ir, state, state.threads[name], now).events
+            if self._program and not state.finished and name in state.threads:
+                yield decide(self._program, state, state.threads[name], now).events
         yield lifecycle.conclude(state, now)
 
 

@@ -45,6 +45,12 @@ class Metrics(logging.Filter):
         queue = ("stage", "capability")
         # Each series is cached, because `labels()` validates under a lock and costs more than the increment.
         self._series = cache(lambda metric, *labels: metric.labels(*labels))
+        self._delivery_series = cache(
+            lambda queue, ending: (
+                self._messages.labels(*_labels(queue), ending),
+                self._seconds.labels(*_labels(queue)),
+            )
+        )
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"interlock_{name}", meaning, labels, registry=registry)
@@ -93,11 +99,11 @@ class Metrics(logging.Filter):
             self._runs.labels(*labels)
 
     def handled(self, handled: Handled) -> None:
-        labels = _labels(handled.queue)
-        self._series(self._messages, *labels, handled.ending).inc()
-        self._series(self._seconds, *labels).observe(handled.seconds)
+        messages, seconds = self._delivery_series(handled.queue, handled.ending)
+        messages.inc()
+        seconds.observe(handled.seconds)
         if handled.redelivered:
-            self._redeliveries.labels(*labels).inc()
+            self._redeliveries.labels(*_labels(handled.queue)).inc()
         for event in handled.events:
             if isinstance(event, e.UsageRecorded):
                 self._tokens.labels(handled.queue.pool).inc(event.usage.tokens)
@@ -109,9 +115,9 @@ class Metrics(logging.Filter):
     def stored(self, origin: Origin, events: Sequence[e.Event]) -> None:
         for event in events:
             if state := _EFFECT_STATES.get(type(event)):
-                self._effects.labels(state).inc()
+                self._series(self._effects, state).inc()
             elif isinstance(event, e.Halted):
-                self._runs.labels(event.status, event.failure.code if event.failure else "").inc()
+                self._series(self._runs, event.status, event.failure.code if event.failure else "").inc()
             elif isinstance(event, e.TaskDecided) and event.verdict in ("approved", "rejected"):
                 self._gate.labels("people", "passed" if event.verdict == "approved" else "failed").inc()
 
@@ -169,7 +175,7 @@ def _verdicts(candidate: e.Event, result: e.Event) -> list[tuple[str, bool]]:
 
     `result` is the verify stage's verdict on `candidate`.
     """
-    if not isinstance(result, e.Verified | e.PreviewVerified | e.ReceiptVerified | e.Failed):
+    if not isinstance(result, (e.Verified, e.PreviewVerified, e.ReceiptVerified, e.Failed)):
         return []
     failure = getattr(result, "failure", None)
     if getattr(candidate, "assessor", None) is not None:

@@ -7,6 +7,7 @@ import pytest
 from interlock.contracts import events as e
 from interlock.contracts import ir as i
 from interlock.contracts.errors import Failure
+from interlock.contracts.program import Program
 from interlock.journal.run.fold import advance
 from interlock.journal.run.state import ROOT, RunState
 from interlock.services.plan import budget
@@ -34,7 +35,7 @@ class Run:
     def decide(self, now=0):
         """Decides, checks that deciding changed nothing, and then applies the decision."""
         before = deepcopy(self.state)
-        decision = decide(self.ir, self.state, self.state.threads[ROOT], now)
+        decision = decide(Program(self.ir), self.state, self.state.threads[ROOT], now)
         assert self.state == before
         for event in decision.events:
             advance(self.state, event)
@@ -87,7 +88,7 @@ def test_a_halted_run_withdraws_an_effect_and_waits_for_commit():
 )
 def test_only_an_approved_review_of_spending_extends_the_budget(step, before, extensions):
     run = Run(step, *before, e.TaskOpened("t", "review", "a", "", failure=Failure("budget_exceeded", "")))
-    context = DecisionContext(run.ir, run.state, run.state.threads[ROOT], 0)
+    context = DecisionContext(Program(run.ir), run.state, run.state.threads[ROOT], 0)
     assert budget._extensions(context) == 0
     run.state.inbox.decisions["t"] = e.TaskDecided("boss", "t", "approved")
     assert budget._extensions(context) == extensions
