@@ -1,6 +1,7 @@
 """A cache of folded runs, each of which is brought up to date with one read."""
 
 import asyncio
+from bisect import bisect_left
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -50,6 +51,10 @@ class CachedRun:
         else:
             self.applied.add(record.sequence)
 
+    def has_read(self, sequence: int) -> bool:
+        at = bisect_left(self.links, (sequence, ""))
+        return at < len(self.links) and self.links[at][0] == sequence
+
     def read(self, record: Record, message: OpenedRecord | None) -> None:
         """Applies the run's next record. `message` is None if the record is malformed or has been applied already."""
         self.position, record_hash = record.sequence, record.hash
@@ -98,11 +103,30 @@ class RunCache:
             self._cache.put(run, cached)
         return cached
 
+    def peek(self, run: str) -> CachedRun | None:
+        """Returns the run's cached state, which may be behind the journal. The caller must hold the run's lock."""
+        return self._cache.get(run)
+
     def begin(self, submission: OpenedRecord) -> None:
         """Caches a new run without reading the journal. This is safe, as a submission is a run's first record."""
         run = submission.envelope.run
         if run not in self._locks and self._cache.get(run) is None:
             self._cache.put(run, CachedRun(RunState(run))).read(submission.record, submission)
+
+    def skip_to(self, result: OpenedRecord) -> None:
+        """Applies a delivered result without reading the journal, if only reports lie between it and the cached state.
+
+        The cache then lacks those reports' hashes, and has taken another stage's word for what they are. So only a
+        cache that serves the plan stage alone may do this. If a record turns out to have been passed over, as it would
+        be after a false word, the run is forgotten and so read again. The caller must hold the run's lock.
+        """
+        run, sequence = result.envelope.run, result.record.sequence
+        if (cached := self._cache.get(run)) is None:
+            return
+        if sequence <= cached.position and not cached.has_read(sequence):
+            self.forget(run)
+        elif 0 < result.envelope.follows == cached.position < sequence and not cached.applied:
+            cached.read(result.record, result)
 
     def forget(self, run: str) -> None:
         self._cache.drop(run)

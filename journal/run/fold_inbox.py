@@ -67,6 +67,7 @@ def receive(state: RunState, event: e.InboxEvent, record: Record, envelope: Enve
             inbox.attestations[event.round], inbox.attested_at = event, envelope.at
         case e.SetAside() if event.blocks:
             inbox.set_aside[record.hash] = (subjects.sender_of(record.subject), event)
+            inbox.was_set_aside = True
         case e.UsageRecorded() | e.Submitted() | e.TaskDecided() | e.Attested() | e.SetAside():
             pass  # The event is a repeat, or sets aside bytes that were never part of the run.
         case e.Produced() | e.Previewed() | e.ReceiptReceived() | e.Erased():

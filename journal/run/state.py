@@ -62,6 +62,8 @@ class Inbox(Struct, omit_defaults=True, gc=False):
 
     The key is the hash of the record that holds the `SetAside` event.
     """
+    was_set_aside: bool = False
+    """Whether `set_aside` has ever held an event."""
     last_request: int = 0
     replies: dict[tuple[str, int], str] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)

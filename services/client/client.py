@@ -143,17 +143,24 @@ class Client:
                 self._opened[0].host_soon()
 
     async def _submit_and_wait(self, request: verbs.Submit) -> Run:
+        """Submits a run, and waits for the notice that its submitter gets. It polls only in case that is lost."""
         transport = await self._transport()
         with transport.changes.of(str(request.id)) as changed:
             submitted = await self._ask(verbs.SUBMIT, request)
             await transport.host()
-            if submitted.status == "running":
-                await _wait_for_change(changed, transport.changes.pause_s())
+            is_running = submitted.status == "running"
+            with suppress(Unavailable):
+                while is_running:
+                    await _wait_for_change(changed, transport.changes.pause_s())
+                    is_running = not changed.is_set() and await self._is_running(submitted.run)
         # The notice's copy of the run is used only if the run succeeded. Any other status may have changed since.
         view = changed.data and msgspec.json.decode(changed.data, type=Run)
         if view and view.status == "succeeded" and not view.truncated:
             return view
         return await self._follow(submitted.run, POLL_S, transport.changes.pause_s())
+
+    async def _is_running(self, run: str) -> bool:
+        return (await self._ask(verbs.STATUS, verbs.AboutRun(run))).status == "running"
 
     async def _compile(self, spec: SpecSource) -> verbs.Compiled:
         project, text = self.project, text_of(spec)
@@ -223,7 +230,7 @@ class Client:
             while True:
                 changed.clear()
                 try:
-                    if self.on_progress or (await self._ask(verbs.STATUS, verbs.AboutRun(run))).status != "running":
+                    if self.on_progress or not await self._is_running(run):
                         if (view := await self.show(run)).status != "running":
                             return view
                         if self.on_progress:

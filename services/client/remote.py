@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 _REPLY_TIMEOUT_S = 20.0
 _TRIES = 6
+# A submitter is sent a notice whichever process moves the run, so it seldom needs to poll.
+_POLL_S = 2.0
 
 
 async def _next(parts: "asyncio.Queue[Msg | InterlockError]") -> Msg:
@@ -97,7 +99,7 @@ class Remote:
     """A `Transport` that reaches the gateway through its public NATS subjects, with one connection per principal."""
 
     def __init__(self, project: Project) -> None:
-        self.changes = Changes()
+        self.changes = Changes(_POLL_S)
         self._project = project
         self._default = logins.user_in_address(project.settings) or project.settings.default_principal
         self._connections: dict[str, _Connection] = {}

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 T = TypeVar("T")
 
 POLL_S = 0.25
-_POLLS_PER_S, _LONGEST_POLL_S = 40, 5.0
+_POLLS_PER_S, _LONGEST_POLL_S = 20, 10.0
 
 
 class Change(asyncio.Event):
@@ -21,7 +21,8 @@ class Change(asyncio.Event):
 class Changes:
     """Wakes a run's followers when a notice about the run arrives. Followers also poll, in case a notice is lost."""
 
-    def __init__(self) -> None:
+    def __init__(self, shortest_pause_s: float = POLL_S) -> None:
+        self._shortest_pause_s = shortest_pause_s
         self._followers: dict[str, set[Change]] = {}
 
     @contextmanager
@@ -38,7 +39,7 @@ class Changes:
 
     def pause_s(self) -> float:
         """Returns the seconds that a follower waits between polls. The pause grows with the number of followers."""
-        return min(max(POLL_S, len(self._followers) / _POLLS_PER_S), _LONGEST_POLL_S)
+        return min(max(self._shortest_pause_s, len(self._followers) / _POLLS_PER_S), _LONGEST_POLL_S)
 
     def heard(self, subject: str, data: bytes) -> None:
         """Passes a notice to the followers of the run that its subject names."""

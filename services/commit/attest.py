@@ -12,10 +12,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Attested, Finished
-from interlock.journal import attestation, catalog, export
-from interlock.journal.run.cache import RunCache
+from interlock.journal import attestation, catalog, export, routing
+from interlock.journal.run.cache import CachedRun, RunCache
 from interlock.journal.stage import Outcome
-from interlock.journal.store import Journal, OpenedRecord
+from interlock.journal.storage import Conflict
+from interlock.journal.store import Journal, OpenedRecord, Origin
 
 
 class Attest:
@@ -43,26 +44,39 @@ class Attest:
         return self._loaded[1]
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
-        finished = message.event
+        """Signs the run as far as it is cached. The append's compare-and-set proves that the cache was up to date."""
+        finished, run, through = message.event, message.envelope.run, message.record.sequence
         assert isinstance(finished, Finished)
-        async with self._runs.hold(message.envelope.run, message.record.sequence) as folded:
-            state = folded.state
-            if finished.round in state.inbox.attestations:
-                return Outcome()
-            assert state.halted is not None and state.inbox.checked is not None
-            ledgers = await export.read_ledgers(self._journal, folded.references)
-            claim = attestation.Claim(
-                run=state.run,
-                workflow=state.inbox.checked.workflow,
-                principal=state.principal,
-                status=state.halted.status,
-                error=finished.failure.code if finished.failure else None,
-                ir=state.ir,
-                records=tuple(folded.links),
-                ledgers={history: attestation.links(records) for history, records in ledgers.items()},
-                blobs=tuple(folded.references.blobs),
-            )
-        return Outcome([Attested(finished.round, attestation.sign(claim, await self.key()))])
+        while True:
+            async with self._runs.hold(run, through, or_later=True) as cached:
+                if finished.round in cached.state.inbox.attestations:
+                    return Outcome()
+                attested = Attested(
+                    finished.round, attestation.sign(await self._claim(cached, finished), await self.key())
+                )
+                with suppress(Conflict):
+                    record = await self._journal.append(
+                        "commit", routing.GATEWAY, Origin.of(message), [attested], cached.position, whole_run=True
+                    )
+                    cached.read(record, await self._journal.open(record))
+                    return Outcome()
+            through = 0
+
+    async def _claim(self, cached: CachedRun, finished: Finished) -> attestation.Claim:
+        state = cached.state
+        assert state.halted is not None and state.inbox.checked is not None
+        ledgers = await export.read_ledgers(self._journal, cached.references)
+        return attestation.Claim(
+            run=state.run,
+            workflow=state.inbox.checked.workflow,
+            principal=state.principal,
+            status=state.halted.status,
+            error=finished.failure.code if finished.failure else None,
+            ir=state.ir,
+            records=tuple(cached.links),
+            ledgers={history: attestation.links(records) for history, records in ledgers.items()},
+            blobs=tuple(cached.references.blobs),
+        )
 
 
 def load_signing_key(path: Path) -> Ed25519PrivateKey:

@@ -39,7 +39,7 @@ async def add(journal: Journal, summary: RunSummary) -> None:
 
 async def update(journal: Journal, state: RunState) -> None:
     """Writes a run's row to the tables that it now belongs in, and deletes it from the others."""
-    row = await journal.tables.get(NEEDS_ATTENTION, state.run)
+    row = await journal.tables.get(NEEDS_ATTENTION, state.run) if state.tasks or state.inbox.was_set_aside else None
     known = _DECODER.decode(row).tasks if row else {}
     tasks = {task.id: known.get(task.id, (task.kind, journal.now())) for task in views.open_tasks(state)}
     entry = Entry(views.summary(state), tasks, 0 if state.ended else len(state.inbox.set_aside))

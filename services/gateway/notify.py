@@ -8,7 +8,7 @@ from interlock.contracts.events import TasksAnnounced
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import Run, Task
 from interlock.journal.run import views
-from interlock.journal.run.cache import RunCache
+from interlock.journal.run.cache import CachedRun, RunCache
 from interlock.journal.run.state import RunState
 from interlock.journal.stage import Outcome
 from interlock.journal.storage import Conflict
@@ -34,7 +34,8 @@ class Notify:
         self._disclosure = Disclosure(journal, settings)
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
-        async with self._runs.hold(message.envelope.run, 0 if timer else message.record.sequence) as cached:
+        async with self._runs.lock(message.envelope.run):
+            cached = await self._load(message, timer)
             state, event = cached.state, message.event
             if not state.exists:
                 return Outcome()
@@ -65,6 +66,14 @@ class Notify:
             if state.ended and len(cached.links) <= _MAX_RECORDS_TO_EVICT:
                 self._runs.forget(state.run)
         return Outcome(again_at=erase_at)
+
+    async def _load(self, message: OpenedRecord, timer: bool) -> CachedRun:
+        """Returns the run as it is now. Nothing can change a run's success, so a cache that shows one is enough."""
+        run, sequence = message.envelope.run, message.record.sequence
+        cached = None if timer else self._runs.peek(run)
+        if cached and cached.position == sequence and views.status(cached.state) == "succeeded":
+            return cached
+        return await self._runs.load(run, 0 if timer else sequence)
 
     async def _redaction(self, state: RunState) -> Redaction | None:
         """Returns the redaction to apply to a run's notices, or None if they need none.

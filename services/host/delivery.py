@@ -7,11 +7,11 @@ from pathlib import Path
 
 from interlock.contracts.envelopes import Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError, Unavailable
-from interlock.contracts.events import Apply, CallModel, Event, SetAside, Submitted
+from interlock.contracts.events import Apply, CallModel, Event, Replied, Report, SetAside, Submitted
 from interlock.journal import routing, subjects
 from interlock.journal.encryption import KeyGone
 from interlock.journal.stage import Stage
-from interlock.journal.storage import Delivery, Record
+from interlock.journal.storage import Conflict, Delivery, Record
 from interlock.journal.store import Journal, OpenedRecord, Origin
 from interlock.journal.subjects import Queue
 from interlock.journal.watchers import Ending, Handled, Watcher
@@ -80,12 +80,30 @@ class DeliveryHandler:
 
     async def _run(self, message: OpenedRecord, timer: bool) -> Sequence[Event]:
         outcome = await self._stage(message, timer)
-        await self._journal.hand_off(self._queue.stage, Origin.of(message), outcome.events)
+        if outcome.events and not await self._store_next(message, outcome.events):
+            await self._journal.hand_off(self._queue.stage, Origin.of(message), outcome.events)
         if outcome.again_at is not None:
             await self._journal.queues.schedule(self._queue, message.record, outcome.again_at)
         elif isinstance(message.event, Apply | CallModel):
             await self._faults("before_ack", self._queue.pool)
         return outcome.events
+
+    async def _store_next(self, message: OpenedRecord, events: Sequence[Event]) -> bool:
+        """Tries to store a report directly after the message, so that it can tell the planner that it `follows`.
+
+        Returns False, having stored nothing, if the run has other work in flight or has gained a record since.
+        """
+        sequence, report = message.record.sequence, events[0]
+        follows = sequence if message.envelope.alone else message.envelope.follows
+        # A planner must read a model's reply and its cost, so those cannot be skipped.
+        if not follows or len(events) > 1 or not isinstance(report, Report) or isinstance(report, Replied):
+            return False
+        origin = Origin.of(message)._replace(follows=follows)
+        try:
+            await self._journal.append(self._queue.stage, routing.reader(report), origin, events, sequence, True)
+        except Conflict:
+            return False
+        return True
 
     async def _set_aside(self, record: Record, message: OpenedRecord | None, error: Exception) -> None:
         """Logs a record that the stage could not handle, and stores a `SetAside` event for it."""

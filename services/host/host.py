@@ -71,11 +71,13 @@ class Host:
         """
         journal, settings = self.journal, self.project.settings
         wait_until = journal.now() + _START_GRACE_S if settings.on_nats else 0
+        # The gateway and the attester share the planner's cache, and must have read every record themselves.
+        skips = "gateway" not in parts and "attest" not in parts
         simple: dict[str, Stage] = {
             "gateway": Notify(journal, settings, self.runs, self._publish),
             "parse": Parse(journal),
             "check": Check(journal, settings, self._offered, wait_until),
-            "plan": Plan(journal, self.runs),
+            "plan": Plan(journal, self.runs, skips=skips),
             "verify": Verify(journal),
         }
         stages = {Queue(part): stage for part, stage in simple.items() if part in parts}
@@ -84,7 +86,7 @@ class Host:
             stages[ATTEST] = await self.attester()
         slots = dict.fromkeys(stages, settings.workers.concurrency)
         if settings.workers.fuse:
-            self._local_stages = fuse(journal, self.runs, stages, slots, self.project.models, self._watchers)
+            self._local_stages = fuse(journal, self.runs, stages, slots, self.project.models, self._watchers, skips)
         for queue, stage in stages.items():
             handler = DeliveryHandler(journal, queue, stage, self._faults, self._watchers)
             await journal.queues.consume(queue, handler, slots[queue])

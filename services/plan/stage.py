@@ -27,7 +27,9 @@ _MOVES_PER_DECISION = 500
 class Plan:
     """The stage that decides what every run does next."""
 
-    def __init__(self, journal: Journal, runs: RunCache, fuser: Fuser | None = None) -> None:
+    def __init__(self, journal: Journal, runs: RunCache, fuser: Fuser | None = None, skips: bool = False) -> None:
+        """Set `skips` if nothing but this stage uses `runs`. It then takes results without reading the journal."""
+        self._skips = skips
         self._journal = journal
         self._runs = runs
         self._fuser = fuser or Fuser()
@@ -42,6 +44,9 @@ class Plan:
             self._runs.begin(message)
         delivery = Delivery(message, timer, 0 if timer else message.record.sequence, answer=compiled)
         lock = self._runs.lock(message.envelope.run)
+        if self._skips and not timer:
+            async with lock:
+                self._runs.skip_to(message)
         try:
             # The run is not locked during a fused read, so that a cancel or a timer can be handled meanwhile.
             while ir := await self._plan(delivery, lock):
@@ -77,7 +82,8 @@ class Plan:
             fold.apply(cached.state, event, delivery.message)
         events, done = await self._decide(cached, scheduler, header, delivery.message)
         records, fused_read, whole_run = self._fuser.address(cached, delivery, opening, events, done)
-        await self._append(cached, header, records, whole_run)
+        alone = self._skips and _is_alone(cached, records) and not (fused_read or cached.applied)
+        await self._append(cached, header, records, whole_run or alone, alone)
         delivery.fused_read, delivery.answer, delivery.through = fused_read, (), cached.position
         return done
 
@@ -97,7 +103,7 @@ class Plan:
         return events, moves < _MOVES_PER_DECISION
 
     async def _append(
-        self, cached: CachedRun, header: e.DecisionHeader, records: list[routing.Draft], whole_run: bool
+        self, cached: CachedRun, header: e.DecisionHeader, records: list[routing.Draft], whole_run: bool, alone: bool
     ) -> None:
         """Stores the records, each by compare-and-set on the plan stage's records.
 
@@ -105,7 +111,7 @@ class Plan:
         """
         state = cached.state
         for queue, events in records:
-            origin = Origin(state.run, state.ir, state.inbox.trace, tuple(cached.causes), state.inbox.key)
+            origin = Origin(state.run, state.ir, state.inbox.trace, tuple(cached.causes), state.inbox.key, alone)
             expect = cached.position if whole_run else cached.lanes.get("plan", 0)
             record = await self._journal.append("plan", queue, origin, [header, *events], expect, whole_run=whole_run)
             cached.planned(record, events, whole_run)
@@ -117,3 +123,8 @@ class Plan:
         if wake_at is not None and (delivery.timer or wake_at != scheduler.timer_at):
             await self._journal.queues.schedule(routing.PLAN, delivery.message.record, wake_at)
             scheduler.timer_at = wake_at
+
+
+def _is_alone(cached: CachedRun, records: list[routing.Draft]) -> bool:
+    """Whether a decision is one record, which ends with the only command that the run has in flight."""
+    return len(records) == len(cached.state.in_flight) == 1 and isinstance(records[0][1][-1], e.Command)

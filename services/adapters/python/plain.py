@@ -27,7 +27,7 @@ class PlainArguments:
         return args.keys() == self._names
 
     def read(self, args: Arguments) -> dict[str, Any]:
-        """Returns the function's keyword arguments, as a copy that the function may change. Raises `ValidationError`."""
+        """Returns the function's keyword arguments, as a copy that it may change. Raises `ValidationError`."""
         values: dict[str, Any] = self._validate(msgspec.to_builtins(args))
         return values
 

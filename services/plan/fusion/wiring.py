@@ -22,6 +22,7 @@ def fuse(
     slots: dict[Queue, int],
     models: Collection[str],
     watchers: Sequence[Watcher],
+    skips: bool,
 ) -> LocalStages | None:
     """Replaces entries of `stages` and `slots` by their fused forms, if the plan and verify stages both run here."""
     if not stages.keys() >= {PLAN, VERIFY}:
@@ -33,7 +34,7 @@ def fuse(
     # A lease occupies one of the plan stage's slots during its read. The stage gets an extra slot for each possible
     # lease, so that leases hold up no other run.
     max_leases = min(slots[PLAN] * len(reads), _MAX_LEASES)
-    stages[PLAN] = plan = Plan(journal, runs, Fuser(local, max_leases))
+    stages[PLAN] = plan = Plan(journal, runs, Fuser(local, max_leases), skips)
     slots[PLAN] += max_leases
     if parse and CHECK in stages:
 

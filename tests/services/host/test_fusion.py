@@ -119,3 +119,4 @@ async def test_a_run_whose_end_is_delivered_again_is_attested_once(engine):
             cached.read(message.record, message)
     assert isinstance(messages[-2].event, Finished)
     assert not (await Attest(engine.journal, runs, None)(messages[-2], False)).events
+    assert len(await engine.journal.read_fresh(engine.journal.history("r"))) == len(messages)
