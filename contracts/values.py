@@ -19,6 +19,8 @@ INTEGER_LIMIT = 2**53
 # CEL cuts a string at NUL, and UTF-8 has no form for a lone surrogate.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _DIGITS_TO_ZERO, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * len(str(INTEGER_LIMIT))
+_SORTED = msgspec.json.Encoder(order="sorted")
+_TEXT, _EXACT = frozenset({str}), frozenset({str, bool, type(None)})
 INTEGER_TOO_LARGE = "is an integer of 2^53 or more"
 
 
@@ -110,4 +112,16 @@ def text_digest(text: str) -> str:
 
 def canonical_digest(value: Json) -> str:
     """A hash that anyone can recompute: SHA-256 of the RFC 8785 form."""
+    # With no float and only ASCII, that form is compact JSON with sorted keys, which msgspec writes many times faster.
+    if _has_only_exact_scalars(value) and (text := _SORTED.encode(value)).isascii():
+        return digest(text)
     return digest(rfc8785.dumps(value))
+
+
+def _has_only_exact_scalars(value: Json) -> bool:
+    """Whether the value holds only text, booleans, nulls and storable integers, in lists and mappings."""
+    if (kind := type(value)) is int:
+        return bool(abs(value) < INTEGER_LIMIT)
+    if kind is dict:
+        return _TEXT.issuperset(map(type, value)) and all(map(_has_only_exact_scalars, value.values()))
+    return all(map(_has_only_exact_scalars, value)) if kind is list else kind in _EXACT

@@ -6,6 +6,7 @@ from interlock.contracts.events import Event, Mutation
 from interlock.contracts.ledger_entries import Applied, Closed, Entry, FoundNotApplied, Reused, Started, Undone
 from interlock.contracts.step_ref import UNDO, StepRef
 from interlock.journal import subjects
+from interlock.journal.storage import Record
 from interlock.journal.store import Journal, Origin
 from interlock.journal.subjects import Address
 
@@ -91,12 +92,14 @@ class Ledger:
         self._address = address
         self._origin = origin
         self.history = History()
+        self.records: list[Record] = []
 
     async def refresh(self) -> History:
         for record in await self._journal.read_fresh(self._address.history, self.history.position):
             for entry in (await self._journal.open(record, self._origin.run)).envelope.events:
                 self.history.add(entry)
             self.history.position = record.sequence
+            self.records.append(record)
         return self.history
 
     async def append(self, entry: Entry) -> None:
@@ -104,3 +107,4 @@ class Ledger:
         record = await self._journal.append_at(self._address, self._origin, [entry], self.history.position)
         self.history.add(entry)
         self.history.position = record.sequence
+        self.records.append(record)

@@ -18,12 +18,13 @@ Draft = tuple[Queue | None, list[e.Event]]
 """A record that is yet to be stored: the queue that it is addressed to, if any, and its events."""
 
 # In both tables the first match counts. The plan stage may also write events of the stages that it can call in its own
-# process (fusion), but never the events that only the commit stage writes.
+# process (fusion), but never one that says what became of an effect.
 _WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
     (e.PlanEvent, ("plan",)),
     ((e.Produced, e.ToolObserved), ("execute", "plan")),
     ((e.Replied, e.UsageRecorded), ("execute",)),
     (e.Verified, ("verify", "plan")),
+    (e.FusedPreviewVerified, ("plan",)),
     ((e.ToolsRequested, e.PreviewVerified, e.ReceiptVerified), ("verify",)),
     (e.Failed, ("execute", "verify", "commit", "plan")),
     ((e.Report, e.Blocked, e.Attested, ledger_entries.Entry), ("commit",)),

@@ -45,9 +45,9 @@ class Invoke(Query, frozen=True, tag="invoke"):
     feedback: tuple[str, ...] = ()
     """Why the step's earlier results were refused."""
     lease: int | None = None
-    """The sequence number of the record whose delivery stays unacknowledged until this read ends.
+    """The sequence number of the record whose delivery stays unacknowledged until this command is answered.
 
-    It is set only for a fused read, which the plan stage makes in its own process.
+    It is set only for a fused command, which the plan stage passes to a stage in its own process.
     """
 
 
@@ -116,6 +116,9 @@ class EffectCommand(Command, frozen=True):
 class Prepare(EffectCommand, frozen=True, tag="prepare"):
     """A command to preview an effect without sending it. The plan stage writes it at the start of every attempt."""
 
+    lease: int | None = None
+    """As in `Invoke`."""
+
 
 class Apply(EffectCommand, frozen=True, tag="apply"):
     """A command to send an effect.
@@ -131,6 +134,8 @@ class Apply(EffectCommand, frozen=True, tag="apply"):
     """The approvals that the spec itself requires. The commit stage adds those that policy requires."""
     expiry: Expiry | None = None
     """When the values that the effect was computed from go stale."""
+    lease: int | None = None
+    """As in `Invoke`."""
 
 
 class Withdraw(EffectCommand, frozen=True, tag="withdraw"):
@@ -152,4 +157,5 @@ class Resolve(EffectCommand, frozen=True, tag="resolve"):
     receipt: Json = None
 
 
+Fusable = Invoke | Prepare | Apply
 AnyCommand = Invoke | CallModel | Propose | Prepare | Apply | Withdraw | Resolve

@@ -38,6 +38,13 @@ class PreviewVerified(Result, frozen=True, tag="cleared"):
     """The arguments with the tool's defaults. It is None if no default was missing."""
 
 
+class FusedPreviewVerified(PreviewVerified, frozen=True, tag="cleared_fused"):
+    """A `PreviewVerified` that the plan stage stores, after calling the commit and verify stages in its own process.
+
+    It gives the plan stage no new power, because the commit stage takes its own preview before it sends anything.
+    """
+
+
 class ReceiptVerified(Result, frozen=True, tag="confirmed"):
     """A receipt that has been checked. The verify stage writes it in answer to `ReceiptReceived`."""
 
@@ -48,4 +55,4 @@ class ReceiptVerified(Result, frozen=True, tag="confirmed"):
     """Why the receipt did not pass. The effect is applied all the same."""
 
 
-VerifyEvent = Verified | ToolsRequested | PreviewVerified | ReceiptVerified
+VerifyEvent = Verified | ToolsRequested | PreviewVerified | FusedPreviewVerified | ReceiptVerified

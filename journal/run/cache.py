@@ -113,6 +113,12 @@ class RunCache:
         if run not in self._locks and self._cache.get(run) is None:
             self._cache.put(run, CachedRun(RunState(run))).read(submission.record, submission)
 
+    def add_after(self, position: int, message: OpenedRecord) -> None:
+        """Applies the record that comes next after `position`, if the cache is there. The caller must hold the lock."""
+        cached = self._cache.get(message.envelope.run)
+        if cached and cached.position == position and not cached.applied:
+            cached.read(message.record, message)
+
     def skip_to(self, result: OpenedRecord) -> None:
         """Applies a delivered result without reading the journal, if only reports lie between it and the cached state.
 
@@ -121,12 +127,10 @@ class RunCache:
         be after a false word, the run is forgotten and so read again. The caller must hold the run's lock.
         """
         run, sequence = result.envelope.run, result.record.sequence
-        if (cached := self._cache.get(run)) is None:
-            return
-        if sequence <= cached.position and not cached.has_read(sequence):
+        if (cached := self._cache.get(run)) and sequence <= cached.position and not cached.has_read(sequence):
             self.forget(run)
-        elif 0 < result.envelope.follows == cached.position < sequence and not cached.applied:
-            cached.read(result.record, result)
+        elif 0 < result.envelope.follows < sequence:
+            self.add_after(result.envelope.follows, result)
 
     def forget(self, run: str) -> None:
         self._cache.drop(run)

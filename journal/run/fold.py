@@ -167,11 +167,11 @@ def _item(state: RunState, thread: Thread, event: e.SlotReleased | e.SlotAcquire
 
 def _command(state: RunState, step: StepState, command: e.Command) -> None:
     step.turn, step.command = command.turn, command
+    if isinstance(command, e.Fusable) and command.lease:
+        state.fused = command
     if isinstance(command, e.Query):
         step.attempts = command.attempt
-        if isinstance(command, e.Invoke) and command.lease:
-            state.fused_read = command
-        elif isinstance(command, e.CallModel):
+        if isinstance(command, e.CallModel):
             state.reserved[step.name, command.turn] = command.reserved
             if command.assessor is None:
                 step.model_call, step.new_messages = command, ()

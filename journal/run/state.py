@@ -168,8 +168,8 @@ class RunState(Struct, omit_defaults=True, gc=False):
     open_tasks: dict[str, None] = field(default_factory=dict)
     unannounced: list[str] = field(default_factory=list)
     roles: set[str] = field(default_factory=set)
-    fused_read: e.Invoke | None = None
-    """The last read that a planner made in its own process, instead of handing it to the execute stage."""
+    fused: e.Fusable | None = None
+    """The last command that a planner passed to a stage in its own process, instead of to that stage's queue."""
     seen: int = 0
     parked: bool = False
     round: int = 0

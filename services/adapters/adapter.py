@@ -32,6 +32,10 @@ class Adapter(Protocol):
     def capability(self) -> Capability:
         """The tool's name, kind, schemas and guarantees."""
 
+    @property
+    def has_preview(self) -> bool:
+        """Whether `preview` runs a function of the tool's own. If not, it only shows the arguments, and never waits."""
+
     def complete(self, args: Arguments) -> Arguments:
         """Returns the arguments with the tool's defaults filled in. Raises `tool_error` if the tool refuses them."""
 

@@ -101,10 +101,20 @@ async def read(what: str, call: Awaitable[Json], timeout_s: float) -> Json:
         raise ReadFailed("tool_error", f"{what} failed: CancelledError")
     if (error := task.exception()) is None:
         return task.result()
-    if isinstance(error, UnstorableReceipt):
-        raise error
+    raise error if isinstance(error, UnstorableReceipt) else _failure(what, error)
+
+
+async def read_now(what: str, call: Awaitable[Json]) -> Json:
+    """Does what `read` does, for a call that never waits and so needs no task or timeout."""
+    try:
+        return await call
+    except Exception as error:
+        raise _failure(what, error) from None
+
+
+def _failure(what: str, error: BaseException) -> ReadFailed:
     message = f"{what} failed: {describe(error)}"
     if isinstance(error, TransientError) or (isinstance(error, NotApplied) and error.retry):
-        raise ReadFailed("transient_tool_error", message, error.retry_after_s)
+        return ReadFailed("transient_tool_error", message, error.retry_after_s)
     lost = isinstance(error, ConnectionError | TimeoutError)
-    raise ReadFailed("transient_tool_error" if lost else "tool_error", message, unanswered=lost)
+    return ReadFailed("transient_tool_error" if lost else "tool_error", message, unanswered=lost)

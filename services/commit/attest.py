@@ -12,21 +12,25 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Attested, Finished
-from interlock.journal import attestation, catalog, export, routing
+from interlock.journal import attestation, catalog, routing
 from interlock.journal.run.cache import CachedRun, RunCache
 from interlock.journal.stage import Outcome
 from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, OpenedRecord, Origin
+from interlock.services.commit.settled import SettledKeys
 
 
 class Attest:
     """The part of the commit stage that signs attestations."""
 
-    def __init__(self, journal: Journal, runs: RunCache, key_file: Path | None) -> None:
+    def __init__(
+        self, journal: Journal, runs: RunCache, key_file: Path | None, settled: SettledKeys | None = None
+    ) -> None:
         """With no `key_file`, it signs with a throwaway key, as in-memory journals do."""
         self._journal = journal
         self._runs = runs
         self._key_file = key_file
+        self._settled = settled or SettledKeys()
         self._loaded: tuple[int | None, Ed25519PrivateKey] | None = None
 
     async def key(self) -> Ed25519PrivateKey:
@@ -65,7 +69,11 @@ class Attest:
     async def _claim(self, cached: CachedRun, finished: Finished) -> attestation.Claim:
         state = cached.state
         assert state.halted is not None and state.inbox.checked is not None
-        ledgers = await export.read_ledgers(self._journal, cached.references)
+        known = self._settled.take(state)
+        ledgers = {name: known.get(name) or await self._journal.read_fresh(name) for name in cached.references.ledgers}
+        for records in ledgers.values():
+            for record in records:
+                cached.references.add(record)
         return attestation.Claim(
             run=state.run,
             workflow=state.inbox.checked.workflow,

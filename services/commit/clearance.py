@@ -16,12 +16,12 @@ def mutation_hash(request: EffectRequest, preview: Json) -> str:
     )
 
 
-def clear(settings: Settings, request: EffectRequest, facts: dict[str, Json], preview: Json) -> Clearance:
+def clear(
+    settings: Settings, permission: policy.Permission, request: EffectRequest, facts: dict[str, Json], preview: Json
+) -> Clearance:
     """Asks policy about a fresh preview. For an `Apply`, it also counts the approvals that are still valid."""
     command, mutation = request.command, request.command.mutation
-    ruling = policy.rule_on(
-        settings, mutation.principal, mutation.capability, facts | {"preview": preview}, mutates=True, tool=request.tool
-    )
+    ruling = permission.rule_on(facts | {"preview": preview})
     if ruling.denial:
         return Clearance(refusal=request.failure("policy_denied", ruling.denial))
     digest = mutation_hash(request, preview)

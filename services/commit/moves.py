@@ -1,7 +1,8 @@
 """The inputs and outputs of the effect protocol: a request, what a worker has observed, and the next move."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from interlock.contracts import events as e
 from interlock.contracts.capabilities import Capability
@@ -12,8 +13,7 @@ from interlock.contracts.values import Json
 from interlock.journal.ledger import History, command_name, owner
 
 
-@dataclass(frozen=True)
-class EffectRequest:
+class EffectRequest(Struct, frozen=True, gc=False):
     """One command from the plan stage, with the limits that its tool, its step and policy set."""
 
     run: str

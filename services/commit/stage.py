@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from interlock.contracts import events as e
 from interlock.contracts import policy
 from interlock.contracts.cel import ir_version
 from interlock.contracts.errors import Failure, InterlockError, Unavailable
-from interlock.contracts.ir import IR, Effect, Loop
+from interlock.contracts.ir import Effect
 from interlock.contracts.ledger_entries import Entry, Reused, Started
+from interlock.contracts.program import Program
 from interlock.contracts.settings import Settings
 from interlock.contracts.step_ref import StepRef
 from interlock.contracts.tools import Context
@@ -24,13 +26,14 @@ from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, OpenedRecord, Origin
 from interlock.services.adapters.adapter import Adapter, UnstorableReceipt
 from interlock.services.adapters.defaults import complete
-from interlock.services.adapters.reads import ReadFailed, read
-from interlock.services.commit import moves, protocol, reuse, undo
+from interlock.services.adapters.reads import ReadFailed, read, read_now
+from interlock.services.commit import moves, new_keys, protocol, reuse, undo
 from interlock.services.commit.clearance import clear
 from interlock.services.commit.crash_points import Faults, no_faults
 from interlock.services.commit.moves import Clearance, EffectRequest, LookupResult, Observations
 from interlock.services.commit.receipts import receipt_of
 from interlock.services.commit.sender import Sender
+from interlock.services.commit.settled import SettledKeys
 
 
 class Commit:
@@ -45,27 +48,74 @@ class Commit:
         self.faults = faults
         self.sender = Sender(journal, faults)
         self.runs = RunCache(journal, size=64)
+        self.settled = SettledKeys()
+        capabilities = {name: tool.capability for name, tool in tools.items()}
+        self.permission = policy.permissions(settings, capabilities.get, mutates=True)
         self._ownership = Ownership(journal, settings)
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
-        command, ir = message.event, await self.journal.ir(message.envelope.ir)
+        """Handles a command. Most keys are new, so it first acts as if the key were, wherever that does no harm."""
+        command, program = message.event, await self.journal.program(message.envelope.ir)
         assert isinstance(command, e.EffectCommand)
-        standing = await self._ownership.of(message.envelope.run, ir.workflow)
+        if isinstance(command, e.Prepare) and not program.step(command.step).definition.checks:
+            if (previewed := await self.preview_unread(message, timer)).events:
+                return previewed
+        elif new_keys.may_apply_unread(command) and not timer:
+            # An `Apply` appends to the ledger before it sends or reports anything, so a key in use shows as a conflict.
+            with suppress(_KeyInUse):
+                return await (await self._handler(message, program, read=False)).run(timer)
+        return await (await self._handler(message, program, read=True)).run(timer)
+
+    async def preview_unread(self, message: OpenedRecord, timer: bool) -> Outcome:
+        """Answers a `Prepare` without reading the ledger, if the effect can then be applied with nobody being asked.
+
+        Otherwise the outcome has no events. It stores nothing, and runs none of the tool's functions. If the preview
+        fails a check, the caller must discard it, since a key that has been applied is reused with no check.
+        """
+        command, program = message.event, await self.journal.program(message.envelope.ir)
+        assert isinstance(command, e.Prepare)
+        effect, tool = program.step(command.step).definition, self.tools[command.mutation.capability]
+        if not tool.has_preview and new_keys.may_preview_unread(command, effect):
+            outcome = await (await self._handler(message, program, read=False)).run(False)
+            if all(isinstance(event, e.Previewed) and not event.required for event in outcome.events):
+                return outcome
+        return Outcome()
+
+    async def _handler(self, message: OpenedRecord, program: Program, read: bool) -> "_CommandHandler":
+        command = message.event
+        assert isinstance(command, e.EffectCommand)
+        standing = await self._ownership.of(message.envelope.run, program.ir.workflow)
         key_ledger = Ledger(self.journal, ledger.address_of(command.step, command.mutation), Origin.of(message))
-        await key_ledger.refresh()
-        return await _CommandHandler(self, message, ir, standing, key_ledger).run(timer)
+        if read:
+            await key_ledger.refresh()
+        return _CommandHandler(self, message, program, standing, key_ledger, read)
+
+
+class _KeyInUse(Exception):
+    """A handler took a key to be new without reading its history, and the key is not. Nothing was stored or sent."""
 
 
 class _CommandHandler:
     """Handles one delivery of one command, by carrying out the protocol's moves until a move ends the delivery."""
 
-    def __init__(self, commit: Commit, message: OpenedRecord, ir: IR, standing: Standing, key_ledger: Ledger) -> None:
-        command = message.event
+    def __init__(
+        self,
+        commit: Commit,
+        message: OpenedRecord,
+        program: Program,
+        standing: Standing,
+        key_ledger: Ledger,
+        read: bool,
+    ) -> None:
+        """`read` says whether the key's history has been read. If not, it is taken to be empty."""
+        command, ir = message.event, program.ir
         assert isinstance(command, e.EffectCommand)
-        effect, mutation = ir.step(command.step), command.mutation
+        prepared, mutation = program.step(command.step), command.mutation
+        effect = prepared.definition
         assert isinstance(effect, Effect)
         self.commit, self.message, self.command, self.mutation = commit, message, command, mutation
         self.journal, self.tool, self.ledger = commit.journal, commit.tools[mutation.capability], key_ledger
+        self.has_read, self.permission = read, commit.permission(mutation.principal, mutation.capability)
         self.undoes = ref.original.name if (ref := StepRef.parse(command.step)).is_undo else None
         self.to_undo: tuple[Started, Json] | None = None
         capability = self.tool.capability
@@ -73,13 +123,11 @@ class _CommandHandler:
         sent = next(iter(key_ledger.history.open_for(message.envelope.run, command.step)), None)
         with ir_version.evaluating_as(ir.version):
             args, self.invalid = complete(None if self.undoes else self.tool, sent.args if sent else mutation.full_args)
-        self.facts = policy.facts(ir.workflow, effect.use) | standing.facts | {"args": args, "key": mutation.key}
+        self.facts = {**prepared.facts, **standing.facts, "args": args, "key": mutation.key}
         # A tool's reconcile function and time limits apply to its effect and not to its undo. So an undo whose outcome
         # is unknown always goes to a person.
         automatic = not self.undoes and effect.on_error.get("effect_unknown") != "escalate"
-        ruling = policy.rule_on(
-            commit.settings, mutation.principal, mutation.capability, self.facts, mutates=True, tool=capability
-        )
+        ruling = self.permission.rule_on(self.facts)
         person = command.resolver if isinstance(command, e.Resolve) else mutation.overruled_by
         self.request = EffectRequest(
             run=message.envelope.run,
@@ -93,9 +141,7 @@ class _CommandHandler:
             key_prefix=sent.key_prefix if sent else capability.key_prefix,
             tool=capability,
             by_operator=person is not None and OPERATOR in commit.settings.roles_of(person),
-            while_loops=frozenset(node.id for node in ir.nodes if isinstance(node, Loop))
-            if self.undoes
-            else frozenset(),
+            while_loops=program.while_loops,
         )
 
     async def run(self, timer: bool) -> Outcome:
@@ -107,6 +153,8 @@ class _CommandHandler:
         while True:
             move = protocol.next_move(history, self.request, observed, self.journal.now())
             if isinstance(move, e.Report):
+                if isinstance(move, e.ReceiptReceived):
+                    self.commit.settled.add(self.request.run, move.step, self.ledger)
                 return Outcome([move])
             if isinstance(move, moves.Wait):
                 return await self._wait(move)
@@ -120,6 +168,8 @@ class _CommandHandler:
                 try:
                     observed = await self._store(move, observed)
                 except Conflict:
+                    if not (self.has_read or history.position):
+                        raise _KeyInUse from None
                     await self.ledger.refresh()
             elif isinstance(move, moves.DoLookup):
                 observed = observed._replace(lookup=await self._look_up(move), clearance=None)
@@ -206,13 +256,14 @@ class _CommandHandler:
             return Clearance(
                 refusal=failure, retry_after_s=error.retry_after_s if isinstance(error, ReadFailed) else None
             )
-        return clear(self.commit.settings, self.request, self.facts, preview)
+        return clear(self.commit.settings, self.permission, self.request, self.facts, preview)
 
     async def _preview(self) -> Json:
         if self.invalid:
             raise self.invalid
         call = self.tool.preview(self.request.args, self._context())
-        preview = await read(f"the preview of {self.mutation.capability}", call, self.request.timeout_s)
+        what = f"the preview of {self.mutation.capability}"
+        preview = await (read(what, call, self.request.timeout_s) if self.tool.has_preview else read_now(what, call))
         require_storable(preview, "tool_error", "preview")
         return preview
 

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
 
 from interlock.contracts import policy
 from interlock.contracts.capabilities import Catalog
@@ -86,7 +87,11 @@ class Host:
             stages[ATTEST] = await self.attester()
         slots = dict.fromkeys(stages, settings.workers.concurrency)
         if settings.workers.fuse:
-            self._local_stages = fuse(journal, self.runs, stages, slots, self.project.models, self._watchers, skips)
+            preview = self._commit.preview_unread if self._commit else None
+            after_apply = partial(self._faults, "before_ack")
+            self._local_stages = fuse(
+                journal, self.runs, stages, slots, self.project.models, self._watchers, skips, preview, after_apply
+            )
         for queue, stage in stages.items():
             handler = DeliveryHandler(journal, queue, stage, self._faults, self._watchers)
             await journal.queues.consume(queue, handler, slots[queue])
@@ -118,7 +123,7 @@ class Host:
         settings = self.project.settings
         # In-memory journals sign with a throwaway key, so that a dry run cannot pass for one of the project's runs.
         key_path = None if settings.journal == MEMORY else self.project.folder / settings.signing_key
-        attest = Attest(self.journal, self.runs, key_path)
+        attest = Attest(self.journal, self.runs, key_path, self._commit.settled if self._commit else None)
         await attest.key()
         return attest
 

@@ -41,7 +41,7 @@ class Scheduler:
         if program and self._is_undisturbed(program, state, now) and (events := go_straight(program, state, now)):
             state.seen = header.seen
             yield events
-            if isinstance(events[-1], e.Command):
+            if isinstance(last := events[-1], e.Command) and (last.step, last.turn) not in state.inbox.results:
                 state.touched.clear()
                 return
         while events := self._next(program, state, now):

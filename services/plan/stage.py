@@ -13,15 +13,19 @@ from interlock.contracts import events as e
 from interlock.journal import routing
 from interlock.journal.run import fold
 from interlock.journal.run.cache import CachedRun, RunCache
+from interlock.journal.run.state import RunState
 from interlock.journal.stage import Outcome
-from interlock.journal.storage import Conflict
+from interlock.journal.storage import Conflict, Record
 from interlock.journal.store import Journal, OpenedRecord, Origin
 from interlock.services.plan.decide import PLANNER_VERSION
+from interlock.services.plan.fusion import leases
 from interlock.services.plan.fusion.fuser import Delivery, Fuser
+from interlock.services.plan.fusion.local_stages import Answer, Call
 from interlock.services.plan.scheduler import Scheduler
 
 # A long stretch of `set` steps and branches is stored in pieces, so that it cannot hold up other runs or a cancel.
 _MOVES_PER_DECISION = 500
+_UNANSWERED = Answer()
 
 
 class Plan:
@@ -42,30 +46,33 @@ class Plan:
         """
         if compiled:
             self._runs.begin(message)
-        delivery = Delivery(message, timer, 0 if timer else message.record.sequence, answer=compiled)
+        delivery = Delivery(message, timer, 0 if timer else message.record.sequence, answer=Answer(compiled))
         lock = self._runs.lock(message.envelope.run)
         if self._skips and not timer:
             async with lock:
                 self._runs.skip_to(message)
         try:
-            # The run is not locked during a fused read, so that a cancel or a timer can be handled meanwhile.
-            while ir := await self._plan(delivery, lock):
-                await self._fuser.read(delivery, ir)
+            await self._plan(delivery, lock)
+            # The run is not locked during a fused command, so that a cancel or a timer can be handled meanwhile.
+            while delivery.call:
+                await self._fuser.call(delivery)
+                await self._plan(delivery, lock)
         finally:
             self._fuser.release(delivery)
         return Outcome()
 
-    async def _plan(self, delivery: Delivery, lock: asyncio.Lock) -> str | None:
-        """Decides until nothing can move. Returns the digest of the run's IR if a fused read is now due."""
+    async def _plan(self, delivery: Delivery, lock: asyncio.Lock) -> None:
+        """Decides until nothing can move, or a fused command is due."""
         run = delivery.message.envelope.run
         while True:
             async with lock:
+                if delivery.call and delivery.answer.stored:
+                    self._runs.add_after(delivery.call.record.sequence, delivery.answer.stored)
                 cached = await self._runs.load(run, delivery.through, or_later=True)
                 scheduler = self._schedulers.get(cached) or self._schedulers.setdefault(cached, Scheduler())
                 try:
                     if await self._decide_and_append(cached, scheduler, delivery):
-                        await self._set_timer(cached, scheduler, delivery)
-                        return cached.state.ir if delivery.fused_read else None
+                        return await self._set_timer(cached, scheduler, delivery)
                 except BaseException as error:
                     # The cached state includes events that may not have been stored, so it is dropped.
                     self._runs.forget(run)
@@ -76,46 +83,50 @@ class Plan:
 
     async def _decide_and_append(self, cached: CachedRun, scheduler: Scheduler, delivery: Delivery) -> bool:
         """Makes and stores one decision. Returns whether nothing is left to decide."""
+        state, opening = cached.state, delivery.opening(cached)
         header = e.DecisionHeader(PLANNER_VERSION, self._journal.now(), cached.position)
-        opening = delivery.opening(cached)
-        for event in [header, *opening.events] if opening.events else ():
-            fold.apply(cached.state, event, delivery.message)
-        events, done = await self._decide(cached, scheduler, header, delivery.message)
-        records, fused_read, whole_run = self._fuser.address(cached, delivery, opening, events, done)
-        alone = self._skips and _is_alone(cached, records) and not (fused_read or cached.applied)
-        await self._append(cached, header, records, whole_run or alone, alone)
-        delivery.fused_read, delivery.answer, delivery.through = fused_read, (), cached.position
+        if opening.events:
+            state.seen = header.seen
+            for event in opening.events:
+                fold.apply(state, event, delivery.message)
+        events, done = await self._decide(state, scheduler, header, delivery.message)
+        records = list(leases.records([*opening.events, *events]))
+        fused = self._fuser.lease(state, delivery, records) if opening.may_lease and done else None
+        alone = self._skips and not (fused or cached.applied) and _is_alone(state, records)
+        record = await self._append(cached, header, records, bool(fused) or alone or opening.whole_run, alone)
+        delivery.call = Call(fused, record, state.ir) if fused and record else None
+        delivery.answer, delivery.through = _UNANSWERED, cached.position
         return done
 
     async def _decide(
-        self, cached: CachedRun, scheduler: Scheduler, header: e.DecisionHeader, cause: OpenedRecord
+        self, state: RunState, scheduler: Scheduler, header: e.DecisionHeader, cause: OpenedRecord
     ) -> tuple[list[e.Event], bool]:
         """Returns the run's next events, already applied to its state, and whether nothing is left to decide."""
-        state = cached.state
-        program = await self._journal.program(state.ir) if state.ir else None
+        program = await self._journal.program(ir) if (ir := state.ir) else None
         events: list[e.Event] = []
         moves = 0
         for move in islice(scheduler.moves(program, state, header), _MOVES_PER_DECISION):
             events += move
             moves += 1
-            if isinstance(move[-1], e.Propose):
-                events += await self._fuser.verify(state, cause, move[-1])
+            if isinstance(last := move[-1], (e.Propose, e.Prepare)):
+                events += await self._fuser.answer_now(state, cause, last)
         return events, moves < _MOVES_PER_DECISION
 
     async def _append(
         self, cached: CachedRun, header: e.DecisionHeader, records: list[routing.Draft], whole_run: bool, alone: bool
-    ) -> None:
-        """Stores the records, each by compare-and-set on the plan stage's records.
+    ) -> Record | None:
+        """Stores the records, each by compare-and-set on the plan stage's records, and returns the last.
 
         With `whole_run`, the first append conflicts with a new record from any sender.
         """
-        state = cached.state
+        state, record = cached.state, None
         for queue, events in records:
             origin = Origin(state.run, state.ir, state.inbox.trace, tuple(cached.causes), state.inbox.key, alone)
             expect = cached.position if whole_run else cached.lanes.get("plan", 0)
             record = await self._journal.append("plan", queue, origin, [header, *events], expect, whole_run=whole_run)
             cached.planned(record, events, whole_run)
             whole_run = False
+        return record
 
     async def _set_timer(self, cached: CachedRun, scheduler: Scheduler, delivery: Delivery) -> None:
         wake_at = scheduler.wake_at(cached.state)
@@ -125,6 +136,6 @@ class Plan:
             scheduler.timer_at = wake_at
 
 
-def _is_alone(cached: CachedRun, records: list[routing.Draft]) -> bool:
+def _is_alone(state: RunState, records: list[routing.Draft]) -> bool:
     """Whether a decision is one record, which ends with the only command that the run has in flight."""
-    return len(records) == len(cached.state.in_flight) == 1 and isinstance(records[0][1][-1], e.Command)
+    return len(records) == len(state.in_flight) == 1 and isinstance(records[0][1][-1], e.Command)

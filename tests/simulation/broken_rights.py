@@ -22,7 +22,7 @@ def _any_step_settles(means, open_attempts, request, history):
 
 
 def _any_task_resolves(resolution, history, request, command, now):
-    return resolution(history, replace(request, by_operator=True), command, now)
+    return resolution(history, msgspec.structs.replace(request, by_operator=True), command, now)
 
 
 def _whoever_sees_a_task_resolves_it(why_not_decide, caller, task):
@@ -65,7 +65,9 @@ def _anyone_may_ask_to_overrule(cancel, caller, state, request):
 
 
 def _anyone_overrules(claim_undo, original, request, step):
-    return claim_undo(original, replace(request, by_operator=bool(request.command.mutation.overruled_by)), step)
+    return claim_undo(
+        original, msgspec.structs.replace(request, by_operator=bool(request.command.mutation.overruled_by)), step
+    )
 
 
 def _a_given_up_undo_stays_so(cancel, caller, state, request):

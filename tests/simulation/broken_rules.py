@@ -19,7 +19,7 @@ from tests.simulation import broken_rights
 
 def _no_trace_counts_from_the_deadline(settle, history, request, observed, now):
     hasty = request.can_reconcile and request.settles_within_s and not request.idempotent_for_s
-    return settle(history, replace(request, settles_within_s=0) if hasty else request, observed, now)
+    return settle(history, msgspec.structs.replace(request, settles_within_s=0) if hasty else request, observed, now)
 
 
 def _the_window_runs_from_the_latest_attempt(may_resend, history, request, now):

@@ -14,6 +14,7 @@ SETTLES_S = 6.0
 KEYS_KEPT_S = 25.0
 MOST_SKEW_S = 0.1
 FEES = (0, 0, 0, 5, 15, 25, 60)
+NO_PREVIEW = "pay.unpreviewed"
 
 
 def _record(**fields):
@@ -40,6 +41,7 @@ CATALOG = {
         _capability("pay.both", can_reconcile=True, idempotent_for_s=KEYS_KEPT_S, settles_within_s=SETTLES_S),
         _capability("pay.unhurried", can_reconcile=True),
         _capability("pay.blind"),
+        _capability(NO_PREVIEW, can_reconcile=True, settles_within_s=SETTLES_S),
     )
 }
 
@@ -133,7 +135,7 @@ class Counter:
 
 class Tool:
     def __init__(self, provider, capability):
-        self.capability = capability
+        self.capability, self.has_preview = capability, capability.name != NO_PREVIEW
         self._provider, self._chance, self._loop = provider, provider.chance, provider.loop
 
     def complete(self, args):
@@ -141,6 +143,9 @@ class Tool:
 
     async def preview(self, args, context):
         chance = self._chance
+        if not self.has_preview:
+            SHOWN.get()["preview"] = {"total": args["amount"]}
+            return SHOWN.get()["preview"]
         if chance.strikes("preview fails"):
             raise TransientError("no preview") if chance.random() < 0.6 else ValueError("no preview")
         if chance.strikes("preview changes"):

@@ -124,9 +124,10 @@ def only_its_own_step_resends(provider):
 
 def receipts_stay_confined(provider, people, story, fleet, stories):
     taker = people.runs[story.run].submitter
-    for received in story.events(e.ReceiptReceived):
+    for received in story.events(e.ReceiptReceived | e.ReceiptVerified):
+        receipt = received.receipt if isinstance(received, e.ReceiptReceived) else received.value
         for paid in provider.requests:
-            if paid.took_effect_at and paid.receipt == received.receipt and paid.run != story.run:
+            if paid.took_effect_at and paid.receipt == receipt and paid.run != story.run:
                 reuses = (
                     fleet.broker.written_under[message.record.data]
                     for message in story.entries_for(received.step, story.state.steps[received.step].mutation)

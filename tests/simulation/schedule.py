@@ -110,9 +110,17 @@ class Schedule:
     def _count(self, story):
         counts = self.chance.counts
         counts[f"(run {story.view.status})"] += 1
-        reads = [(read.step, read.turn, bool(read.lease)) for read in story.events(e.Invoke)]
-        counts["(read fused)"] += sum(fused for *_, fused in reads)
-        counts["(fused read handed over)"] += sum((*read, False) in reads for *read, fused in reads if fused)
+        for kind, noun in ((e.Invoke, "read"), (e.Prepare, "preview"), (e.Apply, "effect")):
+            commands = [(each.step, each.turn, bool(each.lease)) for each in story.events(kind)]
+            counts[f"({noun} fused)"] += sum(fused for *_, fused in commands)
+            counts[f"(fused {noun} handed over)"] += sum(
+                (*name, False) in commands for *name, fused in commands if fused
+            )
+        unstored = {(each.step, each.turn) for each in story.events(e.Prepare) if not each.lease}
+        counts["(preview answered at once)"] += sum(
+            (each.step, each.turn) in unstored for each in story.events(e.FusedPreviewVerified)
+        )
+        counts["(result that follows)"] += sum(bool(each.envelope.follows) for each in story.messages)
         counts.update(f"(effect {effect.state})" for effect in story.view.effects)
         counts["(step blocked)"] += len(story.state.inbox.blocked)
         counts["(approval voided)"] += sum(bool(each.void) for each in story.events(e.Outdated))

@@ -27,8 +27,10 @@ OUTCOMES = (
     "(repeat absorbed by its key)",
     "(call outlived its deadline)",
     "(encrypted schedule)",
-    "(read fused)",
-    "(fused read handed over)",
+    *(f"({noun} fused)" for noun in ("read", "preview", "effect")),
+    *(f"(fused {noun} handed over)" for noun in ("read", "preview", "effect")),
+    "(preview answered at once)",
+    "(result that follows)",
 )
 
 

@@ -35,6 +35,7 @@ class PythonAdapter:
         self._result = ResultType(self._main.annotation("return"))
         effect = tool if isinstance(tool, Effect) else None
         self._previewer = self._companion(effect and effect.previewer, may_yield=True)
+        self.has_preview = self._previewer is not None
         self._reconciler = self._companion(effect and effect.reconciler)
         self._undoer = self._companion(effect and effect.undoer, takes_receipt=True)
         companions = (self._previewer, self._reconciler, self._undoer)

@@ -32,6 +32,8 @@ class NotFound(ToolError):
 class RemoteAdapter:
     """The `Adapter` of one HTTP or MCP tool. Its companions are the tools that `reconcile` and `rollback` call."""
 
+    has_preview = False
+
     def __init__(self, tool: RemoteTool, kind: Kind, arguments: Json, endpoint: Endpoint) -> None:
         self._tool = tool
         self._endpoint = endpoint

@@ -70,6 +70,8 @@ def names_of(step: str) -> list[str]:
 class ScriptedTool:
     """A tool adapter that answers from a script."""
 
+    has_preview = True
+
     def __init__(self, capability: Capability, script: Script) -> None:
         self.capability = capability
         self._script = script

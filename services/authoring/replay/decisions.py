@@ -94,7 +94,7 @@ class Replay:
         belongs to is therefore tried first.
         """
         state = self.state
-        if pending := leases.fused_read(state):
+        if pending := leases.pending(state):
             yield [leases.released(pending)]
         if steered := lifecycle.steer(self._program if state.ir else None, state, now).events:
             yield steered
@@ -114,7 +114,7 @@ def _is_planned(message: OpenedRecord) -> bool:
 
 
 def _without_lease(event: e.Event) -> e.Event:
-    return leases.released(event) if isinstance(event, e.Invoke) else event
+    return leases.released(event) if isinstance(event, e.Fusable) else event
 
 
 def _digest(events: Iterable[e.Event]) -> str:

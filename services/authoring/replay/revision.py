@@ -37,7 +37,7 @@ class _Recording(Script):
                 asked[event.step, event.turn] = _call(event.capability, event.step, args)
             elif isinstance(event, e.EffectCommand):
                 asked[event.step, event.turn] = _call(event.mutation.capability, event.step, event.mutation.args)
-            elif isinstance(event, e.Previewed) and (event.step, event.turn) in asked:
+            elif isinstance(event, e.Previewed | e.FusedPreviewVerified) and (event.step, event.turn) in asked:
                 self._previews[asked[event.step, event.turn]] = _literal(event.preview)
             elif isinstance(event, e.Report) and (reply := _reply(event)) and (event.step, event.turn) in asked:
                 self._replies.setdefault(asked.pop((event.step, event.turn)), []).append(reply)
@@ -54,9 +54,8 @@ def _call(capability: str, step: str, args: Json) -> str:
 
 def _reply(event: e.Report) -> Reply | None:
     match event:
-        # A fused read, which is executed and verified in one process, stores only its `Verified` event if verification
-        # left the value unchanged.
-        case e.Produced() | e.ToolObserved() | e.Verified():
+        # A command that is answered and verified in one process may store only the verify stage's event.
+        case e.Produced() | e.ToolObserved() | e.Verified() | e.ReceiptVerified():
             return Reply(returns=_literal(event.value))
         case e.ReceiptReceived():
             return Reply(returns=_literal(event.receipt))

@@ -1,4 +1,4 @@
-"""The planner's side of fusion: which commands it answers in its own process, and which deliveries it keeps."""
+"""The planner's side of fusion: which commands it has answered in its own process, and which deliveries it keeps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,14 +13,17 @@ from interlock.journal.run.cache import CachedRun
 from interlock.journal.run.state import RunState
 from interlock.journal.store import OpenedRecord
 from interlock.services.plan.fusion import leases
-from interlock.services.plan.fusion.local_stages import LocalStages
+from interlock.services.plan.fusion.local_stages import Answer, Call, LocalStages
 
 
 class Opening(NamedTuple):
-    """The events that a decision starts with, and whether the current delivery may be the next fused read's lease."""
+    """How a decision starts."""
 
     events: Sequence[e.Event] = ()
     may_lease: bool = False
+    """Whether the current delivery may be the next fused command's lease."""
+    whole_run: bool = False
+    """Whether the decision must be the run's very next record, as it rests on an answer that no queue has seen."""
 
 
 @dataclass(slots=True, eq=False)
@@ -31,24 +34,28 @@ class Delivery:
     timer: bool
     through: int
     """The sequence up to which the run must be read before the next decision. 0 reads the run to its end."""
-    fused_read: e.Invoke | None = None
-    """The fused read for which this delivery is the lease."""
-    answer: Sequence[e.Event] = ()
-    """The events that the local stages returned for `fused_read`, or for the delivered submission."""
+    call: Call | None = None
+    """The fused command for which this delivery is the lease."""
+    answer: Answer = field(default_factory=Answer)
+    """What the local stages made of `call`, or of the delivered submission."""
 
     def opening(self, cached: CachedRun) -> Opening:
-        """Starts a decision with the local stages' answer, or by handing an unanswered fused read to execute."""
-        state, event, pending = cached.state, self.message.event, leases.fused_read(cached.state)
-        if self.fused_read:
-            if pending != self.fused_read:
+        """Starts a decision with the local stages' answer, or by handing an unanswered fused command to its queue."""
+        state, pending, is_current = cached.state, leases.pending(cached.state), not cached.applied
+        if stored := self.answer.stored:
+            is_newest = is_current and cached.position == stored.record.sequence
+            return Opening((), is_newest and leases.may_lease(state, stored.event), is_newest)
+        if self.call:
+            if pending is None or pending != self.call.command:
                 return Opening()
-            return Opening(self.answer, not cached.applied) if self.answer else Opening([leases.released(pending)])
-        sequence = None if self.timer else self.message.record.sequence
+            events = self.answer.events
+            return Opening(events, is_current, is_current) if events else Opening([leases.released(pending)])
+        event, sequence = self.message.event, None if self.timer else self.message.record.sequence
         if pending and leases.takes_over(pending, event, sequence):
             return Opening([leases.released(pending)])
-        newest = cached.position == sequence and not cached.applied
-        uncompiled = state.inbox.checked is None and not state.inbox.erased
-        return Opening(self.answer if uncompiled else (), newest and leases.may_lease(state, event))
+        may_lease = is_current and cached.position == sequence and leases.may_lease(state, event)
+        compiled = self.answer.events if state.inbox.checked is None and not state.inbox.erased else ()
+        return Opening(compiled, may_lease, is_current and bool(compiled))
 
 
 @dataclass
@@ -60,37 +67,40 @@ class Fuser:
     """The most deliveries that the planner may hold unacknowledged as leases at the same time."""
     _kept: set[Delivery] = field(default_factory=set)
 
-    async def verify(self, state: RunState, cause: OpenedRecord, proposal: e.Propose) -> Sequence[e.Event]:
-        """Runs the gate on a proposed value in this process, and applies the result to the state."""
-        events = await self.stages.answer(cause, state.ir, proposal) if self.stages else ()
+    async def answer_now(
+        self, state: RunState, cause: OpenedRecord, command: e.Propose | e.Prepare
+    ) -> Sequence[e.Event]:
+        """Answers a command that needs no tool, before the command is stored, and applies the answer to the state."""
+        events = await self.stages.answer_now(cause, state.ir, command) if self.stages else ()
         for event in events:
             fold.apply(state, event, cause)
         return events
 
-    def address(
-        self, cached: CachedRun, delivery: Delivery, opening: Opening, decided: list[e.Event], done: bool
-    ) -> tuple[list[Draft], e.Invoke | None, bool]:
-        """Splits a decision into records. If the decision ends with a read that is the run's only work, fuses the read.
+    def lease(self, state: RunState, delivery: Delivery, records: list[Draft]) -> e.Fusable | None:
+        """Fuses the command that ends a decision, if that is the run's only work and its stage is here and has room.
 
-        Returns the records, the fused read, and whether to append by compare-and-set on the whole run. That kind of
-        append is needed for a fused read, and for an answer that another stage's worker could have stored too.
+        Returns the fused command, which also takes the place of the original in `records` and in the state.
         """
-        state, events = cached.state, [*opening.events, *decided]
-        records = list(leases.records(events))
-        alone = opening.may_lease and done and len(records) == len(state.in_flight) == 1
-        may_keep = alone and (delivery in self._kept or len(self._kept) < self.max_leases)
-        if self.stages and may_keep and isinstance(read := events[-1], e.Invoke) and self.stages.can_read(read):
-            self._kept.add(delivery)
-            fused = replace(read, lease=delivery.message.record.sequence)
-            fold.advance(state, fused)
-            return [(None, [*events[:-1], fused])], fused, True
-        answered = bool(opening.events) and not isinstance(opening.events[0], e.PlanEvent)
-        return records, None, answered and not cached.applied
+        if self.stages is None or not len(records) == len(state.in_flight) == 1:
+            return None
+        queue, events = records[0]
+        may_keep = delivery in self._kept or len(self._kept) < self.max_leases
+        if not (may_keep and queue and isinstance(command := events[-1], e.Fusable) and self.stages.has_room(queue)):
+            return None
+        self._kept.add(delivery)
+        fused = replace(command, lease=delivery.message.record.sequence)
+        fold.advance(state, fused)
+        records[0] = None, [*events[:-1], fused]
+        return fused
 
-    async def read(self, delivery: Delivery, ir: str) -> None:
-        """Makes the delivery's fused read, and keeps the answer for the next decision."""
-        assert self.stages is not None and delivery.fused_read is not None
-        delivery.answer = await self.stages.answer(delivery.message, ir, delivery.fused_read)
+    async def call(self, delivery: Delivery) -> None:
+        """Has the delivery's fused command answered, and keeps the answer for the next decision."""
+        assert self.stages is not None and delivery.call is not None
+        delivery.answer = await self.stages.call(delivery.message, delivery.call)
+        if delivery.answer.stored:
+            delivery.through = delivery.answer.stored.record.sequence
+        elif delivery.answer.is_queued:
+            delivery.through = 0
 
     def release(self, delivery: Delivery) -> None:
         """Stops counting the delivery against `max_leases`."""

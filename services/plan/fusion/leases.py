@@ -1,9 +1,9 @@
-"""The pure rules for when a planner may make a read itself, and when it must hand the read to the execute stage.
+"""The pure rules for when a planner may have a command answered in its own process, and when it must use the queue.
 
-A fused read is stored, but addressed to no queue. It names its lease: the record whose delivery the planner keeps
+A fused command is stored, but addressed to no queue. It names its lease: the record whose delivery the planner keeps
 unacknowledged until the run is handed off, parked or finished. After a crash that record is delivered again, and the
-planner that gets it stores the read again, addressed to the execute stage. If the first planner was only slow, its next
-compare-and-set then fails.
+planner that gets it stores the command again, addressed to its stage. If the first planner was only slow, its next
+compare-and-set then fails. To the commit stage, the second copy of a command is an ordinary redelivery.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,18 +16,18 @@ from interlock.journal.run.state import OVERTIME, RunState
 from interlock.journal.subjects import Queue
 
 
-def fused_read(state: RunState) -> e.Invoke | None:
-    """Returns the fused read that the run is still waiting for, if there is one."""
-    command = state.fused_read
+def pending(state: RunState) -> e.Fusable | None:
+    """Returns the fused command whose answer the run is still waiting for, if there is one."""
+    command = state.fused
     step = state.steps[command.step] if command else None
-    return command if step and step.command is command and step.status == "running" and not state.result(step) else None
+    return command if step and step.command == command and step.status == "running" and not state.result(step) else None
 
 
 def may_lease(state: RunState, event: e.Event) -> bool:
     """Whether the delivery of this event can be a lease.
 
     It can if every planner that received the event would append a record, whatever its clock says. Otherwise a second
-    planner could acknowledge the same delivery without appending, and leave the read with no lease.
+    planner could acknowledge the same delivery without appending, and leave the command with no lease.
     """
     if state.halted or OVERTIME in state.threads:
         return False
@@ -37,15 +37,15 @@ def may_lease(state: RunState, event: e.Event) -> bool:
     return isinstance(event, e.Submitted | e.Compiled) and state.began is None
 
 
-def takes_over(command: e.Invoke, event: e.Event, sequence: int | None) -> bool:
-    """Whether this delivery means that the fused read's planner may be gone. `sequence` is None for a timer."""
+def takes_over(command: e.Fusable, event: e.Event, sequence: int | None) -> bool:
+    """Whether this delivery means that the fused command's planner may be gone. `sequence` is None for a timer."""
     # If a submission is redelivered to a process with no plan stage, it reaches a planner as a second `Compiled`.
     recompiled = isinstance(event, e.Compiled | e.Rejected)
     return sequence == command.lease or recompiled or (isinstance(event, e.ResumeRequested) and bool(event.retried))
 
 
-def released(command: e.Invoke) -> e.Invoke:
-    """Returns the same read without its lease, to be addressed to the execute stage."""
+def released(command: e.Fusable) -> e.Fusable:
+    """Returns the same command without its lease, to be addressed to its stage."""
     return replace(command, lease=None)
 
 

@@ -1,12 +1,12 @@
 """Connects the stages of one process so that its planner can call them directly."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from interlock.journal.routing import PLAN
 from interlock.journal.run.cache import RunCache
 from interlock.journal.stage import Outcome, Stage
 from interlock.journal.store import Journal, OpenedRecord
-from interlock.journal.subjects import Queue
+from interlock.journal.subjects import ATTEST, Queue
 from interlock.journal.watchers import Watcher
 from interlock.services.plan.fusion.fuser import Fuser
 from interlock.services.plan.fusion.local_stages import CHECK, PARSE, VERIFY, LimitedStage, LocalStages
@@ -23,17 +23,19 @@ def fuse(
     models: Collection[str],
     watchers: Sequence[Watcher],
     skips: bool,
+    preview_unread: Stage | None,
+    after_apply: Callable[[str], Awaitable[None]],
 ) -> LocalStages | None:
     """Replaces entries of `stages` and `slots` by their fused forms, if the plan and verify stages both run here."""
     if not stages.keys() >= {PLAN, VERIFY}:
         return None
     # A model call costs money, so it is never fused: its reply is stored before anything else is done with it.
-    reads = [queue for queue in stages if queue.stage == "execute" and queue.pool not in models]
-    stages |= {queue: LimitedStage(stages[queue], slots[queue]) for queue in reads}
-    local, parse = LocalStages(journal, dict(stages), watchers), stages.get(PARSE)
-    # A lease occupies one of the plan stage's slots during its read. The stage gets an extra slot for each possible
+    tools = [q for q in stages if q.stage in ("execute", "commit") and q != ATTEST and q.pool not in models]
+    stages |= {queue: LimitedStage(stages[queue], slots[queue]) for queue in tools}
+    local, parse = LocalStages(journal, dict(stages), watchers, preview_unread, after_apply), stages.get(PARSE)
+    # A lease occupies one of the plan stage's slots during its command. The stage gets an extra slot for each possible
     # lease, so that leases hold up no other run.
-    max_leases = min(slots[PLAN] * len(reads), _MAX_LEASES)
+    max_leases = min(slots[PLAN] * len(tools), _MAX_LEASES)
     stages[PLAN] = plan = Plan(journal, runs, Fuser(local, max_leases), skips)
     slots[PLAN] += max_leases
     if parse and CHECK in stages:
