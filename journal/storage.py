@@ -57,8 +57,11 @@ class Log(Protocol):
         With `expect`, raises `Conflict` unless that is the sequence of the lane's last record, or 0 for none.
         """
 
-    async def read(self, history: str, after: int = 0) -> list[Record]:
-        """Returns the records after the sequence `after`, in order. Only the newest may be missing from the result."""
+    async def read(self, history: str, after: int = 0, limit: int | None = None) -> list[Record]:
+        """Returns the records after the sequence `after`, in order, up to `limit` of them.
+
+        Only the newest may be missing from the result.
+        """
 
     async def head(self, history: str) -> int:
         """Returns the sequence of the last record, or 0. No reader can have seen a later record before this call."""

@@ -1,80 +1,27 @@
 """A cache of folded runs, each of which is brought up to date with one read."""
 
 import asyncio
-from bisect import bisect_left
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from interlock.contracts.envelopes import Malformed
-from interlock.contracts.events import Event
-from interlock.journal import subjects
-from interlock.journal.attestation import Link
 from interlock.journal.lru import LruCache
-from interlock.journal.run.fold import fold
-from interlock.journal.run.references import References
+from interlock.journal.run import snapshots
+from interlock.journal.run.cached_run import CachedRun
+from interlock.journal.run.snapshot_store import SnapshotStore
 from interlock.journal.run.state import RunState
 from interlock.journal.storage import Record
 from interlock.journal.store import Journal, OpenedRecord
-
-_MAX_CAUSES = 64
-
-
-@dataclass(eq=False)
-class CachedRun:
-    """A run's state, with how much of the journal it reflects."""
-
-    state: RunState
-    position: int = 0
-    """The sequence up to which every record of the run has been applied."""
-    lanes: dict[str, int] = field(default_factory=dict)
-    """For each sender, the sequence of its last record in the run. The sender's next compare-and-set expects that."""
-    applied: set[int] = field(default_factory=set)
-    """The sequences of the records after `position` that the planner wrote and has already applied to `state`."""
-    causes: list[str] = field(default_factory=list)
-    """The hashes of the plan stage's last record and of later records. Only the newest `_MAX_CAUSES` are kept."""
-    links: list[Link] = field(default_factory=list)
-    """The sequence and hash of every record up to `position`."""
-    references: References = field(default_factory=References)
-
-    def planned(self, record: Record, events: Sequence[Event], follows: bool) -> None:
-        """Notes a record that the planner has stored, and whose events it has already applied to `state`.
-
-        `follows` means that no other record of the run lies between `position` and this record.
-        """
-        self.lanes["plan"], self.causes = record.sequence, [record.hash]
-        self.references.add(record, events)
-        if follows:
-            self.position = record.sequence
-            self.links.append((record.sequence, self.causes[0]))
-        else:
-            self.applied.add(record.sequence)
-
-    def has_read(self, sequence: int) -> bool:
-        at = bisect_left(self.links, (sequence, ""))
-        return at < len(self.links) and self.links[at][0] == sequence
-
-    def read(self, record: Record, message: OpenedRecord | None) -> None:
-        """Applies the run's next record. `message` is None if the record is malformed or has been applied already."""
-        self.position, record_hash = record.sequence, record.hash
-        self.links.append((record.sequence, record_hash))
-        if record.sequence in self.applied:
-            self.applied.remove(record.sequence)
-            return
-        sender = subjects.sender_of(record.subject)
-        self.lanes[sender] = max(self.lanes.get(sender, 0), record.sequence)
-        self.causes = [record_hash] if sender == "plan" else [*self.causes[1 - _MAX_CAUSES :], record_hash]
-        self.references.add(record, message.envelope.events if message else ())
-        if message:
-            fold(self.state, message)
 
 
 class RunCache:
     """The runs that a process has used most recently, each with a lock."""
 
-    def __init__(self, journal: Journal, size: int = 1024) -> None:
+    def __init__(self, journal: Journal, size: int = 1024, snapshot_table: str | None = None) -> None:
+        """With a `snapshot_table`, long runs are saved there now and then, and restored from there."""
         self._journal = journal
+        self._snapshots = SnapshotStore(journal, snapshot_table) if snapshot_table else None
         self._cache: LruCache[str, CachedRun] = LruCache(size)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -99,8 +46,9 @@ class RunCache:
         cached = self._cache.get(run) or CachedRun(RunState(run))
         if not (or_later and 0 < through <= cached.position):
             self._cache.drop(run)
-            await self._catch_up(cached, through)
-            self._cache.put(run, cached)
+            cached = self._cache.put(run, await self._catch_up(cached, through))
+        if self._snapshots and snapshots.is_due(cached):
+            await self._snapshots.save(cached)
         return cached
 
     def peek(self, run: str) -> CachedRun | None:
@@ -135,12 +83,24 @@ class RunCache:
     def forget(self, run: str) -> None:
         self._cache.drop(run)
 
-    async def _catch_up(self, cached: CachedRun, through: int) -> None:
+    async def _catch_up(self, cached: CachedRun, through: int) -> CachedRun:
         history = self._journal.history(cached.state.run)
+        if self._snapshots and not cached.position:
+            # A short run is read whole by this first read, and so never costs a look for its snapshot.
+            first = await self._journal.storage.read(history, 0, snapshots.EVERY_RECORDS)
+            if len(first) == snapshots.EVERY_RECORDS and (restored := await self._snapshots.load(cached.state.run)):
+                cached = restored
+            else:
+                await self._apply(cached, first)
+                if 0 < through <= cached.position and len(first) < snapshots.EVERY_RECORDS:
+                    return cached
         if through > cached.position:
-            records = await self._journal.read(history, cached.position, through)
+            await self._apply(cached, await self._journal.read(history, cached.position, through))
         else:
-            records = await self._journal.read_fresh(history, cached.position)
+            await self._apply(cached, await self._journal.read_fresh(history, cached.position))
+        return cached
+
+    async def _apply(self, cached: CachedRun, records: list[Record]) -> None:
         for record in records:
             try:
                 message = None if record.sequence in cached.applied else await self._journal.open(record)

@@ -203,7 +203,10 @@ def _activate(state: RunState, thread: Thread, names: tuple[str, ...]) -> None:
     for name in names:
         # A rollback may take over an abandoned undo. The undo's command numbers continue from where they stopped,
         # because the ledger already holds the earlier numbers.
-        state.steps[name] = StepState(name, thread.name, turn=state.steps[name].turn if name in state.steps else 0)
+        earlier = state.steps.get(name)
+        state.steps[name] = StepState(name, thread.name, turn=earlier.turn if earlier else 0)
+        if earlier:
+            state.repeated.add(name)
         thread.active[name] = None
 
 

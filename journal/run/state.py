@@ -9,6 +9,7 @@ or in answer to a command that no other stage was given.
 """
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, Union, get_args
 
 from msgspec import Struct, field
 
@@ -20,6 +21,14 @@ from interlock.contracts.prompts import Message
 from interlock.contracts.values import Json
 from interlock.contracts.views import Usage
 from interlock.journal.run.step_states import StepStatus
+
+# A snapshot's decoder must be told each kind of result and command. Other code needs only their base classes.
+if TYPE_CHECKING:
+    AnyResult = e.Result
+    AnyCommand = e.Command
+else:
+    AnyResult = Union[tuple(kind for kind in get_args(e.InboxEvent) if issubclass(kind, e.Result))]  # noqa: UP007
+    AnyCommand = e.AnyCommand
 
 ROOT = ""
 OVERTIME = "(overtime)"
@@ -41,7 +50,7 @@ class Inbox(Struct, omit_defaults=True, gc=False):
     attested_at: float = 0.0
     parsed: e.Parsed | None = None
     checked: e.Compiled | e.Rejected | None = None
-    results: dict[tuple[str, int], e.Result] = field(default_factory=dict)
+    results: dict[tuple[str, int], AnyResult] = field(default_factory=dict)
     receipts: dict[str, e.ReceiptVerified] = field(default_factory=dict)
     """Each step's receipt, oldest first. A receipt counts whichever of the step's commands it answers."""
     decisions: dict[str, e.TaskDecided] = field(default_factory=dict)
@@ -96,7 +105,7 @@ class StepState(Struct, omit_defaults=True, gc=False):
     status: StepStatus = "ready"
     turn: int = 0
     """The number of the step's latest command."""
-    command: e.Command | None = None
+    command: AnyCommand | None = None
     attempts: int = 0
     retries: int = 0
     changes: int = 0
@@ -152,6 +161,8 @@ class RunState(Struct, omit_defaults=True, gc=False):
     budget_from: float = 0.0
     threads: dict[str, Thread] = field(default_factory=dict)
     steps: dict[str, StepState] = field(default_factory=dict)
+    repeated: set[str] = field(default_factory=set)
+    """The steps that have been started afresh under a name that they already had."""
     in_flight: set[str] = field(default_factory=set)
     """The steps that will move without a person or a signal."""
     paused: dict[str, None] = field(default_factory=dict)

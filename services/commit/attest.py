@@ -13,7 +13,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Attested, Finished
 from interlock.journal import attestation, catalog, routing
-from interlock.journal.run.cache import CachedRun, RunCache
+from interlock.journal.run.cache import RunCache
+from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.stage import Outcome
 from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, OpenedRecord, Origin

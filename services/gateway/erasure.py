@@ -6,7 +6,7 @@ from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Erased
 from interlock.journal import routing
 from interlock.journal.run import views
-from interlock.journal.run.cache import CachedRun
+from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.store import Journal, Origin
 from interlock.services.parse.stage import parse
 

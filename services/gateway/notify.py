@@ -8,7 +8,8 @@ from interlock.contracts.events import TasksAnnounced
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import Run, Task
 from interlock.journal.run import views
-from interlock.journal.run.cache import CachedRun, RunCache
+from interlock.journal.run.cache import RunCache
+from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.run.state import RunState
 from interlock.journal.stage import Outcome
 from interlock.journal.storage import Conflict

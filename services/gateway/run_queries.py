@@ -12,7 +12,8 @@ from interlock.contracts.names import require_token
 from interlock.contracts.views import Run
 from interlock.journal import catalog, encryption, export
 from interlock.journal.run import views
-from interlock.journal.run.cache import CachedRun, RunCache
+from interlock.journal.run.cache import RunCache
+from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.run.model_calls import exchanges
 from interlock.journal.store import Journal
 from interlock.services.gateway import access

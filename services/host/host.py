@@ -38,6 +38,20 @@ DRAIN_S = 45.0
 _START_GRACE_S = 5.0
 
 
+def _planner_has_cache_alone(parts: Collection[str]) -> bool:
+    """Whether the planner may skip records. The gateway and the attester share its cache, and must read every one."""
+    return "plan" in parts and "gateway" not in parts and "attest" not in parts
+
+
+def _snapshot_table(parts: Collection[str]) -> str | None:
+    """Returns the table of the snapshots that these parts may believe. No login with fewer rights can write it."""
+    if _planner_has_cache_alone(parts):
+        return "snapshots-plan"
+    if "gateway" not in parts and "plan" not in parts:
+        return None
+    return "snapshots-gateway" if set(parts) <= {"gateway", "parse"} else "snapshots-all"
+
+
 class Host:
     """Runs any set of stages in one process, on one journal."""
 
@@ -48,10 +62,12 @@ class Host:
         publish: Publish,
         faults: Faults = no_faults,
         watchers: Sequence[Watcher] = (),
+        parts: Collection[str] = EVERY_PART,
     ) -> None:
         self.project = project
         self.journal = journal
-        self.runs = RunCache(journal)
+        self._parts = parts
+        self.runs = RunCache(journal, snapshot_table=_snapshot_table(parts))
         self.gateway = Gateway(journal, project.settings, self.runs, self._offered)
         self.queues: list[Queue] = []
         self._publish = publish
@@ -65,15 +81,14 @@ class Host:
     async def _offered(self) -> Catalog:
         return await catalog.capabilities(self.journal) if self.project.settings.on_nats else self.project.catalog
 
-    async def start(self, parts: Collection[str] = EVERY_PART, capabilities: Sequence[str] = ()) -> None:
-        """Starts the named parts, for the capabilities that match the globs in `capabilities`.
+    async def start(self, capabilities: Sequence[str] = ()) -> None:
+        """Starts the host's parts, for the capabilities that match the globs in `capabilities`.
 
         Each capability gets its own consumer, because consumers with overlapping filters would do work twice.
         """
-        journal, settings = self.journal, self.project.settings
+        journal, settings, parts = self.journal, self.project.settings, self._parts
         wait_until = journal.now() + _START_GRACE_S if settings.on_nats else 0
-        # The gateway and the attester share the planner's cache, and must have read every record themselves.
-        skips = "gateway" not in parts and "attest" not in parts
+        skips = _planner_has_cache_alone(parts)
         simple: dict[str, Stage] = {
             "gateway": Notify(journal, settings, self.runs, self._publish),
             "parse": Parse(journal),

@@ -83,11 +83,11 @@ async def serve(
         journal.watchers = watchers
         stack.push_async_callback(journal.storage.close)
         bus = _bus(journal.storage) if project.settings.on_nats else None
-        host = Host(project, journal, bus.publish if bus else _publish_nothing, faults, watchers)
+        host = Host(project, journal, bus.publish if bus else _publish_nothing, faults, watchers, parts)
         stack.push_async_callback(host.stop, DRAIN_S)
         if bus and "gateway" in parts:
             await bus.provide()
-        await host.start(parts, capabilities)
+        await host.start(capabilities)
         if bus and "gateway" in parts:
             stack.push_async_callback(bus.stop, DRAIN_S)
             await bus.listen(host.gateway)

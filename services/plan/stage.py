@@ -12,7 +12,8 @@ from weakref import WeakKeyDictionary
 from interlock.contracts import events as e
 from interlock.journal import routing
 from interlock.journal.run import fold
-from interlock.journal.run.cache import CachedRun, RunCache
+from interlock.journal.run.cache import RunCache
+from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.run.state import RunState
 from interlock.journal.stage import Outcome
 from interlock.journal.storage import Conflict, Record

@@ -3,14 +3,15 @@
 import logging
 import traceback
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partialmethod
 from unittest.mock import patch
 
 from interlock.contracts import events as e
 from interlock.contracts.ledger_entries import Undone
 from interlock.contracts.values import digest
 from interlock.journal import catalog, export
-from interlock.journal.run import views
+from interlock.journal.run import snapshots, views
+from interlock.journal.run.snapshot_store import SnapshotStore
 from interlock.journal.store import Journal
 from interlock.services.check import stage as check
 from interlock.services.gateway import erasure
@@ -55,11 +56,26 @@ class _Alarms(logging.Handler):
         self.raised.append(f"{record.getMessage()}: {getattr(record, 'reason', '')}")
 
 
+async def _counted_load(store, load, run):
+    cached = await load(store, run)
+    store._journal.storage.count("(run restored from a snapshot)", cached is not None)
+    return cached
+
+
 @contextmanager
-def _harness(alarms):
+def _harness(alarms, seed):
     log = logging.getLogger("interlock")
+    # The simulated runs are short, so one schedule in three takes its snapshots far more often than usual.
+    often = ((snapshots, "EVERY_RECORDS", 3), (snapshots, "RECORD_BYTES_PER_HEAD_BYTE", 0)) if seed % 3 == 0 else ()
+    counted = (SnapshotStore, "load", partialmethod(_counted_load, SnapshotStore.load))
     with ExitStack() as stack:
-        for owner, name, value in (*_SHORTCUTS, (log, "handlers", [alarms]), (log, "propagate", False)):
+        for owner, name, value in (
+            *_SHORTCUTS,
+            *often,
+            counted,
+            (log, "handlers", [alarms]),
+            (log, "propagate", False),
+        ):
             stack.enter_context(patch.object(owner, name, value))
         yield
 
@@ -75,7 +91,7 @@ class Schedule:
         self.fleet = Fleet(self.broker, self.provider, self.chance.choice(self.theme.policies), encrypted)
         self.people = People(self.fleet, self.provider, self.theme)
         alarms = _Alarms()
-        with _harness(alarms):
+        with _harness(alarms, seed):
             self.violations = self._play()
             self.violations += [Violation("alarm", text) for text in alarms.raised]
             self.violations += [Violation("exception", _describe(error)) for error in self.loop.unheard_errors()]

@@ -87,6 +87,9 @@ class SimulatedStorage:
     def reachable(self):
         return not self._worker.dead and self._loop.now >= max(self._worker.frozen_until, self._cut_until)
 
+    def count(self, outcome, times):
+        self._chance.counts[outcome] += times
+
     def take(self, parcel):
         self._held[parcel] = self._worker.spawn(self._handle(parcel, self.handlers[parcel.queue]))
 
@@ -143,8 +146,8 @@ class SimulatedStorage:
             return sequence
         raise Unavailable("no answer")
 
-    async def read(self, history, after=0):
-        records = [record for record in self._broker.histories.get(history, ()) if record.sequence > after]
+    async def read(self, history, after=0, limit=None):
+        records = [record for record in self._broker.histories.get(history, ()) if record.sequence > after][:limit]
         if records and self._worker and self._chance.strikes("stale read"):
             del records[self._chance.randrange(len(records)) :]
         await self._travel()

@@ -31,6 +31,7 @@ OUTCOMES = (
     *(f"(fused {noun} handed over)" for noun in ("read", "preview", "effect")),
     "(preview answered at once)",
     "(result that follows)",
+    "(run restored from a snapshot)",
 )
 
 

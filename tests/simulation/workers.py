@@ -58,14 +58,16 @@ class Worker(Process):
         self.storage = SimulatedStorage(fleet.broker, self)
         fuse = self._chance.random() < fleet.fused_share
         project = _project(settings_for(self.policy, fleet.encrypted, fuse), fleet.provider)
-        self.host = Host(project, Journal(self.storage, lambda: self._loop.now + skew_s), fleet.publish, self._at)
+        self.host = Host(
+            project, Journal(self.storage, lambda: self._loop.now + skew_s), fleet.publish, self._at, parts=parts
+        )
         self.spawn(self._start())
 
     def spawn(self, coroutine):
         return self._loop.create_task(coroutine, context=self.context())
 
     async def _start(self):
-        await self.host.start(self.parts)
+        await self.host.start()
         self.started = True
         self._fleet.broker.ports.append(self.storage)
 

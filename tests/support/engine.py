@@ -4,11 +4,16 @@ import asyncio
 import textwrap
 import time
 
+import msgspec
+
 from interlock.contracts import Toolbox, documents
 from interlock.contracts.events import Submitted
 from interlock.contracts.settings import Settings
 from interlock.journal import export
 from interlock.journal.backends.sqlite.storage import SqliteStorage
+from interlock.journal.run import snapshots
+from interlock.journal.run.cached_run import CachedRun
+from interlock.journal.run.state import RunState
 from interlock.journal.store import Journal
 from interlock.services.adapters.python.adapter import PythonAdapter
 from interlock.services.authoring.replay.decisions import Replay
@@ -56,6 +61,26 @@ async def until(condition, timeout_s=60):
             if found := await found if asyncio.iscoroutine(found) else found:
                 return found
             await asyncio.sleep(0.01)
+
+
+def require_snapshots_agree(export):
+    """Takes about twenty snapshots while it folds a run, and checks that each restores to the run as it then was."""
+    messages, parts = list(export.messages()), []
+    cached = CachedRun(RunState(messages[0].envelope.run))
+    for number, message in enumerate(messages if len(messages) <= 200 else ()):
+        cached.read(message.record, message)
+        if number % (1 + len(messages) // 20) == 0:
+            parts.append(snapshots.encode(part := snapshots.next_part(cached)))
+            cached.saved = (head := snapshots.next_head(cached, part, "")).saved
+            back = snapshots.restored(
+                snapshots.decode_head(snapshots.encode(head)), [*map(snapshots.decode_part, parts)]
+            )
+            assert snapshot_facts(back) == snapshot_facts(cached)
+
+
+def snapshot_facts(cached):
+    state = msgspec.structs.replace(cached.state, touched={})
+    return state, list(state.steps), list(state.inbox.receipts), cached.links, cached.lanes, cached.references
 
 
 class Engine:
@@ -123,3 +148,5 @@ class Engine:
             await journal.storage.close()
             readable = [each for each in exports if any(isinstance(m.event, Submitted) for m in each.messages())]
             assert [problem for each in readable if (problem := Replay(each).problem)] == []
+            for each in readable:
+                require_snapshots_agree(each)

@@ -40,8 +40,8 @@ class Unreliable:
         self._just_failed.add(write)
         raise Unavailable("no answer")
 
-    async def read(self, history, after=0):
-        records = await self._storage.read(history, after)
+    async def read(self, history, after=0, limit=None):
+        records = await self._storage.read(history, after, limit)
         return records[: self._random.randrange(len(records))] if records and self._happens("stale") else records
 
     async def consume(self, queue, handler, concurrency):

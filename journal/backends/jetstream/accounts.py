@@ -22,12 +22,13 @@ SERVICE_LOGINS = (GATEWAY, EVERYTHING, *(f"service.{stage}" for stage in WORKERS
 _READS = ("DIRECT.GET.*", "STREAM.MSG.GET.*", "CONSUMER.MSG.NEXT.*.*")
 _SHARED_WRITES = ("interlock.blob.*.*", "interlock.timer.at.*.*.*", "interlock.table.workers.*")
 _OWN_WRITES = {
+    "plan": ("interlock.table.snapshots-plan.*",),
     "execute": ("interlock.table.catalog.*",),
     "commit": ("interlock.table.catalog.*", "interlock.table.keys.*", "interlock.ledger.*.commit"),
     "gateway": (
         *(
             f"interlock.table.{table}.*"
-            for table in ("live", "runs", "failed", "needy", "owners", "workflows", "revisions")
+            for table in ("live", "runs", "failed", "needy", "owners", "workflows", "revisions", "snapshots-gateway")
         ),
         "interlock.secret.*",
         "interlock.status.*.*",
@@ -48,10 +49,10 @@ def _writes(stage: str) -> list[str]:
     return [f"interlock.journal.*.*.{stage}.*.*", *_SHARED_WRITES, *_OWN_WRITES.get(stage, ())]
 
 
-def _service_permissions(stages: Collection[str]) -> dict[str, Any]:
+def _service_permissions(stages: Collection[str], *more_writes: str) -> dict[str, Any]:
     """Returns the permissions of a service that runs in the home account and may create streams and consumers."""
     api = (*_READS, *_PROVISIONING, f"STREAM.MSG.DELETE.{names.SECRETS}")
-    writes = dict.fromkeys(subject for stage in stages for subject in _writes(stage))
+    writes = [*dict.fromkeys(subject for stage in stages for subject in _writes(stage)), *more_writes]
     return {"publish": {"allow": [*writes, *(f"$JS.API.{each}" for each in api), "$JS.ACK.>", "_INBOX.>", "_R_.>"]}}
 
 
@@ -95,7 +96,7 @@ def configuration(settings: Settings, passwords: Mapping[str, str]) -> str:
         "jetstream": "enabled",
         "users": [
             user(GATEWAY, _service_permissions(("gateway", "parse"))),
-            user(EVERYTHING, _service_permissions(("gateway", *STAGES))),
+            user(EVERYTHING, _service_permissions(("gateway", *STAGES), "interlock.table.snapshots-all.*")),
             *(user(name, _principal_permissions(name)) for name in settings.principals),
         ],
         "exports": [

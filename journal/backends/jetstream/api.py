@@ -132,13 +132,14 @@ class Api:
                 return None
             raise
 
-    async def many(self, stream: str, pattern: str, after: int) -> list[Record]:
-        """Reads every matching message after a sequence. Any replica may answer, so the newest may be missing."""
+    async def many(self, stream: str, pattern: str, after: int, limit: int | None = None) -> list[Record]:
+        """Reads the matching messages after a sequence, up to `limit`. A replica that answers may lack the newest."""
         records: list[Record] = []
         while True:
-            batch, more = await self.some(stream, pattern, records[-1].sequence if records else after, _BATCH)
+            wanted = limit - len(records) if limit else _BATCH
+            batch, more = await self.some(stream, pattern, records[-1].sequence if records else after, wanted)
             records += batch
-            if not more:
+            if not more or len(records) == limit:
                 return records
 
     async def some(self, stream: str, pattern: str, after: int, limit: int) -> tuple[list[Record], bool]:

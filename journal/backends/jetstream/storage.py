@@ -126,8 +126,8 @@ class JetStreamStorage:
             await asyncio.sleep(min(0.002 * 2**attempt, 0.5))
         raise Unavailable("another write to this lane is still being replicated")
 
-    async def read(self, history: str, after: int = 0) -> list[Record]:
-        records = await self._api.many(_stream_of(history), f"{history}.>", after)
+    async def read(self, history: str, after: int = 0, limit: int | None = None) -> list[Record]:
+        records = await self._api.many(_stream_of(history), f"{history}.>", after, limit)
         if records:
             await self._await_leader(records[-1])
         return records

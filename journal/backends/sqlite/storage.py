@@ -88,9 +88,9 @@ class SqliteStorage:
             raise Conflict
         return sequence
 
-    async def read(self, history: str, after: int = 0) -> list[Record]:
-        query = "SELECT sequence, subject, data FROM records WHERE history = ? AND sequence > ? ORDER BY 1"
-        return [Record(*row) for row in await self._database.rows(query, history, after)]
+    async def read(self, history: str, after: int = 0, limit: int | None = None) -> list[Record]:
+        query = "SELECT sequence, subject, data FROM records WHERE history = ? AND sequence > ? ORDER BY 1 LIMIT ?"
+        return [Record(*row) for row in await self._database.rows(query, history, after, limit or -1)]
 
     async def head(self, history: str) -> int:
         return await self._database.scalar(_HEAD, history) or 0

@@ -41,8 +41,7 @@ def chain(steps: int = STEPS, effects: bool = False) -> dict[str, Any]:
     }
 
 
-@asynccontextmanager
-async def deployed(deployment: str, folder: Path) -> AsyncIterator[Client]:
+def project_in(folder: Path, journal: str | None = None) -> Project:
     settings = {
         "tools": [{"python": str(Path(__file__).with_name("tools.py"))}],
         "principals": {"bench": {"roles": ["clerk"]}, "clerk": {"roles": ["clerk"]}},
@@ -51,7 +50,12 @@ async def deployed(deployment: str, folder: Path) -> AsyncIterator[Client]:
     }
     folder.mkdir(exist_ok=True)
     (folder / "interlock.yaml").write_text(json.dumps(settings))
-    project = Project.load(folder)
+    return Project.load(folder, journal)
+
+
+@asynccontextmanager
+async def deployed(deployment: str, folder: Path) -> AsyncIterator[Client]:
+    project = project_in(folder)
     if deployment in SERVED:
         async with (
             up.running(project, 0, True, SERVED[deployment], ("--http", "127.0.0.1:0")) as services,

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from interlock.contracts import events as e
 from interlock.journal.routing import Draft
 from interlock.journal.run import fold
-from interlock.journal.run.cache import CachedRun
+from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.run.state import RunState
 from interlock.journal.store import OpenedRecord
 from interlock.services.plan.fusion import leases

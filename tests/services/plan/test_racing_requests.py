@@ -22,6 +22,7 @@ async def test_a_rollback_that_was_accepted_just_before_the_run_failed_is_carrie
 async def test_a_repeated_delivery_does_not_make_a_failed_run_reuse_a_later_payment(engine):
     bank = Bank(engine.tools)
     bank.script = ["refuse"]
+    engine.settings["workers"] = {"fuse": False}  # A fused command is on no queue, so it cannot be delivered again.
     assert (await engine.run(PAY + "- end: done", id="failed")).status == "failed"
     await engine.run(PAY + "- wait: {signal: never}\n- end: done", id="payer")
     journal, project = engine.journal, engine.project()
