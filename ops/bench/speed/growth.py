@@ -16,6 +16,7 @@ import uvloop
 
 from interlock.contracts.views import Run
 from interlock.journal import subjects
+from interlock.journal.run.cache import RunCache
 from interlock.services.client import Client
 from interlock.services.gateway import index
 from interlock.services.host.local import children
@@ -65,6 +66,26 @@ async def length(deployment: str, folder: Path, size: int = 10_000) -> None:
                 stored[turns] = sum(len(record.data) for record in (await client.journal(run.run)).records) / turns
     for unit, (short, long) in {"ms": map(median, times.values()), "bytes": stored.values()}.items():
         print(f"{unit} a step: {short:.2f} at {size // 100} steps, {long:.2f} at {size}: {long / short:.2f} times")
+
+
+async def resume(deployment: str, folder: Path, size: int = 10_000) -> None:
+    """Times how long a planner takes to load a long run that it has not met, with snapshots and without."""
+    spec = _loop(size)
+    spec["steps"].insert(1, {"wait": {"signal": "go"}})
+    async with ours.deployed(deployment, folder) as client:
+        run = (await client.run(spec, {"order0": ORDER})).run
+        journal = await client.project.open_journal()
+        times: dict[str | None, list[float]] = {None: [], "snapshots-all": []}
+        for _ in range(_ROUNDS):
+            for table, found in times.items():
+                started_at = time.perf_counter()
+                steps = len((await RunCache(journal, snapshot_table=table).load(run)).state.steps)
+                found.append(1000 * (time.perf_counter() - started_at))
+                if steps != size + 1:
+                    raise SystemExit(f"the run was loaded with {steps} steps")
+        await journal.storage.close()
+    folded, restored = map(median, times.values())
+    print(f"{folded:,.0f} ms to fold {size:,} steps, {restored:,.0f} ms to restore them: {restored / folded:.2f} times")
 
 
 async def storage(deployment: str, folder: Path, size: int = 2000) -> None:
@@ -159,7 +180,7 @@ async def start(deployment: str, folder: Path, size: int = 5) -> None:
 
 
 if __name__ == "__main__":
-    trials = {trial.__name__: trial for trial in (length, storage, full, parked, soak, start)}
+    trials = {trial.__name__: trial for trial in (length, resume, storage, full, parked, soak, start)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trial", choices=trials)
     parser.add_argument("deployment", choices=("embedded", "one"), nargs="?", default="embedded")

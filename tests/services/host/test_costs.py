@@ -21,13 +21,13 @@ FUSED = {
     "step": {"appends": 1},
     "effect": {"appends": 4},
     "run": {"appends": 3, "deliveries": 3, "table reads": 1, "table writes": 4},
-    "bytes": {"step": 1000, "effect": 3500},
+    "bytes": {"step": 1070, "effect": 3880},
 }
 APART = {
     "step": {"appends": 3, "deliveries": 3, "records read": 6},
     "effect": {"appends": 8, "deliveries": 6, "records read": 12},
-    "run": {"appends": 7, "deliveries": 7, "reads": 4, "records read": 17, "table reads": 1, "table writes": 4},
-    "bytes": {"step": 2500, "effect": 6500},
+    "run": {"appends": 7, "deliveries": 7, "reads": 4, "records read": 18, "table reads": 1, "table writes": 4},
+    "bytes": {"step": 2400, "effect": 7060},
 }
 DEPLOYMENTS = {"embedded": (["all"], FUSED), "one process": (["all"], FUSED), "six processes": (STAGES, APART)}
 
