@@ -1,13 +1,17 @@
 """The key-value operations that take several JetStream requests: a conditional put, a scan and a page."""
 
 import asyncio
+from weakref import WeakKeyDictionary, proxy
 
 from interlock.contracts.errors import Unavailable
 from interlock.journal.backends.jetstream.api import IN_FLIGHT_TRIES, RIVAL_IN_FLIGHT, WRONG_LAST_SEQUENCE, Api, Refused
 from interlock.journal.backends.jetstream.names import TABLES
+from interlock.journal.backends.jetstream.paging import Pager
 from interlock.journal.storage import Record
 
 _STALE_READ_TRIES = 50
+# Each connection's pagers by table, with the number of times that the client had reconnected when each was made.
+_PAGERS: WeakKeyDictionary[Api, dict[str, tuple[int, Pager]]] = WeakKeyDictionary()
 
 
 def subject(table: str, key: str = "*") -> str:
@@ -57,31 +61,23 @@ async def scan(api: Api, table: str) -> dict[str, bytes]:
 
 
 async def page(api: Api, table: str, limit: int, before: str | None) -> list[tuple[str, bytes]]:
-    """Returns a table's newest entries, newest first. If `before` names a key, they are older than that key's entry.
-
-    A stream can only be read forwards, so this reads windows of sequences, each earlier than the last. The window
-    doubles after a complete read, and shrinks when it holds more records than one read returns.
-    """
-    anchor = await api.one(TABLES, last_by_subj=subject(table, before or "*"))
-    if anchor is None or (before and not anchor.data):
+    """Returns a table's newest entries, newest first. If `before` names a key, they are older than that key's entry."""
+    pager = _pager(api, table)
+    if not before:
+        end = await pager.end()
+    elif (anchor := await api.one(TABLES, last_by_subj=subject(table, before))) and anchor.data:
+        end = anchor.sequence
+    else:
         return []
-    found = {_key(anchor): anchor.data} if anchor.data and not before else {}
-    end, width, stale = anchor.sequence, 4 * limit, 0
-    while len(found) < limit and end > 1:
-        start = max(1, end - width)
-        records, more = await api.some(TABLES, subject(table), start - 1, 2 * limit + 16)
-        if records and records[-1].sequence >= end - 1:
-            for record in reversed(records):
-                if record.sequence < end and record.data:
-                    found.setdefault(_key(record), record.data)
-            end, width = start, 2 * width
-        elif more and records:
-            width = max(1, (end - records[-1].sequence) // 2)
-        elif (stale := stale + 1) < _STALE_READ_TRIES:
-            # The read ended early. Either this replica is behind, or the record that the page starts from has expired.
-            if await api.one(TABLES, seq=anchor.sequence) is None:
-                return await page(api, table, limit, before)
-            await asyncio.sleep(0.002 * stale)
-        else:
-            raise Unavailable("the journal's replica is behind")
-    return list(found.items())[: max(0, limit)]
+    return [(_key(record), record.data) for record in await pager.rows_before(end, limit)]
+
+
+def _pager(api: Api, table: str) -> Pager:
+    """Returns the table's pager, or a new one if the client has reconnected.
+
+    A server that was restored from a backup, or lost its last writes, uses sequences again that a pager knows as gaps.
+    """
+    reconnects, pagers = api.client.stats["reconnects"], _PAGERS.setdefault(api, {})
+    if table not in pagers or pagers[table][0] != reconnects:
+        pagers[table] = reconnects, Pager(proxy(api), subject(table))
+    return pagers[table][1]
