@@ -21,7 +21,7 @@ _MAX_GAPS = 4096
 _MAX_WALKS = 100
 # A span is sized to hold about `_RECORDS_PER_SPAN` records. The walk of a more crowded one stops at `_MAX_STEPS`.
 _RECORDS_PER_SPAN, _MAX_STEPS = 3, 8
-# A table with a record this close to the stream's end is read from the stream's end.
+# If a table has a record this close to the stream's end, its last record is found without `last_by_subj`.
 _NEAR_END = 32
 _TOMBSTONES_BEFORE_BATCHING = 32
 
@@ -37,20 +37,29 @@ class Pager:
         self._tail: range | None = None
 
     async def end(self) -> int:
-        """Returns a sequence that is above every record of the table, and not far above the last."""
+        """Returns the sequence after the table's last record, which may be a tombstone or may have expired."""
         # The server finds the last message of a whole stream without a search, and finds none if that has expired.
         last = await self._api.one(TABLES, last_by_subj=">")
         stream_end, tail = last.sequence + 1 if last else 0, self._tail
         if tail is not None and await self._next(tail.stop) is None:
             end, stream_end = tail.start, max(stream_end, tail.stop)
-        elif last and await self._next(max(1, stream_end - _NEAR_END)):
-            self._tail = None
-            return stream_end
+        elif last and (recent := await self._next(max(1, stream_end - _NEAR_END))):
+            end = await self._bisect_end(recent.sequence + 1, stream_end)
         else:
             newest = await self._api.one(TABLES, last_by_subj=self._pattern)
             end = newest.sequence + 1 if newest else 1
         self._tail = range(end, max(end, stream_end))
         return end
+
+    async def _bisect_end(self, low: int, high: int) -> int:
+        """Returns the sequence after the table's last record, given that it lies between `low` and `high`."""
+        while low < high:
+            middle = (low + high) // 2
+            if record := await self._next(middle):
+                low = record.sequence + 1
+            else:
+                high = middle
+        return low
 
     async def rows_before(self, end: int, limit: int) -> list[Record]:
         """Returns up to `limit` of the rows whose sequences are below `end`, newest first."""

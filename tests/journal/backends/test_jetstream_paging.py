@@ -54,7 +54,7 @@ async def test_a_page_costs_the_same_in_a_small_table_and_a_large_one(storage):
         first = await cost(storage, table, range(size - 1, size - 31, -1))
         costs.append((first, await cost(storage, table, range(size - 31, size - 61, -1), f"k{size - 30}")))
     assert costs[0] == costs[1]
-    assert all(each["searches"] == 0 and each["replies"] <= 32 for each in costs[0])
+    assert all(each["searches"] == 0 and each["replies"] < 40 for each in costs[0])
 
 
 async def test_a_table_that_nobody_writes_is_searched_once(storage):
