@@ -1,5 +1,7 @@
 """The routes for the inbox, for one task's page, and for posting a decision on a task."""
 
+import asyncio
+
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, Response
 
@@ -26,7 +28,8 @@ async def inbox(request: SignedIn) -> Response:
     tasks, version = listed[:PAGE], version_of([(task.id, task.approved_by) for task in listed])
     if unchanged := request.unchanged(version):
         return unchanged
-    runs = {run: await request.ask(verbs.STATUS, run) for run in {task.run for task in tasks}}
+    summaries = await asyncio.gather(*(request.ask(verbs.STATUS, run) for run in {task.run for task in tasks}))
+    runs = {summary.run: summary for summary in summaries}
     rows = [actions.for_task(request.caller, task) for task in tasks]
     more = len(listed) > PAGE
     return request.page("inbox.html", version=version, rows=rows, runs=runs, number=number, more=more)

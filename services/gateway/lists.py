@@ -1,7 +1,10 @@
 """The handlers of `runs` and `tasks`."""
 
 import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from itertools import groupby
+from typing import TypeVar
 
 from interlock.contracts import verbs
 from interlock.contracts.views import RunSummary, Task
@@ -12,8 +15,30 @@ from interlock.services.gateway import access, index
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.disclosure import Disclosure, is_addressed_to
 
+RowT = TypeVar("RowT")
+ItemT = TypeVar("ItemT")
+
 # The index lags a moment behind the journal. So for this many of the latest runs, tasks are read from the journal.
 _RECENT_RUNS = 10
+_FIRST_PAGE = 100
+_READS_AT_ONCE = 25
+
+
+async def _collect(
+    rows: AsyncIterator[RowT], read: Callable[[RowT], Awaitable[list[ItemT]]], wanted: int
+) -> list[ItemT]:
+    """Reads rows, several at a time, until they have given `wanted` items. The items keep the rows' order."""
+    found: list[ItemT] = []
+    while len(found) < wanted:
+        batch = []
+        async for row in rows:
+            batch.append(row)
+            if len(batch) == min(wanted - len(found), _READS_AT_ONCE):
+                break
+        if not batch:
+            break
+        found += [item for items in await asyncio.gather(*map(read, batch)) for item in items]
+    return found
 
 
 class Lists:
@@ -25,20 +50,18 @@ class Lists:
         self._disclosure = disclosure
 
     async def runs(self, caller: Caller, request: verbs.ListRuns) -> verbs.RunList:
-        found: list[RunSummary] = []
-        async for entry in index.newest(self._journal, index.table_for(request.status), request.before, request.limit):
+        async def shown(entry: index.Entry) -> list[RunSummary]:
             summary = entry.summary
             if summary.status in ("running", "waiting"):
                 async with self._runs.hold(summary.run) as cached:
                     if not cached.state.exists:
-                        continue
+                        return []
                     summary = views.summary(cached.state)
             wanted = request.status in (None, summary.status) and request.workflow in (None, summary.workflow)
-            if wanted and access.may_see(caller, summary):
-                found.append(summary)
-            if len(found) == request.limit:
-                break
-        return verbs.RunList(found)
+            return [summary] if wanted and access.may_see(caller, summary) else []
+
+        entries = index.newest(self._journal, index.table_for(request.status), request.before, request.limit)
+        return verbs.RunList(await _collect(entries, shown, request.limit))
 
     async def tasks(self, caller: Caller, request: verbs.ListTasks) -> verbs.TaskList:
         """Lists the open tasks of the runs that the caller may see, newest run first."""
@@ -67,13 +90,14 @@ class Lists:
 
     async def _newest(self, caller: Caller, limit: int) -> list[Task]:
         recent = [run for run, _ in await self._journal.tables.page(index.LIVE, _RECENT_RUNS)]
-        found = [task for run in recent for task in await self._open(caller, run)]
-        async for entry in index.newest(self._journal, index.NEEDS_ATTENTION):
-            if len(found) >= limit:
-                break
-            if entry.summary.run not in recent and access.may_see(caller, entry.summary):
-                found += await self._open(caller, entry.summary.run)
-        return found
+        found = [task for tasks in await asyncio.gather(*(self._open(caller, run) for run in recent)) for task in tasks]
+        first_page = min(limit, _FIRST_PAGE) + len(recent)
+        others = (
+            entry.summary.run
+            async for entry in index.newest(self._journal, index.NEEDS_ATTENTION, first_page=first_page)
+            if entry.summary.run not in recent and access.may_see(caller, entry.summary)
+        )
+        return found + await _collect(others, partial(self._open, caller), limit - len(found))
 
     async def _open(self, caller: Caller, run: str) -> list[Task]:
         async with self._runs.hold(run) as cached:
