@@ -25,7 +25,7 @@ _READS_AT_ONCE = 25
 
 
 async def _collect(
-    rows: AsyncIterator[RowT], read: Callable[[RowT], Awaitable[list[ItemT]]], wanted: int
+    rows: AsyncIterator[RowT], read: Callable[[list[RowT]], Awaitable[list[ItemT]]], wanted: int
 ) -> list[ItemT]:
     """Reads rows, several at a time, until they have given `wanted` items. The items keep the rows' order."""
     found: list[ItemT] = []
@@ -37,7 +37,7 @@ async def _collect(
                 break
         if not batch:
             break
-        found += [item for items in await asyncio.gather(*map(read, batch)) for item in items]
+        found += await read(batch)
     return found
 
 
@@ -50,18 +50,24 @@ class Lists:
         self._disclosure = disclosure
 
     async def runs(self, caller: Caller, request: verbs.ListRuns) -> verbs.RunList:
-        async def shown(entry: index.Entry) -> list[RunSummary]:
-            summary = entry.summary
-            if summary.status in ("running", "waiting"):
-                async with self._runs.hold(summary.run) as cached:
-                    if not cached.state.exists:
-                        return []
-                    summary = views.summary(cached.state)
-            wanted = request.status in (None, summary.status) and request.workflow in (None, summary.workflow)
-            return [summary] if wanted and access.may_see(caller, summary) else []
+        async def shown(entries: list[index.Entry]) -> list[RunSummary]:
+            live = [entry.summary.run for entry in entries if entry.summary.status in ("running", "waiting")]
+            current = dict(zip(live, await asyncio.gather(*map(self._summary, live)), strict=True))
+            return [
+                summary
+                for entry in entries
+                if (summary := current.get(entry.summary.run, entry.summary))
+                and request.status in (None, summary.status)
+                and request.workflow in (None, summary.workflow)
+                and access.may_see(caller, summary)
+            ]
 
         entries = index.newest(self._journal, index.table_for(request.status), request.before, request.limit)
         return verbs.RunList(await _collect(entries, shown, request.limit))
+
+    async def _summary(self, run: str) -> RunSummary | None:
+        async with self._runs.hold(run) as cached:
+            return views.summary(cached.state) if cached.state.exists else None
 
     async def tasks(self, caller: Caller, request: verbs.ListTasks) -> verbs.TaskList:
         """Lists the open tasks of the runs that the caller may see, newest run first."""
@@ -90,14 +96,17 @@ class Lists:
 
     async def _newest(self, caller: Caller, limit: int) -> list[Task]:
         recent = [run for run, _ in await self._journal.tables.page(index.LIVE, _RECENT_RUNS)]
-        found = [task for tasks in await asyncio.gather(*(self._open(caller, run) for run in recent)) for task in tasks]
+        found = await self._open_in(caller, recent)
         first_page = min(limit, _FIRST_PAGE) + len(recent)
         others = (
             entry.summary.run
             async for entry in index.newest(self._journal, index.NEEDS_ATTENTION, first_page=first_page)
             if entry.summary.run not in recent and access.may_see(caller, entry.summary)
         )
-        return found + await _collect(others, partial(self._open, caller), limit - len(found))
+        return found + await _collect(others, partial(self._open_in, caller), limit - len(found))
+
+    async def _open_in(self, caller: Caller, runs: list[str]) -> list[Task]:
+        return [task for tasks in await asyncio.gather(*(self._open(caller, run) for run in runs)) for task in tasks]
 
     async def _open(self, caller: Caller, run: str) -> list[Task]:
         async with self._runs.hold(run) as cached:
