@@ -2,6 +2,7 @@
 
 Run it as `python -m ops.bench.lists`. It needs a nats-server. At each size 300 real runs are made: a fifth
 wait for a person, and a fifth fail. The others are filler: an ended run's list entry, and one record.
+It prints each list's median, and its first call, which finds less in the gateway's caches.
 """
 
 import asyncio
@@ -85,29 +86,31 @@ async def fill(journal: Journal, numbers: range) -> None:
         await asyncio.gather(*(one(f"filler-{n}") for n in range(at, min(at + 200, numbers.stop))))
 
 
-async def median_ms(ask: Callable[[], Awaitable[Sized]]) -> float:
+async def times_ms(ask: Callable[[], Awaitable[Sized]]) -> list[float]:
     times = []
     for _ in range(REPEATS):
         started_at = time.perf_counter()
         if len(await ask()) < 20:
             raise SystemExit("a list came back short")
         times.append(1000 * (time.perf_counter() - started_at))
-    return statistics.median(times)
+    return times
 
 
 async def measure(name: str, project: Project) -> None:
     journal, stored = await project.open_journal(), 0
-    found: dict[str, list[float]] = {}
+    found: dict[str, list[list[float]]] = {}
     async with Client(project) as client, signed_in(project) as browser:
         for size in SIZES:
             await asyncio.gather(*(client.run(SPEC, {"n": n}) for n in range(REAL)))
             await fill(journal, range(stored + REAL, size))
             stored = size
             for words, ask in lists(client, browser).items():
-                found.setdefault(words, []).append(await median_ms(ask))
+                found.setdefault(words, []).append(await times_ms(ask))
     await journal.storage.close()
-    for words, (small, large) in found.items():
-        print(f"{name}, {words}: {small:.1f} ms, then {large:.1f} ms: {large / small:.2f} times")
+    for words, sizes in found.items():
+        small, large = map(statistics.median, sizes)
+        first = ", then ".join(f"{times[0]:.1f} ms" for times in sizes)
+        print(f"{name}, {words}: {small:.1f} ms, then {large:.1f} ms: {large / small:.2f} times (first call {first})")
 
 
 async def main(folder: Path) -> None:
