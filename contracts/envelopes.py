@@ -9,6 +9,8 @@ from interlock.contracts import events, ledger_entries
 from interlock.contracts.errors import InterlockError
 
 FORMAT_VERSION = 1
+SHARING_FORMAT_VERSION = 2
+"""The format of a record that has shared values. A reader of format 1 would take their placeholders for the values."""
 
 
 if TYPE_CHECKING:
@@ -16,6 +18,20 @@ if TYPE_CHECKING:
 else:
     AnyEvent = events.RunEvent | ledger_entries.LedgerEntry
 TAGS = frozenset(kind.__struct_config__.tag for kind in get_args(AnyEvent))
+
+
+Place = tuple[int | str, ...]
+"""The way to a value in a record: an event's index, the names of fields, and then positions in mappings and lists.
+
+A mapping's entry is named by its position, because its key may be secret and a place is never encrypted.
+"""
+
+
+class Shared(Struct, frozen=True):
+    """A large value that is stored as a blob, so that many records can share it, and its places in one record."""
+
+    blob: str
+    places: tuple[Place, ...]
 
 
 class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -46,6 +62,8 @@ class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The name of the data key that encrypts the run, if the run has one."""
     sealed: str | None = None
     """The events, encrypted under the data key. `events` then holds only what must outlive an erasure."""
+    shared: tuple[Shared, ...] = ()
+    """The values that were taken out of the events. It is empty again once they have been put back."""
 
 
 class _Tagged(Struct):
@@ -61,6 +79,7 @@ class _Outline(Struct):
 
 class _Offloaded(Struct):
     blob: str | None = None
+    shared: tuple[Shared, ...] = ()
 
 
 class Malformed(InterlockError):
@@ -100,12 +119,15 @@ def decode(data: bytes) -> Envelope:
     return envelope
 
 
-def blob_of(data: bytes) -> str | None:
-    """Returns the digest of the blob that holds the record's events, if they are stored apart."""
+def blobs_of(data: bytes) -> tuple[str, ...]:
+    """Returns the digests of the blobs that hold the record's events or its shared values. It needs no data key."""
+    if b'"blob"' not in data:
+        return ()
     try:
-        return _OFFLOADED.decode(data).blob if b'"blob"' in data else None
+        offloaded = _OFFLOADED.decode(data)
     except _UNREADABLE:
-        return None
+        return ()
+    return tuple(filter(None, [offloaded.blob, *(each.blob for each in offloaded.shared)]))
 
 
 def decode_events(data: bytes) -> tuple[events.Event, ...]:
@@ -128,5 +150,5 @@ def _require_known(stored: object) -> None:
 
 
 def _require_version(version: int) -> None:
-    if version > FORMAT_VERSION:
+    if version > SHARING_FORMAT_VERSION:
         raise NewerFormat("a record", version)

@@ -4,16 +4,18 @@ A record's hash covers the encrypted bytes, so a run can still be audited after 
 """
 
 import base64
+import hmac
 import os
 from collections.abc import Sequence
 
+import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec.structs import replace
 
 from interlock.contracts import envelopes, ledger_entries
 from interlock.contracts import events as e
-from interlock.contracts.envelopes import Envelope, Malformed
+from interlock.contracts.envelopes import Envelope, Malformed, Shared
 from interlock.contracts.errors import Failure
 
 _NONCE_BYTES = 12
@@ -33,8 +35,25 @@ def encrypt(key: bytes, data: bytes, context: str) -> bytes:
 
     Decrypting needs the same `context`, so the ciphertext cannot be copied into another record.
     """
-    nonce = os.urandom(_NONCE_BYTES)
+    return _encrypt(key, os.urandom(_NONCE_BYTES), data, context)
+
+
+def encrypt_repeatably(key: bytes, data: bytes, context: str) -> bytes:
+    """Like `encrypt`, but equal inputs give equal results, so the ciphertext reveals which values of a run are equal.
+
+    The nonce is a keyed hash of the data and the context, so different inputs get different nonces.
+    """
+    nonce_key = hmac.digest(key, b"interlock nonce\n" + context.encode(), "sha256")
+    return _encrypt(key, hmac.digest(nonce_key, data, "sha256")[:_NONCE_BYTES], data, context)
+
+
+def _encrypt(key: bytes, nonce: bytes, data: bytes, context: str) -> bytes:
     return base64.b64encode(nonce + AESGCM(key).encrypt(nonce, data, context.encode()))
+
+
+def record_context(run: str, writer: str, shared: tuple[Shared, ...]) -> str:
+    """Returns the context of a record's events. It covers `shared`, so that no value can be swapped or left out."""
+    return f"{run}/{writer}/{msgspec.json.encode(shared).decode()}" if shared else f"{run}/{writer}"
 
 
 def decrypt(key: bytes, text: bytes, context: str) -> bytes | None:
@@ -72,18 +91,20 @@ def erasure_safe_copy(events: Sequence[e.Event]) -> tuple[e.Event, ...]:
 def unpacked(envelope: Envelope, offloaded: bytes | None, key: bytes | None) -> Envelope:
     """Returns the envelope with its events decrypted and decoded. `offloaded` is the content of its blob, if any.
 
-    If the key is gone, a ledger envelope keeps its erasure-safe events, and any other encrypted envelope raises
-    `KeyGone`.
+    If the key is gone, a ledger envelope keeps its erasure-safe events, which share no values, and any other encrypted
+    envelope raises `KeyGone`.
     """
     payload = envelope.sealed.encode() if envelope.sealed else offloaded
     if payload is None:
+        if envelope.key and envelope.shared:
+            raise Malformed("it shares encrypted values, but its events are not encrypted")
         return envelope
     if envelope.key:
         if key is None and envelope.events:
-            return envelope
+            return replace(envelope, shared=())
         if key is None:
             raise KeyGone
-        payload = decrypt(key, payload, f"{envelope.run}/{envelope.writer}")
+        payload = decrypt(key, payload, record_context(envelope.run, envelope.writer, envelope.shared))
         if payload is None:
             raise Malformed("it cannot be decrypted with its run's key")
     return replace(envelope, events=envelopes.decode_events(payload))

@@ -9,9 +9,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from interlock.contracts import envelopes
-from interlock.contracts.envelopes import Malformed, NewerFormat
+from interlock.contracts.envelopes import Envelope, Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError
-from interlock.journal import encryption
+from interlock.contracts.values import Json
+from interlock.journal import encryption, sharing
 from interlock.journal.run.references import References
 from interlock.journal.storage import Record
 from interlock.journal.store import Journal, OpenedRecord, require_genuine
@@ -49,13 +50,25 @@ class Export:
 
         A record in a newer format raises `NewerFormat`. With `of_any_format`, it is skipped too.
         """
+        values: dict[tuple[str, str | None, str], Json] = {}
         for record in self.records if records is None else records:
             with suppress(Malformed, NewerFormat if of_any_format else Malformed):
                 envelope = envelopes.decode(record.data)
                 offloaded = self.blobs.get(envelope.blob, b"") if envelope.blob else None
                 envelope = encryption.unpacked(envelope, offloaded, self.keys.get(envelope.key or ""))
+                if envelope.shared:
+                    envelope = self._with_shared(envelope, values)
                 require_genuine(record, envelope)
                 yield OpenedRecord(record, envelope)
+
+    def _with_shared(self, envelope: Envelope, values: dict[tuple[str, str | None, str], Json]) -> Envelope:
+        """Puts the envelope's shared values back. `values` holds the ones that earlier records have decoded."""
+        run, name = envelope.run, envelope.key
+        for each in envelope.shared:
+            if (run, name, each.blob) not in values:
+                blob = self.blobs.get(each.blob, b"")
+                values[run, name, each.blob] = sharing.value_in(blob, run, self.keys.get(name or ""))
+        return sharing.restored(envelope, [values[run, name, each.blob] for each in envelope.shared])
 
     def lines(self) -> Iterator[Line]:
         for record in self.records:

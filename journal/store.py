@@ -1,7 +1,7 @@
 """`Journal`, which writes events to storage as envelopes and reads them back.
 
-It encrypts events, moves large ones to blobs, finds out whether an unanswered write was stored, and waits for stale
-replicas.
+It encrypts events, moves large events and shared values to blobs, finds out whether an unanswered write was stored, and
+waits for stale replicas.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from interlock.contracts import envelopes
-from interlock.contracts.envelopes import FORMAT_VERSION, Envelope, Malformed, NewerFormat
+from interlock.contracts.envelopes import FORMAT_VERSION, SHARING_FORMAT_VERSION, Envelope, Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.events import Command, Event, Report, Submitted
 from interlock.contracts.ir import IR, IR_VERSION
@@ -25,6 +25,8 @@ from interlock.contracts.values import digest
 from interlock.journal import encryption, routing, subjects
 from interlock.journal.data_keys import DataKeys
 from interlock.journal.lru import LruCache
+from interlock.journal.shared_values import SharedValues
+from interlock.journal.sharing import SHARED_BYTES
 from interlock.journal.storage import Blobs, Clock, Conflict, Queues, Record, Storage, Tables
 from interlock.journal.subjects import Address, Queue
 
@@ -86,6 +88,7 @@ class Journal:
         self._writer, self._appends = secrets.token_urlsafe(9), count()
         self._stored_blobs: LruCache[str, bool] = LruCache(4096)
         self._programs: LruCache[str, Program] = LruCache(256)
+        self._shared = SharedValues(self.put_blob, self.get_blob)
 
     def history(self, run: str) -> str:
         """Returns the subject prefix that all of a run's records share."""
@@ -149,23 +152,30 @@ class Journal:
             causes=origin.causes,
             alone=origin.alone,
             follows=origin.follows,
+            events=tuple(events),
             key=origin.key,
         )
-        payload = None
-        if origin.key and not encryption.is_public(events):
-            if (key := await self.data_keys.get(origin.key)) is None:
-                # A receipt that arrives after its run was erased must still reach the ledger, without its values.
-                if not (kept := encryption.erasure_safe_copy(events)):
-                    raise encryption.KeyGone
-                return msgspec.json.encode(replace(envelope, events=kept))
-            payload = encryption.encrypt(key, msgspec.json.encode(events), f"{envelope.run}/{envelope.writer}")
-            envelope = replace(envelope, events=encryption.erasure_safe_copy(events))
-        data = msgspec.json.encode(
-            replace(envelope, sealed=payload.decode()) if payload else replace(envelope, events=tuple(events))
-        )
+        key = None
+        if origin.key and not encryption.is_public(events) and (key := await self.data_keys.get(origin.key)) is None:
+            # A receipt that arrives after its run was erased must still reach the ledger, without its values.
+            if not (kept := encryption.erasure_safe_copy(events)):
+                raise encryption.KeyGone
+            return msgspec.json.encode(replace(envelope, events=kept))
+        data = None
+        if origin.run not in self._shared.runs:
+            data = _as_bytes(envelope, key)
+            if len(data) <= SHARED_BYTES:
+                return data
+        remaining, shared = await self._shared.take_out(events, (origin.run, origin.key), key)
+        if shared:
+            envelope = replace(envelope, v=SHARING_FORMAT_VERSION, events=remaining, shared=shared)
+        if shared or data is None:
+            data = _as_bytes(envelope, key)
         if len(data) <= INLINE_BYTES:
             return data
-        return msgspec.json.encode(replace(envelope, blob=await self.put_blob(payload or msgspec.json.encode(events))))
+        blob = await self.put_blob(_payload(envelope, key))
+        kept = encryption.erasure_safe_copy(events) if key else ()
+        return msgspec.json.encode(replace(envelope, events=kept, blob=blob))
 
     async def open(self, record: Record, reader: str | None = None) -> OpenedRecord:
         """Decodes a record. Raises `Malformed` if it is not a genuine envelope, and `NewerFormat` if it is too new.
@@ -174,10 +184,12 @@ class Journal:
         bypassed, so that a run which has just been erased cannot be read with a cached key.
         """
         envelope = envelopes.decode(record.data)
-        if envelope.blob or envelope.sealed:
+        if envelope.blob or envelope.sealed or envelope.shared:
             cached = reader in (None, envelope.run)
             key = await self.data_keys.get(envelope.key, cached=cached) if envelope.key else None
             envelope = encryption.unpacked(envelope, await self.get_blob(envelope.blob) if envelope.blob else None, key)
+            if envelope.shared:
+                envelope = await self._shared.put_back(envelope, key)
         require_genuine(record, envelope)
         return OpenedRecord(record, envelope)
 
@@ -242,6 +254,22 @@ class Journal:
         if blob is None:
             raise Malformed("it names no IR")
         return self._programs.get(blob) or self._programs.put(blob, Program(decode_ir(await self.get_blob(blob))))
+
+
+def _payload(envelope: Envelope, key: bytes | None) -> bytes:
+    """Returns the envelope's events as bytes, encrypted if there is a key."""
+    data = msgspec.json.encode(envelope.events)
+    if key is None:
+        return data
+    return encryption.encrypt(key, data, encryption.record_context(envelope.run, envelope.writer, envelope.shared))
+
+
+def _as_bytes(envelope: Envelope, key: bytes | None) -> bytes:
+    """Returns the envelope with its events inside it, as bytes."""
+    if key:
+        kept = encryption.erasure_safe_copy(envelope.events)
+        envelope = replace(envelope, events=kept, sealed=_payload(envelope, key).decode())
+    return msgspec.json.encode(envelope)
 
 
 class _Versioned(msgspec.Struct):

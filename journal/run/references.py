@@ -17,7 +17,7 @@ class References:
     ledgers: dict[str, None] = field(default_factory=dict)
 
     def add(self, record: Record, events: Iterable[e.Event] = ()) -> None:
-        if blob := envelopes.blob_of(record.data):
+        for blob in envelopes.blobs_of(record.data):
             self.blobs[blob] = None
         for event in events:
             match event:
