@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from cel_expr_python import cel
-from cel_expr_python.ext import ext_lists, ext_math, ext_optional, ext_strings
+from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
-from interlock.contracts.cel import ir_version, notes, operations, rewriting, syntax
+from interlock.contracts.cel import ir_version, large_values, notes, operations, rewriting, syntax
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.values import Json, why_unstorable
 
@@ -34,6 +34,7 @@ _EXPLANATIONS = {
     ),
     "Unimplemented type": ("the result is an optional", "finish it with .orValue(...)"),
 }
+_ERROR = cel.Type.ERROR
 _ALIASES = {"loop": syntax.LOOP_ALIAS, "substring": syntax.SUBSTRING_ALIAS}
 _ALIASED = re.compile(rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])(?<!\.\?)loop\b|\bsubstring(?=\s*\()", re.DOTALL)
 # The CEL library crashes the process when it hands Python an optional value that is inside a mapping or a function's
@@ -99,14 +100,25 @@ def _function(name: str, impl: Callable[..., Any], result: cel.Type, *signatures
 
 def environment(names: Iterable[str] = ()) -> cel.Env:
     """Builds a CEL environment with Interlock's functions, and `names` declared for type checking. This takes 3 ms."""
+    return _environment(names, [], [])
+
+
+def _environment(names: Iterable[str], extensions: list[Any], functions: list[cel.FunctionDecl]) -> cel.Env:
     dyn, text, whole = cel.Type.DYN, cel.Type.STRING, cel.Type.INT
     time, duration = cel.Type.TIMESTAMP, cel.Type.DURATION
     items, mapping = cel.Type.List(dyn), cel.Type.Map(dyn, dyn)
     amount_and_places = [[amount, whole] for amount in (text, whole, cel.Type.DOUBLE)]
     return cel.NewEnv(
         variables=dict.fromkeys((syntax.LOOP_ALIAS if name == "loop" else name for name in names), dyn),
-        extensions=[ext_strings.ExtStrings(), ext_lists.ExtLists(), ext_math.ExtMath(), ext_optional.ExtOptional()],
+        extensions=[
+            ext_strings.ExtStrings(),
+            ext_lists.ExtLists(),
+            ext_math.ExtMath(),
+            ext_optional.ExtOptional(),
+            *extensions,
+        ],
         functions=[
+            *functions,
             _function("sum", _sum, dyn, [items]),
             _function("merge", lambda first, second: first | second, mapping, [mapping, mapping]),
             _function("sorted_keys", sorted, items, [mapping]),
@@ -122,6 +134,23 @@ def environment(names: Iterable[str] = ()) -> cel.Env:
 
 
 _shared_environment = cache(environment)
+
+
+@cache
+def _binding_environment() -> cel.Env:
+    """The environment for `large_values`. It is a separate one, so that no spec can use what it adds."""
+    fetch = cel.Overload(large_values.FETCH, cel.Type.DYN, [cel.Type.STRING])
+    return _environment((), [ext_bindings.ExtBindings()], [cel.FunctionDecl(large_values.FETCH, [fetch])])
+
+
+def _compile_with_bindings(source: str) -> cel.Expression | None:
+    try:
+        return _compile(_binding_environment(), source, check=False)
+    except ExpressionError:
+        return None
+
+
+_LARGE_VALUES = large_values.LargeValues(_binding_environment, _compile_with_bindings)
 
 
 def _translated(raw: str, offset: int | None = None) -> ExpressionError:
@@ -169,9 +198,22 @@ def type_check(env: cel.Env, source: str) -> str:
         raise _translated(str(error)) from None
 
 
+class _Program(NamedTuple):
+    """A compiled expression, with what each evaluation needs to know about it."""
+
+    expression: cel.Expression
+    reading: large_values.Reading
+    may_make_optionals: bool
+
+    def run(self, scope: Scope) -> cel.Value:
+        result = _LARGE_VALUES.evaluate(self.reading, scope)
+        return self.expression.eval(None, scope) if result is None else result
+
+
 @lru_cache(maxsize=65_536)
-def _program(source: str, lenient: bool = False) -> cel.Expression:
+def _program(source: str, lenient: bool = False) -> _Program:
     """Compiles an expression. With `lenient`, `timestamp()` and `duration()` accept more spellings than CEL's do."""
+    may_make_optionals = bool(_MAY_MAKE_OPTIONALS.search(source))
     source, note = notes.detach(source)
     if note.by_value:
         try:
@@ -180,9 +222,10 @@ def _program(source: str, lenient: bool = False) -> cel.Expression:
             raise ExpressionError("only the compiler may write a //interlock: comment", hint="remove it") from None
     if lenient:
         source = _CONVERSION.sub(lambda match: f"_{match[0]}_" if match["name"] else match[0], source)
-    program = _compile(_shared_environment(), source, check=False)
+    expression = _compile(_shared_environment(), source, check=False)
+    tree = syntax.decode(expression.serialize())
     if _MAY_MAKE_OPTIONALS.search(source):
-        nodes = list(syntax.walk(syntax.decode(program.serialize())))
+        nodes = list(syntax.walk(tree))
         # An optional that is stored in a list or a mapping can reach our functions through any macro's variable.
         stored = any(map(syntax.stores_optional, nodes))
         for node in nodes:
@@ -190,7 +233,7 @@ def _program(source: str, lenient: bool = False) -> cel.Expression:
             if is_ours and (stored or any(map(syntax.holds_optional, node.children))):
                 what = "an operation on decimals or times" if node.name == rewriting.FUNCTION else f"{node.name}()"
                 raise ExpressionError(f"{what} cannot take an optional", node.offset, "finish it with .orValue(...)")
-    return program
+    return _Program(expression, large_values.Reading.of(source, tree), may_make_optionals)
 
 
 def require_runnable(source: str) -> None:
@@ -200,7 +243,7 @@ def require_runnable(source: str) -> None:
 
 def parse(source: str) -> syntax.Node:
     """Returns the syntax tree of the expression as its author wrote it, without the compiler's note."""
-    return syntax.decode(_program(notes.detach(source)[0]).serialize())
+    return syntax.decode(_program(notes.detach(source)[0]).expression.serialize())
 
 
 @lru_cache(maxsize=4096)
@@ -222,7 +265,10 @@ def watched(watcher: Watcher) -> Iterator[None]:
 
 
 def evaluate(source: str, scope: Scope) -> Json:
-    """Returns the value of an expression, given the variables in `scope`. Raises `ExpressionError`."""
+    """Returns the value of an expression, given the variables in `scope`. Raises `ExpressionError`.
+
+    A large value in `scope` must never be changed afterwards, because its converted form may be used again.
+    """
     if _open_watchers and (watcher := _WATCHER.get()):
         watcher(source, scope)
     if "loop" in source and "loop" in scope:
@@ -231,14 +277,18 @@ def evaluate(source: str, scope: Scope) -> Json:
         # The expression is a bare variable, so skip the cost of copying its value into CEL and back.
         if source in scope and source in names_in(source):
             return msgspec.to_builtins(scope[source], order="sorted")
-        result = _program(source).eval(data=scope)
+        program = _program(source)
+        result = program.run(scope)
+        failed = result.type() == _ERROR
         # CEL's own `timestamp()` and `duration()` are tried first, because they are faster and keep nanoseconds.
-        if result.type() == cel.Type.ERROR and _may_be_lenient(source):
-            result = _program(source, lenient=True).eval(data=scope)
+        if failed and _may_be_lenient(source):
+            result = _program(source, lenient=True).run(scope)
+            failed = result.type() == _ERROR
         # CEL returns most faults as values, which `plain_value` would turn into ordinary strings.
-        if result.type() == cel.Type.ERROR:
+        if failed:
             raise RuntimeError(result.plain_value())
-        return _to_json(_unwrapped(result) if _MAY_MAKE_OPTIONALS.search(source) else result.plain_value())
+        value = _unwrapped(result) if program.may_make_optionals else result.plain_value()
+        return value if value is True or value is False else _to_json(value)
     except (RuntimeError, SystemError, ValueError, OverflowError) as error:
         reason = _translated(str(error.__cause__ or error)).message
         raise ExpressionError(f"cannot evaluate `{notes.written(source)}`: {reason}") from None
