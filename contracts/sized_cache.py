@@ -19,11 +19,6 @@ class SizedCache(Generic[K, V]):
         self._held_bytes = 0
         self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
 
-    def peek(self, key: K) -> V | None:
-        """Like `get`, but it does not count as a use. It changes nothing, so any thread may call it."""
-        entry = self._entries.get(key)
-        return entry[0] if entry else None
-
     def get(self, key: K) -> V | None:
         if (entry := self._entries.get(key)) is None:
             return None

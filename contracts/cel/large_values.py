@@ -78,8 +78,11 @@ class _Pinned:
     remaining_s: float
 
 
-class LargeValues:
-    """The large values that recent evaluations have read, and the activations in which some of them are pinned."""
+class LargeValues(threading.local):
+    """The large values that recent evaluations have read, and the activations in which some of them are pinned.
+
+    Each thread has its own, because the library lets an activation call a function only in the thread that made it.
+    """
 
     def __init__(self, environment: Callable[[], cel.Env], build: Callable[[str], cel.Expression | None]) -> None:
         """`environment` has `cel.bind` and declares `FETCH`. `build` compiles in it, and gives None on any fault."""
@@ -88,7 +91,6 @@ class LargeValues:
         self._wrapped = lru_cache(maxsize=4096)(self._wrap)
         self._seen: SizedCache[int, _Seen] = SizedCache(_CACHE_BYTES)
         self._pinned: SizedCache[object, _Pinned] = SizedCache(_CACHE_BYTES)
-        self._lock = threading.Lock()
 
     def evaluate(self, reading: Reading, scope: Mapping[str, Json]) -> cel.Value | None:
         """Returns the expression's result, or None if the caller should evaluate it in the ordinary way."""
@@ -96,18 +98,12 @@ class LargeValues:
         for name in reading.variables:
             if type(value := scope.get(name)) in _SIZED:
                 try:
-                    size_bytes = seen.size_bytes if (seen := self._seen.peek(id(value))) else len(_encode(value))
+                    size_bytes = seen.size_bytes if (seen := self._seen.get(id(value))) else len(_encode(value))
                 except (TypeError, ValueError, OverflowError, RecursionError):
                     return None
                 if size_bytes > LARGE_BYTES:
                     sizes = (sizes or {}) | {name: size_bytes}
-        # The library releases the GIL while it evaluates, and an activation serves one evaluation at a time.
-        if sizes is None or not self._lock.acquire(blocking=False):
-            return None
-        try:
-            return self._evaluate(reading, scope, self._worth_pinning(sizes, scope))
-        finally:
-            self._lock.release()
+        return self._evaluate(reading, scope, self._worth_pinning(sizes, scope)) if sizes else None
 
     def _worth_pinning(self, sizes: dict[str, int], scope: Mapping[str, Json]) -> dict[str, int]:
         """Returns the sizes of the values whose earlier conversions have cost as much as converting the largest does.
