@@ -100,6 +100,9 @@ def unpacked(envelope: Envelope, offloaded: bytes | None, key: bytes | None) -> 
             raise Malformed("it shares encrypted values, but its events are not encrypted")
         return envelope
     if envelope.key:
+        # Public events are offloaded in the clear, as a long run's attestation is. Base64 never starts with `[`.
+        if payload.startswith(b"[") and is_public(events := envelopes.decode_events(payload)):
+            return replace(envelope, events=events, shared=())
         if key is None and envelope.events:
             return replace(envelope, shared=())
         if key is None:

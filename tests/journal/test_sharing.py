@@ -291,3 +291,19 @@ async def test_a_missing_or_changed_value_is_a_damaged_journal(journal, origin, 
     monkeypatch.setattr(journal.storage, "get_blob", lambda blob: asyncio.sleep(0, found))
     with pytest.raises(InterlockError, match="missing or has been changed"):
         await journal.open(record)
+
+
+async def test_a_long_encrypted_runs_attestation_is_read_from_its_blob_with_or_without_the_key(journal):
+    origin = Origin("r", key=await journal.data_keys.create())
+    event = e.Attested(1, {"payload": "x" * INLINE_BYTES})
+    record = await journal.append("commit", routing.reader(event), origin, [event])
+    assert (await journal.open(record)).event == event
+    await journal.data_keys.destroy(origin.key)
+    assert (await journal.open(record)).event == event
+
+
+async def test_no_other_event_of_an_encrypted_run_is_read_from_a_clear_blob(journal):
+    record = await append(journal, Origin("r"), e.Propose("one", 1, "x" * INLINE_BYTES))
+    stored = json.loads(record.data) | {"key": await journal.data_keys.create()}
+    with pytest.raises(Malformed, match="cannot be decrypted"):
+        await journal.open(record._replace(data=json.dumps(stored).encode()))
