@@ -18,6 +18,8 @@ class SizedCache(Generic[K, V]):
         self._limit_bytes = limit_bytes
         self._held_bytes = 0
         self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
+        self.keys = self._entries.keys()
+        """A live view of the keys. Testing it is faster than `get`, and does not count as a use."""
 
     def get(self, key: K) -> V | None:
         if (entry := self._entries.get(key)) is None:

@@ -94,15 +94,18 @@ class LargeValues(threading.local):
 
     def evaluate(self, reading: Reading, scope: Mapping[str, Json]) -> cel.Value | None:
         """Returns the expression's result, or None if the caller should evaluate it in the ordinary way."""
-        sizes = None
+        sizes, known = {}, self._seen.keys
         for name in reading.variables:
-            if type(value := scope.get(name)) in _SIZED:
-                try:
-                    size_bytes = seen.size_bytes if (seen := self._seen.get(id(value))) else len(_encode(value))
-                except (TypeError, ValueError, OverflowError, RecursionError):
-                    return None
-                if size_bytes > LARGE_BYTES:
-                    sizes = (sizes or {}) | {name: size_bytes}
+            if type(value := scope.get(name)) not in _SIZED:
+                continue
+            if id(value) in known and (seen := self._seen.get(id(value))):
+                sizes[name] = seen.size_bytes
+                continue
+            try:
+                if (size_bytes := len(_encode(value))) > LARGE_BYTES:
+                    sizes[name] = size_bytes
+            except (TypeError, ValueError, OverflowError, RecursionError):
+                return None
         return self._evaluate(reading, scope, self._worth_pinning(sizes, scope)) if sizes else None
 
     def _worth_pinning(self, sizes: dict[str, int], scope: Mapping[str, Json]) -> dict[str, int]:
