@@ -204,6 +204,8 @@ class _Program(NamedTuple):
     expression: cel.Expression
     reading: large_values.Reading
     may_make_optionals: bool
+    converts_times: bool
+    """Whether the expression calls `timestamp()` or `duration()`."""
 
     def run(self, scope: Scope) -> cel.Value:
         result = _LARGE_VALUES.evaluate(self.reading, scope)
@@ -214,6 +216,7 @@ class _Program(NamedTuple):
 def _program(source: str, lenient: bool = False) -> _Program:
     """Compiles an expression. With `lenient`, `timestamp()` and `duration()` accept more spellings than CEL's do."""
     may_make_optionals = bool(_MAY_MAKE_OPTIONALS.search(source))
+    converts_times = any(match["name"] for match in _CONVERSION.finditer(source))
     source, note = notes.detach(source)
     if note.by_value:
         try:
@@ -233,7 +236,7 @@ def _program(source: str, lenient: bool = False) -> _Program:
             if is_ours and (stored or any(map(syntax.holds_optional, node.children))):
                 what = "an operation on decimals or times" if node.name == rewriting.FUNCTION else f"{node.name}()"
                 raise ExpressionError(f"{what} cannot take an optional", node.offset, "finish it with .orValue(...)")
-    return _Program(expression, large_values.Reading.of(source, tree), may_make_optionals)
+    return _Program(expression, large_values.Reading.of(source, tree), may_make_optionals, converts_times)
 
 
 def require_runnable(source: str) -> None:
@@ -279,23 +282,17 @@ def evaluate(source: str, scope: Scope) -> Json:
             return msgspec.to_builtins(scope[source], order="sorted")
         program = _program(source)
         result = program.run(scope)
-        failed = result.type() == _ERROR
         # CEL's own `timestamp()` and `duration()` are tried first, because they are faster and keep nanoseconds.
-        if failed and _may_be_lenient(source):
+        if program.converts_times and result.type() == _ERROR and not ir_version.is_first():
             result = _program(source, lenient=True).run(scope)
-            failed = result.type() == _ERROR
-        # CEL returns most faults as values, which `plain_value` would turn into ordinary strings.
-        if failed:
-            raise RuntimeError(result.plain_value())
         value = _unwrapped(result) if program.may_make_optionals else result.plain_value()
+        # CEL returns most faults as values, which reach Python as ordinary strings.
+        if isinstance(value, str) and result.type() == _ERROR:
+            raise RuntimeError(value)
         return value if value is True or value is False else _to_json(value)
     except (RuntimeError, SystemError, ValueError, OverflowError) as error:
         reason = _translated(str(error.__cause__ or error)).message
         raise ExpressionError(f"cannot evaluate `{notes.written(source)}`: {reason}") from None
-
-
-def _may_be_lenient(source: str) -> bool:
-    return not ir_version.is_first() and any(match["name"] for match in _CONVERSION.finditer(source))
 
 
 def holds(condition: str, scope: Scope) -> bool:
