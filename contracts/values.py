@@ -49,6 +49,13 @@ def require_storable(value: object, code: ErrorCode, name: str) -> None:
         raise InterlockError(code, f"{where} {reason}", path=where)
 
 
+def require_room(value: Json, code: ErrorCode, name: str) -> None:
+    """Does `require_storable` for a value that is made of storable parts, and so can only be too large or too deep."""
+    text = msgspec.json.encode(value)
+    if len(text) > MAX_VALUE_BYTES or text.count(b"{") + text.count(b"[") > MAX_DEPTH:
+        require_storable(value, code, name)
+
+
 def _is_plainly_storable(value: object) -> bool:
     """A fast test that spares most values the full walk. False means only that the walk is needed.
 

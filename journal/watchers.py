@@ -1,7 +1,9 @@
 """The hooks through which metrics, logs and traces observe a host. A watcher must never emit a run's values."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, Protocol
+
+from msgspec import Struct
 
 from interlock.contracts.events import Event
 from interlock.contracts.ir import IR
@@ -12,12 +14,14 @@ from interlock.journal.subjects import Address, Queue
 Ending = Literal["done", "postponed", "set_aside"]
 
 
-class Handled(NamedTuple):
+class Handled(Struct, frozen=True, gc=False):
     """A description of one delivery that a stage has finished with."""
 
     queue: Queue
     message: OpenedRecord | None
-    """The delivered record, or None if it could not be opened."""
+    """The delivered record, or None if it could not be opened. For a fused call, it is the planner's."""
+    event: Event | None
+    """The event that the stage acted on."""
     ir: IR | None
     events: Sequence[Event]
     ending: Ending

@@ -13,7 +13,7 @@ import msgspec
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
-from interlock.contracts.cel import ir_version, large_values, notes, operations, rewriting, syntax
+from interlock.contracts.cel import ir_version, large_values, notes, operations, rewriting, shortcuts, syntax
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.values import Json, why_unstorable
 
@@ -202,6 +202,7 @@ class _Program(NamedTuple):
     """A compiled expression, with what each evaluation needs to know about it."""
 
     expression: cel.Expression
+    shortcut: shortcuts.Shortcut | None
     reading: large_values.Reading
     may_make_optionals: bool
     converts_times: bool
@@ -236,7 +237,9 @@ def _program(source: str, lenient: bool = False) -> _Program:
             if is_ours and (stored or any(map(syntax.holds_optional, node.children))):
                 what = "an operation on decimals or times" if node.name == rewriting.FUNCTION else f"{node.name}()"
                 raise ExpressionError(f"{what} cannot take an optional", node.offset, "finish it with .orValue(...)")
-    return _Program(expression, large_values.Reading.of(source, tree), may_make_optionals, converts_times)
+    return _Program(
+        expression, shortcuts.shortcut(tree), large_values.Reading.of(source, tree), may_make_optionals, converts_times
+    )
 
 
 def require_runnable(source: str) -> None:
@@ -277,10 +280,13 @@ def evaluate(source: str, scope: Scope) -> Json:
     if "loop" in source and "loop" in scope:
         scope = {**scope, syntax.LOOP_ALIAS: scope["loop"]}
     try:
-        # The expression is a bare variable, so skip the cost of copying its value into CEL and back.
-        if source in scope and source in names_in(source):
-            return msgspec.to_builtins(scope[source], order="sorted")
         program = _program(source)
+        if program.shortcut:
+            try:
+                found = program.shortcut(scope)
+                return found if found is True or found is False else msgspec.to_builtins(found, order="sorted")
+            except shortcuts.Unsure:
+                pass
         result = program.run(scope)
         # CEL's own `timestamp()` and `duration()` are tried first, because they are faster and keep nanoseconds.
         if program.converts_times and result.type() == _ERROR and not ir_version.is_first():

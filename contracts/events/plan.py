@@ -331,6 +331,6 @@ class TaskClosed(PlanEvent, frozen=True, tag="task_closed"):
 
 LifecycleEvent = RunStarted | TasksAnnounced | Parked | TimeBudgetRenewed | Halted | Finished | Reopened
 ThreadEvent = ThreadStarted | NodeEntered | SlotReleased | SlotAcquired | ItemFinished | ErrorRaised
-_StepProgress = FanOutStarted | GateTierPassed | ConversationExtended | Restarted | Completed | StepCancelled
+_StepProgress = Completed | GateTierPassed | FanOutStarted | ConversationExtended | Restarted | StepCancelled
 StepEvent = _StepProgress | Paused | BackedOff | ModelCallDeferred | TaskOpened
 ProgressEvent = DecisionHeader | LifecycleEvent | ThreadEvent | StepEvent | EffectInDoubt | TaskClosed

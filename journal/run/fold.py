@@ -47,7 +47,7 @@ def advance(state: RunState, plan_event: e.PlanEvent) -> None:
     if isinstance(event, e.DecisionHeader):
         state.seen = event.seen
         return
-    state.parked = isinstance(event, e.Parked)
+    state.parked = type(event) is e.Parked
     if isinstance(event, e.Command):
         _command(state, state.steps[event.step], event)
     elif isinstance(event, e.StepEvent):
@@ -66,11 +66,13 @@ def _transition(state: RunState, step: StepState, kind: type[e.PlanEvent]) -> No
     """Moves the step to the state that the table gives for this kind of event. Nothing else sets a step's status."""
     _, step.status = TRANSITIONS[kind]
     state.touched[step.thread] = None
-    state.paused.pop(step.name, None)
-    state.deferred.pop(step.name, None)
-    state.in_flight.discard(step.name)
+    if state.paused or state.deferred:
+        state.paused.pop(step.name, None)
+        state.deferred.pop(step.name, None)
     if step.status in IN_FLIGHT:
         state.in_flight.add(step.name)
+    else:
+        state.in_flight.discard(step.name)
     if step.status == "deferred":
         state.deferred[step.name] = None
     elif step.status == "paused":

@@ -16,10 +16,7 @@ def receive(state: RunState, event: e.InboxEvent, record: Record, envelope: Enve
         inbox.last_request = record.sequence
     match event:
         case e.Result():
-            inbox.results.setdefault((event.step, event.turn), event)
-            if isinstance(event, e.ReceiptVerified):
-                inbox.receipts.setdefault(event.step, event)
-            _touch_step(state, event.step)
+            receive_result(state, event)
         case e.Replied():
             inbox.replies.setdefault((event.step, event.turn), event.text)
         case e.UsageRecorded() if envelope.writer not in inbox.billed:
@@ -74,6 +71,13 @@ def receive(state: RunState, event: e.InboxEvent, record: Record, envelope: Enve
             pass  # Only verify reads these reports, and `fold` itself applies an erasure.
         case _:
             assert_never(event)
+
+
+def receive_result(state: RunState, result: e.Result) -> None:
+    state.inbox.results.setdefault((result.step, result.turn), result)
+    if type(result) is e.ReceiptVerified:
+        state.inbox.receipts.setdefault(result.step, result)
+    _touch_step(state, result.step)
 
 
 def _touch_step(state: RunState, name: str) -> None:

@@ -8,6 +8,8 @@ from interlock.contracts import events as e
 from interlock.journal import attestation, ledger
 from interlock.journal.storage import Record
 
+_REFERRING = frozenset({e.Submitted, e.Parsed, e.Compiled, e.Attested, *e.EffectCommand.__subclasses__()})
+
 
 @dataclass(slots=True)
 class References:
@@ -20,6 +22,8 @@ class References:
         for blob in envelopes.blobs_of(record.data):
             self.blobs[blob] = None
         for event in events:
+            if type(event) not in _REFERRING:
+                continue
             match event:
                 case e.Submitted(spec=blob) | e.Parsed(document=blob) | e.Compiled(ir=blob):
                     self.blobs[blob] = None

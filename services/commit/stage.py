@@ -58,28 +58,28 @@ class Commit:
         command, program = message.event, await self.journal.program(message.envelope.ir)
         assert isinstance(command, e.EffectCommand)
         if isinstance(command, e.Prepare) and not program.step(command.step).definition.checks:
-            if (previewed := await self.preview_unread(message, timer)).events:
-                return previewed
+            if previewed := await self.preview_unread(message):
+                return Outcome([previewed])
         elif new_keys.may_apply_unread(command) and not timer:
             # An `Apply` appends to the ledger before it sends or reports anything, so a key in use shows as a conflict.
             with suppress(_KeyInUse):
                 return await (await self._handler(message, program, read=False)).run(timer)
         return await (await self._handler(message, program, read=True)).run(timer)
 
-    async def preview_unread(self, message: OpenedRecord, timer: bool) -> Outcome:
+    async def preview_unread(self, message: OpenedRecord) -> e.Previewed | None:
         """Answers a `Prepare` without reading the ledger, if the effect can then be applied with nobody being asked.
 
-        Otherwise the outcome has no events. It stores nothing, and runs none of the tool's functions. If the preview
+        Otherwise returns None. It stores nothing, and runs none of the tool's functions. If the preview
         fails a check, the caller must discard it, since a key that has been applied is reused with no check.
         """
         command, program = message.event, await self.journal.program(message.envelope.ir)
         assert isinstance(command, e.Prepare)
         effect, tool = program.step(command.step).definition, self.tools[command.mutation.capability]
         if not tool.has_preview and new_keys.may_preview_unread(command, effect):
-            outcome = await (await self._handler(message, program, read=False)).run(False)
-            if all(isinstance(event, e.Previewed) and not event.required for event in outcome.events):
-                return outcome
-        return Outcome()
+            [report] = (await (await self._handler(message, program, read=False)).run(False)).events
+            if isinstance(report, e.Previewed) and not report.required:
+                return report
+        return None
 
     async def _handler(self, message: OpenedRecord, program: Program, read: bool) -> "_CommandHandler":
         command = message.event

@@ -7,6 +7,7 @@ from interlock.contracts import ir as i
 from interlock.contracts import policy
 from interlock.contracts.cel import ir_version
 from interlock.contracts.errors import Failure, InterlockError
+from interlock.contracts.program import Program
 from interlock.contracts.prompts import Reply
 from interlock.contracts.settings import Settings
 from interlock.contracts.tools import Context
@@ -42,10 +43,15 @@ class Execute:
         # A redelivered read is simply made again. A model call costs money, so look for its answer first.
         if isinstance(command, e.CallModel) and await self._journal.answered(message):
             return Outcome()
-        program = await self._journal.program(message.envelope.ir)
+        return Outcome(
+            await self.answer(message.envelope.run, await self._journal.program(message.envelope.ir), command)
+        )
+
+    async def answer(self, run: str, program: Program, command: e.Invoke | e.CallModel) -> list[e.Event]:
+        """Makes the read or the model call, if policy allows it, and returns the events that report on it."""
         ir, prepared = program.ir, program.step(command.step)
         step = prepared.definition
-        standing = await self._ownership.of(message.envelope.run, ir.workflow)
+        standing = await self._ownership.of(run, ir.workflow)
         try:
             tool = self._tools.get(command.capability)
             with ir_version.evaluating_as(ir.version):
@@ -58,22 +64,22 @@ class Execute:
                 raise InterlockError("policy_denied", denial)
             if invalid:
                 raise invalid
-            if isinstance(command, e.CallModel):
-                return Outcome(await self._call_model(message, command, step))
-            return Outcome([await self._read(message, command, step, args)])
+            if isinstance(command, e.Invoke):
+                return [await self._read(run, command, step, args)]
+            return await self._call_model(run, command, step)
         except InterlockError as error:
             failure = Failure(error.code, error.message, "execute", command.step, error.path or step.path)
             retry_after_s = error.retry_after_s if isinstance(error, ReadFailed) else None
             failed = e.Failed(command.step, command.turn, failure, retry_after_s)
             if isinstance(command, e.Invoke):
-                return Outcome([failed])
+                return [failed]
             # The cost of an unanswered model call is not known, so it counts as the most that it could have been.
             usage = command.reserved if isinstance(error, ReadFailed) and error.unanswered else Usage()
-            return Outcome([e.UsageRecorded(command.step, command.turn, usage), failed])
+            return [e.UsageRecorded(command.step, command.turn, usage), failed]
 
-    def _context(self, message: OpenedRecord, command: e.Query, step: i.Step, timeout_s: float) -> Context:
+    def _context(self, run: str, command: e.Query, step: i.Step, timeout_s: float) -> Context:
         return Context(
-            run=message.envelope.run,
+            run=run,
             step=command.step,
             principal=command.principal,
             attempt=command.attempt,
@@ -83,20 +89,20 @@ class Execute:
             written=command.args,
         )
 
-    async def _read(self, message: OpenedRecord, command: e.Invoke, step: i.Step, args: Arguments) -> e.Report:
+    async def _read(self, run: str, command: e.Invoke, step: i.Step, args: Arguments) -> e.Report:
         tool = self._tools[command.capability]
         timeout_s = step.tool_timeout_s
-        context = self._context(message, command, step, timeout_s)
+        context = self._context(run, command, step, timeout_s)
         value = await read(command.capability, tool.call(args, context), timeout_s)
         require_storable(value, "tool_error", "result")
         if command.tool is not None:
             return e.ToolObserved(command.step, command.turn, value)
         return e.Produced(command.step, command.turn, value, command.reads, command.assessor)
 
-    async def _call_model(self, message: OpenedRecord, command: e.CallModel, step: i.Step) -> list[e.Event]:
+    async def _call_model(self, run: str, command: e.CallModel, step: i.Step) -> list[e.Event]:
         model, timeout_s = self._models[command.capability], step.timeout_s or _MODEL_TIMEOUT_S
         await model.prepare()
-        context = self._context(message, command, step, timeout_s)
+        context = self._context(run, command, step, timeout_s)
         reply: Reply = await read(command.capability, model.consult(command.prompt, context), timeout_s)
         usage = Usage(reply.input_tokens + reply.output_tokens, reply.usd, reply.input_tokens)
         replied = e.Replied(

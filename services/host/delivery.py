@@ -65,7 +65,17 @@ class DeliveryHandler:
         for watcher in self._watchers:
             seconds = self._journal.now() - started_at
             watcher.handled(
-                Handled(self._queue, message, ir, events, ending, delivery.redelivered, started_at, seconds)
+                Handled(
+                    self._queue,
+                    message,
+                    message.event if message else None,
+                    ir,
+                    events,
+                    ending,
+                    delivery.redelivered,
+                    started_at,
+                    seconds,
+                )
             )
         return ending != "postponed"
 

@@ -25,10 +25,11 @@ from interlock.services.gateway.api import Gateway
 from interlock.services.gateway.notify import Notify, Publish
 from interlock.services.host.delivery import DeliveryHandler
 from interlock.services.parse.stage import Parse
-from interlock.services.plan.fusion.local_stages import LocalStages
+from interlock.services.plan.fusion.local_stages import Direct, LocalStages
 from interlock.services.plan.fusion.wiring import fuse
 from interlock.services.plan.stage import Plan
 from interlock.services.project import Project
+from interlock.services.verify.gate import judge
 from interlock.services.verify.stage import Verify
 
 EVERY_PART = ("gateway", *routing.STAGES, "attest")
@@ -74,6 +75,7 @@ class Host:
         self._faults = faults
         self._watchers = watchers
         self._name = secrets.token_hex(8)
+        self._execute: Execute | None = None
         self._commit: Commit | None = None
         self._local_stages: LocalStages | None = None
         self._heartbeat: asyncio.Task[None] | None = None
@@ -102,10 +104,11 @@ class Host:
             stages[ATTEST] = await self.attester()
         slots = dict.fromkeys(stages, settings.workers.concurrency)
         if settings.workers.fuse:
+            read = self._execute.answer if self._execute else None
             preview = self._commit.preview_unread if self._commit else None
-            after_apply = partial(self._faults, "before_ack")
+            direct = Direct(judge, read, preview, partial(self._faults, "before_ack"))
             self._local_stages = fuse(
-                journal, self.runs, stages, slots, self.project.models, self._watchers, skips, preview, after_apply
+                journal, self.runs, stages, slots, self.project.models, self._watchers, skips, direct
             )
         for queue, stage in stages.items():
             handler = DeliveryHandler(journal, queue, stage, self._faults, self._watchers)
@@ -119,10 +122,8 @@ class Host:
             return {}
         journal, settings, tools = self.journal, self.project.settings, self.project.tools
         self._commit = Commit(journal, settings, tools, self._faults)
-        stages: dict[str, Stage] = {
-            "execute": Execute(journal, settings, tools, self.project.models),
-            "commit": self._commit,
-        }
+        self._execute = Execute(journal, settings, tools, self.project.models)
+        stages: dict[str, Stage] = {"execute": self._execute, "commit": self._commit}
         queues = [queue for queue in map(routing.pool_of, self.project.catalog.values()) if queue.stage in parts]
         for pattern in patterns:
             if not any(policy.matches(queue.pool, [pattern]) for queue in queues):

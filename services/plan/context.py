@@ -12,7 +12,7 @@ from interlock.contracts.errors import ErrorCode, Failure, InterlockError
 from interlock.contracts.ir import IR, NOWHERE, Group, Loop
 from interlock.contracts.program import Program
 from interlock.contracts.step_ref import Parent, StepRef, parents_in
-from interlock.contracts.values import Json, require_storable
+from interlock.contracts.values import Json, require_room
 from interlock.contracts.views import Usage
 from interlock.journal.run.state import RunState, StepState, Thread
 
@@ -57,8 +57,10 @@ class DecisionContext(Struct, gc=False):
         return {name: own[name] if name in own else self.state.read(self.ir, self.thread, name) for name in names}
 
     def render(self, template: Json, reads: Iterable[str], extra: dict[str, Json] | None = None) -> Json:
-        value = templates.render(template, self.scope(reads) | (extra or {}), self.whole_numbers)
-        require_storable(value, "expression_error", "the value")
+        value = templates.render(
+            template, self.scope(reads) | extra if extra else self.scope(reads), self.whole_numbers
+        )
+        require_room(value, "expression_error", "the value")
         return value
 
     def text(self, template: str, scope: Scope) -> str:

@@ -9,14 +9,13 @@ from collections import deque
 from collections.abc import Iterator
 
 from interlock.contracts import events as e
-from interlock.contracts.ir import ForEach
+from interlock.contracts.ir import Call, Effect, ForEach
 from interlock.contracts.program import Program
 from interlock.journal.run import fold
 from interlock.journal.run.state import RunState
-from interlock.services.plan import lifecycle
+from interlock.services.plan import lifecycle, straight
 from interlock.services.plan.context import Events
 from interlock.services.plan.decide import decide
-from interlock.services.plan.straight import go_straight
 
 
 class Scheduler:
@@ -38,7 +37,8 @@ class Scheduler:
             _, thread = heapq.heappop(self._by_time)
             self._alarms.pop(thread, None)
             state.touched[thread] = None
-        if program and self._is_undisturbed(program, state, now) and (events := go_straight(program, state, now)):
+        following = self.next_in_line(program, state, now) if program else None
+        if program and following and (events := straight.go_straight(program, state, now, following, None)):
             state.seen = header.seen
             yield events
             if isinstance(last := events[-1], e.Command) and (last.step, last.turn) not in state.inbox.results:
@@ -50,10 +50,12 @@ class Scheduler:
                 fold.advance(state, event)
             yield events
 
-    def _is_undisturbed(self, program: Program, state: RunState, now: float) -> bool:
-        """Whether no decision about the whole run is due, and no thread is waiting for a time."""
+    def next_in_line(self, program: Program, state: RunState, now: float) -> Call | Effect | None:
+        """Does `straight.next_in_line`, unless a decision about the whole run is due or a thread waits for a time."""
+        if self._alarms or state.unannounced or (following := straight.next_in_line(program, state)) is None:
+            return None
         events, self._run_alarm, _ = lifecycle.steer(program, state, now)
-        return not (events or self._alarms or state.unannounced)
+        return None if events else following
 
     def wake_at(self, state: RunState) -> float | None:
         """Returns the earliest time at which the run must be looked at again, if there is one."""

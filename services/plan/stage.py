@@ -22,6 +22,7 @@ from interlock.services.plan.decide import PLANNER_VERSION
 from interlock.services.plan.fusion import leases
 from interlock.services.plan.fusion.fuser import Delivery, Fuser
 from interlock.services.plan.fusion.local_stages import Answer, Call
+from interlock.services.plan.fusion.stretch import run_stretch
 from interlock.services.plan.scheduler import Scheduler
 
 # A long stretch of `set` steps and branches is stored in pieces, so that it cannot hold up other runs or a cancel.
@@ -53,16 +54,19 @@ class Plan:
             async with lock:
                 self._runs.skip_to(message)
         try:
-            await self._plan(delivery, lock)
+            cached, scheduler = await self._plan(delivery, lock)
             # The run is not locked during a fused command, so that a cancel or a timer can be handled meanwhile.
-            while delivery.call:
-                await self._fuser.call(delivery)
-                await self._plan(delivery, lock)
+            while delivery.call and (stages := self._fuser.stages):
+                if isinstance(delivery.call.command, e.Invoke):
+                    await run_stretch(self._journal, self._runs, stages, delivery, lock, cached, scheduler)
+                else:
+                    await self._fuser.call(delivery)
+                cached, scheduler = await self._plan(delivery, lock)
         finally:
             self._fuser.release(delivery)
         return Outcome()
 
-    async def _plan(self, delivery: Delivery, lock: asyncio.Lock) -> None:
+    async def _plan(self, delivery: Delivery, lock: asyncio.Lock) -> tuple[CachedRun, Scheduler]:
         """Decides until nothing can move, or a fused command is due."""
         run = delivery.message.envelope.run
         while True:
@@ -73,7 +77,8 @@ class Plan:
                 scheduler = self._schedulers.get(cached) or self._schedulers.setdefault(cached, Scheduler())
                 try:
                     if await self._decide_and_append(cached, scheduler, delivery):
-                        return await self._set_timer(cached, scheduler, delivery)
+                        await self._set_timer(cached, scheduler, delivery)
+                        return cached, scheduler
                 except BaseException as error:
                     # The cached state includes events that may not have been stored, so it is dropped.
                     self._runs.forget(run)

@@ -5,6 +5,8 @@ shortcut writes the same events as `decide` would, without looking at the rest o
 every stored decision against `decide`, so the two cannot drift apart unnoticed.
 """
 
+from msgspec.structs import replace
+
 from interlock.contracts import events as e
 from interlock.contracts.cel import ir_version
 from interlock.contracts.errors import InterlockError
@@ -17,26 +19,32 @@ from interlock.services.plan.context import DecisionContext, Events
 from interlock.services.plan.steps import effect
 
 
-def go_straight(program: Program, state: RunState, now: float) -> Events:
-    """Completes the run's only step, and gives the next step its command. The events are applied to the state.
-
-    Returns no events if the shortcut does not apply. If the last event is not a command, `decide` must go on from it.
-    """
+def next_in_line(program: Program, state: RunState) -> Call | Effect | None:
+    """Returns the step that follows the one that is running, if that is all that the run is doing."""
     root = state.threads.get(ROOT)
     if root is None or len(state.threads) != 1 or len(root.active) != 1 or root.error or state.halted:
-        return []
-    step = state.steps[next(iter(root.active))]
-    following = program.step(step.name).next_in_line
-    if following is None or step.status != "running" or step.doubt:
-        return []
+        return None
+    [name] = root.active
+    step = state.steps[name]
+    return program.step(name).next_in_line if step.status == "running" and not step.doubt else None
+
+
+def go_straight(program: Program, state: RunState, now: float, following: Call | Effect, lease: int | None) -> Events:
+    """Completes the running step, and gives the `following` one its command. The events are applied to the state.
+
+    Returns no events if the running step has not passed its gate. If the last event is not a command, `decide` must go
+    on from there. With a `lease`, the command is a fused one.
+    """
+    root = state.threads[ROOT]
     context = DecisionContext(program, state, root, now)
     with ir_version.evaluating_as(program.ir.version):
-        events = _completion(context, step)
+        [name] = root.active
+        events = _completion(context, state.steps[name])
         for event in events:
             fold.advance(state, event)
         if events and (command := _command(context, state.steps[next(iter(root.active))], following)):
-            fold.advance(state, command)
-            events.append(command)
+            events.append(replace(command, lease=lease) if lease else command)
+            fold.advance(state, events[-1])
     return events
 
 

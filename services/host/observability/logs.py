@@ -14,7 +14,7 @@ from interlock.services.host.delivery import trace_id
 log = logging.getLogger("interlock")
 
 _LOGGED_FIELDS = ("step", "status", "kind", "principal", "verdict")
-_MILESTONES = (
+_MILESTONES = {
     e.Halted,
     e.TaskOpened,
     e.TaskDecided,
@@ -23,7 +23,7 @@ _MILESTONES = (
     e.Unknown,
     e.ReceiptVerified,
     e.Erased,
-)
+}
 
 
 def configure() -> None:
@@ -54,7 +54,7 @@ class Milestones:
 
     def stored(self, origin: Origin, events: Sequence[e.Event]) -> None:
         for event in events:
-            if isinstance(event, _MILESTONES):
+            if type(event) in _MILESTONES:
                 failure = getattr(event, "failure", None)
                 facts = {name: getattr(event, name, None) for name in _LOGGED_FIELDS}
                 facts |= {"run": origin.run, "trace_id": trace_id(origin.trace), "code": failure and failure.code}

@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from functools import cache
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, disable_created_metrics
 
 from interlock.contracts import events as e
 from interlock.contracts import ledger_entries
@@ -16,6 +16,7 @@ from interlock.journal.store import Journal, Origin
 from interlock.journal.subjects import ATTEST, NOBODY, Queue
 from interlock.journal.watchers import Ending, Handled
 from interlock.services.gateway import index
+from interlock.services.host.observability.tallies import Tally, Timings
 
 _BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _EFFECT_STATES: dict[type, str] = {
@@ -31,6 +32,7 @@ _TIERS = ("schema", "conditions", "evaluators", "confidence", "judges", "people"
 _COMPILE_CODES = ("invalid_spec", "unsupported_capability", "invalid_graph", "unsafe_effect", "unverifiable_outcome")
 
 
+@cache
 def _labels(queue: Queue) -> tuple[str, str]:
     return ("attest", "") if queue == ATTEST else (queue.stage, "" if queue.pool == NOBODY else queue.pool)
 
@@ -43,14 +45,6 @@ class Metrics(logging.Filter):
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         queue = ("stage", "capability")
-        # Each series is cached, because `labels()` validates under a lock and costs more than the increment.
-        self._series = cache(lambda metric, *labels: metric.labels(*labels))
-        self._delivery_series = cache(
-            lambda queue, ending: (
-                self._messages.labels(*_labels(queue), ending),
-                self._seconds.labels(*_labels(queue)),
-            )
-        )
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"interlock_{name}", meaning, labels, registry=registry)
@@ -58,14 +52,17 @@ class Metrics(logging.Filter):
         def gauge(name: str, meaning: str, *labels: str) -> Gauge:
             return Gauge(f"interlock_{name}", meaning, labels, registry=registry)
 
-        self._messages = counter("messages", "Deliveries, by how they ended.", *queue, "ending")
+        def tally(name: str, meaning: str, *labels: str) -> Tally:
+            registry.register(made := Tally(f"interlock_{name}", meaning, labels))
+            return made
+
+        self._messages = tally("messages", "Deliveries, by how they ended.", *queue, "ending")
         self._redeliveries = counter("redeliveries", "Deliveries that a worker had had before.", *queue)
-        self._seconds = Histogram(
-            "interlock_handling_seconds", "Time to handle a delivery.", queue, registry=registry, buckets=_BUCKETS_S
-        )
-        self._runs = counter("runs", "Runs that ended.", "status", "code")
-        self._gate = counter("gate_results", "Verdicts of the gate.", "tier", "result")
-        self._effects = counter("effects", "Changes of an effect's state.", "state")
+        self._seconds = Timings("interlock_handling_seconds", "Time to handle a delivery.", queue, _BUCKETS_S)
+        registry.register(self._seconds)
+        self._runs = tally("runs", "Runs that ended.", "status", "code")
+        self._gate = tally("gate_results", "Verdicts of the gate.", "tier", "result")
+        self._effects = tally("effects", "Changes of an effect's state.", "state")
         self._contradictions = counter("ledger_contradictions", "Receipts for attempts recorded as not applied.")
         self._tokens = counter("model_tokens", "Tokens used.", "capability")
         self._usd = counter("model_usd", "Dollars spent.", "capability")
@@ -83,43 +80,43 @@ class Metrics(logging.Filter):
         """
         for queue in queues:
             self._redeliveries.labels(*_labels(queue))
-            self._seconds.labels(*_labels(queue))
+            self._seconds.series(_labels(queue))
             for counter in (self._tokens, self._usd) if queue.pool in models else ():
                 counter.labels(queue.pool)
             for ending in get_args(Ending):
-                self._messages.labels(*_labels(queue), ending)
+                self._messages.add((*_labels(queue), ending), 0)
         stages = {queue.stage for queue in queues}
         for state in _EFFECT_STATES.values() if "commit" in stages else ():
-            self._effects.labels(state)
+            self._effects.add((state,), 0)
         for tier in _TIERS if stages & {"verify", "gateway"} else ():
             for result in ("passed", "failed"):
-                self._gate.labels(tier, result)
+                self._gate.add((tier, result), 0)
         failures = [("failed", code) for code in (*ACTIONS, *_COMPILE_CODES, "workflow_failed")]
         for labels in [("succeeded", ""), ("cancelled", ""), *failures] if "plan" in stages else ():
-            self._runs.labels(*labels)
+            self._runs.add(labels, 0)
 
     def handled(self, handled: Handled) -> None:
-        messages, seconds = self._delivery_series(handled.queue, handled.ending)
-        messages.inc()
-        seconds.observe(handled.seconds)
+        labels = _labels(handled.queue)
+        self._messages.add((*labels, handled.ending))
+        self._seconds.observe(labels, handled.seconds)
         if handled.redelivered:
-            self._redeliveries.labels(*_labels(handled.queue)).inc()
+            self._redeliveries.labels(*labels).inc()
         for event in handled.events:
-            if isinstance(event, e.UsageRecorded):
+            if type(event) is e.UsageRecorded:
                 self._tokens.labels(handled.queue.pool).inc(event.usage.tokens)
                 self._usd.labels(handled.queue.pool).inc(event.usage.usd)
-            elif handled.message and handled.ir and handled.queue.stage == "verify":
-                for tier, passed in [*_verdicts(handled.message.event, event), *_confidence(handled.ir, event)]:
-                    self._series(self._gate, tier, "passed" if passed else "failed").inc()
+            elif handled.ir and handled.event:
+                for tier, passed in [*_verdicts(handled.event, event), *_confidence(handled.ir, event)]:
+                    self._gate.add((tier, "passed" if passed else "failed"))
 
     def stored(self, origin: Origin, events: Sequence[e.Event]) -> None:
         for event in events:
             if state := _EFFECT_STATES.get(type(event)):
-                self._series(self._effects, state).inc()
-            elif isinstance(event, e.Halted):
-                self._series(self._runs, event.status, event.failure.code if event.failure else "").inc()
-            elif isinstance(event, e.TaskDecided) and event.verdict in ("approved", "rejected"):
-                self._gate.labels("people", "passed" if event.verdict == "approved" else "failed").inc()
+                self._effects.add((state,))
+            elif type(event) is e.Halted:
+                self._runs.add((event.status, event.failure.code if event.failure else ""))
+            elif type(event) is e.TaskDecided and event.verdict in ("approved", "rejected"):
+                self._gate.add(("people", "passed" if event.verdict == "approved" else "failed"))
 
     def filter(self, record: logging.LogRecord) -> bool:
         """Counts the log records about receipts that contradict the ledger, and lets every log record through.

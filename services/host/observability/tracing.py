@@ -47,7 +47,7 @@ class Tracing:
         if handled.message is None or (envelope := handled.message.envelope).trace is None:
             return
         parent = TraceContextTextMapPropagator().extract({"traceparent": envelope.trace})
-        queue, event, start_ns = handled.queue, handled.message.event, int(handled.started_at * 1e9)
+        queue, event, start_ns = handled.queue, handled.event, int(handled.started_at * 1e9)
         attributes = {"interlock.run": envelope.run, "interlock.step": getattr(event, "step", None) or ""}
         name = queue.stage if queue.pool == NOBODY else f"{queue.stage} {queue.pool}"
         span = self._tracer.start_span(name, parent, trace.SpanKind.CONSUMER, attributes, start_time=start_ns)

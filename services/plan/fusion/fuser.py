@@ -10,6 +10,7 @@ from interlock.contracts import events as e
 from interlock.journal.routing import Draft
 from interlock.journal.run import fold
 from interlock.journal.run.cached_run import CachedRun
+from interlock.journal.run.fold_inbox import receive_result
 from interlock.journal.run.state import RunState
 from interlock.journal.store import OpenedRecord
 from interlock.services.plan.fusion import leases
@@ -71,10 +72,11 @@ class Fuser:
         self, state: RunState, cause: OpenedRecord, command: e.Propose | e.Prepare
     ) -> Sequence[e.Event]:
         """Answers a command that needs no tool, before the command is stored, and applies the answer to the state."""
-        events = await self.stages.answer_now(cause, state.ir, command) if self.stages else ()
-        for event in events:
-            fold.apply(state, event, cause)
-        return events
+        result = await self.stages.answer_now(cause, state.ir, command) if self.stages else None
+        if result is None:
+            return ()
+        receive_result(state, result)
+        return [result]
 
     def lease(self, state: RunState, delivery: Delivery, records: list[Draft]) -> e.Fusable | None:
         """Fuses the command that ends a decision, if that is the run's only work and its stage is here and has room.
@@ -85,7 +87,9 @@ class Fuser:
             return None
         queue, events = records[0]
         may_keep = delivery in self._kept or len(self._kept) < self.max_leases
-        if not (may_keep and queue and isinstance(command := events[-1], e.Fusable) and self.stages.has_room(queue)):
+        if not (
+            may_keep and queue and isinstance(command := events[-1], e.Fusable) and self.stages.has_room(queue.pool)
+        ):
             return None
         self._kept.add(delivery)
         fused = replace(command, lease=delivery.message.record.sequence)

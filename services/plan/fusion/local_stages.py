@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from interlock.contracts import events as e
-from interlock.journal import routing
+from interlock.contracts.ir import IR
+from interlock.contracts.program import Program
 from interlock.journal.stage import Outcome, Stage
 from interlock.journal.storage import Conflict, Record
 from interlock.journal.store import Journal, OpenedRecord, Origin
@@ -40,18 +41,27 @@ class LimitedStage:
         finally:
             self.queued -= 1
 
-    async def call_soon(self, message: OpenedRecord) -> Outcome:
-        """Makes a fused call. The outcome has no events if no slot comes free in time."""
+    async def take_slot(self) -> bool:
+        """Takes a slot for a fused call, which must then release it. Returns False if none comes free in time."""
         try:
-            await (
+            return await (
                 asyncio.wait_for(self.slots.acquire(), _SLOT_WAIT_S) if self.slots.locked() else self.slots.acquire()
             )
         except TimeoutError:
-            return Outcome()
-        try:
-            return await self.stage(message, False)
-        finally:
-            self.slots.release()
+            return False
+
+
+class Direct(NamedTuple):
+    """What the planner may call in the other stages of its process, apart from their handlers."""
+
+    judge: Callable[[Program, e.Event], e.Result]
+    """The verify stage's gate."""
+    read: Callable[[str, Program, e.Invoke], Awaitable[Sequence[e.Event]]] | None
+    """The execute stage's answer to one run's read."""
+    preview_unread: Callable[[OpenedRecord], Awaitable[e.Previewed | None]] | None
+    """The commit stage's answer to a `Prepare`, where that needs no tool and no read."""
+    after_apply: Callable[[str], Awaitable[None]]
+    """A hook that is given the capability's name once the answer to a fused `Apply` is stored."""
 
 
 class Call(NamedTuple):
@@ -77,52 +87,84 @@ class LocalStages:
     """The other stages in the planner's process. Once `stopping` is set, no further command is fused."""
 
     def __init__(
-        self,
-        journal: Journal,
-        stages: Mapping[Queue, Stage],
-        watchers: Sequence[Watcher],
-        preview_unread: Stage | None,
-        after_apply: Callable[[str], Awaitable[None]],
+        self, journal: Journal, stages: Mapping[Queue, Stage], direct: Direct, watchers: Sequence[Watcher]
     ) -> None:
-        """`preview_unread` is the commit stage's, if it runs here.
-
-        `after_apply` is called with the capability's name once the answer to a fused `Apply` is stored.
-        """
         self._journal = journal
         self._stages = stages
+        self._pools = {queue.pool: (queue, each) for queue, each in stages.items() if isinstance(each, LimitedStage)}
+        self._direct = direct
         self._watchers = watchers
-        self._preview_unread = preview_unread
-        self._after_apply = after_apply
         self.stopping = False
 
-    def has_room(self, queue: Queue) -> bool:
+    def has_room(self, capability: str) -> bool:
         """Whether the capability is served here, and no delivered command is waiting for one of its slots."""
-        pool = self._stages.get(queue)
-        return isinstance(pool, LimitedStage) and not self.stopping and not (pool.queued and pool.slots.locked())
+        if self.stopping or capability not in self._pools:
+            return False
+        _, pool = self._pools[capability]
+        return not (pool.queued and pool.slots.locked())
 
-    async def answer_now(
-        self, cause: OpenedRecord, ir: str | None, command: e.Propose | e.Prepare
-    ) -> Sequence[e.Event]:
-        """Answers a command that is not stored yet, or returns no events."""
+    async def compile(self, submission: OpenedRecord) -> Sequence[e.Event]:
+        """Returns what the parse and check stages make of a submission, or no events if either cannot say yet."""
+        parsed = await self._call(PARSE, submission)
+        if not parsed or not isinstance(parsed[-1], e.Parsed):
+            return parsed
+        checked = await self._call(CHECK, _message(submission, None, submission.event, *parsed))
+        return [*parsed, *checked] if checked else ()
+
+    async def answer_now(self, cause: OpenedRecord, ir: str | None, command: e.Propose | e.Prepare) -> e.Result | None:
+        """Answers a command that is not stored yet, if that needs no tool."""
+        program = await self._journal.program(ir)
         if isinstance(command, e.Propose):
-            return await self.answer(cause, ir, command)
-        queue = Queue("commit", command.mutation.capability)
-        if self._preview_unread is None or queue not in self._stages:
+            return self._judge(cause, program, command)
+        if self._direct.preview_unread is None or command.mutation.capability not in self._pools:
+            return None
+        queue, started_at = self._pools[command.mutation.capability][0], self._journal.now()
+        try:
+            previewed = await self._direct.preview_unread(_message(cause, ir, command))
+        except Exception as error:
+            _log_fault(queue, error)
+            return None
+        if previewed is None:
+            return None
+        self._report(queue, cause, command, [previewed], started_at)
+        verdict = self._judge(cause, program, previewed)
+        return verdict if isinstance(verdict, e.PreviewVerified) else None
+
+    async def read(self, cause: OpenedRecord, program: Program, command: e.Invoke) -> Sequence[e.Event]:
+        """Makes a stored read, and runs the gate on its value. Returns no events if a stage is busy or fails."""
+        queue, pool = self._pools[command.capability]
+        started_at = self._journal.now()
+        if self._direct.read is None or not await pool.take_slot():
             return ()
-        previewed = await self._call(queue, _message(cause, ir, command), self._preview_unread)
-        verdict = await self._verdict(cause, ir, previewed[0]) if previewed else None
-        return [verdict] if isinstance(verdict, e.PreviewVerified) else ()
+        try:
+            reports = await self._direct.read(cause.envelope.run, program, command)
+        except Exception as error:
+            _log_fault(queue, error)
+            return ()
+        finally:
+            pool.slots.release()
+        self._report(queue, cause, command, reports, started_at)
+        if type(produced := reports[0]) is not e.Produced:
+            return reports
+        verdict = self._judge(cause, program, produced)
+        return () if verdict is None else [verdict] if _repeats(verdict, produced) else [produced, verdict]
 
     async def call(self, cause: OpenedRecord, call: Call) -> Answer:
-        """Passes a stored command to its stage, and the stage's report to the gate."""
-        command = call.command
-        if isinstance(command, e.Invoke):
-            return Answer(await self.answer(cause, call.ir, command))
+        """Passes a stored command to the commit stage, and that stage's report to the gate."""
+        command, program = call.command, await self._journal.program(call.ir)
+        assert not isinstance(command, e.Invoke)
         message = _message(OpenedRecord(call.record, cause.envelope), call.ir, command)
-        if not (reports := await self._call(Queue("commit", command.mutation.capability), message)):
+        queue, pool = self._pools[command.mutation.capability]
+        if not await pool.take_slot():
             return Answer()
-        is_gated = isinstance(reports[0], (e.Previewed, e.ReceiptReceived))
-        verdict = await self._verdict(message, call.ir, reports[0]) if is_gated else None
+        try:
+            reports = await self._call(queue, message, pool.stage)
+        finally:
+            pool.slots.release()
+        if not reports:
+            return Answer()
+        is_gated = isinstance(reports[0], (e.ReceiptReceived, e.Previewed))
+        verdict = self._judge(message, program, reports[0]) if is_gated else None
         if isinstance(verdict, e.ReceiptVerified):
             answer = await self._store_receipt(message, verdict)
         elif verdict:
@@ -131,7 +173,7 @@ class LocalStages:
             await self._journal.hand_off("commit", Origin.of(message), reports)
             answer = Answer(is_queued=True)
         if isinstance(command, e.Apply):
-            await self._after_apply(command.mutation.capability)
+            await self._direct.after_apply(command.mutation.capability)
         return answer
 
     async def _store_receipt(self, message: OpenedRecord, receipt: e.ReceiptVerified) -> Answer:
@@ -145,45 +187,50 @@ class LocalStages:
             return Answer(is_queued=True)
         return Answer(stored=OpenedRecord(record, replace(message.envelope, events=(receipt,))))
 
-    async def _verdict(self, cause: OpenedRecord, ir: str | None, report: e.Event) -> e.Event | None:
-        """Runs the gate on one of the commit stage's reports. Returns None if the verify stage fails."""
-        verdict = next(iter(await self._call(VERIFY, _message(cause, ir, report))), None)
-        return e.FusedPreviewVerified(*astuple(verdict)) if isinstance(verdict, e.PreviewVerified) else verdict
-
-    async def answer(self, cause: OpenedRecord, ir: str | None, event: e.Event) -> Sequence[e.Event]:
-        """Passes an event from stage to stage until the plan stage is next, and returns the events that they made.
-
-        Returns no events if a stage is busy or fails. The caller must then hand the event off through the journal.
-        """
-        chain = [event]
-        while (queue := routing.reader(chain[-1])) != routing.PLAN:
-            assert queue is not None
-            if not (events := await self._call(queue, _message(cause, ir, *chain))):
-                return ()
-            chain += events
-        return _without_repeats(chain[1:])
+    def _judge(self, cause: OpenedRecord, program: Program, event: e.Event) -> e.Result | None:
+        """Runs the gate. Returns None if the verify stage fails."""
+        started_at = self._journal.now()
+        try:
+            verdict = self._direct.judge(program, event)
+        except Exception as error:
+            _log_fault(VERIFY, error)
+            return None
+        self._report(VERIFY, cause, event, [verdict], started_at, program.ir)
+        return e.FusedPreviewVerified(*astuple(verdict)) if type(verdict) is e.PreviewVerified else verdict
 
     async def _call(self, queue: Queue, message: OpenedRecord, stage: Stage | None = None) -> Sequence[e.Event]:
-        """Calls the queue's stage, or `stage`. Returns no events if the stage is busy, fails or wants a timer."""
-        stage, started_at = stage or self._stages[queue], self._journal.now()
+        """Calls the queue's handler, or `stage`. Returns no events if it fails or wants a timer."""
+        started_at = self._journal.now()
         try:
-            outcome = await (stage.call_soon(message) if isinstance(stage, LimitedStage) else stage(message, False))
+            outcome = await (stage or self._stages[queue])(message, False)
         except Exception as error:
-            # The caller hands the event off through the journal instead. The stage that receives it then meets the same
-            # fault, and waits or sets the record aside.
-            log.debug("a fused stage failed", extra={"stage": queue.stage, "reason": type(error).__name__})
+            _log_fault(queue, error)
             return ()
         if outcome.again_at is not None:
             return ()
         # The host already reports the submission's delivery to the watchers, as the parse stage's work.
-        if self._watchers and outcome.events and queue != PARSE:
-            ir = (await self._journal.program(message.envelope.ir)).ir if queue == VERIFY else None
-            handled = Handled(
-                queue, message, ir, outcome.events, "done", False, started_at, self._journal.now() - started_at
-            )
-            for watcher in self._watchers:
-                watcher.handled(handled)
+        if outcome.events and queue != PARSE:
+            self._report(queue, message, message.event, outcome.events, started_at)
         return outcome.events
+
+    def _report(
+        self,
+        queue: Queue,
+        cause: OpenedRecord,
+        event: e.Event,
+        events: Sequence[e.Event],
+        started_at: float,
+        ir: IR | None = None,
+    ) -> None:
+        """Tells the watchers of a fused call, as if it had been a delivery."""
+        handled = Handled(queue, cause, event, ir, events, "done", False, started_at, self._journal.now() - started_at)
+        for watcher in self._watchers:
+            watcher.handled(handled)
+
+
+def _log_fault(queue: Queue, error: Exception) -> None:
+    # The event then goes through the stage's queue. The stage meets the same fault there, and waits or sets it aside.
+    log.debug("a fused stage failed", extra={"stage": queue.stage, "reason": type(error).__name__})
 
 
 def _message(cause: OpenedRecord, ir: str | None, *events: e.Event) -> OpenedRecord:
@@ -191,11 +238,9 @@ def _message(cause: OpenedRecord, ir: str | None, *events: e.Event) -> OpenedRec
     return OpenedRecord(cause.record, replace(cause.envelope, ir=ir, events=events))
 
 
-def _without_repeats(events: list[e.Event]) -> list[e.Event]:
-    """Drops a `Produced` event whose value the gate passed on unchanged, so that the value is stored once."""
-    match events:
-        case [e.Produced(value=raw), e.Verified(value=passed)]:
-            # Compare the encoded values, since 1 == 1.0 in Python.
-            unchanged = raw is passed or msgspec.json.encode(raw) == msgspec.json.encode(passed)
-            return events[1:] if unchanged else events
-    return events
+def _repeats(verdict: e.Result, produced: e.Produced) -> bool:
+    """Whether the gate passed the value on unchanged, so that the verdict alone need be stored."""
+    if not isinstance(verdict, e.Verified):
+        return False
+    # Compare the encoded values, since 1 == 1.0 in Python.
+    return verdict.value is produced.value or msgspec.json.encode(verdict.value) == msgspec.json.encode(produced.value)

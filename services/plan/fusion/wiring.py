@@ -1,6 +1,6 @@
 """Connects the stages of one process so that its planner can call them directly."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 from interlock.journal.routing import PLAN
 from interlock.journal.run.cache import RunCache
@@ -9,7 +9,7 @@ from interlock.journal.store import Journal, OpenedRecord
 from interlock.journal.subjects import ATTEST, Queue
 from interlock.journal.watchers import Watcher
 from interlock.services.plan.fusion.fuser import Fuser
-from interlock.services.plan.fusion.local_stages import CHECK, PARSE, VERIFY, LimitedStage, LocalStages
+from interlock.services.plan.fusion.local_stages import CHECK, PARSE, VERIFY, Direct, LimitedStage, LocalStages
 from interlock.services.plan.stage import Plan
 
 _MAX_LEASES = 10_000
@@ -23,8 +23,7 @@ def fuse(
     models: Collection[str],
     watchers: Sequence[Watcher],
     skips: bool,
-    preview_unread: Stage | None,
-    after_apply: Callable[[str], Awaitable[None]],
+    direct: Direct,
 ) -> LocalStages | None:
     """Replaces entries of `stages` and `slots` by their fused forms, if the plan and verify stages both run here."""
     if not stages.keys() >= {PLAN, VERIFY}:
@@ -32,7 +31,7 @@ def fuse(
     # A model call costs money, so it is never fused: its reply is stored before anything else is done with it.
     tools = [q for q in stages if q.stage in ("execute", "commit") and q != ATTEST and q.pool not in models]
     stages |= {queue: LimitedStage(stages[queue], slots[queue]) for queue in tools}
-    local, parse = LocalStages(journal, dict(stages), watchers, preview_unread, after_apply), stages.get(PARSE)
+    local, parse = LocalStages(journal, dict(stages), direct, watchers), stages.get(PARSE)
     # A lease occupies one of the plan stage's slots during its command. The stage gets an extra slot for each possible
     # lease, so that leases hold up no other run.
     max_leases = min(slots[PLAN] * len(tools), _MAX_LEASES)
@@ -41,7 +40,7 @@ def fuse(
     if parse and CHECK in stages:
 
         async def start(message: OpenedRecord, timer: bool) -> Outcome:
-            compiled = await local.answer(message, None, message.event)
+            compiled = await local.compile(message)
             return await (plan(message, timer, compiled) if compiled else parse(message, timer))
 
         stages[PARSE], slots[PARSE] = start, slots[PLAN]
