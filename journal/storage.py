@@ -51,6 +51,14 @@ class Log(Protocol):
     @property
     def shards(self) -> int: ...
 
+    @property
+    def lanes_exclude(self) -> bool:
+        """Whether a compare-and-set sees every append before it, whichever lane that append named.
+
+        If not, it may miss an append that is made at the same moment and names another lane or none. Two appends that
+        name the very same lane always conflict.
+        """
+
     async def append(self, address: Address, data: bytes, expect: int | None = None) -> int:
         """Stores a record durably and returns its sequence.
 

@@ -63,7 +63,8 @@ class Attest:
                     record = await self._journal.append(
                         "commit", routing.GATEWAY, Origin.of(message), [attested], cached.position, whole_run=True
                     )
-                    cached.read(record, await self._journal.open(record))
+                    if self._journal.storage.lanes_exclude:
+                        cached.read(record, await self._journal.open(record))
                     return Outcome()
             through = 0
 

@@ -61,7 +61,8 @@ class Plan:
                     await run_stretch(self._journal, self._runs, stages, delivery, lock, cached, scheduler)
                 else:
                     await self._fuser.call(delivery)
-                cached, scheduler = await self._plan(delivery, lock)
+                if delivery.call:
+                    cached, scheduler = await self._plan(delivery, lock)
         finally:
             self._fuser.release(delivery)
         return Outcome()
@@ -98,10 +99,13 @@ class Plan:
         events, done = await self._decide(state, scheduler, header, delivery.message)
         records = list(leases.records([*opening.events, *events]))
         fused = self._fuser.lease(state, delivery, records) if opening.may_lease and done else None
-        alone = self._skips and not (fused or cached.applied) and _is_alone(state, records)
-        record = await self._append(cached, header, records, bool(fused) or alone or opening.whole_run, alone)
+        # Where lanes do not exclude each other, planners must all use their own lane, and read back what they store.
+        may_follow = self._journal.storage.lanes_exclude
+        alone = may_follow and self._skips and not (fused or cached.applied) and _is_alone(state, records)
+        whole_run = opening.compiles or (may_follow and (bool(fused) or alone or opening.whole_run))
+        record = await self._append(cached, header, records, whole_run, alone)
         delivery.call = Call(fused, record, state.ir) if fused and record else None
-        delivery.answer, delivery.through = _UNANSWERED, cached.position
+        delivery.answer, delivery.through = _UNANSWERED, record.sequence if fused and record else cached.position
         return done
 
     async def _decide(
@@ -130,7 +134,7 @@ class Plan:
             origin = Origin(state.run, state.ir, state.inbox.trace, tuple(cached.causes), state.inbox.key, alone)
             expect = cached.position if whole_run else cached.lanes.get("plan", 0)
             record = await self._journal.append("plan", queue, origin, [header, *events], expect, whole_run=whole_run)
-            cached.planned(record, events, whole_run)
+            cached.planned(record, events, whole_run and self._journal.storage.lanes_exclude)
             whole_run = False
         return record
 

@@ -33,6 +33,9 @@ class Broker:
         # For each record's data, the policy of the worker that wrote it.
         self.written_under = {}
         self.ports = []
+        # Some schedules take the paths that a cluster needs.
+        self.lanes_exclude = chance.random() < 0.75
+        chance.counts["(schedule as on a cluster)"] += not self.lanes_exclude
         self.timers = Timers(loop, self._send)
         self._lanes = {}
 
@@ -81,6 +84,7 @@ class SimulatedStorage:
 
     def __init__(self, broker, worker=None):
         self._broker, self._worker, self._chance, self._loop = broker, worker, broker.chance, broker.loop
+        self.lanes_exclude = broker.lanes_exclude
         self.handlers, self._held, self._cut_until = {}, {}, 0.0
 
     @property

@@ -27,6 +27,7 @@ OUTCOMES = (
     "(repeat absorbed by its key)",
     "(call outlived its deadline)",
     "(encrypted schedule)",
+    "(schedule as on a cluster)",
     *(f"({noun} fused)" for noun in ("read", "preview", "effect")),
     *(f"(fused {noun} handed over)" for noun in ("read", "preview", "effect")),
     "(preview answered at once)",

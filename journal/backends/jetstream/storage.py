@@ -69,6 +69,12 @@ class JetStreamStorage:
     def connected(self) -> bool:
         return self.client.is_connected
 
+    @property
+    def lanes_exclude(self) -> bool:
+        # A cluster's leader checks a lane against the stored records, and against the writes that are still being
+        # replicated only if they name the same lane.
+        return not self._api.clustered
+
     @staticmethod
     async def open(
         url: str,

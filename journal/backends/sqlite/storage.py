@@ -41,6 +41,7 @@ class SqliteStorage:
     """
 
     shards = 1
+    lanes_exclude = True
 
     def __init__(self, database: Database, lease_s: float, clock: Clock) -> None:
         self._database = database

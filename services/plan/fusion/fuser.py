@@ -24,7 +24,9 @@ class Opening(NamedTuple):
     may_lease: bool = False
     """Whether the current delivery may be the next fused command's lease."""
     whole_run: bool = False
-    """Whether the decision must be the run's very next record, as it rests on an answer that no queue has seen."""
+    """Whether to store the decision as the run's very next record, which saves reading it back."""
+    compiles: bool = False
+    """Whether `events` are those of the parse and check stages, which another process could be storing too."""
 
 
 @dataclass(slots=True, eq=False)
@@ -56,7 +58,7 @@ class Delivery:
             return Opening([leases.released(pending)])
         may_lease = is_current and cached.position == sequence and leases.may_lease(state, event)
         compiled = self.answer.events if state.inbox.checked is None and not state.inbox.erased else ()
-        return Opening(compiled, may_lease, is_current and bool(compiled))
+        return Opening(compiled, may_lease, compiles=is_current and bool(compiled))
 
 
 @dataclass
@@ -101,10 +103,11 @@ class Fuser:
         """Has the delivery's fused command answered, and keeps the answer for the next decision."""
         assert self.stages is not None and delivery.call is not None
         delivery.answer = await self.stages.call(delivery.message, delivery.call)
-        if delivery.answer.stored:
+        # An answer that has gone to a queue comes back as a delivery of its own, so this one has nothing left to do.
+        if delivery.answer.is_queued:
+            delivery.call = None
+        elif delivery.answer.stored:
             delivery.through = delivery.answer.stored.record.sequence
-        elif delivery.answer.is_queued:
-            delivery.through = 0
 
     def release(self, delivery: Delivery) -> None:
         """Stops counting the delivery against `max_leases`."""

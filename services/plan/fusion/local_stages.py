@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -179,13 +180,13 @@ class LocalStages:
     async def _store_receipt(self, message: OpenedRecord, receipt: e.ReceiptVerified) -> Answer:
         """Stores a receipt as the verify stage's own record, since the plan stage may never say what an effect did."""
         origin = Origin.of(message)
-        try:
-            record = await self._journal.append("verify", None, origin, [receipt], message.record.sequence, True)
-        except Conflict:
-            # The run has moved on, perhaps under another planner, so the lease no longer covers the receipt.
-            await self._journal.hand_off("verify", origin, [receipt])
-            return Answer(is_queued=True)
-        return Answer(stored=OpenedRecord(record, replace(message.envelope, events=(receipt,))))
+        if self._journal.storage.lanes_exclude:
+            # A conflict means that the run has moved on, perhaps under another planner, so the lease may be gone.
+            with suppress(Conflict):
+                record = await self._journal.append("verify", None, origin, [receipt], message.record.sequence, True)
+                return Answer(stored=OpenedRecord(record, replace(message.envelope, events=(receipt,))))
+        await self._journal.hand_off("verify", origin, [receipt])
+        return Answer(is_queued=True)
 
     def _judge(self, cause: OpenedRecord, program: Program, event: e.Event) -> e.Result | None:
         """Runs the gate. Returns None if the verify stage fails."""

@@ -38,7 +38,7 @@ async def run_stretch(
     (command, record, ir), state, cause = delivery.call, cached.state, delivery.message
     run, key, program = state.run, state.inbox.key, await journal.program(ir)
     address = subjects.run_address(run, journal.storage.shards, "plan", None, whole_run=True)
-    for remaining in reversed(range(_MAX_READS)):
+    for remaining in reversed(range(_MAX_READS if journal.storage.lanes_exclude else 1)):
         assert isinstance(command, e.Invoke)
         answer = await stages.read(cause, program, command)
         if not (remaining and answer and type(verified := answer[-1]) is e.Verified) or lock.locked():

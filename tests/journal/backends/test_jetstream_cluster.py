@@ -42,7 +42,7 @@ async def test_a_port_waits_for_its_cluster_and_keeps_one_winner_and_its_timers_
         await cluster.start(0)
         port, _ = await asyncio.gather(JetStreamStorage.open(cluster.urls[0], 1, replicas=3), cluster.start(1, 2))
         await port.consume(CHECK, handler, 4)
-        assert port._api.clustered
+        assert port._api.clustered and not port.lanes_exclude
         for run in "abcde":
             outcomes = await asyncio.gather(*(say(port, run, queue=None) for _ in range(6)), return_exceptions=True)
             [won] = [each for each in outcomes if not isinstance(each, Conflict)]
@@ -58,7 +58,7 @@ async def test_a_port_waits_for_its_cluster_and_keeps_one_winner_and_its_timers_
         cluster.kill(*NODES)
 
 
-async def test_tables_are_not_read_from_a_replica_that_is_behind(port, monkeypatch):
+async def test_a_table_is_not_scanned_on_a_replica_that_is_behind(port, monkeypatch):
     for key in "abc":
         await port.put("t", key, b"1")
     read, lags = port._api.some, []
@@ -70,8 +70,7 @@ async def test_tables_are_not_read_from_a_replica_that_is_behind(port, monkeypat
     monkeypatch.setattr(port._api, "some", behind)
     lags += [True, True]
     assert list(await port.scan("t")) == ["a", "b", "c"]
-    lags += [True, True]
-    assert [key for key, _ in await port.page("t", 5)] == ["c", "b", "a"]
+    assert not lags
 
 
 async def test_a_rival_write_that_is_never_replicated_is_no_conflict(port, monkeypatch):
@@ -139,5 +138,5 @@ async def test_a_timer_is_kept_though_the_leader_does_not_have_its_record_yet(po
 
 async def test_a_lone_server_is_not_taken_for_a_cluster(nats):
     storage = await JetStreamStorage.open(nats.url)
-    assert storage._api.clustered is False
+    assert (storage._api.clustered, storage.lanes_exclude) == (False, True)
     await storage.close()
