@@ -44,7 +44,7 @@ class Context:
     feedback: tuple[str, ...] = ()
     """Why each earlier result failed the gate, when the tool is asked again for a better one."""
     written: dict[str, Json] | None = field(default=None, repr=False, compare=False)
-    """The arguments as the step wrote them, before defaults were filled in."""
+    """The arguments as the step wrote them, before defaults were filled in. A tool must not change them."""
 
 
 class ToolError(Exception):

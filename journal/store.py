@@ -94,6 +94,10 @@ class Journal:
         """Returns the subject prefix that all of a run's records share."""
         return subjects.run_history(run, self.storage.shards)
 
+    def shares_values(self, run: str) -> bool:
+        """Whether any record of the run that this journal has lately written or read has a shared value."""
+        return run in self._shared.runs
+
     async def append(
         self,
         sender: str,

@@ -5,6 +5,7 @@ permission, and a process reads only a table that no login with fewer rights tha
 """
 
 import logging
+import sys
 import zlib
 
 import msgspec
@@ -42,6 +43,10 @@ class SnapshotStore:
             return
         run, key = cached.state.run, cached.state.inbox.key
         part = snapshots.next_part(cached)
+        # A snapshot would hold a copy of a shared value for each step that still has its command or its mutation.
+        if self._journal.shares_values(run) and sum(bool(step.command or step.mutation) for step in part.steps) > 2:
+            cached.bytes_until_snapshot = sys.maxsize
+            return
         try:
             head = snapshots.next_head(cached, part, await self._put(run, key, snapshots.encode(part)))
             row = _Row(snapshots.LAYOUT, await self._put(run, key, data := snapshots.encode(head)), key)

@@ -69,6 +69,8 @@ class Api:
         self.client = client
         self.clustered = len(client.servers) > 1
         """Whether the server is in a cluster. If a clustered server advertises no peers, provisioning sets this."""
+        self.batched: frozenset[str] = frozenset()
+        """The streams that may be sent atomic batches. Provisioning sets this."""
         self.prefix = prefix
         self._inbox = client.new_inbox()
         self._numbers = count()
@@ -91,6 +93,14 @@ class Api:
         if "error" in answer:
             raise Refused(answer["error"])
         return answer
+
+    async def send(self, subject: str, data: bytes, headers: dict[str, str]) -> None:
+        """Publishes a message that gets no answer of its own."""
+        self._require_connection()
+        try:
+            await self.client.publish(subject, data, headers=headers)
+        except NATS_FAULTS as error:
+            raise _unanswered(error) from None
 
     async def with_retry(self, request: Callable[[], Awaitable[T]]) -> T:
         """Repeats a request for as long as a cluster takes to elect a leader. The request must be safe to repeat."""

@@ -19,6 +19,8 @@ from interlock.journal.subjects import ATTEST, NOBODY, Queue, escape
 log = logging.getLogger("interlock")
 
 _STARTUP_TIMEOUT_S = 120
+# Batches are used where they are known to be synced before they are answered: on a single server, from this version.
+_BATCHES_FROM = (2, 15)
 
 
 class Source(NamedTuple):
@@ -68,9 +70,12 @@ class Direct:
 
     async def _provide(self, queue: Queue | None) -> int:
         if not self._shards:
-            shards = await streams.prepare(self._api, *self._wanted)
+            shards, batched = await streams.prepare(self._api, *self._wanted)
             info = await self._api.call(f"STREAM.INFO.{names.LEDGER}")
             self._api.clustered = bool(info.get("cluster", {}).get("name"))
+            version = self._api.client.connected_server_version
+            if not self._api.clustered and (version.major, version.minor) >= _BATCHES_FROM:
+                self._api.batched = batched
             self._shards = shards
         if queue:
             for stream, pattern in sources(queue, self._shards):
@@ -91,7 +96,7 @@ class Direct:
             if not (queue == ATTEST or queue.pool == NOBODY or (pooled and is_capability(queue.pool))):
                 raise InterlockError("invalid_request", f"{stage} has no such queue")
             shards = await self.provide(None if pooled and queue.pool == NOBODY else queue)
-            reply = {"ok": True, "shards": shards, "clustered": self._api.clustered}
+            reply = {"ok": True, "shards": shards, "clustered": self._api.clustered, "batched": self._api.batched}
         except InterlockError as error:
             reply = bus_replies.refusal(error)
         with suppress(*NATS_FAULTS):
@@ -102,6 +107,7 @@ class _Provided(msgspec.Struct):
     shards: int
     clustered: bool = True
     """Whether the server is in a cluster. An older gateway omits this field, and assuming a cluster is safe."""
+    batched: frozenset[str] = frozenset()
 
 
 class ThroughGateway:
@@ -121,6 +127,7 @@ class ThroughGateway:
                     reply = await self._api.client.request(subject, b"", TIMEOUT_S)
                 provided = bus_replies.read(reply.data, _Provided)
                 self._api.clustered |= provided.clustered
+                self._api.batched = provided.batched
                 return provided.shards
             except Unavailable:
                 if asyncio.get_running_loop().time() > give_up_at:

@@ -5,6 +5,7 @@ import logging
 import math
 import re
 import time
+from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from ssl import SSLContext
@@ -29,6 +30,7 @@ from interlock.journal.backends.jetstream.api import (
     Refused,
     may_pass,
 )
+from interlock.journal.backends.jetstream.batching import GroupCommit, Write
 from interlock.journal.backends.jetstream.consumer import PullConsumer
 from interlock.journal.storage import Conflict, Delivery, Handler, Record
 from interlock.journal.subjects import Address, Queue
@@ -62,6 +64,7 @@ class JetStreamStorage:
         self._api = api
         self._lease_s = lease_s
         self._consumers: list[PullConsumer] = []
+        self._groups: defaultdict[str, GroupCommit] = defaultdict(partial(GroupCommit, api))
         self._at_leader: dict[str, int] = {}
         self._recreating: dict[Queue, asyncio.Task[None]] = {}
 
@@ -115,13 +118,17 @@ class JetStreamStorage:
             raise
 
     async def append(self, address: Address, data: bytes, expect: int | None = None) -> int:
-        headers = {
-            "Nats-Expected-Last-Subject-Sequence": str(expect),
-            "Nats-Expected-Last-Subject-Sequence-Subject": address.lane,
-        }
+        headers = {}
+        if expect is not None:
+            headers["Nats-Expected-Last-Subject-Sequence"] = str(expect)
+            headers["Nats-Expected-Last-Subject-Sequence-Subject"] = address.lane
+        stream = _stream_of(address.subject)
         for attempt in range(IN_FLIGHT_TRIES):
             try:
-                stored = await self._api.publish(address.subject, data, None if expect is None else headers)
+                if stream in self._api.batched:
+                    write = Write(address.subject, data, headers, address.history, expect is not None)
+                    return await self._groups[stream].store(write)
+                stored = await self._api.publish(address.subject, data, headers or None)
                 return self._note_at_leader(address.subject, stored["seq"])
             except Refused as refusal:
                 if refusal.number == WRONG_LAST_SEQUENCE:
@@ -258,8 +265,11 @@ class JetStreamStorage:
         return b"".join([data, *(chunk.data for chunk in rest if chunk)])
 
     async def put(self, table: str, key: str, value: bytes, ttl_s: float | None = None) -> None:
-        headers = {"Nats-TTL": f"{math.ceil(ttl_s)}s"} if ttl_s else None
-        await self._api.store(tables.subject(table, key), value, headers)
+        subject, headers = tables.subject(table, key), {"Nats-TTL": f"{math.ceil(ttl_s)}s"} if ttl_s else {}
+        if names.TABLES in self._api.batched:
+            await self._groups[names.TABLES].store(Write(subject, value, headers, subject, False))
+        else:
+            await self._api.store(subject, value, headers or None)
 
     async def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
         return await self._api.with_retry(partial(tables.put_if_absent, self._api, table, key, value))

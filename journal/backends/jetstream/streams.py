@@ -27,29 +27,37 @@ _UNSET_ON_CONSUMERS = dict.fromkeys(
 _WRITE_ONCE = {"max_msgs_per_subject": 1, "discard": "new", "discard_new_per_subject": True}
 
 
-async def prepare(api: Api, shards: int, replicas: int) -> int:
-    """Creates or checks every stream, and returns the number of shards.
+async def prepare(api: Api, shards: int, replicas: int) -> tuple[int, frozenset[str]]:
+    """Creates or checks every stream. Returns the number of shards, and the streams that allow atomic batches.
 
     The first process to create the streams sets that number, and later processes' `shards` is ignored.
     """
+    batched = set()
 
     async def ensure(name: str, subject: str, wanted: dict[str, Any], **initial: Any) -> dict[str, Any]:
         wanted = {"name": name, "subjects": [subject], "storage": "file", "retention": "limits", **_UNLIMITED, **wanted}
         config = await _get_or_create(api, name, wanted | initial | {"num_replicas": replicas})
         _require_same(f"stream {name}", wanted | _UNSET_ON_STREAMS, config)
+        if config.get("allow_atomic"):
+            batched.add(name)
         return config
 
     await _require_ledger_if_runs_exist(api)
-    ledger = await ensure(LEDGER, "interlock.ledger.>", _PERMANENT, metadata={_SHARDS: str(shards)})
+    ledger = await ensure(LEDGER, "interlock.ledger.>", _PERMANENT, metadata={_SHARDS: str(shards)}, allow_atomic=True)
     shards = int(ledger["metadata"].get(_SHARDS, 1))
     for shard in range(shards):
-        await ensure(journal_stream(shard), f"interlock.journal.{shard}.>", _PERMANENT)
+        await ensure(journal_stream(shard), f"interlock.journal.{shard}.>", _PERMANENT, allow_atomic=True)
     await ensure(BLOBS, "interlock.blob.>", _PERMANENT | _WRITE_ONCE)
-    await ensure(TABLES, "interlock.table.>", {"max_msgs_per_subject": 1, "allow_direct": True, "allow_msg_ttl": True})
+    await ensure(
+        TABLES,
+        "interlock.table.>",
+        {"max_msgs_per_subject": 1, "allow_direct": True, "allow_msg_ttl": True},
+        allow_atomic=True,
+    )
     await ensure(SECRETS, "interlock.secret.>", _PERMANENT | {"deny_delete": False, "allow_direct": False})
     # Timers need their own stream, because allowing message schedules on a stream switches `deny_purge` off.
     await ensure(TIMERS, "interlock.timer.>", {"retention": "workqueue", "allow_msg_schedules": True})
-    return shards
+    return shards, frozenset(batched)
 
 
 async def _require_ledger_if_runs_exist(api: Api) -> None:

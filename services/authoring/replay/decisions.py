@@ -78,7 +78,7 @@ class Replay:
             for candidate in filter(None, self._candidate_decisions(first, decided.now)):
                 # A planner that crashed part-way stored only the first events of its last decision.
                 stored = [event for _, event in recorded[at : at + len(candidate)]]
-                if _digest(candidate[: len(stored)]) == _digest([_without_lease(event) for event in stored]):
+                if _agree(candidate[: len(stored)], [_without_lease(event) for event in stored]):
                     break
             else:
                 return f"record {sequence}: the planner would not have decided {type(first).__struct_config__.tag} here"
@@ -115,6 +115,11 @@ def _is_planned(message: OpenedRecord) -> bool:
 
 def _without_lease(event: e.Event) -> e.Event:
     return leases.released(event) if isinstance(event, e.Fusable) else event
+
+
+def _agree(decided: Events, stored: list[e.Event]) -> bool:
+    # Most decisions agree byte for byte, which is far quicker to see.
+    return msgspec.json.encode(decided) == msgspec.json.encode(stored) or _digest(decided) == _digest(stored)
 
 
 def _digest(events: Iterable[e.Event]) -> str:

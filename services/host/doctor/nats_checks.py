@@ -47,7 +47,7 @@ async def examine_server(project: Project) -> AsyncIterator[Diagnosis]:
         api = _ReadOnlyApi(client)
         await api.start()
         try:
-            shards = await streams.prepare(api, settings.shards, settings.replicas)
+            shards, _ = await streams.prepare(api, settings.shards, settings.replicas)
         except _WouldCreate as missing:
             fix = "start the services: `interlock up`"
             yield Diagnosis("streams", "error", f"the stream {missing} does not exist", fix)

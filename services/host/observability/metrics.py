@@ -27,6 +27,7 @@ _EFFECT_STATES: dict[type, str] = {
     ledger_entries.Undone: "undone",
     e.Unknown: "unknown",
 }
+_COUNTED = frozenset({*_EFFECT_STATES, e.Halted, e.TaskDecided})
 _TASK_KINDS = ("approval", "review", "question", "reconcile")
 _TIERS = ("schema", "conditions", "evaluators", "confidence", "judges", "people")
 _COMPILE_CODES = ("invalid_spec", "unsupported_capability", "invalid_graph", "unsafe_effect", "unverifiable_outcome")
@@ -106,11 +107,13 @@ class Metrics(logging.Filter):
                 self._tokens.labels(handled.queue.pool).inc(event.usage.tokens)
                 self._usd.labels(handled.queue.pool).inc(event.usage.usd)
             elif handled.ir and handled.event:
-                for tier, passed in [*_verdicts(handled.event, event), *_confidence(handled.ir, event)]:
+                for tier, passed in _verdicts(handled.event, event) + _confidence(handled.ir, event):
                     self._gate.add((tier, "passed" if passed else "failed"))
 
     def stored(self, origin: Origin, events: Sequence[e.Event]) -> None:
         for event in events:
+            if type(event) not in _COUNTED:
+                continue
             if state := _EFFECT_STATES.get(type(event)):
                 self._effects.add((state,))
             elif type(event) is e.Halted:

@@ -1,5 +1,6 @@
 """A run that is restored from a snapshot is the run that its records fold to."""
 
+import os
 import sqlite3
 from contextlib import closing
 
@@ -106,3 +107,15 @@ async def test_erasing_a_run_makes_its_snapshots_unreadable(engine, counts):
     assert await store.load("r") is None
     await engine.close()
     assert (await (await engine.client()).show("r")).erased
+
+
+async def test_a_fan_out_that_shares_a_large_value_does_not_copy_it_into_snapshots(engine, counts):
+    steps = """
+    - {id: all, for_each: "${x.rows}", max: 500, concurrency: 20, do: [
+        {id: one, call: add, with: {n: 1}, checks: {small: self < x.limit}}]}
+    - end: done
+    """
+    rows = [os.urandom(50).hex() for _ in range(300)]
+    assert (await engine.run(steps, {"x": {"limit": 5, "rows": rows}})).output == "done"
+    assert counts["records read"] > 2 * snapshots.EVERY_RECORDS
+    assert counts["blob bytes"] < 3 * len("".join(rows))
