@@ -166,6 +166,14 @@ async def test_execute_cannot_write_an_approval_even_through_the_jetstream_api(s
     await secured.refuses(await secured.login("service.gateway"), *DESTRUCTIVE, "interlock.ledger.x.commit")
     assert await secured.streams() == before
 
+    # Nor can plan save a snapshot that the gateway or the attester would believe.
+    plan, tables = await secured.login("service.plan"), "interlock.table.snapshots-{}.other"
+    assert "seq" in json.loads((await plan.request(tables.format("plan"), b"x", 20)).data)
+    for client, table in ((plan, "gateway"), (plan, "all"), (execute, "plan")):
+        with pytest.raises((nats.errors.NoRespondersError, asyncio.TimeoutError)):
+            await client.request(tables.format(table), b"x", 1)
+    await secured.refuses(await secured.login("service.gateway"), tables.format("all"))
+
     # Under its own token it is stored, and counts for nothing.
     await execute.request("interlock.journal.0.r.execute.plan._", forged, 20)
     secured.still_waits_and_can_be_paid()
