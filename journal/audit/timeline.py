@@ -29,7 +29,7 @@ _BRIEF = (
 
 
 def timeline(records: Iterable[OpenedRecord], *, brief: bool = False) -> Iterator[TimelineEntry]:
-    """Yields a run's entries, oldest first. A report that was stored twice gets one entry.
+    """Yields a run's entries, oldest first. A report or an `Apply` that was stored twice gets one entry.
 
     `replay` prints the full timeline. The console shows the `brief` one, which leaves out the run's values.
     """
@@ -39,7 +39,7 @@ def timeline(records: Iterable[OpenedRecord], *, brief: bool = False) -> Iterato
         for event in record.envelope.events:
             if isinstance(event, e.TaskOpened):
                 task_steps[event.id] = event.step
-            if isinstance(event, e.Report):
+            if isinstance(event, e.Report | e.Apply):
                 if (type(event), event.step, event.turn) in reported:
                     continue
                 reported.add((type(event), event.step, event.turn))

@@ -10,6 +10,7 @@ from interlock.contracts.events import ReceiptReceived
 from interlock.contracts.values import Json
 from interlock.journal import ledger
 from interlock.journal.ledger import Ledger
+from interlock.journal.lru import LruCache
 from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, OpenedRecord, Origin
 from interlock.services.adapters.adapter import UnstorableReceipt, describe
@@ -31,11 +32,19 @@ class Sender:
         self._journal = journal
         self._faults = faults
         self._calls: dict[str, asyncio.Task[Json]] = {}
+        self._errors: LruCache[str, str] = LruCache(1024)
         self._late: set[asyncio.Task[None]] = set()
 
     def is_running(self, attempts: Iterable[str]) -> bool:
         """Whether this process is still running any of these attempts. If so, an empty look-up proves nothing."""
         return any(attempt in self._calls for attempt in attempts)
+
+    def error_of(self, attempt: str) -> str | None:
+        """Returns why an attempt's outcome is unknown, if this process made the attempt and its tool raised.
+
+        The attempt is reported only after its deadline, by a later delivery, which would otherwise not know why.
+        """
+        return self._errors.get(attempt)
 
     async def send(
         self,
@@ -63,7 +72,8 @@ class Sender:
         outcome = _outcome(request, task)
         if outcome is None:
             error = None if task.cancelled() else task.exception()
-            return f"{capability} raised {describe(error)}" if error else f"{capability} was cancelled"
+            reason = f"{capability} raised {describe(error)}" if error else f"{capability} was cancelled"
+            return self._errors.put(request.name, reason)
         if isinstance(outcome, ledger_entries.Applied):
             await self._faults("after_provider", capability)
         await _record(key_ledger, request, outcome)

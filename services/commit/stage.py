@@ -149,7 +149,7 @@ class _CommandHandler:
         # A leftover timer or a repeated delivery must not add records to a run that has ended.
         if (timer or self.request.name in history.started) and await self._is_over():
             return Outcome()
-        observed, may_reuse = Observations(), False
+        observed, may_reuse = Observations(call_error=self.commit.sender.error_of(self.request.name)), False
         while True:
             move = protocol.next_move(history, self.request, observed, self.journal.now())
             if isinstance(move, e.Report):

@@ -61,11 +61,21 @@ async def receipts(client, run):
     return [getattr(entry, "witness", "started") for entry in entries]
 
 
-async def test_a_tool_that_outlasts_its_lease_is_called_once_by_one_of_two_workers(payments, client, plain):
+def configure(payments, workers):
+    settings = payments.folder / "interlock.yaml"
+    settings.write_text(settings.read_text().replace("lease: 1s", workers))
+
+
+# A fused effect's lease is the delivery of its run's submission.
+@pytest.mark.parametrize(("fuse", "consumer"), [("false", "commit~pay"), ("true", "parse~_")])
+async def test_a_tool_that_outlasts_its_lease_is_called_once_by_one_of_two_workers(
+    payments, client, plain, fuse, consumer
+):
+    configure(payments, f"lease: 1s, fuse: {fuse}")
     payments.hold.touch()
     for stage in ("all", "commit"):
         payments.shell.start("serve", stage)
-    renewals = await plain.subscribe("$JS.ACK.INTERLOCK_JOURNAL_0.commit~pay.>")
+    renewals = await plain.subscribe(f"$JS.ACK.INTERLOCK_JOURNAL_0.{consumer}.>")
     await pay(client, "a", detach=True)
     await until(payments.paid)
     # A lease is renewed three times in its length, so this many renewals span three leases.
@@ -131,8 +141,7 @@ async def test_work_in_hand_resumes_unaided_after_an_outage_longer_than_a_pull(p
 
 
 async def test_a_worker_takes_only_what_it_has_room_for_and_the_rest_waits_in_the_journal(payments, client, server):
-    settings = payments.folder / "interlock.yaml"
-    settings.write_text(settings.read_text().replace("lease: 1s", "lease: 30s, concurrency: 3"))
+    configure(payments, "lease: 30s, concurrency: 3, fuse: false")
     payments.hold.touch()
     payments.shell.start("serve", "all")
     orders, port = [f"o{n:02}" for n in range(20)], await JetStreamStorage.open(server.url, 30)

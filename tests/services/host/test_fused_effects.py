@@ -7,6 +7,7 @@ import pytest
 from interlock.contracts import NotApplied
 from interlock.contracts import events as e
 from interlock.journal import routing, subjects
+from interlock.journal.audit.timeline import timeline
 from interlock.journal.run.cache import RunCache
 from interlock.journal.store import Origin
 from tests.support.engine import until
@@ -125,3 +126,30 @@ async def test_a_false_follows_hides_a_cancel_only_until_that_is_delivered(engin
     assert not (await runs.load("r", lie.sequence, or_later=True)).state.inbox.cancels
     runs.skip_to(await journal.open(cancel))
     assert (await runs.load("r", cancel.sequence, or_later=True)).state.inbox.cancels
+
+
+async def test_an_effect_that_raises_is_released_once_and_its_task_says_why(engine, bank):
+    @engine.tools.effect("wire")
+    async def wire() -> int:
+        bank.sent.append("wire")
+        raise ValueError("reference ABC123")
+
+    run = await engine.run("[{id: sent, effect: wire, key: one, rollback: none, timeout: 1s}, end: done]")
+    assert ("wire raised ValueError: reference ABC123" in run.tasks[0].message, bank.sent) == (True, ["wire"])
+    entries = timeline((await (await engine.client()).journal(run.run)).messages())
+    assert [entry.kind for entry in entries].count("released") == 1
+
+
+async def test_fused_and_queued_effects_share_one_limit(engine, bank):
+    engine.settings["workers"]["concurrency"] = 2
+    bank.open.clear()
+    runs = [(await engine.run(paying().replace("key: one", f"key: k{n}"), detach=True)).run for n in range(6)]
+
+    async def commanded():
+        queued = [event for run in runs for _, event in await written(engine, run) if isinstance(event, e.Command)]
+        return len(bank.sent) >= 2 and len(queued) >= 8
+
+    await until(commanded)
+    assert len(bank.sent) == 2
+    bank.open.set()
+    assert ([(await engine.ends(run)).status for run in runs], len(bank.sent)) == (["succeeded"] * 6, 6)
