@@ -3,7 +3,7 @@
 Any method may raise `Unavailable`. A write that raised it may or may not be stored.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple, Protocol
 
 from interlock.contracts.values import digest
@@ -107,6 +107,9 @@ class Tables(Protocol):
     """Key-value tables. A key must be valid as one token (one dot-separated part) of a NATS subject."""
 
     async def put(self, table: str, key: str, value: bytes, ttl_s: float | None = None) -> None: ...
+
+    async def put_rows(self, key: str, values: Mapping[str, bytes | None]) -> None:
+        """Sets one key in several tables, given each table's value. None deletes. It need not be atomic."""
 
     async def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
         """Stores the value unless the key has one, and returns what the key then holds.

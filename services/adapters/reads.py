@@ -31,14 +31,14 @@ class ReadFailed(InterlockError):
 
 def start(call: Awaitable[Json]) -> "asyncio.Task[Json]":
     """Runs tool code in its own asyncio task, so that a tool that ignores cancellation cannot block the caller."""
+    return asyncio.create_task(_without_exit(call))
 
-    async def run() -> Json:
-        try:
-            return await call
-        except SystemExit as error:
-            raise RuntimeError(f"the tool called exit({error.code!r})") from None
 
-    return asyncio.create_task(run())
+async def _without_exit(call: Awaitable[Json]) -> Json:
+    try:
+        return await call
+    except SystemExit as error:
+        raise RuntimeError(f"the tool called exit({error.code!r})") from None
 
 
 async def finishes(task: "asyncio.Task[Json]", timeout_s: float) -> bool:

@@ -3,7 +3,6 @@
 The index only says which runs to look at. What is shown of a live run comes from the run's journal.
 """
 
-import asyncio
 from collections.abc import AsyncIterator
 
 import msgspec
@@ -34,7 +33,7 @@ _DECODER = msgspec.json.Decoder(Entry)
 async def add(journal: Journal, summary: RunSummary) -> None:
     """Adds a run that has just been submitted."""
     entry = msgspec.json.encode(Entry(summary))
-    await asyncio.gather(*(journal.tables.put(table, summary.run, entry) for table in (ALL, LIVE)))
+    await journal.tables.put_rows(summary.run, {ALL: entry, LIVE: entry})
 
 
 async def update(journal: Journal, state: RunState) -> None:
@@ -49,13 +48,8 @@ async def update(journal: Journal, state: RunState) -> None:
         belongs[FAILED] = entry.summary.status == "failed"
     if row or tasks or entry.set_aside:
         belongs[NEEDS_ATTENTION] = bool(tasks or entry.set_aside)
-    tables, data = journal.tables, msgspec.json.encode(entry)
-    await asyncio.gather(
-        *(
-            tables.put(table, state.run, data) if wanted else tables.delete(table, state.run)
-            for table, wanted in belongs.items()
-        )
-    )
+    data = msgspec.json.encode(entry)
+    await journal.tables.put_rows(state.run, {table: data if wanted else None for table, wanted in belongs.items()})
 
 
 def table_for(status: RunStatus | None) -> str:

@@ -188,6 +188,10 @@ class SimulatedStorage:
         self._broker.tables[table].pop(key, None)
         self._broker.tables[table][key] = value
 
+    async def put_rows(self, key, values):
+        for table, value in values.items():
+            await (self.delete(table, key) if value is None else self.put(table, key, value))
+
     async def put_if_absent(self, table, key, value):
         await self._travel()
         held = self._broker.tables[table].setdefault(key, value)

@@ -49,6 +49,10 @@ class _Counted:
         self._counts["table writes"] += table != "workers"
         await self._storage.put(table, key, value, ttl_s)
 
+    async def put_rows(self, key, values):
+        self._counts["table writes"] += len(values)
+        await self._storage.put_rows(key, values)
+
     async def delete(self, table, key):
         self._counts["table writes"] += table != "workers"
         await self._storage.delete(table, key)

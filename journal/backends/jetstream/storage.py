@@ -6,6 +6,7 @@ import math
 import re
 import time
 from collections import defaultdict
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from functools import partial
 from ssl import SSLContext
@@ -265,11 +266,21 @@ class JetStreamStorage:
         return b"".join([data, *(chunk.data for chunk in rest if chunk)])
 
     async def put(self, table: str, key: str, value: bytes, ttl_s: float | None = None) -> None:
+        await self._put(table, key, value, ttl_s)
+
+    async def put_rows(self, key: str, values: Mapping[str, bytes | None]) -> None:
+        await asyncio.gather(
+            *(
+                self._put(table, key, value or b"", None if value else _TOMBSTONE_TTL_S)
+                for table, value in values.items()
+            )
+        )
+
+    def _put(self, table: str, key: str, value: bytes, ttl_s: float | None) -> Awaitable[object]:
         subject, headers = tables.subject(table, key), {"Nats-TTL": f"{math.ceil(ttl_s)}s"} if ttl_s else {}
         if names.TABLES in self._api.batched:
-            await self._groups[names.TABLES].store(Write(subject, value, headers, subject, False))
-        else:
-            await self._api.store(subject, value, headers or None)
+            return self._groups[names.TABLES].store(Write(subject, value, headers, subject, False))
+        return self._api.store(subject, value, headers or None)
 
     async def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
         return await self._api.with_retry(partial(tables.put_if_absent, self._api, table, key, value))

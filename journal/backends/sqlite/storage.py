@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import sqlite3
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,6 +21,7 @@ _RETRY_S = 1.0
 _DISK_FAULT_LASTS_S = 5.0
 _UNEXPIRED = "(expires_at IS NULL OR expires_at > ?)"
 _HEAD = "SELECT max(sequence) FROM records WHERE history = ?"
+_PUT, _DELETE = "REPLACE INTO pairs VALUES (?, ?, ?, ?)", "DELETE FROM pairs WHERE name = ? AND key = ?"
 _GET = f"SELECT value FROM pairs WHERE name = ? AND key = ? AND {_UNEXPIRED}"
 
 
@@ -129,7 +131,17 @@ class SqliteStorage:
         def store(db: sqlite3.Connection) -> None:
             if ttl_s:
                 db.execute("DELETE FROM pairs WHERE name = ? AND expires_at <= ?", (table, now))
-            db.execute("REPLACE INTO pairs VALUES (?, ?, ?, ?)", (table, key, value, ttl_s and now + ttl_s))
+            db.execute(_PUT, (table, key, value, ttl_s and now + ttl_s))
+
+        await self._database.write(store)
+
+    async def put_rows(self, key: str, values: Mapping[str, bytes | None]) -> None:
+        def store(db: sqlite3.Connection) -> None:
+            for table, value in values.items():
+                if value is None:
+                    db.execute(_DELETE, (table, key))
+                else:
+                    db.execute(_PUT, (table, key, value, None))
 
         await self._database.write(store)
 
@@ -137,7 +149,7 @@ class SqliteStorage:
         def store(db: sqlite3.Connection) -> bytes:
             if row := db.execute(_GET, (table, key, self._now())).fetchone():
                 return bytes(row[0])
-            db.execute("REPLACE INTO pairs VALUES (?, ?, ?, NULL)", (table, key, value))
+            db.execute(_PUT, (table, key, value, None))
             return value
 
         return await self._database.write(store)
@@ -146,7 +158,7 @@ class SqliteStorage:
         return await self._database.scalar(_GET, table, key, self._now())
 
     async def delete(self, table: str, key: str) -> None:
-        await self._database.change("DELETE FROM pairs WHERE name = ? AND key = ?", table, key)
+        await self._database.change(_DELETE, table, key)
 
     async def scan(self, table: str) -> dict[str, bytes]:
         query = f"SELECT key, value FROM pairs WHERE name = ? AND {_UNEXPIRED} ORDER BY rowid"

@@ -91,7 +91,7 @@ class PythonAdapter:
         try:
             self._require_schema(args)
             if self._plain and self._plain.covers(args):
-                self._plain.read(args)
+                self._plain.check(args)
                 return args
             completed: Arguments = defaults.with_defaults(self._arguments, self._arguments.match(args), self._read)
         except Exception as error:

@@ -14,6 +14,8 @@ from typing import Any, get_type_hints
 from interlock.contracts.tools import Context, Tool
 
 _NEVER_RUNS = "so calling it would not run its body; return a value, such as a list, rather than yielding"
+# Results of these types need no further look, which is slow for a type that is not awaitable.
+_FINISHED = frozenset({dict, list, str, int, float, bool, type(None)})
 
 
 class Function:
@@ -105,11 +107,15 @@ class Function:
         elif values.keys() != self.parameters.keys():
             values = {name: value for name, value in values.items() if name in self.parameters}
         values = {**values, self._context: context} if self._context else dict(values)
-        positional = [values.pop(each.name, each.default) for each in self._positional]
-        call = functools.partial(self._function, *positional, **values)
-        result = call() if self._is_async else await _on_thread(call, context, mutates)
-        while inspect.isawaitable(result):
+        positional = [values.pop(each.name, each.default) for each in self._positional] if self._positional else ()
+        if self._is_async:
+            result = self._function(*positional, **values)
+        else:
+            result = await _on_thread(functools.partial(self._function, *positional, **values), context, mutates)
+        while type(result) not in _FINISHED and inspect.isawaitable(result):
             result = await result
+        if type(result) in _FINISHED:
+            return result
         if self._may_yield and inspect.isgenerator(result):
             return await _on_thread(functools.partial(list, result), context, mutates)
         if self._may_yield and inspect.isasyncgen(result):

@@ -26,6 +26,10 @@ class PlainArguments:
     def covers(self, args: Arguments) -> bool:
         return args.keys() == self._names
 
+    def check(self, args: Arguments) -> None:
+        """Raises `ValidationError` if `read` would."""
+        self._validate(args)
+
     def read(self, args: Arguments) -> dict[str, Any]:
         """Returns the function's keyword arguments, as a copy that it may change. Raises `ValidationError`."""
         values: dict[str, Any] = self._validate(msgspec.to_builtins(args))

@@ -28,6 +28,7 @@ _EFFECT_STATES: dict[type, str] = {
     e.Unknown: "unknown",
 }
 _COUNTED = frozenset({*_EFFECT_STATES, e.Halted, e.TaskDecided})
+_VERDICTS = frozenset({e.Verified, e.PreviewVerified, e.ReceiptVerified, e.Failed})
 _TASK_KINDS = ("approval", "review", "question", "reconcile")
 _TIERS = ("schema", "conditions", "evaluators", "confidence", "judges", "people")
 _COMPILE_CODES = ("invalid_spec", "unsupported_capability", "invalid_graph", "unsafe_effect", "unverifiable_outcome")
@@ -175,13 +176,13 @@ def _verdicts(candidate: e.Event, result: e.Event) -> list[tuple[str, bool]]:
 
     `result` is the verify stage's verdict on `candidate`.
     """
-    if not isinstance(result, (e.Verified, e.PreviewVerified, e.ReceiptVerified, e.Failed)):
+    if type(result) not in _VERDICTS:
         return []
     failure = getattr(result, "failure", None)
     if getattr(candidate, "assessor", None) is not None:
         unscored = failure and failure.code != "verification_failed"
         return [] if unscored else [("judges" if isinstance(candidate, e.Replied) else "evaluators", not failure)]
-    schema = [] if isinstance(candidate, e.Previewed) else [("schema", True)]
+    schema = [] if type(candidate) is e.Previewed else [("schema", True)]
     if failure is None:
         return [*schema, *([("conditions", True)] if getattr(result, "checks", ()) else [])]
     at_a_condition = (failure.path or "").startswith(("steps[", "acceptance."))
