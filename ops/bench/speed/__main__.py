@@ -28,8 +28,14 @@ ENGINES = {
     "Interlock effects, embedded": ("ours", "embedded-effects"),
     "Interlock effects, JetStream, one process": ("ours", "one-effects"),
     "Interlock effects, JetStream, six processes": ("ours", "six-effects"),
+    "Floor, SQLite": ("floor", "sqlite"),
+    "Floor, JetStream": ("floor", "jetstream"),
 }
 _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "LANGSMITH_TRACING": "false", "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+
+
+def _is_peer(name: str) -> bool:
+    return ENGINES[name][0].startswith("peer_")
 
 
 def _with_only_loopback(command: list[str]) -> list[str]:
@@ -40,7 +46,7 @@ def _with_only_loopback(command: list[str]) -> list[str]:
 
 def trial(name: str, peers_python: str, seconds: float) -> Figures:
     module, variant = ENGINES[name]
-    python = sys.executable if module == "ours" else peers_python
+    python = peers_python if _is_peer(name) else sys.executable
     command = [python, "-m", "ops.bench.speed.trial", module, variant, str(seconds)]
     if name == RESTATE:
         command = _with_only_loopback(command)
@@ -53,9 +59,11 @@ def trial(name: str, peers_python: str, seconds: float) -> Figures:
 def table(trials: Mapping[str, Sequence[Figures]]) -> str:
     """Formats the results. Rates are compared with Restate's, and one run's time with the shortest of any peer."""
     medians = {name: Figures(*map(median, zip(*found, strict=True))) for name, found in trials.items()}
-    peers = [figures for name, figures in medians.items() if ENGINES[name][0] != "ours"]
+    peers = [figures for name, figures in medians.items() if _is_peer(name)]
     lines = ["| Engine | Steps/s | Range | To Restate | One run, ms | To best peer |", "|---|--:|--:|--:|--:|--:|"]
-    for name, (rate, run_ms) in sorted(medians.items(), key=lambda row: ("effects" in row[0], -row[1].steps_per_s)):
+    for name, (rate, run_ms) in sorted(
+        medians.items(), key=lambda row: ("Floor" in row[0], "effects" in row[0], -row[1].steps_per_s)
+    ):
         rates = [figures.steps_per_s for figures in trials[name]]
         faster = f"{rate / medians[RESTATE].steps_per_s:.2f}" if RESTATE in medians else ""
         longer = f"{run_ms / min(peer.run_ms for peer in peers):.2f}" if peers else ""

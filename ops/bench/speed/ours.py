@@ -16,7 +16,7 @@ from ops.bench.speed.workload import IN_FLIGHT, ORDER, STEPS, Order, Runner
 
 SERVED = {"one": ("all",), "six": STAGES}
 _FIELDS = {name: {"type": "integer" if isinstance(value, int) else "string"} for name, value in ORDER.items()}
-_SCHEMA = {"type": "object", "required": list(ORDER), "properties": _FIELDS}
+SCHEMA = {"type": "object", "required": list(ORDER), "properties": _FIELDS}
 
 
 def chain(steps: int = STEPS, effects: bool = False) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def chain(steps: int = STEPS, effects: bool = False) -> dict[str, Any]:
             "id": f"order{n}",
             **(effect if effects else {"call": "orders.advance"}),
             "with": {"order": f"${{order{n - 1}}}"},
-            "schema": _SCHEMA,
+            "schema": SCHEMA,
             "confirm" if effects else "checks": {"advanced": f"self.n == {n}"},
         }
 
@@ -34,7 +34,7 @@ def chain(steps: int = STEPS, effects: bool = False) -> dict[str, Any]:
         "version": 1,
         "workflow": "orders",
         "intent": {"owner": "bench", "objective": "Pass an order down a chain."},
-        "inputs": {"order0": {"schema": _SCHEMA}, **({"ticket": {"schema": {"type": "string"}}} if effects else {})},
+        "inputs": {"order0": {"schema": SCHEMA}, **({"ticket": {"schema": {"type": "string"}}} if effects else {})},
         "capabilities": ["orders.book" if effects else "orders.advance"],
         "steps": [*map(step, range(1, steps + 1)), {"end": f"${{order{steps}}}"}],
         "acceptance": {"advanced": f"output.n == {steps}"},
