@@ -26,6 +26,7 @@ _APPLICATION_ID = int.from_bytes(b"ILCK")
 _BUSY_TIMEOUT_S = 10
 # A transaction of few jobs commits on the event loop if the disk syncs this quickly. That saves two thread switches.
 _QUICK_SYNC_S, _FEW_JOBS = 0.001, 8
+_SHARING_WAIT_S = 0.002
 _DISK_ERRORS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _TABLES = (
     "CREATE TABLE records (sequence INTEGER PRIMARY KEY, history TEXT NOT NULL, subject TEXT NOT NULL, data BLOB)",
@@ -107,6 +108,15 @@ class Database:
         """
         return self._submit(work, True, last)
 
+    def write_soon(self, work: Callable[[sqlite3.Connection], T]) -> "asyncio.Future[T]":
+        """Does `write` for a change that nobody is waiting for. It waits a moment to share another write's sync."""
+        if self._runner or self._path == MEMORY:
+            return self.write(work)
+        loop = asyncio.get_running_loop()
+        self._jobs.append(job := _Job(work, True, False, loop.create_future()))
+        loop.call_later(_SHARING_WAIT_S, self._start)
+        return job.done
+
     async def rows(self, query: str, *values: object) -> list[Any]:
         return await self.read(lambda db: db.execute(query, values).fetchall())
 
@@ -130,8 +140,12 @@ class Database:
     def _submit(self, work: Callable[[sqlite3.Connection], T], writes: bool, last: bool) -> "asyncio.Future[T]":
         job = _Job(work, writes, last, asyncio.get_running_loop().create_future())
         self._jobs.append(job)
-        self._runner = self._runner or asyncio.create_task(self._run_jobs())
+        self._start()
         return job.done
+
+    def _start(self) -> None:
+        if self._jobs and not self._runner:
+            self._runner = asyncio.create_task(self._run_jobs())
 
     async def _run_jobs(self) -> None:
         try:
@@ -200,6 +214,7 @@ class Database:
         return await asyncio.get_running_loop().run_in_executor(self._thread, with_busy_timeout, self._connection)
 
     async def close(self) -> None:
+        self._start()
         while self._runner:
             await self._runner
         await asyncio.wrap_future(self._thread.submit(self._connection.close))

@@ -20,6 +20,7 @@ _POLL_S = 0.05
 _RETRY_S = 1.0
 _DISK_FAULT_LASTS_S = 5.0
 _UNEXPIRED = "(expires_at IS NULL OR expires_at > ?)"
+_ACKNOWLEDGE = "DELETE FROM deliveries WHERE id = ?"
 _HEAD = "SELECT max(sequence) FROM records WHERE history = ?"
 _PUT, _DELETE = "REPLACE INTO pairs VALUES (?, ?, ?, ?)", "DELETE FROM pairs WHERE name = ? AND key = ?"
 _GET = f"SELECT value FROM pairs WHERE name = ? AND key = ? AND {_UNEXPIRED}"
@@ -256,7 +257,7 @@ class SqliteStorage:
         try:
             with suppress(Unavailable):
                 if await consumer.handler(delivery):
-                    await self._database.change("DELETE FROM deliveries WHERE id = ?", row)
+                    await self._database.write_soon(lambda db: db.execute(_ACKNOWLEDGE, (row,)).rowcount)
                 else:
                     query = "UPDATE deliveries SET due_at = ?, owner = '' WHERE id = ? AND owner = ?"
                     await self._database.change(query, self._now() + _RETRY_S, row, self._owner)

@@ -81,3 +81,17 @@ async def test_processes_that_write_and_checkpoint_together_lose_nothing_and_agr
     assert await database.rows("SELECT count(*) FROM pairs") == [(800,)]
     assert (tmp_path / "journal.db-wal").stat().st_size < 3 * LOG_LIMIT_BYTES
     await database.close()
+
+
+async def test_a_write_that_can_wait_shares_the_next_transaction_and_is_never_left_behind(tmp_path):
+    database, commits = await Database.open(str(tmp_path / "journal.db")), []
+    await database.read(lambda db: db.set_trace_callback(lambda sql: commits.append(sql) if sql == "COMMIT" else None))
+
+    def insert(name):
+        return lambda db: db.execute("INSERT INTO blobs VALUES (?, '')", (name,)).rowcount
+
+    assert await asyncio.gather(database.write_soon(insert("a")), database.write(insert("b"))) == [1, 1]
+    assert (len(commits), await database.write_soon(insert("c"))) == (1, 1)
+    last = database.write_soon(insert("d"))
+    await database.close()
+    assert last.result() == 1
