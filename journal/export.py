@@ -147,14 +147,19 @@ async def gather(journal: Journal, run: str) -> Export:
             export.keys[name] = key
     for message in export.messages():
         references.add(message.record, message.envelope.events)
-    export.ledgers = await read_ledgers(journal, references)
+    export.ledgers = await read_ledgers(journal, references, known={})
     await _fetch_blobs(journal, export, references)
     return export
 
 
-async def read_ledgers(journal: Journal, references: References) -> dict[str, list[Record]]:
-    """Reads the ledgers that `references` names, and adds to `references` the blobs that those ledgers use."""
-    ledgers = {history: await journal.read_fresh(history) for history in references.ledgers}
+async def read_ledgers(
+    journal: Journal, references: References, known: dict[str, list[Record]]
+) -> dict[str, list[Record]]:
+    """Returns the ledgers that `references` names, and adds to `references` the blobs that those ledgers use.
+
+    Only the ledgers that are not in `known` are read.
+    """
+    ledgers = {history: known.get(history) or await journal.read_fresh(history) for history in references.ledgers}
     for records in ledgers.values():
         for record in records:
             references.add(record)

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Attested, Finished
-from interlock.journal import attestation, catalog, routing
+from interlock.journal import attestation, catalog, export, routing
 from interlock.journal.run.cache import RunCache
 from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.stage import Outcome
@@ -71,11 +71,7 @@ class Attest:
     async def _claim(self, cached: CachedRun, finished: Finished) -> attestation.Claim:
         state = cached.state
         assert state.halted is not None and state.inbox.checked is not None
-        known = self._settled.take(state)
-        ledgers = {name: known.get(name) or await self._journal.read_fresh(name) for name in cached.references.ledgers}
-        for records in ledgers.values():
-            for record in records:
-                cached.references.add(record)
+        ledgers = await export.read_ledgers(self._journal, cached.references, self._settled.take(state))
         return attestation.Claim(
             run=state.run,
             workflow=state.inbox.checked.workflow,
