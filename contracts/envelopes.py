@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from interlock.contracts import events, ledger_entries
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.views import Run, RunSummary
 
 FORMAT_VERSION = 1
 SHARING_FORMAT_VERSION = 2
@@ -34,6 +35,13 @@ class Shared(Struct, frozen=True):
     places: tuple[Place, ...]
 
 
+class Success(Struct, frozen=True):
+    """A run that has succeeded, as it will be shown and listed once it is attested."""
+
+    view: Run
+    summary: RunSummary
+
+
 class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A record's events, with the format version `v`, the run, the time and the digest of the run's IR."""
 
@@ -55,6 +63,8 @@ class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
     Only reports on their way to the verify stage lie between the two records, so a planner need not read them. The
     writer makes sure of that by compare-and-set on the whole run.
     """
+    success: Success | None = None
+    """What the gateway needs for the run's notice. A planner in a process of its own puts it beside `Finished`."""
     events: tuple[AnyEvent, ...] = ()
     blob: str | None = None
     """The digest of the blob that holds the events, if they are too large to be stored in the record."""

@@ -59,6 +59,7 @@ class Origin(NamedTuple):
     key: str | None = None
     alone: bool = False
     follows: int = 0
+    success: envelopes.Success | None = None
 
     @staticmethod
     def of(message: OpenedRecord) -> "Origin":
@@ -156,6 +157,7 @@ class Journal:
             causes=origin.causes,
             alone=origin.alone,
             follows=origin.follows,
+            success=origin.success,
             events=tuple(events),
             key=origin.key,
         )

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 
+import msgspec
+from msgspec.structs import replace
+
 from interlock.contracts import events as e
 from interlock.contracts.durations import instant_text
+from interlock.contracts.envelopes import Success
 from interlock.contracts.errors import Failure
 from interlock.contracts.ir import IR, Effect, Overrun
 from interlock.contracts.prompts import Message
@@ -12,6 +16,8 @@ from interlock.contracts.views import EffectState, EffectView, Run, RunStatus, R
 from interlock.journal import routing
 from interlock.journal.run.state import RunState, StepState
 from interlock.journal.subjects import ATTEST, Queue
+
+_MAX_SUCCESS_STEPS, _MAX_SUCCESS_BYTES = 100, 16 * 1024
 
 
 def status(state: RunState) -> RunStatus:
@@ -72,6 +78,23 @@ def run_view(state: RunState, ir: IR | None, attended: set[Queue] | None = None)
         usage=state.inbox.usage,
         erased=state.inbox.erased is not None,
     )
+
+
+def success(state: RunState) -> Success | None:
+    """Returns how a finished run will look once it is attested, if it is a small run that simply succeeded.
+
+    A run with a data key has none, because a `Success` is not encrypted. Nor has one that ever needed a person, because
+    the gateway must read that run to correct its index.
+    """
+    if not (state.finished and state.halted and state.halted.status == "succeeded"):
+        return None
+    if state.inbox.key or state.tasks or state.inbox.was_set_aside or state.round:
+        return None
+    if len(state.steps) > _MAX_SUCCESS_STEPS:
+        return None
+    view = replace(run_view(state, None), status="succeeded", output=state.halted.output)
+    found = Success(view, replace(summary(state), status="succeeded"))
+    return found if len(msgspec.json.encode(found)) <= _MAX_SUCCESS_BYTES else None
 
 
 def task_view(state: RunState, ir: IR, task: e.TaskOpened) -> Task:

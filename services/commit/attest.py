@@ -59,9 +59,12 @@ class Attest:
                 attested = Attested(
                     finished.round, attestation.sign(await self._claim(cached, finished), await self.key())
                 )
+                origin = Origin.of(message)
+                if message.envelope.success and cached.position == message.record.sequence:
+                    origin = origin._replace(follows=cached.position)
                 with suppress(Conflict):
                     record = await self._journal.append(
-                        "commit", routing.GATEWAY, Origin.of(message), [attested], cached.position, whole_run=True
+                        "commit", routing.GATEWAY, origin, [attested], cached.position, whole_run=True
                     )
                     if self._journal.storage.lanes_exclude:
                         cached.read(record, await self._journal.open(record))

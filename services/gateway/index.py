@@ -36,6 +36,11 @@ async def add(journal: Journal, summary: RunSummary) -> None:
     await journal.tables.put_rows(summary.run, {ALL: entry, LIVE: entry})
 
 
+async def add_success(journal: Journal, summary: RunSummary) -> None:
+    """Lists a run that has succeeded, and was only ever in `ALL` and `LIVE`."""
+    await journal.tables.put_rows(summary.run, {ALL: msgspec.json.encode(Entry(summary)), LIVE: None})
+
+
 async def update(journal: Journal, state: RunState) -> None:
     """Writes a run's row to the tables that it now belongs in, and deletes it from the others."""
     row = await journal.tables.get(NEEDS_ATTENTION, state.run) if state.tasks or state.inbox.was_set_aside else None

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from interlock.contracts.events import TasksAnnounced
+from interlock.contracts.envelopes import Malformed, Success
+from interlock.contracts.events import Attested, Finished, TasksAnnounced
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import Run, Task
 from interlock.journal.run import views
@@ -36,6 +37,11 @@ class Notify:
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         async with self._runs.lock(message.envelope.run):
+            if not timer and (success := await self._success(message)):
+                await self._publish(f"interlock.status.{success.view.principal}.{success.view.run}", success.view)
+                await index.add_success(self._journal, success.summary)
+                self._runs.forget(success.view.run)
+                return Outcome()
             cached = await self._load(message, timer)
             state, event = cached.state, message.event
             if not state.exists:
@@ -67,6 +73,25 @@ class Notify:
             if state.ended and len(cached.links) <= _MAX_RECORDS_TO_EVICT:
                 self._runs.forget(state.run)
         return Outcome(again_at=erase_at)
+
+    async def _success(self, message: OpenedRecord) -> Success | None:
+        """Returns the planner's account of a run that has just been attested, so that the run need not be read.
+
+        The attester says only where to look. The account counts if it is the plan stage's own record, since only plan
+        may write `Finished`, and nothing but the attestation has come after it.
+        """
+        run, follows, attested = message.envelope.run, message.envelope.follows, message.event
+        if not (follows and isinstance(attested, Attested)) or self._disclosure.always_redacts:
+            return None
+        records = await self._journal.read(self._journal.history(run), follows - 1, message.record.sequence)
+        if records[1:] != [message.record]:
+            return None
+        try:
+            opened = await self._journal.open(records[0])
+        except Malformed:
+            return None
+        is_attested = isinstance(opened.event, Finished) and opened.event.round == attested.round
+        return opened.envelope.success if is_attested else None
 
     async def _load(self, message: OpenedRecord, timer: bool) -> CachedRun:
         """Returns the run as it is now. Nothing can change a run's success, so a cache that shows one is enough."""

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from interlock.contracts import events as e
 from interlock.journal import routing
-from interlock.journal.run import fold
+from interlock.journal.run import fold, views
 from interlock.journal.run.cache import RunCache
 from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.run.state import RunState
@@ -101,9 +101,12 @@ class Plan:
         fused = self._fuser.lease(state, delivery, records) if opening.may_lease and done else None
         # Where lanes do not exclude each other, planners must all use their own lane, and read back what they store.
         may_follow = self._journal.storage.lanes_exclude
-        alone = may_follow and self._skips and not (fused or cached.applied) and _is_alone(state, records)
-        whole_run = opening.compiles or (may_follow and (bool(fused) or alone or opening.whole_run))
-        record = await self._append(cached, header, records, whole_run, alone)
+        origin = Origin(state.run, state.ir, state.inbox.trace, key=state.inbox.key)
+        if may_follow and self._skips and not (fused or cached.applied) and len(records) == 1:
+            origin = _with_shortcut(origin, state, records[0][1][-1])
+        vouches = bool(fused or origin.alone or origin.success)
+        whole_run = opening.compiles or (may_follow and (vouches or opening.whole_run))
+        record = await self._append(cached, origin, header, records, whole_run)
         delivery.call = Call(fused, record, state.ir) if fused and record else None
         delivery.answer, delivery.through = _UNANSWERED, record.sequence if fused and record else cached.position
         return done
@@ -123,15 +126,15 @@ class Plan:
         return events, moves < _MOVES_PER_DECISION
 
     async def _append(
-        self, cached: CachedRun, header: e.DecisionHeader, records: list[routing.Draft], whole_run: bool, alone: bool
+        self, cached: CachedRun, origin: Origin, header: e.DecisionHeader, records: list[routing.Draft], whole_run: bool
     ) -> Record | None:
         """Stores the records, each by compare-and-set on the plan stage's records, and returns the last.
 
         With `whole_run`, the first append conflicts with a new record from any sender.
         """
-        state, record = cached.state, None
+        record = None
         for queue, events in records:
-            origin = Origin(state.run, state.ir, state.inbox.trace, tuple(cached.causes), state.inbox.key, alone)
+            origin = origin._replace(causes=tuple(cached.causes))
             expect = cached.position if whole_run else cached.lanes.get("plan", 0)
             record = await self._journal.append("plan", queue, origin, [header, *events], expect, whole_run=whole_run)
             cached.planned(record, events, whole_run and self._journal.storage.lanes_exclude)
@@ -146,6 +149,8 @@ class Plan:
             scheduler.timer_at = wake_at
 
 
-def _is_alone(state: RunState, records: list[routing.Draft]) -> bool:
-    """Whether a decision is one record, which ends with the only command that the run has in flight."""
-    return len(records) == len(state.in_flight) == 1 and isinstance(records[0][1][-1], e.Command)
+def _with_shortcut(origin: Origin, state: RunState, last: e.Event) -> Origin:
+    """Adds what spares another process a read of the run, to a decision of one record that ends with `last`."""
+    if isinstance(last, e.Finished):
+        return origin._replace(success=views.success(state))
+    return origin._replace(alone=isinstance(last, e.Command) and len(state.in_flight) == 1)
