@@ -12,7 +12,9 @@ from pydantic import AfterValidator, Field, model_validator
 from interlock.contracts.cel import expressions
 from interlock.contracts.cel.syntax import BUILT_IN_NAMES
 from interlock.contracts.errors import InvalidValue, did_you_mean
+from interlock.contracts.schedules import Schedule
 from interlock.contracts.spec import CapabilityName
+from interlock.contracts.throttles import Throttle
 from interlock.contracts.tool_settings import ToolSource
 from interlock.contracts.validation import Condition, Model, Names, PositiveSeconds, Token
 
@@ -187,6 +189,10 @@ class Settings(Model):
     models: dict[CapabilityName, ModelSource] = {}
     principals: dict[Token, Principal] = {}
     policy: list[Rule] = []
+    workflows: Names = []
+    """Folders of specs, which can then be called, run and scheduled by name."""
+    throttle: list[Throttle] = []
+    schedules: dict[Token, Schedule] = {}
 
     @model_validator(mode="after")
     def _roles_are_listed(self) -> Self:

@@ -130,6 +130,13 @@ class Answer(AboutTask, frozen=True):
     value: Json
 
 
+class Amend(AboutTask, frozen=True):
+    """A request to change some of an effect's arguments. With a `hash`, it is refused if the task shows another."""
+
+    value: dict[str, Any]
+    hash: str | None = None
+
+
 class Resolve(AboutTask, frozen=True):
     """A request that gives an unknown effect's `receipt`, or says that the effect was `not_applied`."""
 
@@ -247,6 +254,7 @@ TASKS = Verb("tasks", ListTasks, TaskList, "Lists the open tasks of the runs tha
 APPROVE = Verb("approve", Approve, Run, "Approves exactly what a task shows.")
 REJECT = Verb("reject", Reject, Run, "Rejects a task.")
 ANSWER = Verb("answer", Answer, Run, "Supplies the value that a question or a review asks for.")
+AMEND = Verb("amend", Amend, Run, "Changes arguments of an effect that awaits approval, within its spec's bounds.")
 RESOLVE = Verb("resolve", Resolve, Run, "Says whether an effect with an unknown outcome was applied.")
 SIGNAL = Verb("signal", Signal, Run, "Sends a run a signal, which is kept until a step waits for it.")
 CANCEL = Verb("cancel", Cancel, Run, "Stops a run, and with `rollback` undoes its effects.")

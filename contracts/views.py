@@ -47,6 +47,14 @@ class Task(Struct, frozen=True, kw_only=True):
     """The principals who may not approve the task, because they gave a separate approval for the same effect."""
     truncated: bool = False
     """Whether values were left out of this bus message, by redaction or for size. Ask `tasks` for the whole task."""
+    title: str | None = None
+    """The spec's own words for the task, for an inbox."""
+    reminders: int = 0
+    """How many reminders have been sent."""
+    escalated_to: tuple[str, ...] = ()
+    """The roles in `roles` that were added because nobody decided the task in time."""
+    amendable: dict[str, str] = {}
+    """The arguments that an approver may change with `amend`, each with the condition that its new value must meet."""
 
 
 class EffectView(Struct, frozen=True, kw_only=True):
@@ -107,6 +115,8 @@ class Run(Struct, frozen=True, kw_only=True):
     """What the run is waiting for apart from its tasks, such as a signal, a time or a worker."""
     diagnostics: tuple[Diagnostic, ...] = ()
     labels: dict[str, Json] = {}
+    revision: str | None = None
+    """The digest of the spec's text."""
     usage: Usage = Usage()
     erased: bool = False
     truncated: bool = False
@@ -125,6 +135,8 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     """The code of the error that stopped the run."""
     roles: tuple[str, ...] = ()
     """The roles that may see the run: its escalation role, and the roles that its tasks have gone to."""
+    revision: str | None = None
+    """The digest of the spec's text."""
 
 
 class TimelineEntry(Struct, frozen=True, omit_defaults=True):

@@ -23,6 +23,7 @@ _WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
     (e.PlanEvent, ("plan",)),
     ((e.Produced, e.ToolObserved), ("execute", "plan")),
     ((e.Replied, e.UsageRecorded), ("execute",)),
+    (e.Throttled, ("execute", "commit")),
     (e.Verified, ("verify", "plan")),
     (e.FusedPreviewVerified, ("plan",)),
     ((e.ToolsRequested, e.PreviewVerified, e.ReceiptVerified), ("verify",)),
@@ -40,7 +41,7 @@ _READERS: tuple[tuple[type | tuple[type, ...], Queue], ...] = (
     ((e.Result, e.Blocked, e.Request, e.Compiled, e.Rejected), PLAN),
     ((e.Report, e.Propose), Queue("verify")),
     (e.Finished, ATTEST),
-    ((e.TasksAnnounced, e.Parked, e.Attested, e.SetAside, e.Erased), GATEWAY),
+    ((e.TasksAnnounced, e.LabelsAnnounced, e.Parked, e.Attested, e.SetAside, e.Erased), GATEWAY),
 )
 
 

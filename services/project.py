@@ -20,6 +20,7 @@ from interlock.journal.watchers import WatchedJournal
 from interlock.services.adapters.adapter import Adapter
 from interlock.services.adapters.loading import load_tools
 from interlock.services.adapters.models.adapter import ModelAdapter, load_models
+from interlock.services.parse.folders import WorkflowFolders
 
 log = logging.getLogger("interlock")
 
@@ -93,6 +94,10 @@ class Project:
     @cached_property
     def models(self) -> dict[str, ModelAdapter]:
         return load_models(self.settings.models)
+
+    @cached_property
+    def workflows(self) -> WorkflowFolders:
+        return WorkflowFolders(self.folder, self.settings.workflows)
 
     @cached_property
     def catalog(self) -> Catalog:

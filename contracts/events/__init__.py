@@ -17,5 +17,5 @@ from interlock.contracts.events.plan_commands import *
 from interlock.contracts.events.verify import *
 
 AnyPlanEvent = ProgressEvent | AnyCommand
-InboxEvent = GatewayEvent | ParseCheckEvent | ExecuteEvent | VerifyEvent | CommitEvent | Failed | SetAside
+InboxEvent = GatewayEvent | ParseCheckEvent | ExecuteEvent | VerifyEvent | CommitEvent | Failed | Throttled | SetAside
 RunEvent = AnyPlanEvent | InboxEvent

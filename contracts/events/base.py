@@ -1,4 +1,4 @@
-"""The base classes of events, and the two events that several stages write."""
+"""The base classes of events, and the events that several stages write."""
 
 from msgspec import Struct
 
@@ -45,6 +45,15 @@ class Failed(Result, frozen=True, tag="failed"):
     """The shortest wait before a retry, if the provider named one."""
     candidate: Json = None
     """The value that the gate refused."""
+
+
+class Throttled(Event, frozen=True, tag="throttled"):
+    """A note that a command waits for a throttle. The execute or commit stage writes it, and only `show` reads it."""
+
+    step: str
+    turn: int
+    by: str | None = None
+    """The throttle, in words. It is None once the wait is over."""
 
 
 class SetAside(Event, frozen=True, tag="set_aside"):

@@ -27,7 +27,7 @@ class TaskDecided(Request, frozen=True, tag="task_decided"):
     """A person's verdict on a task. The gateway writes it when someone approves, rejects, answers or resolves."""
 
     task: str
-    verdict: Literal["approved", "rejected", "answered", "applied", "not_applied"]
+    verdict: Literal["approved", "rejected", "answered", "amended", "applied", "not_applied"]
     hash: str | None = None
     """The hash of what the person was shown and approved."""
     value: Json = None
@@ -35,6 +35,13 @@ class TaskDecided(Request, frozen=True, tag="task_decided"):
     reason: str | None = None
     missing: int = 0
     """How many more people must approve. The task stays open until this is 0."""
+
+
+class TaskAmended(TaskDecided, frozen=True, tag="task_amended"):
+    """An approver's change to an effect's arguments, which are in `value`. The gateway writes it for `amend`.
+
+    It has a tag of its own, so that a worker that does not know amendments leaves the run waiting.
+    """
 
 
 class Signalled(Request, frozen=True, tag="signalled"):
@@ -85,4 +92,4 @@ class Erased(Event, frozen=True, tag="erased"):
     """All that can still be shown of the run."""
 
 
-GatewayEvent = Submitted | TaskDecided | Signalled | CancelRequested | ResumeRequested | Seen | Erased
+GatewayEvent = Submitted | TaskDecided | TaskAmended | Signalled | CancelRequested | ResumeRequested | Seen | Erased

@@ -47,6 +47,14 @@ class TasksAnnounced(PlanEvent, frozen=True, tag="announced"):
     tasks: tuple[str, ...]
 
 
+class LabelsAnnounced(PlanEvent, frozen=True, tag="labels_announced"):
+    """A request that the gateway index the run's labels.
+
+    The plan stage writes it when the labels have changed and the run is still moving, so that no other event is about
+    to reach the gateway.
+    """
+
+
 class Parked(PlanEvent, frozen=True, tag="parked"):
     """A note that the run is waiting.
 
@@ -277,6 +285,8 @@ class Completed(PlanEvent, frozen=True, tag="completed"):
     """The names of the steps that can start now."""
     expiry: Expiry | None = None
     """When the artifact goes stale."""
+    labels: dict[str, Json] = {}
+    """The values of the step's `labels`."""
 
 
 class StepCancelled(PlanEvent, frozen=True, tag="dropped"):
@@ -329,7 +339,8 @@ class TaskClosed(PlanEvent, frozen=True, tag="task_closed"):
     outcome: Literal["decided", "expired", "withdrawn"] = "decided"
 
 
-LifecycleEvent = RunStarted | TasksAnnounced | Parked | TimeBudgetRenewed | Halted | Finished | Reopened
+_Announcement = TasksAnnounced | LabelsAnnounced
+LifecycleEvent = RunStarted | _Announcement | Parked | TimeBudgetRenewed | Halted | Finished | Reopened
 ThreadEvent = ThreadStarted | NodeEntered | SlotReleased | SlotAcquired | ItemFinished | ErrorRaised
 _StepProgress = Completed | GateTierPassed | FanOutStarted | ConversationExtended | Restarted | StepCancelled
 StepEvent = _StepProgress | Paused | BackedOff | ModelCallDeferred | TaskOpened

@@ -244,13 +244,14 @@ def _run(state: RunState, event: e.LifecycleEvent) -> None:
     match event:
         case e.RunStarted():
             state.began, state.budget_from = event, event.at
+            state.labels, state.has_new_labels = dict(event.labels), bool(event.labels)
             state.threads[ROOT] = Thread(ROOT, artifacts=state.first_artifacts(event.at), expiry=dict(event.expiry))
         case e.TimeBudgetRenewed():
             _renew(state, event.at)
         case e.Halted():
             state.halted = event
         case e.Finished():
-            state.finished = event
+            state.finished, state.has_new_labels = event, False
         case e.Reopened():
             state.round, state.halted, state.finished = state.round + 1, None, None
             _renew(state, event.at)
@@ -261,8 +262,10 @@ def _run(state: RunState, event: e.LifecycleEvent) -> None:
             state.touched = dict.fromkeys(sorted(state.threads, key=lambda name: -len(parents_in(name))))
         case e.TasksAnnounced():
             del state.unannounced[: len(event.tasks)]
+            state.has_new_labels = False
             return
-        case e.Parked():
+        case e.Parked() | e.LabelsAnnounced():
+            state.has_new_labels = False
             return
         case _:
             assert_never(event)

@@ -37,6 +37,8 @@ def receive(state: RunState, event: e.InboxEvent, record: Record, envelope: Enve
         case e.Blocked():
             inbox.blocked.setdefault((event.step, event.turn), event)
             _touch_step(state, event.step)
+        case e.Throttled():
+            inbox.throttled[event.step] = event
         case e.TaskDecided() if event.task not in inbox.decisions:
             if event.verdict == "approved":
                 inbox.approvals.setdefault(event.task, {}).setdefault(event.principal, event)

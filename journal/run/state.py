@@ -58,6 +58,8 @@ class Inbox(Struct, omit_defaults=True, gc=False):
     approvals: dict[str, dict[str, e.TaskDecided]] = field(default_factory=dict)
     """The approvals by task and then by principal, oldest first."""
     blocked: dict[tuple[str, int], e.Blocked] = field(default_factory=dict)
+    throttled: dict[str, e.Throttled] = field(default_factory=dict)
+    """For each step, its latest note about a throttle."""
     resumed: set[tuple[str, int]] = field(default_factory=set)
     """The blocked commands that a person has asked, with `resume`, to try again without waiting."""
     overruled_by: str | None = None
@@ -178,6 +180,10 @@ class RunState(Struct, omit_defaults=True, gc=False):
     """For each task, the `status` and `candidate` that its step had just before the task was opened."""
     open_tasks: dict[str, None] = field(default_factory=dict)
     unannounced: list[str] = field(default_factory=list)
+    labels: dict[str, Json] = field(default_factory=dict)
+    """The run's labels. One that the items of a fan-out set is a list of their values."""
+    has_new_labels: bool = False
+    """Whether the labels have changed since the plan stage last wrote to the gateway."""
     roles: set[str] = field(default_factory=set)
     fused: e.Fusable | None = None
     """The last command that a planner passed to a stage in its own process, instead of to that stage's queue."""

@@ -54,6 +54,7 @@ def summary(state: RunState) -> RunSummary:
         submitted_at=instant_text(state.inbox.submitted_at),
         error=failure.code if failure else None,
         roles=tuple(sorted(filter(None, {*state.roles, state.escalation}))),
+        revision=state.inbox.submitted.spec if state.inbox.submitted else None,
     )
 
 
@@ -74,7 +75,8 @@ def run_view(state: RunState, ir: IR | None, attended: set[Queue] | None = None)
         steps=tuple(_step(step) for step in state.steps.values() if not StepRef.parse(step.name).is_generated),
         waiting_for=(*_pauses(state), *(_worker(queue) for queue in missing)),
         diagnostics=checked.diagnostics if isinstance(checked, e.Rejected) else (),
-        labels=state.began.labels if state.began else {},
+        labels=dict(state.labels),
+        revision=brief.revision,
         usage=state.inbox.usage,
         erased=state.inbox.erased is not None,
     )
@@ -83,12 +85,12 @@ def run_view(state: RunState, ir: IR | None, attended: set[Queue] | None = None)
 def success(state: RunState) -> Success | None:
     """Returns how a finished run will look once it is attested, if it is a small run that simply succeeded.
 
-    A run with a data key has none, because a `Success` is not encrypted. Nor has one that ever needed a person, because
-    the gateway must read that run to correct its index.
+    A run with a data key has none, because a `Success` is not encrypted. Nor has one that ever needed a person or
+    that has labels, because the gateway must read that run to correct its index.
     """
     if not (state.finished and state.halted and state.halted.status == "succeeded"):
         return None
-    if state.inbox.key or state.tasks or state.inbox.was_set_aside or state.round:
+    if state.inbox.key or state.tasks or state.inbox.was_set_aside or state.round or state.labels:
         return None
     if len(state.steps) > _MAX_SUCCESS_STEPS:
         return None
@@ -173,8 +175,16 @@ def _pauses(state: RunState) -> Iterator[str]:
             yield f"the outcome of {blocked.by}, which has sent the same key ({name})"
         elif step.status in ("paused", "retrying") and step.until:
             yield f"{instant_text(step.until)} ({'to retry ' if step.status == 'retrying' else ''}{name})"
+        elif step.status == "running" and (throttle := _throttle(state, step)):
+            yield f"the throttle {throttle} ({name})"
     if state.inbox.set_aside and not state.ended:
         yield "resume"
+
+
+def _throttle(state: RunState, step: StepState) -> str | None:
+    """Returns the throttle that the step's command is waiting for, if there is one."""
+    note = state.inbox.throttled.get(step.name)
+    return note.by if note and note.turn == step.turn and not state.result(step) else None
 
 
 def _effects(state: RunState) -> Iterator[EffectView]:
@@ -199,6 +209,6 @@ def _effect_state(state: RunState, step: StepState) -> EffectState:
         return "unknown"
     if step.status in ("failed", "cancelled") or isinstance(result, e.Failed):
         return "not_applied"
-    if isinstance(step.command, e.Apply | e.Withdraw) and result is None:
+    if isinstance(step.command, e.Apply | e.Withdraw) and result is None and not _throttle(state, step):
         return "sending"
     return "pending" if step.candidate is None else "previewed"

@@ -99,7 +99,7 @@ def tasks(found: Sequence[Task]) -> str:
 def _task(task: Task) -> Iterator[str]:
     audience = f"the role {' or '.join(task.roles)}" if task.roles else "the submitter"
     yield f"task {task.id}: {task.kind} of {task.step}, for {audience}"
-    yield f"  {one_line(task.message)}"
+    yield from (f"  {one_line(each)}" for each in (task.title, task.message) if each)
     values = {
         "key": task.key,
         "arguments": task.args,
@@ -116,6 +116,9 @@ def _task(task: Task) -> Iterator[str]:
         rows += [("so far", f"{len(task.approved_by)} of {task.count} approvals{who}")]
     if task.excluded:
         rows += [("not for", f"{', '.join(task.excluded)}, who gave a separate approval for this effect")]
+    rows += [("may amend", f"{name}, if {bound}") for name, bound in task.amendable.items()]
+    rows += [("reminded", count(task.reminders, "time"))] if task.reminders else []
+    rows += [("escalated", f"to {' and '.join(task.escalated_to)}")] if task.escalated_to else []
     rows += [("expires", task.expires_at)] if task.expires_at else []
     yield from table(rows, "  ")
     if task.truncated:
@@ -124,6 +127,7 @@ def _task(task: Task) -> Iterator[str]:
     options = {
         "approve": [f" --hash {task.hash}" * (task.kind == "approval")],
         "answer": [" --value FILE"],
+        "amend": [" --value FILE"],
         "resolve": [" --receipt FILE", " --not-applied"],
     }
     for verb in task.takes:

@@ -22,9 +22,8 @@ from interlock.contracts.views import AuditReport, CheckReport, Exchange, Public
 from interlock.journal.audit.verify import audit
 from interlock.journal.export import Export, Line
 from interlock.services.adapters.python.values import to_json
-from interlock.services.client.specs import SpecSource, file_of, stale_source, text_of
+from interlock.services.client.specs import SpecSource, compile_here, file_of, stale_source, text_of
 from interlock.services.client.transport import POLL_S, Transport
-from interlock.services.gateway.submissions import compile_text
 from interlock.services.project import Project
 
 _RunView = TypeVar("_RunView", Run, RunSummary)
@@ -163,13 +162,8 @@ class Client:
         return (await self._ask(verbs.STATUS, verbs.AboutRun(run))).status == "running"
 
     async def _compile(self, spec: SpecSource) -> verbs.Compiled:
-        project, text = self.project, text_of(spec)
-        if project.settings.on_nats and not (project.settings.tools or project.settings.models):
-            return await self._ask(verbs.CHECK, verbs.AboutSpec(text))
-        result = compile_text(
-            text, project.catalog, project.settings, self.principal or project.settings.default_principal
-        )
-        return verbs.Compiled(result.report(), result.ir)
+        text = text_of(spec)
+        return compile_here(self.project, text, self.principal) or await self._ask(verbs.CHECK, verbs.AboutSpec(text))
 
     async def check(self, spec: SpecSource) -> CheckReport:
         """Compiles a spec without running it, and returns its diagnostics. A spec with errors does not raise.
@@ -305,6 +299,17 @@ class Client:
     async def answer(self, task: str, value: object, *, detach: bool = False) -> Run:
         """Supplies the value that a question or a review asks for. A value that is refused leaves the task open."""
         return await self._advance(verbs.ANSWER, verbs.Answer(task, to_json(value, "value")), detach)
+
+    async def amend(
+        self, task: str, value: Mapping[str, object], hash: str | None = None, *, detach: bool = False
+    ) -> Run:
+        """Changes the arguments named in `value`, of an effect that awaits approval. The spec's `amend` sets the bounds.
+
+        The effect is previewed and checked again, and earlier approvals no longer count. With `hash`, the amendment is
+        refused if the task shows another hash.
+        """
+        given = to_json(dict(value) if isinstance(value, Mapping) else value, "value")
+        return await self._advance(verbs.AMEND, verbs.Amend(task, given, hash), detach)
 
     async def resolve(
         self, task: str, *, receipt: object = UNSET, not_applied: bool = False, detach: bool = False

@@ -1,15 +1,16 @@
-"""Reads a spec that a caller gives as a path, as text, or as a mapping."""
+"""Reads a spec that a caller gives as a path, as text or as a mapping, and checks it in the caller's process."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from interlock.contracts import verbs
 from interlock.contracts.errors import Diagnostic, InterlockError
 from interlock.contracts.positions import Finding
 from interlock.contracts.values import text_digest
-from interlock.services.gateway.submissions import spec_text
+from interlock.services.gateway.submissions import compile_text, spec_text
 from interlock.services.parse.stage import parse
-from interlock.services.project import read_text
+from interlock.services.project import Project, read_text
 
 SpecSource = Path | str | Mapping[str, Any]
 
@@ -24,6 +25,15 @@ def text_of(spec: SpecSource) -> str:
     if file := file_of(spec):
         return read_text(file, "invalid_spec")
     return spec_text(dict(spec) if isinstance(spec, Mapping) else str(spec))
+
+
+def compile_here(project: Project, text: str, principal: str | None) -> verbs.Compiled | None:
+    """Compiles a spec against the project's own tools. Returns None if only the gateway knows enough to check it."""
+    settings = project.settings
+    if settings.on_nats and not (settings.tools or settings.models):
+        return None
+    result = compile_text(text, project.catalog, settings, principal or settings.default_principal)
+    return verbs.Compiled(result.report(), result.ir)
 
 
 def stale_source(file: Path) -> Diagnostic | None:

@@ -29,6 +29,7 @@ from interlock.services.gateway.disclosure import Disclosure
 from interlock.services.gateway.lists import Lists
 from interlock.services.gateway.run_queries import RunQueries
 from interlock.services.gateway.submissions import Submissions
+from interlock.services.parse.folders import WorkflowFolders
 
 Handler = Callable[[Caller, RequestT], Awaitable[ReplyT]]
 
@@ -42,7 +43,12 @@ class Gateway:
     """Serves principals' requests. A request that changes a run is answered only after the change is stored."""
 
     def __init__(
-        self, journal: Journal, settings: Settings, runs: RunCache, get_catalog: Callable[[], Awaitable[Catalog]]
+        self,
+        journal: Journal,
+        settings: Settings,
+        runs: RunCache,
+        get_catalog: Callable[[], Awaitable[Catalog]],
+        folders: WorkflowFolders | None = None,
     ) -> None:
         self._journal = journal
         self._settings = settings
@@ -50,7 +56,7 @@ class Gateway:
         disclosure = Disclosure(journal, settings)
         self._lists = Lists(journal, runs, disclosure)
         self._queries = queries = RunQueries(journal, runs, disclosure)
-        submissions = Submissions(journal, settings, runs, get_catalog)
+        submissions = Submissions(journal, settings, runs, get_catalog, folders or WorkflowFolders())
         routes = (
             _route(verbs.SUBMIT, submissions.submit),
             _route(verbs.RUN, submissions.submit),
@@ -65,6 +71,7 @@ class Gateway:
             _route(verbs.APPROVE, self._decide),
             _route(verbs.REJECT, self._decide),
             _route(verbs.ANSWER, self._decide),
+            _route(verbs.AMEND, self._decide),
             _route(verbs.RESOLVE, self._decide),
             _route(verbs.SIGNAL, self._signal),
             _route(verbs.CANCEL, self._cancel),

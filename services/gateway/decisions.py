@@ -24,6 +24,7 @@ _VERBS = {
     "approved": "approve",
     "rejected": "reject",
     "answered": "answer",
+    "amended": "amend",
     "applied": "resolve",
     "not_applied": "resolve",
 }
@@ -42,6 +43,9 @@ def decision_of(caller: Caller, request: verbs.AboutTask) -> e.TaskDecided:
         case verbs.Answer():
             require_storable(request.value, "invalid_input", "value")
             return e.TaskDecided(who, task, "answered", value=request.value)
+        case verbs.Amend():
+            require_storable(request.value, "invalid_input", "value")
+            return e.TaskAmended(who, task, "amended", request.hash, request.value)
     assert isinstance(request, verbs.Resolve)
     if (request.receipt is UNSET) != request.not_applied:
         raise InterlockError("invalid_request", "give either the receipt or not_applied")

@@ -23,6 +23,7 @@ from interlock.journal.store import Journal, Origin
 from interlock.services.check.compiler import Compilation, compile_spec
 from interlock.services.gateway import access, erasure, index
 from interlock.services.gateway.access import Caller
+from interlock.services.parse.folders import WorkflowFolders
 from interlock.services.parse.stage import MAX_SPEC_BYTES, parse
 
 
@@ -52,8 +53,14 @@ class Submissions:
     """Stores new runs, and checks and publishes specs."""
 
     def __init__(
-        self, journal: Journal, settings: Settings, runs: RunCache, get_catalog: Callable[[], Awaitable[Catalog]]
+        self,
+        journal: Journal,
+        settings: Settings,
+        runs: RunCache,
+        get_catalog: Callable[[], Awaitable[Catalog]],
+        folders: WorkflowFolders,
     ) -> None:
+        self._folders = folders
         self._journal = journal
         self._settings = settings
         self._runs = runs
@@ -68,7 +75,9 @@ class Submissions:
         inputs = request.inputs or {}
         require_storable(inputs, "invalid_input", "inputs")
         if request.spec is None:
-            spec = await workflows.published(self._journal, request.workflow or "")
+            file = self._folders.find(request.workflow or "")
+            named = self._journal.put_blob(file.text.encode()) if file else None
+            spec = await (named or workflows.published(self._journal, request.workflow or ""))
         else:
             spec = await self._journal.put_blob(spec_text(request.spec).encode())
         # For a published workflow, the fingerprint uses the name and not the spec. So a repeated request gives the same

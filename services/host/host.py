@@ -69,7 +69,7 @@ class Host:
         self.journal = journal
         self._parts = parts
         self.runs = RunCache(journal, snapshot_table=_snapshot_table(parts))
-        self.gateway = Gateway(journal, project.settings, self.runs, self._offered)
+        self.gateway = Gateway(journal, project.settings, self.runs, self._offered, project.workflows)
         self.queues: list[Queue] = []
         self._publish = publish
         self._faults = faults

@@ -57,7 +57,7 @@ def _begin(context: DecisionContext) -> Events:
     return [e.RunStarted(now, expiry, task, labels), context.move(ir.entry)]
 
 
-def conclude(state: RunState, now: float) -> Events:
+def conclude(program: Program | None, state: RunState, now: float) -> Events:
     """Returns the events that follow once no thread can move: to announce tasks, roll back, finish or park."""
     if state.unannounced:
         return [e.TasksAnnounced(tuple(state.unannounced))]
@@ -69,7 +69,12 @@ def conclude(state: RunState, now: float) -> Events:
         return [e.Finished(state.round, state.halted.failure or _failed_undo(state))]
     if _only_waits(state, now) and not (state.parked and state.seen >= state.inbox.last_request):
         return [e.Parked()]
-    return []
+    return [e.LabelsAnnounced()] if program and must_announce_labels(program, state) else []
+
+
+def must_announce_labels(program: Program, state: RunState) -> bool:
+    """Whether the gateway has yet to hear of a label. Runs of IR version 1 never told it, and must replay unchanged."""
+    return state.has_new_labels and program.ir.version > 1
 
 
 def _failed_undo(state: RunState) -> Failure | None:

@@ -55,7 +55,7 @@ class Scheduler:
         if self._alarms or state.unannounced or (following := straight.next_in_line(program, state)) is None:
             return None
         events, self._run_alarm, _ = lifecycle.steer(program, state, now)
-        return None if events else following
+        return None if events or lifecycle.must_announce_labels(program, state) else following
 
     def wake_at(self, state: RunState) -> float | None:
         """Returns the earliest time at which the run must be looked at again, if there is one."""
@@ -77,7 +77,7 @@ class Scheduler:
             if not self._queue:
                 break
             events = self._look_at(program, state, self._queue.popleft(), now)
-        return events or lifecycle.conclude(state, now)
+        return events or lifecycle.conclude(program, state, now)
 
     def _look_at(self, program: Program, state: RunState, name: str, now: float) -> Events:
         if (thread := state.threads.get(name)) is None:

@@ -1,4 +1,4 @@
-"""The commands for tasks: `tasks`, `approve`, `reject`, `answer` and `resolve`."""
+"""The commands for tasks: `tasks`, `approve`, `reject`, `answer`, `amend` and `resolve`."""
 
 from typing import Annotated
 
@@ -52,6 +52,18 @@ def answer(
     return exit_status(call.follow(lambda client: client.answer(task, given, detach=detach)))
 
 
+def amend(
+    call: Invocation,
+    task: TaskId,
+    value: Annotated[str, Option(metavar="FILE", help="The new arguments by name, in JSON or YAML; - is stdin.")],
+    hash: Annotated[str | None, Option("--hash", metavar="HASH", help="Refuse if the task shows another.")] = None,
+    detach: Detach = False,
+) -> int:
+    """Change arguments of an effect that awaits approval, within the spec's bounds."""
+    given = call.read_value(value)
+    return exit_status(call.follow(lambda client: client.amend(task, given, hash, detach=detach)))
+
+
 def resolve(
     call: Invocation,
     task: TaskId,
@@ -72,4 +84,4 @@ def resolve(
     )
 
 
-COMMANDS = (tasks, approve, reject, answer, resolve)
+COMMANDS = (tasks, approve, reject, answer, amend, resolve)
