@@ -303,7 +303,7 @@ class Client:
     async def amend(
         self, task: str, value: Mapping[str, object], hash: str | None = None, *, detach: bool = False
     ) -> Run:
-        """Changes the arguments named in `value`, of an effect that awaits approval. The spec's `amend` sets the bounds.
+        """Changes the arguments named in `value`, of an effect that awaits approval, within the spec's bounds.
 
         The effect is previewed and checked again, and earlier approvals no longer count. With `hash`, the amendment is
         refused if the task shows another hash.

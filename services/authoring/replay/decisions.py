@@ -106,7 +106,7 @@ class Replay:
         for name in dict.fromkeys(names):
             if self._program and not state.finished and name in state.threads:
                 yield decide(self._program, state, state.threads[name], now).events
-        yield lifecycle.conclude(state, now)
+        yield lifecycle.conclude(self._program, state, now)
 
 
 def _is_planned(message: OpenedRecord) -> bool:
