@@ -21,15 +21,16 @@ SERVICE_LOGINS = (GATEWAY, EVERYTHING, *(f"service.{stage}" for stage in WORKERS
 
 _READS = ("DIRECT.GET.*", "STREAM.MSG.GET.*", "CONSUMER.MSG.NEXT.*.*")
 _SHARED_WRITES = ("interlock.blob.*.*", "interlock.timer.at.*.*.*", "interlock.table.workers.*")
+_GATEWAY_TABLES = (
+    *("live", "runs", "failed", "needy", "owners", "workflows", "revisions"),
+    *("schedules", "labels", "snapshots-gateway"),
+)
 _OWN_WRITES = {
     "plan": ("interlock.table.snapshots-plan.*",),
     "execute": ("interlock.table.catalog.*",),
     "commit": ("interlock.table.catalog.*", "interlock.table.keys.*", "interlock.ledger.*.commit"),
     "gateway": (
-        *(
-            f"interlock.table.{table}.*"
-            for table in ("live", "runs", "failed", "needy", "owners", "workflows", "revisions", "snapshots-gateway")
-        ),
+        *(f"interlock.table.{table}.*" for table in _GATEWAY_TABLES),
         "interlock.secret.*",
         "interlock.status.*.*",
         "interlock.tasks.*",
