@@ -1,8 +1,8 @@
-"""The commands for runs: `run`, `publish`, `runs`, `show`, `resume`, `cancel` and `signal`."""
+"""The commands for runs: `run`, `publish`, `show`, `resume`, `cancel` and `signal`."""
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec.structs import asdict
 from typer import Argument, Option
@@ -43,20 +43,6 @@ def publish(call: Invocation, spec: Annotated[Path, Argument(metavar="SPEC")]) -
     call.source = str(spec)
     published = call.ask(lambda client: client.publish(spec))
     call.terminal.result(published, f"published {published.reference}")
-
-
-def runs(
-    call: Invocation,
-    status: Annotated[str | None, Option(help="running, waiting, succeeded, failed or cancelled.")] = None,
-    workflow: Annotated[str | None, Option(metavar="NAME")] = None,
-    limit: Annotated[int, Option(min=1, max=100_000)] = 50,
-    before: Annotated[str | None, Option(metavar="RUN", help="List the runs that come after this one.")] = None,
-) -> None:
-    """List runs, most recently changed first."""
-    wanted: Any = status
-    found = call.ask(lambda client: client.runs(status=wanted, workflow=workflow, limit=limit, before=before))
-    more = f"\nfor more, add --before {found[-1].run}" if len(found) == limit else ""
-    call.terminal.result({"runs": found}, text.runs(found) + more)
 
 
 def show(
@@ -112,4 +98,4 @@ def signal(
     return exit_status(call.follow(lambda client: client.signal(run, name, payload, detach=detach)))
 
 
-COMMANDS = (run, publish, runs, show, resume, cancel, signal)
+COMMANDS = (run, publish, show, resume, cancel, signal)
