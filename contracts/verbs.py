@@ -53,6 +53,12 @@ class AboutSpec(Request, frozen=True):
     spec: SpecBody
 
 
+class AboutWorkflow(Request, frozen=True):
+    """A request that names a workflow, as `submit` does."""
+
+    workflow: str
+
+
 class AboutRun(Request, frozen=True):
     """A request that names one run."""
 
@@ -244,6 +250,7 @@ def _defaults(kind: type[Request]) -> list[tuple[str, object]]:
 SUBMIT = Verb("submit", Submit, RunSummary, "Starts a run of a spec, or of a published workflow.")
 RUN = Verb("run", Submit, RunSummary, "Starts a run. This is another name for `submit`.")
 CHECK = Verb("check", AboutSpec, Compiled, "Compiles a spec without running it, and reports its problems.")
+DESCRIBE = Verb("describe", AboutWorkflow, Compiled, "Compiles the spec that a workflow's name refers to.")
 PUBLISH = Verb("publish", AboutSpec, Publication, "Stores a spec, so that it can be run by its workflow's name.")
 STATUS = Verb("status", AboutRun, RunSummary, "Returns a run's status, without any of its values.")
 SHOW = Verb("show", AboutRun, Run, "Returns a run's steps, effects, open tasks and output.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from interlock.contracts.errors import ErrorCode, InterlockError
+from interlock.contracts.errors import InterlockError
 from interlock.services.cli.terminal import DONE, FAILED, WAITING, Terminal
 
 if TYPE_CHECKING:
@@ -68,23 +68,31 @@ class Invocation:
         self.terminal.result(run, text.run(run, self.source))
         return run
 
-    def read_value(self, file: str) -> Any:
-        """Reads a JSON or YAML file. `-` is standard input."""
+    def read_text(self, file: str) -> str:
+        """Reads a text file. `-` is standard input."""
         from interlock.contracts import documents
         from interlock.services.project import MAX_FILE_BYTES, read_text
 
-        code: ErrorCode = "invalid_input"
-        name = "standard input" if file == "-" else file
-        text = (
-            documents.decode(sys.stdin.buffer.read(MAX_FILE_BYTES), name, code)
-            if file == "-"
-            else read_text(Path(file), code)
-        )
+        if file != "-":
+            return read_text(Path(file), "invalid_input")
+        if len(data := sys.stdin.buffer.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+            raise InterlockError("invalid_input", f"{name_of(file)} is larger than {MAX_FILE_BYTES // 2**20} MB")
+        return documents.decode(data, name_of(file), "invalid_input")
+
+    def read_value(self, file: str) -> Any:
+        """Reads a JSON or YAML file. `-` is standard input."""
+        from interlock.contracts import documents
+
+        text = self.read_text(file)
         try:
-            return documents.load_value(text, code)
+            return documents.load_value(text, "invalid_input")
         except InterlockError as error:
-            error.source = name
+            error.source = name_of(file)
             raise
+
+
+def name_of(file: str) -> str:
+    return "standard input" if file == "-" else file
 
 
 def exit_status(run: "Run") -> int:

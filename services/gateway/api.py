@@ -25,6 +25,7 @@ from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, Origin
 from interlock.services.gateway import access, decisions, erasure, index
 from interlock.services.gateway.access import Caller
+from interlock.services.gateway.descriptions import Descriptions
 from interlock.services.gateway.disclosure import Disclosure
 from interlock.services.gateway.lists import Lists
 from interlock.services.gateway.run_queries import RunQueries
@@ -61,6 +62,7 @@ class Gateway:
             _route(verbs.SUBMIT, submissions.submit),
             _route(verbs.RUN, submissions.submit),
             _route(verbs.CHECK, submissions.check),
+            _route(verbs.DESCRIBE, Descriptions(journal, submissions, folders).describe),
             _route(verbs.PUBLISH, submissions.publish),
             _route(verbs.STATUS, self._status),
             _route(verbs.SHOW, queries.show),

@@ -12,7 +12,7 @@ from interlock.contracts.json_schema.formats import DECIMAL
 from interlock.contracts.types.shapes import ANY, Shape
 from interlock.contracts.values import Json, canonical_digest
 from interlock.services.authoring.dry_run.samples import schema_at
-from interlock.services.authoring.eval import cells
+from interlock.services.authoring.rows import cells
 
 Kind = Literal["number", "decimal", "boolean", "other"]
 

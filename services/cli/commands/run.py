@@ -26,14 +26,34 @@ def run(
     id: Annotated[
         str | None, Option("--id", metavar="ID", help="The run's id. Repeating a run with its id starts nothing new.")
     ] = None,
+    each: Annotated[
+        str | None,
+        Option(
+            metavar="FILE",
+            help="Start a run for each row of a CSV or JSON Lines file; - is stdin. --id is then a template, such as "
+            "'pay-${invoice}', and --input gives defaults.",
+        ),
+    ] = None,
+    concurrency: Annotated[
+        int | None, Option(min=1, max=1000, metavar="N", help="With --each, how many runs work at once. Default: 16.")
+    ] = None,
     detach: Detach = False,
 ) -> int:
     """Run a spec until it ends or waits."""
+    if each is None and concurrency is not None:
+        raise InterlockError("invalid_request", "--concurrency applies only with --each")
+    if each == input == "-":
+        raise InterlockError("invalid_request", "only one of --each and --input can read standard input")
     inputs = call.read_value(input) if input else None
     if not isinstance(inputs, dict | None):
         raise InterlockError("invalid_input", "the input must be a mapping of the spec's input names to their values")
     call.source = spec
-    if re.fullmatch(f"{TOKEN}(@.*)?", spec) and not Path(spec).is_file():
+    is_name = re.fullmatch(f"{TOKEN}(@.*)?", spec) and not Path(spec).is_file()
+    if each is not None:
+        from interlock.services.cli.each import run_each
+
+        return run_each(call, spec if is_name else Path(spec), each, id, inputs or {}, concurrency or 16, detach)
+    if is_name:
         return exit_status(call.follow(lambda client: client.run(None, inputs, workflow=spec, id=id, detach=detach)))
     return exit_status(call.follow(lambda client: client.run(Path(spec), inputs, id=id, detach=detach)))
 

@@ -21,8 +21,8 @@ def number_text(cell: str, decimal_comma: bool, where: str) -> str:
     """
     text = cell.strip().replace("\u2212", "-")
     if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[,{'.' * decimal_comma}]\d{{3}}", text):
-        message = f"{where} is {cell.strip()}, which may be thousands or decimals; write it without grouping"
-        raise InterlockError("invalid_input", message)
+        fix = f"write {re.sub('[,.]', '', text)} or {text.replace(',', '.')}{'0' * decimal_comma}"
+        raise InterlockError("invalid_input", f"{where} is {cell.strip()}, which may be thousands or decimals; {fix}")
     if grouped := _GROUPED.fullmatch(text):
         text = text.replace(grouped["mark"], "")
     text = re.sub(r"(?<=\d)[ \xa0\u202f](?=\d{3}\b)", "", text).replace(",", ".")

@@ -1,0 +1,1 @@
+"""Reads a spec's inputs from CSV or JSON Lines, for `interlock eval` and `interlock run --each`."""
