@@ -1,5 +1,6 @@
 """The tool author's API: declare reads and effects in a `Toolbox`."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -15,6 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _ToolT = TypeVar("_ToolT", bound="Tool[..., Any]")
 Duration = str | float | timedelta
+Lifespan = Callable[[], Any]
 
 
 def _optional_seconds(duration: Duration | None) -> float | None:
@@ -71,6 +73,9 @@ class NotApplied(Exception):
 class Tool(Generic[P, R]):
     """A declared function. It can still be called directly, as in the author's own tests."""
 
+    lifespans: Sequence[Lifespan] = ()
+    """The lifespans of the tool's toolbox."""
+
     def __init__(
         self, name: str, function: Callable[P, R], authoritative: bool, untrusted: bool | Sequence[str]
     ) -> None:
@@ -114,6 +119,7 @@ class Toolbox:
 
     def __init__(self) -> None:
         self.tools: dict[str, Tool[..., Any]] = {}
+        self.lifespans: list[Lifespan] = []
 
     def read(
         self, name: str, *, authoritative: bool = False, untrusted: bool | Sequence[str] = False
@@ -156,10 +162,27 @@ class Toolbox:
 
         return declare
 
+    def lifespan(self, function: F) -> F:
+        """Marks a generator, sync or async, that yields once: to open and close what the tools share, such as a pool.
+
+        A worker runs it up to the `yield` before it first calls a tool of this toolbox, and the rest when it stops.
+        """
+        source = inspect.unwrap(function)
+        name = getattr(source, "__name__", repr(source))
+        if not (inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source)):
+            raise TypeError(f"the lifespan {name} must be a generator; put a `yield` between its setup and its cleanup")
+        try:
+            inspect.signature(function).bind()
+        except TypeError:
+            raise TypeError(f"the lifespan {name} is called with no arguments, so it cannot require any") from None
+        if function not in self.lifespans:
+            self.lifespans.append(function)
+        return function
+
     def _add(self, tool: _ToolT) -> _ToolT:
         if tool.name in self.tools:
             raise ValueError(f"{tool.name} is declared twice")
-        self.tools[tool.name] = tool
+        self.tools[tool.name], tool.lifespans = tool, self.lifespans
         return tool
 
     @staticmethod

@@ -1,10 +1,10 @@
 """`Adapter` is the interface through which the execute and commit stages call any kind of tool."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from typing import Protocol
 
 from interlock.contracts.capabilities import Capability
-from interlock.contracts.tools import Context, NotApplied, ToolError, TransientError
+from interlock.contracts.tools import Context, Lifespan, NotApplied, ToolError, TransientError
 from interlock.contracts.values import Json, storable_text
 
 Arguments = dict[str, Json]
@@ -50,6 +50,11 @@ class Adapter(Protocol):
 
     def undo(self, args: Arguments, receipt: Json, context: Context) -> Awaitable[Json]:
         """Rolls back the effect that had these arguments and this receipt."""
+
+
+def lifespans_of(tool: Adapter) -> Sequence[Lifespan]:
+    """Returns what must be entered before the tool's code runs. Only an adapter that runs Python tools has any."""
+    return getattr(tool, "lifespans", ())
 
 
 def describe(error: BaseException) -> str:

@@ -17,13 +17,18 @@ from interlock.services.adapters.remote.adapter import RemoteAdapter
 def load_tools(sources: Iterable[ToolSource], folder: Path) -> dict[str, Adapter]:
     """Returns the adapters by tool name. Paths are relative to `folder`. Raises `invalid_settings`."""
     adapters: dict[str, Adapter] = {}
-    loaded: set[Toolbox] = set()
+    loaded: list[Toolbox] = []
     remote: list[RemoteAdapter] = []
     for source in sources:
         if source.python is not None:
             _add_python_tools(source.python, folder, adapters, loaded)
         else:
             remote += _remote_tools(source, folder)
+    # A toolbox with no tools can only mean its lifespans for the tools of the other toolboxes.
+    shared = [lifespan for toolbox in loaded if not toolbox.tools for lifespan in toolbox.lifespans]
+    for tool in adapters.values():
+        assert isinstance(tool, PythonAdapter)
+        tool.lifespans = (*shared, *tool.lifespans)
     for adapter in remote:
         if adapters.setdefault(adapter.capability.name, adapter) is not adapter:
             raise InterlockError("invalid_settings", f"two tool sources declare {adapter.capability.name}")
@@ -49,12 +54,12 @@ def _remote_tools(source: ToolSource, folder: Path) -> list[RemoteAdapter]:
     return load_mcp_tools(source.mcp, folder)
 
 
-def _add_python_tools(source: str, folder: Path, adapters: dict[str, Adapter], loaded: set[Toolbox]) -> None:
+def _add_python_tools(source: str, folder: Path, adapters: dict[str, Adapter], loaded: list[Toolbox]) -> None:
     toolboxes = [value for value in vars(_import(source, folder)).values() if isinstance(value, Toolbox)]
     if not toolboxes:
         raise InterlockError("invalid_settings", f"{source} holds no Toolbox")
     for toolbox in (each for each in toolboxes if each not in loaded):
-        loaded.add(toolbox)
+        loaded.append(toolbox)
         for name, tool in toolbox.tools.items():
             if name in adapters:
                 raise InterlockError("invalid_settings", f"two toolboxes declare {name}; one is in {source}")

@@ -26,6 +26,7 @@ from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, OpenedRecord, Origin
 from interlock.services.adapters.adapter import Adapter, UnstorableReceipt
 from interlock.services.adapters.defaults import complete
+from interlock.services.adapters.lifespans import Lifespans
 from interlock.services.adapters.reads import ReadFailed, read, read_now
 from interlock.services.commit import moves, new_keys, protocol, reuse, undo
 from interlock.services.commit.clearance import clear
@@ -40,8 +41,14 @@ class Commit:
     """The commit stage. Each delivery gets a `_CommandHandler` of its own."""
 
     def __init__(
-        self, journal: Journal, settings: Settings, tools: Mapping[str, Adapter], faults: Faults = no_faults
+        self,
+        journal: Journal,
+        settings: Settings,
+        tools: Mapping[str, Adapter],
+        faults: Faults = no_faults,
+        lifespans: Lifespans | None = None,
     ) -> None:
+        self.lifespans = lifespans or Lifespans(tools)
         self.journal = journal
         self.settings = settings
         self.tools = tools
@@ -235,6 +242,7 @@ class _CommandHandler:
         began_at = self.journal.now()
         running = self.commit.sender.is_running(move.attempts)
         try:
+            await self._enter_lifespans()
             context = self._context(attempt=self.ledger.history.started[move.attempts[0]])
             found = await read("the look-up", self.tool.reconcile(move.args, context), self.request.timeout_s)
         except UnstorableReceipt as error:
@@ -248,6 +256,9 @@ class _CommandHandler:
 
     async def _clear(self) -> Clearance:
         try:
+            # Every `Started` follows a clearance. So a lifespan that fails here has left no attempt open.
+            if isinstance(self.command, e.Apply) or (self.tool.has_preview and not self.undoes):
+                await self._enter_lifespans()
             preview = await (self._claim_undo(self.undoes) if self.undoes else self._preview())
         except Unavailable:
             raise
@@ -257,6 +268,9 @@ class _CommandHandler:
                 refusal=failure, retry_after_s=error.retry_after_s if isinstance(error, ReadFailed) else None
             )
         return clear(self.commit.settings, self.permission, self.request, self.facts, preview)
+
+    async def _enter_lifespans(self) -> None:
+        await self.commit.lifespans.enter(self.mutation.capability, self.request.timeout_s)
 
     async def _preview(self) -> Json:
         if self.invalid:

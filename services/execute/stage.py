@@ -18,6 +18,7 @@ from interlock.journal.stage import Outcome
 from interlock.journal.store import Journal, OpenedRecord
 from interlock.services.adapters.adapter import Adapter, Arguments
 from interlock.services.adapters.defaults import complete
+from interlock.services.adapters.lifespans import Lifespans
 from interlock.services.adapters.models.adapter import ModelAdapter
 from interlock.services.adapters.reads import ReadFailed, read
 
@@ -28,8 +29,14 @@ class Execute:
     """The stage that answers `Invoke` and `CallModel` commands."""
 
     def __init__(
-        self, journal: Journal, settings: Settings, tools: Mapping[str, Adapter], models: Mapping[str, ModelAdapter]
+        self,
+        journal: Journal,
+        settings: Settings,
+        tools: Mapping[str, Adapter],
+        models: Mapping[str, ModelAdapter],
+        lifespans: Lifespans,
     ) -> None:
+        self._lifespans = lifespans
         self._journal = journal
         capabilities = {name: tool.capability for name, tool in tools.items()}
         self._permission = policy.permissions(settings, capabilities.get, mutates=False)
@@ -92,6 +99,7 @@ class Execute:
     async def _read(self, run: str, command: e.Invoke, step: i.Step, args: Arguments) -> e.Report:
         tool = self._tools[command.capability]
         timeout_s = step.tool_timeout_s
+        await self._lifespans.enter(command.capability, timeout_s)
         context = self._context(run, command, step, timeout_s)
         value = await read(command.capability, tool.call(args, context), timeout_s)
         require_storable(value, "tool_error", "result")

@@ -16,6 +16,7 @@ from interlock.journal.stage import Stage
 from interlock.journal.store import Journal
 from interlock.journal.subjects import ATTEST, Queue
 from interlock.journal.watchers import Watcher
+from interlock.services.adapters.lifespans import Lifespans
 from interlock.services.check.stage import Check
 from interlock.services.commit.attest import Attest
 from interlock.services.commit.crash_points import Faults, no_faults
@@ -77,6 +78,7 @@ class Host:
         self._name = secrets.token_hex(8)
         self._execute: Execute | None = None
         self._commit: Commit | None = None
+        self._lifespans = Lifespans({})
         self._local_stages: LocalStages | None = None
         self._heartbeat: asyncio.Task[None] | None = None
 
@@ -121,8 +123,9 @@ class Host:
         if "execute" not in parts and "commit" not in parts:
             return {}
         journal, settings, tools = self.journal, self.project.settings, self.project.tools
-        self._commit = Commit(journal, settings, tools, self._faults)
-        self._execute = Execute(journal, settings, tools, self.project.models)
+        self._lifespans = Lifespans(tools)
+        self._commit = Commit(journal, settings, tools, self._faults, self._lifespans)
+        self._execute = Execute(journal, settings, tools, self.project.models, self._lifespans)
         stages: dict[str, Stage] = {"execute": self._execute, "commit": self._commit}
         queues = [queue for queue in map(routing.pool_of, self.project.catalog.values()) if queue.stage in parts]
         for pattern in patterns:
@@ -156,6 +159,7 @@ class Host:
         await self.journal.queues.drain(timeout_s)
         if self._commit:
             await self._commit.sender.abandon_late_calls()
+        await self._lifespans.leave()
         if self._heartbeat:
             self._heartbeat.cancel()
             self._heartbeat = None

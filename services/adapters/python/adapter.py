@@ -32,6 +32,7 @@ class PythonAdapter:
 
     def __init__(self, tool: Tool[..., Any]) -> None:
         self._main = Function(tool.function, may_yield=not isinstance(tool, Effect))
+        self.lifespans = tuple(tool.lifespans)
         self._result = ResultType(self._main.annotation("return"))
         effect = tool if isinstance(tool, Effect) else None
         self._previewer = self._companion(effect and effect.previewer, may_yield=True)

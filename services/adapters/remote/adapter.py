@@ -13,9 +13,9 @@ from interlock.contracts.cel import templates
 from interlock.contracts.errors import FieldPath, InterlockError, did_you_mean, path_text
 from interlock.contracts.json_schema import schemas
 from interlock.contracts.tool_settings import HttpSource, Reconcile, RemoteTool, Rollback
-from interlock.contracts.tools import Context, NotApplied, ToolError, TransientError
+from interlock.contracts.tools import Context, Lifespan, NotApplied, ToolError, TransientError
 from interlock.contracts.values import Json, require_storable
-from interlock.services.adapters.adapter import Adapter, Arguments
+from interlock.services.adapters.adapter import Adapter, Arguments, lifespans_of
 from interlock.services.adapters.remote.endpoint import Endpoint, RemoteFailure
 
 Kind = Literal["read", "effect"]
@@ -55,6 +55,12 @@ class RemoteAdapter:
             key_prefix=tool.key_prefix,
             provider=endpoint.provider if kind == "effect" else "",
         )
+
+    @property
+    def lifespans(self) -> list[Lifespan]:
+        """The lifespans of the companions that are Python tools."""
+        companions = (each for each in self._companions.values() if not isinstance(each, RemoteAdapter))
+        return [lifespan for companion in companions for lifespan in lifespans_of(companion)]
 
     def link(self, adapters: Mapping[str, Adapter]) -> None:
         """Finds and checks the tools that `reconcile` and `rollback` name. Call it after all tools are loaded."""

@@ -17,7 +17,7 @@ from interlock.contracts.types import shapes
 from interlock.contracts.values import Json
 from interlock.contracts.views import Run
 from interlock.journal.backends.sqlite.database import MEMORY
-from interlock.services.adapters.adapter import Adapter, Arguments
+from interlock.services.adapters.adapter import Adapter, Arguments, lifespans_of
 from interlock.services.authoring.dry_run.scripted import Script, ScriptedTool
 from interlock.services.authoring.eval import cases
 from interlock.services.authoring.eval.cases import Case, CaseFile
@@ -63,7 +63,7 @@ class _Unsent(ScriptedTool):
 
     def __init__(self, real: Adapter) -> None:
         super().__init__(real.capability, Script(World()))
-        self._real = real
+        self._real, self.lifespans = real, lifespans_of(real)
 
     async def preview(self, args: Arguments, context: Context) -> Json:
         return await self._real.preview(args, context)
