@@ -104,7 +104,10 @@ class Blobs(Protocol):
 
 
 class Tables(Protocol):
-    """Key-value tables. A key must be valid as one token (one dot-separated part) of a NATS subject."""
+    """Key-value tables. A key must be valid as one token (one dot-separated part) of a NATS subject.
+
+    A table's name is one token, or two for a family of tables that share their permissions, as in `labels.<term>`.
+    """
 
     async def put(self, table: str, key: str, value: bytes, ttl_s: float | None = None) -> None: ...
 
@@ -115,6 +118,12 @@ class Tables(Protocol):
         """Stores the value unless the key has one, and returns what the key then holds.
 
         Writers that race, in any process, all get the same value back. It is safe to repeat.
+        """
+
+    async def put_if_unchanged(self, table: str, key: str, expected: bytes | None, value: bytes) -> bool:
+        """Stores the value if the key holds `expected`, where None means no value. Returns whether it did.
+
+        Of writers that race, in any process, at most one gets True. A write whose answer was lost may give False.
         """
 
     async def get(self, table: str, key: str) -> bytes | None:

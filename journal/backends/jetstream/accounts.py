@@ -23,7 +23,7 @@ _READS = ("DIRECT.GET.*", "STREAM.MSG.GET.*", "CONSUMER.MSG.NEXT.*.*")
 _SHARED_WRITES = ("interlock.blob.*.*", "interlock.timer.at.*.*.*", "interlock.table.workers.*")
 _GATEWAY_TABLES = (
     *("live", "runs", "failed", "needy", "owners", "workflows", "revisions"),
-    *("schedules", "labels", "snapshots-gateway"),
+    *("schedules", "labels", "labels.*", "snapshots-gateway"),
 )
 _OWN_WRITES = {
     "plan": ("interlock.table.snapshots-plan.*",),

@@ -285,6 +285,9 @@ class JetStreamStorage:
     async def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
         return await self._api.with_retry(partial(tables.put_if_absent, self._api, table, key, value))
 
+    async def put_if_unchanged(self, table: str, key: str, expected: bytes | None, value: bytes) -> bool:
+        return await self._api.with_retry(partial(tables.put_if_unchanged, self._api, table, key, expected, value))
+
     async def get(self, table: str, key: str) -> bytes | None:
         record = await self._api.one(names.TABLES, last_by_subj=tables.subject(table, key))
         return record.data if record and record.data else None

@@ -7,11 +7,13 @@ from interlock.contracts.errors import Unavailable
 from interlock.journal.backends.jetstream.api import IN_FLIGHT_TRIES, RIVAL_IN_FLIGHT, WRONG_LAST_SEQUENCE, Api, Refused
 from interlock.journal.backends.jetstream.names import TABLES
 from interlock.journal.backends.jetstream.paging import Pager
+from interlock.journal.lru import LruCache
 from interlock.journal.storage import Record
 
 _STALE_READ_TRIES = 50
+_MAX_PAGERS = 256
 # Each connection's pagers by table, with the number of times that the client had reconnected when each was made.
-_PAGERS: WeakKeyDictionary[Api, dict[str, tuple[int, Pager]]] = WeakKeyDictionary()
+_PAGERS: WeakKeyDictionary[Api, LruCache[str, tuple[int, Pager]]] = WeakKeyDictionary()
 
 
 def subject(table: str, key: str = "*") -> str:
@@ -23,20 +25,30 @@ def _key(record: Record) -> str:
 
 
 async def put_if_absent(api: Api, table: str, key: str, value: bytes) -> bytes:
-    """Stores the value unless the key has one, and returns what the key then holds.
+    """Stores the value unless the key has one, and returns what the key then holds."""
+    return await _exchange(api, table, key, b"", value) or value
+
+
+async def put_if_unchanged(api: Api, table: str, key: str, expected: bytes | None, value: bytes) -> bool:
+    """Stores the value if the key holds `expected`, and returns whether it did."""
+    return await _exchange(api, table, key, expected or b"", value) == (expected or b"")
+
+
+async def _exchange(api: Api, table: str, key: str, expected: bytes, value: bytes) -> bytes:
+    """Stores the value if the key holds `expected`, and returns what the key held. Empty bytes mean no value.
 
     The write is a compare-and-set on the key's subject, so a write that timed out and arrives late cannot replace
     another writer's value.
     """
     for attempt in range(IN_FLIGHT_TRIES):
         last = await api.one(TABLES, last_by_subj=subject(table, key))
-        if last and last.data:
-            return last.data
+        if (held := last.data if last else b"") != expected:
+            return held
         # A deleted key keeps an empty record for a while, so the expected sequence is not always 0.
-        expected = {"Nats-Expected-Last-Subject-Sequence": str(last.sequence if last else 0)}
+        headers = {"Nats-Expected-Last-Subject-Sequence": str(last.sequence if last else 0)}
         try:
-            await api.publish(subject(table, key), value, expected)
-            return value
+            await api.publish(subject(table, key), value, headers)
+            return held
         except Refused as refusal:
             if refusal.number not in (WRONG_LAST_SEQUENCE, RIVAL_IN_FLIGHT):
                 raise
@@ -77,7 +89,7 @@ def _pager(api: Api, table: str) -> Pager:
 
     A server that was restored from a backup, or lost its last writes, uses sequences again that a pager knows as gaps.
     """
-    reconnects, pagers = api.client.stats["reconnects"], _PAGERS.setdefault(api, {})
-    if table not in pagers or pagers[table][0] != reconnects:
-        pagers[table] = reconnects, Pager(proxy(api), subject(table))
-    return pagers[table][1]
+    reconnects, pagers = api.client.stats["reconnects"], _PAGERS.setdefault(api, LruCache(_MAX_PAGERS))
+    if (known := pagers.get(table)) is None or known[0] != reconnects:
+        known = pagers.put(table, (reconnects, Pager(proxy(api), subject(table))))
+    return known[1]

@@ -155,6 +155,15 @@ class SqliteStorage:
 
         return await self._database.write(store)
 
+    async def put_if_unchanged(self, table: str, key: str, expected: bytes | None, value: bytes) -> bool:
+        def store(db: sqlite3.Connection) -> bool:
+            if (db.execute(_GET, (table, key, self._now())).fetchone() or (None,))[0] != expected:
+                return False
+            db.execute(_PUT, (table, key, value, None))
+            return True
+
+        return await self._database.write(store)
+
     async def get(self, table: str, key: str) -> bytes | None:
         return await self._database.scalar(_GET, table, key, self._now())
 

@@ -206,6 +206,17 @@ async def test_a_conditional_put_keeps_a_value_and_takes_a_deleted_key(connect):
     assert await storage.scan("t") == {"a": b"third"}
 
 
+async def test_of_writers_that_replace_the_same_value_exactly_one_wins(connect):
+    ports, held = [(await connect()).storage for _ in range(3)], None
+    for turn in range(5):
+        values = [b"%d-%d" % (turn, n) for n in range(6)]
+        won = await asyncio.gather(*(ports[n % 3].put_if_unchanged("t", "k", held, values[n]) for n in range(6)))
+        held = await ports[0].get("t", "k")
+        assert won == [value == held for value in values]
+    assert not await ports[0].put_if_unchanged("t", "k", None, b"late")
+    assert not await ports[0].put_if_unchanged("t", "other", held, b"late")
+
+
 async def test_runs_that_share_keys_finish_with_one_payment_each(connect, tmp_path):
     tools, paid = Toolbox(), []
 
