@@ -13,7 +13,7 @@ _UNITS_US = {unit: Fraction(round(length_s * 1e6)) for unit, length_s in _UNITS_
     "ns": Fraction(1, 1000),
 }
 _CEL_PART = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20}) ?([mun]s|[wdhms]) ?"
-_LONGEST_S = 100 * 365 * 86_400
+LONGEST_S = 100 * 365 * 86_400
 
 
 def seconds(text: object) -> float:
@@ -21,7 +21,7 @@ def seconds(text: object) -> float:
     if not isinstance(text, str) or not re.fullmatch(f"(?:{_PART})+", text, re.ASCII):
         raise InvalidValue(f"{text!r} is not a duration", "write it with a unit, such as 500ms, 90s, 1h30m or 3d")
     total = sum(float(amount) * _UNITS_S[unit] for amount, unit in re.findall(_PART, text))
-    if total > _LONGEST_S:
+    if total > LONGEST_S:
         raise ValueError(f"{text!r} is longer than 100 years")
     return total
 

@@ -76,6 +76,8 @@ class Failure(Struct, frozen=True):
     stage: str | None = None
     step: str | None = None
     path: str | None = None
+    reason: str | None = None
+    """For `approval_denied` from a task, `rejected` or `expired`."""
 
 
 class Diagnostic(Struct, frozen=True, kw_only=True):

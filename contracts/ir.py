@@ -24,6 +24,13 @@ class Part(Struct, frozen=True, omit_defaults=True):
     """The base of the IR's types, which are immutable and are stored without their defaults."""
 
 
+class Escalate(Part, frozen=True):
+    """The role that is added to a task once the task has been open for `after_s`."""
+
+    after_s: float
+    role: str
+
+
 class Requirement(Part, frozen=True):
     """An approval that is needed, from `count` different holders of any of `roles`."""
 
@@ -33,14 +40,25 @@ class Requirement(Part, frozen=True):
     count: int = 1
     separate: bool = False
     """Whether a person who gives this approval is barred from giving another for the same effect."""
+    remind_s: float | None = None
+    escalate: Escalate | None = None
 
 
 class Approval(Part, frozen=True):
-    """The approval that a spec requires for an effect, always or only `when` a condition holds."""
+    """What a spec says about an effect's approvals.
 
-    requirement: Requirement
+    `requirement` is the spec's own, which applies always or only `when` a condition holds. The other fields apply to
+    policy's approvals too.
+    """
+
+    requirement: Requirement | None
     when: str | None = None
     show: Json = None
+    title: str | None = None
+    amend: dict[str, str] = {}
+    """The arguments that an approver may change, each with the condition that its new value must meet."""
+    arguments: Json = None
+    """The schema of the tool's arguments, if any may be amended."""
 
 
 class Assignee(Part, frozen=True):
@@ -48,6 +66,9 @@ class Assignee(Part, frozen=True):
 
     role: str | None = None
     expires_s: float | None = None
+    remind_s: float | None = None
+    escalate: Escalate | None = None
+    title: str | None = None
 
 
 class Fresh(Part, frozen=True):
@@ -144,6 +165,8 @@ class Step(Part, frozen=True, kw_only=True, tag_field="kind"):
     on_error: dict[str, str] = {}
     escalation: Assignee = Assignee()
     fallback: Json = UNSET
+    labels: dict[str, Json] = {}
+    """The templates of the labels that the step gives the run."""
 
     @property
     def tool_timeout_s(self) -> float:
@@ -207,6 +230,26 @@ class Wait(Step, frozen=True, kw_only=True, tag="wait"):
 
     for_s: float | None = None
     signal: str | None = None
+    length: str | None = None
+    """A template that gives a duration."""
+    until: str | None = None
+    """A template that gives a time."""
+    first_of: tuple[str, ...] = ()
+    """Signals, of which the first to come ends the wait. The step's value then holds the signal's name too."""
+
+    @property
+    def signals(self) -> tuple[str, ...]:
+        return (self.signal,) if self.signal else self.first_of
+
+    def value_of(self, signal: str, payload: Json) -> Json:
+        return {"name": signal, "value": payload} if self.first_of else payload
+
+    @property
+    def words(self) -> str:
+        """What the step waits for, for a diagram."""
+        if self.signals:
+            return f"for signal {' or '.join(self.signals)}"
+        return f"until {self.until}" if self.until else self.length or f"{self.for_s or 0:.10g}s"
 
 
 class ForEach(Step, frozen=True, kw_only=True, tag="for_each"):
@@ -319,6 +362,8 @@ class Handler(Part, frozen=True):
     loops: int
     """How many `while` loops are open around the `try`."""
     path: str = ""
+    gives_reason: bool = False
+    """Whether `error` has the field `reason`."""
 
 
 class Input(Part, frozen=True):
@@ -372,6 +417,11 @@ class IR(Part, frozen=True, kw_only=True):
     def step(self, name: str) -> AnyStep:
         """Returns the definition of the step that a name such as `payouts[17].pay` refers to."""
         return self.steps.get(name) or self.steps[StepRef.parse(name).id]
+
+    @property
+    def signals(self) -> set[str]:
+        """The names of the signals that a run can be sent."""
+        return {name for step in self.steps.values() if isinstance(step, Wait) for name in step.signals}
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)

@@ -90,12 +90,16 @@ class Permission:
                 if applies and not mutates:
                     reason = f"the rule {rule.name!r} wants approval for {capability}, and a read cannot be approved"
                     return Ruling(reason)
-                approvers = tuple(sorted(rule.approvers))
-                required.append(Requirement(approvers, (rule.name,), rule.expires, rule.count, rule.separate))
+                required.append(_requirement(rule))
             allowed = allowed or (all(verdicts) and matches(capability, rule.allow))
         if not allowed:
             return Ruling(f"no rule allows {principal} to use {capability}")
         return Ruling(required=merge(required) if mutates else ())
+
+
+def _requirement(rule: Rule) -> Requirement:
+    approvers, escalate = tuple(sorted(rule.approvers)), rule.escalate.lowered if rule.escalate else None
+    return Requirement(approvers, (rule.name,), rule.expires, rule.count, rule.separate, rule.remind, escalate)
 
 
 def permissions(

@@ -52,10 +52,10 @@ class PreparedStep:
     def next_in_line(self) -> Call | Effect | None:
         """The one call or effect that starts when this step completes, if nothing can come between the two.
 
-        Nothing can if this step is itself a call or an effect, with no assessor and no `fresh`.
+        Nothing can if this step is itself a call or an effect, with no assessor, `fresh` or label.
         """
         step = self.definition
-        if not isinstance(step, Call | Effect) or step.assessors or step.fresh or len(step.unlocks) != 1:
+        if not isinstance(step, Call | Effect) or step.assessors or step.fresh or step.labels or len(step.unlocks) != 1:
             return None
         following = self._ir.steps[step.unlocks[0]]
         return following if isinstance(following, Call | Effect) and following.after == (step.id,) else None

@@ -10,10 +10,11 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from interlock.contracts.cel import expressions
-from interlock.contracts.cel.syntax import BUILT_IN_NAMES
+from interlock.contracts.cel.syntax import BUILT_IN_NAMES, as_written
 from interlock.contracts.errors import InvalidValue, did_you_mean
 from interlock.contracts.schedules import Schedule
 from interlock.contracts.spec import CapabilityName
+from interlock.contracts.task_options import Escalate
 from interlock.contracts.throttles import Throttle
 from interlock.contracts.tool_settings import ToolSource
 from interlock.contracts.validation import Condition, Model, Names, PositiveSeconds, Token
@@ -29,7 +30,7 @@ def _rule_condition(source: str) -> str:
     try:
         if unknown := sorted(expressions.names_in(source) - RULE_VARIABLES - BUILT_IN_NAMES):
             hint = did_you_mean(unknown[0], RULE_VARIABLES) or f"a rule reads {', '.join(sorted(RULE_VARIABLES))}"
-            raise InvalidValue(f"a rule cannot read {unknown[0]!r}", f"{hint}")
+            raise InvalidValue(f"a rule cannot read {as_written(unknown[0])!r}", f"{hint}")
         expressions.type_check(expressions.environment(RULE_VARIABLES), source)
     except expressions.ExpressionError as error:
         raise InvalidValue(error.problem, error.hint) from None
@@ -64,6 +65,8 @@ class Rule(Model):
     """How many different people must approve."""
     separate: bool = False
     """Whether a person who gives this approval is barred from giving another for the same effect."""
+    remind: PositiveSeconds | None = None
+    escalate: Escalate | None = None
 
     @property
     def reads(self) -> frozenset[str]:
@@ -76,9 +79,12 @@ class Rule(Model):
             raise InvalidValue(f"the rule {self.name!r} does nothing", "give it allow, deny or require_approval")
         if bool(self.require_approval) != bool(self.approvers):
             raise InvalidValue(f"the rule {self.name!r} is incomplete", "require_approval and approvers go together")
-        if not self.require_approval and (self.count > 1 or self.separate):
-            hint = "count and separate need require_approval"
+        if not self.require_approval and (self.count > 1 or self.separate or self.remind or self.escalate):
+            hint = "count, separate, remind and escalate need require_approval"
             raise InvalidValue(f"the rule {self.name!r} asks for no approval", hint)
+        if self.escalate and self.expires and self.escalate.after >= self.expires:
+            hint = "make `escalate.after` shorter than `expires`"
+            raise InvalidValue(f"the tasks of the rule {self.name!r} expire before they are escalated", hint)
         return self
 
 

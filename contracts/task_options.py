@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from interlock.contracts import ir
 from interlock.contracts.validation import Model, PositiveSeconds
 
 
@@ -12,3 +13,7 @@ class Escalate(Model):
 
     after: PositiveSeconds
     role: Annotated[str, Field(min_length=1)]
+
+    @property
+    def lowered(self) -> ir.Escalate:
+        return ir.Escalate(self.after, self.role)

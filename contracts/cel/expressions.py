@@ -37,6 +37,7 @@ _EXPLANATIONS = {
 _ERROR = cel.Type.ERROR
 _ALIASES = {"loop": syntax.LOOP_ALIAS, "substring": syntax.SUBSTRING_ALIAS}
 _ALIASED = re.compile(rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])(?<!\.\?)loop\b|\bsubstring(?=\s*\()", re.DOTALL)
+_NOW = re.compile(rf"{syntax.STRING_LITERAL}|//[^\n]*|(?<![\w.])(?P<call>now *\( *\))", re.DOTALL)
 # The CEL library crashes the process when it hands Python an optional value that is inside a mapping or a function's
 # argument.
 _MAY_MAKE_OPTIONALS = re.compile(r"\?|optional|first|last")
@@ -160,7 +161,7 @@ def _translated(raw: str, offset: int | None = None) -> ExpressionError:
             return ExpressionError(problem, offset, advice)
     message = re.sub(r"^([A-Z_]+: )+(<input>:-?\d+:-?\d+: )?| \[[A-Z_]+\]$", "", raw.partition("\n")[0])
     message = re.sub(r'Key not found in map : "?(.*?)"?$', r"there is no field '\1'", message)
-    message = message.replace(" (in container '')", "").replace(syntax.LOOP_ALIAS, "loop")
+    message = message.replace(" (in container '')", "").replace(syntax.LOOP_ALIAS, "loop").replace(syntax.NOW, "now()")
     message = message.replace(syntax.SUBSTRING_ALIAS, "substring")
     message = message.replace("_timestamp_", "timestamp").replace("_duration_", "duration")
     hint = "CEL does not mix whole and decimal numbers, so convert one with double() or int()"
@@ -169,6 +170,13 @@ def _translated(raw: str, offset: int | None = None) -> ExpressionError:
     error.is_too_strict = bool(_TOO_STRICT.search(message))
     error.is_about_null = "overload" in message and "null" in message
     return error
+
+
+def _with_now(source: str, replacement: str) -> str:
+    """Replaces each call of `now()`. A replacement that is no longer than the call moves no offset."""
+    if "now" not in source:
+        return source
+    return _NOW.sub(lambda match: replacement.ljust(len(match[0])) if match["call"] else match[0], source)
 
 
 def _compile(env: cel.Env, source: str, check: bool) -> cel.Expression:
@@ -193,7 +201,7 @@ def _compile(env: cel.Env, source: str, check: bool) -> cel.Expression:
 def type_check(env: cel.Env, source: str) -> str:
     """Returns the name of the expression's type. Raises if a function is unknown, or is given the wrong types."""
     try:
-        return str(_compile(env, source, check=True).return_type().name())
+        return str(_compile(env, _with_now(source, syntax.NOW), check=True).return_type().name())
     except RuntimeError as error:
         raise _translated(str(error)) from None
 
@@ -226,6 +234,7 @@ def _program(source: str, lenient: bool = False) -> _Program:
             raise ExpressionError("only the compiler may write a //interlock: comment", hint="remove it") from None
     if lenient:
         source = _CONVERSION.sub(lambda match: f"_{match[0]}_" if match["name"] else match[0], source)
+    source = _with_now(source, f"timestamp({syntax.NOW})")
     expression = _compile(_shared_environment(), source, check=False)
     tree = syntax.decode(expression.serialize())
     if _MAY_MAKE_OPTIONALS.search(source):
@@ -249,7 +258,7 @@ def require_runnable(source: str) -> None:
 
 def parse(source: str) -> syntax.Node:
     """Returns the syntax tree of the expression as its author wrote it, without the compiler's note."""
-    return syntax.decode(_program(notes.detach(source)[0]).expression.serialize())
+    return syntax.decode(_program(_with_now(notes.detach(source)[0], syntax.NOW)).expression.serialize())
 
 
 @lru_cache(maxsize=4096)

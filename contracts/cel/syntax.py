@@ -17,6 +17,9 @@ BUILT_IN_NAMES = frozenset(
 # CEL reserves the word `loop`, so the source is compiled with this alias. The alias has the same length, so no offset
 # moves.
 LOOP_ALIAS = "_lp_"
+# `now()` reads this variable, which has the same length. Whoever evaluates the expression supplies the time, as it
+# supplies an artifact, and so the time is journaled.
+NOW = "_now_"
 # A string literal: raw or not, triple-quoted or not. An unclosed literal matches to the end of the source, so that no
 # text is scanned twice.
 STRING_LITERAL = r"""(?<!\w)[bB]?[rR]('''|\"\"\"|'|").*?(?:\1|\Z)|('''|\"\"\"|'|")(?:\\.|[^\\])*?(?:\2|\\?\Z)"""
@@ -190,3 +193,8 @@ def walk(node: Node) -> Iterator[Node]:
     yield node
     for child in node.children:
         yield from walk(child)
+
+
+def as_written(name: str) -> str:
+    """A variable's name as a spec's author writes it."""
+    return "now()" if name == NOW else name

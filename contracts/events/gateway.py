@@ -35,6 +35,8 @@ class TaskDecided(Request, frozen=True, tag="task_decided"):
     reason: str | None = None
     missing: int = 0
     """How many more people must approve. The task stays open until this is 0."""
+    escalated_to: str | None = None
+    """The role in which the person approved, if they have only the one that the task was escalated to."""
 
 
 class TaskAmended(TaskDecided, frozen=True, tag="task_amended"):

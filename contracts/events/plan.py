@@ -9,6 +9,7 @@ from msgspec import UNSET
 
 from interlock.contracts.errors import Failure
 from interlock.contracts.events.base import Expiry, PlanEvent
+from interlock.contracts.ir import Requirement
 from interlock.contracts.prompts import Message
 from interlock.contracts.values import Json
 
@@ -42,7 +43,10 @@ class RunStarted(PlanEvent, frozen=True, tag="began"):
 
 
 class TasksAnnounced(PlanEvent, frozen=True, tag="announced"):
-    """A request that the gateway notify people of new tasks. The plan stage writes it once no thread can move."""
+    """A request that the gateway notify people of tasks that are new, reminded or escalated.
+
+    The plan stage writes it once no thread can move.
+    """
 
     tasks: tuple[str, ...]
 
@@ -134,6 +138,8 @@ class NodeEntered(PlanEvent, frozen=True, tag="moved"):
     """
     caught: int | None = None
     """The index of the handler that caught the thread's error, if one did."""
+    details: dict[str, Json] = {}
+    """The fields that the `catch` can read in `error`, besides the five that every error has."""
 
 
 class SlotReleased(PlanEvent, frozen=True, tag="rested"):
@@ -209,8 +215,10 @@ class Paused(PlanEvent, frozen=True, tag="paused"):
 
     step: str
     until: float | None = None
-    """When the wait ends, or when the wait for `signal` times out, in seconds since the epoch."""
+    """When the wait ends, or when the wait for a signal times out, in seconds since the epoch."""
     signal: str | None = None
+    first_of: tuple[str, ...] = ()
+    """The signals to wait for, if the step lists them."""
 
 
 class BackedOff(PlanEvent, frozen=True, tag="backed_off"):
@@ -272,6 +280,22 @@ class Restarted(PlanEvent, frozen=True, tag="restarted"):
     """The names of the approvals that no longer count. Records of format 1 hold the approvals' task ids instead."""
 
 
+class EffectAmended(PlanEvent, frozen=True, tag="effect_amended"):
+    """An effect's return to its start, with changed arguments. The plan stage writes it after `TaskAmended`."""
+
+    step: str
+    turn: int
+    """The number of the step's latest command."""
+    changes: dict[str, Json]
+    """The arguments that this amendment and any earlier ones changed."""
+    original: dict[str, Json]
+    """All the arguments before the first amendment. Every amendment's bounds are measured from these."""
+    required: tuple[Requirement, ...]
+    """The approvals that the effect needed before. It still needs them, so one approver cannot amend them away."""
+    void: tuple[str, ...] = ()
+    """The names of the approvals that no longer count."""
+
+
 class Completed(PlanEvent, frozen=True, tag="completed"):
     """The successful end of a step. The plan stage writes it once the step's result has passed the whole gate."""
 
@@ -330,6 +354,25 @@ class TaskOpened(PlanEvent, frozen=True, tag="task_opened"):
     """The people whose approvals on earlier tasks go towards `count`."""
     excluded: tuple[str, ...] = ()
     """The people who may not approve, because they gave another approval and one of the two is `separate`."""
+    title: str | None = None
+    remind_s: float | None = None
+    remind_at: float | None = None
+    """When the first reminder is due. The next ones follow every `remind_s`."""
+    escalate_at: float | None = None
+    escalate_to: str | None = None
+
+
+class TaskReminded(PlanEvent, frozen=True, tag="task_reminded"):
+    """A reminder of an open task. The plan stage writes it when one is due, and then announces the task again."""
+
+    task: str
+    next_at: float | None = None
+
+
+class TaskEscalated(PlanEvent, frozen=True, tag="task_escalated"):
+    """The opening of a task to its `escalate_to` role. The plan stage writes it, and then announces the task again."""
+
+    task: str
 
 
 class TaskClosed(PlanEvent, frozen=True, tag="task_closed"):
@@ -343,5 +386,6 @@ _Announcement = TasksAnnounced | LabelsAnnounced
 LifecycleEvent = RunStarted | _Announcement | Parked | TimeBudgetRenewed | Halted | Finished | Reopened
 ThreadEvent = ThreadStarted | NodeEntered | SlotReleased | SlotAcquired | ItemFinished | ErrorRaised
 _StepProgress = Completed | GateTierPassed | FanOutStarted | ConversationExtended | Restarted | StepCancelled
-StepEvent = _StepProgress | Paused | BackedOff | ModelCallDeferred | TaskOpened
-ProgressEvent = DecisionHeader | LifecycleEvent | ThreadEvent | StepEvent | EffectInDoubt | TaskClosed
+StepEvent = _StepProgress | Paused | BackedOff | ModelCallDeferred | TaskOpened | EffectAmended
+TaskEvent = TaskReminded | TaskEscalated | TaskClosed
+ProgressEvent = DecisionHeader | LifecycleEvent | ThreadEvent | StepEvent | EffectInDoubt | TaskEvent

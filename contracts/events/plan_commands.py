@@ -88,19 +88,23 @@ class Mutation(Struct, frozen=True, omit_defaults=True):
     """`args` with the tool's defaults, as they were previewed. It is None if no default was missing."""
     overruled_by: str | None = None
     """For an undo, the operator who allowed it although another run has reused the effect's receipt."""
+    args_at: float | None = None
+    """The time that `now()` gave in `args`, if the step reads it. Every attempt uses the first one's."""
 
     @property
     def full_args(self) -> dict[str, Json]:
         return self.completed or self.args
 
 
-class GivenApproval(Struct, frozen=True):
+class GivenApproval(Struct, frozen=True, omit_defaults=True):
     """One person's approval of one hash, on a task that was open to `roles`."""
 
     task: str
     principal: str
     roles: tuple[str, ...]
     hash: str
+    escalated_to: str | None = None
+    """The role in which the person approved, if it is not in `roles` but was added when the task was escalated."""
 
     @property
     def name(self) -> str:

@@ -27,7 +27,7 @@ FUNCTIONS = frozenset(
     {name for name in _RESULT_KINDS if name.isalpha()}
     | {"sum", "merge", "sorted_keys", "split", "sort", "sortBy", "distinct", "reverse", "slice", "flatten", "orValue"}
     | {"has", "all", "exists", "exists_one", "map", "filter", "timestamp", "duration", "to_minor", "from_minor"}
-    | {"round_decimal"}
+    | {"round_decimal", "now"}
 )
 # CEL checks these functions' arguments only at run time, so inference tests a constant argument by evaluating one of
 # these small expressions.
@@ -54,7 +54,7 @@ def spelled(node: Node) -> str:
         return f"{spelled(node.children[0])}.{node.name}"
     if node.kind == "call" and node.name == "_[_]":
         return f"{spelled(node.children[0])}[...]"
-    return node.name if node.kind == "ident" else "the value"
+    return syntax.as_written(node.name) if node.kind == "ident" else "the value"
 
 
 @dataclass

@@ -31,10 +31,12 @@ class Taint(NamedTuple):
     """
     retyped: bool = False
     """Whether a keyword that IR version 1 ignored, such as `prefixItems`, makes the value's numbers ints or floats."""
+    clock: bool = False
+    """Whether the value is computed from `now()`."""
 
     def passed_on(self) -> "Taint":
         """The taint that carries over to the result when a tool, a model or a person is given the value."""
-        return self._replace(texts=frozenset(), retyped=False)
+        return self._replace(texts=frozenset(), retyped=False, clock=False)
 
     def trusted(self) -> "Taint":
         return self._replace(untrusted=())
@@ -53,6 +55,7 @@ class Taint(NamedTuple):
             self.varies | other.varies,
             self.texts | other.texts,
             self.retyped or other.retyped,
+            self.clock or other.clock,
         )
 
 

@@ -68,6 +68,9 @@ def operation(node: Node, operands: list[Shape]) -> Operation | None:
             return None
         case "+", _ if any(each.is_only("list") for each in operands) or _is_sentence(node, operands):
             return None
+        case _ if name in (*ORDERINGS, "-") and any(map(_is_clock, operands)) and any(map(_is_text, operands)):
+            # CEL has no such operation on a timestamp and text, as in `now() > '2027-01-31'`.
+            operands = [each.stored() for each in operands]
     if name is None or not any(map(is_typed, operands)):
         return None
     if name in ("==", "!=") and any(map(syntax.is_optional, node.children)):
@@ -80,6 +83,14 @@ def operation(node: Node, operands: list[Shape]) -> Operation | None:
         keys = operands[1].keys or ANY
         operands = [operands[0] if operands[0].formats else replace(ANY, formats=shapes.uncertain(keys.formats)), ANY]
     return Operation(name, tuple(map(text_type, operands))) if any(map(is_typed, operands)) else None
+
+
+def _is_clock(shape: Shape) -> bool:
+    return shape.taint.clock and NATIVE in shape.formats
+
+
+def _is_text(shape: Shape) -> bool:
+    return shape.is_only("string")
 
 
 def _is_word(node: Node) -> bool:

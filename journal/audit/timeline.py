@@ -10,6 +10,7 @@ from interlock.journal.store import OpenedRecord
 
 FREE_TEXT = ("message", "reason", "failed")
 """The names of the details that hold free text. Even in a brief timeline, that text can quote a run's values."""
+_AboutTask = e.TaskDecided | e.TaskReminded | e.TaskEscalated
 _BRIEF_ONLY = ("needs", "overrules")
 # The details of a brief timeline, in the order in which they are shown.
 _BRIEF = (
@@ -45,7 +46,7 @@ def timeline(records: Iterable[OpenedRecord], *, brief: bool = False) -> Iterato
                 reported.add((type(event), event.step, event.turn))
             if described := _describe(event):
                 kind, known = described
-                step = task_steps.get(event.task) if isinstance(event, e.TaskDecided) else getattr(event, "step", None)
+                step = task_steps.get(event.task) if isinstance(event, _AboutTask) else getattr(event, "step", None)
                 principal = event.principal if isinstance(event, e.Request | e.Seen) else None
                 names = _BRIEF if brief else [name for name in known if name not in _BRIEF_ONLY]
                 detail = {name: known[name] for name in names if known.get(name) not in (None, ())}
@@ -73,6 +74,10 @@ def _describe(event: e.Event) -> tuple[str, dict[str, Json]] | None:
         case e.TaskDecided():
             decision = {"task": event.task, "hash": event.hash, "value": event.value, "reason": event.reason}
             return event.verdict, decision | {"needs": f"{event.missing} more" if event.missing else None}
+        case e.TaskReminded():
+            return "reminded", {"task": event.task}
+        case e.TaskEscalated():
+            return "escalated", {"task": event.task}
         case e.TaskClosed() if event.outcome != "decided":
             return event.outcome, {"task": event.task}
         case e.Apply():

@@ -6,16 +6,18 @@ and `fold_inbox` applies those of the gateway and the other stages.
 
 from typing import assert_never, cast
 
-import msgspec
 from msgspec import UNSET
 
 from interlock.contracts import events as e
 from interlock.contracts.envelopes import Envelope
 from interlock.contracts.step_ref import parents_in
+from interlock.contracts.values import Json
 from interlock.journal.run.fold_inbox import receive
 from interlock.journal.run.state import OVERTIME, ROLLBACK, ROOT, FanOut, Inbox, RunState, StepState, Thread
 from interlock.journal.run.step_states import IN_FLIGHT, TRANSITIONS
 from interlock.journal.storage import Record
+
+MAX_LABEL_VALUES = 1000
 
 
 def fold(state: RunState, opened: tuple[Record, Envelope]) -> None:
@@ -56,8 +58,8 @@ def advance(state: RunState, plan_event: e.PlanEvent) -> None:
         _thread(state, event)
     elif isinstance(event, e.EffectInDoubt):
         state.steps[event.step].doubt = event if event.attempts else None
-    elif isinstance(event, e.TaskClosed):
-        _close_task(state, state.tasks[event.task], event)
+    elif isinstance(event, e.TaskEvent):
+        _task(state, state.tasks[event.task], event)
     else:
         _run(state, event)
 
@@ -88,7 +90,7 @@ def _step(state: RunState, step: StepState, event: e.StepEvent) -> None:
         case e.FanOutStarted():
             step.fan = FanOut(event, expiry=event.expiry)
         case e.Paused():
-            step.until, step.signal = event.until, event.signal
+            step.until, step.signals = event.until, (event.signal,) if event.signal else event.first_of
         case e.BackedOff():
             step.until, step.retries, step.failures = event.until, step.retries + 1, (*step.failures, event.failure)
             if isinstance(step.command, e.EffectCommand):
@@ -97,6 +99,9 @@ def _step(state: RunState, step: StepState, event: e.StepEvent) -> None:
             step.approvals = tuple(task for task in step.approvals if task not in event.void)
             step.void = (*step.void, *event.void)
             step.retries, step.changes = (0, 0) if event.reason == "person" else (step.retries, step.changes + 1)
+            _start_over(step)
+        case e.EffectAmended():
+            step.amendment, step.void = event, (*step.void, *event.void)
             _start_over(step)
         case e.ConversationExtended():
             step.new_messages, step.candidate, step.passed = (*step.new_messages, *event.messages), None, 0
@@ -121,13 +126,23 @@ def _start_over(step: StepState) -> None:
     step.model_call, step.new_messages, step.repaired = None, (), ()
 
 
-def _close_task(state: RunState, task: e.TaskOpened, event: e.TaskClosed) -> None:
+def _task(state: RunState, task: e.TaskOpened, event: e.TaskEvent) -> None:
     step = state.steps[task.step]
-    step.task = None
-    if task.kind == "approval" and event.outcome == "decided":
-        step.approvals = (*step.approvals, task.id)
-    del state.open_tasks[task.id]
-    _transition(state, step, e.TaskClosed)
+    if isinstance(event, e.TaskClosed):
+        step.task = None
+        if task.kind == "approval" and event.outcome == "decided":
+            step.approvals = (*step.approvals, task.id)
+        del state.open_tasks[task.id]
+        _transition(state, step, e.TaskClosed)
+        return
+    if isinstance(event, e.TaskReminded):
+        state.reminders[task.id] = state.reminders.get(task.id, (0,))[0] + 1, event.next_at
+    elif task.escalate_to:
+        state.escalated.add(task.id)
+        state.roles.add(task.escalate_to)
+    if task.id not in state.unannounced:
+        state.unannounced.append(task.id)
+    state.touched[step.thread] = None
 
 
 def _thread(state: RunState, event: e.ThreadEvent) -> None:
@@ -195,10 +210,24 @@ def _complete(state: RunState, step: StepState, event: e.Completed) -> None:
             assert isinstance(result, e.Verified | e.ReceiptVerified)
             value = result.value
         thread.artifacts[event.writes], thread.expiry[event.writes] = value, event.expiry
+    if event.labels:
+        _label(state, thread, event.labels)
     step.attempts, step.command, step.doubt, step.model_call = step.attempts or 1, None, None, None
     _drop_items(state, step)
     del thread.active[step.name]
     _activate(state, thread, event.unlocks)
+
+
+def _label(state: RunState, thread: Thread, labels: dict[str, Json]) -> None:
+    """Sets labels. The items of a `for_each` each add their value to a list, since none of them is the last."""
+    is_in_item = any(each.step for each in state.lineage(thread))
+    for name, value in labels.items():
+        if is_in_item:
+            held = state.labels.get(name, [])
+            values = held if isinstance(held, list) else [held]
+            value = values if value in values or len(values) >= MAX_LABEL_VALUES else [*values, value]
+        state.has_new_labels |= state.labels.get(name) != value
+        state.labels[name] = value
 
 
 def _activate(state: RunState, thread: Thread, names: tuple[str, ...]) -> None:
@@ -233,7 +262,8 @@ def _start_thread(state: RunState, event: e.ThreadStarted) -> None:
 
 def _enter_node(state: RunState, thread: Thread, event: e.NodeEntered) -> None:
     if event.caught is not None:
-        thread.artifacts[f"error@{event.caught}"] = msgspec.to_builtins(thread.error)
+        error = {name: getattr(thread.error, name) for name in ("code", "message", "stage", "step", "path")}
+        thread.artifacts[f"error@{event.caught}"] = error | event.details
     for name in thread.active:
         _drop_items(state, state.steps[name])
     thread.node, thread.loops, thread.active, thread.error = event.node, event.loops, {}, None
@@ -289,10 +319,11 @@ def _reopen(state: RunState, thread: Thread) -> None:
     thread.error = None
     for name in thread.active:
         step = state.steps[name]
-        if step.status == "cancelled" and step.signal is None and step.until and step.command is None:
+        if step.status == "cancelled" and not step.signals and step.until and step.command is None:
             _transition(state, step, e.Paused)
         elif step.status in ("failed", "cancelled"):
             step.retries, step.changes, step.approvals = 0, 0, ()
+            step.amendment = step.amendment if step.doubt else None
             _start_over(step)
             _transition(state, step, e.Reopened)
         if step.fan:

@@ -5,7 +5,7 @@ from typing import assert_never
 from interlock.contracts import events as e
 from interlock.contracts.envelopes import Envelope
 from interlock.journal import subjects
-from interlock.journal.run.state import RunState
+from interlock.journal.run.state import Arrival, RunState
 from interlock.journal.storage import Record
 
 
@@ -47,9 +47,10 @@ def receive(state: RunState, event: e.InboxEvent, record: Record, envelope: Enve
             if event.task in state.tasks:
                 _touch_step(state, state.tasks[event.task].step)
         case e.Signalled():
-            inbox.signals.setdefault(event.name, []).append(event)
+            sent = inbox.signals.setdefault(event.name, [])
+            sent.append(Arrival(event.name, event.value, event.id, len(sent), record.sequence, envelope.at))
             for name in state.paused:
-                if state.steps[name].signal == event.name:
+                if event.name in state.steps[name].signals:
                     _touch_step(state, name)
         case e.CancelRequested():
             inbox.cancels.setdefault(event.round, event)

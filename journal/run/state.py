@@ -8,12 +8,13 @@ When the plan stage stores another stage's event itself (fusion), it does so eit
 or in answer to a command that no other stage was given.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Union, get_args
 
 from msgspec import Struct, field
 
 from interlock.contracts import events as e
+from interlock.contracts.cel.syntax import NOW
 from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import Failure
 from interlock.contracts.ir import IR, NOWHERE
@@ -35,6 +36,17 @@ OVERTIME = "(overtime)"
 ROLLBACK = "(rollback)"
 
 
+class Arrival(Struct, frozen=True, gc=False):
+    """A signal as it was stored. `index` counts the earlier signals of its name."""
+
+    name: str
+    value: Json
+    id: str | None
+    index: int
+    sequence: int
+    at: float
+
+
 class Inbox(Struct, omit_defaults=True, gc=False):
     """What the gateway and the other stages have told the plan stage.
 
@@ -53,7 +65,7 @@ class Inbox(Struct, omit_defaults=True, gc=False):
     results: dict[tuple[str, int], AnyResult] = field(default_factory=dict)
     receipts: dict[str, e.ReceiptVerified] = field(default_factory=dict)
     """Each step's receipt, oldest first. A receipt counts whichever of the step's commands it answers."""
-    decisions: dict[str, e.TaskDecided] = field(default_factory=dict)
+    decisions: dict[str, e.TaskDecided | e.TaskAmended] = field(default_factory=dict)
     """For each task, the decision that closed it."""
     approvals: dict[str, dict[str, e.TaskDecided]] = field(default_factory=dict)
     """The approvals by task and then by principal, oldest first."""
@@ -64,7 +76,7 @@ class Inbox(Struct, omit_defaults=True, gc=False):
     """The blocked commands that a person has asked, with `resume`, to try again without waiting."""
     overruled_by: str | None = None
     """The operator who allowed this run's undos to go ahead even though another run or step reused the effect."""
-    signals: dict[str, list[e.Signalled]] = field(default_factory=dict)
+    signals: dict[str, list[Arrival]] = field(default_factory=dict)
     cancels: dict[int, e.CancelRequested] = field(default_factory=dict)
     round: int = 0
     attestations: dict[int, e.Attested] = field(default_factory=dict)
@@ -118,7 +130,7 @@ class StepState(Struct, omit_defaults=True, gc=False):
     passed: int = 0
     """How many assessors the candidate has passed."""
     until: float | None = None
-    signal: str | None = None
+    signals: tuple[str, ...] = ()
     task: str | None = None
     failures: tuple[Failure, ...] = ()
     mutation: e.Mutation | None = None
@@ -126,6 +138,7 @@ class StepState(Struct, omit_defaults=True, gc=False):
     """The ids of the step's approval tasks that have been decided."""
     void: tuple[str, ...] = ()
     """The names of the approvals that were given on the tasks in `approvals` but no longer count."""
+    amendment: e.EffectAmended | None = None
     doubt: e.EffectInDoubt | None = None
     fan: FanOut | None = None
     model_call: e.CallModel | None = None
@@ -179,6 +192,9 @@ class RunState(Struct, omit_defaults=True, gc=False):
     opened_from: dict[str, tuple[StepStatus, int | None]] = field(default_factory=dict)
     """For each task, the `status` and `candidate` that its step had just before the task was opened."""
     open_tasks: dict[str, None] = field(default_factory=dict)
+    reminders: dict[str, tuple[int, float | None]] = field(default_factory=dict)
+    """For each task that has had a reminder, how many it has had and when the next is due."""
+    escalated: set[str] = field(default_factory=set)
     unannounced: list[str] = field(default_factory=list)
     labels: dict[str, Json] = field(default_factory=dict)
     """The run's labels. One that the items of a fan-out set is a list of their values."""
@@ -241,6 +257,18 @@ class RunState(Struct, omit_defaults=True, gc=False):
         run = {"id": self.run, "principal": self.principal, "started_at": instant_text(started_at)}
         return {**self.inbox.checked.inputs, "run": run}
 
+    def first_scope(self, started_at: float) -> dict[str, Json]:
+        """Returns the variables of the expressions that are evaluated when the run starts."""
+        return self.first_artifacts(started_at) | {NOW: instant_text(started_at)}
+
+    def next_signal(self, names: Iterable[str]) -> Arrival | None:
+        """Returns the oldest signal with one of these names that nothing has taken."""
+        waiting = []
+        for name in names:
+            index = self.signals_taken.get(name, 0)
+            waiting += self.inbox.signals.get(name, [])[index : index + 1]
+        return min(waiting, key=lambda arrival: arrival.sequence, default=None)
+
     def approved_tasks(self) -> Iterator[e.TaskOpened]:
         return (self.tasks[each.task] for each in self.inbox.decisions.values() if each.verdict == "approved")
 
@@ -248,8 +276,10 @@ class RunState(Struct, omit_defaults=True, gc=False):
         """Returns the result of the step's latest command, if it has come."""
         return self.inbox.results.get((step.name, step.turn))
 
-    def read(self, ir: IR, thread: Thread, name: str) -> Json:
+    def read(self, ir: IR, thread: Thread, name: str, now: float) -> Json:
         """Returns an artifact as the thread sees it, looking in the thread and then in its ancestors."""
+        if name == NOW:
+            return instant_text(now)
         if name == "error":
             name = f"error@{ir.nodes[thread.node].caught}"
         for each in self.lineage(thread):

@@ -35,6 +35,7 @@ TRANSITIONS: dict[type[e.PlanEvent], tuple[tuple[StepStatus, ...], StepStatus]] 
     e.ConversationExtended: (("ready", "running"), "ready"),
     e.FanOutStarted: (("ready",), "ready"),
     e.Restarted: (("ready", "running", "paused"), "ready"),
+    e.EffectAmended: (("ready",), "ready"),
     e.BackedOff: (("running", "paused"), "retrying"),
     e.ModelCallDeferred: (("ready", "retrying"), "deferred"),
     e.Paused: (("ready", "running", "cancelled"), "paused"),

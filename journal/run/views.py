@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from interlock.contracts import events as e
+from interlock.contracts.cel import notes
 from interlock.contracts.durations import instant_text
 from interlock.contracts.envelopes import Success
 from interlock.contracts.errors import Failure
@@ -100,16 +101,17 @@ def success(state: RunState) -> Success | None:
 
 
 def task_view(state: RunState, ir: IR, task: e.TaskOpened) -> Task:
-    step = state.steps[task.step]
+    step, amendable = state.steps[task.step], _amendable(task, ir)
+    added = (task.escalate_to,) if task.escalate_to and task.id in state.escalated else ()
     return Task(
         id=task.id,
         kind=task.kind,
         run=state.run,
         step=task.step,
         message=task.message,
-        roles=task.roles,
+        roles=tuple(dict.fromkeys((*task.roles, *added))),
         submitter=state.principal,
-        takes=_verbs(task, ir),
+        takes=("approve", "amend", "reject") if amendable else _verbs(task, ir),
         clears_effect=task.on_approve == "pass" and task.kind != "reconcile" and step.mutation is not None,
         expires_at=instant_text(task.expires_at) if task.expires_at else None,
         hash=task.hash,
@@ -127,7 +129,17 @@ def task_view(state: RunState, ir: IR, task: e.TaskOpened) -> Task:
         count=task.count,
         approved_by=(*task.approved_by, *state.inbox.approvals.get(task.id, ())),
         excluded=task.excluded,
+        title=task.title,
+        reminders=state.reminders.get(task.id, (0,))[0],
+        escalated_to=added,
+        amendable=amendable,
     )
+
+
+def _amendable(task: e.TaskOpened, ir: IR) -> dict[str, str]:
+    effect = ir.step(task.step)
+    approval = effect.approval if task.kind == "approval" and isinstance(effect, Effect) else None
+    return {name: notes.written(bound) for name, bound in approval.amend.items()} if approval else {}
 
 
 def _verbs(task: e.TaskOpened, ir: IR) -> tuple[str, ...]:
@@ -169,8 +181,8 @@ def _step(step: StepState) -> StepView:
 def _pauses(state: RunState) -> Iterator[str]:
     for name in [*state.paused, *sorted(state.in_flight)]:
         step = state.steps[name]
-        if step.status == "paused" and step.signal:
-            yield f"the signal {step.signal} ({name})"
+        if step.status == "paused" and step.signals:
+            yield f"the signal {' or '.join(step.signals)} ({name})"
         elif step.status == "paused" and (blocked := state.inbox.blocked.get((name, step.turn))):
             yield f"the outcome of {blocked.by}, which has sent the same key ({name})"
         elif step.status in ("paused", "retrying") and step.until:

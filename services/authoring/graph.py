@@ -9,6 +9,7 @@ from typing import NamedTuple, assert_never
 from interlock.contracts import ir as i
 from interlock.contracts import policy
 from interlock.contracts.cel import notes, templates
+from interlock.contracts.cel.syntax import as_written
 from interlock.contracts.json_schema import formats
 from interlock.contracts.settings import Settings
 from interlock.contracts.step_ref import StepRef, generated_id
@@ -119,7 +120,7 @@ def _action(step: i.AnyStep) -> list[str]:
         case i.Ask():
             return [f"ask {step.audience.role}", step.question]
         case i.Wait():
-            return [f"wait for signal {step.signal}" if step.signal else f"wait {step.for_s or 0:.10g}s"]
+            return [f"wait {step.words}"]
         case i.ForEach():
             return [f"for each {step.item}, at most {step.max}, {step.concurrency} at a time"]
         case i.Fail():
@@ -144,7 +145,7 @@ def _assessment(check: i.Assessor) -> str:
 
 def _description(step: i.AnyStep) -> list[str]:
     checks = _listed("checks", [*step.checks, *(step.confirm if isinstance(step, i.Effect) else ())])
-    reads, writes = _listed("reads", step.reads), f"writes {step.writes}" if step.writes else ""
+    reads, writes = _listed("reads", map(as_written, step.reads)), f"writes {step.writes}" if step.writes else ""
     return [_title(step.id), *_action(step), reads, writes, checks, *map(_assessment, step.assessors)]
 
 
@@ -229,7 +230,7 @@ class _Chart:
             self._control(node, boxes)
 
     def _control(self, node: i.Branch | i.Loop | i.Collect | i.Undo, boxes: list[_Box]) -> None:
-        name, title, reads = _vertex_id(node.id), _title(node.id), _listed("reads", node.reads)
+        name, title, reads = _vertex_id(node.id), _title(node.id), _listed("reads", map(as_written, node.reads))
         match node:
             case i.Branch(arms=[(condition, target)]):
                 self._vertex(name, "branch", [title, f"if {condition}", reads], boxes)
@@ -277,7 +278,7 @@ class _Chart:
 
     def _approvals(self, step: i.Effect) -> Iterator[str]:
         """Yields the label lines for the approvals that an effect may need."""
-        if own := step.approval:
+        if (own := step.approval) and own.requirement:
             yield f"approval by {' or '.join(own.requirement.roles)} (spec)"
             yield f"when {own.when}" if own.when else "always"
         facts = policy.facts(self.ir.workflow, step.use)

@@ -64,7 +64,7 @@ class Facts:
     collect_readings: list[Reading] = field(default_factory=list)
     usages: list[CapabilityUse] = field(default_factory=list)
     shapes: dict[str, Shape] = field(default_factory=dict)
-    """The shapes of the step's own templates, by key: `set`, `end`, `key`, `for_each` and `fallback`."""
+    """The shapes of the step's own templates, by key, such as `set`, `key` or `labels.invoice`."""
     artifact: Shape = ANY
     overwrites_outer: bool = False
     """Whether the step is inside a `for_each`, and writes an artifact that already exists outside that loop."""

@@ -15,7 +15,7 @@ from interlock.services.check import annotation, burden
 from interlock.services.check.analysis import Analysis
 from interlock.services.check.dataflow import analyse
 from interlock.services.check.lowering import lower
-from interlock.services.check.passes import acceptance, capability, dependency, effect, policy, schema
+from interlock.services.check.passes import acceptance, capability, dependency, effect, labels, policy, schema, tasks
 from interlock.services.check.structure import Structure, read_structure
 
 MAX_DIAGNOSTICS = 200
@@ -56,6 +56,7 @@ def compile_spec(document: Document, catalog: Catalog, settings: Settings, princ
     analysis = analyse(structure, structure.spec, catalog)
     measured = burden.measure(analysis)
     patterns = [pattern for rule in settings.policy for pattern in rule.require_approval]
+    approved = {name for name in analysis.scopes if rules.matches(name, patterns)}
     findings = [
         *structure.findings,
         *schema.findings(analysis),
@@ -63,12 +64,15 @@ def compile_spec(document: Document, catalog: Catalog, settings: Settings, princ
         *(policy.findings(analysis, settings, principal) if principal else ()),
         *dependency.findings(analysis),
         *effect.findings(analysis),
-        *acceptance.findings(analysis, {name for name in analysis.scopes if rules.matches(name, patterns)}),
+        *tasks.findings(analysis, approved),
+        *acceptance.findings(analysis, approved),
         *burden.findings(analysis, measured),
     ]
     passed = not any(finding.severity == "error" for finding in findings)
     workflow = None if ("workflow",) in structure.broken else structure.spec.workflow
     ir = _lowered(document, analysis) if passed else None
+    if ir and (leaks := list(labels.findings(analysis, ir))):
+        findings, ir = [*findings, *leaks], None
     return Compilation(_locate(document, findings), workflow, ir, measured, analysis)
 
 

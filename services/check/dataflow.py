@@ -9,7 +9,9 @@ from typing import assert_never
 from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.cel import expressions
+from interlock.contracts.cel.syntax import NOW
 from interlock.contracts.errors import FieldPath, path_text
+from interlock.contracts.json_schema import formats
 from interlock.contracts.types import from_schema, shapes
 from interlock.contracts.types.shapes import ANY, STRING, Shape
 from interlock.contracts.types.taint import LEVELS, Taint
@@ -22,6 +24,7 @@ from interlock.services.check.step_types import StepTypes
 from interlock.services.check.structure import Structure
 
 _RUN = shapes.record(dict.fromkeys(("id", "principal", "started_at"), STRING))
+_NOW = Shape(formats=frozenset({formats.DATE_TIME, formats.NATIVE}), taint=Taint(clock=True))
 # Once a loop has changed an artifact's shape more than this many times, the shape may be growing for ever. It is then
 # widened to allow any value, and keeps only its taint and formats.
 _CHANGES_BEFORE_WIDENING = 6
@@ -85,7 +88,7 @@ class _Flow:
             shape = distrusted(from_schema.shape_of(given.schema_), given.untrusted, name)
             analysis.inputs[name] = shape.tainted(Taint(level=LEVELS.index(given.classification)))
         unknown = dict.fromkeys(analysis.structure.maybe_defined, ANY)
-        for name, shape in (unknown | analysis.inputs | {"run": _RUN}).items():
+        for name, shape in (unknown | analysis.inputs | {"run": _RUN, NOW: _NOW}).items():
             self.artifacts.set(name, shape)
         for name, given in spec.inputs.items():
             if given.fresh:
@@ -202,6 +205,7 @@ class _Flow:
         # fields therefore get the taint of all those values.
         quoted = shapes.taint_of(handled)
         error = dict.fromkeys(("code", "step", "stage"), STRING)
+        error |= {"reason": shapes.of("string", "null")} if nesting.reads_reason(step) else {}
         start["error"] = shapes.record(error | {"message": STRING.tainted(quoted), "path": ANY.tainted(quoted)})
         going_on = [] if leaves is Exit.NEVER else [(path_text(body[1]), finished)]
         return max(leaves, self._paths(catches, start, going_on))

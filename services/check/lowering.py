@@ -163,7 +163,9 @@ class _Lowering:
         targets = (self._block(*block, following, replace(within, caught=index)) for block in catches)
         codes = (tuple(catch.codes or ()) for catch in step.catch)
         arms = tuple(zip(codes, targets, strict=True))
-        self.handlers[index] = i.Handler(arms, within.handler, within.loops, path_text(path))
+        self.handlers[index] = i.Handler(
+            arms, within.handler, within.loops, path_text(path), nesting.reads_reason(step)
+        )
         return self._block(*body, following, replace(within, handler=index))
 
     def _overrun(
@@ -187,16 +189,15 @@ class _Lowering:
                 return lowering_models.agent(self.analysis, facts, step, options)
             case s.EffectStep():
                 assert step.key is not None and step.rollback is not None
-                use, approval = self.analysis.use(facts.usages[0]), _approval(step)
+                use, approval = self.analysis.use(facts.usages[0]), _approval(self.analysis, step)
                 return i.Effect(
                     use=use, key=step.key, rollback=step.rollback, approval=approval, confirm=step.confirm, **options
                 )
             case s.AskStep():
-                expires = step.ask.expires or step.timeout or options["escalation"].expires_s
-                audience = i.Assignee(step.ask.role, expires)
+                audience = lowering_models.asked(step.ask, step.timeout or options["escalation"].expires_s)
                 return i.Ask(audience=audience, question=step.ask.question, show=step.with_ or None, **options)
             case s.WaitStep():
-                return i.Wait(for_s=step.wait.for_, signal=step.wait.signal, **options)
+                return _wait(step.wait, options)
             case s.ForEachStep():
                 return self._for_each(facts, step, options, within)
         assert_never(step)
@@ -238,6 +239,7 @@ class _Lowering:
             "on_error": self._on_error(step.on_error, has_fallback),
             "escalation": escalation,
             "fallback": step.fallback if has_fallback else UNSET,
+            "labels": step.labels,
         }
 
     def _on_error(self, own: dict[str, str], degrades: bool) -> dict[str, str]:
@@ -253,9 +255,20 @@ def _fresh(fresh: s.Fresh | None) -> i.Fresh | None:
     return i.Fresh(fresh.as_of, fresh.max_age) if fresh else None
 
 
-def _approval(step: s.EffectStep) -> i.Approval | None:
+def _wait(wait: s.Wait, options: dict[str, Any]) -> i.Wait:
+    if isinstance(wait.signal, list):
+        return i.Wait(first_of=tuple(dict.fromkeys(wait.signal)), **options)
+    if isinstance(wait.for_, str):
+        return i.Wait(length=wait.for_, **options)
+    return i.Wait(for_s=wait.for_, until=wait.until, signal=wait.signal, **options)
+
+
+def _approval(analysis: Analysis, step: s.EffectStep) -> i.Approval | None:
     if (approval := step.approval) is None:
         return None
     reason = f"the spec: {notes.written(approval.when)}" if approval.when else "the spec"
-    requirement = i.Requirement((approval.role,), (reason,), approval.expires, approval.count, approval.separate)
-    return i.Approval(requirement, approval.when, approval.show)
+    escalate = approval.escalate.lowered if approval.escalate else None
+    terms = approval.expires, approval.count, approval.separate, approval.remind, escalate
+    requirement = i.Requirement((approval.role,), (reason,), *terms) if approval.role else None
+    arguments = analysis.catalog[step.effect].arguments if approval.amend else None
+    return i.Approval(requirement, approval.when, approval.show, approval.title, approval.amend, arguments)

@@ -39,10 +39,14 @@ def assessors(analysis: Analysis, facts: Facts, step: s.ValueStep, escalation: i
             untrusted = untrusted_in(facts.readings, (*facts.path, "checks", name, "judge"))
             found.append(i.Judge(name, _model_call(analysis, usages[name], check.judge, untrusted, None), check.min))
         elif isinstance(check, s.HumanCheck):
-            audience = i.Assignee(check.ask.role, check.ask.expires or escalation.expires_s)
-            found.append(i.Reviewer(name, audience, check.ask.question))
+            found.append(i.Reviewer(name, asked(check.ask, escalation.expires_s), check.ask.question))
     tiers: list[type] = [i.Evaluator, i.Confidence, i.Judge, i.Reviewer]
     return tuple(sorted(found, key=lambda each: tiers.index(type(each))))
+
+
+def asked(ask: s.Question, default_expires_s: float | None) -> i.Assignee:
+    escalate = ask.escalate.lowered if ask.escalate else None
+    return i.Assignee(ask.role, ask.expires or default_expires_s, ask.remind, escalate, ask.title)
 
 
 def agent(analysis: Analysis, facts: Facts, step: s.AgentStep, options: dict[str, Any]) -> i.Agent:

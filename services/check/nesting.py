@@ -1,16 +1,19 @@
 """Functions that walk the tree of a spec's steps."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import assert_never
 
 from interlock.contracts import spec as s
+from interlock.contracts.cel import templates
 from interlock.contracts.errors import FieldPath
 
 Block = Sequence[s.Step]
 Placed = tuple[s.Step, FieldPath]
 
 STEPS: FieldPath = ("steps",)
+_REASON = re.compile(r"""\berror\s*(\.\??|\[\??\s*['"])\s*reason\b""")
 _KIND_NAMES = {model: key for key, model in s.STEP_KINDS.items()}
 
 
@@ -70,3 +73,12 @@ def groups(block: Block, path: FieldPath) -> Iterator[list[Placed]]:
 def artifact(step: s.AnyStep) -> str | None:
     """The name of the artifact that the step writes, if it writes one."""
     return (step.writes or step.id) if isinstance(step, s.ValueStep) else None
+
+
+def reads_reason(step: s.TryStep) -> bool:
+    """Whether a `catch` of the step names `error.reason`.
+
+    Only then does `error` have that field. A spec that passes `error` on whole may have a schema that would refuse it.
+    """
+    texts = (text for catch in step.catch for _, text in templates.strings_in(catch.model_dump(exclude_unset=True)))
+    return any(map(_REASON.search, texts))

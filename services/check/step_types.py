@@ -18,6 +18,10 @@ _INTERNAL = LEVELS.index("internal")
 _Simple = s.SetStep | s.CallStep | s.AgentStep | s.EffectStep | s.AskStep | s.WaitStep
 
 
+def signal_payload(names: list[str]) -> Shape:
+    return ANY.tainted(Taint((f"the signal {' or '.join(names)}",)))
+
+
 class StepTypes:
     """Analyses the expressions of a step that produces a value, and records its uses of capabilities."""
 
@@ -49,12 +53,23 @@ class StepTypes:
                 facts.shapes["key"] = read(step.key, (*path, "key"), {}, is_key=True)
                 return self.result(usage).tainted(Taint(varies=facts.shapes["key"].all_taint.varies))
             case s.AskStep():
-                shown = [read(step.ask.question, (*path, "ask", "question"), {}), read(step.with_, (*path, "with"), {})]
+                shown = [self._question(step.ask, (*path, "ask"), {}), read(step.with_, (*path, "with"), {})]
                 return ANY.tainted(shapes.taint_of(shown).passed_on().trusted() | fresh_each_time)
             case s.WaitStep():
-                payload = ANY.tainted(Taint((f"the signal {step.wait.signal}",)) | fresh_each_time)
-                return payload if step.wait.signal else shapes.of("null")
+                return self._wait(facts, step.wait, fresh_each_time)
         assert_never(step)
+
+    def _question(self, ask: s.Question, path: FieldPath, local: Locals) -> Shape:
+        return self._reader.template({"question": ask.question, "title": ask.title}, path, local)
+
+    def _wait(self, facts: Facts, wait: s.Wait, taint: Taint) -> Shape:
+        for key, template in (("for", wait.for_), ("until", wait.until)):
+            if isinstance(template, str):
+                facts.shapes["wait"] = self._reader.template(template, (*facts.path, "wait", key), {})
+        payload = signal_payload(wait.signals).tainted(taint)
+        if isinstance(wait.signal, list):
+            return shapes.record({"name": shapes.STRING.tainted(taint), "value": payload})
+        return payload if wait.signal else shapes.of("null")
 
     def _use(self, facts: Facts, name: str, key: str, path: FieldPath, template: Json, local: Locals) -> CapabilityUse:
         args = self._reader.template(template, (*path, "with"), local)
@@ -106,6 +121,8 @@ class StepTypes:
         subject: Locals = {"self": value}
         if step.fresh:
             reader.expression(step.fresh.as_of, (*path, "fresh", "as_of"), subject)
+        for name, template in step.labels.items():
+            facts.shapes[f"labels.{name}"] = reader.template(template, (*path, "labels", name), subject)
         if isinstance(step, s.EffectStep):
             subject = self._effect_options(facts, step, value)
         for name, check in step.checks.items():
@@ -117,7 +134,7 @@ class StepTypes:
                 seen = shapes.taint_of([*subject.values(), rubric], self.task)
                 facts.usages.append(CapabilityUse(check.model, (*here, "model"), here, {}, ANY, "model", seen))
             elif isinstance(check, s.HumanCheck):
-                reader.template(check.ask.question, (*here, "ask", "question"), subject)
+                self._question(check.ask, (*here, "ask"), subject)
             else:
                 self._gate_condition(facts, check, here, subject)
         return value.map_taint(lambda taint: taint.through(step.id or "")) if value.all_taint.untrusted else value
@@ -131,7 +148,11 @@ class StepTypes:
                 preview = shapes.with_formats_of(preview, args)
         subject = {"args": args, "preview": preview}
         if step.approval:
-            self._reader.template(step.approval.show, (*facts.path, "approval", "show"), subject)
+            shown = {"show": step.approval.show, "title": step.approval.title}
+            self._reader.template(shown, (*facts.path, "approval"), subject)
+            for name, bound in step.approval.amend.items():
+                new = {"self": args.get(name) or ANY}
+                self._reader.condition(bound, (*facts.path, "approval", "amend", name), subject | new)
             if step.approval.when is not None:
                 self._reader.condition(step.approval.when, (*facts.path, "approval", "when"), subject)
         for name, condition in step.confirm.items():

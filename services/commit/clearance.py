@@ -34,7 +34,7 @@ def clear(
         for grant in command.grants
         if grant.hash == digest
         and grant.principal != mutation.principal
-        and set(grant.roles) & set(settings.roles_of(grant.principal))
+        and set([grant.escalated_to] if grant.escalated_to else grant.roles) & set(settings.roles_of(grant.principal))
     ]
     approved = quorum.first_shortfall((*required, *command.required), valid) is None
     void = tuple(grant.name for grant in command.grants if grant not in valid)

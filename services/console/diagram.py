@@ -122,7 +122,7 @@ def _action(step: i.AnyStep) -> str:
         case i.Ask():
             return f"ask {step.audience.role or 'the submitter'}"
         case i.Wait():
-            return f"wait for {step.signal}" if step.signal else f"wait {step.for_s or 0:.10g}s"
+            return f"wait for {' or '.join(step.signals)}" if step.signals else f"wait {notes.written(step.words)}"
         case i.ForEach():
             return f"for each {step.item}"
         case i.Set():

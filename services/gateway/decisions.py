@@ -16,7 +16,7 @@ from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json, canonical_digest, require_storable, storable_text
 from interlock.journal.run import views
 from interlock.journal.run.state import RunState
-from interlock.services.gateway import access
+from interlock.services.gateway import access, amendments
 from interlock.services.gateway.access import Caller
 from interlock.services.verify.gate import pass_value
 
@@ -69,9 +69,11 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
         raise InterlockError("invalid_request", "an approval must name the hash of what it approves")
     if decision.hash is not None and decision.hash != task.hash:
         raise InterlockError("hash_mismatch", f"that is not the hash of what {task.id} shows; look at the task again")
-    if decision.verdict == "approved" and caller.name in view.approved_by:
+    earlier = state.inbox.decisions.get(task.id)
+    is_amended = earlier and earlier.verdict == "amended"
+    if decision.verdict == "approved" and caller.name in view.approved_by and not is_amended:
         return []
-    if earlier := state.inbox.decisions.get(task.id):
+    if earlier:
         if _essentials(earlier) == _essentials(decision):
             return []
         raise InterlockError("conflict", f"{earlier.principal} has already decided {task.id}: {earlier.verdict}")
@@ -79,11 +81,14 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
     if task.id not in state.open_tasks or stopping or (task.expires_at is not None and now >= task.expires_at):
         raise InterlockError("conflict", f"{task.id} is no longer open: it expired, or its run moved on")
     if decision.verdict == "answered":
-        _require_answerable(state, ir, task, decision.value)
+        _require_answerable(state, ir, task, decision.value, now)
     elif decision.verdict == "applied" and not StepRef.parse(task.step).is_undo:
         PreparedStep(ir, ir.step(task.step)).fitted(decision.value, "invalid_input", "receipt")
+    elif decision.verdict == "amended":
+        amendments.require_allowed(state, ir, task, decision.value, now)
     elif decision.verdict == "approved":
-        return [replace(decision, missing=view.count - len(view.approved_by) - 1)]
+        role = task.escalate_to if caller.roles.isdisjoint(task.roles) else None
+        return [replace(decision, missing=view.count - len(view.approved_by) - 1, escalated_to=role)]
     return [decision]
 
 
@@ -92,15 +97,16 @@ def _essentials(decision: e.TaskDecided) -> tuple[str, str, str]:
     return decision.principal, decision.verdict, canonical_digest(decision.value)
 
 
-def _require_answerable(state: RunState, ir: IR, task: e.TaskOpened, value: Json) -> None:
+def _require_answerable(state: RunState, ir: IR, task: e.TaskOpened, value: Json, now: float) -> None:
     """Refuses an answer that would fail the step's checks, so that the task stays open.
 
     The verify stage checks an accepted answer again.
     """
     step = ir.step(task.step)
     thread = state.threads[state.steps[task.step].thread]
+    reads = {name: state.read(ir, thread, name, now) for name in step.gate_reads}
     try:
-        pass_value(PreparedStep(ir, step), value, {name: state.read(ir, thread, name) for name in step.gate_reads})
+        pass_value(PreparedStep(ir, step), value, reads)
     except InterlockError as error:
         raise InterlockError("invalid_input", f"the answer does not pass: {error.message}", path=error.path) from None
 
@@ -115,21 +121,20 @@ def signal(caller: Caller, state: RunState, ir: IR | None, request: verbs.Signal
     if state.halted and state.round == state.wanted_round and (state.halted.status != "failed" or ir is None):
         raise InterlockError("conflict", f"the run {state.run} has ended")
     if ir:
-        waits = [step for step in ir.steps.values() if isinstance(step, Wait) and step.signal]
-        names = {step.signal or "" for step in waits}
+        names = ir.signals
         if name not in names:
             hint = did_you_mean(name, names) or f"its signals are: {', '.join(sorted(names)) or 'none'}"
             raise InterlockError("invalid_input", f"{ir.workflow} never waits for {name!r}; {hint}")
-        _require_fit([PreparedStep(ir, step) for step in waits if step.signal == name], request.value, name)
+        _require_fit(ir, request.value, name)
     return [e.Signalled(caller.name, name, request.value, signal_id)]
 
 
-def _require_fit(waits: list[PreparedStep], value: Json, name: str) -> None:
+def _require_fit(ir: IR, value: Json, name: str) -> None:
     """Requires the value to fit the schema of at least one wait step. Otherwise raises the first step's error."""
     refusals = []
-    for step in waits:
+    for wait in (step for step in ir.steps.values() if isinstance(step, Wait) and name in step.signals):
         try:
-            step.fitted(value, "invalid_input", name)
+            PreparedStep(ir, wait).fitted(wait.value_of(name, value), "invalid_input", name)
             return
         except InterlockError as error:
             refusals.append(error)

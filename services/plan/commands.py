@@ -10,7 +10,7 @@ from interlock.contracts.json_schema import schemas
 from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json
 from interlock.journal.run.state import StepState
-from interlock.services.plan import freshness
+from interlock.services.plan import freshness, labels
 from interlock.services.plan.context import DecisionContext
 
 
@@ -81,9 +81,10 @@ def complete(
         if not others or all(_is_done(context, StepRef(other, ref.parents).name) for other in others):
             unlocked.append(successor)
     expiry = _expiry(context, step, definition, value) if context.program.has_freshness else None
+    given = labels.of_step(context, definition, value) if definition.labels else {}
     context.completed.add(step.name)
     unlocks = context.names(unlocked, thread.name, thread.loops)
-    return e.Completed(step.name, definition.writes, turn, value if inline else UNSET, unlocks, expiry)
+    return e.Completed(step.name, definition.writes, turn, value if inline else UNSET, unlocks, expiry, given)
 
 
 def _is_done(context: DecisionContext, name: str) -> bool:

@@ -53,8 +53,8 @@ class DecisionContext(Struct, gc=False):
 
     def scope(self, names: Iterable[str]) -> dict[str, Json]:
         """Returns the values of the named artifacts, as this thread sees them."""
-        own = self.thread.artifacts
-        return {name: own[name] if name in own else self.state.read(self.ir, self.thread, name) for name in names}
+        thread, own = self.thread, self.thread.artifacts
+        return {name: own[name] if name in own else self.state.read(self.ir, thread, name, self.now) for name in names}
 
     def render(self, template: Json, reads: Iterable[str], extra: dict[str, Json] | None = None) -> Json:
         value = templates.render(

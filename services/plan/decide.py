@@ -6,6 +6,8 @@ function here returns events that are safe to store even if the events after the
 
 from typing import NamedTuple, assert_never
 
+from msgspec.structs import replace
+
 from interlock.contracts import events as e
 from interlock.contracts.cel import expressions, ir_version
 from interlock.contracts.errors import Failure, InterlockError
@@ -126,7 +128,8 @@ def _unwind(context: DecisionContext, error: Failure) -> Events:
         handler = context.ir.handlers[index]
         for arm, (codes, target) in enumerate(handler.catches):
             if not codes or error.code in codes:
-                return [context.move(target, loops=thread.loops[: handler.loops], arm=arm, caught=index)]
+                entered = context.move(target, loops=thread.loops[: handler.loops], arm=arm, caught=index)
+                return [replace(entered, details={"reason": error.reason} if handler.gives_reason else {})]
         index = handler.outer
     return [e.ItemFinished(thread.name)] if thread.step else [e.Halted("failed", error)]
 

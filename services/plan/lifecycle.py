@@ -43,7 +43,7 @@ def steer(program: Program | None, state: RunState, now: float) -> Decision:
 
 def _begin(context: DecisionContext) -> Events:
     ir, state, now = context.ir, context.state, context.now
-    scope = state.first_artifacts(now)
+    scope = state.first_scope(now)
     try:
         expiry = {
             name: freshness.expiry(declared.fresh, scope | {"self": scope[name]}, name, now)
@@ -88,4 +88,4 @@ def _only_waits(state: RunState, now: float) -> bool:
     if state.in_flight or not (state.open_tasks or state.paused):
         return False
     pauses = (state.steps[name] for name in state.paused)
-    return not any(step.signal is None and step.until and step.until - now <= SHORT_PAUSE_S for step in pauses)
+    return not any(not step.signals and step.until and step.until - now <= SHORT_PAUSE_S for step in pauses)

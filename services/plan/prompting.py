@@ -51,7 +51,7 @@ class _PromptBuilder:
         state, intent = self.context.state, self.context.ir.intent
         lines = [f"Objective: {intent.objective}"]
         if intent.task is not None and state.began:
-            at_start = state.first_artifacts(state.began.at)
+            at_start = state.first_scope(state.began.at)
             lines.append(f"Task: {self.text(intent.task, at_start, intent.untrusted)}")
         lines += [f"Success: {intent.success}"] if intent.success else []
         lines += [f"Constraint: {constraint}" for constraint in intent.constraints]

@@ -6,40 +6,73 @@ from msgspec.structs import replace
 
 from interlock.contracts import events as e
 from interlock.contracts.errors import Failure
-from interlock.contracts.ir import Ask, Assignee, Overrun, Reviewer
+from interlock.contracts.ir import Approval, Ask, Assignee, Effect, Overrun, Reviewer
 from interlock.contracts.quorum import Shortfall
 from interlock.contracts.values import Json, canonical_digest
 from interlock.journal.run.state import StepState
 from interlock.services.plan.context import DecisionContext, Events
 
+MAX_TITLE_LENGTH = 200
+MAX_REMINDERS = 1000
 _Kind = Literal["approval", "review", "question", "reconcile"]
 
 
-def _open(context: DecisionContext, step: StepState, kind: _Kind, message: str, assignee: Assignee) -> e.TaskOpened:
-    """Returns a new task with the fields that every kind of task has."""
-    roles = (assignee.role,) if assignee.role else ()
-    expires_at = None if assignee.expires_s is None else context.now + assignee.expires_s
-    return e.TaskOpened(context.new_task_id(), kind, step.name, message, roles, expires_at)
+def _open(
+    context: DecisionContext,
+    step: StepState,
+    kind: _Kind,
+    message: str,
+    assignee: Assignee,
+    subject: dict[str, Json] | None = None,
+) -> e.TaskOpened:
+    """Returns a new task with the fields that every kind of task has. The title may also read `subject`."""
+    roles, now, escalate = (assignee.role,) if assignee.role else (), context.now, assignee.escalate
+    title = assignee.title and context.text(assignee.title, _scope(context, step, subject))
+    return e.TaskOpened(
+        context.new_task_id(),
+        kind,
+        step.name,
+        message,
+        roles,
+        expires_at=None if assignee.expires_s is None else now + assignee.expires_s,
+        title=title and title[:MAX_TITLE_LENGTH],
+        remind_s=assignee.remind_s,
+        remind_at=assignee.remind_s and now + assignee.remind_s,
+        escalate_at=now + escalate.after_s if escalate else None,
+        escalate_to=escalate.role if escalate else None,
+    )
+
+
+def _scope(context: DecisionContext, step: StepState, subject: dict[str, Json] | None) -> dict[str, Json]:
+    return context.scope(context.ir.step(step.name).reads) | (subject or {})
 
 
 def approval(
-    context: DecisionContext, step: StepState, previewed: e.PreviewVerified, shortfall: Shortfall, show: Json
+    context: DecisionContext, step: StepState, mutation_hash: str, subject: dict[str, Json], shortfall: Shortfall
 ) -> e.TaskOpened:
-    """Returns a task that asks for the approvals that a previewed effect still lacks."""
-    assert step.mutation is not None
-    requirement = shortfall.requirement
-    assignee = Assignee(expires_s=requirement.expires_s or context.ir.step(step.name).escalation.expires_s)
+    """Returns a task that asks for the approvals that an effect still lacks. `subject` has its `args` and `preview`."""
+    effect, needed = context.ir.step(step.name), shortfall.requirement
+    assert isinstance(effect, Effect)
+    own = effect.approval or Approval(None)
+    show = context.render(own.show, effect.reads, subject)
+    expires_s = needed.expires_s or effect.escalation.expires_s
+    assignee = Assignee(None, expires_s, needed.remind_s, needed.escalate, own.title)
+    task = _open(context, step, "approval", f"{effect.use.capability} needs approval", assignee, subject)
+    # Asking the same people again, as after an amendment, does not put off the escalation.
+    earlier = (context.state.tasks[each] for each in step.approvals)
+    first = next((each for each in earlier if (each.roles, each.escalate_to) == (needed.roles, task.escalate_to)), task)
     return replace(
-        _open(context, step, "approval", f"{step.mutation.capability} needs approval", assignee),
-        roles=requirement.roles,
-        hash=previewed.hash,
-        args=previewed.completed or step.mutation.args,
-        preview=previewed.preview,
+        task,
+        roles=needed.roles,
+        hash=mutation_hash,
+        args=subject["args"],
+        preview=subject["preview"],
         show=show,
-        reasons=requirement.reasons,
-        count=requirement.count,
+        reasons=tuple(dict.fromkeys(needed.reasons)) if step.amendment else needed.reasons,
+        count=needed.count,
         approved_by=shortfall.approved_by,
         excluded=shortfall.excluded,
+        escalate_at=first.escalate_at,
     )
 
 
@@ -54,9 +87,9 @@ def human_check(
     context: DecisionContext, step: StepState, reviewer: Reviewer, subject: dict[str, Json]
 ) -> e.TaskOpened:
     """Returns a task that asks a person to review a value or a preview, as one of the step's checks."""
-    message = context.text(reviewer.question, context.scope(context.ir.step(step.name).reads) | subject)
+    message = context.text(reviewer.question, _scope(context, step, subject))
     return replace(
-        _open(context, step, "review", message, reviewer.audience),
+        _open(context, step, "review", message, reviewer.audience, subject),
         hash=canonical_digest(subject),
         args=subject.get("args"),
         preview=subject.get("preview"),
@@ -103,6 +136,18 @@ def reconcile(context: DecisionContext, step: StepState, doubt: e.EffectInDoubt,
     task = _open(context, step, "reconcile", message, Assignee(definition.escalation.role))
     failure = Failure("effect_unknown", message, "commit", step.name, definition.path)
     return replace(task, args=doubt.sent, reasons=doubt.attempts, failure=failure)
+
+
+def nudges(context: DecisionContext, task: e.TaskOpened) -> Events:
+    """Returns the escalation and the reminder that are due. Reminders missed while no planner ran are sent as one."""
+    state, events = context.state, Events()
+    if task.escalate_at and task.id not in state.escalated and context.has_passed(task.escalate_at):
+        events.append(e.TaskEscalated(task.id))
+    sent, due = state.reminders.get(task.id, (0, task.remind_at))
+    if due and task.remind_s and context.has_passed(due):
+        next_at = due + task.remind_s * (1 + (context.now - due) // task.remind_s)
+        events.append(e.TaskReminded(task.id, next_at if sent + 1 < MAX_REMINDERS else None))
+    return events
 
 
 def withdraw(step: StepState) -> Events:

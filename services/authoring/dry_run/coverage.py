@@ -54,5 +54,6 @@ def taken(ir: IR, events: Iterable[e.Event]) -> set[BranchKey]:
         elif isinstance(event, e.Apply) and not StepRef.parse(event.step).is_undo:
             found.add(("approval", StepRef.parse(event.step).id, int(bool(event.required))))
         elif isinstance(event, e.TaskOpened) and isinstance(step := ir.step(event.step), Effect) and step.approval:
-            found.update(("approval", step.id, 1) for why in step.approval.requirement.reasons if why in event.reasons)
+            reasons = step.approval.requirement.reasons if step.approval.requirement else ()
+            found.update(("approval", step.id, 1) for why in reasons if why in event.reasons)
     return found

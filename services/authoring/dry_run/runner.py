@@ -138,7 +138,7 @@ class _Runner:
         return False
 
     async def _signal(self, state: RunState) -> bool:
-        for name in filter(None, (state.steps[step].signal for step in state.paused)):
+        for name in (name for step in state.paused for name in state.steps[step].signals):
             payloads, sent = self.world.signals.get(name, ()), self.signalled.get(name, 0)
             if sent < len(payloads):
                 self.signalled[name] = sent + 1

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from interlock.contracts import documents, validation
 from interlock.contracts.errors import ErrorCode, FieldPath, InterlockError, did_you_mean
-from interlock.contracts.ir import IR, Wait
+from interlock.contracts.ir import IR
 from interlock.contracts.positions import Finding
 from interlock.contracts.scenarios import Scenario, ScenarioFile, World
 from interlock.contracts.step_ref import StepRef
@@ -228,7 +228,7 @@ def _unknown_names(parsed: ScenarioFile, ir: IR, capabilities: set[str]) -> Iter
     known = {
         "tools": {*ir.steps, *capabilities, *checks},
         "people": set(ir.steps),
-        "signals": {step.signal for step in ir.steps.values() if isinstance(step, Wait) and step.signal},
+        "signals": ir.signals,
     }
     for path, world in _worlds(parsed):
         for section, names in known.items():

@@ -63,7 +63,8 @@ def _compare(model_result: Json, ir: IR, trial: Trial) -> Iterator[str]:
 
 def _is_asked_by_spec(task: e.TaskOpened, ir: IR) -> bool:
     step = ir.step(task.step)
-    own_reasons = step.approval.requirement.reasons if isinstance(step, Effect) and step.approval else ()
+    own = step.approval.requirement if isinstance(step, Effect) and step.approval else None
+    own_reasons = own.reasons if own else ()
     return any(reason in task.reasons for reason in own_reasons)
 
 

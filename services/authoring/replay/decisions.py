@@ -99,8 +99,8 @@ class Replay:
         if steered := lifecycle.steer(self._program if state.ir else None, state, now).events:
             yield steered
             return
-        closed = state.tasks.get(event.task) if isinstance(event, e.TaskClosed) else None
-        step = closed.step if closed else getattr(event, "step", None)
+        task = state.tasks.get(event.task) if isinstance(event, e.TaskEvent) else None
+        step = task.step if task else getattr(event, "step", None)
         step_thread = state.steps[step].thread if step in state.steps else None
         names = [step_thread, getattr(event, "thread", None), ROOT, OVERTIME]
         for name in dict.fromkeys(names):

@@ -1,1 +1,1 @@
-"""The compiler's six passes. Each reads the same `Analysis` and yields findings, even if another pass found errors."""
+"""The compiler's passes. Each reads the same `Analysis` and yields findings, even if another pass found errors."""

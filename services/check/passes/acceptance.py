@@ -29,6 +29,7 @@ def findings(analysis: Analysis, approved: set[str]) -> Iterator[Finding]:
             continue
         if (tool := analysis.catalog.get(step.effect)) and tool.kind != "effect":
             continue
-        if not (step.checks or step.approval or analysis.scopes.get(step.effect) or step.effect in approved):
+        is_approved = (step.approval and step.approval.role) or step.effect in approved
+        if not (step.checks or is_approved or analysis.scopes.get(step.effect)):
             message = f"{step.id} is irreversible, and has no check, scope or approval"
             yield Finding(CODE, message, (*facts.path, "effect"), "add a check on args or preview", "warning")

@@ -17,7 +17,7 @@ from interlock.services.check.expression_reader import Unassigned
 CODE: ErrorCode = "invalid_graph"
 # Hints for the error of reading a step's artifact in a section that is evaluated before any step runs, by section.
 _AT_THE_START: dict[str | int, str] = {
-    "telemetry": "a label reads only inputs and `run`: label the run by an input, and return this value with `end`",
+    "telemetry": "`trace` reads only inputs and `run`: give `labels` to the step that writes this value",
     "intent": "the task reads only inputs and `run`: give this value to the agent in its `prompt` or `with`",
     "inputs": "an input's `fresh` reads only `self`, inputs and `run`: put `fresh` on the step instead",
 }

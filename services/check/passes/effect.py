@@ -67,6 +67,12 @@ def _key(analysis: Analysis, facts: Facts, step: s.EffectStep) -> Iterator[Findi
     readings = [reading for reading in facts.readings if reading.path == path]
     if any(reading.unwritten or reading.problems for reading in readings):
         return
+    if timed := next((reading for reading in readings if reading.shape.all_taint.clock), None):
+        message = f"the key of {step.id} depends on now(), so a repeat would get a new key and be applied again"
+        yield Finding(
+            CODE, message, path, "name what is changed; to name a day, pass it as an input", part=timed.part()
+        )
+        return
     taint = facts.shapes["key"].all_taint
     constant_in = [analysis.facts[at] for at in facts.loops if at not in taint.varies and at not in facts.final_in]
     for loop in reversed(constant_in):

@@ -10,6 +10,7 @@ from interlock.contracts.json_schema import schemas
 from interlock.contracts.policy_mistakes import mistakes
 from interlock.contracts.positions import Finding
 from interlock.contracts.settings import Settings
+from interlock.contracts.task_options import Escalate
 from interlock.services.check.analysis import Analysis
 
 
@@ -48,7 +49,7 @@ def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator
 def _too_few_approvers(analysis: Analysis, settings: Settings, submitter: str) -> Iterator[Finding]:
     for path, facts in analysis.facts.items():
         if isinstance(facts.step, s.EffectStep) and (approval := facts.step.approval) and approval.count > 1:
-            people = settings.holders_of([approval.role]) - {submitter}
+            people = settings.holders_of([approval.role or ""]) - {submitter}
             if 0 < len(people) < approval.count:
                 needed = f"{approval.count} people in {approval.role}"
                 message = f"{facts.name} needs {needed}, and only {len(people)} can approve"
@@ -57,7 +58,7 @@ def _too_few_approvers(analysis: Analysis, settings: Settings, submitter: str) -
 
 
 def _roles(analysis: Analysis) -> Iterator[tuple[str, FieldPath]]:
-    holders: list[tuple[s.Escalation | s.Approval | s.Question | None, FieldPath]]
+    holders: list[tuple[s.Escalation | s.Approval | s.Question | Escalate | None, FieldPath]]
     holders = [(analysis.spec.escalation, ("escalation",))]
     for path, facts in analysis.facts.items():
         step = facts.step
@@ -65,4 +66,5 @@ def _roles(analysis: Analysis) -> Iterator[tuple[str, FieldPath]]:
         checks = step.checks.items() if isinstance(step, s.ValueStep) else ()
         human = ((name, each) for name, each in checks if isinstance(each, s.HumanCheck))
         holders += [(each.ask, (*path, "checks", name, "ask")) for name, each in human]
+    holders += [(getattr(holder, "escalate", None), (*path, "escalate")) for holder, path in holders]
     return ((holder.role, (*path, "role")) for holder, path in holders if holder and holder.role)

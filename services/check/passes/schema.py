@@ -6,7 +6,7 @@ from functools import lru_cache
 import msgspec
 
 from interlock.contracts import spec as s
-from interlock.contracts.cel import templates
+from interlock.contracts.cel import syntax, templates
 from interlock.contracts.errors import ACTIONS, FieldPath, Severity, did_you_mean, path_text
 from interlock.contracts.json_schema import formats, schemas, subschemas
 from interlock.contracts.positions import Finding
@@ -18,7 +18,7 @@ from interlock.services.check.analysis import Analysis, Facts
 
 _DEGRADABLE = {code for code, actions in ACTIONS.items() if "degrade" in actions}
 _WHERE_READABLE = {
-    "self": "in a step's checks, confirm and fresh; an effect's checks read args and preview",
+    "self": "in a step's checks, confirm, fresh, labels and amend; an effect's checks read args and preview",
     "args": "in a scope, and in an effect's checks, approval and confirm",
     "preview": "in an effect's checks and approval",
     "output": "in acceptance",
@@ -70,7 +70,9 @@ def _expressions(analysis: Analysis) -> Iterator[Finding]:
             if name in _WHERE_READABLE or in_scope:
                 hint = "a scope reads only args" if in_scope else f"it can be read {_WHERE_READABLE[name]}"
                 part = reading.part(offset, len(name))
-                yield Finding("invalid_spec", f"{name!r} cannot be read here", reading.path, hint, part=part)
+                yield Finding(
+                    "invalid_spec", f"{syntax.as_written(name)!r} cannot be read here", reading.path, hint, part=part
+                )
 
 
 def _schema(schema: Json, path: FieldPath) -> Iterator[Finding]:
@@ -166,8 +168,29 @@ def _value_step(analysis: Analysis, facts: Facts, step: s.ValueStep) -> Iterator
     if isinstance(step, s.CallStep) and step.min_confidence is not None and facts.artifact.get("confidence") is None:
         hint = "have it return a `confidence` field from 0 to 1, or use a check"
         yield _invalid(f"{step.call} does not say how confident it is", (*path, "min_confidence"), hint, on_key=True)
+    if isinstance(step, s.WaitStep):
+        yield from _wait_time(facts, step.wait)
+    for name in step.labels:
+        if (label := facts.shapes[f"labels.{name}"]).cannot_be("string", "bool", "null", *shapes.NUMBERS):
+            hint = "name one of its fields or items, such as ${self.id}"
+            yield _invalid(f"a label is text or a number, but this is {label.words}", (*path, "labels", name), hint)
     if nesting.artifact(step) is None and step.checks:
         yield _invalid("a wait with no id writes nothing to check", (*path, "checks"), "give it an id", on_key=True)
+
+
+def _wait_time(facts: Facts, wait: s.Wait) -> Iterator[Finding]:
+    if (shape := facts.shapes.get("wait")) is None:
+        return
+    key, kind = ("until", formats.DATE_TIME) if wait.until else ("for", formats.DURATION)
+    path, wanted = (*facts.path, "wait", key), formats.comparable(frozenset({kind}))
+    hint = f"give it a value such as {formats.EXAMPLES[kind]}"
+    if shape.cannot_be("string"):
+        yield _invalid(f"`{key}` needs a {kind}, but this is {shape.words}", path, hint)
+    elif shape.formats and formats.PLAIN not in shape.formats and shape.formats.isdisjoint(wanted):
+        hint = "use `until` for a time, and `for` for a duration"
+        yield _invalid(f"`{key}` needs a {kind}, but this is a {min(shape.formats)}", path, hint)
+    elif wait.until and "${" not in wait.until and formats.read(wait.until, wanted) is None:
+        yield _invalid(f"{wait.until!r} is not a date or a time", path, f'{hint}, or an expression in "${{...}}"')
 
 
 def _key_spelling(facts: Facts) -> Iterator[Finding]:

@@ -14,10 +14,10 @@ from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json
 from interlock.contracts.views import EffectView, Exchange, Run, Task
 from interlock.journal.run.state import RunState
-from interlock.services.gateway.redaction import paths
+from interlock.services.check import secret_paths as paths
+from interlock.services.check.secret_flow import OUTPUT, SecretFlow, written_by
+from interlock.services.check.secret_paths import Parts, Place
 from interlock.services.gateway.redaction.copies import Copies
-from interlock.services.gateway.redaction.paths import Parts, Place
-from interlock.services.gateway.redaction.secret_flow import OUTPUT, SecretFlow, written_by
 
 REDACTED = "[redacted]"
 
@@ -102,8 +102,11 @@ class Redaction:
         )
 
     def _label(self, name: str, value: Json) -> Json:
-        source = self._ir.telemetry.trace.get(name, "") if self._ir else ""
-        is_secret = not source or self._reads_secret(source if "${" in source else f"${{{source}}}")
+        if self._ir is None or self._flow is None:
+            return self._marker
+        source = self._ir.telemetry.trace.get(name)
+        is_secret = bool(source and self._reads_secret(source if "${" in source else f"${{{source}}}"))
+        is_secret |= any(label == name for _, label, _ in self._flow.secret_labels())
         return self._marker if is_secret else self._without_copies(value)
 
     def _effect(self, effect: EffectView) -> EffectView:
@@ -121,7 +124,7 @@ class Redaction:
         """
         if not self.has_secrets:
             return task
-        values = ("key", "args", "preview", "show", "candidate")
+        values = ("key", "args", "preview", "show", "candidate", "title")
         return replace(
             task,
             **{name: self._marker for name in values if getattr(task, name) is not None},
@@ -149,7 +152,7 @@ class Redaction:
 
     def _failure(self, failure: Failure | None) -> Failure | None:
         """Redacts a failure. Its path is dropped, since a path can name a key of a secret mapping."""
-        return failure and Failure(failure.code, self.prose(failure.message), failure.stage, failure.step)
+        return failure and replace(failure, message=self.prose(failure.message), path=None)
 
 
 def _texts(values: list[Json], secret: set[Parts]) -> set[str]:

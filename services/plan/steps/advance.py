@@ -6,10 +6,11 @@ The states and their transitions are listed in `journal/run/step_states.py`. A n
 from typing import assert_never
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from interlock.contracts import events as e
 from interlock.contracts import ir as i
-from interlock.contracts.errors import InterlockError
+from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json
 from interlock.journal.run.state import StepState
@@ -138,10 +139,16 @@ def _on_task(context: DecisionContext, step: StepState) -> Events:
     decision = context.state.inbox.decisions.get(task.id)
     if decision is None:
         if task.expires_at is None or not context.has_passed(task.expires_at):
-            return []
-        failure = context.failure(step, "approval_denied", f"nobody decided the {task.kind} before it expired")
+            return tasks.nudges(context, task)
+        failure = _denial(context, step, "expired", f"nobody decided the {task.kind} before it expired")
         return [e.TaskClosed(task.id, "expired"), *recover(context, step, failure)]
     return [e.TaskClosed(task.id), *_on_decision(context, step, task, decision)]
+
+
+def _denial(context: DecisionContext, step: StepState, reason: str, message: str) -> Failure:
+    """Returns the failure of a task's step. Runs of IR version 1 gave it no reason, and must replay unchanged."""
+    failure = context.failure(step, "approval_denied", message)
+    return replace(failure, reason=reason) if context.ir.version > 1 else failure
 
 
 def _on_decision(context: DecisionContext, step: StepState, task: e.TaskOpened, decision: e.TaskDecided) -> Events:
@@ -149,11 +156,11 @@ def _on_decision(context: DecisionContext, step: StepState, task: e.TaskOpened, 
         return [effect.resolve(step, decision)]
     if decision.verdict == "rejected":
         message = f"{decision.principal} rejected the {task.kind}" + (f": {decision.reason}" if decision.reason else "")
-        return recover(context, step, context.failure(step, "approval_denied", message))
+        return recover(context, step, _denial(context, step, "rejected", message))
     if decision.verdict == "answered":
         return [commands.propose(context, step, decision.value, "step" if task.kind == "question" else "person")]
     if task.kind == "approval":
-        return []
+        return [effect.amend(context, step, task, decision.value)] if decision.verdict == "amended" else []
     if task.on_approve == "retry":
         return [e.Restarted(step.name, "person")]
     if task.on_approve == "accept":

@@ -7,9 +7,12 @@ import msgspec
 from interlock.contracts import events as e
 from interlock.contracts import quorum
 from interlock.contracts.cel import expressions, templates
+from interlock.contracts.cel.syntax import NOW
+from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.ir import Effect
+from interlock.contracts.ir import Effect, Requirement
 from interlock.contracts.step_ref import StepRef
+from interlock.contracts.values import Json
 from interlock.journal.run.state import RunState, StepState
 from interlock.services.plan import commands, tasks
 from interlock.services.plan.context import DecisionContext, Events
@@ -26,15 +29,19 @@ def prepare(context: DecisionContext, step: StepState, effect: Effect) -> e.Prep
     Every attempt starts here, so a resend is checked and approved anew.
     """
     state = context.state
-    attempt = step.attempts + (0 if isinstance(state.result(step), e.Outdated) else 1)
+    is_amended = step.amendment and step.amendment.turn == step.turn
+    attempt = step.attempts + (0 if is_amended or isinstance(state.result(step), e.Outdated) else 1)
     if (ref := StepRef.parse(step.name)).is_undo:
         original = state.steps[ref.original.name].mutation
         assert original is not None
         undo = msgspec.structs.replace(original, attempt=attempt, reads={}, overruled_by=state.inbox.overruled_by)
         return e.Prepare(step.name, step.turn + 1, undo)
-    args = commands.arguments(context, effect, effect.use, None)
+    args_at = None if NOW not in effect.reads else step.mutation.args_at if step.mutation else context.now
+    args = commands.arguments(context, effect, effect.use, None if args_at is None else {NOW: instant_text(args_at)})
+    if step.amendment:
+        commands.require_scope(effect.use, args := args | step.amendment.changes)
     key, reads = _key(context, effect), context.scope(effect.gate_reads)
-    mutation = e.Mutation(effect.use.capability, key, args, state.principal, attempt, reads)
+    mutation = e.Mutation(effect.use.capability, key, args, state.principal, attempt, reads, args_at=args_at)
     return e.Prepare(step.name, step.turn + 1, mutation)
 
 
@@ -60,20 +67,41 @@ def approve_or_apply(context: DecisionContext, step: StepState, previewed: e.Pre
     if StepRef.parse(step.name).is_undo:
         return e.Apply(step.name, step.turn + 1, mutation, previewed.hash)
     mutation = msgspec.structs.replace(mutation, completed=previewed.completed)
-    subject, own = {"args": mutation.full_args, "preview": previewed.preview}, effect.approval
-    asks = own and (own.when is None or expressions.holds(own.when, context.scope(effect.reads) | subject))
-    required = (own.requirement,) if own and asks else ()
+    subject = {"args": mutation.full_args, "preview": previewed.preview}
+    required = _added_requirements(context, step, previewed, subject)
     grants = _grants(state, step, previewed.hash)
     if shortfall := quorum.first_shortfall((*previewed.required, *required), grants):
-        show = context.render(own.show, effect.reads, subject) if own else None
-        return tasks.approval(context, step, previewed, shortfall, show)
+        return tasks.approval(context, step, previewed.hash, subject, shortfall)
     return e.Apply(step.name, step.turn + 1, mutation, previewed.hash, grants, required, context.expiry(effect.reads))
+
+
+def _added_requirements(
+    context: DecisionContext, step: StepState, previewed: e.PreviewVerified, subject: dict[str, Json]
+) -> tuple[Requirement, ...]:
+    """Returns the approvals needed besides policy's: the spec's own, and those needed before an amendment."""
+    effect = context.ir.step(step.name)
+    assert isinstance(effect, Effect)
+    needed = [each for each in step.amendment.required if each not in previewed.required] if step.amendment else []
+    if (own := effect.approval) and own.requirement and own.requirement not in needed:
+        asks = own.when is None or expressions.holds(own.when, context.scope(effect.reads) | subject)
+        needed += [own.requirement] if asks else []
+    return tuple(needed)
+
+
+def amend(context: DecisionContext, step: StepState, task: e.TaskOpened, changes: dict[str, Json]) -> e.EffectAmended:
+    """Returns the event that changes the arguments shown in `task`. The gateway has checked the changes' bounds."""
+    previewed = context.state.inbox.results[step.name, step.candidate or 0]
+    assert isinstance(previewed, e.PreviewVerified)
+    added = _added_requirements(context, step, previewed, {"args": task.args, "preview": task.preview})
+    earlier, original = (step.amendment.changes, step.amendment.original) if step.amendment else ({}, task.args)
+    void = tuple(grant.name for grant in _grants(context.state, step, previewed.hash))
+    return e.EffectAmended(step.name, step.turn, earlier | changes, original, (*previewed.required, *added), void)
 
 
 def _grants(state: RunState, step: StepState, mutation_hash: str) -> tuple[e.GivenApproval, ...]:
     """Returns the step's approvals of this hash that still count, oldest first."""
     grants = (
-        e.GivenApproval(task, approval.principal, state.tasks[task].roles, mutation_hash)
+        e.GivenApproval(task, approval.principal, state.tasks[task].roles, mutation_hash, approval.escalated_to)
         for task in step.approvals
         if state.inbox.decisions[task].verdict == "approved"
         for approval in state.inbox.approvals[task].values()

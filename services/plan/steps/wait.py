@@ -1,27 +1,49 @@
 """The `wait` step, which pauses for a time or until a signal comes."""
 
+from datetime import datetime, timedelta
+
 from interlock.contracts import events as e
 from interlock.contracts import ir as i
+from interlock.contracts.cel.expressions import ExpressionError
+from interlock.contracts.durations import LONGEST_S
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.json_schema import formats
 from interlock.journal.run.state import StepState
 from interlock.services.plan import commands
 from interlock.services.plan.context import DecisionContext, Events
 
 
 def start(context: DecisionContext, step: StepState, wait: i.Wait) -> e.Paused:
-    length_s = wait.timeout_s if wait.signal else wait.for_s
-    return e.Paused(step.name, None if length_s is None else context.now + length_s, wait.signal)
+    if template := wait.until or wait.length:
+        return e.Paused(step.name, _computed_end(context, wait, template))
+    length_s = wait.timeout_s if wait.signals else wait.for_s
+    return e.Paused(step.name, None if length_s is None else context.now + length_s, wait.signal, wait.first_of)
+
+
+def _computed_end(context: DecisionContext, wait: i.Wait, template: str) -> float:
+    """Returns when a computed wait ends. A time that has passed, or a negative length, ends it at once."""
+    kind = formats.DATE_TIME if wait.until else formats.DURATION
+    text = context.render(template, wait.reads)
+    match formats.read(text, formats.comparable(frozenset({kind}))) if isinstance(text, str) else None:
+        case datetime() as moment:
+            end = moment.timestamp()
+        case timedelta() as length:
+            end = context.now + length.total_seconds()
+        case _:
+            raise ExpressionError(f"the wait needs a {kind} such as {formats.EXAMPLES[kind]}, and got {text!r:.80}")
+    if end > context.now + LONGEST_S:
+        raise ExpressionError(f"the wait would last longer than 100 years: {text}")
+    return max(end, context.now)
 
 
 def resume(context: DecisionContext, step: StepState) -> Events:
     """Ends the wait if its signal or its time has come. Raises `budget_exceeded` if a signal has timed out."""
-    state = context.state
-    if step.signal:
-        sent, taken = state.inbox.signals.get(step.signal, ()), state.signals_taken.get(step.signal, 0)
-        if taken < len(sent):
-            return [commands.propose(context, step, sent[taken].value, signal=step.signal)]
+    if arrival := context.state.next_signal(step.signals):
+        wait = context.ir.step(step.name)
+        assert isinstance(wait, i.Wait)
+        return [commands.propose(context, step, wait.value_of(arrival.name, arrival.value), signal=arrival.name)]
     if step.until is None or not context.has_passed(step.until):
         return []
-    if step.signal:
-        raise InterlockError("budget_exceeded", f"the signal {step.signal} did not come in time")
+    if step.signals:
+        raise InterlockError("budget_exceeded", f"the signal {' or '.join(step.signals)} did not come in time")
     return [commands.offer(context, step, None)]

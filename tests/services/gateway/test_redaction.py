@@ -5,10 +5,10 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from interlock.contracts import verbs
+from interlock.services.check.secret_paths import read_by, write_only
 from interlock.services.client import InterlockError
 from interlock.services.gateway.details import HIDDEN
 from interlock.services.gateway.redaction.copies import Copies
-from interlock.services.gateway.redaction.paths import read_by, write_only
 from tests.support.engine import spec
 
 WRITE_ONLY = {"writeOnly": True}

@@ -12,8 +12,8 @@ from interlock.contracts.capabilities import Catalog
 from interlock.contracts.step_ref import generated_id
 from interlock.contracts.types.shapes import path_parts
 from interlock.contracts.values import Json
-from interlock.services.gateway.redaction import paths
-from interlock.services.gateway.redaction.paths import Parts, Place
+from interlock.services.check import secret_paths as paths
+from interlock.services.check.secret_paths import Parts, Place
 
 OUTPUT = "output"
 _CLASSIFIED = ("confidential", "restricted")
@@ -81,6 +81,20 @@ class SecretFlow:
 
     def any_secret(self, names: Iterable[str]) -> bool:
         return any(name in self.fully_secret or name in self.secret_paths for name in names)
+
+    def secret_labels(self) -> Iterator[tuple[i.Step, str, str]]:
+        """Yields each step's label that may hold a secret: the step, the label's name, and the name that it reads."""
+        labelled = [step for step in self._ir.steps.values() if step.labels] if self.has_secrets else []
+        marked = ((None, (name, parts)) for name, found in self.secret_paths.items() for parts in found)
+        secret = self.sources(marked) if labelled else set()
+        for step in labelled:
+            for label, template in step.labels.items():
+                for read, parts in paths.read_by(template):
+                    name = written_by(step) if read == "self" else read
+                    is_marked = any(name == other and paths.overlap(parts, within) for other, within in secret)
+                    if is_marked or name in self.fully_secret or (read == "self" and step.id in self.readers):
+                        yield step, label, name
+                        break
 
     def _flows(self) -> Iterator[tuple[str, set[str], set[str]]]:
         """Yields each step's id, the names that it reads, and the names that it writes."""
