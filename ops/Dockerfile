@@ -5,6 +5,7 @@ COPY pyproject.toml constraints.txt README.md /source/
 COPY contracts /source/contracts
 COPY journal /source/journal
 COPY services /source/services
+COPY pytest_interlock /source/pytest_interlock
 COPY examples /source/examples
 RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[console,mcp,models,tracing]' \
     && rm -rf /source \
