@@ -55,6 +55,9 @@ def test_a_bad_row_or_a_taken_id_starts_no_row(shell):
 
 def test_a_batch_that_is_killed_and_then_interrupted_is_finished_by_repeating_it(shell):
     starter(shell, *(f"bolts,{round}" for round in range(12)))
+    # An attempt that the kill leaves open is settled only after its timeout.
+    file = shell.folder / "workflow.yaml"
+    file.write_text(file.read_text().replace("rollback: none", "rollback: none\n    timeout: 2s"))
     command = ("run", "workflow.yaml", *EACH, "--concurrency", "3")
     shell(*command, env={"INTERLOCK_CRASH_AT": "after_provider"}, status=-signal.SIGKILL)
     assert 1 <= len(ordered(shell)) <= 3
