@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, model_validator
 from interlock.contracts.cel import expressions
 from interlock.contracts.cel.syntax import BUILT_IN_NAMES, as_written
 from interlock.contracts.errors import InvalidValue, did_you_mean
-from interlock.contracts.schedules import Schedule
+from interlock.contracts.schedules import LOCAL_PRINCIPAL, Schedules
 from interlock.contracts.spec import CapabilityName
 from interlock.contracts.task_options import Escalate
 from interlock.contracts.throttles import Throttle
@@ -23,7 +23,6 @@ RULE_VARIABLES = frozenset(
     {"principal", "roles", "workflow", "published", "workflow_owner"}
     | {"args", "preview", "key", "key_owner", "untrusted", "classification"}
 )
-LOCAL_PRINCIPAL = "local"
 
 
 def _rule_condition(source: str) -> str:
@@ -198,7 +197,7 @@ class Settings(Model):
     workflows: Names = []
     """Folders of specs, which can then be called, run and scheduled by name."""
     throttle: list[Throttle] = []
-    schedules: dict[Token, Schedule] = {}
+    schedules: Schedules = {}
 
     @model_validator(mode="after")
     def _roles_are_listed(self) -> Self:

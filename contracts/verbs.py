@@ -19,16 +19,19 @@ from interlock.contracts.views import (
     AuditReport,
     CheckReport,
     Exchange,
+    ListedRun,
     Publication,
     Run,
     RunStatus,
     RunSummary,
+    ScheduleView,
     Task,
     TimelineEntry,
 )
 
 Limit = Annotated[int, Meta(ge=1, le=100_000)]
 SpecBody = str | dict[str, Any]
+LabelValue = str | int | float | bool
 
 
 class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -72,6 +75,29 @@ class ListRuns(Request, frozen=True):
     workflow: str | None = None
     limit: Limit = 50
     before: str | None = None
+    labels: dict[str, LabelValue | list[LabelValue]] | None = None
+    """The labels that a run must have. With a list, the label must hold each of its values."""
+    error: str | None = None
+    since: str | None = None
+    """The earliest time of submission: a duration before now, a date or a time."""
+
+
+class Reindex(Request, frozen=True):
+    """A request to index the labels of some runs again, in the order given."""
+
+    runs: Annotated[list[str], Meta(max_length=100)]
+
+
+class AboutSchedule(Request, frozen=True):
+    """A request that names one schedule."""
+
+    schedule: str
+
+
+class RunSchedule(AboutSchedule, frozen=True):
+    """A request to start a schedule's run now. It is safe to repeat with the same `id`."""
+
+    id: str | None = None
 
 
 class ListTasks(Request, frozen=True):
@@ -185,7 +211,19 @@ class ModelCalls(Struct, frozen=True):
 class RunList(Struct, frozen=True):
     """The reply to `runs`."""
 
-    runs: list[RunSummary]
+    runs: list[ListedRun]
+
+
+class Reindexed(Struct, frozen=True):
+    """The reply to `reindex`: how many of the runs have labels."""
+
+    labelled: int
+
+
+class ScheduleList(Struct, frozen=True):
+    """The reply to `schedules`."""
+
+    schedules: list[ScheduleView]
 
 
 class TaskList(Struct, frozen=True):
@@ -257,6 +295,11 @@ SHOW = Verb("show", AboutRun, Run, "Returns a run's steps, effects, open tasks a
 DETAILS = Verb("details", AboutRun, Details, "Returns a run with its IR, values, timeline and audit.")
 PROMPTS = Verb("prompts", AboutRun, ModelCalls, "Returns each of a run's model calls, as sent and answered.")
 RUNS = Verb("runs", ListRuns, RunList, "Lists the runs that the caller may see, most recently changed first.")
+REINDEX = Verb("reindex", Reindex, Reindexed, "Indexes the labels of runs that an earlier release stored.")
+SCHEDULES = Verb("schedules", Request, ScheduleList, "Lists the schedules that the caller may see.")
+PAUSE_SCHEDULE = Verb("pause_schedule", AboutSchedule, ScheduleView, "Stops a schedule from starting runs.")
+RESUME_SCHEDULE = Verb("resume_schedule", AboutSchedule, ScheduleView, "Lets a paused schedule start runs again.")
+RUN_SCHEDULE = Verb("run_schedule", RunSchedule, RunSummary, "Starts a schedule's run now.")
 TASKS = Verb("tasks", ListTasks, TaskList, "Lists the open tasks of the runs that the caller may see.")
 APPROVE = Verb("approve", Approve, Run, "Approves exactly what a task shows.")
 REJECT = Verb("reject", Reject, Run, "Rejects a task.")

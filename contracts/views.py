@@ -124,7 +124,7 @@ class Run(Struct, frozen=True, kw_only=True):
 
 
 class RunSummary(Struct, frozen=True, kw_only=True):
-    """A run as lists show it. It holds none of the run's values."""
+    """A run in brief. It holds none of the run's values, and so is stored without encryption."""
 
     run: str
     workflow: str | None
@@ -137,6 +137,47 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     """The roles that may see the run: its escalation role, and the roles that its tasks have gone to."""
     revision: str | None = None
     """The digest of the spec's text."""
+
+
+class ListedRun(RunSummary, frozen=True, kw_only=True):
+    """A run as `runs` lists it."""
+
+    labels: dict[str, Json] = {}
+    """The run's labels, with secrets redacted and long values cut short. `show` has them whole."""
+
+
+class Tick(Struct, frozen=True, kw_only=True):
+    """One time at which a schedule was due or was run by hand, and what came of it."""
+
+    at: str
+    outcome: Literal["started", "skipped", "missed", "refused"]
+    run: str | None = None
+    status: RunStatus | None = None
+    """The run's status now."""
+    error: str | None = None
+    """The code of the refusal, or of the error that stopped the run."""
+    reason: str | None = None
+    """Why no run was started."""
+    by: str | None = None
+    """The principal who ran the schedule by hand."""
+
+
+class ScheduleView(Struct, frozen=True, kw_only=True):
+    """A schedule as `schedules` lists it."""
+
+    name: str
+    workflow: str
+    cron: str
+    zone: str
+    principal: str
+    paused_by: str | None
+    served: bool
+    """Whether a process that fires the schedule is running."""
+    next: str | None
+    """The time of the next tick, or None while the schedule is paused."""
+    last: Tick | None
+    recent: tuple[Tick, ...]
+    """The latest ticks, newest first."""
 
 
 class TimelineEntry(Struct, frozen=True, omit_defaults=True):

@@ -1,10 +1,11 @@
 """Formats runs, tasks and reports as text for people."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from interlock.contracts.views import AuditReport, CheckReport, Exchange, Run, RunSummary, StepView, Task
+from interlock.contracts.views import AuditReport, CheckReport, Exchange, ListedRun, Run, StepView, Task
 from interlock.services.cli import diagnostics
 
 _STATUS_LABELS = {"verified": "ok", "failed": "FAILED"}
@@ -43,13 +44,30 @@ def steps(shown: Iterable[StepView]) -> list[str]:
     return table(rows, "  ")
 
 
-def run(view: Run, source: str = "spec") -> str:
+def labels(found: Mapping[str, Any], most: int = _MAX_ROWS) -> str:
+    """Returns labels as `NAME=VALUE`, with at most `most` values of a list. Anything but a plain word is quoted."""
+
+    def word(item: Any) -> str:
+        return item if isinstance(item, str) and re.fullmatch(r"[\w./:@+…-]+", item) else value(item)
+
+    def words(item: Any) -> str:
+        if not (isinstance(item, list) and item):
+            return word(item)
+        return ",".join(map(word, item[:most])) + ",…" * (len(item) > most)
+
+    return " ".join(f"{word(name)}={words(item)}" for name, item in found.items())
+
+
+def run(view: Run, source: str = "spec", *, with_revision: bool = False) -> str:
     lines = [
         f"{view.workflow or 'run'} {view.run}: {view.status}{', erased' * view.erased}",
+        *([f"revision: {view.revision}"] if with_revision and view.revision else []),
         *_last_rows(steps(view.steps)),
     ]
     if view.effects:
         lines += ["effects:", *_last_rows(table(((e.step, e.capability, e.key, e.state) for e in view.effects), "  "))]
+    if view.labels:
+        lines.append(f"labels: {labels(view.labels)}")
     if view.status == "succeeded" and not view.erased:
         lines.append(f"output: {value(view.output)}")
     if view.usage.tokens:
@@ -80,16 +98,16 @@ def exchange(call: Exchange) -> str:
     return "\n".join(lines)
 
 
-def runs(found: Sequence[RunSummary]) -> str:
+def runs(found: Sequence[ListedRun]) -> str:
     rows = [
-        (each.run, each.workflow or "-", each.status, each.principal, each.submitted_at, each.error or "")
+        (
+            *(each.run, each.workflow or "-", each.status, each.principal, each.submitted_at),
+            *((each.revision or "-").removeprefix("sha256:")[:8], each.error or "", labels(each.labels, 3)),
+        )
         for each in found
     ]
-    return (
-        "\n".join(table([("RUN", "WORKFLOW", "STATUS", "PRINCIPAL", "SUBMITTED", "ERROR"), *rows]))
-        if rows
-        else "no runs"
-    )
+    headings = ("RUN", "WORKFLOW", "STATUS", "PRINCIPAL", "SUBMITTED", "REVISION", "ERROR", "LABELS")
+    return "\n".join(table([headings, *rows])) if rows else "no runs"
 
 
 def tasks(found: Sequence[Task]) -> str:

@@ -4,8 +4,9 @@ import asyncio
 import copy
 import os
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -18,7 +19,18 @@ from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.ir import IR
 from interlock.contracts.values import Json, require_storable
 from interlock.contracts.verbs import ReplyT, RequestT, Verb
-from interlock.contracts.views import AuditReport, CheckReport, Exchange, Publication, Run, RunStatus, RunSummary, Task
+from interlock.contracts.views import (
+    AuditReport,
+    CheckReport,
+    Exchange,
+    ListedRun,
+    Publication,
+    Run,
+    RunStatus,
+    RunSummary,
+    ScheduleView,
+    Task,
+)
 from interlock.journal.audit.verify import audit
 from interlock.journal.export import Export, Line
 from interlock.services.adapters.python.values import to_json
@@ -29,6 +41,7 @@ from interlock.services.project import Project
 _RunView = TypeVar("_RunView", Run, RunSummary)
 
 _OUTAGE_PATIENCE_S = 60.0
+_REINDEX_AT_ONCE = 20
 
 
 async def open_transport(project: Project) -> Transport:
@@ -46,6 +59,15 @@ async def _wait_for_change(changed: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await changed.wait()
+
+
+def _since_text(since: str | timedelta | date | None) -> str | None:
+    """Writes a time or a duration as the gateway reads it. A naive `datetime` is local time, as it is in Python."""
+    if isinstance(since, timedelta):
+        return f"{since.total_seconds():.3f}s"
+    if isinstance(since, date):
+        return (since.astimezone() if isinstance(since, datetime) else since).isoformat()
+    return since
 
 
 class Client:
@@ -253,12 +275,45 @@ class Client:
         workflow: str | None = None,
         limit: int = 50,
         before: str | None = None,
-    ) -> list[RunSummary]:
+        labels: Mapping[str, object] | None = None,
+        error: str | None = None,
+        since: str | timedelta | date | None = None,
+    ) -> list[ListedRun]:
         """Lists the runs that the principal may see, most recently changed first.
 
         For the next page, pass the id of this page's last run as `before`.
+
+        A run must have all of the `labels`, and each value of one that is given as a list. Such runs are listed most
+        recently labelled first. `error` is an error's code. `since` is the earliest time of submission: a duration
+        before now, a date or a time, as a Python value or as text.
         """
-        return (await self._ask(verbs.RUNS, verbs.ListRuns(status, workflow, limit, before))).runs
+        wanted = to_json(dict(labels), "labels") if labels else None
+        request = verbs.ListRuns(status, workflow, limit, before, wanted, error, _since_text(since))
+        return (await self._ask(verbs.RUNS, request)).runs
+
+    async def reindex(self, runs: Sequence[str]) -> int:
+        """Indexes the labels of these runs again, and returns how many have labels. Give the oldest run first.
+
+        It is for runs that an earlier release stored. Only an operator may call it.
+        """
+        batches = (list(runs[at : at + _REINDEX_AT_ONCE]) for at in range(0, len(runs), _REINDEX_AT_ONCE))
+        return sum([(await self._ask(verbs.REINDEX, verbs.Reindex(batch))).labelled for batch in batches])
+
+    async def schedules(self) -> list[ScheduleView]:
+        """Lists the schedules that the principal may see, each with its next time and its recent ticks."""
+        return (await self._ask(verbs.SCHEDULES, verbs.Request())).schedules
+
+    async def pause_schedule(self, schedule: str) -> ScheduleView:
+        """Stops a schedule from starting runs until it is resumed. Its runs that have started go on."""
+        return await self._ask(verbs.PAUSE_SCHEDULE, verbs.AboutSchedule(schedule))
+
+    async def resume_schedule(self, schedule: str) -> ScheduleView:
+        """Lets a paused schedule start runs again, from its next tick."""
+        return await self._ask(verbs.RESUME_SCHEDULE, verbs.AboutSchedule(schedule))
+
+    async def run_schedule(self, schedule: str, *, id: str | None = None, detach: bool = False) -> Run:
+        """Starts a schedule's run now, even if it is paused. Calling it again with the same `id` gives the same run."""
+        return await self._advance(verbs.RUN_SCHEDULE, verbs.RunSchedule(schedule, id or secrets.token_hex(8)), detach)
 
     async def tasks(self, run: str | None = None, *, limit: int = 100) -> list[Task]:
         """Lists the open tasks of one run, or of every run that the principal may see, newest run first."""

@@ -34,6 +34,7 @@ class Embedded:
     def __init__(self, project: Project, journal: Journal, watchers: Sequence[Watcher] = ()) -> None:
         self.changes = Changes()
         self._host = Host(project, journal, self._publish, crash_switch.from_environment(), watchers)
+        self.gateway = self._host.gateway
         self._starting = asyncio.Lock()
         self._delayed_start: asyncio.Task[None] | None = None
         self._last_detached_at = 0.0

@@ -3,15 +3,17 @@
 import asyncio
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 
 import uvicorn
 
 from interlock.contracts.errors import InterlockError
 from interlock.services.client import Client
 from interlock.services.client.client import open_transport
+from interlock.services.client.embedded import Embedded
 from interlock.services.console.app import application
 from interlock.services.console.auth import Auth
+from interlock.services.gateway.schedule_timer import ScheduleTimer
 from interlock.services.host.serve import stop_signal
 from interlock.services.project import Project
 
@@ -38,12 +40,14 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 async def serve(project: Project, auth: Auth, host: str, port: int, on_ready: Callable[[str], None]) -> None:
-    """Serves the console until the process is told to stop. On an embedded journal, it also runs the stages."""
+    """Serves the console until it is told to stop. On an embedded journal, it also runs the stages and schedules."""
     stop = stop_signal()
     with _listen(host, port) as listener:
         transport = await open_transport(project)
-        async with Client(project, transport=transport, redact=True) as client:
+        async with Client(project, transport=transport, redact=True) as client, AsyncExitStack() as stack:
             await transport.host()
+            if isinstance(transport, Embedded):
+                await stack.enter_async_context(ScheduleTimer(transport.gateway.schedules).running())
             config = uvicorn.Config(
                 application(client, transport, auth),
                 lifespan="off",

@@ -29,6 +29,14 @@ def may_see(caller: Caller, run: RunSummary) -> bool:
     return caller.sees_all or visibility.may_see(caller.name, caller.roles, run)
 
 
+def is_operator(caller: Caller) -> bool:
+    return caller.sees_all or OPERATOR in caller.roles
+
+
+def may_see_schedule(caller: Caller, runs_as: str) -> bool:
+    return is_operator(caller) or AUDITOR in caller.roles or caller.name == runs_as
+
+
 def require_steering(caller: Caller, state: RunState, verb: str) -> None:
     """Raises `forbidden` unless the caller may signal, cancel or resume the run."""
     if caller.name != state.principal and not caller.roles & {OPERATOR, state.escalation}:

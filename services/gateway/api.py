@@ -13,6 +13,7 @@ from interlock.contracts.envelopes import Malformed
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.ir import IR
 from interlock.contracts.names import require_token
+from interlock.contracts.schedules import schedule_of
 from interlock.contracts.settings import Settings
 from interlock.contracts.verbs import VERBS, ReplyT, RequestT, Verb
 from interlock.contracts.views import AuditReport, Run, RunSummary
@@ -27,8 +28,10 @@ from interlock.services.gateway import access, decisions, erasure, index
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.descriptions import Descriptions
 from interlock.services.gateway.disclosure import Disclosure
+from interlock.services.gateway.label_index import LabelIndex
 from interlock.services.gateway.lists import Lists
 from interlock.services.gateway.run_queries import RunQueries
+from interlock.services.gateway.schedules import Schedules
 from interlock.services.gateway.submissions import Submissions
 from interlock.services.parse.folders import WorkflowFolders
 
@@ -55,12 +58,16 @@ class Gateway:
         self._settings = settings
         self._runs = runs
         disclosure = Disclosure(journal, settings)
-        self._lists = Lists(journal, runs, disclosure)
+        self._labels = LabelIndex(journal, runs, disclosure)
+        self._lists = Lists(journal, runs, disclosure, self._labels)
         self._queries = queries = RunQueries(journal, runs, disclosure)
-        submissions = Submissions(journal, settings, runs, get_catalog, folders or WorkflowFolders())
+        self._submissions = submissions = Submissions(
+            journal, settings, runs, get_catalog, folders or WorkflowFolders()
+        )
+        self.schedules = Schedules(journal, settings, runs, self._submit_scheduled)
         routes = (
-            _route(verbs.SUBMIT, submissions.submit),
-            _route(verbs.RUN, submissions.submit),
+            _route(verbs.SUBMIT, self._submit),
+            _route(verbs.RUN, self._submit),
             _route(verbs.CHECK, submissions.check),
             _route(verbs.DESCRIBE, Descriptions(journal, submissions, folders).describe),
             _route(verbs.PUBLISH, submissions.publish),
@@ -69,6 +76,11 @@ class Gateway:
             _route(verbs.DETAILS, queries.details),
             _route(verbs.PROMPTS, queries.prompts),
             _route(verbs.RUNS, self._lists.runs),
+            _route(verbs.REINDEX, self._lists.reindex),
+            _route(verbs.SCHEDULES, self.schedules.list_all),
+            _route(verbs.PAUSE_SCHEDULE, self.schedules.pause),
+            _route(verbs.RESUME_SCHEDULE, self.schedules.resume),
+            _route(verbs.RUN_SCHEDULE, self.schedules.run_now),
             _route(verbs.TASKS, self._list_tasks),
             _route(verbs.APPROVE, self._decide),
             _route(verbs.REJECT, self._decide),
@@ -100,6 +112,20 @@ class Gateway:
 
     async def _ir(self, state: RunState) -> IR | None:
         return await self._journal.ir(state.ir) if state.ir else None
+
+    async def _submit(self, caller: Caller, request: verbs.Submit) -> RunSummary:
+        # Otherwise any principal could take the id of a schedule's next run, and so keep that run from starting.
+        if request.id and schedule_of(request.id):
+            message = f"ids like {request.id!r:.80} are kept for the runs of schedules; write one '-' instead of '--'"
+            raise InterlockError("invalid_request", message)
+        return await self._submissions.submit(caller, request)
+
+    async def _submit_scheduled(self, caller: Caller, request: verbs.Submit) -> RunSummary:
+        """Submits a schedule's run, and indexes the label that names the schedule."""
+        summary = await self._submissions.submit(caller, request)
+        async with self._runs.hold(summary.run) as cached:
+            await self._labels.update(cached.state)
+        return summary
 
     async def _status(self, caller: Caller, request: verbs.AboutRun) -> RunSummary:
         async with self._queries.visible(caller, request.run) as cached:
@@ -166,7 +192,7 @@ class Gateway:
         return await self._append(caller, request, lambda state, _: decisions.resume(caller, state))
 
     async def _erase(self, caller: Caller, request: verbs.AboutRun) -> Run:
-        if not (caller.sees_all or access.OPERATOR in caller.roles):
+        if not access.is_operator(caller):
             raise InterlockError("forbidden", f"{caller.name} may not erase runs; the role {access.OPERATOR} may")
         while True:
             with suppress(Conflict):

@@ -8,6 +8,7 @@ from interlock.journal import routing
 from interlock.journal.run import views
 from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.store import Journal, Origin
+from interlock.services.gateway import label_index
 from interlock.services.parse.stage import parse
 
 RETENTION = "(retention)"
@@ -31,7 +32,7 @@ def needs_key(text: str) -> bool:
 
 
 async def erase(journal: Journal, cached: CachedRun, principal: str) -> None:
-    """Records that an ended run is erased, and destroys its data key.
+    """Records that an ended run is erased, removes its labels from the index, and destroys its data key.
 
     Raises `Conflict` if the gateway's lane has gained a record since `cached` was read.
 
@@ -51,5 +52,9 @@ async def erase(journal: Journal, cached: CachedRun, principal: str) -> None:
         event = Erased(principal, views.summary(state))
         origin = Origin(state.run, state.ir, state.inbox.trace, key=state.inbox.key)
         await journal.append("gateway", routing.GATEWAY, origin, [event], cached.lanes["gateway"])
-    if state.inbox.key:
-        await journal.data_keys.destroy(state.inbox.key)
+    try:
+        # This comes first because destroying a key also empties SQLite's log of the rows that were deleted.
+        await label_index.remove(journal, state.run)
+    finally:
+        if state.inbox.key:
+            await journal.data_keys.destroy(state.inbox.key)

@@ -1,13 +1,17 @@
-"""Updates the index and sends notices on the bus, after a run has opened a task, started to wait, or ended."""
+"""Updates the index and sends notices on the bus, when a run gains a task or a label, starts to wait, or ends."""
 
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from interlock.contracts.envelopes import Malformed, Success
-from interlock.contracts.events import Attested, Finished, TasksAnnounced
+from interlock.contracts.events import Attested, Finished, LabelsAnnounced, TasksAnnounced
+from interlock.contracts.ir import IR
+from interlock.contracts.schedules import schedule_of
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import Run, Task
+from interlock.journal.lru import LruCache
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
 from interlock.journal.run.cached_run import CachedRun
@@ -15,14 +19,24 @@ from interlock.journal.run.state import RunState
 from interlock.journal.stage import Outcome
 from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, OpenedRecord
-from interlock.services.gateway import access, erasure, index
+from interlock.services.gateway import access, erasure, index, labels
 from interlock.services.gateway.disclosure import Disclosure
+from interlock.services.gateway.label_index import LabelIndex
 from interlock.services.gateway.redaction.redactor import Redaction
 
 # A function that sends a notice to a subject on the bus.
 Publish = Callable[[str, Run | Task], Awaitable[None]]
 # An ended run with at most this many records is quick to read again, so it is dropped from the cache.
 _MAX_RECORDS_TO_EVICT = 50
+_MANY_VALUES, _REST_PER_VALUE_S = 50, 0.002
+
+
+class _Rest(NamedTuple):
+    """A pause in the indexing of one run's labels."""
+
+    until: float
+    timer: int = 0
+    """The sequence of the record whose timer ends the pause, or 0 if no label has been announced during it."""
 
 
 class Notify:
@@ -34,9 +48,13 @@ class Notify:
         self._runs = runs
         self._publish = publish
         self._disclosure = Disclosure(journal, settings)
+        self._labels = LabelIndex(journal, runs, self._disclosure)
+        self._resting: LruCache[str, _Rest] = LruCache(1024)
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         async with self._runs.lock(message.envelope.run):
+            if isinstance(message.event, LabelsAnnounced):
+                return await self._index_labels(message, timer)
             if not timer and (success := await self._success(message)):
                 await self._publish(f"interlock.status.{success.view.principal}.{success.view.run}", success.view)
                 await index.add_success(self._journal, success.summary)
@@ -56,23 +74,50 @@ class Notify:
                     return Outcome(again_at=self._journal.now())
                 await index.update(self._journal, state)
                 return Outcome()
-            if isinstance(event, TasksAnnounced) and ir:
-                redaction = await self._redaction(state)
-                for task in (
-                    views.task_view(state, ir, task) for task in views.open_tasks(state) if task.id in event.tasks
-                ):
-                    for name in {*self._settings.principals, state.principal}:
-                        if not access.why_not_decide(access.Caller.named(name, self._settings), task):
-                            await self._publish(f"interlock.tasks.{name}", redaction.task(task) if redaction else task)
-            elif views.status(state) != "running" and not timer:
-                view = views.run_view(state, ir)
-                if redaction := await self._redaction(state):
-                    view = replace(redaction.run(view), truncated=True)
-                await self._publish(f"interlock.status.{state.principal}.{state.run}", view)
-            await index.update(self._journal, state)
+            try:
+                # Labels come first, so that whoever gets the notice can find the run by them.
+                await self._labels.update(state)
+            finally:
+                if isinstance(event, TasksAnnounced) and ir:
+                    await self._announce_tasks(state, ir, event)
+                elif views.status(state) != "running" and not timer:
+                    await self._announce_status(state, ir)
+                await index.update(self._journal, state)
             if state.ended and len(cached.links) <= _MAX_RECORDS_TO_EVICT:
                 self._runs.forget(state.run)
         return Outcome(again_at=erase_at)
+
+    async def _announce_tasks(self, state: RunState, ir: IR, event: TasksAnnounced) -> None:
+        """Sends each task to those who may decide it. A reminder or escalation leaves out those who approved."""
+        redaction = await self._redaction(state)
+        for task in (views.task_view(state, ir, task) for task in views.open_tasks(state) if task.id in event.tasks):
+            done = task.approved_by if task.reminders or task.escalated_to else ()
+            for name in {*self._settings.principals, state.principal}.difference(done):
+                if not access.why_not_decide(access.Caller.named(name, self._settings), task):
+                    await self._publish(f"interlock.tasks.{name}", redaction.task(task) if redaction else task)
+
+    async def _announce_status(self, state: RunState, ir: IR | None) -> None:
+        view = views.run_view(state, ir)
+        if redaction := await self._redaction(state):
+            view = replace(redaction.run(view), truncated=True)
+        await self._publish(f"interlock.status.{state.principal}.{state.run}", labels.with_schedule(view))
+
+    async def _index_labels(self, message: OpenedRecord, timer: bool) -> Outcome:
+        """Indexes the labels of a run that is still moving, and sends no notice.
+
+        Indexing takes longer the more values a run has, and a fan-out announces each item's. So a run with many values
+        rests between indexings, and one announcement's timer stands in for all that come meanwhile.
+        """
+        run, sequence = message.envelope.run, message.record.sequence
+        if not timer and (rest := self._resting.get(run)) and self._journal.now() < rest.until:
+            rest = self._resting.put(run, _Rest(rest.until, rest.timer or sequence))
+            return Outcome(again_at=rest.until if rest.timer == sequence else None)
+        self._resting.drop(run)
+        if (state := (await self._load(message, timer)).state).exists:
+            await self._labels.update(state)
+            if (count := labels.count_values(state)) > _MANY_VALUES:
+                self._resting.put(run, _Rest(self._journal.now() + count * _REST_PER_VALUE_S))
+        return Outcome()
 
     async def _success(self, message: OpenedRecord) -> Success | None:
         """Returns the planner's account of a run that has just been attested, so that the run need not be read.
@@ -81,7 +126,7 @@ class Notify:
         may write `Finished`, and nothing but the attestation has come after it.
         """
         run, follows, attested = message.envelope.run, message.envelope.follows, message.event
-        if not (follows and isinstance(attested, Attested)) or self._disclosure.always_redacts:
+        if not (follows and isinstance(attested, Attested)) or self._disclosure.always_redacts or schedule_of(run):
             return None
         records = await self._journal.read(self._journal.history(run), follows - 1, message.record.sequence)
         if records[1:] != [message.record]:

@@ -16,7 +16,7 @@ from interlock.journal.run.cache import RunCache
 from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.run.model_calls import exchanges
 from interlock.journal.store import Journal
-from interlock.services.gateway import access
+from interlock.services.gateway import access, labels
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.details import details
 from interlock.services.gateway.disclosure import Disclosure
@@ -50,8 +50,8 @@ class RunQueries:
             workers = set(await catalog.workers(self._journal)) if views.status(state) == "running" else None
             view = views.run_view(state, await self._journal.ir(state.ir) if state.ir else None, workers)
             if self._disclosure.hides_from(caller, state.principal, request.redact):
-                return (await self._disclosure.redaction(state)).run(view)
-            return view
+                view = (await self._disclosure.redaction(state)).run(view)
+            return labels.with_schedule(view)
 
     async def details(self, caller: Caller, request: verbs.AboutRun) -> verbs.Details:
         async with self.visible(caller, request.run) as cached:
@@ -61,7 +61,8 @@ class RunQueries:
         capabilities = await catalog.capabilities(self._journal) if hides else None
         # Building a long run's details takes seconds. It is done on a thread, because the stages may share this event
         # loop.
-        return await asyncio.to_thread(details, caller, request.run, found, keys, capabilities)
+        built = await asyncio.to_thread(details, caller, request.run, found, keys, capabilities)
+        return msgspec.structs.replace(built, view=labels.with_schedule(built.view))
 
     async def prompts(self, caller: Caller, request: verbs.AboutRun) -> verbs.ModelCalls:
         async with self.visible(caller, request.run) as cached:

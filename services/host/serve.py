@@ -1,4 +1,4 @@
-"""`interlock serve`, which runs stages in this process until a signal stops it."""
+"""`interlock serve`, which runs stages in this process, and with the gateway its schedules, until a signal stops it."""
 
 import asyncio
 import gc
@@ -16,6 +16,7 @@ from interlock.journal.backends.jetstream import accounts
 from interlock.journal.storage import Storage
 from interlock.journal.store import Journal
 from interlock.journal.watchers import Watcher
+from interlock.services.gateway.schedule_timer import ScheduleTimer
 from interlock.services.host.host import DRAIN_S, EVERY_PART, Host
 from interlock.services.host.local import crash_switch
 from interlock.services.host.observability.logs import Milestones
@@ -91,6 +92,8 @@ async def serve(
         if bus and "gateway" in parts:
             stack.push_async_callback(bus.stop, DRAIN_S)
             await bus.listen(host.gateway)
+        if "gateway" in parts:
+            await stack.enter_async_context(ScheduleTimer(host.gateway.schedules).running())
         metrics.serves(host.queues, project.settings.models)
         for survey in (metrics.survey_queues, metrics.survey_tasks) if url and "gateway" in parts else ():
             stack.callback(asyncio.create_task(_repeat(survey, journal)).cancel)

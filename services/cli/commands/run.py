@@ -79,7 +79,7 @@ def show(
             asdict(view) | {"prompts": calls}, "\n\n".join([text.run(view), *map(text.exchange, calls)])
         )
     else:
-        call.terminal.result(view, text.run(view))
+        call.terminal.result(view, text.run(view, with_revision=True))
 
 
 def resume(call: Invocation, run: RunId, detach: Detach = False) -> int:

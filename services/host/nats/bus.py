@@ -181,5 +181,6 @@ def _abridged(view: Run | Task) -> Run | Task:
         status=view.status,
         principal=view.principal,
         submitted_at=view.submitted_at,
+        revision=view.revision,
         truncated=True,
     )
