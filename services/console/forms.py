@@ -10,11 +10,12 @@ from msgspec import UNSET
 
 from interlock.contracts import documents
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.values import Json
+from interlock.contracts.values import Json, canonical_digest
 from interlock.services.console.markup import json_text, visible
 
 _MAX_FIELDS = 60
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
+_TYPES = {str: "string", int: "number", float: "number", bool: "boolean"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,16 @@ def fields(schema: Json, candidate: Json, noun: str, *, as_json: bool = False) -
                 for n, (key, part) in enumerate(properties.items())
             ]
     return [_field("value", None, noun, top, True, given)]
+
+
+def amendment_fields(bounds: Mapping[str, str], args: Mapping[str, Json]) -> list[Field]:
+    """Returns a field for each argument that may be amended. A field has the type of the argument's present value."""
+    form = []
+    for n, (name, bound) in enumerate(bounds.items()):
+        given = args.get(name, UNSET)
+        schema = {"type": _TYPES.get(type(given)), "description": f"Allowed if {bound}"}
+        form.append(_field(f"field-{n}", name, name, schema, name in args, given))
+    return form
 
 
 def _resolved(part: Json, whole: Json) -> dict[str, Any]:
@@ -86,6 +97,15 @@ def value_of(form: list[Field], typed: Mapping[str, str]) -> Json:
         if (text := typed.get(field.name, "").replace("\r\n", "\n")) or field.required
     }
     return values.get(None, values)
+
+
+def changes_of(form: list[Field], typed: Mapping[str, str], args: Mapping[str, Json]) -> dict[str, Json]:
+    """Returns the arguments that a posted form changes. One that stays as it is need not meet its bound."""
+    return {
+        name: value
+        for name, value in value_of(form, typed).items()
+        if name not in args or canonical_digest(value) != canonical_digest(args[name])
+    }
 
 
 def _read(field: Field, text: str) -> Json:

@@ -15,7 +15,13 @@ router = APIRouter()
 
 PAGE = 50
 _MAX_TASKS = 100_000
-_NOTICES = {"approve": "approved", "reject": "rejected", "answer": "answered", "resolve": "resolved"}
+_NOTICES = {
+    "approve": "You approved {}.",
+    "reject": "You rejected {}.",
+    "answer": "You answered {}.",
+    "resolve": "You resolved {}.",
+    "amend": "You amended {}. That is not an approval: a new task opens, with the new preview.",
+}
 
 
 @router.api_route("/", methods=READ)
@@ -25,7 +31,8 @@ async def inbox(request: SignedIn) -> Response:
         return HTMLResponse()
     client, number = request.client, request.page_number("page")
     listed = (await client.tasks(limit=min(number * PAGE + 1, _MAX_TASKS)))[(number - 1) * PAGE :]
-    tasks, version = listed[:PAGE], version_of([(task.id, task.approved_by) for task in listed])
+    tasks = listed[:PAGE]
+    version = version_of([(task.id, task.approved_by, task.reminders, task.escalated_to) for task in listed])
     if unchanged := request.unchanged(version):
         return unchanged
     summaries = await asyncio.gather(*(request.ask(verbs.STATUS, run) for run in {task.run for task in tasks}))
@@ -48,6 +55,9 @@ async def _find(request: PageRequest, task: str) -> tuple[RunSummary, Task | Non
 
 
 def _fields(request: PageRequest, task: Task) -> list[forms.Field]:
+    if task.amendable:
+        # The arguments are redacted for someone who may not decide the task.
+        return forms.amendment_fields(task.amendable, task.args if isinstance(task.args, dict) else {})
     noun = "Receipt" if task.kind == "reconcile" else "Answer"
     return forms.fields(task.schema, task.candidate, noun, as_json=request.query("form") == "json")
 
@@ -84,7 +94,7 @@ async def decide(request: SignedIn, name: str) -> Response:
         run = await _send(request, name)
     except InterlockError as error:
         return await _task_page(request, name, error)
-    notice = f"You {_NOTICES[request.form['verb']]} {name}."
+    notice = _NOTICES[request.form["verb"]].format(name)
     if task := next((each for each in run.tasks if each.id == name), None):
         notice += f" That makes {len(task.approved_by)} of {task.count} approvals, which is not yet enough."
     return request.done(run.run, notice)
@@ -100,10 +110,14 @@ async def _send(request: PageRequest, name: str) -> Run:
         return await client.reject(name, form.get("reason", "").strip() or None, detach=True)
     if verb == "resolve" and form.get("outcome") == "not_applied":
         return await client.resolve(name, not_applied=True, detach=True)
-    if verb not in ("answer", "resolve"):
-        raise InterlockError("invalid_request", "a task is approved, rejected, answered or resolved")
+    if verb not in ("answer", "resolve", "amend"):
+        raise InterlockError("invalid_request", "a task is approved, amended, rejected, answered or resolved")
     if (task := (await _find(request, name))[1]) is None:
         raise InterlockError("conflict", f"{name} is no longer open")
+    if verb == "amend":
+        may_amend = verb in task.takes and isinstance(task.args, dict)  # If not, the gateway says why.
+        changes = forms.changes_of(_fields(request, task), form, task.args) if may_amend else {}
+        return await client.amend(name, changes, hash=form.get("hash", ""), detach=True)
     value = forms.value_of(_fields(request, task), form)
     if verb == "answer":
         return await client.answer(name, value, detach=True)

@@ -147,6 +147,57 @@ def test_an_unknown_effect_is_resolved_with_its_receipt(console, open_as):
     assert console.wires("lost-1") == 1
 
 
+def test_an_escalated_task_is_amended_and_its_run_is_found_by_label(console, open_as):
+    steps = """
+        - {id: bill, set: "${note}", labels: {invoice: 4711, note: "${self}"}}
+        - id: wire
+          effect: wire.send
+          with: {to: amended, amount: 100}
+          key: amended
+          rollback: none
+          approval:
+            role: finance
+            title: "Pay ${args.amount} for ${bill}"
+            escalate: {after: 1s, role: legal}
+            amend: {amount: self < args.amount, to: self == 'elsewhere'}
+        - end: "${wire.amount}"
+        """
+    page = open_as("counsel")
+    run = console.run(steps, {"note": "<b>pens</b>"})
+    link = page.locator(f'#own a[href="/tasks/{run.tasks[0].id}"]')
+    expect(link).to_contain_text("Pay 100 for <b>pens</b>")
+    expect(link).to_contain_text("escalated")
+    check_layout(page, "inbox-escalated")
+    link.click()
+    expect(page.locator(".message")).to_have_text("wire.send needs approval")
+    page.get_by_text("Amend instead").click()
+    expect(page.get_by_role("button", name="Approve")).to_be_hidden()
+    page.get_by_label("amount").fill("150")
+    press(page, "Amend")
+    expect(page.get_by_role("alert")).to_contain_text("out of bounds")
+    expect(page.get_by_label("amount")).to_have_value("150")
+    check_layout(page, "amend")
+    page.get_by_label("amount").fill("60")
+    press(page, "Amend")
+    expect(page.get_by_role("status").first).to_contain_text("not an approval")
+    page.get_by_role("link", name="Pay 60 for").click()
+    assert console.wires("amended") == 0
+    check_layout(page, "amended")
+    press(page, "Approve")
+    expect(status(page)).to_have_text("succeeded")
+    assert (console.settled(run.run).output, console.wires("amended")) == (60, 1)
+    expect(page.locator("#labels")).to_contain_text("invoice4711")
+    check_layout(page, "run-labelled")
+    page.goto("/runs")
+    page.get_by_label("Label").fill("invoice=4711")
+    press(page, "Filter")
+    expect(page.locator("td.labels")).to_have_text("invoice 4711 note <b>pens</b>")
+    check_layout(page, "runs-by-label")
+    page.get_by_label("Label").last.fill("note=ink")
+    press(page, "Filter")
+    expect(page.locator(".empty")).to_be_visible()
+
+
 def test_another_role_is_refused(console, open_as):
     task = console.wire("guarded").tasks[0]
     page = open_as("counsel", f"/tasks/{task.id}")
