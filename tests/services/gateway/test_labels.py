@@ -45,6 +45,34 @@ async def test_search_matches_numbers_texts_and_items_of_lists(connect):
     assert {run.run: run.labels["invoice"] for run in await client.runs()}["odd"] == odd[:200] + "…"
 
 
+async def test_a_steps_labels_are_found_while_its_run_moves_and_a_later_step_replaces_them(connect, engine):
+    release = asyncio.Event()
+
+    @engine.tools.read("slow.read")
+    async def slow() -> int:
+        await release.wait()
+        return 1
+
+    steps = """
+        - {id: bill, set: {number: 4711}, labels: {invoice: "${self.number}", at: read}}
+        - {id: slow, call: slow.read, with: {}, after: [bill], labels: {at: matched}}
+        - end: ${slow}
+    """
+    client = await connect()
+    await client.run(spec(steps), id="r", detach=True)
+    await client._opened[0].host()
+    try:
+        # A search would index a recent run itself, so this first waits for the planner's announcement to do so.
+        await until(lambda: journal_of(client).tables.get("labels", "r"))
+        [moving] = await client.runs(labels={"invoice": 4711, "at": "read"})
+    finally:
+        release.set()
+    assert (moving.status, moving.labels) == ("running", {"invoice": 4711, "at": "read"})
+    await client.wait("r")
+    await until(lambda: found(client, at="matched"))
+    assert (await found(client, at="read"), await found(client, invoice=4711)) == ([], ["r"])
+
+
 async def test_a_search_reads_no_more_as_other_runs_are_added(engine):
     counting = Counting()
     engine.wrap = counting.wrap
