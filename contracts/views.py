@@ -173,6 +173,8 @@ class ScheduleView(Struct, frozen=True, kw_only=True):
     paused_by: str | None
     served: bool
     """Whether a process that fires the schedule is running."""
+    problem: str | None
+    """Why its ticks would be refused as things stand, such as that no workflow has the name."""
     next: str | None
     """The time of the next tick, or None while the schedule is paused."""
     last: Tick | None

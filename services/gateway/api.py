@@ -61,10 +61,9 @@ class Gateway:
         self._labels = LabelIndex(journal, runs, disclosure)
         self._lists = Lists(journal, runs, disclosure, self._labels)
         self._queries = queries = RunQueries(journal, runs, disclosure)
-        self._submissions = submissions = Submissions(
-            journal, settings, runs, get_catalog, folders or WorkflowFolders()
-        )
-        self.schedules = Schedules(journal, settings, runs, self._submit_scheduled)
+        folders = folders or WorkflowFolders()
+        self._submissions = submissions = Submissions(journal, settings, runs, get_catalog, folders)
+        self.schedules = Schedules(journal, settings, runs, folders, self._submit_scheduled)
         routes = (
             _route(verbs.SUBMIT, self._submit),
             _route(verbs.RUN, self._submit),

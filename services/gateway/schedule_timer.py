@@ -80,6 +80,10 @@ class ScheduleTimer:
         if not self._schedules.defined:
             yield
             return
+        with suppress(Unavailable):
+            for name in self._schedules.defined:
+                if problem := await self._schedules.problem(name):
+                    log.warning("a schedule cannot start runs", extra={"schedule": name, "reason": problem})
         task = asyncio.create_task(self._keep_firing(await self._try_firing()))
         try:
             yield

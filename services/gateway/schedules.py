@@ -16,12 +16,14 @@ from interlock.contracts.names import require_token
 from interlock.contracts.schedules import Schedule, manual_run_id
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import RunSummary, ScheduleView, Tick
+from interlock.journal import workflows
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
 from interlock.journal.store import Journal
 from interlock.services.gateway import access, index, ticks
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.ticks import Claim, Pause, ScheduleState
+from interlock.services.parse.folders import WorkflowFolders
 
 log = logging.getLogger("interlock")
 
@@ -55,7 +57,10 @@ def state_in(data: bytes | None) -> ScheduleState:
 class Schedules:
     """Starts the runs of the settings' schedules. Every change to a schedule's state is a compare-and-set."""
 
-    def __init__(self, journal: Journal, settings: Settings, runs: RunCache, submit: Submit) -> None:
+    def __init__(
+        self, journal: Journal, settings: Settings, runs: RunCache, folders: WorkflowFolders, submit: Submit
+    ) -> None:
+        self._folders = folders
         self.journal = journal
         self.defined = settings.schedules
         self._settings = settings
@@ -64,6 +69,27 @@ class Schedules:
 
     def _principal(self, schedule: Schedule) -> str:
         return schedule.principal or self._settings.default_principal
+
+    async def problem(self, name: str) -> str | None:
+        """Returns why the schedule's workflow cannot be found, so that nobody need wait for a tick to learn of it."""
+        workflow = self.defined[name].workflow
+        try:
+            if self._folders.find(workflow) is None:
+                await workflows.published(self.journal, workflow)
+        except Unavailable:
+            raise
+        except InterlockError as error:
+            if error.code != "not_found":
+                return error.message
+            files = self._folders.files()
+            broken = [
+                f"{file.path} cannot be read; `interlock check` says why" for file in files if not file.is_readable
+            ]
+            hint = did_you_mean(workflow, [file.workflow for file in files if file.workflow]) or next(
+                iter(broken), "publish it, or list its folder under `workflows`"
+            )
+            return f"there is no workflow {workflow!r}; {hint}"
+        return None
 
     async def _change(self, name: str, decide: Callable[[ScheduleState], ScheduleState]) -> ScheduleState:
         """Stores and returns the state that `decide` gives. It is called again if another gateway wrote first."""
@@ -151,6 +177,7 @@ class Schedules:
             principal=self._principal(schedule),
             paused_by=state.pause.by if state.pause else None,
             served=is_served,
+            problem=await self.problem(name),
             next=None if following is None else instant_text(following),
             last=recent[0] if recent else None,
             recent=recent,

@@ -80,6 +80,7 @@ def _listing(found: Sequence[ScheduleView]) -> str:
         for view in found
     ]
     lines = text.table([("SCHEDULE", "WORKFLOW", "CRON", "NEXT", "LAST", "OUTCOME"), *rows])
+    lines += [f"{view.name} cannot start runs: {text.one_line(view.problem)}" for view in found if view.problem]
     if idle := [view.name for view in found if not view.served]:
         lines.append(f"nothing is firing {', '.join(idle)}; start `interlock serve all` or `interlock up`")
     return "\n".join(lines)

@@ -110,6 +110,9 @@ async def test_during_a_rollout_only_the_newest_definition_fires(gateways):
 
 async def test_a_refused_tick_and_bad_inputs_are_shown_and_logged(gateways, logged):
     client = await gateways.start(inputs={"n": "one"})
+    assert "there is no workflow 'trial'; publish it" in (await client.schedules())[0].problem
+    async with client.timer.running():
+        assert "a schedule cannot start runs" in logged.messages
     await gateways.fire(client, after_s=HOUR)
     last = (await client.schedules())[0].last
     assert (last.outcome, last.error, last.run) == ("refused", "not_found", None)
@@ -120,6 +123,7 @@ async def test_a_refused_tick_and_bad_inputs_are_shown_and_logged(gateways, logg
         await client.run_schedule("hourly")
 
     await client.publish(ECHO)
+    assert (await client.schedules())[0].problem is None
     await gateways.fire(client, after_s=HOUR)
     await client.wait((await client.schedules())[0].last.run)
     last = (await client.schedules())[0].last
