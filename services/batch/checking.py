@@ -190,8 +190,7 @@ class _Reader:
                 if table.delimiter and not value.strip():
                     blank.append(path)
                     continue
-                if table.delimiter:
-                    value = columns.typed(value, self._schema(path), table.decimal_comma, path_text(path))
+                value = columns.value_of(table, row, column, path, self._schema)
                 require_storable(value, _CODE, path_text(path))
                 if path and _holds(given, path) and not isinstance(value, dict):
                     raise InterlockError(_CODE, f"{path_text(path)} is given twice")

@@ -40,6 +40,7 @@ class Outcome(Struct, kw_only=True):
     tasks: tuple[str, ...] = ()
     """The ids of the run's open tasks."""
     waiting_for: tuple[str, ...] = ()
+    labels: dict[str, Json] = {}
 
 
 class Report(Struct, kw_only=True):
@@ -127,9 +128,13 @@ class Runner:
 
     def _conflict(self, item: Item, found: RunSummary | None, error: InterlockError) -> Problem:
         if found is None:
-            return Problem(item.line, None, f"the id {item.run} belongs to another principal's run", "change --id")
+            hint = "if they ran this row, let them repeat the command; change --id only if theirs is other work"
+            return Problem(item.line, None, f"the id {item.run} belongs to another principal's run", hint)
         cause = f"{error.message}: it was submitted by {found.principal} at {found.submitted_at}"
-        hint = f"see `interlock show {item.run}`, and restore the row as it was, or remove it"
+        hint = (
+            f"see `interlock show {item.run}`. Remove the row, or repeat it as it first ran: "
+            "with the same values and principal, and with SPEC as the same name or the same file"
+        )
         if self._text is not None and found.revision not in (None, digest(self._text.encode())):
             cause = f"the id {item.run} belongs to a run of another spec, or of this one before it was edited"
             hint = "restore the spec, or remove the rows that have already run"
@@ -160,6 +165,7 @@ class Runner:
                 error=view.error,
                 tasks=tuple(task.id for task in view.tasks),
                 waiting_for=view.waiting_for,
+                labels=view.labels,
             )
 
         async def run_row(item: Item, release: Callable[[], None]) -> None:

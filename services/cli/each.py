@@ -5,6 +5,7 @@ from pathlib import Path
 
 from interlock.contracts.values import Json
 from interlock.contracts.views import Run
+from interlock.services.authoring.rows.tables import refuse_workbook
 from interlock.services.batch.checking import BadRows, read_batch
 from interlock.services.batch.ids import IdTemplate
 from interlock.services.batch.running import Outcome, Report, Runner
@@ -28,6 +29,7 @@ def run_each(
     detach: bool,
 ) -> int:
     """Runs a spec's file, or a named workflow, for each row of `file`. Returns the exit status."""
+    refuse_workbook(file)
     template, rows, project = IdTemplate(id), call.read_text(file), call.project()
 
     async def work() -> Report:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from interlock.contracts.errors import ErrorCode, FieldPath, InterlockError, did_you_mean, path_text
 from interlock.contracts.ir import IR
@@ -15,10 +16,10 @@ from interlock.services.authoring.rows.columns import (
     is_required,
     plain,
     spelling,
-    typed,
+    value_of,
     with_value,
 )
-from interlock.services.authoring.rows.tables import read_table
+from interlock.services.authoring.rows.tables import Row, Table, read_table
 from interlock.services.check.inputs import accept_inputs
 
 _CODE: ErrorCode = "invalid_input"
@@ -54,13 +55,13 @@ def read_cases(text: str, ir: IR, outputs: Collection[str], output: Output) -> C
     columns = _Columns(ir, outputs)
     table = read_table(text, columns.role, f"the inputs ({', '.join(ir.inputs)}) and expect.FIELD")
     reading, cases = Labels(output, table.delimiter is not None, table.decimal_comma), []
-    for line, row, problem in table.rows:
-        if problem:
-            raise InterlockError(_CODE, f"line {line} {problem}")
+    for row in table.rows:
+        if row.problem:
+            raise InterlockError(_CODE, f"line {row.line} {row.problem}")
         try:
-            cases.append(columns.case(row, f"line {line}", reading))
+            cases.append(columns.case(table, row, reading))
         except InterlockError as error:
-            raise InterlockError(_CODE, f"line {line}: {error.message}", path=error.path) from None
+            raise InterlockError(_CODE, f"line {row.line}: {error.message}", path=error.path) from None
     if not cases:
         raise InterlockError(_CODE, "there are no cases in the file")
     return CaseFile(cases, sorted(columns.ignored))
@@ -85,9 +86,9 @@ class _Columns:
             return "expect", *(spelling(part, self.outputs) or part for part in rest[:1]), *rest[1:]
         return ("name",) if plain(column) in _NAMES else None
 
-    def case(self, row: dict[str, Json], name: str, reading: Labels) -> Case:
-        case = Case(name, reading=reading)
-        for column, value in row.items():
+    def case(self, table: Table, row: Row, reading: Labels) -> Case:
+        case = Case(name := f"line {row.line}", reading=reading)
+        for column, value in row.values.items():
             role, *path = self.role(column) or ("",)
             blank = reading.from_cells and not value.strip()
             if role == "name":
@@ -95,8 +96,9 @@ class _Columns:
             elif role == "expect" and not blank:
                 parts = value.items() if isinstance(value, dict) and not path else [(None, value)]
                 case.labels.update({(*path, *filter(None, [key])): each for key, each in parts})
-            elif role == "inputs":
-                self._set_input(case, tuple(path), value)
+            elif role == "inputs" and (not blank or self._takes_empty_text(tuple(path))):
+                given = value_of(table, row, column, tuple(path), partial(input_schema, self.ir))
+                case.inputs = with_value(case.inputs, tuple(path), given)
             elif not role and column:
                 self.ignored.add(column)
         if not case.labels:
@@ -110,13 +112,8 @@ class _Columns:
         accept_inputs(self.ir, case.inputs)
         return case
 
-    def _set_input(self, case: Case, path: FieldPath, value: Json) -> None:
-        if case.reading.from_cells:
-            schema = input_schema(self.ir, path)
-            if not value.strip() and not (is_required(self.ir, path) and "string" in schemas.declared_types(schema)):
-                return
-            value = typed(value, schema, case.reading.decimal_comma, path_text(path))
-        case.inputs = with_value(case.inputs, path, value)
+    def _takes_empty_text(self, path: FieldPath) -> bool:
+        return is_required(self.ir, path) and "string" in schemas.declared_types(input_schema(self.ir, path))
 
 
 def mismatches(case: Case, output: Json) -> Iterator[str]:

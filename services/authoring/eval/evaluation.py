@@ -22,6 +22,7 @@ from interlock.services.authoring.dry_run.scripted import Script, ScriptedTool
 from interlock.services.authoring.eval import cases
 from interlock.services.authoring.eval.cases import Case, CaseFile
 from interlock.services.authoring.eval.labels import Output
+from interlock.services.authoring.rows.tables import refuse_workbook
 from interlock.services.client import Client
 from interlock.services.gateway.submissions import compile_text
 from interlock.services.project import Project, read_text
@@ -95,6 +96,7 @@ class Evaluation:
         self._effects = effects if mutations else None
 
     def read(self, file: Path) -> CaseFile:
+        refuse_workbook(str(file))
         try:
             return cases.read_cases(read_text(file, "invalid_input"), self._ir, self._outputs, self._output)
         except InterlockError as error:

@@ -2,16 +2,19 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from interlock.contracts.errors import FieldPath, InterlockError, path_text
 from interlock.contracts.ir import IR
 from interlock.contracts.json_schema import schemas
-from interlock.contracts.values import Json
+from interlock.contracts.values import Json, require_storable
 from interlock.services.authoring.dry_run.samples import schema_at
 from interlock.services.authoring.rows import cells
+from interlock.services.authoring.rows.tables import Row, Table, as_written
 
 _INPUT_PREFIXES = ("inputs", "input")
+
+SchemaOf = Callable[[FieldPath], dict[str, Json]]
 
 
 def plain(name: str) -> str:
@@ -52,7 +55,28 @@ def is_required(ir: IR, path: FieldPath) -> bool:
     return is_listed and "default" not in input_schema(ir, path)
 
 
-def typed(cell: str, schema: dict[str, Json], decimal_comma: bool, where: str) -> Json:
+def value_of(table: Table, row: Row, column: str, path: FieldPath, schema_of: SchemaOf) -> Json:
+    """Returns a row's value for the input at `path`. `schema_of` gives the schema at a path."""
+    value = row.values[column]
+    if table.delimiter is None:
+        return _with_decimals(value, row.written[column], path, schema_of) if row.written else value
+    typed = _typed(value, schema_of(path), table.decimal_comma, path_text(path))
+    if not isinstance(typed, dict | list):
+        return typed
+    require_storable(typed, "invalid_input", path_text(path))
+    return _with_decimals(typed, as_written(value.strip(), strict=True), path, schema_of)
+
+
+def _with_decimals(value: Json, written: Json, path: FieldPath, schema_of: SchemaOf) -> Json:
+    """Replaces each JSON number that stands for a decimal with its digits, as the file has them."""
+    if isinstance(value, dict):
+        return {key: _with_decimals(each, written[key], (*path, key), schema_of) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_with_decimals(each, written[at], (*path, at), schema_of) for at, each in enumerate(value)]
+    return written if type(value) in (int, float) and schema_of(path).get("format") == "decimal" else value
+
+
+def _typed(cell: str, schema: dict[str, Json], decimal_comma: bool, where: str) -> Json:
     """Converts a cell's text to the type that its schema declares."""
     text, kinds = cell.strip(), schemas.declared_types(schema)
     if choice := spelling(text, [each for each in schema.get("enum", ()) if isinstance(each, str)]):

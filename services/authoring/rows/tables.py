@@ -4,10 +4,10 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice, pairwise
+from itertools import accumulate, chain, count, islice, pairwise, repeat
 from typing import NamedTuple
 
 from interlock.contracts import documents
@@ -19,6 +19,9 @@ _CODE: ErrorCode = "invalid_input"
 _COMMENT = re.compile(r"^[ \t]*(#|//).*", re.MULTILINE)
 _HEADER_SEARCH_ROWS = 20
 _DELIMITERS = ",;\t|"
+# Joining files that a spreadsheet saved leaves a byte-order mark, and so an unread quote, in each later header.
+_PADDING = ' \t\xa0\ufeff"'
+_OTHER_HEADER = "is a second header, with other columns or another order; give each table a file of its own"
 _reader = partial(csv.reader, skipinitialspace=True)
 
 Role = Callable[[str], FieldPath | None]
@@ -32,6 +35,8 @@ class Row(NamedTuple):
     values: dict[str, Json]
     problem: str | None = None
     """Why the row could not be read, worded to follow "the row" or "line 3"."""
+    written: Json = None
+    """For a row of JSON, the same values with each number as its text, since a float would round a decimal."""
 
 
 @dataclass
@@ -61,6 +66,12 @@ class Table:
         return (found.start(1), len(found[1])) if found else (0, len(text))
 
 
+def refuse_workbook(name: str) -> None:
+    """Raises `invalid_input` for the name of a spreadsheet's own file, of which "not UTF-8" would be little help."""
+    if name.lower().endswith((".xlsx", ".xlsm", ".xlsb", ".ods", ".numbers")):
+        raise InterlockError(_CODE, f"{name} is a workbook; save its sheet as CSV, in UTF-8")
+
+
 def read_table(text: str, role: Role, expected: str, *, limit: int | None = None, strict: bool = False) -> Table:
     """Reads a file's text. Raises `invalid_input` for a fault that is not within one row.
 
@@ -83,19 +94,28 @@ def read_table(text: str, role: Role, expected: str, *, limit: int | None = None
     return table
 
 
-def _json_row(line: int, value: Json) -> Row:
-    return Row(line, value) if isinstance(value, dict) else Row(line, {}, "must be one JSON object")
+def _json_rows(lines: Iterable[int], value: Json, written: Json) -> Iterator[Row]:
+    """Yields the row that a value is, or the rows that it lists."""
+    values, texts = (value, written or repeat(None)) if isinstance(value, list) else ([value], [written])
+    for line, each, text in zip(lines, values, texts, strict=False):
+        yield Row(line, each, None, text) if isinstance(each, dict) else Row(line, {}, "must be one JSON object")
 
 
-def _require_json(text: str) -> None:
-    """Refuses what only YAML allows. YAML reads `{"amount": 99,50}` as an amount of 99, and a key "50"."""
+def as_written(text: str, strict: bool) -> Json:
+    """Parses JSON, and leaves each number as its text. For anything else it returns None, or raises if `strict`.
+
+    What only YAML allows is a risk: it reads `{"amount": 99,50}` as an amount of 99, and a key "50".
+    """
     try:
-        json.loads(text, parse_int=str)
+        return json.loads(text, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, " * ("\n" in text)
-        raise InterlockError(_CODE, f"{error.msg.removesuffix(' at')} at {where}column {error.colno}") from None
+        problem = f"{error.msg.removesuffix(' at')} at {where}column {error.colno}"
     except RecursionError:
-        raise InterlockError(_CODE, "it is nested too deeply") from None
+        problem = "it is nested too deeply"
+    if strict:
+        raise InterlockError(_CODE, problem)
+    return None
 
 
 def _json_lines(text: str, strict: bool) -> Iterator[Row]:
@@ -103,30 +123,26 @@ def _json_lines(text: str, strict: bool) -> Iterator[Row]:
         if not source.strip():
             continue
         try:
-            if strict:
-                _require_json(source)
+            written = as_written(source, strict)
             value = documents.load_value(source, _CODE)
         except InterlockError as error:
             yield Row(line, {}, f"is not one JSON object: {error.message}")
         else:
-            yield from (_json_row(line, each) for each in (value if isinstance(value, list) else [value]))
+            yield from _json_rows(repeat(line), value, written)
 
 
 def _json_array(text: str, strict: bool) -> Iterator[Row]:
     if len(text) > MAX_VALUE_BYTES:
         raise InterlockError(_CODE, f"a JSON array may be at most {MAX_VALUE_BYTES // 2**20} MB; use JSON Lines")
     try:
-        if strict:
-            _require_json(text)
+        written = as_written(text, strict)
         document = documents.load(text, _CODE)
     except InterlockError as error:
         where = f"line {error.diagnostics[0].line}" if error.diagnostics else "the JSON is not valid"
         raise InterlockError(_CODE, f"{where}: {error.message}") from None
-    line, counted_to = 1, 0
-    for index, value in enumerate(document.value if isinstance(document.value, list) else [document.value]):
-        start = document.spans.get((index,), (0, 0, 0))[1]
-        line, counted_to = line + text.count("\n", counted_to, start), start
-        yield _json_row(line, value)
+    starts = (document.spans.get((index,), (0, 0, 0))[1] for index in count())
+    lines = accumulate((text.count("\n", *between) for between in pairwise(chain([0], starts))), initial=1)
+    yield from _json_rows(islice(lines, 1, None), document.value, written)
 
 
 def _find_header(lines: list[str], role: Role, expected: str) -> tuple[int, str]:
@@ -142,7 +158,7 @@ def _find_header(lines: list[str], role: Role, expected: str) -> tuple[int, str]
         if "\0" not in line and len(line) < MAX_VALUE_BYTES and (delimiter in line or delimiter == ",")
     }
     most = max(known.values(), default=0)
-    best = [place for place, count in known.items() if count == most > 0]
+    best = [place for place, found in known.items() if found == most > 0]
     for index, line in enumerate(lines[: best[0][0] + 1] if best else lines):
         if re.match(r'\s*\[?\{\s*"', line):
             message = f"the JSON starts on line {index + 1}, under other text; remove that, or start its lines with #"
@@ -152,7 +168,17 @@ def _find_header(lines: list[str], role: Role, expected: str) -> tuple[int, str]
     index, delimiter = best[0]
     if len(tied := [repr(each) for row, each in best if row == index and each in lines[index]]) > 1:
         raise InterlockError(_CODE, f"line {index + 1} could be split at {' or '.join(tied)}; use one delimiter")
-    return index, delimiter
+    # A header with fewer known columns may stand higher up. Taking it for a title would drop the rows under it.
+    above = (row for row in range(index - 1) if known.get((row, delimiter), 0) > 1)
+    is_header = (row for row in above if _is_header(next(_reader([lines[row]], delimiter=delimiter)), role))
+    return next(is_header, index), delimiter
+
+
+def _is_header(row: list[str], role: Role) -> bool:
+    """Whether at least two of a row's cells, and more than half of them, are the names of different columns."""
+    names = [name for cell in row if (name := cell.strip(_PADDING))]
+    found = len(set(filter(None, map(role, names))))
+    return found > 1 and 2 * found > len(names)
 
 
 def _csv_rows(table: Table, delimiter: str, role: Role) -> Iterator[Row]:
@@ -164,15 +190,23 @@ def _csv_rows(table: Table, delimiter: str, role: Role) -> Iterator[Row]:
         roles = [each for each in map(role, header) if each]
         if repeated := next((each for each in roles if roles.count(each) > 1), None):
             raise InterlockError(_CODE, f"two columns are both {path_text(repeated)}")
+        header_names = _names(header)
+        known = {name for name, column in zip(header_names, header, strict=False) if role(column)}
         line = table.header_line + reader.line_num
         for row in reader:
             trimmed = [cell.strip() for cell in row]
-            if any(trimmed) and trimmed != header:
+            if any(trimmed) and (names := _names(row)) != header_names:
                 values = dict(zip(header, [*row, *[""] * len(header)], strict=False))
-                yield Row(line, values, _surplus(trimmed, header, delimiter))
+                is_header = len(known.intersection(names)) > 1 and _is_header(row, role)
+                yield Row(line, values, _OTHER_HEADER if is_header else _surplus(trimmed, header, delimiter))
             line = table.header_line + reader.line_num
     except csv.Error as error:
         yield Row(line, dict.fromkeys(table.header, ""), f"is not valid CSV ({error}); check its quotes")
+
+
+def _names(row: list[str]) -> list[str]:
+    """Returns a row's cells in the form in which two headers are compared."""
+    return [cell.strip(_PADDING).casefold() for cell in row]
 
 
 def _surplus(row: list[str], header: list[str], delimiter: str) -> str | None:

@@ -1,13 +1,16 @@
 """The commands for runs: `run`, `publish`, `show`, `resume`, `cancel` and `signal`."""
 
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
 from msgspec.structs import asdict
 from typer import Argument, Option
 
-from interlock.contracts.errors import InterlockError
+from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.names import TOKEN
 from interlock.services.cli import text
 from interlock.services.cli.invocation import Invocation, exit_status
@@ -19,7 +22,7 @@ RunId = Annotated[str, Argument(metavar="RUN")]
 
 def run(
     call: Invocation,
-    spec: Annotated[str, Argument(metavar="SPEC", help="A file, or a published NAME or NAME@sha256:...")],
+    spec: Annotated[str, Argument(metavar="SPEC", help="A file, a workflow's NAME, or NAME@sha256:...")],
     input: Annotated[
         str | None, Option(metavar="FILE", help="The inputs by name, in JSON or YAML; - is stdin.")
     ] = None,
@@ -49,13 +52,34 @@ def run(
         raise InterlockError("invalid_input", "the input must be a mapping of the spec's input names to their values")
     call.source = spec
     is_name = re.fullmatch(f"{TOKEN}(@.*)?", spec) and not Path(spec).is_file()
-    if each is not None:
-        from interlock.services.cli.each import run_each
+    file, name = (None, spec) if is_name else (Path(spec), None)
+    with _naming(call, spec) if is_name else nullcontext():
+        if each is not None:
+            from interlock.services.cli.each import run_each
 
-        return run_each(call, spec if is_name else Path(spec), each, id, inputs or {}, concurrency or 16, detach)
-    if is_name:
-        return exit_status(call.follow(lambda client: client.run(None, inputs, workflow=spec, id=id, detach=detach)))
-    return exit_status(call.follow(lambda client: client.run(Path(spec), inputs, id=id, detach=detach)))
+            return run_each(call, file or spec, each, id, inputs or {}, concurrency or 16, detach)
+        return exit_status(call.follow(lambda client: client.run(file, inputs, workflow=name, id=id, detach=detach)))
+
+
+@contextmanager
+def _naming(call: Invocation, name: str) -> Iterator[None]:
+    """Points a named workflow's diagnostics at its file, and says what the `workflows` folders hold if it has none."""
+    project, files = call.project(), []
+    with suppress(InterlockError):  # A client on NATS need not have the gateway's folders.
+        files = project.workflows.files()
+    paths = {each.workflow: os.path.relpath(project.folder / each.path) for each in files if each.workflow}
+    if not project.settings.on_nats:
+        call.source = paths.get(name, name)
+    try:
+        yield
+    except InterlockError as error:
+        if error.code != "not_found" or not files or name in paths:
+            raise
+        meant = next((each for each, path in paths.items() if Path(path).stem == name), None)
+        hints = [f"{paths[meant]} names its workflow {meant}" if meant else did_you_mean(name, paths)]
+        hints += [f"{each.path} cannot be read: run `interlock check` on it" for each in files if not each.is_readable]
+        listed = f"the `workflows` folders have: {', '.join(paths) or 'none':.400}"
+        raise InterlockError("not_found", f"{error.message}; {'; '.join(filter(None, hints)) or listed}") from None
 
 
 def publish(call: Invocation, spec: Annotated[Path, Argument(metavar="SPEC")]) -> None:

@@ -59,6 +59,9 @@ def said(error):
         LINES,
         "# March\n" + LINES.replace("payee", "Payee").replace("\n", "\r\n\r\n"),
         json.dumps(ROWS, indent=2),
+        LINES.replace('"99.50"', "99.50").replace('"1200.00"', "1200.00"),
+        json.dumps(ROWS, indent=2).replace('"99.50"', "99.50"),
+        CLEAN.replace("\n008", '\n\ufeff"Invoice","Payee","Amount"\n008'),
     ],
 )
 def test_each_way_of_saving_gives_the_same_runs(content):
@@ -91,7 +94,9 @@ def test_each_way_of_saving_gives_the_same_runs(content):
         (CLEAN.replace("amount", "amount,Payee"), "two columns are both inputs.payee"),
         (CLEAN.partition("\n")[2], "no row is a header: name columns after the inputs (invoice, payee"),
         (" \n", "f is empty"),
-        (LINES.replace('"99.50"', "99.50"), "a decimal is text, so put it in quotes"),
+        (CLEAN + "payee,invoice,amount\nb,009,5\n", "4:1 the row is a second header"),
+        (CLEAN + "invoice,payee,amount,currency\n009,b,5,USD\n", "4:1 the row is a second header"),
+        (LINES.replace('"007"', "7"), '1:2 invoice: the value is not of type "string"'),
         (LINES.replace('"1200.00"', '"1200",50'), "2:1 the row is not one JSON object"),
         (LINES + "\n7", "3:1 the row must be one JSON object"),
         (LINES.replace('"payee": "acme", ', ""), "2:1 the input payee is missing"),
@@ -133,6 +138,23 @@ def test_defaults_fill_missing_columns_and_empty_cells():
     assert batch.ignored == ["who"]
     assert "--input: trial has no input 'curency'; did you mean" in said(refusal(CLEAN, curency="USD"))
     assert "--input: currency: " in said(refusal(CLEAN, currency="GBP"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"n": 1, "lines": [{"price": 12345678901234567.890, "weight": 1.50}, {"price": 7}]}',
+        'n;lines\n1;[{"price": 12345678901234567.890, "weight": 1.50}, {"price": 7}]',
+    ],
+)
+def test_a_json_number_keeps_its_digits_where_the_schema_has_a_decimal(content):
+    line = {"type": "object", "properties": {"price": {"$ref": "#/$defs/money"}, "weight": {"type": "number"}}}
+    inputs = {
+        "n": {"type": "integer"},
+        "lines": {"type": "array", "items": line, "$defs": {"money": PAYMENT["amount"]}},
+    }
+    [item] = read(content, "r${n}", inputs).items
+    assert item.inputs == {"n": 1, "lines": [{"price": "12345678901234567.890", "weight": 1.5}, {"price": "7"}]}
 
 
 def test_columns_fill_the_fields_of_an_object():

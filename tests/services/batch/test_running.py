@@ -53,6 +53,24 @@ def test_a_bad_row_or_a_taken_id_starts_no_row(shell):
     assert ordered(shell) == []
 
 
+def test_a_workflow_in_a_folder_runs_by_name_with_its_labels_and_a_wrong_name_is_explained(shell):
+    starter(shell, "bolts,1", "bolts,2")
+    (shell.folder / "flows").mkdir()
+    file = (shell.folder / "workflow.yaml").rename(shell.folder / "flows/shelves.yaml")
+    file.write_text(file.read_text().replace("rollback: none", 'rollback: none\n    labels: {order: "${self.key}"}'))
+    with (shell.folder / "interlock.yaml").open("a") as settings:
+        settings.write("workflows: [flows]\n")
+    runs = shell.json("run", "restock", *EACH)["runs"]
+    assert [each["labels"] for each in runs] == [{"order": key} for key in ordered(shell)] != []
+    assert [each["run"] for each in shell.json("runs", "--label", "order=restock:bolts:2")["runs"]] == ["r-bolts-2"]
+
+    (shell.folder / "flows/broken.yaml").write_text("workflow: [")
+    said = shell("run", "shelves", *EACH, status=1).err
+    assert "flows/shelves.yaml names its workflow restock; flows/broken.yaml cannot be read" in said
+    assert "--> flows/shelves.yaml:" in shell("run", "restock", *EACH, "--as", "manager", status=1).err
+    assert "is a workbook" in shell("run", "restock", "--each", "Rows.XLSX", "--id", "r${round}", status=1).err
+
+
 def test_a_batch_that_is_killed_and_then_interrupted_is_finished_by_repeating_it(shell):
     starter(shell, *(f"bolts,{round}" for round in range(12)))
     # An attempt that the kill leaves open is settled only after its timeout.
