@@ -35,7 +35,7 @@ class IdTemplate:
         if not self.names:
             advice = f"the shell removes ${{...}} unless it is in single quotes, as in {_EXAMPLE}"
             raise self.refusal(f"names no column, so every row would get the same id; {advice}")
-        if any(node.kind == "call" and node.name == "now" for tree in trees for node in syntax.walk(tree)):
+        if syntax.NOW in self.names:
             raise self.refusal("calls now(), so repeating the command would start every run again")
         if odd := re.search(r"[^A-Za-z0-9_-]", "".join(part for part in parts if isinstance(part, str))):
             raise self.refusal(f"holds {odd[0]!r}; an id has only letters, digits, '_' and '-'")
