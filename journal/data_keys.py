@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import hmac
 import os
 import secrets
 import time
@@ -23,6 +24,10 @@ class DataKeys:
         self._store = store
         self._master = hashlib.sha256(master.encode()).digest() if master else None
         self._cache: LruCache[str, tuple[bytes, float]] = LruCache(4096)
+
+    def fingerprint(self, text: str) -> str:
+        """Returns a name for a private value. With a master key, only its holders can test a guess at the value."""
+        return hmac.digest(self._master or b"", b"interlock fingerprint\n" + text.encode(), "sha256").hex()
 
     async def create(self) -> str:
         """Stores a new random key, and returns its name."""

@@ -120,7 +120,9 @@ class Tables(Protocol):
         Writers that race, in any process, all get the same value back. It is safe to repeat.
         """
 
-    async def put_if_unchanged(self, table: str, key: str, expected: bytes | None, value: bytes) -> bool:
+    async def put_if_unchanged(
+        self, table: str, key: str, expected: bytes | None, value: bytes, ttl_s: float | None = None
+    ) -> bool:
         """Stores the value if the key holds `expected`, where None means no value. Returns whether it did.
 
         Of writers that race, in any process, at most one gets True. A write whose answer was lost may give False.

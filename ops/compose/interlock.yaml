@@ -8,6 +8,8 @@ tools:
   - python: tools.py
 models:
   model.default: {name: "openai:local", base_url: "http://host.docker.internal:8080/v1", price: {input: 0.1, output: 0.4}}
+throttle:
+  - {capability: payments.refund, rate: 25/s}
 principals:
   support-bot: {roles: [support]}
   finance-lead: {roles: [finance]}

@@ -48,6 +48,14 @@ DASHBOARDS = {
         Panel("Redeliveries", rate("redeliveries_total", "stage"), "ops", "{{stage}}"),
         Panel("Runs ended", rate("runs_total", "status"), "ops", "{{status}}"),
         Panel("Failures by code", rate('runs_total{status="failed"}', "code") + " > 0", "ops", "{{code}}"),
+        Panel("Waiting for a throttle", "sum by (throttle) (interlock_throttle_waiting)", legend="{{throttle}}"),
+        Panel(
+            "Mean wait for a throttle",
+            rate("throttle_wait_seconds_total", "throttle")
+            + f" / clamp_min({rate('throttle_waits_total', 'throttle')}, 1e-9)",
+            "s",
+            "{{throttle}}",
+        ),
     ],
     ("effects", "Effects and approvals"): [
         Panel("Unknown effects", 'max(interlock_open_tasks{kind="reconcile"})', alarming=1),

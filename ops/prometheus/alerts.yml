@@ -35,7 +35,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: Work piles up at {{ $labels.stage }} {{ $labels.capability }}.
-          runbook: If its latency has not risen, add workers to that stage or raise workers.concurrency. If it has, look at the tool.
+          runbook: If interlock_throttle_waiting is above 0 for it, calls come faster than its throttle allows, and more workers will not help. If not, and its latency has not risen, add workers to that stage or raise workers.concurrency. If it has, look at the tool.
       - alert: MessagesSetAside
         expr: max(interlock_set_aside_messages) > 0 or sum(increase(interlock_messages_total{ending="set_aside"}[15m])) > 0
         labels: {severity: ticket}

@@ -1,7 +1,8 @@
 """The commit stage: carries out the protocol's moves against the ledger and the tool."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -24,10 +25,12 @@ from interlock.journal.run.cache import RunCache
 from interlock.journal.stage import Outcome
 from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, OpenedRecord, Origin
-from interlock.services.adapters.adapter import Adapter, UnstorableReceipt
+from interlock.services.adapters.adapter import Adapter, Arguments, UnstorableReceipt
 from interlock.services.adapters.defaults import complete
 from interlock.services.adapters.lifespans import Lifespans
 from interlock.services.adapters.reads import ReadFailed, read, read_now
+from interlock.services.adapters.throttling.claims import Claim
+from interlock.services.adapters.throttling.throttles import Throttles
 from interlock.services.commit import moves, new_keys, protocol, reuse, undo
 from interlock.services.commit.clearance import clear
 from interlock.services.commit.crash_points import Faults, no_faults
@@ -35,6 +38,7 @@ from interlock.services.commit.moves import Clearance, EffectRequest, LookupResu
 from interlock.services.commit.receipts import receipt_of
 from interlock.services.commit.sender import Sender
 from interlock.services.commit.settled import SettledKeys
+from interlock.services.commit.throttling import Call, EffectPermits
 
 
 class Commit:
@@ -47,7 +51,9 @@ class Commit:
         tools: Mapping[str, Adapter],
         faults: Faults = no_faults,
         lifespans: Lifespans | None = None,
+        throttles: Throttles | None = None,
     ) -> None:
+        self.throttles = throttles or Throttles(journal, settings, tools)
         self.lifespans = lifespans or Lifespans(tools)
         self.journal = journal
         self.settings = settings
@@ -72,6 +78,13 @@ class Commit:
             with suppress(_KeyInUse):
                 return await (await self._handler(message, program, read=False)).run(timer)
         return await (await self._handler(message, program, read=True)).run(timer)
+
+    async def throttled(self, message: OpenedRecord, timer: bool, claim: Claim) -> Outcome:
+        """Handles a command under throttles. It reads the ledger first, so that a key in use waits for no permit."""
+        program = await self.journal.program(message.envelope.ir)
+        handler = await self._handler(message, program, read=True)
+        handler.permits = EffectPermits(self.throttles, claim, handler.tool, handler.request, program.ir.workflow)
+        return await handler.run(timer)
 
     async def preview_unread(self, message: OpenedRecord) -> e.Previewed | None:
         """Answers a `Prepare` without reading the ledger, if the effect can then be applied with nobody being asked.
@@ -125,6 +138,7 @@ class _CommandHandler:
         self.has_read, self.permission = read, commit.permission(mutation.principal, mutation.capability)
         self.undoes = ref.original.name if (ref := StepRef.parse(command.step)).is_undo else None
         self.to_undo: tuple[Started, Json] | None = None
+        self.permits: EffectPermits | None = None
         capability = self.tool.capability
         # An attempt that is still open keeps the arguments and the key that it started with.
         sent = next(iter(key_ledger.history.open_for(message.envelope.run, command.step)), None)
@@ -171,6 +185,9 @@ class _CommandHandler:
                 if await self._is_over():
                     return Outcome()
                 self.request, may_reuse = replace(self.request, reuse_refusal=await self._reuse_refusal()), True
+            elif self.permits and isinstance(move, Started) and not self.permits.may_send:
+                # The move is then decided again, so the attempt's deadline and its values' freshness count from then.
+                await self.permits.wait_to_send()
             elif isinstance(move, Entry):
                 try:
                     observed = await self._store(move, observed)
@@ -234,17 +251,26 @@ class _CommandHandler:
                 return await self.tool.undo(attempt.args, receipt, self._context(entry.deadline, attempt))
             return await self.tool.call(entry.args, self._context(entry.deadline))
 
+        send = partial(self.permits.send, call, entry) if self.permits else call
         return Observations(
-            call_error=await self.commit.sender.send(self.message, self.request, self.ledger, entry, call)
+            call_error=await self.commit.sender.send(self.message, self.request, self.ledger, entry, send)
         )
 
     async def _look_up(self, move: moves.DoLookup) -> LookupResult:
+        attempt = self.ledger.history.started[move.attempts[0]]
+        call: Call = partial(self._call_reconcile, move.args, attempt)
+        try:
+            await self._enter_lifespans()
+            if self.permits:
+                call = await self.permits.for_look_up(call, move.args, self._context(attempt=attempt))
+        except Unavailable:
+            raise
+        except InterlockError as error:
+            return LookupResult(move.attempts, self.journal.now(), error=error.message)
         began_at = self.journal.now()
         running = self.commit.sender.is_running(move.attempts)
         try:
-            await self._enter_lifespans()
-            context = self._context(attempt=self.ledger.history.started[move.attempts[0]])
-            found = await read("the look-up", self.tool.reconcile(move.args, context), self.request.timeout_s)
+            found = await read("the look-up", call(), self.request.timeout_s)
         except UnstorableReceipt as error:
             found = error
         except ReadFailed as error:
@@ -253,6 +279,12 @@ class _CommandHandler:
             return LookupResult(move.attempts, began_at, error="the call is still running")
         receipt = receipt_of(found)
         return LookupResult(move.attempts, began_at, receipt.value, inexact=receipt.inexact)
+
+    def _call_reconcile(self, args: Arguments, attempt: Started) -> Awaitable[Json]:
+        return self.tool.reconcile(args, self._context(attempt=attempt))
+
+    def _call_preview(self) -> Awaitable[Json]:
+        return self.tool.preview(self.request.args, self._context())
 
     async def _clear(self) -> Clearance:
         try:
@@ -275,9 +307,13 @@ class _CommandHandler:
     async def _preview(self) -> Json:
         if self.invalid:
             raise self.invalid
-        call = self.tool.preview(self.request.args, self._context())
-        what = f"the preview of {self.mutation.capability}"
-        preview = await (read(what, call, self.request.timeout_s) if self.tool.has_preview else read_now(what, call))
+        call: Call = self._call_preview
+        if self.permits:
+            self.permits.expect_send()
+            if self.tool.has_preview:
+                call = await self.permits.for_preview(call, then_sends=isinstance(self.command, e.Apply))
+        what, timeout_s = f"the preview of {self.mutation.capability}", self.request.timeout_s
+        preview = await (read(what, call(), timeout_s) if self.tool.has_preview else read_now(what, call()))
         require_storable(preview, "tool_error", "preview")
         return preview
 
@@ -289,9 +325,12 @@ class _CommandHandler:
             claim = undo.claim_undo(history, self.request, step)
             if isinstance(claim, Failure):
                 raise InterlockError(claim.code, claim.message)
+            name, applied = next(iter(history.applied.items()))
+            attempt = history.started[name]
+            if self.permits:
+                self.permits.expect_undo(attempt.args, applied.receipt, self._context(attempt=attempt))
             with suppress(Conflict):
                 if claim and isinstance(self.command, e.Apply):
                     await original.append(claim)
-                attempt, applied = next(iter(history.applied.items()))
-                self.to_undo = history.started[attempt], applied.receipt
-                return history.started[attempt].preview
+                self.to_undo = attempt, applied.receipt
+                return attempt.preview

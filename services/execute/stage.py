@@ -1,17 +1,18 @@
 """The execute stage, which checks policy against the real arguments and then makes one read or one model call."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 from interlock.contracts import events as e
 from interlock.contracts import ir as i
 from interlock.contracts import policy
 from interlock.contracts.cel import ir_version
-from interlock.contracts.errors import Failure, InterlockError
+from interlock.contracts.errors import Failure, InterlockError, Unavailable
 from interlock.contracts.program import Program
 from interlock.contracts.prompts import Reply
 from interlock.contracts.settings import Settings
 from interlock.contracts.tools import Context
-from interlock.contracts.values import require_storable
+from interlock.contracts.values import Json, require_storable
 from interlock.contracts.views import Usage
 from interlock.journal.ownership import Ownership
 from interlock.journal.stage import Outcome
@@ -21,8 +22,13 @@ from interlock.services.adapters.defaults import complete
 from interlock.services.adapters.lifespans import Lifespans
 from interlock.services.adapters.models.adapter import ModelAdapter
 from interlock.services.adapters.reads import ReadFailed, read
+from interlock.services.adapters.throttling.claims import Claim
+from interlock.services.adapters.throttling.throttles import Throttles
 
 _MODEL_TIMEOUT_S = 120.0
+
+# Makes a call, once any throttles allow it, under a timeout in seconds.
+_Caller = Callable[[Callable[[], Awaitable[Json]], float], Awaitable[Json]]
 
 
 class Execute:
@@ -35,8 +41,10 @@ class Execute:
         tools: Mapping[str, Adapter],
         models: Mapping[str, ModelAdapter],
         lifespans: Lifespans,
+        throttles: Throttles,
     ) -> None:
         self._lifespans = lifespans
+        self._throttles = throttles
         self._journal = journal
         capabilities = {name: tool.capability for name, tool in tools.items()}
         self._permission = policy.permissions(settings, capabilities.get, mutates=False)
@@ -44,17 +52,19 @@ class Execute:
         self._models = models
         self._ownership = Ownership(journal, settings)
 
-    async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
+    async def __call__(self, message: OpenedRecord, timer: bool, claim: Claim | None = None) -> Outcome:
+        """Handles a command. A command under throttles comes with its `claim`."""
         command = message.event
         assert isinstance(command, (e.Invoke, e.CallModel))
         # A redelivered read is simply made again. A model call costs money, so look for its answer first.
         if isinstance(command, e.CallModel) and await self._journal.answered(message):
             return Outcome()
-        return Outcome(
-            await self.answer(message.envelope.run, await self._journal.program(message.envelope.ir), command)
-        )
+        program = await self._journal.program(message.envelope.ir)
+        return Outcome(await self.answer(message.envelope.run, program, command, claim))
 
-    async def answer(self, run: str, program: Program, command: e.Invoke | e.CallModel) -> list[e.Event]:
+    async def answer(
+        self, run: str, program: Program, command: e.Invoke | e.CallModel, claim: Claim | None = None
+    ) -> list[e.Event]:
         """Makes the read or the model call, if policy allows it, and returns the events that report on it."""
         ir, prepared = program.ir, program.step(command.step)
         step = prepared.definition
@@ -71,9 +81,12 @@ class Execute:
                 raise InterlockError("policy_denied", denial)
             if invalid:
                 raise invalid
+            caller = partial(self._call, claim, command, args, ir.workflow)
             if isinstance(command, e.Invoke):
-                return [await self._read(run, command, step, args)]
-            return await self._call_model(run, command, step)
+                return [await self._read(run, command, step, args, caller)]
+            return await self._call_model(run, command, step, caller)
+        except Unavailable:
+            raise
         except InterlockError as error:
             failure = Failure(error.code, error.message, "execute", command.step, error.path or step.path)
             retry_after_s = error.retry_after_s if isinstance(error, ReadFailed) else None
@@ -83,6 +96,21 @@ class Execute:
             # The cost of an unanswered model call is not known, so it counts as the most that it could have been.
             usage = command.reserved if isinstance(error, ReadFailed) and error.unanswered else Usage()
             return [e.UsageRecorded(command.step, command.turn, usage), failed]
+
+    async def _call(
+        self,
+        claim: Claim | None,
+        command: e.Query,
+        args: Arguments,
+        workflow: str,
+        call: Callable[[], Awaitable[Json]],
+        timeout_s: float,
+    ) -> Json:
+        if claim is None:
+            return await read(command.capability, call(), timeout_s)
+        needs = self._throttles.needs([(command.capability, args)], command.principal, workflow)
+        await claim.acquire(needs, timeout_s)
+        return await read(command.capability, claim.counted(needs, call, self._journal.now() + timeout_s), timeout_s)
 
     def _context(self, run: str, command: e.Query, step: i.Step, timeout_s: float) -> Context:
         return Context(
@@ -96,22 +124,21 @@ class Execute:
             written=command.args,
         )
 
-    async def _read(self, run: str, command: e.Invoke, step: i.Step, args: Arguments) -> e.Report:
+    async def _read(self, run: str, command: e.Invoke, step: i.Step, args: Arguments, caller: _Caller) -> e.Report:
         tool = self._tools[command.capability]
         timeout_s = step.tool_timeout_s
         await self._lifespans.enter(command.capability, timeout_s)
-        context = self._context(run, command, step, timeout_s)
-        value = await read(command.capability, tool.call(args, context), timeout_s)
+        value = await caller(lambda: tool.call(args, self._context(run, command, step, timeout_s)), timeout_s)
         require_storable(value, "tool_error", "result")
         if command.tool is not None:
             return e.ToolObserved(command.step, command.turn, value)
         return e.Produced(command.step, command.turn, value, command.reads, command.assessor)
 
-    async def _call_model(self, run: str, command: e.CallModel, step: i.Step) -> list[e.Event]:
+    async def _call_model(self, run: str, command: e.CallModel, step: i.Step, caller: _Caller) -> list[e.Event]:
         model, timeout_s = self._models[command.capability], step.timeout_s or _MODEL_TIMEOUT_S
         await model.prepare()
-        context = self._context(run, command, step, timeout_s)
-        reply: Reply = await read(command.capability, model.consult(command.prompt, context), timeout_s)
+        context = partial(self._context, run, command, step, timeout_s)
+        reply: Reply = await caller(lambda: model.consult(command.prompt, context()), timeout_s)
         usage = Usage(reply.input_tokens + reply.output_tokens, reply.usd, reply.input_tokens)
         replied = e.Replied(
             command.step, command.turn, reply.text, reply.calls, reply.finish, command.reads, command.assessor

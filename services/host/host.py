@@ -17,6 +17,8 @@ from interlock.journal.store import Journal
 from interlock.journal.subjects import ATTEST, Queue
 from interlock.journal.watchers import Watcher
 from interlock.services.adapters.lifespans import Lifespans
+from interlock.services.adapters.throttling.claims import ThrottledStage
+from interlock.services.adapters.throttling.throttles import MAX_WAITING, Throttles
 from interlock.services.check.stage import Check
 from interlock.services.commit.attest import Attest
 from interlock.services.commit.crash_points import Faults, no_faults
@@ -72,6 +74,7 @@ class Host:
         self.runs = RunCache(journal, snapshot_table=_snapshot_table(parts))
         self.gateway = Gateway(journal, project.settings, self.runs, self._offered, project.workflows)
         self.queues: list[Queue] = []
+        self.throttles: Throttles | None = None
         self._publish = publish
         self._faults = faults
         self._watchers = watchers
@@ -105,13 +108,15 @@ class Host:
         if "attest" in parts:
             stages[ATTEST] = await self.attester()
         slots = dict.fromkeys(stages, settings.workers.concurrency)
+        throttled = [queue for queue, stage in stages.items() if isinstance(stage, ThrottledStage)]
+        # A waiting call keeps its delivery. The stage itself holds the working ones to `workers.concurrency`.
+        slots |= dict.fromkeys(throttled, settings.workers.concurrency + MAX_WAITING)
         if settings.workers.fuse:
             read = self._execute.answer if self._execute else None
             preview = self._commit.preview_unread if self._commit else None
             direct = Direct(judge, read, preview, partial(self._faults, "before_ack"))
-            self._local_stages = fuse(
-                journal, self.runs, stages, slots, self.project.models, self._watchers, skips, direct
-            )
+            unfused = {*self.project.models, *(queue.pool for queue in throttled)}
+            self._local_stages = fuse(journal, self.runs, stages, slots, unfused, self._watchers, skips, direct)
         for queue, stage in stages.items():
             handler = DeliveryHandler(journal, queue, stage, self._faults, self._watchers)
             await journal.queues.consume(queue, handler, slots[queue])
@@ -124,9 +129,15 @@ class Host:
             return {}
         journal, settings, tools = self.journal, self.project.settings, self.project.tools
         self._lifespans = Lifespans(tools)
-        self._commit = Commit(journal, settings, tools, self._faults, self._lifespans)
-        self._execute = Execute(journal, settings, tools, self.project.models, self._lifespans)
-        stages: dict[str, Stage] = {"execute": self._execute, "commit": self._commit}
+        self.throttles = throttles = Throttles(journal, settings, tools)
+        self._commit = commit = Commit(journal, settings, tools, self._faults, self._lifespans, throttles)
+        self._execute = execute = Execute(journal, settings, tools, self.project.models, self._lifespans, throttles)
+
+        def stage_of(queue: Queue) -> Stage:
+            if throttles.limits_on(queue.pool):
+                return ThrottledStage(throttles, queue.pool, commit.throttled if queue.stage == "commit" else execute)
+            return commit if queue.stage == "commit" else execute
+
         queues = [queue for queue in map(routing.pool_of, self.project.catalog.values()) if queue.stage in parts]
         for pattern in patterns:
             if not any(policy.matches(queue.pool, [pattern]) for queue in queues):
@@ -135,7 +146,7 @@ class Host:
                 raise InterlockError("invalid_settings", message)
         queues = [queue for queue in queues if policy.matches(queue.pool, patterns or ["*"])]
         await asyncio.gather(*(catalog.announce(journal, self.project.catalog[queue.pool]) for queue in queues))
-        return {queue: stages[queue.stage] for queue in queues}
+        return {queue: stage_of(queue) for queue in queues}
 
     async def attester(self) -> Attest:
         """Returns the stage that signs finished runs, with its key loaded."""
@@ -156,9 +167,13 @@ class Host:
         """Stops taking messages, and gives the messages in progress `timeout_s` seconds to finish."""
         if self._local_stages:
             self._local_stages.stopping = True
+        if self.throttles:
+            self.throttles.stop_waiting()
         await self.journal.queues.drain(timeout_s)
         if self._commit:
             await self._commit.sender.abandon_late_calls()
+        if self.throttles:
+            await self.throttles.close()
         await self._lifespans.leave()
         if self._heartbeat:
             self._heartbeat.cancel()

@@ -94,7 +94,7 @@ async def serve(
             await bus.listen(host.gateway)
         if "gateway" in parts:
             await stack.enter_async_context(ScheduleTimer(host.gateway.schedules).running())
-        metrics.serves(host.queues, project.settings.models)
+        metrics.serves(host.queues, project.settings.models, host.throttles)
         for survey in (metrics.survey_queues, metrics.survey_tasks) if url and "gateway" in parts else ():
             stack.callback(asyncio.create_task(_repeat(survey, journal)).cancel)
         probes.is_ready = lambda: journal.storage.connected and not stop.is_set()

@@ -63,7 +63,7 @@ def test_every_command_and_setting_is_in_the_manual():
 
 
 @pytest.mark.parametrize(
-    ("page", "index"), [("agents", 1), ("operations", 0), ("remote-tools", 0), ("remote-tools", 1)]
+    ("page", "index"), [("agents", 1), ("operations", 0), ("remote-tools", 0), ("remote-tools", 1), ("throttles", 0)]
 )
 def test_settings_are_valid(page, index):
     written = documents.load(blocks(f"docs/how-to/{page}.md", "yaml")[index], "invalid_settings").value

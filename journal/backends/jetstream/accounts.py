@@ -25,10 +25,11 @@ _GATEWAY_TABLES = (
     *("live", "runs", "failed", "needy", "owners", "workflows", "revisions"),
     *("schedules", "labels", "labels.*", "snapshots-gateway"),
 )
+_POOL_WRITES = ("interlock.table.catalog.*", "interlock.table.throttles.*")
 _OWN_WRITES = {
     "plan": ("interlock.table.snapshots-plan.*",),
-    "execute": ("interlock.table.catalog.*",),
-    "commit": ("interlock.table.catalog.*", "interlock.table.keys.*", "interlock.ledger.*.commit"),
+    "execute": _POOL_WRITES,
+    "commit": (*_POOL_WRITES, "interlock.table.keys.*", "interlock.ledger.*.commit"),
     "gateway": (
         *(f"interlock.table.{table}.*" for table in _GATEWAY_TABLES),
         "interlock.secret.*",

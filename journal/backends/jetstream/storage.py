@@ -277,7 +277,7 @@ class JetStreamStorage:
         )
 
     def _put(self, table: str, key: str, value: bytes, ttl_s: float | None) -> Awaitable[object]:
-        subject, headers = tables.subject(table, key), {"Nats-TTL": f"{math.ceil(ttl_s)}s"} if ttl_s else {}
+        subject, headers = tables.subject(table, key), tables.expiry(ttl_s)
         if names.TABLES in self._api.batched:
             return self._groups[names.TABLES].store(Write(subject, value, headers, subject, False))
         return self._api.store(subject, value, headers or None)
@@ -285,8 +285,11 @@ class JetStreamStorage:
     async def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
         return await self._api.with_retry(partial(tables.put_if_absent, self._api, table, key, value))
 
-    async def put_if_unchanged(self, table: str, key: str, expected: bytes | None, value: bytes) -> bool:
-        return await self._api.with_retry(partial(tables.put_if_unchanged, self._api, table, key, expected, value))
+    async def put_if_unchanged(
+        self, table: str, key: str, expected: bytes | None, value: bytes, ttl_s: float | None = None
+    ) -> bool:
+        put = partial(tables.put_if_unchanged, self._api, table, key, expected, value, ttl_s)
+        return await self._api.with_retry(put)
 
     async def get(self, table: str, key: str) -> bytes | None:
         record = await self._api.one(names.TABLES, last_by_subj=tables.subject(table, key))

@@ -1,6 +1,7 @@
 """The key-value operations that take several JetStream requests: a conditional put, a scan and a page."""
 
 import asyncio
+import math
 from weakref import WeakKeyDictionary, proxy
 
 from interlock.contracts.errors import Unavailable
@@ -20,6 +21,11 @@ def subject(table: str, key: str = "*") -> str:
     return f"interlock.table.{table}.{key}"
 
 
+def expiry(ttl_s: float | None) -> dict[str, str]:
+    """Returns the headers that make the server remove a message after this long, if a time is given."""
+    return {"Nats-TTL": f"{math.ceil(ttl_s)}s"} if ttl_s else {}
+
+
 def _key(record: Record) -> str:
     return record.subject.rpartition(".")[2]
 
@@ -29,12 +35,14 @@ async def put_if_absent(api: Api, table: str, key: str, value: bytes) -> bytes:
     return await _exchange(api, table, key, b"", value) or value
 
 
-async def put_if_unchanged(api: Api, table: str, key: str, expected: bytes | None, value: bytes) -> bool:
+async def put_if_unchanged(
+    api: Api, table: str, key: str, expected: bytes | None, value: bytes, ttl_s: float | None
+) -> bool:
     """Stores the value if the key holds `expected`, and returns whether it did."""
-    return await _exchange(api, table, key, expected or b"", value) == (expected or b"")
+    return await _exchange(api, table, key, expected or b"", value, ttl_s) == (expected or b"")
 
 
-async def _exchange(api: Api, table: str, key: str, expected: bytes, value: bytes) -> bytes:
+async def _exchange(api: Api, table: str, key: str, expected: bytes, value: bytes, ttl_s: float | None = None) -> bytes:
     """Stores the value if the key holds `expected`, and returns what the key held. Empty bytes mean no value.
 
     The write is a compare-and-set on the key's subject, so a write that timed out and arrives late cannot replace
@@ -47,7 +55,7 @@ async def _exchange(api: Api, table: str, key: str, expected: bytes, value: byte
         # A deleted key keeps an empty record for a while, so the expected sequence is not always 0.
         headers = {"Nats-Expected-Last-Subject-Sequence": str(last.sequence if last else 0)}
         try:
-            await api.publish(subject(table, key), value, headers)
+            await api.publish(subject(table, key), value, headers | expiry(ttl_s))
             return held
         except Refused as refusal:
             if refusal.number not in (WRONG_LAST_SEQUENCE, RIVAL_IN_FLIGHT):

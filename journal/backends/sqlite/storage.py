@@ -19,10 +19,12 @@ from interlock.journal.subjects import Address, Queue
 _POLL_S = 0.05
 _RETRY_S = 1.0
 _DISK_FAULT_LASTS_S = 5.0
+_SWEEP_EVERY_S = 30.0
 _UNEXPIRED = "(expires_at IS NULL OR expires_at > ?)"
 _ACKNOWLEDGE = "DELETE FROM deliveries WHERE id = ?"
 _HEAD = "SELECT max(sequence) FROM records WHERE history = ?"
 _PUT, _DELETE = "REPLACE INTO pairs VALUES (?, ?, ?, ?)", "DELETE FROM pairs WHERE name = ? AND key = ?"
+_SWEEP = "DELETE FROM pairs WHERE name = ? AND expires_at <= ?"
 _GET = f"SELECT value FROM pairs WHERE name = ? AND key = ? AND {_UNEXPIRED}"
 
 
@@ -55,6 +57,7 @@ class SqliteStorage:
         self._handlers: set[asyncio.Task[None]] = set()
         self._claiming = False
         self._claim_wanted = False
+        self._sweep_at: dict[str, float] = {}
         self._poller: asyncio.Task[None] | None = None
 
     @property
@@ -131,7 +134,7 @@ class SqliteStorage:
 
         def store(db: sqlite3.Connection) -> None:
             if ttl_s:
-                db.execute("DELETE FROM pairs WHERE name = ? AND expires_at <= ?", (table, now))
+                db.execute(_SWEEP, (table, now))
             db.execute(_PUT, (table, key, value, ttl_s and now + ttl_s))
 
         await self._database.write(store)
@@ -155,11 +158,18 @@ class SqliteStorage:
 
         return await self._database.write(store)
 
-    async def put_if_unchanged(self, table: str, key: str, expected: bytes | None, value: bytes) -> bool:
+    async def put_if_unchanged(
+        self, table: str, key: str, expected: bytes | None, value: bytes, ttl_s: float | None = None
+    ) -> bool:
         def store(db: sqlite3.Connection) -> bool:
-            if (db.execute(_GET, (table, key, self._now())).fetchone() or (None,))[0] != expected:
+            now = self._now()
+            if (db.execute(_GET, (table, key, now)).fetchone() or (None,))[0] != expected:
                 return False
-            db.execute(_PUT, (table, key, value, None))
+            # A sweep reads the whole table, which may have very many rows.
+            if ttl_s and now >= self._sweep_at.get(table, 0):
+                self._sweep_at[table] = now + _SWEEP_EVERY_S
+                db.execute(_SWEEP, (table, now))
+            db.execute(_PUT, (table, key, value, ttl_s and now + ttl_s))
             return True
 
         return await self._database.write(store)

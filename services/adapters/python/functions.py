@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
@@ -16,6 +16,7 @@ from interlock.contracts.tools import Context, Tool
 _NEVER_RUNS = "so calling it would not run its body; return a value, such as a list, rather than yielding"
 # Results of these types need no further look, which is slow for a type that is not awaitable.
 _FINISHED = frozenset({dict, list, str, int, float, bool, type(None)})
+_THREADS: ContextVar["list[asyncio.Future[Any]] | None"] = ContextVar("threads", default=None)
 
 
 class Function:
@@ -142,6 +143,16 @@ def _layers(function: Any) -> Iterator[Any]:
         yield from _layers(type(function).__call__)
 
 
+def watch_threads() -> "list[asyncio.Future[Any]]":
+    """Returns a list that gets a future for each thread on which this asyncio task runs a function from now on.
+
+    A thread outlives a call that timed out, and its future says when it really ends.
+    """
+    threads: list[asyncio.Future[Any]] = []
+    _THREADS.set(threads)
+    return threads
+
+
 async def _on_thread(work: Callable[[], Any], context: Context, mutates: bool) -> Any:
     """Runs a synchronous function on a new daemon thread.
 
@@ -160,6 +171,8 @@ async def _on_thread(work: Callable[[], Any], context: Context, mutates: bool) -
 
     threading.Thread(target=copy_context().run, args=(run,), daemon=True, name=f"tool {context.step}").start()
     waiting = asyncio.wrap_future(outcome)
+    if (threads := _THREADS.get()) is not None:
+        threads.append(waiting)
     try:
         return await asyncio.shield(waiting)
     except asyncio.CancelledError:

@@ -57,6 +57,11 @@ class RemoteAdapter:
         )
 
     @property
+    def companions(self) -> list[str]:
+        """The names of the tools that `reconcile` and `rollback` call."""
+        return list(self._companions)
+
+    @property
     def lifespans(self) -> list[Lifespan]:
         """The lifespans of the companions that are Python tools."""
         companions = (each for each in self._companions.values() if not isinstance(each, RemoteAdapter))
@@ -114,14 +119,30 @@ class RemoteAdapter:
     async def preview(self, args: Arguments, context: Context) -> Json:
         return args
 
+    def _look_up_scope(self, args: Arguments, context: Context) -> dict[str, Json]:
+        # The look-up must search for the key in the encoded form in which the provider received it.
+        return {"args": args, "key": self._endpoint.key_as_sent(context.idempotency_key)}
+
+    def look_up_call(self, args: Arguments, context: Context) -> tuple[str, Arguments]:
+        """Returns the tool that `reconcile` calls, and that tool's arguments."""
+        plan = self._tool.reconcile
+        assert plan is not None
+        return plan.call, self._companion_arguments(plan, self._look_up_scope(args, context))
+
+    def undo_call(self, args: Arguments, receipt: Json, context: Context) -> tuple[str, Arguments]:
+        """Returns the tool that `undo` calls, and that tool's arguments."""
+        plan = self._tool.rollback
+        assert plan is not None
+        key = self._endpoint.key_as_sent(context.idempotency_key.removeprefix("undo:"))
+        return plan.call, self._companion_arguments(plan, {"args": args, "key": key, "receipt": receipt})
+
     async def reconcile(self, args: Arguments, context: Context) -> Json:
         plan = self._tool.reconcile
         assert plan is not None
-        look_up = self._companions[plan.call]
-        # The look-up must search for the key in the encoded form in which the provider received it.
-        scope = {"args": args, "key": self._endpoint.key_as_sent(context.idempotency_key)}
+        look_up, scope = self._companions[plan.call], self._look_up_scope(args, context)
         try:
-            result = await look_up.call(self._companion_arguments(plan, scope), replace(context, idempotency_key=""))
+            _, arguments = self.look_up_call(args, context)
+            result = await look_up.call(arguments, replace(context, idempotency_key=""))
             require_storable(result, "tool_error", "result")
             result = schemas.conform(look_up.capability.result, result, "tool_error", "result")
             receipt = templates.render(plan.receipt, scope | {"result": result})
@@ -136,14 +157,13 @@ class RemoteAdapter:
         return receipt
 
     async def undo(self, args: Arguments, receipt: Json, context: Context) -> Json:
-        if (plan := self._tool.rollback) is None:
+        if self._tool.rollback is None:
             raise NotApplied(f"{self._tool.name} no longer has a rollback")
-        key = self._endpoint.key_as_sent(context.idempotency_key.removeprefix("undo:"))
         try:
-            arguments = self._companion_arguments(plan, {"args": args, "key": key, "receipt": receipt})
+            name, arguments = self.undo_call(args, receipt, context)
         except InterlockError as error:
             raise NotApplied(error.message) from None
-        return await self._companions[plan.call].call(arguments, context)
+        return await self._companions[name].call(arguments, context)
 
     def _companion_arguments(self, plan: Reconcile | Rollback, scope: dict[str, Json]) -> Arguments:
         arguments: Arguments = templates.render(plan.arguments, scope)

@@ -59,7 +59,9 @@ class _Runner:
     def __init__(self, project: Project, ir: IR, script: Script, principal: str, run: str) -> None:
         self.world, self.principal, self.script, self.run = script.world, principal, script, run
         self.principals = dict(project.settings.principals)
-        settings = project.settings.model_copy(update={"journal": MEMORY, "principals": self.principals})
+        settings = project.settings.model_copy(
+            update={"journal": MEMORY, "principals": self.principals, "throttle": []}
+        )
         self.project = replace(project, settings=settings)
         self.project.tools = {name: ScriptedTool(each.capability, self.script) for name, each in project.tools.items()}
         self.project.models = {

@@ -11,6 +11,7 @@ from interlock.contracts.policy_mistakes import mistakes
 from interlock.contracts.views import Diagnosis
 from interlock.services.commit.attest import load_signing_key
 from interlock.services.host.doctor.policy_checks import policy_warnings
+from interlock.services.host.doctor.throttle_checks import throttle_warnings
 from interlock.services.project import Project
 
 
@@ -55,6 +56,8 @@ def _tools(project: Project) -> Iterator[Diagnosis]:
     yield Diagnosis("tools", "ok", f"{len(catalog)} capabilities load")
     for mistake in mistakes(project.settings, catalog) if catalog else ():
         yield Diagnosis("settings", "warning", mistake.message, mistake.hint)
+    for message, fix in throttle_warnings(project.settings, catalog):
+        yield Diagnosis("settings", "warning", message, fix)
     for name, tool in catalog.items():
         if not any(policy.matches(name, rule.allow) for rule in project.settings.policy):
             yield Diagnosis("tools", "warning", f"no rule allows {name}", "add it to a rule's `allow`, or remove it")

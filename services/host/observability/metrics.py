@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label is a stage, a capability or a word from a fixed list."""
+"""Prometheus metrics. Every label is a stage, a capability, a throttle or a word from a fixed list."""
 
 import logging
 from collections.abc import Container, Sequence
@@ -15,8 +15,10 @@ from interlock.journal import catalog, routing
 from interlock.journal.store import Journal, Origin
 from interlock.journal.subjects import ATTEST, NOBODY, Queue
 from interlock.journal.watchers import Ending, Handled
+from interlock.services.adapters.throttling.throttles import Throttles
 from interlock.services.gateway import index
 from interlock.services.host.observability.tallies import Tally, Timings
+from interlock.services.host.observability.throttle_metrics import ThrottleMetrics
 
 _BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _EFFECT_STATES: dict[type, str] = {
@@ -75,7 +77,7 @@ class Metrics(logging.Filter):
         self._task_age = gauge("oldest_task_age_seconds", "Age of the oldest of them.", "kind")
         self._set_aside = gauge("set_aside_messages", "Messages that wait for `resume`.")
 
-    def serves(self, queues: Sequence[Queue], models: Container[str]) -> None:
+    def serves(self, queues: Sequence[Queue], models: Container[str], throttles: Throttles | None = None) -> None:
         """Creates at zero each series that these queues can produce.
 
         Prometheus would see no increase in a series that first appeared with the value 1.
@@ -87,6 +89,8 @@ class Metrics(logging.Filter):
                 counter.labels(queue.pool)
             for ending in get_args(Ending):
                 self._messages.add((*_labels(queue), ending), 0)
+        if throttles:
+            self.registry.register(ThrottleMetrics(throttles, [queue.pool for queue in queues if queue != ATTEST]))
         stages = {queue.stage for queue in queues}
         for state in _EFFECT_STATES.values() if "commit" in stages else ():
             self._effects.add((state,), 0)

@@ -20,16 +20,19 @@ def fuse(
     runs: RunCache,
     stages: dict[Queue, Stage],
     slots: dict[Queue, int],
-    models: Collection[str],
+    unfused: Collection[str],
     watchers: Sequence[Watcher],
     skips: bool,
     direct: Direct,
 ) -> LocalStages | None:
-    """Replaces entries of `stages` and `slots` by their fused forms, if the plan and verify stages both run here."""
+    """Replaces entries of `stages` and `slots` by their fused forms, if the plan and verify stages both run here.
+
+    The capabilities in `unfused` always use their queues. A model call costs money, so its reply is stored before
+    anything else is done with it. A throttled call may wait for long, and would hold the planner's delivery meanwhile.
+    """
     if not stages.keys() >= {PLAN, VERIFY}:
         return None
-    # A model call costs money, so it is never fused: its reply is stored before anything else is done with it.
-    tools = [q for q in stages if q.stage in ("execute", "commit") and q != ATTEST and q.pool not in models]
+    tools = [q for q in stages if q.stage in ("execute", "commit") and q != ATTEST and q.pool not in unfused]
     stages |= {queue: LimitedStage(stages[queue], slots[queue]) for queue in tools}
     local, parse = LocalStages(journal, dict(stages), direct, watchers), stages.get(PARSE)
     # A lease occupies one of the plan stage's slots during its command. The stage gets an extra slot for each possible

@@ -176,11 +176,13 @@ async def test_tables(connect):
     assert list((await storage.scan("t")).items()) == [("b", b"2"), ("a", b"3")]
     assert (await storage.get("t", "c"), await storage.get("u", "a")) == (None, b"5")
     await storage.put("t", "brief", b"6", ttl_s=1)
+    assert await storage.put_if_unchanged("t", "b", b"2", b"7", ttl_s=1)
 
     async def expired():
-        return await storage.get("t", "brief") is None
+        return await storage.get("t", "brief") is None and await storage.get("t", "b") is None
 
     await until(expired)
+    assert await storage.put_if_unchanged("t", "b", None, b"8")
 
 
 async def put_if_absent(storage, key, value):
