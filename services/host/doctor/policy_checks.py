@@ -14,6 +14,7 @@ def policy_warnings(settings: Settings) -> Iterator[Concern]:
     approving = [rule for rule in settings.policy if rule.approvers]
     for rule in approving:
         yield from _too_few_approvers(settings, rule)
+        yield from _nobody_to_escalate_to(settings, rule)
     for first, second in combinations(approving, 2):
         yield from _one_person_for_both(settings, first, second)
     for rule in settings.policy:
@@ -31,6 +32,16 @@ def _too_few_approvers(settings: Settings, rule: Rule) -> Iterator[Concern]:
         )
 
 
+def _nobody_to_escalate_to(settings: Settings, rule: Rule) -> Iterator[Concern]:
+    if rule.escalate and not settings.holders_of([role := rule.escalate.role]):
+        yield f"the rule {rule.name} escalates to {role}, a role that nobody has", f"give a principal the role {role}"
+
+
+def _ever_approving(settings: Settings, rule: Rule) -> set[str]:
+    """The principals who can approve for the rule, before or after its task is escalated."""
+    return settings.holders_of([*rule.approvers, *([rule.escalate.role] if rule.escalate else ())])
+
+
 def _one_person_for_both(settings: Settings, first: Rule, second: Rule) -> Iterator[Concern]:
     """Warns if two rules cover the same effect, and one person can satisfy both or they have too few approvers."""
     if not (_share_a_capability(first, second) and _share_a_submitter(settings, first, second)):
@@ -43,7 +54,9 @@ def _one_person_for_both(settings: Settings, first: Rule, second: Rule) -> Itera
                 f"together, and only {len(people | others)} can approve",
                 "give their roles to more principals",
             )
-    elif (both := people & others) and first.count == second.count == 1:
+    elif first.count == second.count == 1 and (
+        both := _ever_approving(settings, first) & _ever_approving(settings, second)
+    ):
         yield (
             f"{min(both)} alone can satisfy both of the rules {first.name} and {second.name}",
             "for two people, give one of the rules `separate: true` or `count: 2`",
