@@ -22,6 +22,7 @@ StepErrorCode = Literal[
     "effect_unknown",
     "effect_conflict",
     "budget_exceeded",
+    "interrupted",
 ]
 # A run or a command stops with one of these, and no spec can handle them.
 RunErrorCode = Literal["workflow_failed", "cancelled", "set_aside"]
@@ -65,7 +66,11 @@ ACTIONS: dict[str, tuple[str, ...]] = {
     "effect_unknown": ("reconcile", "escalate"),
     "effect_conflict": ("stop", "escalate"),
     "budget_exceeded": ("stop", "escalate"),
+    "interrupted": ("stop",),
 }
+# No `catch` handles these errors. A `fail` step must end the run, and a run that went on past an effect with an unknown
+# outcome could not report what it had done.
+UNCATCHABLE = ("workflow_failed", "effect_unknown")
 
 
 class Failure(Struct, frozen=True):
@@ -77,7 +82,7 @@ class Failure(Struct, frozen=True):
     step: str | None = None
     path: str | None = None
     reason: str | None = None
-    """For `approval_denied` from a task, `rejected` or `expired`."""
+    """For `approval_denied` from a task, `rejected` or `expired`. For `interrupted`, `signal` or `timeout`."""
 
 
 class Diagnostic(Struct, frozen=True, kw_only=True):
@@ -93,6 +98,10 @@ class Diagnostic(Struct, frozen=True, kw_only=True):
     length: int = 1
     label: str | None = None
     excerpt: str = ""
+    file: str | None = None
+    """For a finding inside a called workflow, that workflow's file, or its name if it is a published one."""
+    call: str | None = None
+    """For a finding inside a called workflow, the id of the step that calls it."""
 
 
 class InterlockError(Exception):

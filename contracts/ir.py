@@ -5,6 +5,7 @@ author writes cannot have one. An expression may end in a note from the compiler
 before showing the expression to people.
 """
 
+from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
@@ -78,6 +79,13 @@ class Fresh(Part, frozen=True):
     max_age_s: float
 
 
+class Scope(Part, frozen=True):
+    """A condition on a capability's arguments. See `Use.scope_schema` for `schema`."""
+
+    condition: str
+    schema: Json = None
+
+
 class Use(Part, frozen=True):
     """One use of a capability. `untrusted` and `classification` describe its arguments, for policy."""
 
@@ -90,6 +98,14 @@ class Use(Part, frozen=True):
     """The schema of the tool's arguments, if its defaults must be filled in before `scope` is evaluated."""
     types: TextType | None = None
     """Which arguments hold decimals, times or durations, according to the spec. Policy compares those by value."""
+    callers_scopes: tuple[Scope, ...] = ()
+    """In a called workflow, the scopes that its callers give the capability. They all apply."""
+
+    @property
+    def scopes(self) -> tuple[Scope, ...]:
+        if self.scope is None:
+            return self.callers_scopes
+        return Scope(self.scope, self.scope_schema), *self.callers_scopes
 
 
 class Evaluator(Part, frozen=True, tag="evaluator"):
@@ -136,6 +152,27 @@ class Reviewer(Part, frozen=True, tag="reviewer"):
 
 
 Assessor = Evaluator | Confidence | Judge | Reviewer
+
+
+class Input(Part, frozen=True):
+    """One of a workflow's declared inputs."""
+
+    schema: Json = None
+    source: str | None = None
+    classification: str = "internal"
+    fresh: Fresh | None = None
+
+
+class Intent(Part, frozen=True):
+    """What a workflow is for. Every prompt to a model includes this intent."""
+
+    owner: str
+    objective: str
+    success: str | None = None
+    constraints: tuple[str, ...] = ()
+    task: str | None = None
+    untrusted: tuple[str, ...] = ()
+    """The expressions in `task` whose values are untrusted. The prompt marks those values as data."""
 
 
 class Step(Part, frozen=True, kw_only=True, tag_field="kind"):
@@ -262,8 +299,33 @@ class ForEach(Step, frozen=True, kw_only=True, tag="for_each"):
     body: int
 
 
+class Parallel(Step, frozen=True, kw_only=True, tag="parallel"):
+    """A step that runs each of its branches in a thread of its own. `branches` gives each one's first node."""
+
+    branches: dict[str, int]
+
+
+class Workflow(Step, frozen=True, kw_only=True, tag="workflow"):
+    """A step that runs another workflow, from the node `body`, in a thread of its own.
+
+    That workflow's steps are in this IR. Their ids start with this step's id, and their paths with this step's path and
+    then `.workflow`.
+    """
+
+    workflow: str
+    revision: str
+    """The digest of the workflow's text."""
+    args: dict[str, Json]
+    arg_reads: dict[str, tuple[str, ...]]
+    """The artifacts that each argument is made from."""
+    inputs: dict[str, Input]
+    intent: Intent
+    body: int
+    redact: tuple[str, ...] = ()
+
+
 class End(Step, frozen=True, kw_only=True, tag="end"):
-    """A step that ends the run with an output.
+    """A step that ends the run, or a called workflow, with an output.
 
     Its `checks` are the acceptance checks, and its `schema` is the output's.
     """
@@ -286,7 +348,7 @@ class Overrun(Step, frozen=True, kw_only=True, tag="overrun"):
     reason: str
 
 
-AnyStep = Call | Agent | Effect | Set | Ask | Wait | ForEach | End | Fail | Overrun
+AnyStep = Call | Agent | Effect | Set | Ask | Wait | ForEach | Parallel | Workflow | End | Fail | Overrun
 
 
 class Node(Part, frozen=True, kw_only=True, tag_field="kind"):
@@ -295,7 +357,7 @@ class Node(Part, frozen=True, kw_only=True, tag_field="kind"):
     handler: int | None = None
     """The index in `handlers` of the innermost `try` around the node.
 
-    For a node inside a `for_each`, a `try` outside that `for_each` does not count.
+    Only a `try` in the node's own thread counts: not one outside its `for_each`, `parallel` or called workflow.
     """
     caught: int | None = None
     """For a node inside a `catch`, the index in `handlers` of the `try` whose `error` the node may read."""
@@ -335,7 +397,7 @@ class Loop(Control, frozen=True, kw_only=True, tag="loop"):
 
 
 class Collect(Control, frozen=True, kw_only=True, tag="collect"):
-    """A node that ends one item of a fan-out, and gives the item's value."""
+    """A node that ends one item of a fan-out, and gives the item's value. A branch ends with one too."""
 
     value: Json
 
@@ -348,6 +410,19 @@ class Undo(Control, frozen=True, kw_only=True, tag="undo"):
 
 
 AnyNode = Group | Branch | Loop | Collect | Undo
+
+
+class Interrupt(Part, frozen=True):
+    """What interrupts a `try` block: any of `signals`, or the passing of `after_s`, whichever comes first."""
+
+    signals: tuple[str, ...] = ()
+    after_s: float | None = None
+
+    @property
+    def words(self) -> str:
+        """The causes, for a diagram."""
+        timeout = [] if self.after_s is None else [f"after {self.after_s:.10g}s"]
+        return " or ".join([*(f"on signal {name}" for name in self.signals), *timeout])
 
 
 class Handler(Part, frozen=True):
@@ -364,27 +439,7 @@ class Handler(Part, frozen=True):
     path: str = ""
     gives_reason: bool = False
     """Whether `error` has the field `reason`."""
-
-
-class Input(Part, frozen=True):
-    """One of a workflow's declared inputs."""
-
-    schema: Json = None
-    source: str | None = None
-    classification: str = "internal"
-    fresh: Fresh | None = None
-
-
-class Intent(Part, frozen=True):
-    """What a workflow is for. Every prompt to a model includes this intent."""
-
-    owner: str
-    objective: str
-    success: str | None = None
-    constraints: tuple[str, ...] = ()
-    task: str | None = None
-    untrusted: tuple[str, ...] = ()
-    """The expressions in `task` whose values are untrusted. The prompt marks those values as data."""
+    interrupt: Interrupt | None = None
 
 
 class Telemetry(Part, frozen=True):
@@ -421,7 +476,19 @@ class IR(Part, frozen=True, kw_only=True):
     @property
     def signals(self) -> set[str]:
         """The names of the signals that a run can be sent."""
-        return {name for step in self.steps.values() if isinstance(step, Wait) for name in step.signals}
+        awaited = {name for step in self.steps.values() if isinstance(step, Wait) for name in step.signals}
+        return awaited | self.interrupting_signals
+
+    @property
+    def interrupting_signals(self) -> set[str]:
+        return {name for handler in self.handlers if handler.interrupt for name in handler.interrupt.signals}
+
+    def handlers_around(self, node: int) -> Iterator[tuple[int, Handler]]:
+        """Yields each `try` of the node's own thread that is around the node, innermost first, with its index."""
+        index = None if node == NOWHERE else self.nodes[node].handler
+        while index is not None:
+            yield index, self.handlers[index]
+            index = self.handlers[index].outer
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)

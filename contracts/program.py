@@ -5,7 +5,7 @@ from functools import cached_property
 from interlock.contracts import policy
 from interlock.contracts.cel import ir_version
 from interlock.contracts.errors import ErrorCode
-from interlock.contracts.ir import IR, AnyStep, Call, Effect, End, Loop
+from interlock.contracts.ir import IR, AnyStep, Call, Effect, End, Loop, Workflow
 from interlock.contracts.json_schema import schemas
 from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json
@@ -68,7 +68,10 @@ class Program:
         self.ir = ir
         self._steps = {name: PreparedStep(ir, step) for name, step in ir.steps.items()}
         self.while_loops = frozenset(node.id for node in ir.nodes if isinstance(node, Loop))
-        self.has_freshness = any(each.fresh for declared in (ir.inputs, ir.steps) for each in declared.values())
+        self.has_interrupts = any(handler.interrupt for handler in ir.handlers)
+        workflows: list[IR | Workflow] = [ir, *(step for step in ir.steps.values() if isinstance(step, Workflow))]
+        inputs = (given for each in workflows for given in each.inputs.values())
+        self.has_freshness = any(given.fresh for given in inputs) or any(step.fresh for step in ir.steps.values())
         """Whether any input or step declares `fresh`. If none does, no value ever goes stale."""
 
     def step(self, name: str) -> PreparedStep:

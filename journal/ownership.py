@@ -30,6 +30,7 @@ class Ownership:
     def __init__(self, journal: Journal, settings: Settings) -> None:
         self._journal = journal
         read = {name for rule in settings.policy for name in rule.reads}
+        self._has_folders = bool(settings.workflows)
         self._guards_names = "workflow" in read
         self._needed = not read.isdisjoint({"workflow", "published", "workflow_owner"})
         # A name never changes hands and a revision is never withdrawn, so a published run stays published.
@@ -42,12 +43,12 @@ class Ownership:
             return known
         owner = (await self._journal.tables.get("owners", workflow) or b"").decode()
         facts: dict[str, Json] = {"published": False, "workflow_owner": owner}
-        if not owner:
+        if not (owner or self._has_folders):
             return Standing(facts)
         submitted = submitted or await self._journal.submission(run)
-        if await self._is_revision(workflow, submitted.spec):
+        if submitted.is_in_folder or (owner and await self._is_revision(workflow, submitted.spec)):
             return self._published.put(run, Standing(facts | {"published": True}))
-        if self._guards_names and owner != submitted.principal:
+        if self._guards_names and owner and owner != submitted.principal:
             return Standing(
                 facts,
                 f"the name {workflow} belongs to {owner}, and this text is not one of its published revisions; "

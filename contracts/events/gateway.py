@@ -21,6 +21,10 @@ class Submitted(Request, frozen=True, tag="submitted"):
     inputs: dict[str, Json]
     fingerprint: str
     """A digest of the submission, used to tell a repeated request from a different one with the same run id."""
+    called: dict[str, tuple[str, str]] = {}
+    """The workflows that the spec calls, however deeply, as they were then: the digest of each text, and its file."""
+    is_in_folder: bool = False
+    """Whether the spec is in one of the settings' `workflows` folders, and so counts as published."""
 
 
 class TaskDecided(Request, frozen=True, tag="task_decided"):

@@ -1,6 +1,6 @@
 """The events in which the plan stage records where a run stands.
 
-A thread is one line of control: the run's own, which is named "", or one item of a fan-out.
+The events that move its threads are in `plan_threads`.
 """
 
 from typing import Literal
@@ -9,6 +9,7 @@ from msgspec import UNSET
 
 from interlock.contracts.errors import Failure
 from interlock.contracts.events.base import Expiry, PlanEvent
+from interlock.contracts.events.plan_threads import FanOutStarted, ThreadEvent
 from interlock.contracts.ir import Requirement
 from interlock.contracts.prompts import Message
 from interlock.contracts.values import Json
@@ -105,93 +106,6 @@ class Reopened(PlanEvent, frozen=True, tag="reopened"):
     """
 
     at: float
-
-
-class ThreadStarted(PlanEvent, frozen=True, tag="spawned"):
-    """The start of a thread other than the run's own.
-
-    The plan stage writes it for each fan-out item, for a rollback, and when the time budget runs out.
-    """
-
-    thread: str
-    step: str | None = None
-    """The name of the fan-out step, if the thread runs that step's next item."""
-
-
-class NodeEntered(PlanEvent, frozen=True, tag="moved"):
-    """A thread's move to a node of the IR.
-
-    The plan stage writes it when the thread starts, leaves a node or catches an error.
-    """
-
-    thread: str
-    node: int
-    ready: tuple[str, ...] = ()
-    """The names of the node's steps that wait for no other step, and so can start immediately."""
-    loops: tuple[tuple[int, int], ...] = ()
-    """The `while` loops that the thread is inside, outermost first: each loop's node index and iteration number."""
-    arm: int | None = None
-    """Which way the thread came to this node.
-
-    After a branch, it is the index of the arm, or the number of arms for `otherwise`. After a loop, it is 0 for `body`,
-    1 for `next` and 2 for `at_max`. After an error, it is the index of the `catch` in the handler `caught`.
-    """
-    caught: int | None = None
-    """The index of the handler that caught the thread's error, if one did."""
-    details: dict[str, Json] = {}
-    """The fields that the `catch` can read in `error`, besides the five that every error has."""
-
-
-class SlotReleased(PlanEvent, frozen=True, tag="rested"):
-    """A fan-out item's release of its concurrency slot.
-
-    The plan stage writes it when the item has nothing to do but wait.
-    """
-
-    thread: str
-
-
-class SlotAcquired(PlanEvent, frozen=True, tag="roused"):
-    """A fan-out item's return to a concurrency slot.
-
-    The plan stage writes it before an item that released its slot continues.
-    """
-
-    thread: str
-
-
-class ItemFinished(PlanEvent, frozen=True, tag="collected"):
-    """The end of a fan-out item.
-
-    The plan stage writes it when the item reaches its end, or has an error that it does not catch.
-    """
-
-    thread: str
-    value: Json = None
-    """What the fan-out collects from the item."""
-
-
-class ErrorRaised(PlanEvent, frozen=True, tag="raised"):
-    """An error that stops a thread until a `catch` takes it.
-
-    The plan stage writes it when a step or a condition fails and will not be retried.
-    """
-
-    thread: str
-    failure: Failure
-    step: str | None = None
-    """The step that failed. It is None if a node's own expression failed."""
-
-
-class FanOutStarted(PlanEvent, frozen=True, tag="spread"):
-    """The list that a `for_each` step runs over. The plan stage writes it when the step starts."""
-
-    step: str
-    item: str
-    """The name under which each item's thread reads its item."""
-    items: list[Json]
-    expiry: Expiry | None = None
-    """When the values that the list was made from go stale."""
 
 
 class GateTierPassed(PlanEvent, frozen=True, tag="gated"):
@@ -316,7 +230,7 @@ class Completed(PlanEvent, frozen=True, tag="completed"):
 class StepCancelled(PlanEvent, frozen=True, tag="dropped"):
     """The end of a step that did not finish.
 
-    The plan stage writes it when the run halts or the step's thread has an error.
+    The plan stage writes it when the run halts, or the step's thread has an error or is interrupted.
     """
 
     step: str
@@ -384,7 +298,6 @@ class TaskClosed(PlanEvent, frozen=True, tag="task_closed"):
 
 _Announcement = TasksAnnounced | LabelsAnnounced
 LifecycleEvent = RunStarted | _Announcement | Parked | TimeBudgetRenewed | Halted | Finished | Reopened
-ThreadEvent = ThreadStarted | NodeEntered | SlotReleased | SlotAcquired | ItemFinished | ErrorRaised
 _StepProgress = Completed | GateTierPassed | FanOutStarted | ConversationExtended | Restarted | StepCancelled
 StepEvent = _StepProgress | Paused | BackedOff | ModelCallDeferred | TaskOpened | EffectAmended
 TaskEvent = TaskReminded | TaskEscalated | TaskClosed

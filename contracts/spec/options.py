@@ -137,12 +137,19 @@ def _length(written: object) -> object:
     return written if isinstance(written, str) and "${" in written else seconds(written)
 
 
+Signals = Token | Annotated[list[Token], Field(min_length=1)] | None
+
+
+def _listed(signals: Signals) -> list[str]:
+    return [signals] if isinstance(signals, str) else signals or []
+
+
 class Wait(Model):
     """What to wait for: a length of time, a time, or the first of some signals."""
 
     for_: Annotated[float | str, BeforeValidator(_length, str)] | None = Field(default=None, alias="for")
     until: Text | None = None
-    signal: Token | Annotated[list[Token], Field(min_length=1)] | None = None
+    signal: Signals = None
 
     @model_validator(mode="after")
     def _one_of(self) -> Self:
@@ -152,4 +159,21 @@ class Wait(Model):
 
     @property
     def signals(self) -> list[str]:
-        return [self.signal] if isinstance(self.signal, str) else self.signal or []
+        return _listed(self.signal)
+
+
+class Interrupt(Model):
+    """What stops a `try` block: a signal, a length of time from the block's start, or whichever comes first."""
+
+    signal: Signals = None
+    after: PositiveSeconds | None = None
+
+    @model_validator(mode="after")
+    def _has_a_cause(self) -> Self:
+        if self.signal is None and self.after is None:
+            raise InvalidValue("this interrupt has no cause", "give it 'signal', 'after' or both")
+        return self
+
+    @property
+    def signals(self) -> list[str]:
+        return _listed(self.signal)

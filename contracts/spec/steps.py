@@ -1,9 +1,10 @@
 """The kinds of step in a spec."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, Tag, model_validator
 
+from interlock.contracts.errors import InvalidValue
 from interlock.contracts.spec.options import (
     Approval,
     CapabilityName,
@@ -11,6 +12,7 @@ from interlock.contracts.spec.options import (
     Escalation,
     Fresh,
     Identifier,
+    Interrupt,
     Question,
     Retry,
     Text,
@@ -123,6 +125,20 @@ class ForEachStep(ValueStep):
     collect: Any = None
 
 
+class WorkflowStep(ValueStep):
+    """Runs another workflow, with `with` as its inputs. The step's value is that workflow's output."""
+
+    id: Identifier
+    workflow: Token
+    with_: dict[str, Any] = Field(default={}, alias="with")
+
+
+class ParallelStep(AnyStep):
+    """Runs its named branches at the same time, and waits for them all."""
+
+    parallel: dict[Token, list["Step"]] = Field(min_length=1, max_length=1000)
+
+
 class IfStep(AnyStep):
     """Runs `then` if the condition holds, and otherwise `else`."""
 
@@ -166,10 +182,17 @@ class Catch(Model):
 
 
 class TryStep(AnyStep):
-    """Runs steps, and passes their errors to the first matching `catch`."""
+    """Runs steps, and passes their errors to the first matching `catch`. An `interrupt` raises `interrupted`."""
 
     try_: list["Step"] = Field(alias="try")
-    catch: list[Catch] = Field(min_length=1)
+    interrupt: Interrupt | None = None
+    catch: list[Catch] = []
+
+    @model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if not (self.catch or self.interrupt):
+            raise InvalidValue("this try handles nothing", "add a 'catch' or an 'interrupt'")
+        return self
 
 
 class UndoStep(AnyStep):
@@ -198,6 +221,8 @@ STEP_KINDS: dict[str, type[AnyStep]] = {
     "ask": AskStep,
     "wait": WaitStep,
     "for_each": ForEachStep,
+    "workflow": WorkflowStep,
+    "parallel": ParallelStep,
     "if": IfStep,
     "switch": SwitchStep,
     "while": WhileStep,
@@ -223,6 +248,8 @@ Step = Annotated[
     | Annotated[AskStep, Tag("AskStep")]
     | Annotated[WaitStep, Tag("WaitStep")]
     | Annotated[ForEachStep, Tag("ForEachStep")]
+    | Annotated[WorkflowStep, Tag("WorkflowStep")]
+    | Annotated[ParallelStep, Tag("ParallelStep")]
     | Annotated[IfStep, Tag("IfStep")]
     | Annotated[SwitchStep, Tag("SwitchStep")]
     | Annotated[WhileStep, Tag("WhileStep")]

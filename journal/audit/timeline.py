@@ -93,6 +93,8 @@ def _describe(event: e.Event) -> tuple[str, dict[str, Json]] | None:
             return kind, {"checks": event.checks, "receipt": event.value, "failed": failed}
         case e.Signalled():
             return "signalled", {"name": event.name, "value": event.value}
+        case e.InterruptFired():
+            return "interrupted", {"name": event.signal}
         case e.CancelRequested():
             overrule = {"overrule_reuse": True, "overrules": "reuse"} if event.overrule_reuse else {}
             return "cancel", {"rollback": event.rollback, **overrule}

@@ -1,7 +1,7 @@
 """The fold, which builds a run's state by applying its events in order.
 
-It does no I/O, evaluates no expression, reads no clock and needs no IR. This module applies the plan stage's events,
-and `fold_inbox` applies those of the gateway and the other stages.
+It does no I/O, evaluates no expression, reads no clock and needs no IR. This module and `fold_threads` apply the plan
+stage's events, and `fold_inbox` applies those of the gateway and the other stages.
 """
 
 from typing import assert_never, cast
@@ -10,8 +10,8 @@ from msgspec import UNSET
 
 from interlock.contracts import events as e
 from interlock.contracts.envelopes import Envelope
-from interlock.contracts.step_ref import parents_in
 from interlock.contracts.values import Json
+from interlock.journal.run import fold_threads
 from interlock.journal.run.fold_inbox import receive
 from interlock.journal.run.state import OVERTIME, ROLLBACK, ROOT, FanOut, Inbox, RunState, StepState, Thread
 from interlock.journal.run.step_states import IN_FLIGHT, TRANSITIONS
@@ -55,7 +55,11 @@ def advance(state: RunState, plan_event: e.PlanEvent) -> None:
     elif isinstance(event, e.StepEvent):
         _step(state, state.steps[event.step], event)
     elif isinstance(event, e.ThreadEvent):
-        _thread(state, event)
+        fold_threads.apply(state, event)
+        if isinstance(event, e.ErrorRaised) and event.step:
+            step = state.steps[event.step]
+            step.failures = (*step.failures, event.failure)
+            _transition(state, step, e.ErrorRaised)
     elif isinstance(event, e.EffectInDoubt):
         state.steps[event.step].doubt = event if event.attempts else None
     elif isinstance(event, e.TaskEvent):
@@ -145,43 +149,6 @@ def _task(state: RunState, task: e.TaskOpened, event: e.TaskEvent) -> None:
     state.touched[step.thread] = None
 
 
-def _thread(state: RunState, event: e.ThreadEvent) -> None:
-    state.touched[event.thread] = None
-    match event:
-        case e.NodeEntered():
-            _enter_node(state, state.threads[event.thread], event)
-        case e.ThreadStarted():
-            _start_thread(state, event)
-        case e.ErrorRaised():
-            thread = state.threads[event.thread]
-            thread.error = thread.error or event.failure
-            if event.step:
-                step = state.steps[event.step]
-                step.failures = (*step.failures, event.failure)
-                _transition(state, step, e.ErrorRaised)
-        case e.SlotReleased() | e.SlotAcquired() | e.ItemFinished():
-            _item(state, state.threads[event.thread], event)
-        case _:
-            assert_never(event)
-
-
-def _item(state: RunState, thread: Thread, event: e.SlotReleased | e.SlotAcquired | e.ItemFinished) -> None:
-    if thread.step and thread.parent is not None and (fan := state.steps[thread.step].fan):
-        state.touched[thread.parent] = None
-        thread.slot_released = isinstance(event, e.SlotReleased)
-        fan.busy.discard(thread.name)
-        if isinstance(event, e.SlotAcquired):
-            fan.busy.add(thread.name)
-        elif isinstance(event, e.ItemFinished):
-            del fan.live[thread.name]
-            if thread.error:
-                fan.failed[thread.name] = thread.error
-            else:
-                fan.collected[thread.index] = event.value
-                fan.expiry = min(filter(None, (fan.expiry, *thread.expiry.values())), default=None)
-                del state.threads[thread.name]
-
-
 def _command(state: RunState, step: StepState, command: e.Command) -> None:
     step.turn, step.command = command.turn, command
     if isinstance(command, e.Fusable) and command.lease:
@@ -197,7 +164,7 @@ def _command(state: RunState, step: StepState, command: e.Command) -> None:
     elif isinstance(command, e.Propose):
         step.attempts, step.origin, step.candidate = step.attempts or 1, command.origin, None
         if command.signal:
-            state.signals_taken[command.signal] = state.signals_taken.get(command.signal, 0) + 1
+            fold_threads.take_signal(state, command.signal)
     _transition(state, step, e.Command)
 
 
@@ -209,18 +176,20 @@ def _complete(state: RunState, step: StepState, event: e.Completed) -> None:
             result = state.inbox.receipts.get(step.name) or state.inbox.results[step.name, event.turn or 0]
             assert isinstance(result, e.Verified | e.ReceiptVerified)
             value = result.value
-        thread.artifacts[event.writes], thread.expiry[event.writes] = value, event.expiry
+        home = state.home(thread)
+        home.artifacts[event.writes], home.expiry[event.writes] = value, event.expiry
     if event.labels:
         _label(state, thread, event.labels)
     step.attempts, step.command, step.doubt, step.model_call = step.attempts or 1, None, None, None
-    _drop_items(state, step)
+    if step.fan:
+        fold_threads.drop_items(state, step)
     del thread.active[step.name]
-    _activate(state, thread, event.unlocks)
+    fold_threads.activate(state, thread, event.unlocks)
 
 
 def _label(state: RunState, thread: Thread, labels: dict[str, Json]) -> None:
     """Sets labels. The items of a `for_each` each add their value to a list, since none of them is the last."""
-    is_in_item = any(each.step for each in state.lineage(thread))
+    is_in_item = any(each.kind == "for_each" for each in state.lineage(thread))
     for name, value in labels.items():
         if is_in_item:
             held = state.labels.get(name, [])
@@ -228,46 +197,6 @@ def _label(state: RunState, thread: Thread, labels: dict[str, Json]) -> None:
             value = values if value in values or len(values) >= MAX_LABEL_VALUES else [*values, value]
         state.has_new_labels |= state.labels.get(name) != value
         state.labels[name] = value
-
-
-def _activate(state: RunState, thread: Thread, names: tuple[str, ...]) -> None:
-    for name in names:
-        # A rollback may take over an abandoned undo. The undo's command numbers continue from where they stopped,
-        # because the ledger already holds the earlier numbers.
-        earlier = state.steps.get(name)
-        state.steps[name] = StepState(name, thread.name, turn=earlier.turn if earlier else 0)
-        if earlier:
-            state.repeated.add(name)
-        thread.active[name] = None
-
-
-def _drop_items(state: RunState, step: StepState) -> None:
-    for name in [*step.fan.live, *step.fan.failed] if step.fan else ():
-        for active in state.threads.pop(name).active:
-            _drop_items(state, state.steps[active])
-    step.fan = None
-
-
-def _start_thread(state: RunState, event: e.ThreadStarted) -> None:
-    thread = state.threads[event.thread] = Thread(event.thread, ROOT)
-    if event.step and (fan := state.steps[event.step].fan):
-        thread.parent, thread.step, thread.index = state.steps[event.step].thread, event.step, fan.started
-        thread.artifacts[fan.source.item] = fan.source.items[fan.started]
-        thread.expiry[fan.source.item] = fan.source.expiry
-        fan.started += 1
-        fan.live[thread.name] = None
-        fan.busy.add(thread.name)
-        state.touched[thread.parent] = None
-
-
-def _enter_node(state: RunState, thread: Thread, event: e.NodeEntered) -> None:
-    if event.caught is not None:
-        error = {name: getattr(thread.error, name) for name in ("code", "message", "stage", "step", "path")}
-        thread.artifacts[f"error@{event.caught}"] = error | event.details
-    for name in thread.active:
-        _drop_items(state, state.steps[name])
-    thread.node, thread.loops, thread.active, thread.error = event.node, event.loops, {}, None
-    _activate(state, thread, event.ready)
 
 
 def _run(state: RunState, event: e.LifecycleEvent) -> None:
@@ -289,7 +218,7 @@ def _run(state: RunState, event: e.LifecycleEvent) -> None:
             for thread in state.threads.values():
                 _reopen(state, thread)
             # The innermost threads come first, so that a failed item has its slot back before a new item can start.
-            state.touched = dict.fromkeys(sorted(state.threads, key=lambda name: -len(parents_in(name))))
+            state.touched = dict.fromkeys(sorted(state.threads, key=lambda name: -_depth(state, name)))
         case e.TasksAnnounced():
             del state.unannounced[: len(event.tasks)]
             state.has_new_labels = False
@@ -300,6 +229,10 @@ def _run(state: RunState, event: e.LifecycleEvent) -> None:
         case _:
             assert_never(event)
     state.touched.update(dict.fromkeys(state.threads))
+
+
+def _depth(state: RunState, thread: str) -> int:
+    return sum(1 for _ in state.lineage(state.threads[thread]))
 
 
 def _renew(state: RunState, at: float) -> None:
@@ -317,6 +250,9 @@ def _forget_rollback(state: RunState) -> None:
 
 def _reopen(state: RunState, thread: Thread) -> None:
     thread.error = None
+    # A block whose interrupt failed the run is armed afresh.
+    for handler in [index for index, watch in thread.watches.items() if watch.raised]:
+        fold_threads.disarm(state, thread, handler)
     for name in thread.active:
         step = state.steps[name]
         if step.status == "cancelled" and not step.signals and step.until and step.command is None:

@@ -52,6 +52,7 @@ def receive(state: RunState, event: e.InboxEvent, record: Record, envelope: Enve
             for name in state.paused:
                 if event.name in state.steps[name].signals:
                     _touch_step(state, name)
+            state.touched.update(state.watching)
         case e.CancelRequested():
             inbox.cancels.setdefault(event.round, event)
             if event.overrule_reuse:

@@ -25,7 +25,9 @@ class References:
             if type(event) not in _REFERRING:
                 continue
             match event:
-                case e.Submitted(spec=blob) | e.Parsed(document=blob) | e.Compiled(ir=blob):
+                case e.Submitted():
+                    self.blobs |= dict.fromkeys([event.spec, *(text for text, _ in event.called.values())])
+                case e.Parsed(document=blob) | e.Compiled(ir=blob):
                     self.blobs[blob] = None
                 case e.EffectCommand():
                     self.ledgers[ledger.address_of(event.step, event.mutation).history] = None

@@ -20,7 +20,7 @@ from interlock.contracts.values import digest
 from interlock.journal.attestation import Link
 from interlock.journal.run.cached_run import CachedRun, Saved
 from interlock.journal.run.references import References
-from interlock.journal.run.state import AnyResult, FanOut, Inbox, RunState, StepState, Thread
+from interlock.journal.run.state import AnyResult, FanOut, Inbox, RunState, StepState, Thread, Watch
 
 EVERY_RECORDS = 200
 # A head is written again only once the run has gained this many times its size in records.
@@ -50,7 +50,7 @@ class Head(Struct):
     saved: Saved
 
 
-_TYPES: tuple[type[Struct], ...] = (Part, Head, Saved, RunState, Inbox, StepState, Thread, FanOut)
+_TYPES: tuple[type[Struct], ...] = (Part, Head, Saved, RunState, Inbox, StepState, Thread, FanOut, Watch)
 LAYOUT = digest(repr([kind.__struct_fields__ for kind in _TYPES]).encode())
 """Changes whenever a field of the state does, so that a snapshot from another version is never half understood."""
 

@@ -98,7 +98,7 @@ class Inbox(Struct, omit_defaults=True, gc=False):
 
 
 class FanOut(Struct, omit_defaults=True, gc=False):
-    """The progress of a `for_each` step. Items are known by the names of their threads."""
+    """The progress of a `for_each`, `parallel` or `workflow` step. Items are known by the names of their threads."""
 
     source: e.FanOutStarted
     started: int = 0
@@ -149,14 +149,26 @@ class StepState(Struct, omit_defaults=True, gc=False):
     """Why each repair was needed."""
 
 
+class Watch(Struct, omit_defaults=True, gc=False):
+    """The interrupt of a `try` that a thread is inside."""
+
+    armed: e.InterruptArmed
+    fired_at: float | None = None
+    arrival: Arrival | None = None
+    """The signal that fired it, if a signal did."""
+    raised: bool = False
+    """Whether it has stopped the block."""
+
+
 class Thread(Struct, omit_defaults=True, gc=False):
     """One line of control: the run's own (`ROOT`), a fan-out item, the rollback, or the time budget's escalation."""
 
     name: str
     parent: str | None = None
     step: str | None = None
-    """For a fan-out item, the name of its `for_each` step. `index` is then the item's position in that step's list."""
+    """For a fan-out item, the name of the fan-out step. `index` is then the item's position among that step's items."""
     index: int = 0
+    kind: e.FanOutKind | None = None
     node: int = NOWHERE
     loops: tuple[tuple[int, int], ...] = ()
     active: dict[str, None] = field(default_factory=dict)
@@ -165,6 +177,8 @@ class Thread(Struct, omit_defaults=True, gc=False):
     expiry: dict[str, e.Expiry | None] = field(default_factory=dict)
     error: Failure | None = None
     slot_released: bool = False
+    watches: dict[int, Watch] = field(default_factory=dict)
+    """The armed interrupts by the index of their `try`, outermost first."""
 
 
 class RunState(Struct, omit_defaults=True, gc=False):
@@ -188,6 +202,10 @@ class RunState(Struct, omit_defaults=True, gc=False):
     The execute stage's events remove entries, but only after the plan stage's events have added them.
     """
     signals_taken: dict[str, int] = field(default_factory=dict)
+    signals_returned: list[Arrival] = field(default_factory=list)
+    """The signals that interrupts took and then did not need, oldest first."""
+    watching: dict[str, None] = field(default_factory=dict)
+    """The threads that have an armed interrupt."""
     tasks: dict[str, e.TaskOpened] = field(default_factory=dict)
     opened_from: dict[str, tuple[StepStatus, int | None]] = field(default_factory=dict)
     """For each task, the `status` and `candidate` that its step had just before the task was opened."""
@@ -266,6 +284,7 @@ class RunState(Struct, omit_defaults=True, gc=False):
         waiting = []
         for name in names:
             index = self.signals_taken.get(name, 0)
+            waiting += [arrival for arrival in self.signals_returned if arrival.name == name]
             waiting += self.inbox.signals.get(name, [])[index : index + 1]
         return min(waiting, key=lambda arrival: arrival.sequence, default=None)
 
@@ -283,7 +302,7 @@ class RunState(Struct, omit_defaults=True, gc=False):
         if name == "error":
             name = f"error@{ir.nodes[thread.node].caught}"
         for each in self.lineage(thread):
-            if name == "loop" and (each.loops or each.step):
+            if name == "loop" and (each.loops or each.kind == "for_each"):
                 return {"index": each.loops[-1][1] if each.loops else each.index}
             if name in each.artifacts:
                 return each.artifacts[name]
@@ -295,3 +314,9 @@ class RunState(Struct, omit_defaults=True, gc=False):
         while thread.parent is not None:
             thread = self.threads[thread.parent]
             yield thread
+
+    def home(self, thread: Thread) -> Thread:
+        """Returns the thread that holds what this one writes: itself or, for a branch, the thread that forked."""
+        while thread.kind == "parallel" and thread.parent is not None:
+            thread = self.threads[thread.parent]
+        return thread

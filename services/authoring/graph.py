@@ -123,6 +123,10 @@ def _action(step: i.AnyStep) -> list[str]:
             return [f"wait {step.words}"]
         case i.ForEach():
             return [f"for each {step.item}, at most {step.max}, {step.concurrency} at a time"]
+        case i.Parallel():
+            return [f"parallel {', '.join(step.branches)}"]
+        case i.Workflow():
+            return [f"workflow {step.workflow}"]
         case i.Fail():
             return ["fail", step.reason]
         case i.Overrun():

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from interlock.contracts.errors import Diagnostic, ErrorCode, FieldPath, InterlockError, did_you_mean, path_text
+from interlock.contracts.inputs import accept_inputs
 from interlock.contracts.ir import IR
 from interlock.contracts.json_schema import formats, schemas
 from interlock.contracts.values import Json, require_storable
 from interlock.services.authoring.rows import columns
 from interlock.services.authoring.rows.tables import Row, Table, read_table
 from interlock.services.batch.ids import IdTemplate
-from interlock.services.check.inputs import accept_inputs
 
 MAX_ROWS = 100_000
 MAX_REPORTED = 20

@@ -8,14 +8,16 @@ from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.cel import expressions, syntax
 from interlock.contracts.errors import FieldPath, did_you_mean, path_text
-from interlock.contracts.ir import Use
+from interlock.contracts.ir import Scope, Use
 from interlock.contracts.json_schema import subschemas
+from interlock.contracts.step_ref import called_id
 from interlock.contracts.types import typed_text
 from interlock.contracts.types.shapes import ANY, Shape
 from interlock.contracts.types.taint import LEVELS, UNTAINTED, Taint
 from interlock.contracts.values import Json
 from interlock.services.check import nesting
 from interlock.services.check.expression_reader import Reading
+from interlock.services.check.linking import Callee, Unlinked
 from interlock.services.check.structure import Structure
 
 _MAX_SUGGESTIONS = 30
@@ -44,11 +46,12 @@ class CapabilityUse:
     def mutates(self) -> bool:
         return self.kind == "effect"
 
-    def lowered(self, scope: str | None, scope_schema: Json = None) -> Use:
+    def lowered(self, scope: Scope | None = None, callers_scopes: tuple[Scope, ...] = ()) -> Use:
         taint = self.args.all_taint | self.seen
         types = typed_text.text_type(self.args) if self.args.all_formats else None
         untrusted, level = bool(taint.untrusted), LEVELS[taint.level]
-        return Use(self.capability, self.template, scope, untrusted, level, scope_schema, types)
+        condition, schema = (scope.condition, scope.schema) if scope else (None, None)
+        return Use(self.capability, self.template, condition, untrusted, level, schema, types, callers_scopes)
 
 
 @dataclass
@@ -70,6 +73,9 @@ class Facts:
     """Whether the step is inside a `for_each`, and writes an artifact that already exists outside that loop."""
     final_in: set[FieldPath] = field(default_factory=set)
     """The paths of the loops that cannot start another iteration once this step has run."""
+    callee: "Analysis | None" = None
+    """For a `workflow` step, the analysis of that workflow with this step's arguments."""
+    unlinked: Unlinked | None = None
 
     @property
     def name(self) -> str:
@@ -82,6 +88,16 @@ class Facts:
     @property
     def all_readings(self) -> list[Reading]:
         return [*self.readings, *self.gate_readings, *self.collect_readings]
+
+    def with_called(self) -> Iterator[tuple[str, "Facts"]]:
+        """Yields this step and, if it calls a workflow, every step that the call may run. Each comes with its id."""
+        yield self.step.id or "", self
+        for inner in self.callee.facts.values() if self.callee else ():
+            yield from ((called_id(self.step.id, name), each) for name, each in inner.with_called())
+
+    def effects(self) -> dict[str, s.EffectStep]:
+        """Returns the effects that the step is or calls, by id."""
+        return {name: each.step for name, each in self.with_called() if isinstance(each.step, s.EffectStep)}
 
 
 def _asks_presence(node: syntax.Node) -> bool:
@@ -98,12 +114,33 @@ def names_read(readings: list[Reading]) -> tuple[str, ...]:
 
 
 @dataclass
+class Call:
+    """The step that calls a workflow, in the spec that `analysis` is about."""
+
+    analysis: "Analysis"
+    facts: Facts
+    callee: Callee
+    args: dict[str, Shape]
+    loops: dict[FieldPath, bool]
+    """The loops around the step in all its callers, by `Analysis.placed` path, each with whether it is a `while`."""
+
+    @property
+    def site(self) -> FieldPath:
+        return self.analysis.placed((*self.facts.path, "workflow"))
+
+    @property
+    def id(self) -> str:
+        return self.analysis.full_id(self.facts.step.id or "")
+
+
+@dataclass(eq=False)
 class Analysis:
-    """What the analysis found out about a whole spec."""
+    """What the analysis found out about a whole spec. A called workflow is analysed anew for each call of it."""
 
     structure: Structure
     spec: s.Spec
     catalog: Catalog
+    call: Call | None = None
     facts: dict[FieldPath, Facts] = field(default_factory=dict)
     """The facts of every step, by path, in the order in which the steps are written."""
     inputs: dict[str, Shape] = field(default_factory=dict)
@@ -111,8 +148,38 @@ class Analysis:
     """The expressions that are written outside both `steps` and `acceptance`."""
     acceptance: list[Reading] = field(default_factory=list)
     unreachable: list[FieldPath] = field(default_factory=list)
+    output: Shape = ANY
     lacks_end: bool = False
     _suggestions: int = 0
+
+    def lineage(self) -> list["Analysis"]:
+        """Returns the analyses of the run's own spec, of each workflow on the way here, and last of this one."""
+        return [*self.call.analysis.lineage(), self] if self.call else [self]
+
+    def family(self) -> Iterator["Analysis"]:
+        """Yields this analysis, and those of all the workflows that it calls, however deeply."""
+        yield self
+        yield from (each for facts in self.facts.values() if facts.callee for each in facts.callee.family())
+
+    def placed(self, path: FieldPath) -> FieldPath:
+        """Returns a path of this spec as taints and the IR give it, which is unique among all of a run's workflows."""
+        return (*self.call.site, *path) if self.call else path
+
+    def full_id(self, step: str) -> str:
+        return called_id(self.call.id if self.call else None, step)
+
+    def named(self, name: str) -> Facts | None:
+        """Returns the step with an id such as `pay`, or `match.pay` for a step of a called workflow."""
+        first, _, rest = name.partition(".")
+        found = self.by_id.get(first)
+        if found is None or not rest:
+            return found
+        return found.callee.named(rest) if found.callee else None
+
+    def repeating(self, facts: Facts) -> list[tuple[FieldPath, Facts]]:
+        """Returns the loops that may run a step again, here or in a caller, outermost first, with `placed` paths."""
+        outer = self.call.analysis.repeating(self.call.facts) if self.call else []
+        return outer + [(self.placed(at), self.facts[at]) for at in facts.loops if at not in facts.final_in]
 
     def suggest(self, name: str, known: Iterable[str]) -> str | None:
         """Returns a "did you mean" hint, but only for the first few mistakes, since each search scans every name."""
@@ -136,15 +203,17 @@ class Analysis:
         return {grant.name: grant.scope for grant in self.spec.capabilities}
 
     def use(self, usage: CapabilityUse) -> Use:
-        """Lowers one use of a capability to the IR.
+        """Lowers one use of a capability to the IR, with the scopes that this spec and its callers give it."""
+        *callers, own = (each._scope(usage.capability) for each in self.lineage())
+        return usage.lowered(own, tuple(filter(None, callers)))
 
-        The capability's scope will be evaluated with the tool's default arguments filled in, unless the scope tests
-        which arguments the call supplies.
-        """
-        scope, schema = self.scopes[usage.capability], self.catalog[usage.capability].arguments
-        if scope is None or not any("default" in each for _, each in subschemas.walk(schema)):
-            return usage.lowered(scope)
-        return usage.lowered(scope, None if _asks_presence(expressions.parse(scope)) else schema)
+    def _scope(self, capability: str) -> Scope | None:
+        """A scope is evaluated with the tool's default arguments filled in, unless it tests which are supplied."""
+        if (scope := self.scopes[capability]) is None:
+            return None
+        schema = self.catalog[capability].arguments
+        has_defaults = any("default" in each for _, each in subschemas.walk(schema))
+        return Scope(scope, schema if has_defaults and not _asks_presence(expressions.parse(scope)) else None)
 
     def usages(self) -> Iterator[tuple[Facts, CapabilityUse]]:
         return ((facts, usage) for facts in self.facts.values() for usage in facts.usages)

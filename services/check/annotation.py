@@ -11,15 +11,30 @@ from interlock.services.check.analysis import Analysis
 Insertions = dict[FieldPath, dict[int, str]]
 
 
-def annotated(document: Json, analysis: Analysis) -> Json | None:
-    """Returns a copy of the spec with notes appended to its expressions, or None if no expression needs a note."""
-    keys = {(*facts.path, "key"): facts.shapes["key"] for facts in analysis.facts.values() if "key" in facts.shapes}
+def annotated(document: Json, analysis: Analysis) -> dict[FieldPath, Json]:
+    """Returns copies of the spec and of those that it calls, with notes appended to their expressions.
+
+    Each is keyed by its call's site, or by `()` for the spec itself. A spec that needs no note is left out.
+    """
+    family = list(analysis.family())
+    keys = {
+        each.placed((*facts.path, "key")): facts.shapes["key"]
+        for each in family
+        for facts in each.facts.values()
+        if "key" in facts.shapes
+    }
     in_keys = {path for shape in keys.values() for path in shape.all_taint.texts} - keys.keys()
-    insertions: Insertions = {}
-    for _, reading in analysis.readings():
-        if note := notes.attach("", notes.Note(reading.by_value, reading.path in in_keys)):
-            insertions.setdefault(reading.path, {})[reading.start + len(reading.source)] = note
-    return _inserted(document, (), insertions) if insertions else None
+    noted = {}
+    for each in family:
+        insertions: Insertions = {}
+        for _, reading in each.readings():
+            if note := notes.attach("", notes.Note(reading.by_value, each.placed(reading.path) in in_keys)):
+                insertions.setdefault(reading.path, {})[reading.start + len(reading.source)] = note
+        if insertions:
+            noted[each.placed(())] = _inserted(
+                each.call.callee.document.value if each.call else document, (), insertions
+            )
+    return noted
 
 
 def _inserted(value: Json, path: FieldPath, insertions: Insertions) -> Json:

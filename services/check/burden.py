@@ -23,13 +23,20 @@ _ADVICE = {
 
 
 def measure(analysis: Analysis) -> Burden:
+    """Measures a spec. A `workflow` step bears the whole burden of the workflow that it calls."""
+    called = {path: measure(facts.callee) for path, facts in analysis.facts.items() if facts.callee}
     own_tokens = {path: _step_tokens(facts) for path, facts in analysis.facts.items()}
+    decisions = {path: _decisions(facts) for path, facts in analysis.facts.items()}
     liveness = _Liveness(analysis)
     live_at_start = liveness.before(analysis.spec.steps, nesting.STEPS, 0, 0, record=True).bit_count()
+    for path, inner in called.items():
+        own_tokens[path] += inner.context_tokens
+        decisions[path] += inner.cyclomatic - 1
+        liveness.counts[path] += inner.live_artifacts
     steps = tuple(
         StepBurden(
             id=facts.step.id or path_text(path),
-            cyclomatic=1 + _decisions(facts),
+            cyclomatic=1 + decisions[path],
             context_tokens=own_tokens[path],
             live_artifacts=liveness.counts[path],
         )
@@ -65,6 +72,10 @@ def _decisions(facts: Facts) -> int:
         return count + 1
     if isinstance(step, s.EffectStep) and step.approval and step.approval.when is not None:
         return count + 1
+    if isinstance(step, s.ParallelStep):
+        return 0
+    if isinstance(step, s.TryStep) and step.interrupt:
+        count += 1
     return count + max(0, len(nesting.blocks(step, facts.path)) - 1)
 
 
@@ -103,7 +114,10 @@ def _longest(block: nesting.Block, path: FieldPath, own: dict[FieldPath, int]) -
             past, within = max(past, 0) * step.max, max(past, 0) * (step.max - 1) + within
         elif isinstance(step, s.ForEachStep):
             past, within = 0, max(past, within)
-        elif isinstance(step, s.TryStep):
+        elif isinstance(step, s.ParallelStep):
+            within = sum(map(max, inner))
+            past = -1 if any(each[0] < 0 for each in inner) else sum(each[0] for each in inner)
+        elif isinstance(step, s.TryStep) and step.catch:
             body, caught = max(inner[0]), max(each[0] for each in inner[1:])
             past = max(inner[0][0], body + caught if caught >= 0 else -1)
             within = body + max(each[1] for each in inner[1:])
@@ -153,6 +167,9 @@ class _Liveness:
                 for catch in inner[1:]:
                     caught |= self.before(*catch, live, on_error, record)
                 live = self.before(*inner[0], live, caught, record)
+            elif isinstance(step, s.ParallelStep):
+                for branch in reversed(inner):
+                    live = self.before(*branch, live, on_error, record)
             elif inner:
                 live = 0
                 for branch in inner:

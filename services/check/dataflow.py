@@ -17,10 +17,11 @@ from interlock.contracts.types.shapes import ANY, STRING, Shape
 from interlock.contracts.types.taint import LEVELS, Taint
 from interlock.contracts.types.taint_sources import distrusted
 from interlock.services.check import nesting
-from interlock.services.check.analysis import Analysis, Facts
+from interlock.services.check.analysis import Analysis, Call, Facts
 from interlock.services.check.artifacts import Artifacts, Layer, either
 from interlock.services.check.expression_reader import Reader, Unassigned
-from interlock.services.check.step_types import StepTypes
+from interlock.services.check.linking import Linker, Unlinked
+from interlock.services.check.step_types import StepTypes, signal_payload
 from interlock.services.check.structure import Structure
 
 _RUN = shapes.record(dict.fromkeys(("id", "principal", "started_at"), STRING))
@@ -43,19 +44,20 @@ class Exit(IntEnum):
     MAY = 2
 
 
-def analyse(structure: Structure, spec: s.Spec, catalog: Catalog) -> Analysis:
-    return _Flow(Analysis(structure, spec, catalog)).run()
+def analyse(structure: Structure, spec: s.Spec, catalog: Catalog, linker: Linker) -> Analysis:
+    return _Flow(Analysis(structure, spec, catalog), linker, {}).run()
 
 
 class _Flow:
-    def __init__(self, analysis: Analysis) -> None:
-        self.analysis, self.spec = analysis, analysis.spec
+    def __init__(self, analysis: Analysis, linker: Linker, called: dict[FieldPath, Analysis]) -> None:
+        """`called` holds the latest analysis at each call's site, which a loop's next walk may be able to use again."""
+        self.analysis, self.spec, self.linker, self.called = analysis, analysis.spec, linker, called
         steps = [step for step, _ in nesting.walk(self.spec.steps)]
         names = {*self.spec.inputs, *s.RESERVED_NAMES, *analysis.structure.maybe_defined}
         names.update(filter(None, map(nesting.artifact, steps)))
         names.update(step.as_ for step in steps if isinstance(step, s.ForEachStep))
         self.artifacts = Artifacts()
-        self.reader = Reader(names, self.artifacts.get)
+        self.reader = Reader(names, self.artifacts.get, analysis.placed(()))
         self.values = StepTypes(self.reader, analysis.catalog)
         self.loops: tuple[FieldPath, ...] = ()
         self.outside_item: Layer | None = None
@@ -85,7 +87,10 @@ class _Flow:
                 args = from_schema.shape_of(tool.arguments) if tool else ANY
                 reader.condition(grant.scope, ("capabilities", index, "scope"), {"args": args})
         for name, given in spec.inputs.items():
-            shape = distrusted(from_schema.shape_of(given.schema_), given.untrusted, name)
+            shape = from_schema.shape_of(given.schema_)
+            if analysis.call and name in analysis.call.args:
+                shape = shapes.narrowed(analysis.call.args[name], shape)
+            shape = distrusted(shape, given.untrusted, name)
             analysis.inputs[name] = shape.tainted(Taint(level=LEVELS.index(given.classification)))
         unknown = dict.fromkeys(analysis.structure.maybe_defined, ANY)
         for name, shape in (unknown | analysis.inputs | {"run": _RUN, NOW: _NOW}).items():
@@ -100,7 +105,7 @@ class _Flow:
 
     def _acceptance(self) -> None:
         output = shapes.join(shape for shape, _ in self.ends.values()) if self.ends else ANY
-        output = shapes.narrowed(output, from_schema.shape_of(self.spec.output))
+        output = self.analysis.output = shapes.narrowed(output, from_schema.shape_of(self.spec.output))
         seen: Layer = {}
         for name in self.acceptance_names:
             options = [(f"the end at {path_text(path)}", found[name]) for path, (_, found) in self.ends.items()]
@@ -146,14 +151,53 @@ class _Flow:
                 return Exit.NEVER
             case s.ForEachStep():
                 self._write(facts, self._for_each(facts, step))
+            case s.ParallelStep():
+                return self._parallel(step, path)
+            case s.WorkflowStep():
+                self._write(facts, self._call(facts, step))
             case s.ValueStep():
-                whiles = (loop for loop in self.loops if isinstance(self.analysis.facts[loop].step, s.WhileStep))
-                self._write(facts, self.values.produced(facts, step, frozenset(whiles)))
+                self._write(facts, self.values.produced(facts, step, self._loops_around()))
             case s.UndoStep():
                 pass
             case _:
                 assert_never(step)
         return Exit.MAY
+
+    def _loops_around(self) -> dict[FieldPath, bool]:
+        """Returns the loops around the current step, as `Call.loops` holds them."""
+        analysis = self.analysis
+        own = {analysis.placed(loop): isinstance(analysis.facts[loop].step, s.WhileStep) for loop in self.loops}
+        return analysis.call.loops | own if analysis.call else own
+
+    def _call(self, facts: Facts, step: s.WorkflowStep) -> Shape:
+        """Analyses the called workflow with the shapes of this call's arguments, and returns its output's shape."""
+        analysis, path = self.analysis, facts.path
+        args = {name: self.reader.template(each, (*path, "with", name), {}) for name, each in step.with_.items()}
+        facts.shapes |= {f"with.{name}": shape for name, shape in args.items()}
+        site = analysis.placed((*path, "workflow"))
+        callee = self.linker.link(step.workflow, site, [each.spec.workflow for each in analysis.lineage()])
+        if isinstance(callee, Unlinked):
+            facts.unlinked = callee
+            return ANY
+        call, found = Call(analysis, facts, callee, args, self._loops_around()), self.called.get(site)
+        if not (found and found.call and found.call.args == args):
+            structure = self.linker.noted.get(site, callee.structure)
+            assert structure.spec
+            found = _Flow(Analysis(structure, structure.spec, analysis.catalog, call), self.linker, self.called).run()
+        facts.callee = self.called[site] = found
+        found.call = call
+        return found.output
+
+    def _parallel(self, step: s.ParallelStep, path: FieldPath) -> Exit:
+        """Walks each branch from the same start. What any of them writes can be read afterwards."""
+        exits, written = [], Layer()
+        for block in nesting.blocks(step, path):
+            with self.artifacts.branch() as layer:
+                exits.append(self._block(*block))
+            written |= layer
+        for name, shape in written.items():
+            self.artifacts.set(name, shape)
+        return min(exits)
 
     def _write(self, facts: Facts, value: Shape) -> None:
         facts.artifact = self.values.gated(facts, value)
@@ -177,7 +221,7 @@ class _Flow:
             if exits[-1] is not Exit.NEVER:
                 going_on = [*going_on, (_words(path, block), layer)]
         self.artifacts.merge(going_on)
-        return max(exits)
+        return max(exits, default=Exit.NEVER)
 
     def _branch(self, step: s.IfStep | s.SwitchStep, path: FieldPath) -> Exit:
         blocks = nesting.blocks(step, path)
@@ -198,7 +242,7 @@ class _Flow:
         for name, shape in self.artifacts.log[first_write:]:
             before = start.get(name) or self.artifacts.get(name)
             start[name] = either([(f"{path_text(body[1])}, if it fails before writing it", before), ("", shape)])
-        inside = self.visited[first_step:]
+        inside = [each for facts in self.visited[first_step:] for _, each in facts.with_called()]
         handled = [*(each.artifact for each in inside), *(use.args for each in inside for use in each.usages)]
         handled += [reading.shape for each in inside for reading in each.all_readings]
         # `error.message` may quote any value that the body handled, and `error.path` may quote any key in one. Both
@@ -206,6 +250,11 @@ class _Flow:
         quoted = shapes.taint_of(handled)
         error = dict.fromkeys(("code", "step", "stage"), STRING)
         error |= {"reason": shapes.of("string", "null")} if nesting.reads_reason(step) else {}
+        if step.interrupt:
+            value = signal_payload(step.interrupt.signals) if step.interrupt.signal else shapes.of("null")
+            varies = Taint(varies=frozenset(self._loops_around()))
+            error |= {"signal": shapes.of("string", "null"), "value": value.tainted(varies)}
+            error |= {"applied": shapes.list_of(STRING)}
         start["error"] = shapes.record(error | {"message": STRING.tainted(quoted), "path": ANY.tainted(quoted)})
         going_on = [] if leaves is Exit.NEVER else [(path_text(body[1]), finished)]
         return max(leaves, self._paths(catches, start, going_on))
@@ -213,7 +262,7 @@ class _Flow:
     def _while(self, facts: Facts, step: s.WhileStep) -> Exit:
         """Walks the loop's body repeatedly, until the shapes that one iteration passes to the next stop changing."""
         path, outer = facts.path, self.loops
-        each_iteration = Taint(varies=frozenset({path}))
+        each_iteration = Taint(varies=frozenset({self.analysis.placed(path)}))
         index = shapes.record({"index": shapes.of("int", taint=each_iteration)})
         # `fed_back` holds the shapes that one iteration passes to the next. They are kept for when an outer loop walks
         # this loop again, since nested loops would otherwise take exponential time.
@@ -248,7 +297,7 @@ class _Flow:
     def _for_each(self, facts: Facts, step: s.ForEachStep) -> Shape:
         path, outer, outside = facts.path, self.loops, self.outside_item
         items = facts.shapes["for_each"] = self.reader.template(step.for_each, (*path, "for_each"), {})
-        each_item = Taint(varies=frozenset({path}))
+        each_item = Taint(varies=frozenset({self.analysis.placed(path)}))
         item = (items.element() if "list" in items.kinds else ANY).tainted(each_item)
         index = shapes.record({"index": shapes.of("int", taint=each_item)})
         first_write = len(self.artifacts.log)

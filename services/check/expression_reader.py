@@ -54,7 +54,10 @@ class Reading:
 class Reader:
     """Analyses expressions and templates, and appends a `Reading` for each expression to `readings`."""
 
-    def __init__(self, names: Iterable[str], look_up: Callable[[str], Shape | Unassigned | None]) -> None:
+    def __init__(
+        self, names: Iterable[str], look_up: Callable[[str], Shape | Unassigned | None], site: FieldPath = ()
+    ) -> None:
+        self._site = site
         self._names = set(names)
         self._checker = expressions.environment(self._names)
         self._look_up = look_up
@@ -118,7 +121,7 @@ class Reader:
         if len(parts) == len(found) == 1:
             return found[0]
         writes_number = any(each.kinds & {"double", "list", "map"} for each in found)
-        written = Taint(texts=frozenset([path] if writes_number else ()))
+        written = Taint(texts=frozenset([(*self._site, *path)] if writes_number else ()))
         return shapes.of("string", taint=shapes.taint_of(found, written))
 
     def _parse(self, source: str) -> tuple[syntax.Node | None, Problem | None]:

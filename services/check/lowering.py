@@ -1,17 +1,17 @@
 """Lowers a spec to the IR's flat graph. The spec must already have passed every check."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, assert_never
 
 from msgspec import UNSET
 
 from interlock.contracts import ir as i
 from interlock.contracts import spec as s
-from interlock.contracts.cel import notes
 from interlock.contracts.errors import FieldPath, path_text
 from interlock.contracts.step_ref import generated_id
-from interlock.services.check import lowering_models, nesting, ordering
+from interlock.services.check import lowering_models, lowering_options, nesting, ordering
 from interlock.services.check.analysis import Analysis, Facts, names_read
 
 
@@ -28,45 +28,59 @@ class _Enclosing:
     loops: int = 0
 
 
+@dataclass
+class _Graph:
+    """The parts of the IR that a spec and the workflows that it calls all add to."""
+
+    nodes: list[i.AnyNode] = field(default_factory=list)
+    steps: dict[str, i.AnyStep] = field(default_factory=dict)
+    handlers: list[i.Handler] = field(default_factory=list)
+
+
 def lower(analysis: Analysis) -> i.IR:
-    return _Lowering(analysis).run()
+    return _Lowering(analysis, _Graph()).run()
+
+
+def _ids(analysis: Analysis) -> dict[FieldPath, str]:
+    """Returns the id in the IR of each of a spec's steps, in the order in which they are written."""
+    counts: Counter[str] = Counter()
+    ids = {}
+    for path, facts in analysis.facts.items():
+        counts[kind := nesting.kind(facts.step)] += 1
+        ids[path] = analysis.full_id(facts.step.id or generated_id(kind, counts[kind]))
+    return ids
+
+
+def _written_order(analysis: Analysis) -> Iterator[str]:
+    for path, name in _ids(analysis).items():
+        yield name
+        if callee := analysis.facts[path].callee:
+            yield from _written_order(callee)
 
 
 class _Lowering:
     """Lowers each block from its last step to its first, so that a node's successor exists before the node is made."""
 
-    def __init__(self, analysis: Analysis) -> None:
-        self.analysis, self.spec = analysis, analysis.spec
-        self.nodes: list[i.AnyNode] = []
-        self.steps: dict[str, i.AnyStep] = {}
-        self.handlers: list[i.Handler] = []
-        counts: Counter[str] = Counter()
-        self.ids: dict[FieldPath, str] = {}
-        for path, facts in analysis.facts.items():
-            kind = nesting.kind(facts.step)
-            counts[kind] += 1
-            self.ids[path] = facts.step.id or generated_id(kind, counts[kind])
+    def __init__(self, analysis: Analysis, graph: _Graph) -> None:
+        self.analysis, self.spec, self.graph = analysis, analysis.spec, graph
+        self.nodes, self.steps, self.handlers = graph.nodes, graph.steps, graph.handlers
+        self.ids = _ids(analysis)
 
     def run(self) -> i.IR:
         spec, budget = self.spec, self.spec.telemetry.budget
-        entry = self._block(spec.steps, nesting.STEPS, i.NOWHERE, _Enclosing())
+        entry = self.body()
         overtime = None
         if budget.time is not None:
             name, reason = generated_id("time", "budget"), f"the run has used its time budget of {budget.time:g}s"
             overtime = self._overrun(name, "telemetry.budget.time", reason, None, i.NOWHERE, _Enclosing())
-        inputs = {
-            name: i.Input(given.schema_, given.source, given.classification, _fresh(given.fresh))
-            for name, given in spec.inputs.items()
-        }
-        intent, telemetry = spec.intent, spec.telemetry
-        constraints = tuple(intent.constraints)
-        untrusted = lowering_models.untrusted_in(self.analysis.header, ("intent", "task"))
-        order = {name: index for index, name in enumerate(self.ids.values())}
+        telemetry = spec.telemetry
+        retention = min(filter(None, (each.spec.telemetry.retention for each in self.analysis.family())), default=None)
+        order = {name: index for index, name in enumerate(_written_order(self.analysis))}
         return i.IR(
             version=i.IR_VERSION,
             workflow=spec.workflow,
-            intent=i.Intent(intent.owner, intent.objective, intent.success, constraints, intent.task, untrusted),
-            inputs=inputs,
+            intent=lowering_options.intent(self.analysis),
+            inputs=lowering_options.inputs(spec),
             steps=dict(sorted(self.steps.items(), key=lambda item: order.get(item[0], len(order)))),
             nodes=tuple(self.nodes),
             handlers=tuple(self.handlers),
@@ -74,9 +88,16 @@ class _Lowering:
             overtime=overtime,
             escalation=self._assignee(None),
             telemetry=i.Telemetry(
-                budget.usd, budget.tokens, budget.time, tuple(telemetry.redact), telemetry.retention, telemetry.trace
+                budget.usd, budget.tokens, budget.time, tuple(telemetry.redact), retention, telemetry.trace
             ),
         )
+
+    def body(self) -> int:
+        """Lowers the spec's steps, and returns the index of the first node."""
+        return self._block(self.spec.steps, nesting.STEPS, i.NOWHERE, _Enclosing())
+
+    def _path(self, path: FieldPath) -> str:
+        return path_text(self.analysis.placed(path))
 
     def _add(self, node: i.AnyNode) -> int:
         self.nodes.append(node)
@@ -104,8 +125,8 @@ class _Lowering:
                 unlocks[other].append(step)
         steps: list[i.AnyStep] = []
         for facts in group:
-            name = self.ids[facts.path]
-            steps.append(self._value_step(facts, within, after=tuple(order[name]), unlocks=tuple(unlocks[name])))
+            after, then = (tuple(map(self.analysis.full_id, each[facts.step.id or ""])) for each in (order, unlocks))
+            steps.append(self._value_step(facts, within, after=after, unlocks=then))
         return self._group(steps, following, within)
 
     def _barrier(self, facts: Facts, following: int, within: _Enclosing) -> int:
@@ -122,7 +143,10 @@ class _Lowering:
             case s.TryStep():
                 return self._try(step, path, following, within)
             case s.UndoStep():
-                return self._add(i.Undo(targets=tuple(step.undo), next=following, **control))
+                targets = lowering_options.undo_targets(self.analysis, step)
+                return self._add(i.Undo(targets=targets, next=following, **control))
+            case s.ParallelStep():
+                return self._group([self._parallel(facts, step, within)], following, within)
             case s.EndStep():
                 gate_reads = names_read(self.analysis.acceptance)
                 identity: dict[str, Any] = self._identity(facts) | {"reads": tuple(sorted({*facts.reads, *gate_reads}))}
@@ -163,8 +187,9 @@ class _Lowering:
         targets = (self._block(*block, following, replace(within, caught=index)) for block in catches)
         codes = (tuple(catch.codes or ()) for catch in step.catch)
         arms = tuple(zip(codes, targets, strict=True))
+        interrupt = i.Interrupt(tuple(step.interrupt.signals), step.interrupt.after) if step.interrupt else None
         self.handlers[index] = i.Handler(
-            arms, within.handler, within.loops, path_text(path), nesting.reads_reason(step)
+            arms, within.handler, within.loops, self._path(path), nesting.reads_reason(step), interrupt
         )
         return self._block(*body, following, replace(within, handler=index))
 
@@ -189,7 +214,7 @@ class _Lowering:
                 return lowering_models.agent(self.analysis, facts, step, options)
             case s.EffectStep():
                 assert step.key is not None and step.rollback is not None
-                use, approval = self.analysis.use(facts.usages[0]), _approval(self.analysis, step)
+                use, approval = self.analysis.use(facts.usages[0]), lowering_options.approval(self.analysis, step)
                 return i.Effect(
                     use=use, key=step.key, rollback=step.rollback, approval=approval, confirm=step.confirm, **options
                 )
@@ -197,15 +222,17 @@ class _Lowering:
                 audience = lowering_models.asked(step.ask, step.timeout or options["escalation"].expires_s)
                 return i.Ask(audience=audience, question=step.ask.question, show=step.with_ or None, **options)
             case s.WaitStep():
-                return _wait(step.wait, options)
+                return lowering_options.wait(step.wait, options)
             case s.ForEachStep():
                 return self._for_each(facts, step, options, within)
+            case s.WorkflowStep():
+                return self._workflow(facts, step, options)
         assert_never(step)
 
     def _for_each(self, facts: Facts, step: s.ForEachStep, options: dict[str, Any], within: _Enclosing) -> i.ForEach:
         collect = i.Collect(
-            id=generated_id(step.id, "collect"),
-            path=path_text((*facts.path, "collect")),
+            id=generated_id(options["id"], "collect"),
+            path=self._path((*facts.path, "collect")),
             reads=names_read(facts.collect_readings),
             value=step.collect,
             caught=within.caught,
@@ -215,9 +242,36 @@ class _Lowering:
             items=step.for_each, item=step.as_, max=step.max, concurrency=step.concurrency, body=body, **options
         )
 
+    def _parallel(self, facts: Facts, step: s.ParallelStep, within: _Enclosing) -> i.Parallel:
+        identity, inside = self._identity(facts), _Enclosing(caught=within.caught)
+        join = self._add(
+            i.Collect(id=generated_id(identity["id"], "join"), path=f"{identity['path']}.join", value=None)
+        )
+        starts = (self._block(*block, join, inside) for block in nesting.blocks(step, facts.path))
+        return i.Parallel(branches=dict(zip(step.parallel, starts, strict=True)), **identity)
+
+    def _workflow(self, facts: Facts, step: s.WorkflowStep, options: dict[str, Any]) -> i.Workflow:
+        callee = facts.callee
+        assert callee and callee.call
+        readings = {
+            name: [each for each in facts.readings if nesting.is_inside(each.path, (*facts.path, "with", name))]
+            for name in step.with_
+        }
+        return i.Workflow(
+            workflow=step.workflow,
+            revision=callee.call.callee.revision,
+            args=step.with_,
+            arg_reads={name: names_read(found) for name, found in readings.items()},
+            inputs=lowering_options.inputs(callee.spec),
+            intent=lowering_options.intent(callee),
+            body=_Lowering(callee, self.graph).body(),
+            redact=tuple(callee.spec.telemetry.redact),
+            **options,
+        )
+
     def _identity(self, facts: Facts) -> dict[str, Any]:
         path = facts.path
-        return {"id": self.ids[path], "path": path_text(path), "clause": facts.step.clause, "reads": facts.reads}
+        return {"id": self.ids[path], "path": self._path(path), "clause": facts.step.clause, "reads": facts.reads}
 
     def _options(self, facts: Facts, step: s.ValueStep) -> dict[str, Any]:
         schema = step.schema_
@@ -232,7 +286,7 @@ class _Lowering:
             "checks": {name: check for name, check in step.checks.items() if isinstance(check, str)},
             "assessors": lowering_models.assessors(self.analysis, facts, step, escalation),
             "repairs": lowering_models.repairs(step),
-            "fresh": _fresh(step.fresh),
+            "fresh": lowering_options.fresh(step.fresh),
             "timeout_s": step.timeout,
             "attempts": step.retry.attempts,
             "backoff_s": step.retry.backoff,
@@ -247,28 +301,7 @@ class _Lowering:
         return {code: action for code, action in self.spec.on_error.items() if degrades or action != "degrade"} | own
 
     def _assignee(self, own: s.Escalation | None) -> i.Assignee:
-        default, own = self.spec.escalation, own or s.Escalation()
-        return i.Assignee(own.role or default.role, own.expires or default.expires)
-
-
-def _fresh(fresh: s.Fresh | None) -> i.Fresh | None:
-    return i.Fresh(fresh.as_of, fresh.max_age) if fresh else None
-
-
-def _wait(wait: s.Wait, options: dict[str, Any]) -> i.Wait:
-    if isinstance(wait.signal, list):
-        return i.Wait(first_of=tuple(dict.fromkeys(wait.signal)), **options)
-    if isinstance(wait.for_, str):
-        return i.Wait(length=wait.for_, **options)
-    return i.Wait(for_s=wait.for_, until=wait.until, signal=wait.signal, **options)
-
-
-def _approval(analysis: Analysis, step: s.EffectStep) -> i.Approval | None:
-    if (approval := step.approval) is None:
-        return None
-    reason = f"the spec: {notes.written(approval.when)}" if approval.when else "the spec"
-    escalate = approval.escalate.lowered if approval.escalate else None
-    terms = approval.expires, approval.count, approval.separate, approval.remind, escalate
-    requirement = i.Requirement((approval.role,), (reason,), *terms) if approval.role else None
-    arguments = analysis.catalog[step.effect].arguments if approval.amend else None
-    return i.Approval(requirement, approval.when, approval.show, approval.title, approval.amend, arguments)
+        """Fills in what a step's `escalation` leaves out from its spec's, and then from those of its callers."""
+        given = [own or s.Escalation(), *(each.spec.escalation for each in reversed(self.analysis.lineage()))]
+        role = next((each.role for each in given if each.role), None)
+        return i.Assignee(role, next((each.expires for each in given if each.expires), None))

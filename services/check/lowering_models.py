@@ -82,4 +82,4 @@ def _model_call(
     model = analysis.catalog[usage.capability]
     limit = min(max_tokens or model.max_tokens, model.max_tokens)
     prices = model.usd_per_token or (0.0, 0.0)
-    return i.ModelCall(usage.lowered(analysis.scopes[model.name]), text, limit, untrusted, *prices)
+    return i.ModelCall(analysis.use(usage), text, limit, untrusted, *prices)

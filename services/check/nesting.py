@@ -13,7 +13,6 @@ Block = Sequence[s.Step]
 Placed = tuple[s.Step, FieldPath]
 
 STEPS: FieldPath = ("steps",)
-_REASON = re.compile(r"""\berror\s*(\.\??|\[\??\s*['"])\s*reason\b""")
 _KIND_NAMES = {model: key for key, model in s.STEP_KINDS.items()}
 
 
@@ -31,6 +30,8 @@ def blocks(step: s.Step, path: FieldPath) -> list[tuple[Block, FieldPath]]:
             return [*cases, (step.default, (*path, "default"))]
         case s.WhileStep() | s.ForEachStep():
             return [(step.do, (*path, "do"))]
+        case s.ParallelStep():
+            return [(branch, (*path, "parallel", name)) for name, branch in step.parallel.items()]
         case s.TryStep():
             catches = [(each.then, (*path, "catch", index, "then")) for index, each in enumerate(step.catch)]
             return [(step.try_, (*path, "try")), *catches]
@@ -80,5 +81,25 @@ def reads_reason(step: s.TryStep) -> bool:
 
     Only then does `error` have that field. A spec that passes `error` on whole may have a schema that would refuse it.
     """
+    return catch_reads(step, "reason")
+
+
+def catch_reads(step: s.TryStep, field: str) -> bool:
+    """Whether a `catch` of the step names that field of `error`."""
+    pattern = re.compile(rf"""\berror\s*(\.\??|\[\??\s*['"])\s*{field}\b""")
     texts = (text for catch in step.catch for _, text in templates.strings_in(catch.model_dump(exclude_unset=True)))
-    return any(map(_REASON.search, texts))
+    return any(map(pattern.search, texts))
+
+
+def is_inside(path: FieldPath, outer: FieldPath) -> bool:
+    return path[: len(outer)] == outer
+
+
+def branches_around(path: FieldPath) -> list[FieldPath]:
+    """Returns the paths of the `parallel` branches that a step is inside, outermost first."""
+    return [path[: at + 2] for at in range(len(path) - 2) if path[at] == "parallel" and isinstance(path[at + 1], str)]
+
+
+def run_together(first: FieldPath, second: FieldPath) -> bool:
+    """Whether two steps are in different branches of one `parallel`."""
+    return any(is_inside(second, each[:-1]) and not is_inside(second, each) for each in branches_around(first))

@@ -2,6 +2,8 @@
 
 Downstream, if a step reads any part of a secret, all of that step's values are hidden, because a tool or a model can
 copy the secret anywhere. Upstream, only the fields that the secret is made from are hidden.
+
+The names of a called workflow start with the calling step's id, as in `match.invoice`.
 """
 
 from collections import defaultdict
@@ -9,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 from interlock.contracts import ir as i
 from interlock.contracts.capabilities import Catalog
-from interlock.contracts.step_ref import generated_id
+from interlock.contracts.step_ref import called_id, generated_id
 from interlock.contracts.types.shapes import path_parts
 from interlock.contracts.values import Json
 from interlock.services.check import secret_paths as paths
@@ -24,7 +26,13 @@ _MAX_DEPTH = 8
 
 def written_by(step: i.Step) -> str:
     """Returns the name under which a step's result is kept, or an empty string if it has none."""
-    return OUTPUT if isinstance(step, i.End) else step.writes or ""
+    name = OUTPUT if isinstance(step, i.End) else step.writes
+    return name_in(step.id, name) if name else ""
+
+
+def name_in(step: str, name: str) -> str:
+    """Returns the full name of what the step with that id calls `name`."""
+    return name if name == "error" else called_id(step.rpartition(".")[0], name)
 
 
 class SecretFlow:
@@ -33,17 +41,19 @@ class SecretFlow:
     def __init__(self, ir: i.IR, catalog: Catalog) -> None:
         self._ir = ir
         self._collected = {node.id: node for node in ir.nodes if isinstance(node, i.Collect)}
-        self.fully_secret = {name for name, given in ir.inputs.items() if given.classification in _CLASSIFIED}
+        self._calls = {step.id: step for step in ir.steps.values() if isinstance(step, i.Workflow)}
+        workflows: dict[str, i.IR | i.Workflow] = {"": ir, **self._calls}
+        inputs = {called_id(call, name): each for call in workflows for name, each in workflows[call].inputs.items()}
+        self.fully_secret = {name for name, given in inputs.items() if given.classification in _CLASSIFIED}
         """The names of the inputs and artifacts that are hidden entirely."""
         self.readers: set[str] = set()
         """The ids of the steps that read a secret, or a value derived from one."""
         self.secret_paths: dict[str, set[Parts]] = defaultdict(set)
         """For each input's or artifact's name, the paths in its value that the spec or a schema marks as secret."""
-        for root, *parts in map(path_parts, ir.telemetry.redact):
-            self.secret_paths[root].add(tuple(parts))
-        self._add_secrets(
-            (name, parts) for name, given in ir.inputs.items() for parts in paths.write_only(given.schema)
-        )
+        for call, workflow in workflows.items():
+            redacted = workflow.telemetry.redact if isinstance(workflow, i.IR) else workflow.redact
+            self._add_secrets((called_id(call, root), tuple(parts)) for root, *parts in map(path_parts, redacted))
+        self._add_secrets((name, parts) for name, given in inputs.items() for parts in paths.write_only(given.schema))
         for step in ir.steps.values():
             self._add_write_only(step, catalog)
         self.has_secrets = bool(self.fully_secret or self.readers or self.secret_paths)
@@ -90,7 +100,7 @@ class SecretFlow:
         for step in labelled:
             for label, template in step.labels.items():
                 for read, parts in paths.read_by(template):
-                    name = written_by(step) if read == "self" else read
+                    name = written_by(step) if read == "self" else name_in(step.id, read)
                     is_marked = any(name == other and paths.overlap(parts, within) for other, within in secret)
                     if is_marked or name in self.fully_secret or (read == "self" and step.id in self.readers):
                         yield step, label, name
@@ -98,15 +108,20 @@ class SecretFlow:
 
     def _flows(self) -> Iterator[tuple[str, set[str], set[str]]]:
         """Yields each step's id, the names that it reads, and the names that it writes."""
-        briefing = {name for name, _ in paths.read_by(self._ir.intent.task)}
         for step in self._ir.steps.values():
-            reads, writes = set(step.reads), {step.writes} if step.writes else set()
+            reads, writes = set(step.reads), {written_by(step)} - {"", OUTPUT}
             if isinstance(step, i.Agent):
-                reads |= briefing
+                intent = self._calls.get(step.id.rpartition(".")[0], self._ir).intent
+                reads |= {name for name, _ in paths.read_by(intent.task)}
             if isinstance(step, i.ForEach):
                 collect = self._collected[generated_id(step.id, "collect")]
-                yield collect.id, set(collect.reads), writes
-                writes = writes | {step.item}
+                yield collect.id, _names_in(step, collect.reads), writes
+                writes = writes | {name_in(step.id, step.item)}
+            reads = _names_in(step, reads)
+            if isinstance(step, i.Workflow):
+                for name, read in step.arg_reads.items():
+                    yield generated_id(step.id, name), _names_in(step, read), {called_id(step.id, name)}
+                reads.add(called_id(step.id, OUTPUT))
             yield step.id, reads, writes
 
     def sources(self, read: Iterable[tuple[i.Step | None, Place]]) -> set[Place]:
@@ -114,7 +129,10 @@ class SecretFlow:
 
         Each item of `read` pairs a place with the step that reads that place.
         """
-        waiting = [(step.path if step else "", place) for step, place in read]
+        waiting = [
+            (step.path, (name_in(step.id, name), parts)) if step else ("", (name, parts))
+            for step, (name, parts) in read
+        ]
         followed: set[tuple[str, Place]] = set()
         while waiting:
             where, (name, parts) = waiting.pop()
@@ -130,25 +148,35 @@ class SecretFlow:
         fan-out's item, `where` decides which fan-out is meant.
         """
         steps = self._ir.steps.values()
-        fans = [s for s in steps if isinstance(s, i.ForEach) and s.item == name and where.startswith(f"{s.path}.")]
-        if fan := max(fans, key=lambda each: len(each.path), default=None):
-            yield from _read_at(fan.path, fan.items, ("*", *parts))
+        fans = [each for each in steps if isinstance(each, i.ForEach) and name_in(each.id, each.item) == name]
+        around = (each for each in fans if where.startswith(f"{each.path}."))
+        if fan := max(around, key=lambda each: len(each.path), default=None):
+            yield from _read_at(fan, fan.items, ("*", *parts))
             return
+        caller, _, own_name = name.rpartition(".")
+        if call := self._calls.get(caller):
+            yield from _read_at(call, call.args.get(own_name), parts)
         for step in (each for each in steps if written_by(each) == name):
-            yield from _read_at(step.path, step.fallback, parts)
+            yield from _read_at(step, step.fallback, parts)
             match step:
                 case i.Set() | i.End():
-                    yield from _read_at(step.path, step.value, parts)
+                    yield from _read_at(step, step.value, parts)
                 case i.ForEach():
                     collect = self._collected[generated_id(step.id, "collect")]
-                    yield from _read_at(collect.path, collect.value, paths.within_item(parts))
+                    yield from _read_at(collect, collect.value, paths.within_item(parts))
+                case i.Workflow():
+                    yield step.path, (called_id(step.id, OUTPUT), parts)
                 # A field of a tool's result is assumed to be a copy of the argument that has the same name.
                 case i.Call() | i.Effect() if parts:
-                    yield from _read_at(step.path, step.use.args, parts)
+                    yield from _read_at(step, step.use.args, parts)
 
 
-def _read_at(where: str, template: Json, parts: Parts) -> Iterator[tuple[str, Place]]:
-    return ((where, place) for place in paths.read_by(template, parts))
+def _names_in(step: i.Step, names: Iterable[str]) -> set[str]:
+    return {name_in(step.id, name) for name in names}
+
+
+def _read_at(reader: i.Step | i.Collect, template: Json, parts: Parts) -> Iterator[tuple[str, Place]]:
+    return ((reader.path, (name_in(reader.id, name), inner)) for name, inner in paths.read_by(template, parts))
 
 
 def _uses(step: i.Step) -> Iterator[i.Use]:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.events import Compiled, Parsed, Rejected, Submitted
+from interlock.contracts.inputs import accept_inputs
 from interlock.contracts.ir import IR
+from interlock.contracts.library import Library, WorkflowText
 from interlock.contracts.positions import Document
 from interlock.contracts.settings import Settings
 from interlock.journal.lru import LruCache
@@ -15,7 +17,6 @@ from interlock.journal.ownership import Ownership
 from interlock.journal.stage import Outcome
 from interlock.journal.store import Journal, OpenedRecord
 from interlock.services.check.compiler import compile_spec
-from interlock.services.check.inputs import accept_inputs
 
 # For this many seconds after the catalog is read, a spec that has compiled against it is accepted without another read.
 # A spec that was rejected always causes another read.
@@ -46,7 +47,7 @@ class Check:
         self._settings = settings
         self._catalog = catalog
         self._ownership = Ownership(journal, settings)
-        self._compiled: LruCache[tuple[str, str], _Cached] = LruCache(256)
+        self._compiled: LruCache[tuple[object, ...], _Cached] = LruCache(256)
         self._offered: Catalog = {}
         self._read_at = 0.0
         self._compiling = asyncio.Lock()
@@ -56,7 +57,7 @@ class Check:
         # When the `parse` stage runs in the same process, the envelope starts with the `Submitted` event.
         if not isinstance(submitted := message.envelope.events[0], Submitted):
             submitted = await self._journal.submission(message.envelope.run)
-        _, found, lacks_worker = await self._compile(message.event.document, submitted.principal)
+        _, found, lacks_worker = await self._compile(message.event.document, submitted)
         if isinstance(found, Rejected):
             now = self._journal.now()
             return Outcome(again_at=now + 0.25) if lacks_worker and now < self._patient_until else Outcome([found])
@@ -68,23 +69,29 @@ class Check:
         except InterlockError as error:
             return Outcome([Rejected(error.failure("check"), workflow=ir.workflow)])
 
-    async def _compile(self, document: str, principal: str) -> _Cached:
-        """Compiles a spec, or returns the cached result for the same spec, principal and catalog."""
+    async def _compile(self, document: str, submitted: Submitted) -> _Cached:
+        """Compiles a spec, or returns the cached result for the same spec, called workflows, principal and catalog."""
+        key = document, submitted.principal, *submitted.called.items()
         # The lock lets submissions that arrive during a slow read of the catalog share that read.
         async with self._compiling:
-            cached = self._compiled.get((document, principal))
+            cached = self._compiled.get(key)
             passed = cached and cached.catalog is self._offered and not isinstance(cached.result, Rejected)
             if not (passed and 0 <= self._journal.now() - self._read_at < _CATALOG_TTL_S):
                 if (catalog := await self._catalog()) != self._offered:
                     self._offered = catalog
                 self._read_at = self._journal.now()
             if cached is None or cached.catalog is not self._offered:
-                cached = self._compiled.put((document, principal), await self._compile_anew(document, principal))
+                cached = self._compiled.put(key, await self._compile_anew(document, submitted))
         return cached
 
-    async def _compile_anew(self, document: str, principal: str) -> _Cached:
+    async def _compile_anew(self, document: str, submitted: Submitted) -> _Cached:
         parsed, catalog = Document.decode(await self._journal.get_blob(document)), self._offered
-        result = await asyncio.to_thread(compile_spec, parsed, catalog, self._settings, principal)
+        called = {
+            name: WorkflowText((await self._journal.get_blob(text)).decode(), file)
+            for name, (text, file) in submitted.called.items()
+        }
+        principal = submitted.principal
+        result = await asyncio.to_thread(compile_spec, parsed, catalog, self._settings, principal, Library(called))
         if result.ir is None:
             failure = InterlockError.from_diagnostics(result.diagnostics).failure("check")
             return _Cached(catalog, Rejected(failure, result.diagnostics, result.workflow), result.lacks_worker)

@@ -32,20 +32,20 @@ class StepTypes:
         """The taint of the run's task, which every model is shown."""
         self._tool_shape = cache(lambda name, part: from_schema.shape_of(getattr(catalog[name], part)))
 
-    def produced(self, facts: Facts, step: _Simple, repeats: frozenset[FieldPath]) -> Shape:
+    def produced(self, facts: Facts, step: _Simple, loops: dict[FieldPath, bool]) -> Shape:
         """Returns the shape of the step's value, before the step's checks are applied.
 
-        `repeats` holds the paths of the enclosing `while` loops. A read may return a different value in each iteration.
+        `loops` says which of the enclosing loops are `while` loops. A read may return a new value in each iteration.
         """
         path, read = facts.path, self._reader.template
-        fresh_each_time = Taint(level=_INTERNAL, varies=frozenset(facts.loops))
+        fresh_each_time = Taint(level=_INTERNAL, varies=frozenset(loops))
         match step:
             case s.SetStep():
                 facts.shapes["set"] = read(step.set, (*path, "set"), {})
                 return facts.shapes["set"]
             case s.CallStep():
                 usage = self._use(facts, step.call, "call", path, step.with_, {})
-                return self.result(usage).tainted(Taint(varies=repeats))
+                return self.result(usage).tainted(Taint(varies=frozenset(filter(loops.get, loops))))
             case s.AgentStep():
                 return self._agent(facts, step).tainted(fresh_each_time)
             case s.EffectStep():

@@ -39,7 +39,7 @@ def read_structure(value: Json) -> Structure:
     if not isinstance(value, dict):
         hint = "a spec starts with version, workflow, intent and steps; `interlock init` writes one"
         return Structure(None, [Finding("invalid_spec", "the spec is empty or is not a mapping", (), hint)])
-    if _count_steps(value.get("steps")) > MAX_STEPS:
+    if count_steps(value) > MAX_STEPS:
         message = f"the spec has more than {MAX_STEPS:,} steps"
         return Structure(None, [Finding("invalid_spec", message, ("steps",), "use for_each, or split the workflow")])
     try:
@@ -56,20 +56,35 @@ def read_structure(value: Json) -> Structure:
     return structure
 
 
-def _count_steps(block: Json) -> int:
-    steps = [step for step in block if isinstance(step, dict)] if isinstance(block, list) else []
-    inner = (step[key] for step in steps for key in (*_BLOCK_KEYS, "switch", "catch") if key in step)
-    return len(steps) + sum(map(_count_steps, inner))
+def count_steps(spec: dict[str, Json]) -> int:
+    return sum(1 for _ in _written_steps(spec.get("steps")))
+
+
+def called_in(spec: Json) -> list[str]:
+    """Returns the names of the workflows that a spec calls directly. The spec need not be valid."""
+    steps = _written_steps(spec.get("steps")) if isinstance(spec, dict) else ()
+    return list(dict.fromkeys(step["workflow"] for step in steps if isinstance(step.get("workflow"), str)))
+
+
+def _written_steps(block: Json) -> Iterator[dict[str, Json]]:
+    """Yields every step, case and catch in a block that has not been validated."""
+    for step in (each for each in block if isinstance(each, dict)) if isinstance(block, list) else ():
+        yield step
+        branches = step["parallel"].values() if isinstance(step.get("parallel"), dict) else ()
+        for inner in (*(step[key] for key in (*_BLOCK_KEYS, "switch", "catch") if key in step), *branches):
+            yield from _written_steps(inner)
 
 
 def _with_better_hint(finding: Finding, value: Json) -> Finding:
-    """Improves the findings for two common mistakes: a misspelt step kind, and `timeout` written inside `wait`."""
+    """Improves the findings for common mistakes: a misspelt step kind, `timeout` inside `wait`, unnamed branches."""
     if finding.on_key and finding.path[-2:] == ("wait", "timeout"):
         wait = value_at(value, finding.path[:-1])
         advice = f"to limit the wait for a signal, put `timeout: {wait['timeout']}` on the step, beside `wait`"
         if "signal" not in wait:
             advice = f"to pause, write `wait: {{for: {wait['timeout']}}}`; {advice}"
         return replace(finding, hint=advice, meant=None)
+    if finding.path[-1:] == ("parallel",) and not finding.on_key and isinstance(value_at(value, finding.path), list):
+        return replace(finding, hint="give each branch a name: `parallel: {legal: [STEPS], finance: [STEPS]}`")
     if finding.path and finding.path == _step_around(finding.path, value):
         step = value_at(value, finding.path)
         if isinstance(step, dict) and not step.keys() & STEP_KINDS.keys():
@@ -85,7 +100,7 @@ def _step_around(path: FieldPath, value: Json) -> FieldPath:
     for end in range(2, len(path) + 1) if path[:1] == ("steps",) else ():
         between = path[len(found) : end - 2]
         in_block = not between or (len(between) == 2 and between[0] in ("switch", "catch"))
-        if in_block and path[end - 2] in _BLOCK_KEYS and isinstance(path[end - 1], int):
+        if ((in_block and path[end - 2] in _BLOCK_KEYS) or between == ("parallel",)) and isinstance(path[end - 1], int):
             found = path[:end]
     return found
 

@@ -17,7 +17,7 @@ def render(diagnostic: Diagnostic, file: str) -> str:
     margin = " " * len(str(diagnostic.line))
     lines = [
         f"{diagnostic.severity}[{diagnostic.code}]: {diagnostic.message}",
-        f"{margin}--> {file}:{diagnostic.line}:{diagnostic.column}"
+        f"{margin}--> {diagnostic.file or file}:{diagnostic.line}:{diagnostic.column}"
         + (f" ({diagnostic.path})" if diagnostic.path else ""),
     ]
     excerpt, start = diagnostic.excerpt.replace("\t", " ").rstrip(), diagnostic.column - 1
@@ -31,6 +31,8 @@ def render(diagnostic: Diagnostic, file: str) -> str:
             f"{diagnostic.line} | {excerpt}",
             f"{margin} | {underline} {diagnostic.label or ''}".rstrip(),
         ]
+    if diagnostic.call:
+        lines.append(f"{margin} = note: as called by the step {diagnostic.call} of {file}")
     if diagnostic.hint:
         lines.append(f"{margin} = help: {diagnostic.hint}")
     return "\n".join(lines)

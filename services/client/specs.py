@@ -8,6 +8,7 @@ from interlock.contracts import verbs
 from interlock.contracts.errors import Diagnostic, InterlockError
 from interlock.contracts.positions import Finding
 from interlock.contracts.values import text_digest
+from interlock.services.check.compiler import Compilation
 from interlock.services.gateway.submissions import compile_text, spec_text
 from interlock.services.parse.stage import parse
 from interlock.services.project import Project, read_text
@@ -32,8 +33,15 @@ def compile_here(project: Project, text: str, principal: str | None) -> verbs.Co
     settings = project.settings
     if settings.on_nats and not (settings.tools or settings.models):
         return None
-    result = compile_text(text, project.catalog, settings, principal or settings.default_principal)
+    result = compile_in(project, text, principal or settings.default_principal)
+    if result.lacks_workflow and (settings.on_nats or (project.folder / settings.journal).is_file()):
+        return None
     return verbs.Compiled(result.report(), result.ir)
+
+
+def compile_in(project: Project, text: str, principal: str | None) -> Compilation:
+    """Compiles a spec against the project's own tools and folders of workflows."""
+    return compile_text(text, project.catalog, project.settings, principal, project.workflows.library())
 
 
 def stale_source(file: Path) -> Diagnostic | None:

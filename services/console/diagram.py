@@ -125,6 +125,10 @@ def _action(step: i.AnyStep) -> str:
             return f"wait for {' or '.join(step.signals)}" if step.signals else f"wait {notes.written(step.words)}"
         case i.ForEach():
             return f"for each {step.item}"
+        case i.Parallel():
+            return ""
+        case i.Workflow():
+            return f"workflow {step.workflow}"
         case i.Set():
             return "set"
         case i.End() | i.Fail() | i.Overrun():

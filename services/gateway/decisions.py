@@ -14,7 +14,7 @@ from interlock.contracts.names import require_token
 from interlock.contracts.program import PreparedStep
 from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json, canonical_digest, require_storable, storable_text
-from interlock.journal.run import views
+from interlock.journal.run import interrupts, views
 from interlock.journal.run.state import RunState
 from interlock.services.gateway import access, amendments
 from interlock.services.gateway.access import Caller
@@ -78,6 +78,8 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
             return []
         raise InterlockError("conflict", f"{earlier.principal} has already decided {task.id}: {earlier.verdict}")
     stopping = state.cancel_in(state.round) and not state.halted and task.kind != "reconcile"
+    if not state.halted and interrupts.closes(state, task, now):
+        raise InterlockError("conflict", f"{task.id} is no longer open: its step was interrupted")
     if task.id not in state.open_tasks or stopping or (task.expires_at is not None and now >= task.expires_at):
         raise InterlockError("conflict", f"{task.id} is no longer open: it expired, or its run moved on")
     if decision.verdict == "answered":
@@ -112,7 +114,7 @@ def _require_answerable(state: RunState, ir: IR, task: e.TaskOpened, value: Json
 
 
 def signal(caller: Caller, state: RunState, ir: IR | None, request: verbs.Signal) -> list[e.Event]:
-    """Returns the events that deliver a signal, if the workflow has a step that waits for it."""
+    """Returns the events that deliver a signal, if the workflow has a wait or an interrupt that takes it."""
     access.require_steering(caller, state, "signal")
     name, signal_id = require_token(request.name, "a signal's name"), request.id and require_token(request.id, "its id")
     require_storable(request.value, "invalid_input", "value")
@@ -125,7 +127,8 @@ def signal(caller: Caller, state: RunState, ir: IR | None, request: verbs.Signal
         if name not in names:
             hint = did_you_mean(name, names) or f"its signals are: {', '.join(sorted(names)) or 'none'}"
             raise InterlockError("invalid_input", f"{ir.workflow} never waits for {name!r}; {hint}")
-        _require_fit(ir, request.value, name)
+        if name not in ir.interrupting_signals:
+            _require_fit(ir, request.value, name)
     return [e.Signalled(caller.name, name, request.value, signal_id)]
 
 

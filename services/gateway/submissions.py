@@ -10,6 +10,7 @@ from interlock.contracts.capabilities import Catalog
 from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Submitted
+from interlock.contracts.library import NO_WORKFLOWS, Library
 from interlock.contracts.names import require_token
 from interlock.contracts.settings import Settings
 from interlock.contracts.values import canonical_digest, require_storable
@@ -23,6 +24,7 @@ from interlock.journal.store import Journal, Origin
 from interlock.services.check.compiler import Compilation, compile_spec
 from interlock.services.gateway import access, erasure, index
 from interlock.services.gateway.access import Caller
+from interlock.services.gateway.callees import Callees
 from interlock.services.parse.folders import WorkflowFolders
 from interlock.services.parse.stage import MAX_SPEC_BYTES, parse
 
@@ -41,10 +43,12 @@ def spec_text(spec: verbs.SpecBody) -> str:
     return spec
 
 
-def compile_text(text: str, get_catalog: Catalog, settings: Settings, principal: str | None) -> Compilation:
+def compile_text(
+    text: str, get_catalog: Catalog, settings: Settings, principal: str | None, library: Library = NO_WORKFLOWS
+) -> Compilation:
     """Parses and compiles a spec. Its errors are returned as diagnostics, not raised."""
     try:
-        return compile_spec(parse(text), get_catalog, settings, principal)
+        return compile_spec(parse(text), get_catalog, settings, principal, library)
     except InterlockError as error:
         return Compilation(error.diagnostics)
 
@@ -61,6 +65,7 @@ class Submissions:
         folders: WorkflowFolders,
     ) -> None:
         self._folders = folders
+        self._callees = Callees(journal, folders)
         self._journal = journal
         self._settings = settings
         self._runs = runs
@@ -78,15 +83,18 @@ class Submissions:
             file = self._folders.find(request.workflow or "")
             named = self._journal.put_blob(file.text.encode()) if file else None
             spec = await (named or workflows.published(self._journal, request.workflow or ""))
+            is_in_folder = file is not None
         else:
-            spec = await self._journal.put_blob(spec_text(request.spec).encode())
+            text = spec_text(request.spec)
+            spec = await self._journal.put_blob(text.encode())
+            is_in_folder = any(file.workflow and file.text == text for file in self._folders.files())
         # For a published workflow, the fingerprint uses the name and not the spec. So a repeated request gives the same
         # run even if a new revision was published in between.
         fingerprint = canonical_digest([caller.name, request.workflow or spec, inputs])
-        event = Submitted(caller.name, spec, inputs, fingerprint)
+        event = Submitted(caller.name, spec, inputs, fingerprint, await self._callees.pin(spec), is_in_folder)
         submitted_at = instant_text(self._journal.now())
         summary = RunSummary(run=run, workflow=None, status="running", principal=caller.name, submitted_at=submitted_at)
-        key = await self._journal.data_keys.create() if await self._needs_key(spec) else None
+        key = await self._journal.data_keys.create() if await self._needs_key(event) else None
         origin = Origin(run, trace=f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01", key=key)
         stored, listed = await asyncio.gather(
             self._journal.append("gateway", routing.reader(event), origin, [event], expect=0, whole_run=True),
@@ -102,8 +110,11 @@ class Submissions:
                 raise outcome
         return summary
 
-    async def _needs_key(self, spec: str) -> bool:
-        return self._settings.encrypt == "all" or await self._classified.get_or_create(spec, self._is_classified)
+    async def _needs_key(self, submitted: Submitted) -> bool:
+        for spec in (submitted.spec, *(text for text, _ in submitted.called.values())):
+            if self._settings.encrypt == "all" or await self._classified.get_or_create(spec, self._is_classified):
+                return True
+        return False
 
     async def _is_classified(self, spec: str) -> bool:
         return await asyncio.to_thread(erasure.needs_key, (await self._journal.get_blob(spec)).decode())
@@ -122,7 +133,8 @@ class Submissions:
             return views.summary(cached.state)
 
     async def _compile(self, text: str, principal: str | None) -> Compilation:
-        return await asyncio.to_thread(compile_text, text, await self._get_catalog(), self._settings, principal)
+        catalog, library = await self._get_catalog(), await self._callees.library(text)
+        return await asyncio.to_thread(compile_text, text, catalog, self._settings, principal, library)
 
     async def check(self, caller: Caller, request: verbs.AboutSpec) -> verbs.Compiled:
         result = await self._compile(spec_text(request.spec), caller.name)
@@ -134,6 +146,9 @@ class Submissions:
         result = await self._compile(text, None)
         if result.ir is None:
             raise InterlockError.from_diagnostics(result.diagnostics)
+        if (file := self._folders.find(result.ir.workflow)) and file.text != text:
+            message = f"{file.path} already defines {result.ir.workflow}; edit that file, or use another name"
+            raise InterlockError("conflict", message)
         # A workflow runs with its submitter's authority, so only its owner or an operator may replace it.
         owner = await workflows.claim(self._journal, result.ir.workflow, caller.name)
         if owner != caller.name and access.OPERATOR not in caller.roles:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from interlock.contracts import documents
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.library import Library, WorkflowText
 from interlock.services.parse.stage import MAX_SPEC_BYTES, parse
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -36,10 +37,21 @@ class WorkflowFolders:
     def find(self, workflow: str) -> WorkflowFile | None:
         """Returns the file of that workflow. Raises `invalid_settings` if two files have the name."""
         found = [file for file in self.files() if file.workflow == workflow]
-        if len({file.text for file in found}) > 1:
-            paths = " and ".join(file.path for file in found)
-            raise InterlockError("invalid_settings", f"{paths} both define the workflow {workflow}; rename one")
+        if clash := _clash(found):
+            raise InterlockError("invalid_settings", f"{clash}; rename one")
         return found[0] if found else None
+
+    def library(self) -> Library:
+        """Returns the folders' workflows, for the compiler."""
+        files, named = self.files(), dict[str, list[WorkflowFile]]()
+        for file in files:
+            if file.workflow:
+                named.setdefault(file.workflow, []).append(file)
+        return Library(
+            {name: WorkflowText(first.text, first.path) for name, (first, *_) in named.items()},
+            tuple(file.path for file in files if not file.is_readable),
+            {name: clash for name, found in named.items() if (clash := _clash(found))},
+        )
 
     def files(self) -> list[WorkflowFile]:
         """Returns the YAML and JSON files that are directly in the folders."""
@@ -61,6 +73,13 @@ class WorkflowFolders:
             raise InterlockError("invalid_settings", message) from None
         visible = (entry for entry in entries if not entry.name.startswith("."))
         return [entry for entry in visible if entry.name.lower().endswith(_SUFFIXES) and entry.is_file()]
+
+
+def _clash(files: list[WorkflowFile]) -> str | None:
+    """Describes the fault, if files with the same workflow name differ."""
+    if len({file.text for file in files}) < 2:
+        return None
+    return f"{' and '.join(file.path for file in files)} both define the workflow {files[0].workflow}"
 
 
 def _read(file: Path, path: str) -> WorkflowFile:

@@ -1,7 +1,8 @@
-"""Stops a thread's steps when the run halts or the thread has an error, without losing an effect in flight."""
+"""Stops a thread's steps on a halt, an error or an interrupt, without losing an effect in flight."""
 
 from interlock.contracts import events as e
 from interlock.journal.ledger import command_name, owner
+from interlock.journal.run import interrupts
 from interlock.journal.run.state import StepState
 from interlock.services.plan import commands, tasks
 from interlock.services.plan.context import DecisionContext, Events
@@ -22,7 +23,7 @@ def stop_step(context: DecisionContext, step: StepState) -> Events:
     if receipt and not receipt.failure:
         return [*tasks.withdraw(step), commands.complete(context, step, receipt.value)]
     doubt, command, result = None if receipt else step.doubt, step.command, state.result(step)
-    reason = "the run is stopping"
+    reason = "its block was interrupted" if interrupts.fired(state, context.thread) else "the run is stopping"
     if step.status == "running" and not receipt:
         if result is None and isinstance(command, e.Apply):
             return [e.Withdraw(step.name, step.turn, command.mutation)]

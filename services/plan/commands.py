@@ -5,7 +5,7 @@ from msgspec import UNSET
 from interlock.contracts import events as e
 from interlock.contracts.cel import expressions, notes
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.ir import Step, Use
+from interlock.contracts.ir import Step, Use, Workflow
 from interlock.contracts.json_schema import schemas
 from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json
@@ -22,15 +22,15 @@ def arguments(context: DecisionContext, definition: Step, use: Use, subject: dic
 
 
 def require_scope(use: Use, args: dict[str, Json]) -> None:
-    """Raises `policy_denied` unless the arguments satisfy the `scope` that the spec gave the capability."""
-    if use.scope is not None:
+    """Raises `policy_denied` unless the arguments satisfy every `scope` that a spec gave the capability."""
+    for scope in use.scopes:
         try:
-            within = expressions.holds(use.scope, {"args": schemas.with_defaults(use.scope_schema, args)})
+            within = expressions.holds(scope.condition, {"args": schemas.with_defaults(scope.schema, args)})
         except expressions.ExpressionError as error:
             raise InterlockError("policy_denied", f"the scope of {use.capability} failed: {error.message}") from None
         if not within:
-            scope = notes.written(use.scope)
-            raise InterlockError("policy_denied", f"the arguments are outside the scope of {use.capability}: {scope}")
+            written = notes.written(scope.condition)
+            raise InterlockError("policy_denied", f"the arguments are outside the scope of {use.capability}: {written}")
 
 
 def invoke(context: DecisionContext, step: StepState, use: Use, subject: dict[str, Json] | None = None) -> e.Invoke:
@@ -94,7 +94,9 @@ def _is_done(context: DecisionContext, name: str) -> bool:
 
 def _expiry(context: DecisionContext, step: StepState, definition: Step, value: Json) -> e.Expiry | None:
     """Returns when the step's value goes stale, by its own `fresh` or by that of any value that it was made from."""
-    expiries = [context.expiry(definition.reads), step.fan.expiry if step.fan else None]
+    # A called workflow has already said which of its inputs its output was made from.
+    is_returned = isinstance(definition, Workflow) and step.origin == "step"
+    expiries = [None if is_returned else context.expiry(definition.reads), step.fan.expiry if step.fan else None]
     if definition.fresh:
         scope = context.scope(definition.reads) | {"self": value}
         expiries.append(freshness.expiry(definition.fresh, scope, step.name, context.now))

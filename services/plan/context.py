@@ -14,7 +14,7 @@ from interlock.contracts.program import Program
 from interlock.contracts.step_ref import Parent, StepRef, parents_in
 from interlock.contracts.values import Json, require_room
 from interlock.contracts.views import Usage
-from interlock.journal.run.state import RunState, StepState, Thread
+from interlock.journal.run.state import Arrival, RunState, StepState, Thread, Watch
 
 Events = list[e.PlanEvent]
 
@@ -27,6 +27,8 @@ class DecisionContext(Struct, gc=False):
     thread: Thread
     now: float
     wake_at: float | None = None
+    interrupt: Watch | None = None
+    """An interrupt that has fired. Only what came before it counts as having come."""
     # The fields below hold what this decision has done so far, which the state does not show yet.
     tasks_opened: int = 0
     completed: set[str] = field(default_factory=set)
@@ -43,9 +45,19 @@ class DecisionContext(Struct, gc=False):
 
     def has_passed(self, at: float) -> bool:
         """Whether the time `at` has come. If it has not, the thread is scheduled to wake then."""
+        if self.interrupt and self.interrupt.fired_at is not None:
+            return self.interrupt.fired_at >= at
         if self.now < at:
             self.wake_at = at if self.wake_at is None else min(at, self.wake_at)
         return self.now >= at
+
+    def next_signal(self, names: Iterable[str]) -> Arrival | None:
+        """Returns the oldest of these signals that has come and that nothing has taken."""
+        arrival = self.state.next_signal(names)
+        if arrival is None or self.interrupt is None:
+            return arrival
+        rival = self.interrupt.arrival
+        return arrival if (arrival.sequence < rival.sequence if rival else self.has_passed(arrival.at)) else None
 
     def new_task_id(self) -> str:
         self.tasks_opened += 1
@@ -103,6 +115,9 @@ class DecisionContext(Struct, gc=False):
         """Returns the names that these step ids have in a thread, inside the given iterations of its loops."""
         if not (thread or loops):
             return tuple(steps)
-        iterations = (Parent(cast("Loop", self.ir.nodes[node]).id, index) for node, index in loops)
-        parents = (*parents_in(thread), *iterations)
+        parents = self.parents(thread, loops)
         return tuple(StepRef(step, parents).name for step in steps)
+
+    def parents(self, thread: str, loops: tuple[tuple[int, int], ...]) -> tuple[Parent, ...]:
+        iterations = (Parent(cast("Loop", self.ir.nodes[node]).id, index) for node, index in loops)
+        return *parents_in(thread), *iterations

@@ -4,24 +4,26 @@ It reads the run's state and never the delivered message, so after a crash any d
 function here returns events that are safe to store even if the events after them are lost.
 """
 
+from itertools import dropwhile
 from typing import NamedTuple, assert_never
 
 from msgspec.structs import replace
 
 from interlock.contracts import events as e
 from interlock.contracts.cel import expressions, ir_version
-from interlock.contracts.errors import Failure, InterlockError
-from interlock.contracts.ir import Branch, Collect, ForEach, Group, Loop, Undo
+from interlock.contracts.errors import UNCATCHABLE, Failure, InterlockError
+from interlock.contracts.ir import IR, Branch, Collect, Group, Loop, Undo
 from interlock.contracts.program import Program
+from interlock.journal.run import interrupts
 from interlock.journal.run.state import OVERTIME, ROLLBACK, RunState, Thread
-from interlock.services.plan import cancellation, undo
+from interlock.services.plan import cancellation, interruption, undo
 from interlock.services.plan.context import DecisionContext, Events
+from interlock.services.plan.steps import fan_out
 from interlock.services.plan.steps.advance import advance
 
 PLANNER_VERSION = 1
-# No `catch` handles these errors. A `fail` step must end the run, and a run that went on past an effect with an unknown
-# outcome could not report what it had done.
-UNCATCHABLE = ("workflow_failed", "effect_unknown")
+# An item needs no concurrency slot to write these, since they start no work.
+_BOOKKEEPING = e.TaskReminded | e.TaskEscalated | e.InterruptEvent
 
 
 class Decision(NamedTuple):
@@ -29,8 +31,8 @@ class Decision(NamedTuple):
 
     events: Events
     wake_at: float | None = None
-    needs_slot: bool = False
-    """Whether the thread is a fan-out item that can move once another item releases its slot."""
+    needs_slot: str | None = None
+    """The name of a `for_each` step, if the thread can move once one of that step's items releases its slot."""
 
 
 NOTHING = Decision([])
@@ -43,7 +45,7 @@ def decide(program: Program, state: RunState, thread: Thread, now: float) -> Dec
 
 
 def _decide(context: DecisionContext) -> Decision:
-    ir, state, thread = context.ir, context.state, context.thread
+    state, thread = context.state, context.thread
     if thread.name == ROLLBACK:
         return Decision(_roll_back(context), context.wake_at)
     if state.halted:
@@ -53,22 +55,47 @@ def _decide(context: DecisionContext) -> Decision:
     fan = state.steps[thread.step].fan if thread.step else None
     if fan and thread.name in fan.failed:
         return NOTHING
-    events = _unwind(context, thread.error) if thread.error else _advance(context)
-    if fan and thread.step:
-        definition = ir.step(thread.step)
-        assert isinstance(definition, ForEach)
-        if events and thread.slot_released:
-            if len(fan.busy) >= definition.concurrency:
-                return Decision([], needs_slot=True)
-            events = [e.SlotAcquired(thread.name), *events]
-        elif not events and not thread.slot_released and _only_waits(state, thread):
-            events = [e.SlotReleased(thread.name)]
-    return Decision(events, context.wake_at)
+    if thread.error:
+        events = _unwind(context, thread.error)
+    else:
+        events = _advance_watching(context) if context.program.has_interrupts else _advance(context)
+    return _within_slots(context, events) if fan else Decision(events, context.wake_at)
+
+
+def _within_slots(context: DecisionContext, events: Events) -> Decision:
+    """Gives up a fan-out item's slot while it waits, and takes one again before it goes on.
+
+    The items around it need their slots too. Runs of IR version 1 did not take those, and must replay unchanged.
+    """
+    state, thread = context.state, context.thread
+    if not events:
+        releases = not thread.slot_released and _only_waits(state, thread)
+        return Decision([e.SlotReleased(thread.name)] if releases else [], context.wake_at)
+    acquired: Events = []
+    for item in state.lineage(thread) if context.ir.version > 1 else [thread]:
+        if item.slot_released and item.step and not all(isinstance(event, _BOOKKEEPING) for event in events):
+            if not has_free_slot(context.ir, state, item.step):
+                return Decision([], context.wake_at, item.step)
+            acquired.append(e.SlotAcquired(item.name))
+    return Decision([*acquired, *events], context.wake_at)
+
+
+def has_free_slot(ir: IR, state: RunState, step: str) -> bool:
+    fan = state.steps[step].fan
+    return fan is not None and fan_out.free_slots(fan, ir.step(step)) > 0
 
 
 def _only_waits(state: RunState, thread: Thread) -> bool:
     active = (state.steps[name] for name in thread.active)
     return not any(step.name in state.in_flight or (step.fan and step.fan.busy) for step in active)
+
+
+def _advance_watching(context: DecisionContext) -> Events:
+    """Advances a thread of a run that has interrupts."""
+    if events := interruption.watch_blocks(context):
+        return events
+    watch = interrupts.fired(context.state, context.thread)
+    return interruption.wind_down(context, watch) if watch and context.thread.active else _advance(context)
 
 
 def _advance(context: DecisionContext) -> Events:
@@ -123,14 +150,16 @@ def _unwind(context: DecisionContext, error: Failure) -> Events:
     if events := _stop_steps(context):
         return events
     thread = context.thread
-    index = None if error.code in UNCATCHABLE else context.ir.nodes[thread.node].handler
-    while index is not None:
-        handler = context.ir.handlers[index]
+    handlers = [] if error.code in UNCATCHABLE else list(context.ir.handlers_around(thread.node))
+    if cause := interruption.cause_of(context, error):
+        # No `catch` inside the interrupted block may take the error, or the block would go on.
+        handlers = list(dropwhile(lambda each: each[0] != cause.armed.handler, handlers))
+    for index, handler in handlers:
         for arm, (codes, target) in enumerate(handler.catches):
             if not codes or error.code in codes:
                 entered = context.move(target, loops=thread.loops[: handler.loops], arm=arm, caught=index)
-                return [replace(entered, details={"reason": error.reason} if handler.gives_reason else {})]
-        index = handler.outer
+                details = interruption.details(context, index, handler) if handler.interrupt else {}
+                return [replace(entered, details=details | ({"reason": error.reason} if handler.gives_reason else {}))]
     return [e.ItemFinished(thread.name)] if thread.step else [e.Halted("failed", error)]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from interlock.contracts import prompts
 from interlock.contracts.cel import expressions, notes, templates
 from interlock.contracts.errors import Failure
-from interlock.contracts.ir import Agent, Judge, ModelCall
+from interlock.contracts.ir import Agent, Intent, Judge, ModelCall, Workflow
 from interlock.contracts.prompts import Message, OfferedTool, Prompt
 from interlock.contracts.values import Json
 from interlock.services.plan.context import DecisionContext
@@ -48,10 +48,9 @@ class _PromptBuilder:
     def finish(
         self, model: ModelCall, request: str, schema: Json, remarks: list[str], tools: tuple[OfferedTool, ...] = ()
     ) -> Prompt:
-        state, intent = self.context.state, self.context.ir.intent
+        intent, at_start = _briefing(self.context)
         lines = [f"Objective: {intent.objective}"]
-        if intent.task is not None and state.began:
-            at_start = state.first_scope(state.began.at)
+        if intent.task is not None:
             lines.append(f"Task: {self.text(intent.task, at_start, intent.untrusted)}")
         lines += [f"Success: {intent.success}"] if intent.success else []
         lines += [f"Constraint: {constraint}" for constraint in intent.constraints]
@@ -66,6 +65,17 @@ class _PromptBuilder:
         ]
         opening = Message("user", "\n\n".join([request.strip(), *blocks]))
         return Prompt("\n".join([*lines, *remarks]), (opening,), model.max_tokens, schema, tools)
+
+
+def _briefing(context: DecisionContext) -> tuple[Intent, dict[str, Json]]:
+    """Returns the intent of the workflow that the thread runs, and the variables that its task reads."""
+    state = context.state
+    assert state.began
+    scope = state.first_scope(state.began.at)
+    for name in (thread.step for thread in state.lineage(context.thread) if thread.step):
+        if isinstance(call := context.ir.step(name), Workflow) and (fan := state.steps[name].fan):
+            return call.intent, scope | fan.source.items[0]
+    return context.ir.intent, scope
 
 
 def opening(context: DecisionContext, agent: Agent, args: dict[str, Json]) -> Prompt:

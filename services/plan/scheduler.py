@@ -9,13 +9,13 @@ from collections import deque
 from collections.abc import Iterator
 
 from interlock.contracts import events as e
-from interlock.contracts.ir import Call, Effect, ForEach
+from interlock.contracts.ir import Call, Effect
 from interlock.contracts.program import Program
 from interlock.journal.run import fold
 from interlock.journal.run.state import RunState
 from interlock.services.plan import lifecycle, straight
 from interlock.services.plan.context import Events
-from interlock.services.plan.decide import decide
+from interlock.services.plan.decide import decide, has_free_slot
 
 
 class Scheduler:
@@ -89,18 +89,16 @@ class Scheduler:
         elif self._alarms.get(name) != wake_at:
             self._alarms[name] = wake_at
             heapq.heappush(self._by_time, (wake_at, name))
-        if needs_slot and thread.step:
-            self._without_slot.setdefault(thread.step, {})[name] = None
+        if needs_slot:
+            self._without_slot.setdefault(needs_slot, {})[name] = None
         return events
 
     def _first_with_slot(self, program: Program, state: RunState) -> str | None:
         """Returns a waiting item whose fan-out now has a free slot. That item goes before any unstarted item."""
         for step, items in list(self._without_slot.items()):
-            fan, definition = state.steps[step].fan, program.ir.step(step)
-            assert isinstance(definition, ForEach)
-            if fan is None or not items:
+            if state.steps[step].fan is None or not items:
                 del self._without_slot[step]
-            elif len(fan.busy) < definition.concurrency:
+            elif has_free_slot(program.ir, state, step):
                 item = next(iter(items))
                 del items[item]
                 return item

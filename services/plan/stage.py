@@ -105,7 +105,9 @@ class Plan:
         if may_follow and self._skips and not (fused or cached.applied) and len(records) == 1:
             origin = _with_shortcut(origin, state, records[0][1][-1])
         vouches = bool(fused or origin.alone or origin.success)
-        whole_run = opening.compiles or (may_follow and (vouches or opening.whole_run))
+        # An effect must not be released past a stored signal that interrupts it and that this planner has not read.
+        races = bool(state.watching) and any(isinstance(event, e.Apply) for event in events)
+        whole_run = opening.compiles or (may_follow and (vouches or races or opening.whole_run))
         record = await self._append(cached, origin, header, records, whole_run)
         delivery.call = Call(fused, record, state.ir) if fused and record else None
         delivery.answer, delivery.through = _UNANSWERED, record.sequence if fused and record else cached.position

@@ -22,7 +22,7 @@ from interlock.services.plan.steps import effect
 def next_in_line(program: Program, state: RunState) -> Call | Effect | None:
     """Returns the step that follows the one that is running, if that is all that the run is doing."""
     root = state.threads.get(ROOT)
-    if root is None or len(state.threads) != 1 or len(root.active) != 1 or root.error or state.halted:
+    if root is None or len(state.threads) != 1 or len(root.active) != 1 or root.error or state.halted or root.watches:
         return None
     [name] = root.active
     step = state.steps[name]

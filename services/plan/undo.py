@@ -24,7 +24,7 @@ def next_undo(context: DecisionContext, targets: tuple[str, ...] | None) -> Node
             effect = context.ir.step(name)
             wanted = isinstance(effect, Effect) and effect.rollback == "tool"
         else:
-            wanted = ref.id in targets and _related(thread.name, state.steps[name].thread)
+            wanted = ref.id in targets and _related(context, state.home(thread).name, state.steps[name].thread)
         if wanted:
             return NodeEntered(thread.name, thread.node, (ref.undo.name,), thread.loops)
     return None
@@ -38,6 +38,10 @@ def _taken(context: DecisionContext, name: str) -> bool:
     return step is not None
 
 
-def _related(first: str, second: str) -> bool:
+def _related(context: DecisionContext, undoing: str, applying: str) -> bool:
     """Whether one thread is the other or lies inside it. A fan-out item must never undo a sibling item's effects."""
-    return all(one == other for one, other in zip(parents_in(first), parents_in(second), strict=False))
+    parents = list(parents_in(applying))
+    # A branch's name ends with the iterations that it was forked in. It counts as the thread that forked it.
+    while parents and parents[-1].id in context.program.while_loops:
+        parents.pop()
+    return all(one == other for one, other in zip(parents_in(undoing), parents, strict=False))

@@ -32,10 +32,10 @@ _ROUNDS_OF_DECISIONS = 40
 _compile_spec, _compiled = check.compile_spec, {}
 
 
-def _compile_once(document, offered, settings, principal):
+def _compile_once(document, offered, settings, principal, library):
     """Compiles a spec once, under the mildest policy, so that every refusal is left to commit."""
     if (key := document.encode()) not in _compiled:
-        _compiled[key] = _compile_spec(document, offered, settings_for(Policy()), "bot")
+        _compiled[key] = _compile_spec(document, offered, settings_for(Policy()), "bot", library)
         assert _compiled[key].ir, _compiled[key].diagnostics
     return _compiled[key]
 

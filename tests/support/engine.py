@@ -1,6 +1,7 @@
 """The real stages in the test's own process, with tools that the test declares and a clock that it can move."""
 
 import asyncio
+import json
 import textwrap
 import time
 
@@ -110,6 +111,12 @@ class Engine:
             self._client = Client(project, transport=Embedded(project, self.journal))
         return self._client.acting_as(principal)
 
+    def define(self, workflow, steps, **sections):
+        """Puts a spec in the project's folder of workflows."""
+        (self.folder / "flows").mkdir(exist_ok=True)
+        self.settings["workflows"] = ["flows"]
+        (self.folder / "flows" / f"{workflow}.json").write_text(json.dumps(spec(steps, workflow=workflow, **sections)))
+
     async def run(self, steps, inputs=None, *, id=None, detach=False, **sections):
         if inputs:
             sections.setdefault("declared", {name: {} for name in inputs})
@@ -129,6 +136,10 @@ class Engine:
             return shown if condition(shown) else None
 
         return await until(view)
+
+    async def settles(self):
+        """Returns once the planner has acted on every request made so far: it has then finished a later run."""
+        assert (await self.run("- end: done")).status == "succeeded"
 
     async def ends(self, run):
         return await self.reaches(run, lambda shown: shown.status not in ("running", "waiting"))

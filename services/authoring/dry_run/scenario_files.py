@@ -22,7 +22,7 @@ from interlock.services.authoring.dry_run.mutations import WorldFactory
 from interlock.services.authoring.dry_run.runner import DryRun, execute_dry_run
 from interlock.services.authoring.dry_run.scripted import Script
 from interlock.services.authoring.yaml_writer import as_yaml, write
-from interlock.services.gateway.submissions import compile_text
+from interlock.services.client.specs import compile_in
 from interlock.services.project import Project, read_text
 
 _CODE: ErrorCode = "invalid_input"
@@ -78,7 +78,7 @@ class DryRuns:
         self._project, self._spec = project, spec if isinstance(spec, Path) else Path("spec")
         self._text = read_text(spec, "invalid_spec") if isinstance(spec, Path) else spec
         self._principal = principal or project.settings.default_principal
-        compiled = compile_text(self._text, project.catalog, project.settings, None)
+        compiled = compile_in(project, self._text, None)
         if compiled.ir is None or compiled.analysis is None:
             raise InterlockError.from_diagnostics(compiled.diagnostics, source=str(self._spec))
         self._ir, self._analysis = compiled.ir, compiled.analysis

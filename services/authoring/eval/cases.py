@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from interlock.contracts.errors import ErrorCode, FieldPath, InterlockError, did_you_mean, path_text
+from interlock.contracts.inputs import accept_inputs
 from interlock.contracts.ir import IR
 from interlock.contracts.json_schema import schemas
 from interlock.contracts.values import Json, require_storable
@@ -20,7 +21,6 @@ from interlock.services.authoring.rows.columns import (
     with_value,
 )
 from interlock.services.authoring.rows.tables import Row, Table, read_table
-from interlock.services.check.inputs import accept_inputs
 
 _CODE: ErrorCode = "invalid_input"
 _LABEL_PREFIXES = ("expect", "expected", "output", "label")

@@ -24,7 +24,7 @@ from interlock.services.authoring.eval.cases import Case, CaseFile
 from interlock.services.authoring.eval.labels import Output
 from interlock.services.authoring.rows.tables import refuse_workbook
 from interlock.services.client import Client
-from interlock.services.gateway.submissions import compile_text
+from interlock.services.client.specs import compile_in
 from interlock.services.project import Project, read_text
 
 Grade = Literal["right", "wrong", "escalated", "failed"]
@@ -75,9 +75,7 @@ class Evaluation:
 
     def __init__(self, project: Project, spec: Path, principal: str | None, effects: Effects) -> None:
         self._project, self._principal, self._text = project, principal, read_text(spec, "invalid_spec")
-        compiled = compile_text(
-            self._text, project.catalog, project.settings, principal or project.settings.default_principal
-        )
+        compiled = compile_in(project, self._text, principal or project.settings.default_principal)
         if compiled.ir is None or compiled.analysis is None:
             raise InterlockError.from_diagnostics(compiled.diagnostics, source=str(spec))
         self._ir: IR = compiled.ir

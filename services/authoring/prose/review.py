@@ -15,7 +15,7 @@ from interlock.services.authoring.prose.clauses import Clause
 from interlock.services.authoring.prose.model_client import ModelClient, UnusableReply, compact
 from interlock.services.authoring.prose.obligations import Part, Violation
 from interlock.services.check.compiler import Compilation
-from interlock.services.gateway.submissions import compile_text
+from interlock.services.client.specs import compile_in
 from interlock.services.parse.stage import parse
 from interlock.services.project import Project
 
@@ -58,7 +58,7 @@ class Reviewer:
     model_client: ModelClient | None
 
     def compile(self, text: str) -> Review:
-        compiled = compile_text(text, self.project.catalog, self.project.settings, self.principal)
+        compiled = compile_in(self.project, text, self.principal)
         errors = [each for each in compiled.diagnostics if each.severity == "error"]
         found = [
             Violation("compiler", each.code, f"{each.message}" + f" ({each.hint})" * bool(each.hint), path=each.path)

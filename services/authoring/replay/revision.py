@@ -17,7 +17,7 @@ from interlock.journal.run import views
 from interlock.services.authoring.dry_run.runner import execute_dry_run
 from interlock.services.authoring.dry_run.scripted import Script, prompt_text
 from interlock.services.authoring.replay.decisions import Replay
-from interlock.services.gateway.submissions import compile_text
+from interlock.services.client.specs import compile_in
 from interlock.services.project import Project
 
 _TOOL_ERRORS = ("tool_error", "transient_tool_error")
@@ -101,7 +101,7 @@ def _world(replay: Replay) -> World:
 
 async def divergences(replay: Replay, project: Project, text: str) -> list[str]:
     """Returns a sentence for each way in which the spec in `text` would have behaved differently from the run."""
-    compiled = compile_text(text, project.catalog, project.settings, replay.state.principal)
+    compiled = compile_in(project, text, replay.state.principal)
     if compiled.ir is None:
         raise InterlockError.from_diagnostics(compiled.diagnostics)
     script = _Recording(replay)

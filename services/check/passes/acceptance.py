@@ -30,6 +30,6 @@ def findings(analysis: Analysis, approved: set[str]) -> Iterator[Finding]:
         if (tool := analysis.catalog.get(step.effect)) and tool.kind != "effect":
             continue
         is_approved = (step.approval and step.approval.role) or step.effect in approved
-        if not (step.checks or is_approved or analysis.scopes.get(step.effect)):
+        if not (step.checks or is_approved or any(each.scopes.get(step.effect) for each in analysis.lineage())):
             message = f"{step.id} is irreversible, and has no check, scope or approval"
             yield Finding(CODE, message, (*facts.path, "effect"), "add a check on args or preview", "warning")

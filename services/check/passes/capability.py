@@ -16,7 +16,10 @@ def not_offered(analysis: Analysis) -> set[str]:
 
 def findings(analysis: Analysis) -> Iterator[Finding]:
     catalog, broken = analysis.catalog, analysis.structure.broken
-    used = {usage.capability for _, usage in analysis.usages()}
+    used = {usage.capability for each in analysis.family() for _, usage in each.usages()}
+    is_whole = not any(each.structure.broken for each in analysis.family())
+    is_whole &= not any(facts.unlinked for each in analysis.family() for facts in each.facts.values())
+    has_usd_budget = analysis.lineage()[0].spec.telemetry.budget.usd is not None
 
     def offer_hint(name: str) -> str:
         if not catalog:
@@ -33,13 +36,13 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
             yield Finding("invalid_spec", f"{grant.name} is declared twice", path, "keep one, and join scopes with &&")
         elif grant.name not in catalog:
             yield Finding(CODE, f"no worker offers {grant.name}", path, offer_hint(grant.name))
-        elif grant.name not in used and grant.name not in meant and not broken:
+        elif grant.name not in used and grant.name not in meant and is_whole:
             yield Finding(CODE, f"{grant.name} is declared, but no step uses it", path, "remove it", "warning")
         seen.add(grant.name)
     for facts, usage in analysis.usages():
         name = usage.capability
         unpriced = name in catalog and catalog[name].kind == "model" and catalog[name].usd_per_token is None
-        if unpriced and analysis.spec.telemetry.budget.usd is not None and name not in reported:
+        if unpriced and has_usd_budget and name not in reported:
             reported.add(name)
             hint = "give it `price: {input: ..., output: ...}` in interlock.yaml, in dollars per million tokens"
             yield Finding(CODE, f"{name} has no known price, so the dollar budget cannot be enforced", usage.path, hint)
@@ -50,3 +53,10 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
             yield Finding(CODE, message, usage.path, "add it to `capabilities`")
         else:
             yield Finding(CODE, f"no worker offers {name}", usage.path, offer_hint(name))
+    for facts in () if ("capabilities",) in broken else analysis.facts.values():
+        inner = {usage.capability for _, each in facts.with_called() if each is not facts for usage in each.usages}
+        if undeclared := sorted((inner & catalog.keys()) - seen):
+            names = ", ".join(undeclared)
+            message = f"{facts.name} calls a workflow that uses what this spec does not declare: {names}"
+            hint = f"add {names} to `capabilities`"
+            yield Finding(CODE, message, (*facts.path, "workflow"), hint)

@@ -74,6 +74,8 @@ def _why_unwritten(analysis: Analysis, reader: Facts | None, name: str, unset: U
         guess = analysis.suggest(name, chain(analysis.inputs, analysis.writers))
         return ", which no input or step provides", guess or f"declare it, or write '{name}' in quotes if it is text"
     writer = analysis.writers[name][0]
+    if reader and nesting.run_together(reader.path, writer.path):
+        return f", which {writer.name} writes in another branch", "read it after the parallel, or move one of the steps"
     if writer is reader:
         hint = f"a check calls the candidate `self`; to revise {name!r}, give it a first value above"
         return ", which is its own result", hint
@@ -98,6 +100,9 @@ def _order(analysis: Analysis) -> Iterator[Finding]:
                 if target is None and other not in analysis.structure.maybe_defined:
                     hint = analysis.suggest(other, analysis.by_id) or "name a step's id"
                     yield Finding(CODE, f"there is no step {other!r} to come after", here, hint)
+                elif target and nesting.run_together(path, target.path):
+                    message = f"{analysis.facts[path].name} cannot come after {other}, which is in another branch"
+                    yield Finding(CODE, message, here, "move it after the parallel, or into that branch")
                 elif target and (
                     target.path == path or (position[target.path] > position[path] and target.path not in members)
                 ):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from interlock.contracts import spec as s
 from interlock.contracts.errors import ErrorCode, did_you_mean, path_text
 from interlock.contracts.positions import Finding
+from interlock.services.check import nesting
 from interlock.services.check.analysis import Analysis, Facts
 from interlock.services.check.expression_reader import Reading
 from interlock.services.check.passes import shared_keys
@@ -40,6 +41,8 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
             yield from _options(analysis, facts, step)
             yield from _key(analysis, facts, step)
             yield from _arguments(facts, step)
+        elif isinstance(step, s.WorkflowStep):
+            above.update(facts.effects(), [step.id])
         elif isinstance(step, s.UndoStep):
             yield from _undo(analysis, facts, step, above)
     yield from shared_keys.findings(analysis, CODE)
@@ -74,11 +77,13 @@ def _key(analysis: Analysis, facts: Facts, step: s.EffectStep) -> Iterator[Findi
         )
         return
     taint = facts.shapes["key"].all_taint
-    constant_in = [analysis.facts[at] for at in facts.loops if at not in taint.varies and at not in facts.final_in]
+    constant_in = [loop for at, loop in analysis.repeating(facts) if at not in taint.varies]
     for loop in reversed(constant_in):
         if isinstance(loop.step, s.ForEachStep):
             message = f"the key of {step.id} is the same for every item of {loop.name}, so only one would be applied"
             hint = f"name what each item changes, such as ${{{loop.step.as_}.id}}, or move the step out of the loop"
+            if analysis.facts.get(loop.path) is not loop:
+                hint = "build the key from an input, and have the call give that input a different value for each item"
             yield Finding(CODE, message, path, hint)
             return
     if not readings:
@@ -121,16 +126,38 @@ def _arguments(facts: Facts, step: s.EffectStep) -> Iterator[Finding]:
 
 def _undo(analysis: Analysis, facts: Facts, step: s.UndoStep, above: set[str]) -> Iterator[Finding]:
     for index, name in enumerate(step.undo):
-        path, target = (*facts.path, "undo", index), analysis.by_id.get(name)
-        if target is None:
-            if name not in analysis.structure.maybe_defined:
+        path, first = (*facts.path, "undo", index), name.partition(".")[0]
+        target, own = analysis.named(name), analysis.by_id.get(first)
+        if own and own.unlinked:
+            continue
+        if target is None or own is None:
+            if first not in analysis.structure.maybe_defined:
                 hint = analysis.suggest(name, above) or "name the id of an effect"
                 yield Finding("invalid_graph", f"there is no step {name!r} to undo", path, hint)
-        elif not isinstance(target.step, s.EffectStep):
-            yield Finding(CODE, f"{name} is not an effect, so it cannot be undone", path, "remove it from the list")
-        elif target.step.rollback == "none":
-            yield Finding(CODE, f"{name} is irreversible", path, f"say `rollback: tool` at {path_text(target.path)}")
-        elif name not in above and not set(facts.loops) & set(target.loops):
+        elif refusal := _why_not_undoable(name, target):
+            yield Finding(CODE, refusal[0], path, refusal[1])
+        elif nesting.run_together(facts.path, own.path):
+            message = f"{name} is in another branch, so it may not have run yet"
+            yield Finding("invalid_graph", message, path, "put the parallel in a `try`, and undo in its `catch`")
+        elif first not in above and not set(facts.loops) & set(own.loops):
             yield Finding(
                 "invalid_graph", f"{name} is below this undo, so it has not run yet", path, "move the undo below it"
             )
+
+
+def _why_not_undoable(name: str, target: Facts) -> tuple[str, str] | None:
+    """Returns a message and a hint, unless the step is an effect that has an undo, or calls only such effects."""
+    prefix = name.removesuffix(target.step.id or "")
+    effects = {prefix + each: step for each, step in target.effects().items()}
+    irreversible = [each for each, step in effects.items() if step.rollback == "none"]
+    if not effects:
+        what = "applies no effect" if target.callee else "is not an effect"
+        return f"{name} {what}, so it cannot be undone", "remove it from the list"
+    if not irreversible:
+        return None
+    if target.callee is None:
+        where = path_text(target.path) + (" of the called workflow" if prefix else "")
+        return f"{name} is irreversible", f"say `rollback: tool` at {where}"
+    others = [each for each in effects if each not in irreversible]
+    hint = f"name the effects that can be undone: {', '.join(others)}" if others else "remove it from the list"
+    return f"{name} cannot be undone whole, because {irreversible[0]} is irreversible", hint

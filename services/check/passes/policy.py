@@ -21,7 +21,7 @@ def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator
         # An effect that is used as a read is skipped here, because the effect pass reports that mistake.
         if tool is None or (tool.kind == "effect" and not usage.mutates):
             continue
-        known = policy.facts(analysis.spec.workflow, usage.lowered(None))
+        known = policy.facts(analysis.lineage()[0].spec.workflow, usage.lowered())
         if not usage.is_chosen and not any("${" in text for _, text in templates.strings_in(usage.template)):
             known["args"] = schemas.with_defaults(tool.arguments, usage.template)
         ruling = policy.rule_on(settings, principal, usage.capability, known, mutates=usage.mutates, tool=tool)

@@ -47,7 +47,7 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
         for usage in facts.usages:
             if (tool := analysis.catalog.get(usage.capability)) and usage.kind != "model" and not usage.is_chosen:
                 where = usage.args_path if usage.template else usage.path
-                yield from _fit(usage.template, usage.args, tool.arguments, where, tool.name)
+                yield from fit(usage.template, usage.args, tool.arguments, where, tool.name)
         if isinstance(step, s.ValueStep | s.WhileStep):
             yield from _actions(step.on_error, (*path, "on_error"))
         if isinstance(step, s.EffectStep):
@@ -57,7 +57,7 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
         elif isinstance(step, s.TryStep):
             yield from _catches(step, path)
         elif isinstance(step, s.EndStep) and not schemas.schema_problem(spec.output):
-            yield from _fit(step.end, facts.shapes["end"], spec.output, (*path, "end"), "the output", True)
+            yield from fit(step.end, facts.shapes["end"], spec.output, (*path, "end"), "the output", True)
 
 
 def _expressions(analysis: Analysis) -> Iterator[Finding]:
@@ -159,9 +159,9 @@ def _value_step(analysis: Analysis, facts: Facts, step: s.ValueStep) -> Iterator
         tool = analysis.catalog.get(step.call) if isinstance(step, s.CallStep) else None
         schema = tool.result if tool and step.schema_ is None else step.schema_
         shape, is_own = facts.shapes["fallback"], step.schema_ is not None
-        yield from _fit(step.fallback, shape, schema, (*path, "fallback"), "the fallback", is_own)
+        yield from fit(step.fallback, shape, schema, (*path, "fallback"), "the fallback", is_own)
     if isinstance(step, s.SetStep) and step.schema_ is not None:
-        yield from _fit(step.set, facts.shapes["set"], step.schema_, (*path, "set"), step.id, True)
+        yield from fit(step.set, facts.shapes["set"], step.schema_, (*path, "set"), step.id, True)
     if isinstance(step, s.ForEachStep) and (items := facts.shapes["for_each"]).cannot_be("list"):
         hint = "go through sorted_keys(...)" if "map" in items.kinds else 'write the list as "${name}"'
         yield _invalid(f"for_each needs a list, but this is {items.words}", (*path, "for_each"), hint)
@@ -222,7 +222,7 @@ def _accepted_by(schema: bytes) -> Shape:
     return from_schema.shape_of(msgspec.json.decode(schema), strict=True)
 
 
-def _fit(
+def fit(
     template: Json, value: Shape, schema: Json, path: FieldPath, name: str, assert_formats: bool = False
 ) -> Iterator[Finding]:
     """Checks a template against a schema: its expressions by their shapes, and its literal parts by validation."""

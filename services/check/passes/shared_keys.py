@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 from itertools import combinations, islice, product
+from typing import NamedTuple
 
-from interlock.contracts import spec as s
 from interlock.contracts.capabilities import Capability
 from interlock.contracts.cel import templates
 from interlock.contracts.cel.expressions import ExpressionError
-from interlock.contracts.errors import ErrorCode
+from interlock.contracts.errors import ErrorCode, FieldPath
 from interlock.contracts.positions import Finding
-from interlock.services.check.analysis import Analysis, Facts
+from interlock.services.check.analysis import Analysis
 
 # The most comparisons of keys for one spec. Without a limit, the time grows with the square of the number of effects.
 _MAX_COMPARISONS = 20_000
@@ -35,29 +35,41 @@ def findings(analysis: Analysis, code: ErrorCode) -> Iterator[Finding]:
     )
     reported: set[str] = set()
     for (one_key, one), (other_key, other) in islice(pairs, _MAX_COMPARISONS):
-        if other.name not in reported and _can_be_equal(one_key, other_key):
+        # Two effects of one called workflow are reported in that workflow's own file.
+        if other.name not in reported and one.path != other.path and _can_be_equal(one_key, other_key):
             reported.add(other.name)
             message = (
                 f"{one.name} and {other.name} can send the same key for different effects, "
                 "so a provider that replays by key would apply only one"
             )
-            tools = " and ".join(each.usages[0].capability for each in (one, other))
-            hint = f"give {tools} each a different `key_prefix`, where the tools are declared"
-            yield Finding(code, message, (*other.path, "key"), hint, "warning")
+            hint = f"give {one.tool} and {other.tool} each a different `key_prefix`, where the tools are declared"
+            yield Finding(code, message, other.path, hint, "warning")
 
 
-def _keys(analysis: Analysis) -> dict[str, dict[str, Facts]]:
-    """For each effect, the patterns of the keys that its provider sees, each with the first step that sends it."""
-    keys: dict[str, dict[str, Facts]] = {}
-    holes: dict[str, str] = {}
+class _Sender(NamedTuple):
+    """An effect step. `path` is its key in this spec, or else the call that leads to it."""
+
+    name: str
+    tool: str
+    path: FieldPath
+
+
+def _effects(analysis: Analysis) -> Iterator[tuple[_Sender, str]]:
+    """Yields each effect step of the spec and of the workflows that it calls, with the step's key."""
     for facts in analysis.facts.values():
-        step = facts.step
-        if not isinstance(step, s.EffectStep) or step.key is None:
-            continue
-        if (tool := analysis.catalog.get(step.effect)) is None or tool.kind != "effect":
+        path = (*facts.path, "workflow" if facts.callee else "key")
+        yield from ((_Sender(name, step.effect, path), step.key) for name, step in facts.effects().items() if step.key)
+
+
+def _keys(analysis: Analysis) -> dict[str, dict[str, _Sender]]:
+    """For each effect, the patterns of the keys that its provider sees, each with the first step that sends it."""
+    keys: dict[str, dict[str, _Sender]] = {}
+    holes: dict[str, str] = {}
+    for sender, key in _effects(analysis):
+        if (tool := analysis.catalog.get(sender.tool)) is None or tool.kind != "effect":
             continue
         try:
-            parts = templates.split(step.key)
+            parts = templates.split(key)
         except ExpressionError:
             continue
         pattern = tool.key_prefix + "".join(
@@ -66,7 +78,7 @@ def _keys(analysis: Analysis) -> dict[str, dict[str, Facts]]:
             else part
             for part in parts
         )
-        keys.setdefault(tool.name, {}).setdefault(pattern, facts)
+        keys.setdefault(tool.name, {}).setdefault(pattern, sender)
     return keys
 
 

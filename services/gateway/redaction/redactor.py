@@ -10,12 +10,12 @@ from interlock.contracts import ir as i
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import Failure
 from interlock.contracts.prompts import Message
-from interlock.contracts.step_ref import StepRef
+from interlock.contracts.step_ref import StepRef, id_within, parents_in
 from interlock.contracts.values import Json
 from interlock.contracts.views import EffectView, Exchange, Run, Task
 from interlock.journal.run.state import RunState
 from interlock.services.check import secret_paths as paths
-from interlock.services.check.secret_flow import OUTPUT, SecretFlow, written_by
+from interlock.services.check.secret_flow import OUTPUT, SecretFlow, name_in, written_by
 from interlock.services.check.secret_paths import Parts, Place
 from interlock.services.gateway.redaction.copies import Copies
 
@@ -38,7 +38,7 @@ class Redaction:
         self._flow = SecretFlow(ir, catalog) if ir else None
         self._paths: dict[str, set[Parts]] = defaultdict(set)
         self._copies = Copies(())
-        self._ends = [StepRef.parse(name).id for name in state.steps if ir and isinstance(ir.step(name), i.End)]
+        self._ends = [name for name in state.steps if ir and written_by(ir.step(name)) == OUTPUT]
         self.has_secrets = self._flow.has_secrets if self._flow else not state.inbox.erased
         if ir and self._flow and self._flow.secret_paths:
             self._find_secrets(state, ir, self._flow)
@@ -55,12 +55,13 @@ class Redaction:
     def _reaches(self, step: str) -> bool:
         return self._flow is None or StepRef.parse(step).id in self._flow.readers
 
-    def _reads_secret(self, template: str) -> bool:
+    def _reads_secret(self, template: str, step: str = "") -> bool:
+        read = ((name_in(step, name), parts) for name, parts in paths.read_by(template))
         return any(
             self._flow is None
             or self._flow.any_secret([name])
             or any(paths.overlap(parts, secret) for secret in self._paths.get(name, ()))
-            for name, parts in paths.read_by(template)
+            for name, parts in read
         )
 
     def _without_copies(self, value: Json, within_words: bool = False) -> Json:
@@ -112,7 +113,8 @@ class Redaction:
     def _effect(self, effect: EffectView) -> EffectView:
         key = receipt = self._marker
         if self._ir and not self._reaches(effect.step) and isinstance(step := self._ir.step(effect.step), i.Effect):
-            key = self._marker if self._reads_secret(step.key) else self._without_copies(effect.key, within_words=True)
+            is_secret = self._reads_secret(step.key, step.id)
+            key = self._marker if is_secret else self._without_copies(effect.key, within_words=True)
             receipt = self.artifact(written_by(step), effect.receipt)
         return replace(effect, key=key, receipt=None if effect.receipt is None else receipt)
 
@@ -168,7 +170,7 @@ def _all_values(state: RunState, ir: i.IR) -> Iterator[tuple[str, Json]]:
     """
     yield from inputs_of(state).items()
     for thread in state.threads.values():
-        yield from thread.artifacts.items()
+        yield from ((id_within(parents_in(thread.name), name), value) for name, value in thread.artifacts.items())
     for (step, _), result in state.inbox.results.items():
         if step in state.steps:
             name = written_by(ir.step(step))

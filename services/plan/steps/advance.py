@@ -17,7 +17,7 @@ from interlock.journal.run.state import StepState
 from interlock.services.plan import commands, tasks
 from interlock.services.plan.context import DecisionContext, Events
 from interlock.services.plan.recovery import recover
-from interlock.services.plan.steps import agent, effect, for_each, wait
+from interlock.services.plan.steps import agent, effect, fan_out, wait
 
 
 def advance(context: DecisionContext, step: StepState) -> Events:
@@ -65,6 +65,8 @@ def _proceed(context: DecisionContext, step: StepState) -> Events:
     if isinstance(candidate, e.PreviewVerified):
         return [effect.approve_or_apply(context, step, candidate)]
     assert isinstance(candidate, e.Verified)
+    if isinstance(definition, i.End) and context.thread.kind == "workflow":
+        return [e.Completed(step.name), e.ItemFinished(step.thread, candidate.value, context.expiry(definition.reads))]
     if isinstance(definition, i.End):
         return [e.Completed(step.name), e.Halted("succeeded", output=candidate.value)]
     return [commands.complete(context, step, candidate.value, turn=step.candidate)]
@@ -86,8 +88,8 @@ def _start(context: DecisionContext, step: StepState, definition: i.AnyStep) -> 
             return [tasks.question(context, step, definition)]
         case i.Wait():
             return [wait.start(context, step, definition)]
-        case i.ForEach():
-            return for_each.advance(context, step, definition)
+        case i.ForEach() | i.Parallel() | i.Workflow():
+            return fan_out.advance(context, step, definition)
         case i.Fail():
             reason = context.text(definition.reason, context.scope(definition.reads))
             return [e.ErrorRaised(step.thread, context.failure(step, "workflow_failed", reason), step.name)]

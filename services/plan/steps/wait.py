@@ -38,7 +38,7 @@ def _computed_end(context: DecisionContext, wait: i.Wait, template: str) -> floa
 
 def resume(context: DecisionContext, step: StepState) -> Events:
     """Ends the wait if its signal or its time has come. Raises `budget_exceeded` if a signal has timed out."""
-    if arrival := context.state.next_signal(step.signals):
+    if arrival := context.next_signal(step.signals):
         wait = context.ir.step(step.name)
         assert isinstance(wait, i.Wait)
         return [commands.propose(context, step, wait.value_of(arrival.name, arrival.value), signal=arrival.name)]

@@ -5,6 +5,7 @@ import re
 from pydantic import BaseModel
 
 from interlock.contracts import Toolbox
+from interlock.contracts.library import Library, WorkflowText
 from interlock.contracts.settings import Settings
 from interlock.services.adapters.python.adapter import PythonAdapter
 from interlock.services.cli.diagnostics import render_all
@@ -98,7 +99,11 @@ SETTINGS = Settings.model_validate(
 
 
 def check(text):
-    return compile_text(text, CATALOG, SETTINGS, "bot")
+    """Checks a spec. The workflows that it may call follow it, each after a line such as `=== match.yaml ===`."""
+    text, *called = re.split(r"^=== (\S+\.yaml) ===\n", text, flags=re.MULTILINE)
+    files = zip(called[::2], called[1::2], strict=True)
+    library = Library({file.removesuffix(".yaml"): WorkflowText(own, file) for file, own in files})
+    return compile_text(text, CATALOG, SETTINGS, "bot", library)
 
 
 def printed(result):

@@ -1,4 +1,4 @@
-"""Each file in corpus/ holds the codes expected, a faulty spec, and what is printed for it.
+"""Each file in corpus/ holds the codes expected, a faulty spec and any that it calls, and what is printed for it.
 
 RENEW_SNAPSHOTS=1 rewrites what is printed, and never the codes.
 """
@@ -26,4 +26,5 @@ def test_a_faulty_spec_prints_its_snapshot(file):
     assert (result.ir is None) == any(each.startswith("error") for each in expected)
     for each in result.diagnostics:
         assert each.hint
-        assert each.excerpt == text.split("\n")[each.line - 1]
+        own = text.partition(f"=== {each.file} ===\n")[2] if each.file else text
+        assert each.excerpt == own.split("\n")[each.line - 1]

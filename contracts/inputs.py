@@ -1,12 +1,12 @@
-"""Validates a run's inputs against the schemas in its spec."""
+"""Validates the inputs of a run, or of a called workflow, against the schemas in its spec."""
 
 from interlock.contracts.errors import InterlockError, did_you_mean
-from interlock.contracts.ir import IR
+from interlock.contracts.ir import IR, Workflow
 from interlock.contracts.json_schema import schemas, subschemas
 from interlock.contracts.values import Json
 
 
-def accept_inputs(ir: IR, given: dict[str, Json]) -> dict[str, Json]:
+def accept_inputs(ir: IR | Workflow, given: dict[str, Json]) -> dict[str, Json]:
     """Returns the inputs with defaults filled in, and with each number converted to the type that its schema declares.
 
     Raises `invalid_input` if the inputs do not fit their schemas.
