@@ -59,7 +59,7 @@ def test_a_transient_failure_is_retried_after_its_backoff_until_attempts_run_out
     run.receive(e.Failed("a", 1, TRANSIENT))
     [backoff] = run.decide().events
     assert 8 <= backoff.until < 10
-    assert run.decide(7) == ([], backoff.until, False)
+    assert run.decide(7) == ([], backoff.until, None)
     assert run.decide(10).events == [e.Invoke("a", 2, "look", "", 2, {})]
     run.receive(e.Failed("a", 2, TRANSIENT))
     assert run.decide(10).events == [e.ErrorRaised(ROOT, TRANSIENT, "a")]
