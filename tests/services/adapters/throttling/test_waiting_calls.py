@@ -8,7 +8,7 @@ import pytest
 from interlock.contracts import events as e
 from interlock.contracts.values import canonical_digest
 from interlock.journal.data_keys import DataKeys
-from interlock.services.adapters.throttling import claims, lines
+from interlock.services.adapters.throttling import buckets, claims, lines
 from interlock.services.host.observability.throttle_metrics import ThrottleMetrics
 from tests.services.adapters.http_provider import serving
 from tests.services.adapters.test_http_tools import FIND, notes
@@ -116,6 +116,18 @@ async def test_a_call_with_no_answer_keeps_its_place_while_the_provider_could_be
     assert bank.calls == 1
     engine.skip(6 * 60)
     assert (await engine.ends("next")).status == "succeeded"
+
+
+async def test_the_permit_that_a_killed_worker_would_leave_outlasts_its_call(engine):
+    bank = Bank(engine.tools, settles_within="5m")
+    bank.script = ["hang"]
+    engine.settings["throttle"] = [ONE_PER_PAYEE]
+    await pay(engine, "a", "first")
+    await until(lambda: bank.calls)
+    [row], now = (await engine.journal.tables.scan(lines.TABLE)).values(), engine.now()
+    bank.release.set()
+    rival = buckets.Share("rival", {}, (), [buckets.Request(0, now, now + 3600)])
+    assert [buckets.take(buckets.decode(row), 1, rival, now + minutes * 60)[1] for minutes in (14.9, 15.2)] == [0, 1]
 
 
 async def test_a_thread_that_outlives_its_timeout_keeps_its_place(engine):
