@@ -273,6 +273,8 @@ class Wait(Step, frozen=True, kw_only=True, tag="wait"):
     """A template that gives a time."""
     first_of: tuple[str, ...] = ()
     """Signals, of which the first to come ends the wait. The step's value then holds the signal's name too."""
+    about: str | None = None
+    """A template that gives what the signals must be about."""
 
     @property
     def signals(self) -> tuple[str, ...]:
@@ -417,6 +419,8 @@ class Interrupt(Part, frozen=True):
 
     signals: tuple[str, ...] = ()
     after_s: float | None = None
+    about: str | None = None
+    reads: tuple[str, ...] = ()
 
     @property
     def words(self) -> str:
@@ -476,12 +480,12 @@ class IR(Part, frozen=True, kw_only=True):
     @property
     def signals(self) -> set[str]:
         """The names of the signals that a run can be sent."""
-        awaited = {name for step in self.steps.values() if isinstance(step, Wait) for name in step.signals}
-        return awaited | self.interrupting_signals
+        return {name for taker in self.signal_takers for name in taker.signals}
 
     @property
-    def interrupting_signals(self) -> set[str]:
-        return {name for handler in self.handlers if handler.interrupt for name in handler.interrupt.signals}
+    def signal_takers(self) -> list[Wait | Interrupt]:
+        waits = [step for step in self.steps.values() if isinstance(step, Wait)]
+        return [*waits, *(handler.interrupt for handler in self.handlers if handler.interrupt)]
 
     def handlers_around(self, node: int) -> Iterator[tuple[int, Handler]]:
         """Yields each `try` of the node's own thread that is around the node, innermost first, with its index."""

@@ -90,5 +90,5 @@ def manual_run_id(name: str, request_id: str) -> str:
 
 
 def schedule_of(run: str) -> str | None:
-    """Returns the name of the schedule that started a run, if one did. No other run may have an id of that form."""
+    """Returns the name of the schedule that started a run, if one did. Only a schedule takes ids with its name."""
     return found[1] if (found := _RUN_ID.fullmatch(run)) else None

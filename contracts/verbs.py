@@ -129,6 +129,7 @@ class Signal(AboutRun, frozen=True):
     value: Json = None
     id: str | None = None
     """A signal that is sent again with the same id counts once."""
+    about: str | None = None
 
 
 class Audit(AboutRun, frozen=True):

@@ -51,12 +51,13 @@ class TaskAmended(TaskDecided, frozen=True, tag="task_amended"):
 
 
 class Signalled(Request, frozen=True, tag="signalled"):
-    """A signal for the run's `wait` steps. The gateway writes it when someone sends one."""
+    """A signal for the run's waits and interrupts. The gateway writes it when someone sends one."""
 
     name: str
     value: Json = None
     id: str | None = None
     """The sender's id for the signal, which lets the gateway ignore a repeat."""
+    about: str | None = None
 
 
 class CancelRequested(Request, frozen=True, tag="cancel_requested"):

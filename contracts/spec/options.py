@@ -144,17 +144,24 @@ def _listed(signals: Signals) -> list[str]:
     return [signals] if isinstance(signals, str) else signals or []
 
 
+def _require_signal(options: "Wait | Interrupt") -> None:
+    if options.about and not options.signal:
+        raise InvalidValue("'about' says which signals to take, and there is no signal", "add 'signal', or remove it")
+
+
 class Wait(Model):
-    """What to wait for: a length of time, a time, or the first of some signals."""
+    """What to wait for: a length of time, a time, or the first of some signals, which may be `about` one thing."""
 
     for_: Annotated[float | str, BeforeValidator(_length, str)] | None = Field(default=None, alias="for")
     until: Text | None = None
     signal: Signals = None
+    about: Text | None = None
 
     @model_validator(mode="after")
     def _one_of(self) -> Self:
         if (self.for_, self.until, self.signal).count(None) != 2:
             raise InvalidValue("a wait is for a time or for a signal", "give it one of 'for', 'until' and 'signal'")
+        _require_signal(self)
         return self
 
     @property
@@ -166,12 +173,14 @@ class Interrupt(Model):
     """What stops a `try` block: a signal, a length of time from the block's start, or whichever comes first."""
 
     signal: Signals = None
+    about: Text | None = None
     after: PositiveSeconds | None = None
 
     @model_validator(mode="after")
     def _has_a_cause(self) -> Self:
         if self.signal is None and self.after is None:
             raise InvalidValue("this interrupt has no cause", "give it 'signal', 'after' or both")
+        _require_signal(self)
         return self
 
     @property

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from interlock.contracts import events as e
+from interlock.contracts import signals
 from interlock.contracts.durations import instant_text
 from interlock.contracts.values import Json
 from interlock.contracts.views import TimelineEntry
@@ -92,9 +93,9 @@ def _describe(event: e.Event) -> tuple[str, dict[str, Json]] | None:
             kind = "reused" if event.reused else "receipt"
             return kind, {"checks": event.checks, "receipt": event.value, "failed": failed}
         case e.Signalled():
-            return "signalled", {"name": event.name, "value": event.value}
+            return "signalled", {"name": event.name, "about": event.about, "value": event.value}
         case e.InterruptFired():
-            return "interrupted", {"name": event.signal}
+            return "interrupted", {"name": event.signal and signals.name_of(event.signal)}
         case e.CancelRequested():
             overrule = {"overrule_reuse": True, "overrules": "reuse"} if event.overrule_reuse else {}
             return "cancel", {"rollback": event.rollback, **overrule}

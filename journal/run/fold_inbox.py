@@ -3,6 +3,7 @@
 from typing import assert_never
 
 from interlock.contracts import events as e
+from interlock.contracts import signals
 from interlock.contracts.envelopes import Envelope
 from interlock.journal import subjects
 from interlock.journal.run.state import Arrival, RunState
@@ -47,10 +48,11 @@ def receive(state: RunState, event: e.InboxEvent, record: Record, envelope: Enve
             if event.task in state.tasks:
                 _touch_step(state, state.tasks[event.task].step)
         case e.Signalled():
-            sent = inbox.signals.setdefault(event.name, [])
-            sent.append(Arrival(event.name, event.value, event.id, len(sent), record.sequence, envelope.at))
+            address = signals.address(event.name, event.about)
+            sent = inbox.signals.setdefault(address, [])
+            sent.append(Arrival(address, event.value, event.id, len(sent), record.sequence, envelope.at))
             for name in state.paused:
-                if event.name in state.steps[name].signals:
+                if address in state.steps[name].signals:
                     _touch_step(state, name)
             state.touched.update(state.watching)
         case e.CancelRequested():

@@ -37,7 +37,7 @@ ROLLBACK = "(rollback)"
 
 
 class Arrival(Struct, frozen=True, gc=False):
-    """A signal as it was stored. `index` counts the earlier signals of its name."""
+    """A signal as it was stored. `name` is its address, and `index` counts the earlier signals with that address."""
 
     name: str
     value: Json

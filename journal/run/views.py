@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from interlock.contracts import events as e
+from interlock.contracts import signals
 from interlock.contracts.cel import notes
 from interlock.contracts.durations import instant_text
 from interlock.contracts.envelopes import Success
@@ -182,7 +183,7 @@ def _pauses(state: RunState) -> Iterator[str]:
     for name in [*state.paused, *sorted(state.in_flight)]:
         step = state.steps[name]
         if step.status == "paused" and step.signals:
-            yield f"the signal {' or '.join(step.signals)} ({name})"
+            yield f"{signals.words(step.signals)} ({name})"
         elif step.status == "paused" and (blocked := state.inbox.blocked.get((name, step.turn))):
             yield f"the outcome of {blocked.by}, which has sent the same key ({name})"
         elif step.status in ("paused", "retrying") and step.until:

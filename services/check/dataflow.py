@@ -140,6 +140,8 @@ class _Flow:
             case s.WhileStep():
                 return self._while(facts, step)
             case s.TryStep():
+                if about := step.interrupt and step.interrupt.about:
+                    facts.shapes["about"] = self.reader.template(about, (*path, "interrupt", "about"), {})
                 return self._try(step, path)
             case s.EndStep():
                 facts.shapes["end"] = self.reader.template(step.end, (*path, "end"), {})
@@ -244,7 +246,7 @@ class _Flow:
             start[name] = either([(f"{path_text(body[1])}, if it fails before writing it", before), ("", shape)])
         inside = [each for facts in self.visited[first_step:] for _, each in facts.with_called()]
         handled = [*(each.artifact for each in inside), *(use.args for each in inside for use in each.usages)]
-        handled += [reading.shape for each in inside for reading in each.all_readings]
+        handled += [reading.shape for each in (self.analysis.facts[path], *inside) for reading in each.all_readings]
         # `error.message` may quote any value that the body handled, and `error.path` may quote any key in one. Both
         # fields therefore get the taint of all those values.
         quoted = shapes.taint_of(handled)

@@ -187,7 +187,7 @@ class _Lowering:
         targets = (self._block(*block, following, replace(within, caught=index)) for block in catches)
         codes = (tuple(catch.codes or ()) for catch in step.catch)
         arms = tuple(zip(codes, targets, strict=True))
-        interrupt = i.Interrupt(tuple(step.interrupt.signals), step.interrupt.after) if step.interrupt else None
+        interrupt = lowering_options.interrupt(step.interrupt, self.analysis.facts[path].reads)
         self.handlers[index] = i.Handler(
             arms, within.handler, within.loops, self._path(path), nesting.reads_reason(step), interrupt
         )

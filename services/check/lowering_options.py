@@ -40,10 +40,14 @@ def fresh(given: s.Fresh | None) -> i.Fresh | None:
 
 def wait(wait: s.Wait, options: dict[str, Any]) -> i.Wait:
     if isinstance(wait.signal, list):
-        return i.Wait(first_of=tuple(dict.fromkeys(wait.signal)), **options)
+        return i.Wait(first_of=tuple(dict.fromkeys(wait.signal)), about=wait.about, **options)
     if isinstance(wait.for_, str):
         return i.Wait(length=wait.for_, **options)
-    return i.Wait(for_s=wait.for_, until=wait.until, signal=wait.signal, **options)
+    return i.Wait(for_s=wait.for_, until=wait.until, signal=wait.signal, about=wait.about, **options)
+
+
+def interrupt(given: s.Interrupt | None, reads: tuple[str, ...]) -> i.Interrupt | None:
+    return i.Interrupt(tuple(given.signals), given.after, given.about, reads) if given else None
 
 
 def approval(analysis: Analysis, step: s.EffectStep) -> i.Approval | None:

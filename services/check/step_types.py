@@ -66,6 +66,8 @@ class StepTypes:
         for key, template in (("for", wait.for_), ("until", wait.until)):
             if isinstance(template, str):
                 facts.shapes["wait"] = self._reader.template(template, (*facts.path, "wait", key), {})
+        if wait.about:
+            facts.shapes["about"] = self._reader.template(wait.about, (*facts.path, "wait", "about"), {})
         payload = signal_payload(wait.signals).tainted(taint)
         if isinstance(wait.signal, list):
             return shapes.record({"name": shapes.STRING.tainted(taint), "value": payload})

@@ -334,13 +334,21 @@ class Client:
         return await self._advance(verbs.CANCEL, verbs.Cancel(run, rollback, bool(overrule_reuse)), detach)
 
     async def signal(
-        self, run: str, name: str, value: object = None, *, id: str | None = None, detach: bool = False
+        self,
+        run: str,
+        name: str,
+        value: object = None,
+        *,
+        about: str | int | None = None,
+        id: str | None = None,
+        detach: bool = False,
     ) -> Run:
         """Sends a signal to a run. The signal is kept until a step waits for it.
 
         A signal that is sent again with the same `id` is delivered only once.
         """
-        request = verbs.Signal(run, name, to_json(value, "value"), id or secrets.token_hex(8))
+        subject = None if about is None else str(about)
+        request = verbs.Signal(run, name, to_json(value, "value"), id or secrets.token_hex(8), subject)
         return await self._advance(verbs.SIGNAL, request, detach)
 
     async def approve(self, task: str, hash: str | None = None, *, detach: bool = False) -> Run:

@@ -114,8 +114,8 @@ class Gateway:
 
     async def _submit(self, caller: Caller, request: verbs.Submit) -> RunSummary:
         # Otherwise any principal could take the id of a schedule's next run, and so keep that run from starting.
-        if request.id and schedule_of(request.id):
-            message = f"ids like {request.id!r:.80} are kept for the runs of schedules; write one '-' instead of '--'"
+        if request.id and schedule_of(request.id) in self._settings.schedules:
+            message = f"ids like {request.id!r:.80} are kept for that schedule's runs; write one '-' instead of '--'"
             raise InterlockError("invalid_request", message)
         return await self._submissions.submit(caller, request)
 

@@ -7,7 +7,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from interlock.contracts import events as e
-from interlock.contracts import verbs
+from interlock.contracts import signals, verbs
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.ir import IR, Wait
 from interlock.contracts.names import require_token
@@ -118,7 +118,8 @@ def signal(caller: Caller, state: RunState, ir: IR | None, request: verbs.Signal
     access.require_steering(caller, state, "signal")
     name, signal_id = require_token(request.name, "a signal's name"), request.id and require_token(request.id, "its id")
     require_storable(request.value, "invalid_input", "value")
-    if signal_id and any(each.id == signal_id for each in state.inbox.signals.get(name, ())):
+    about = None if request.about is None else signals.checked_about(request.about, "invalid_input")
+    if signal_id and any(each.id == signal_id for each in state.inbox.signals.get(signals.address(name, about), ())):
         return []
     if state.halted and state.round == state.wanted_round and (state.halted.status != "failed" or ir is None):
         raise InterlockError("conflict", f"the run {state.run} has ended")
@@ -127,21 +128,22 @@ def signal(caller: Caller, state: RunState, ir: IR | None, request: verbs.Signal
         if name not in names:
             hint = did_you_mean(name, names) or f"its signals are: {', '.join(sorted(names)) or 'none'}"
             raise InterlockError("invalid_input", f"{ir.workflow} never waits for {name!r}; {hint}")
-        if name not in ir.interrupting_signals:
-            _require_fit(ir, request.value, name)
-    return [e.Signalled(caller.name, name, request.value, signal_id)]
+        _require_taker(ir, name, about, request.value)
+    return [e.Signalled(caller.name, name, request.value, signal_id, about)]
 
 
-def _require_fit(ir: IR, value: Json, name: str) -> None:
-    """Requires the value to fit the schema of at least one wait step. Otherwise raises the first step's error."""
+def _require_taker(ir: IR, name: str, about: str | None, value: Json) -> None:
+    """Requires that some wait or interrupt could take the signal. Otherwise raises the first one's error."""
     refusals = []
-    for wait in (step for step in ir.steps.values() if isinstance(step, Wait) and name in step.signals):
+    for taker in (each for each in ir.signal_takers if name in each.signals and bool(each.about) == bool(about)):
         try:
-            PreparedStep(ir, wait).fitted(wait.value_of(name, value), "invalid_input", name)
+            if isinstance(taker, Wait):
+                PreparedStep(ir, taker).fitted(taker.value_of(name, value), "invalid_input", name)
             return
         except InterlockError as error:
             refusals.append(error)
-    raise refusals[0]
+    advice = "takes no `about`" if about else "must say what it is about: give it `about`, as with --about"
+    raise refusals[0] if refusals else InterlockError("invalid_input", f"in {ir.workflow}, the signal {name} {advice}")
 
 
 def cancel(caller: Caller, state: RunState, request: verbs.Cancel) -> list[e.Event]:

@@ -8,7 +8,8 @@ an effect wins the race.
 from msgspec.structs import replace
 
 from interlock.contracts import events as e
-from interlock.contracts.errors import Failure
+from interlock.contracts import signals
+from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import Effect, Handler
 from interlock.contracts.step_ref import StepRef, id_within
 from interlock.contracts.values import Json
@@ -17,6 +18,7 @@ from interlock.journal.run.state import StepState, Watch
 from interlock.services.plan.cancellation import stop_step
 from interlock.services.plan.context import DecisionContext, Events
 from interlock.services.plan.steps.advance import advance
+from interlock.services.plan.steps.wait import addresses
 
 _STEP_PROGRESS = (e.Propose, e.GateTierPassed, e.Completed, e.TaskClosed, e.Paused, e.FanOutStarted, e.Halted)
 """The events that a step may still write, besides those that move threads. None of them starts outside work."""
@@ -29,7 +31,7 @@ def watch_blocks(context: DecisionContext) -> Events:
     if left := [index for index in thread.watches if index not in around]:
         return [e.InterruptDisarmed(thread.name, index) for index in left]
     if entered := [index for index in reversed(around) if index not in thread.watches]:
-        return [_arm(context, index, around[index]) for index in entered]
+        return [_arm(context, entered[0], around[entered[0]])]
     for watch in interrupts.around(context.state, thread):
         if watch.fired_at is not None:
             break
@@ -40,10 +42,14 @@ def watch_blocks(context: DecisionContext) -> Events:
     return []
 
 
-def _arm(context: DecisionContext, index: int, handler: Handler) -> e.InterruptArmed:
+def _arm(context: DecisionContext, index: int, handler: Handler) -> e.ThreadEvent:
     assert handler.interrupt
     until = None if handler.interrupt.after_s is None else context.now + handler.interrupt.after_s
-    return e.InterruptArmed(context.thread.name, index, handler.path, handler.interrupt.signals, until)
+    try:
+        return e.InterruptArmed(context.thread.name, index, handler.path, addresses(context, handler.interrupt), until)
+    except InterlockError as error:
+        failure = Failure(error.code, error.message, "plan", path=f"{handler.path}.interrupt.about")
+        return e.ErrorRaised(context.thread.name, failure)
 
 
 def wind_down(context: DecisionContext, watch: Watch) -> Events:
@@ -71,7 +77,7 @@ def _finish_or_stop(context: DecisionContext, watch: Watch, step: StepState) -> 
 
 
 def _failure(watch: Watch, step: StepState) -> Failure:
-    cause, reason = (f"the signal {watch.arrival.name}", "signal") if watch.arrival else ("a time limit", "timeout")
+    cause, reason = (signals.words([watch.arrival.name]), "signal") if watch.arrival else ("a time limit", "timeout")
     message = f"{step.name} was interrupted by {cause}"
     return Failure("interrupted", message, "plan", step.name, watch.armed.path, reason)
 
@@ -86,7 +92,7 @@ def details(context: DecisionContext, index: int, handler: Handler) -> dict[str,
     """Returns the fields that `error` has only in a `catch` of a `try` with an `interrupt`."""
     watch = context.thread.watches.get(index)
     arrival = watch.arrival if watch and watch.raised else None
-    signal, value = (arrival.name, arrival.value) if arrival else (None, None)
+    signal, value = (signals.name_of(arrival.name), arrival.value) if arrival else (None, None)
     return {"signal": signal, "value": value, "applied": _applied(context, handler)}
 
 

@@ -51,7 +51,7 @@ def _interrupt(interrupt: s.Interrupt, path: FieldPath, own: list[Facts]) -> Ite
         yield Finding(CODE, "nothing in this block can be interrupted", where, hint, "warning", on_key=True)
     for facts in _with_called(own):
         taker = facts.step.wait if isinstance(facts.step, s.WaitStep) else _interrupts(facts)
-        for name in sorted({*taker.signals} & {*interrupt.signals}) if taker else ():
+        for name in sorted({*taker.signals} & {*interrupt.signals}) if taker and taker.about == interrupt.about else ():
             message = f"the signal {name} interrupts this block, so {facts.name} inside it would never get it"
             yield Finding(CODE, message, (*where, "signal"), "use the signal in one of the two places")
 

@@ -50,6 +50,9 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
                 yield from fit(usage.template, usage.args, tool.arguments, where, tool.name)
         if isinstance(step, s.ValueStep | s.WhileStep):
             yield from _actions(step.on_error, (*path, "on_error"))
+        if (about := facts.shapes.get("about")) and about.cannot_be("string", "int"):
+            where = (*path, "wait" if isinstance(step, s.WaitStep) else "interrupt", "about")
+            yield _invalid(f"`about` is text or a whole number, but this is {about.words}", where, "name an id in it")
         if isinstance(step, s.EffectStep):
             yield from _key_spelling(facts)
         if isinstance(step, s.ValueStep):

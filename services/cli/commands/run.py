@@ -135,11 +135,12 @@ def signal(
     run: RunId,
     name: Annotated[str, Argument(metavar="NAME")],
     value: Annotated[str | None, Option(metavar="FILE", help="The payload, in JSON or YAML; - is stdin.")] = None,
+    about: Annotated[str | None, Option(metavar="TEXT", help="What it is about, if the spec says `about`.")] = None,
     detach: Detach = False,
 ) -> int:
     """Send a run a signal. It is kept until a step waits for it."""
     payload = call.read_value(value) if value else None
-    return exit_status(call.follow(lambda client: client.signal(run, name, payload, detach=detach)))
+    return exit_status(call.follow(lambda client: client.signal(run, name, payload, about=about, detach=detach)))
 
 
 COMMANDS = (run, publish, show, resume, cancel, signal)

@@ -39,6 +39,7 @@ class Redaction:
         self._paths: dict[str, set[Parts]] = defaultdict(set)
         self._copies = Copies(())
         self._ends = [name for name in state.steps if ir and written_by(ir.step(name)) == OUTPUT]
+        self._secret_waits = tuple(f"({name})" for name in state.paused if self._reaches(name))
         self.has_secrets = self._flow.has_secrets if self._flow else not state.inbox.erased
         if ir and self._flow and self._flow.secret_paths:
             self._find_secrets(state, ir, self._flow)
@@ -99,6 +100,7 @@ class Redaction:
             error=self._failure(view.error),
             tasks=tuple(map(self.task, view.tasks)),
             effects=tuple(map(self._effect, view.effects)),
+            waiting_for=tuple(self._marker if each.endswith(self._secret_waits) else each for each in view.waiting_for),
             labels={name: self._label(name, value) for name, value in view.labels.items()},
         )
 

@@ -174,3 +174,39 @@ async def test_an_effect_that_an_inner_catch_has_undone_does_not_count_as_applie
     await send(engine, run, "back")
     await engine.reaches(run.run, lambda shown: len(bank.seen) == 4)
     assert ((await send(engine, run, "stop")).output, bank.seen) == (["stop", [], "w"], ["ann", "bob", "-bob", "-ann"])
+
+
+async def test_a_signal_about_one_item_reaches_only_that_item(engine):
+    run = await engine.run("""
+        - id: each
+          for_each: [7, a/b, late]
+          do:
+            - try: [{id: got, wait: {signal: [go], about: "${item}"}}]
+              interrupt: {signal: stop, about: "no ${item}"}
+              catch: [{then: [{id: none, writes: got, set: "${error.signal}"}]}]
+          collect: ${got}
+        - wait: {signal: plain}
+        - end: ${each}
+    """)
+    assert run.waiting_for[:2] == ("the signal go about 7 (each[0].got)", "the signal go about a/b (each[1].got)")
+    for name, about, refusal in [("go", None, "must say"), ("plain", 7, "takes no `about`"), ("go", " ", "printable")]:
+        with pytest.raises(InterlockError, match=refusal):
+            await send(engine, run, name, about=about)
+    await send(engine, run, "go", "for late", about=" late ")
+    await send(engine, run, "stop", about="no a/b")
+    await send(engine, run, "go", "for 7", about=7)
+    went = [{"name": "go", "value": value} for value in ("for 7", "for late")]
+    assert (await send(engine, run, "plain")).output == [went[0], "stop", went[1]]
+
+
+async def test_a_block_does_not_start_if_its_interrupt_is_about_nothing(engine, bank):
+    steps = block(pay("ann"), interrupt='{signal: stop, about: "${number}"}')
+    run = await engine.run(steps, {"number": None})
+    assert (run.error.code, run.error.path, bank.seen) == ("expression_error", "steps[0].interrupt.about", [])
+
+
+async def test_a_secret_that_a_wait_is_about_is_hidden(engine):
+    engine.settings["redact"] = "always"
+    sections = {"declared": {"card": {"classification": "confidential"}}, "escalation": {"role": "finance"}}
+    run = await engine.run('- wait: {signal: go, about: "${card}"}\n- end: 1', {"card": "4111"}, **sections)
+    assert (await (await engine.client("boss")).show(run.run)).waiting_for == ("[redacted]",)
