@@ -94,6 +94,24 @@ async def test_a_waiting_call_that_is_cancelled_is_never_sent(engine):
     assert [key for *_, key in bank.log] == ["first", "next"]
 
 
+async def test_a_waiting_call_that_is_interrupted_is_never_sent(engine):
+    bank = await behind_a_payment(engine)
+    steps = """
+    - try: [{id: paid, effect: pay, with: {to: a, amount: 1}, key: dropped, rollback: none}]
+      interrupt: {signal: stop}
+      catch: [{then: [{end: stopped}]}]
+    - end: paid
+    """
+    await engine.run(steps, id="dropped", detach=True)
+    await throttled(engine, "dropped")
+    await pay(engine, "a", "next")
+    await throttled(engine, "next")
+    assert (await (await engine.client()).signal("dropped", "stop")).output == "stopped"
+    bank.release.set()
+    await engine.ends("next")
+    assert [key for *_, key in bank.log] == ["first", "next"]
+
+
 async def test_a_cancelled_holder_keeps_its_place_until_its_call_ends(engine):
     bank = await behind_a_payment(engine, "next")
     await (await engine.client()).cancel("first", detach=True)
