@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from decimal import ROUND_HALF_UP, Decimal
+from functools import partial
 
 import httpx2
 import pytest
@@ -91,6 +92,10 @@ async def test_300_invoices_are_paid_within_the_banks_limits_through_a_kill(shel
         async def cancel(number):
             await client.signal(run_of(number), "cancel", about=number, detach=True)
 
+        async def is_throttled(number):
+            await asyncio.sleep(0.2)
+            return any("the throttle" in each for each in (await client.show(run_of(number))).waiting_for)
+
         async def task_for(person, number, other_than=None):
             async def find():
                 await asyncio.sleep(0.2)
@@ -101,13 +106,15 @@ async def test_300_invoices_are_paid_within_the_banks_limits_through_a_kill(shel
 
         with servers.announced(shell.folder / "confirmations.py"):
             nightly = (await client.run_schedule("nightly", detach=True)).run
-            shell("run", "invoice", "--each", "invoices.csv", "--id", "scan-${scan}", "--detach", status=3)
+            shell("run", "invoice", "--each", "invoices.csv", "--id", "scan-${scan}", "--detach")
 
             await until(lambda: has_taken(60), 200)
             doomed.kill()
 
-            # The last invoices are still over 200 payments away from the bank.
+            # The last invoices are cancelled in the throttle's line, with many other payments still ahead of them.
             queued = BY_CSV[-5:]
+            for number in queued:
+                await until(partial(is_throttled, number), 200)
             for number in (*queued, *NOT_DUE[:3]):
                 await cancel(number)
             assert not any([await has_taken(invoices=[number]) for number in queued])
