@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from interlock.contracts.cel import expressions, notes, rewriting
-from interlock.contracts.cel.syntax import Node
+from interlock.contracts.cel.syntax import Node, as_written
 from interlock.contracts.json_schema import formats
 from interlock.contracts.values import Json
 
@@ -86,7 +86,7 @@ def _source_of(node: Node, bound: dict[str, str], by_value: Operations, inner: b
     if node.kind == "constant" and not isinstance(node.value, bytes):
         return json.dumps(node.value, ensure_ascii=False)
     if node.kind == "ident":
-        return bound.get(node.name, node.name)
+        return bound.get(node.name, as_written(node.name))
     if node.kind not in ("select", "list", "call"):
         raise _Unwritable
     parts = [_source_of(child, bound, by_value, node.kind != "list") for child in node.children]

@@ -1,22 +1,42 @@
 """Branch coverage: lists the branches of a spec, and finds which of them a run took. This module does no I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from interlock.contracts import events as e
 from interlock.contracts.cel import notes
-from interlock.contracts.errors import path_text
-from interlock.contracts.ir import IR, Branch, Effect, Loop
+from interlock.contracts.errors import FieldPath, path_text
+from interlock.contracts.ir import IR, Branch, Effect, Interrupt, Loop
 from interlock.contracts.step_ref import StepRef
 from interlock.services.check.analysis import Analysis
 
 BranchKey = tuple[str, int | str, int]
 
 
+def written_paths(analysis: Analysis) -> dict[FieldPath, str]:
+    """Returns the path in the IR of every step, with the steps of a called workflow after their call.
+
+    Each comes with its place in words: its path in its own spec and, for a called one, the call and the file.
+    """
+    called = f"{analysis.call.id} ({analysis.call.callee.file}) " if analysis.call else ""
+    paths = {}
+    for path, facts in analysis.facts.items():
+        paths[analysis.placed(path)] = called + path_text(path)
+        paths |= written_paths(facts.callee) if facts.callee else {}
+    return paths
+
+
+def causes(interrupt: Interrupt) -> Iterator[str | None]:
+    """Yields an interrupt's signals, and then None if it has a time limit."""
+    yield from interrupt.signals
+    if interrupt.after_s is not None:
+        yield None
+
+
 def branches(ir: IR, analysis: Analysis) -> dict[BranchKey, str]:
     """Returns every branch of a spec with its description, in the spec's order.
 
-    A key has three parts: the kind ("node", "catch" or "approval"); the node's index, the handler's index or the step's
-    id; and the arm's index.
+    A key has three parts: the kind ("node", "interrupt", "catch" or "approval"); the node's index, the handler's index
+    or the step's id; and the index of the arm, or of the interrupt's cause.
     """
     found: list[tuple[str, BranchKey, str]] = []
     for index, node in enumerate(ir.nodes):
@@ -28,15 +48,19 @@ def branches(ir: IR, analysis: Analysis) -> dict[BranchKey, str]:
             arms = ["the loop takes a turn", *([] if node.condition == "true" else ["the loop's condition ends it"])]
             found += [(node.path, ("node", index, arm), words) for arm, words in enumerate(arms)]
     for index, handler in enumerate(ir.handlers):
+        for arm, signal in enumerate(causes(handler.interrupt) if handler.interrupt else ()):
+            cause = f"the signal {signal}" if signal else "the time limit"
+            found.append((handler.path, ("interrupt", index, arm), f"{cause} interrupts the block"))
         for arm, (codes, _) in enumerate(handler.catches):
             found.append((handler.path, ("catch", index, arm), f"{' or '.join(codes or ['an error'])} is caught"))
     for step in ir.steps.values():
         if isinstance(step, Effect) and step.approval and step.approval.when:
             arms = [f"{step.id} needs no approval", f"{step.id} needs approval"]
             found += [(step.path, ("approval", step.id, arm), words) for arm, words in enumerate(arms)]
-    rank = {path_text(path): index for index, path in enumerate(analysis.facts)}
+    places = {path_text(path): place for path, place in written_paths(analysis).items()}
+    rank = {path: index for index, path in enumerate(places)}
     return {
-        branch: f"{path}: {notes.written(words)}"
+        branch: f"{places[path]}: {notes.written(words)}"
         for path, branch, words in sorted(found, key=lambda each: rank[each[0]])
     }
 
@@ -45,12 +69,19 @@ def taken(ir: IR, events: Iterable[e.Event]) -> set[BranchKey]:
     """Returns the branches that a run's events show it took."""
     found: set[BranchKey] = set()
     at: dict[str, int] = {}
+    fired: dict[tuple[str, str | None], BranchKey] = {}
     for event in events:
         if isinstance(event, e.NodeEntered):
             if event.arm is not None:
                 kind, index = ("node", at[event.thread]) if event.caught is None else ("catch", event.caught)
                 found.add((kind, index, event.arm))
             at[event.thread] = event.node
+        elif isinstance(event, e.InterruptFired) and (interrupt := ir.handlers[event.handler].interrupt):
+            arm = list(causes(interrupt)).index(event.signal)
+            fired[event.thread, ir.handlers[event.handler].path] = "interrupt", event.handler, arm
+        elif isinstance(event, e.ErrorRaised) and event.failure.code == "interrupted":
+            # An interrupt that fires too late to stop anything raises no error, and does not count.
+            found.update(filter(None, [fired.get((event.thread, event.failure.path))]))
         elif isinstance(event, e.Apply) and not StepRef.parse(event.step).is_undo:
             found.add(("approval", StepRef.parse(event.step).id, int(bool(event.required))))
         elif isinstance(event, e.TaskOpened) and isinstance(step := ir.step(event.step), Effect) and step.approval:

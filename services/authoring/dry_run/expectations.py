@@ -4,12 +4,14 @@ import json
 from collections.abc import Iterator
 from itertools import chain, groupby, repeat
 
+from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import path_text
 from interlock.contracts.ir import IR, Loop
 from interlock.contracts.json_schema import schemas
-from interlock.contracts.scenarios import Expect
+from interlock.contracts.scenarios import Expect, instant
 from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json, canonical_digest
+from interlock.services.authoring.dry_run.coverage import written_paths
 from interlock.services.authoring.dry_run.runner import DryRun
 from interlock.services.authoring.dry_run.scripted import names_of
 from interlock.services.check.analysis import Analysis
@@ -19,7 +21,11 @@ class StepOrder:
     """A sort key that puts step names in the spec's order, since parallel steps finish in any order."""
 
     def __init__(self, ir: IR, analysis: Analysis) -> None:
-        rank = {path_text(path): index for index, path in enumerate(analysis.facts)}
+        # A step ranks after those inside it, as a `parallel` is verified after its branches.
+        written = {path: index for index, path in enumerate(written_paths(analysis))}
+        last_inside = {path[:end]: index for path, index in written.items() for end in range(len(path) + 1)}
+        in_order = sorted(written, key=lambda path: (last_inside[path], -len(path)))
+        rank = {path_text(path): index for index, path in enumerate(in_order)}
         self._rank = {step.id: rank.get(step.path, 0) for step in ir.steps.values()}
         self._rank |= {node.id: rank[node.path] for node in ir.nodes if isinstance(node, Loop)}
 
@@ -41,6 +47,8 @@ def observed(dry_run: DryRun, order: StepOrder) -> dict[str, Json]:
     seen["effects"] = [{"step": sent.step, "key": sent.key, "args": sent.args} for sent in effects]
     if run.tasks:
         seen["tasks"] = sorted((task.step for task in run.tasks), key=order)
+    if run.labels:
+        seen["labels"] = run.labels
     if run.error:
         seen["error"] = run.error.code
     return seen | ({"output": run.output} if run.status == "succeeded" else {})
@@ -51,7 +59,7 @@ def differences(expect: Expect, dry_run: DryRun, order: StepOrder) -> Iterator[s
     yield from dry_run.problems
     world = dry_run.script.world
     for step, (first, *_) in world.people.items():
-        if first.by and ("people", step) not in dry_run.script.used and not world.inherits(step):
+        if first.by and dry_run.script.is_unused("people", step):
             yield f"{' and '.join(first.by)} should decide {step}, which opened no task"
     seen, run = observed(dry_run, order), dry_run.run
     status = expect.status or ("waiting" if expect.tasks else "failed" if expect.error else "succeeded")
@@ -64,6 +72,10 @@ def differences(expect: Expect, dry_run: DryRun, order: StepOrder) -> Iterator[s
             expected, got = getattr(expect, key), seen.get(key, [] if key == "tasks" else None)
             actual = _as_named(got or [], expected or []) if key in ("path", "tasks") else got
             yield from _compare(key, expected, actual)
+    for name, label in (expect.labels or {}).items():
+        yield from _compare(f"label {name}", label, run.labels.get(name))
+    if expect.now is not None:
+        yield from _compare("now", instant_text(instant(expect.now)), instant_text(dry_run.now))
     if expect.effects is not None:
         wanted = [each.step for each in expect.effects]
         applied = _as_named([each["step"] for each in seen["effects"]], wanted)

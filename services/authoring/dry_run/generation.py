@@ -8,7 +8,9 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import chain
 
+from interlock.contracts import events as e
 from interlock.contracts.cel import expressions
 from interlock.contracts.ir import IR
 from interlock.contracts.scenarios import World
@@ -126,8 +128,19 @@ class Search:
                     self._attempted.add(flip)
                     await self._force_outcome(trial, result, holds, editables)
         variants = [*mutations.choice_variants(trial.world, editables)]
-        if any(branch[0] == "catch" for branch in branches - self.reached):
+        started = (event.ready for event in trial.dry_run.events if isinstance(event, e.NodeEntered))
+        steps = {self._ir.step(name).id for name in chain(*started, (step.id for step in trial.dry_run.run.steps))}
+        variants += self._worlds.signal_variants(trial.world, steps)
+        # A branch inside a `catch` may depend on which failure it was.
+        tells_reasons = any(handler.gives_reason for handler in self._ir.handlers)
+        if tells_reasons or any(branch[0] == "catch" for branch in branches - self.reached):
             variants += self._worlds.failure_variants(trial.world, used)
+        for place, world in self._worlds.interrupt_variants(trial.world, steps):
+            if place not in self._attempted and not branches <= self.reached:
+                # The pair is tried again in another world if the interrupt could not come in this one.
+                tried = await self.trial(world)
+                if tried and not tried.dry_run.problems:
+                    self._attempted.add(place)
         for world in variants:
             if not branches <= self.reached:
                 await self.trial(world)

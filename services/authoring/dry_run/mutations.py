@@ -3,7 +3,7 @@
 A world is a scenario as plain data, without its name and expectations.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Hashable, Iterator
 from copy import deepcopy
 from datetime import MAXYEAR, MINYEAR, datetime, timedelta
 from decimal import Decimal
@@ -13,17 +13,21 @@ from typing import NamedTuple
 
 from interlock.contracts import ir as i
 from interlock.contracts.capabilities import Catalog
-from interlock.contracts.cel import syntax
 from interlock.contracts.errors import FieldPath
 from interlock.contracts.json_schema import formats
-from interlock.contracts.step_ref import StepRef
+from interlock.contracts.scenarios import SECTIONS
+from interlock.contracts.step_ref import StepRef, called_id, own_id
 from interlock.contracts.values import Json
 from interlock.services.authoring.dry_run.comparisons import ComparisonResult, as_decimal, is_number
+from interlock.services.authoring.dry_run.coverage import causes
+from interlock.services.authoring.dry_run.fields_read import WAIT_SAMPLES, paths_read
+from interlock.services.authoring.dry_run.interruptions import blocks_around, takes_time
 from interlock.services.authoring.dry_run.samples import Samples, echoing, receipt_for, schema_at
 from interlock.services.check.analysis import Analysis
 
 Data = dict[str, Json]
 _MAX_LIST = 200
+_EARLY_START = "2025-12-31T00:00:00Z"
 _TYPE_KEYWORDS = {"type", "enum", "const"}
 
 
@@ -45,9 +49,12 @@ class WorldFactory:
 
     def __init__(self, ir: i.IR, analysis: Analysis, catalog: Catalog) -> None:
         self._ir, self._catalog, self._samples = ir, catalog, Samples()
-        self._paths = _paths_read(analysis)
+        self._paths = paths_read(analysis, self._samples)
         self._schemas: dict[FieldPath, Json] = {}
-        self._blank: Data = {"inputs": {}, "tools": {}, "people": {}, "signals": {}}
+        self._blank: Data = {section: {} for section in ("inputs", *SECTIONS)}
+        self._payloads: dict[str, Json] = {}
+        """A made-up payload for each signal that a `wait` lists among several."""
+        self._interrupt_payloads: dict[FieldPath, Json] = {}
         for name, given in ir.inputs.items():
             self._blank["inputs"][name] = self._sample(("inputs", name), given.schema, name)
         for step in ir.steps.values():
@@ -59,7 +66,7 @@ class WorldFactory:
         Where the schema gives no type, the value gets the fields that the spec reads.
         """
         self._schemas[root] = schema
-        holder = {"": self._samples.of(schema, str(root[1]).partition(".")[0])}
+        holder = {"": self._samples.of(schema, own_id(str(root[1])))}
         for path, guess in self._paths.get(artifact or "", {}).items():
             parent, key = holder, ""
             for depth, part in enumerate(path):
@@ -69,31 +76,43 @@ class WorldFactory:
                     parent[key] = {}
                 parent, key = parent[key], part
             else:
-                if not schema_at(schema, path).keys() & _TYPE_KEYWORDS and not isinstance(parent.get(key), dict):
-                    parent[key] = guess
+                if _takes(schema_at(schema, path), guess) and not isinstance(parent.get(key), dict):
+                    parent[key] = deepcopy(guess)
         return holder[""]
 
     def _script(self, step: i.AnyStep) -> None:
         tools, people = self._blank["tools"], self._blank["people"]
+        artifact = step.writes and called_id(step.id.rpartition(".")[0], step.writes)
         for check in (each for each in step.assessors if isinstance(each, i.Evaluator | i.Judge)):
             tools[f"{step.id}/{check.name}"] = [{"returns": check.minimum}]
         if isinstance(step, i.Effect) or any(isinstance(each, i.Reviewer) for each in step.assessors):
             people[step.id] = ["approve"]
         if isinstance(step, i.Call | i.Agent):
-            tools[step.id] = [{"returns": self._sample(("tools", step.id, "returns"), step.schema, step.writes)}]
+            tools[step.id] = [{"returns": self._sample(("tools", step.id, "returns"), step.schema, artifact)}]
         elif isinstance(step, i.Effect):
             tool = self._catalog[step.use.capability]
             echoes = {key: f"${{args.{key}}}" for key in step.use.args if key.isidentifier()}
-            receipt = self._sample(("tools", step.id, "returns"), step.schema, step.writes)
+            receipt = self._sample(("tools", step.id, "returns"), step.schema, artifact)
             reply = {"returns": echoing(receipt, echoes)}
             if tool.preview != tool.arguments:
                 self._schemas["tools", step.id, "preview"] = tool.preview
                 reply["preview"] = receipt_for(tool.preview, echoes, self._samples, "preview")
             tools[step.id] = [reply]
         elif isinstance(step, i.Ask):
-            people[step.id] = [{"answer": self._sample(("people", step.id, "answer"), step.schema, step.writes)}]
+            people[step.id] = [{"answer": self._sample(("people", step.id, "answer"), step.schema, artifact)}]
         elif isinstance(step, i.Wait) and step.signal:
-            self._blank["signals"][step.signal] = [self._sample(("signals", step.signal), step.schema, step.writes)]
+            self._blank["signals"][step.signal] = [self._sample(("signals", step.signal), step.schema, artifact)]
+        elif isinstance(step, i.Wait) and step.first_of:
+            for name in step.first_of:
+                self._payloads[name] = self._payload(("signals", name), step.schema, artifact)
+            if not self._blank["signals"].keys() & step.first_of:
+                self._blank["signals"][step.first_of[0]] = [self._payloads[step.first_of[0]]]
+
+    def _payload(self, root: FieldPath, schema: Json, artifact: str | None) -> Json:
+        """Makes up a signal's payload, which the spec reads as the field `value` of an artifact."""
+        whole = self._sample(root, schema, artifact)
+        self._schemas[root] = schema_at(schema, ("value",))
+        return whole.get("value") if isinstance(whole, dict) else None
 
     def completed(self, world: Data) -> Data:
         """Returns the world with a made-up value for each input or reply that the world leaves out.
@@ -105,7 +124,9 @@ class WorldFactory:
             if isinstance(step, i.Call | i.Effect) and step.use.capability in given:
                 given.setdefault(step.id, deepcopy(given[step.use.capability]))
         world = world | {"tools": given}
-        return deepcopy(world | {section: blank | world.get(section, {}) for section, blank in self._blank.items()})
+        filled = {section: blank | world.get(section, {}) for section, blank in self._blank.items()}
+        filled["signals"] = world.get("signals", {}) | filled["signals"]
+        return deepcopy(world | filled)
 
     def editables(self, world: Data, used: set[tuple[str, str]]) -> list[EditableValue]:
         """Returns every value in the world's inputs, and in the replies that the run used."""
@@ -115,7 +136,7 @@ class WorldFactory:
                 if section == "signals":
                     roots.append(((section, name, index), (section, name)))
                 elif isinstance(entry, dict):
-                    keys = entry.keys() & {"returns", "preview", "answer"}
+                    keys = entry.keys() & {"returns", "preview", "answer", "value"}
                     owner = name if name in self._catalog else StepRef.parse(name).id
                     roots += [((section, name, index, key), (section, owner, key)) for key in sorted(keys)]
         return [
@@ -125,13 +146,51 @@ class WorldFactory:
         ]
 
     def failure_variants(self, world: Data, used: set[tuple[str, str]]) -> Iterator[Data]:
-        """Yields worlds in which a tool fails, a person rejects or a signal never comes, to reach `catch` blocks."""
+        """Yields worlds in which a tool fails, a person refuses or a signal never comes, to reach `catch` blocks."""
         for section, name in sorted(used):
             if section == "tools":
                 for code in ("tool_error", "transient_tool_error"):
                     yield changed(world, (section, name), [{**world[section][name][0], "error": code}])
-            else:
-                yield changed(world, (section, name), ["reject"] if section == "people" else [])
+            elif section == "people":
+                yield changed(world, (section, name), ["reject"])
+                if any(handler.gives_reason for handler in self._ir.handlers):
+                    yield changed(world, (section, name), ["expire"])
+            elif section == "signals":
+                yield changed(world, (section, name), [])
+
+    def signal_variants(self, world: Data, reached: Collection[str]) -> Iterator[Data]:
+        """Yields worlds in which each of a wait's several signals comes first. `reached` holds the ids of steps."""
+        for step in self._ir.steps.values():
+            for name in step.first_of if isinstance(step, i.Wait) and step.id in reached else ():
+                assert isinstance(step, i.Wait)
+                others = {each: sent for each, sent in world["signals"].items() if each not in step.first_of}
+                yield changed(world, ("signals",), others | {name: [deepcopy(self._payloads[name])]})
+
+    def interrupt_variants(self, world: Data, reached: Collection[str]) -> Iterator[tuple[Hashable, Data]]:
+        """Yields worlds in which one interrupt comes at one of the `reached` steps, each after a key for that pair."""
+        for step in (step for step in self._ir.steps.values() if step.id in reached and takes_time(step)):
+            # A made-up due date is the default start, at which a wait until then would not wait.
+            start = {"now": _EARLY_START} if isinstance(step, i.Wait) and step.until and "now" not in world else {}
+            for interrupt in blocks_around(self._ir, step).values():
+                for signal in causes(interrupt):
+                    entry = self._interruption(step, signal) if signal else "timeout"
+                    yield (step.id, signal), changed(world | start, ("interrupts", step.id), [entry])
+
+    def _interruption(self, step: i.Step, signal: str) -> Data:
+        calls = step.id.split(".")[:-1]
+        errors = (called_id(".".join(calls[:depth]), "error") for depth in range(len(calls), -1, -1))
+        error = next((name for name in errors if name in self._paths), None)
+        root = ("interrupts", step.id, "value")
+        if root not in self._interrupt_payloads:
+            self._interrupt_payloads[root] = self._payload(root, None, error)
+        value = self._interrupt_payloads[root]
+        return {"signal": signal} | ({} if value is None else {"value": deepcopy(value)})
+
+
+def _takes(schema: dict[str, Json], guess: Json) -> bool:
+    """Whether a guess may replace a made-up value: if the schema gives no type, or just text where a time is needed."""
+    is_any_text = schema.get("type") == "string" and schema.keys() <= {"type", "description", "title"}
+    return not schema.keys() & _TYPE_KEYWORDS or (is_any_text and guess in WAIT_SAMPLES.values())
 
 
 def at(value: Json, path: FieldPath) -> Json:
@@ -208,7 +267,8 @@ def likely_causes(result: ComparisonResult, editables: list[EditableValue]) -> l
 def replacements(result: ComparisonResult, editable: EditableValue) -> list[Json]:
     """Returns new values that might reverse the outcome of a comparison whose operands are not numbers."""
     left, right, operator = result.left, result.right, result.comparison.operator
-    if names := formats.declared_by(editable.schema):
+    converted = frozenset({formats.DATE_TIME} if "timestamp(" in result.comparison.text else ())
+    if names := formats.declared_by(editable.schema) or converted:
         sides = (*right[:1], left) if isinstance(right, list) else (right, left)
         if near := [each for side in sides for each in _around(side, names) if each != editable.value]:
             return near
@@ -232,37 +292,3 @@ def _around(value: Json, names: frozenset[str]) -> list[str]:
     if isinstance(found, datetime) and MINYEAR < found.year < MAXYEAR:
         return [formats.write(found + sign * step)[: 10 if formats.DATE in names else None] for sign in (0, 1, -1)]
     return []
-
-
-def _paths_read(analysis: Analysis) -> dict[str, dict[tuple[str, ...], Json]]:
-    """Returns the field paths that expressions read from each artifact, each with a sample of the likely type."""
-    found: dict[str, dict[tuple[str, ...], Json]] = {}
-
-    def visit(node: syntax.Node, guess: Json) -> None:
-        parts, root = [], node
-        while root.kind in ("select", "has"):
-            parts.append(root.name)
-            root = root.children[0]
-        if root.kind == "ident":
-            paths = found.setdefault(root.name, {})
-            if guess != "text" or tuple(reversed(parts)) not in paths:
-                paths[tuple(reversed(parts))] = guess if node.kind != "has" else "text"
-            return
-        constant = next((child.value for child in root.children if child.kind == "constant"), None)
-        operator = root.name.strip("_")
-        for index, child in enumerate(root.children):
-            if root.kind == "loop" or (root.name == "@in" and index):
-                visit(child, [] if index <= 1 else False)
-            elif operator in ("&&", "||", "!") or (operator == "?_:" and index == 0):
-                visit(child, False)
-            elif is_number(constant) or isinstance(constant, bool):
-                visit(child, constant if operator != "[_]" else ["text"])
-            else:
-                visit(child, 1 if operator in ("<", "<=", ">", ">=", "-", "*", "/", "%") else "text")
-
-    for _, reading in analysis.readings():
-        if reading.tree:
-            visit(
-                reading.tree, False if reading.is_condition else ["text"] if reading.path[-1] == "for_each" else "text"
-            )
-    return found

@@ -3,6 +3,9 @@
 from itertools import count
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from interlock.contracts import events as e
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.scenarios import Response
 from interlock.contracts.settings import Principal
@@ -34,21 +37,21 @@ class People:
         """For each step, the named approvers who have yet to approve. A step's approvals open one after another."""
         self._refusals: dict[tuple[str, str], str] = {}
         self._last_response: dict[str, Response] = {}
-        """For each task, the last response that was applied to it."""
+        """For each task, the last response that was applied to it. An amendment is kept under its step's name."""
+        self._delayed: dict[str, Response] = {}
+        self.wakes: dict[str, float] = {}
+        """For each task whose next person acts only later, the time at which they do."""
         self.expiring: set[str] = set()
 
-    def requests(self, task: Task) -> list[GatewayRequest]:
+    def requests(self, task: Task, opened: e.TaskOpened, now: float) -> list[GatewayRequest]:
         """Returns the next requests to send about an open task. An empty list leaves the task open."""
-        if task.id in self.expiring:
+        if task.id in self.expiring or self.wakes.get(task.id, now) > now:
             return []
-        if self._queued.get(task.step):
-            return [self._next_approver(task)]
-        response = self._script.next_entry("people", self._script.world.people, names_of(task.step))
-        # A scenario's last response repeats for ever. If it names its approvers, sending it to the same task again
-        # would add no new approver.
-        if response is None or (response.by and self._last_response.get(task.id) is response):
+        self.wakes.pop(task.id, None)
+        if queue := self._queued.get(task.step):
+            return [] if self._awaits_escalation(queue, task, opened, now) else [self._next_approver(task)]
+        if (response := self._delayed.pop(task.id, None) or self._next_response(task, now)) is None:
             return []
-        self._last_response[task.id] = response
         if response.does == "expire":
             if task.expires_at is None:
                 raise InterlockError("invalid_input", f"the task of {task.step} never expires")
@@ -56,12 +59,46 @@ class People:
             return []
         if response.by and response.does == "approve":
             self._queued[task.step] = list(response.by)
-            return [self._next_approver(task)]
+            return self.requests(task, opened, now)
+        if response.by and self._awaits_escalation(response.by, task, opened, now):
+            self._delayed[task.id] = response
+            return []
         needed = max(task.count - len(task.approved_by), 1) if response.does == "approve" else 1
         return [
             _request(name, response, task)
             for name in response.by or [self._new_anonymous_person(task) for _ in range(needed)]
         ]
+
+    def _next_response(self, task: Task, now: float) -> Response | None:
+        """Takes the scenario's next response to a task. Returns None if there is none, or if it is for later."""
+        response = self._script.next_entry("people", self._script.world.people, names_of(task.step))
+        if response is None:
+            return None
+        # A scenario's last response repeats for ever. The same approvers again would add nothing to a task, and the
+        # same amendment again would change nothing in the task that it opened.
+        subject = task.step if response.amend else task.id
+        if (response.by or response.amend) and self._last_response.get(subject) is response:
+            return None
+        self._last_response[subject] = response
+        if response.after:
+            self._delayed[task.id], self.wakes[task.id] = response, now + response.after
+            return None
+        return response
+
+    def _awaits_escalation(self, names: list[str], task: Task, opened: e.TaskOpened, now: float) -> bool:
+        """Whether none of these people may decide the task yet, and one may once it is escalated."""
+        if opened.escalate_at is None or opened.escalate_at <= now or opened.escalate_to is None:
+            return False
+        escalated = replace(task, roles=(*task.roles, opened.escalate_to))
+        before, after = ([name for name in names if not self._refusal(name, each)] for each in (task, escalated))
+        if before or not after:
+            return False
+        self._refusals.update({(task.step, name): "the task was never escalated" for name in after})
+        self.wakes[task.id] = opened.escalate_at
+        return True
+
+    def _refusal(self, name: str, task: Task) -> str | None:
+        return access.why_not_decide(access.Caller(name, frozenset(self._principals[name].roles)), task)
 
     def unused(self) -> list[str]:
         """Returns a message for each person who was named to approve a step, and did not."""
@@ -80,8 +117,7 @@ class People:
         """
         queue, entitled = self._queued[task.step], []
         for name in queue:
-            refusal = access.why_not_decide(access.Caller(name, frozenset(self._principals[name].roles)), task)
-            if refusal:
+            if refusal := self._refusal(name, task):
                 self._refusals[task.step, name] = refusal
             elif name not in task.excluded:
                 entitled.append(name)
@@ -101,6 +137,8 @@ def _request(principal: str, response: Response, task: Task) -> GatewayRequest:
         return GatewayRequest(principal, "answer", {"value": response.answer})
     if "receipt" in response.model_fields_set:
         return GatewayRequest(principal, "resolve", {"receipt": response.receipt})
+    if response.amend:
+        return GatewayRequest(principal, "amend", {"value": response.amend, "hash": task.hash})
     if response.does == "not_applied":
         return GatewayRequest(principal, "resolve", {"not_applied": True})
     return GatewayRequest(principal, str(response.does), {"hash": task.hash})

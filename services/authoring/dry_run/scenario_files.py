@@ -1,7 +1,7 @@
 """`interlock test`: reads and runs a spec's scenario files, and writes generated ones."""
 
 import glob
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, count
 from pathlib import Path
 
@@ -9,13 +9,10 @@ from msgspec import Struct
 from pydantic import ValidationError
 
 from interlock.contracts import documents, validation
-from interlock.contracts.errors import ErrorCode, FieldPath, InterlockError, did_you_mean
-from interlock.contracts.ir import IR
-from interlock.contracts.positions import Finding
-from interlock.contracts.scenarios import Scenario, ScenarioFile, World
-from interlock.contracts.step_ref import StepRef
+from interlock.contracts.errors import ErrorCode, InterlockError
+from interlock.contracts.scenarios import SECTIONS, Scenario, ScenarioFile, World
 from interlock.contracts.values import Json
-from interlock.services.authoring.dry_run import coverage, expectations
+from interlock.services.authoring.dry_run import coverage, expectations, mistakes
 from interlock.services.authoring.dry_run.comparisons import Comparison
 from interlock.services.authoring.dry_run.generation import Goal, Search, Trial
 from interlock.services.authoring.dry_run.mutations import WorldFactory
@@ -97,8 +94,7 @@ class DryRuns:
             raise
         try:
             parsed = ScenarioFile.model_validate(document.value)
-            found = list(_unknown_names(parsed, self._ir, set(self._project.catalog)))
-            found += _unknown_people(parsed, self._project.settings.principals)
+            found = mistakes.findings(parsed, self._ir, set(self._project.catalog), self._project.settings.principals)
         except ValidationError as error:
             found = list(validation.findings(error, ScenarioFile, document.value, _CODE))
         if found:
@@ -147,7 +143,7 @@ class DryRuns:
             )
 
         seeds: list[dict[str, Json]] = [
-            {"inputs": {}, "tools": {}, "people": {}, "signals": {}} | _as_data(each) for each in scenarios
+            {key: {} for key in ("inputs", *SECTIONS)} | _as_data(each) for each in scenarios
         ]
         made_up = WorldFactory(self._ir, self._analysis, self._project.catalog)
         search = Search(self._ir, made_up, trial, budget + len(seeds))
@@ -170,7 +166,7 @@ class DryRuns:
         reasons = [words.partition(": ")[2] for branch, words in self._branches.items() if branch in goals]
         reasons += sorted({_describe_edge(goal[0], bool(goal[1])) for goal in goals if isinstance(goal[0], Comparison)})
         used, world = trial.dry_run.script.used, dict(trial.world)
-        for section in ("tools", "people", "signals"):
+        for section in SECTIONS:
             kept = {name: entries for name, entries in world[section].items() if (section, name) in used}
             world[section] = {
                 name: entries[0] if len(entries) == 1 and section != "signals" else entries
@@ -199,48 +195,9 @@ def _describe_edge(comparison: Comparison, holds: bool) -> str:
 
 def _as_data(scenario: Scenario) -> dict[str, Json]:
     data = scenario.model_dump(by_alias=True, exclude_unset=True, exclude={"name", "expect"})
-    data["people"] = {
-        name: [entry if "by" in entry else entry.get("does", entry) for entry in entries]
-        for name, entries in data.get("people", {}).items()
-    }
+    for section, word in (("people", "does"), ("interrupts", "comes")):
+        data[section] = {
+            name: [entry[word] if entry.keys() == {word} else entry for entry in entries]
+            for name, entries in data.get(section, {}).items()
+        }
     return {key: value for key, value in data.items() if value is not None}
-
-
-def _worlds(parsed: ScenarioFile) -> Iterator[tuple[FieldPath, World]]:
-    yield ("defaults",), parsed.defaults
-    yield from ((("scenarios", index), each) for index, each in enumerate(parsed.scenarios))
-
-
-def _unknown_people(parsed: ScenarioFile, principals: Collection[str]) -> Iterator[Finding]:
-    for path, world in _worlds(parsed):
-        for step, entries in world.people.items():
-            for name in (name for entry in entries for name in entry.by or () if name not in principals):
-                hint = _suggestion(name, principals)
-                yield Finding(_CODE, f"the settings have no principal {name!r}", (*path, "people", step), hint)
-
-
-def _unknown_names(parsed: ScenarioFile, ir: IR, capabilities: set[str]) -> Iterator[Finding]:
-    """Reports each tool, step or signal that a scenario names and the spec lacks.
-
-    Without this report, a misspelt name would silently script nothing.
-    """
-    checks = {f"{step.id}/{each.name}" for step in ir.steps.values() for each in step.assessors}
-    known = {
-        "tools": {*ir.steps, *capabilities, *checks},
-        "people": set(ir.steps),
-        "signals": ir.signals,
-    }
-    for path, world in _worlds(parsed):
-        for section, names in known.items():
-            for name in getattr(world, section):
-                step = StepRef.parse(name)
-                in_loop = any(parent.position is not None for parent in step.parents)
-                if step.original.name not in names and not (in_loop and step.id in names):
-                    hint = _suggestion(name, sorted(names))
-                    yield Finding(
-                        _CODE, f"the spec has nothing called {name!r}", (*path, section, name), hint, on_key=True
-                    )
-
-
-def _suggestion(name: str, known: Collection[str]) -> str:
-    return did_you_mean(name, known) or f"choose from: {', '.join(known) or 'none'}"

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from interlock.contracts import prompts
@@ -11,8 +11,8 @@ from interlock.contracts.cel import templates
 from interlock.contracts.errors import InterlockError, path_text
 from interlock.contracts.ir import IR
 from interlock.contracts.json_schema import schemas
-from interlock.contracts.scenarios import Reply, World
-from interlock.contracts.step_ref import StepRef
+from interlock.contracts.scenarios import Interruption, Reply, World
+from interlock.contracts.step_ref import UNDO, StepRef
 from interlock.contracts.tools import Context, NotApplied, ToolError, TransientError
 from interlock.contracts.values import Json
 from interlock.services.adapters.adapter import Arguments
@@ -29,6 +29,18 @@ class Sent(NamedTuple):
     args: Arguments
 
 
+class PlannedSignal(NamedTuple):
+    """A signal to send, once a step has waited for it for `after_s`."""
+
+    name: str
+    value: Json
+    after_s: float = 0.0
+
+
+async def _never_hold(step: str, is_sending: bool) -> None:
+    """Lets every call be answered at once."""
+
+
 class Script:
     """Hands out a scenario's replies in order, and records which were used and which effects were sent."""
 
@@ -40,7 +52,21 @@ class Script:
         self.unscripted: list[str] = []
         self.used: set[tuple[str, str]] = set()
         self.samples = Samples()
+        self.hold: Callable[[str, bool], Awaitable[None]] = _never_hold
+        """Is awaited before each reply, with the step's name and whether the call sends an effect."""
         self._uses: Counter[tuple[str, str]] = Counter()
+
+    def signals(self) -> list[PlannedSignal]:
+        """Returns the signals to send. A wait for several gets the one that comes first here."""
+        return [PlannedSignal(name, payload) for name, payloads in self.world.signals.items() for payload in payloads]
+
+    def interrupt_time(self, entry: Interruption, now: float) -> float:
+        """Returns when to send an interrupt's signal, given the time at which its step began to wait."""
+        return now + (entry.after or 0)
+
+    def is_unused(self, section: str, name: str) -> bool:
+        """Whether an entry is the scenario's own, and the run has not used it."""
+        return (section, name) not in self.used and not self.world.inherits(section, name)
 
     def next_entry(
         self, section: str, entries: Mapping[str, Sequence[T]], names: Sequence[str], take: bool = True
@@ -58,13 +84,14 @@ class Script:
 
     def reply(self, capability: str, context: Context, args: Json, take: bool = True) -> Reply:
         own = [f"{name}/{context.check}" if context.check else name for name in names_of(context.step)]
-        by_capability = StepRef(capability, is_undo=StepRef.parse(context.step).is_undo).name
+        by_capability = capability + UNDO * StepRef.parse(context.step).is_undo
         return self.next_entry("tools", self.world.tools, [*own, by_capability], take) or Reply()
 
 
 def names_of(step: str) -> list[str]:
-    """Returns the names by which a scenario may refer to a step: `loop[0].pay`, and then `pay`."""
-    return [step, StepRef.parse(step)._replace(parents=()).name]
+    """Returns the names by which a scenario may refer to a step: `loop[0].match.pay`, and then `match.pay`."""
+    ref = StepRef.parse(step)
+    return [step, ref.id + UNDO * ref.is_undo]
 
 
 class ScriptedTool:
@@ -87,6 +114,7 @@ class ScriptedTool:
         return self._script.reply(self.capability.name, context, args, take)
 
     async def call(self, args: Arguments, context: Context) -> Json:
+        await self._script.hold(context.step, self.capability.kind == "effect")
         reply = self._reply(args, context)
         if self.capability.kind == "effect":
             self._mutate(reply, args, context)
@@ -108,6 +136,7 @@ class ScriptedTool:
         self._script.sent.append(Sent(context.step, context.idempotency_key, args))
 
     async def preview(self, args: Arguments, context: Context) -> Json:
+        await self._script.hold(context.step, False)
         reply = self._reply(args, context, take=False)
         if "preview" in reply.model_fields_set:
             return templates.render(reply.preview, {"args": args})
@@ -139,6 +168,7 @@ class ScriptedModel:
         """Does nothing, since a scripted model has nothing to connect to."""
 
     async def consult(self, prompt: prompts.Prompt, context: Context) -> prompts.Reply:
+        await self._script.hold(context.step, False)
         reply, step = (
             self._script.reply(self.capability.name, context, prompt_text(prompt)),
             self._ir.step(context.step),

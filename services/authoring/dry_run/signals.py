@@ -1,0 +1,53 @@
+"""Decides when a dry run sends each payload in a scenario's `signals` section. This module does no I/O."""
+
+from collections.abc import Callable, Collection
+
+from interlock.contracts.ir import IR, Wait
+from interlock.journal.run.state import RunState
+from interlock.services.authoring.dry_run.scripted import PlannedSignal, Script
+
+
+class Signals:
+    """The signals that a dry run has yet to send."""
+
+    def __init__(self, script: Script, ir: IR) -> None:
+        self._script, self._ir, self._unsent = script, ir, script.signals()
+        self._waiting_since: dict[str, float] = {}
+        self.wakes: list[float] = []
+        """The times at which the signals that were last found to be delayed are due."""
+
+    def for_wait(self, state: RunState, now: float, is_reserved: Callable[[str], bool]) -> PlannedSignal | None:
+        """Takes the next signal that a `wait` step waits for, unless that step is reserved for an interrupt."""
+        self.wakes = []
+        for step in (step for step in state.paused if not is_reserved(step)):
+            since = self._waiting_since.setdefault(step, now)
+            if signal := self._first(state.steps[step].signals):
+                if since + signal.after_s <= now:
+                    return self._take(signal)
+                self.wakes.append(since + signal.after_s)
+        return None
+
+    def for_interrupt(self, state: RunState) -> PlannedSignal | None:
+        """Takes the next signal that would interrupt a block which the run is inside."""
+        watches = (watch for thread in state.watching for watch in state.threads[thread].watches.values())
+        signal = self._first({name for watch in watches if watch.fired_at is None for name in watch.armed.signals})
+        return signal and self._take(signal)
+
+    def _first(self, names: Collection[str]) -> PlannedSignal | None:
+        return next((signal for signal in self._unsent if signal.name in names), None)
+
+    def _take(self, signal: PlannedSignal) -> PlannedSignal:
+        self._unsent.remove(signal)
+        self._script.used.add(("signals", signal.name))
+        return signal
+
+    def unused(self) -> list[str]:
+        """Returns a message for each of the scenario's own signals that can only interrupt, and was never sent."""
+        awaited = {name for step in self._ir.steps.values() if isinstance(step, Wait) for name in step.signals}
+        world = self._script.world
+        return [
+            f"the signal {name} was never sent, as nothing was left waiting for it; "
+            f"say when it comes with interrupts: {{STEP: {{signal: {name}}}}}"
+            for name, payloads in world.signals.items()
+            if payloads and name not in awaited and self._script.is_unused("signals", name)
+        ]
