@@ -6,6 +6,7 @@ from interlock.contracts import events as e
 from interlock.contracts.cel import notes
 from interlock.contracts.errors import FieldPath, path_text
 from interlock.contracts.ir import IR, Branch, Effect, Interrupt, Loop
+from interlock.contracts.signals import name_of
 from interlock.contracts.step_ref import StepRef
 from interlock.services.check.analysis import Analysis
 
@@ -77,7 +78,7 @@ def taken(ir: IR, events: Iterable[e.Event]) -> set[BranchKey]:
                 found.add((kind, index, event.arm))
             at[event.thread] = event.node
         elif isinstance(event, e.InterruptFired) and (interrupt := ir.handlers[event.handler].interrupt):
-            arm = list(causes(interrupt)).index(event.signal)
+            arm = list(causes(interrupt)).index(event.signal and name_of(event.signal))
             fired[event.thread, ir.handlers[event.handler].path] = "interrupt", event.handler, arm
         elif isinstance(event, e.ErrorRaised) and event.failure.code == "interrupted":
             # An interrupt that fires too late to stop anything raises no error, and does not count.

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from interlock.contracts import ir as i
 from interlock.contracts.scenarios import Interruption
+from interlock.contracts.signals import name_of
 from interlock.contracts.tools import ToolError
 from interlock.journal.run import interrupts
 from interlock.journal.run.state import RunState, Watch
@@ -119,7 +120,9 @@ class Interruptions:
                     plan.due_at = self._script.interrupt_time(plan.entry, now)
                 if plan.due_at <= now and (plan.entry.after or step not in deciding):
                     plan.is_sent = True
-                    return PlannedSignal(plan.entry.signal, plan.entry.value)
+                    armed = (each for watch in reversed(_around(state, step)) for each in watch.armed.signals)
+                    address = next((each for each in armed if name_of(each) == plan.entry.signal), plan.entry.signal)
+                    return PlannedSignal(address, plan.entry.value)
         return None
 
     def wakes(self, state: RunState) -> list[float]:

@@ -6,6 +6,7 @@ from interlock.contracts.errors import ErrorCode, FieldPath, did_you_mean
 from interlock.contracts.ir import IR, Effect, Step
 from interlock.contracts.positions import Finding
 from interlock.contracts.scenarios import Interruption, ScenarioFile, World
+from interlock.contracts.signals import about_of, name_of
 from interlock.contracts.step_ref import StepRef, own_id
 from interlock.services.authoring.dry_run.interruptions import blocks_around, can_come, takes_time
 
@@ -36,6 +37,7 @@ def _unknown_names(parsed: ScenarioFile, ir: IR, capabilities: set[str]) -> Iter
     Without this report, a misspelt name would silently script nothing.
     """
     checks = {f"{step.id}/{each.name}" for step in ir.steps.values() for each in step.assessors}
+    with_about = {name for taker in ir.signal_takers if taker.about for name in taker.signals}
     known = {
         "tools": {*ir.steps, *capabilities, *checks},
         "people": set(ir.steps),
@@ -45,6 +47,8 @@ def _unknown_names(parsed: ScenarioFile, ir: IR, capabilities: set[str]) -> Iter
     for path, world in _worlds(parsed):
         for section, names in known.items():
             for name in getattr(world, section):
+                if section == "signals" and about_of(name) and name_of(name) in with_about:
+                    continue
                 step = StepRef.parse(name)
                 in_loop = any(parent.position is not None for parent in step.parents)
                 if step.original.name not in names and not (in_loop and step.id in names):

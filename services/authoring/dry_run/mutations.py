@@ -16,6 +16,7 @@ from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import FieldPath
 from interlock.contracts.json_schema import formats
 from interlock.contracts.scenarios import SECTIONS
+from interlock.contracts.signals import name_of
 from interlock.contracts.step_ref import StepRef, called_id, own_id
 from interlock.contracts.values import Json
 from interlock.services.authoring.dry_run.comparisons import ComparisonResult, as_decimal, is_number
@@ -134,7 +135,7 @@ class WorldFactory:
         for section, name in sorted(used):
             for index, entry in enumerate(world[section][name]):
                 if section == "signals":
-                    roots.append(((section, name, index), (section, name)))
+                    roots.append(((section, name, index), (section, name_of(name))))
                 elif isinstance(entry, dict):
                     keys = entry.keys() & {"returns", "preview", "answer", "value"}
                     owner = name if name in self._catalog else StepRef.parse(name).id
@@ -163,7 +164,7 @@ class WorldFactory:
         for step in self._ir.steps.values():
             for name in step.first_of if isinstance(step, i.Wait) and step.id in reached else ():
                 assert isinstance(step, i.Wait)
-                others = {each: sent for each, sent in world["signals"].items() if each not in step.first_of}
+                others = {each: sent for each, sent in world["signals"].items() if name_of(each) not in step.first_of}
                 yield changed(world, ("signals",), others | {name: [deepcopy(self._payloads[name])]})
 
     def interrupt_variants(self, world: Data, reached: Collection[str]) -> Iterator[tuple[Hashable, Data]]:

@@ -13,6 +13,7 @@ from interlock.contracts.ir import IR
 from interlock.contracts.program import Program
 from interlock.contracts.scenarios import instant
 from interlock.contracts.settings import Workers
+from interlock.contracts.signals import about_of, name_of
 from interlock.contracts.values import Json
 from interlock.contracts.views import Run, Task
 from interlock.journal.backends.sqlite.database import MEMORY
@@ -176,7 +177,8 @@ class _Runner:
             or self.signals.for_interrupt(state)
         )
         if signal:
-            await self._call_gateway(self.principal, "signal", run=self.run, name=signal.name, value=signal.value)
+            name, about = name_of(signal.name), about_of(signal.name)
+            await self._call_gateway(self.principal, "signal", run=self.run, name=name, about=about, value=signal.value)
         return signal is not None
 
     def _move_clock(self, state: RunState, due_at: float | None) -> bool:

@@ -30,7 +30,7 @@ class Sent(NamedTuple):
 
 
 class PlannedSignal(NamedTuple):
-    """A signal to send, once a step has waited for it for `after_s`."""
+    """A signal to send, once a step has waited for it for `after_s`. `name` may be an address."""
 
     name: str
     value: Json

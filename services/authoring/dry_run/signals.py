@@ -1,8 +1,9 @@
 """Decides when a dry run sends each payload in a scenario's `signals` section. This module does no I/O."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 
 from interlock.contracts.ir import IR, Wait
+from interlock.contracts.signals import about_of, name_of
 from interlock.journal.run.state import RunState
 from interlock.services.authoring.dry_run.scripted import PlannedSignal, Script
 
@@ -21,33 +22,40 @@ class Signals:
         self.wakes = []
         for step in (step for step in state.paused if not is_reserved(step)):
             since = self._waiting_since.setdefault(step, now)
-            if signal := self._first(state.steps[step].signals):
+            if signal := self._first(awaited := state.steps[step].signals):
                 if since + signal.after_s <= now:
-                    return self._take(signal)
+                    return self._take(signal, awaited)
                 self.wakes.append(since + signal.after_s)
         return None
 
     def for_interrupt(self, state: RunState) -> PlannedSignal | None:
         """Takes the next signal that would interrupt a block which the run is inside."""
         watches = (watch for thread in state.watching for watch in state.threads[thread].watches.values())
-        signal = self._first({name for watch in watches if watch.fired_at is None for name in watch.armed.signals})
-        return signal and self._take(signal)
+        signal = self._first(
+            armed := [name for each in watches if each.fired_at is None for name in each.armed.signals]
+        )
+        return signal and self._take(signal, armed)
 
-    def _first(self, names: Collection[str]) -> PlannedSignal | None:
-        return next((signal for signal in self._unsent if signal.name in names), None)
+    def _first(self, addresses: Sequence[str]) -> PlannedSignal | None:
+        """Returns the first unsent signal for any of the addresses. One that is about the very thing goes first."""
+        names = set(map(name_of, addresses))
+        fitting = [signal for signal in self._unsent if signal.name in names or signal.name in addresses]
+        return min(fitting, key=lambda signal: about_of(signal.name) is None, default=None)
 
-    def _take(self, signal: PlannedSignal) -> PlannedSignal:
+    def _take(self, signal: PlannedSignal, addresses: Sequence[str]) -> PlannedSignal:
         self._unsent.remove(signal)
         self._script.used.add(("signals", signal.name))
-        return signal
+        return signal._replace(name=next(each for each in addresses if signal.name in (each, name_of(each))))
 
     def unused(self) -> list[str]:
-        """Returns a message for each of the scenario's own signals that can only interrupt, and was never sent."""
+        """Returns a message for each of the scenario's own signals that was never sent.
+
+        A plain signal that some `wait` takes may go unused.
+        """
         awaited = {name for step in self._ir.steps.values() if isinstance(step, Wait) for name in step.signals}
-        world = self._script.world
         return [
-            f"the signal {name} was never sent, as nothing was left waiting for it; "
-            f"say when it comes with interrupts: {{STEP: {{signal: {name}}}}}"
-            for name, payloads in world.signals.items()
+            f"the signal {name} was never sent, as nothing was left waiting for it"
+            + ("" if about_of(name) else f"; say when it comes with interrupts: {{STEP: {{signal: {name}}}}}")
+            for name, payloads in self._script.world.signals.items()
             if payloads and name not in awaited and self._script.is_unused("signals", name)
         ]

@@ -191,6 +191,40 @@ async def test_branches_are_listed_in_the_spec_s_order_and_go_on_until_the_inter
     assert (await report(scenario, BRANCHES, defaults)).scenarios[0].problems == []
 
 
+ITEMS = """
+- id: each
+  for_each: ["1.5", "2", "3"]
+  do:
+    - try: [{id: news, wait: {signal: [settled, bounced], about: "${item}"}}]
+      interrupt: {signal: cancel, about: "${item}"}
+      catch: [{then: [{id: stopped, writes: news, set: {name: cancelled}}]}]
+  collect: ${news.name}
+- end: ${each}
+"""
+
+
+@pytest.mark.parametrize(
+    ("scenario", "problem"),
+    [
+        ("signals: {settled: [1, 2], bounced/1.5: [1]}, expect: {output: [bounced, settled, settled]}", None),
+        (
+            "signals: {settled/1.5: [1], settled/3: [1], cancel/2: [1]}, "
+            "expect: {output: [settled, cancelled, settled]}",
+            None,
+        ),
+        (
+            "signals: {settled: [1, 2]}, interrupts: {'each[1].news': {signal: cancel}}, "
+            "expect: {output: [settled, cancelled, settled]}",
+            None,
+        ),
+        ("signals: {settled: [1, 2, 3], bounced/9: [1]}", "the signal bounced/9 was never sent"),
+    ],
+)
+async def test_a_signal_reaches_the_item_that_it_is_about(report, scenario, problem):
+    problems = (await report(scenario, ITEMS, "{inputs: {invoice: 1}}")).scenarios[0].problems
+    assert [each.partition(",")[0] for each in problems] == ([problem] if problem else [])
+
+
 REASONS = """
 - {if: "timestamp(invoice.due) < now()", then: [{end: overdue}]}
 - try:
@@ -205,7 +239,7 @@ REASONS = """
 """
 
 
-@pytest.mark.parametrize("steps", [PAYABLES, REASONS], ids=["payables", "reasons"])
+@pytest.mark.parametrize("steps", [PAYABLES, REASONS, ITEMS], ids=["payables", "reasons", "items"])
 async def test_generated_scenarios_cover_every_branch_and_pass(runs, steps):
     dry = runs(steps)
     await dry.generate([], 200, lambda: None)
