@@ -229,6 +229,16 @@ class AgentTool(Part, frozen=True):
     """Whether the tool's result is untrusted."""
 
 
+class AgentEffect(Part, frozen=True):
+    """An effect that an agent may propose. Each call runs the effect `step`, from `node`, in a thread of its own."""
+
+    step: str
+    node: int
+    offered: OfferedTool
+    untrusted: bool = False
+    """Whether the receipt is untrusted."""
+
+
 class Agent(Step, frozen=True, kw_only=True, tag="agent"):
     """A step that asks a model, which may call tools for up to `max_turns` turns before it answers."""
 
@@ -236,6 +246,7 @@ class Agent(Step, frozen=True, kw_only=True, tag="agent"):
     max_turns: int
     untrusted_args: tuple[str, ...] = ()
     tools: tuple[AgentTool, ...] = ()
+    effects: tuple[AgentEffect, ...] = ()
 
 
 class Effect(Step, frozen=True, kw_only=True, tag="effect"):
@@ -246,6 +257,8 @@ class Effect(Step, frozen=True, kw_only=True, tag="effect"):
     rollback: Literal["tool", "none"]
     approval: Approval | None = None
     confirm: dict[str, str] = {}
+    chosen_by: str | None = None
+    """The id of the agent step whose model supplies the arguments. `key` may then be empty, for one key a call."""
 
 
 class Set(Step, frozen=True, kw_only=True, tag="set"):

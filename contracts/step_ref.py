@@ -3,7 +3,7 @@
 Events, views and the ledger store the name as text. This is the only module that knows how that text is made.
 
 The id of a step in a called workflow starts with the calling step's id, as in `match.pay`. A name also says which item
-or iteration is meant, as in `invoices[3].match.pay`.
+or iteration is meant, as in `invoices[3].match.pay`. An agent's effect is named likewise: `fix.call[0].ops_restart`.
 """
 
 import re

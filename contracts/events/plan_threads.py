@@ -2,7 +2,7 @@
 
 A thread is one line of control: the run's own, which is named "", or an item of a fan-out. A fan-out is any step that
 runs threads. A `for_each` has an item for each element of its list, a `parallel` has one for each branch, and a
-`workflow` step has just one.
+`workflow` step has just one. An agent is a fan-out of one item for as long as an effect that it proposed is under way.
 """
 
 from typing import Literal
@@ -11,7 +11,7 @@ from interlock.contracts.errors import Failure
 from interlock.contracts.events.base import Expiry, PlanEvent
 from interlock.contracts.values import Json
 
-FanOutKind = Literal["for_each", "parallel", "workflow"]
+FanOutKind = Literal["for_each", "parallel", "workflow", "effect"]
 
 
 class ThreadStarted(PlanEvent, frozen=True, tag="spawned"):
@@ -97,14 +97,16 @@ class FanOutStarted(PlanEvent, frozen=True, tag="spread"):
 
     step: str
     item: str
-    """The name under which each thread of a `for_each` reads its item."""
+    """The name under which each thread of a `for_each` reads its item, or an agent's effect its arguments."""
     items: list[Json]
-    """The list of a `for_each`, the names of the branches, or the one mapping of a called workflow's inputs."""
+    """The list of a `for_each`, the names of the branches, or the one mapping of inputs or arguments."""
     expiry: Expiry | None = None
     """When the values that the list was made from go stale."""
     kind: FanOutKind = "for_each"
     input_expiry: dict[str, Expiry] = {}
     """When each of a called workflow's inputs goes stale."""
+    effect: str = ""
+    """For an agent, the name of the effect step that the item runs."""
 
 
 class InterruptArmed(PlanEvent, frozen=True, tag="interrupt_armed"):

@@ -1,5 +1,6 @@
 """The kinds of step in a spec."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
@@ -51,24 +52,6 @@ class RepairableStep(ValueStep):
     min_confidence: float | None = Field(default=None, ge=0, le=1)
 
 
-class Agent(Model):
-    """The model to ask, its prompt, and the read tools that it may call."""
-
-    model: CapabilityName
-    prompt: Text
-    tools: list[CapabilityName] = []
-    max_turns: int = Field(default=8, ge=1, le=100)
-    max_tokens: int | None = Field(default=None, ge=1)
-
-
-class AgentStep(RepairableStep):
-    """Asks a model for a value."""
-
-    id: Identifier
-    agent: Agent
-    with_: dict[str, Any] = Field(default={}, alias="with")
-
-
 class CallStep(RepairableStep):
     """Calls a read tool."""
 
@@ -90,6 +73,45 @@ class EffectStep(ValueStep):
     approval: Approval | None = None
     confirm: dict[str, Condition] = {}
     allow_untrusted: Names = []
+
+
+class AgentEffect(EffectStep):
+    """An effect that an agent may propose, with arguments of its own choosing. `writes` lists the receipts."""
+
+    id: Identifier = ""
+    allow_untrusted: Names | Literal[True] = []  # type: ignore[assignment]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, written: Any) -> Any:
+        return {"effect": written} if isinstance(written, str) else written
+
+    @model_validator(mode="after")
+    def _named_after_its_tool(self) -> Self:
+        if "with_" in self.model_fields_set:
+            raise InvalidValue("the model gives this effect its arguments", "remove 'with'; bound them with checks")
+        if self.after:
+            raise InvalidValue("the model decides when this effect runs", "remove 'after'")
+        return self if self.id else self.model_copy(update={"id": re.sub(r"\W", "_", self.effect)})
+
+
+class Agent(Model):
+    """The model to ask, its prompt, the read tools that it may call, and the effects that it may propose."""
+
+    model: CapabilityName
+    prompt: Text
+    tools: list[CapabilityName] = []
+    effects: list[AgentEffect] = []
+    max_turns: int = Field(default=8, ge=1, le=100)
+    max_tokens: int | None = Field(default=None, ge=1)
+
+
+class AgentStep(RepairableStep):
+    """Asks a model for a value."""
+
+    id: Identifier
+    agent: Agent
+    with_: dict[str, Any] = Field(default={}, alias="with")
 
 
 class SetStep(ValueStep):

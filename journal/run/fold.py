@@ -93,10 +93,12 @@ def _step(state: RunState, step: StepState, event: e.StepEvent) -> None:
             step.candidate, step.passed = event.candidate, event.passed
         case e.FanOutStarted():
             step.fan = FanOut(event, expiry=event.expiry)
+            step.proposed += (event,) if event.effect else ()
         case e.Paused():
             step.until, step.signals = event.until, (event.signal,) if event.signal else event.first_of
         case e.BackedOff():
             step.until, step.retries, step.failures = event.until, step.retries + 1, (*step.failures, event.failure)
+            step.proposed_earlier = len(step.proposed)
             if isinstance(step.command, e.EffectCommand):
                 step.candidate = None
         case e.Restarted():
@@ -109,7 +111,9 @@ def _step(state: RunState, step: StepState, event: e.StepEvent) -> None:
             _start_over(step)
         case e.ConversationExtended():
             step.new_messages, step.candidate, step.passed = (*step.new_messages, *event.messages), None, 0
+            fold_threads.drop_items(state, step)
             if event.failure:
+                step.proposed_earlier = len(step.proposed)
                 step.repaired, step.failures = (*step.repaired, event.failure.message), (*step.failures, event.failure)
         case e.TaskOpened():
             step.task, step.changes = event.id, 0
@@ -127,7 +131,10 @@ def _step(state: RunState, step: StepState, event: e.StepEvent) -> None:
 
 def _start_over(step: StepState) -> None:
     step.candidate, step.passed, step.origin = None, 0, "step"
-    step.model_call, step.new_messages, step.repaired = None, (), ()
+    # An agent that was stopped in the middle of an effect keeps its conversation, so that it can hear the outcome.
+    if not (step.fan and step.fan.source.effect):
+        step.model_call, step.new_messages, step.repaired = None, (), ()
+    step.proposed_earlier = len(step.proposed)
 
 
 def _task(state: RunState, task: e.TaskOpened, event: e.TaskEvent) -> None:
@@ -177,7 +184,10 @@ def _complete(state: RunState, step: StepState, event: e.Completed) -> None:
             assert isinstance(result, e.Verified | e.ReceiptVerified)
             value = result.value
         home = state.home(thread)
-        home.artifacts[event.writes], home.expiry[event.writes] = value, event.expiry
+        if thread.kind == "effect":
+            home.artifacts[event.writes] = [*home.artifacts[event.writes], value]
+        else:
+            home.artifacts[event.writes], home.expiry[event.writes] = value, event.expiry
     if event.labels:
         _label(state, thread, event.labels)
     step.attempts, step.command, step.doubt, step.model_call = step.attempts or 1, None, None, None
@@ -189,7 +199,7 @@ def _complete(state: RunState, step: StepState, event: e.Completed) -> None:
 
 def _label(state: RunState, thread: Thread, labels: dict[str, Json]) -> None:
     """Sets labels. The items of a `for_each` each add their value to a list, since none of them is the last."""
-    is_in_item = any(each.kind == "for_each" for each in state.lineage(thread))
+    is_in_item = any(each.kind in ("for_each", "effect") for each in state.lineage(thread))
     for name, value in labels.items():
         if is_in_item:
             held = state.labels.get(name, [])

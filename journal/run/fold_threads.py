@@ -40,7 +40,7 @@ def _start_thread(state: RunState, event: e.ThreadStarted) -> None:
         source = fan.source
         thread.parent, thread.step, thread.index = state.steps[event.step].thread, event.step, fan.started
         thread.kind = source.kind
-        if source.kind == "for_each":
+        if source.kind in ("for_each", "effect"):
             thread.artifacts[source.item], thread.expiry[source.item] = source.items[fan.started], source.expiry
         elif source.kind == "workflow":
             thread.artifacts, thread.expiry = dict(source.items[0]), dict(source.input_expiry)

@@ -147,6 +147,10 @@ class StepState(Struct, omit_defaults=True, gc=False):
     """The messages that have been added to the conversation since `model_call`."""
     repaired: tuple[str, ...] = ()
     """Why each repair was needed."""
+    proposed: tuple[e.FanOutStarted, ...] = ()
+    """The effects that an agent has proposed, in all of its attempts."""
+    proposed_earlier: int = 0
+    """How many of them came before the latest repair, retry or new start."""
 
 
 class Watch(Struct, omit_defaults=True, gc=False):
@@ -316,7 +320,7 @@ class RunState(Struct, omit_defaults=True, gc=False):
             yield thread
 
     def home(self, thread: Thread) -> Thread:
-        """Returns the thread that holds what this one writes: itself or, for a branch, the thread that forked."""
-        while thread.kind == "parallel" and thread.parent is not None:
+        """Returns the thread that holds what this one writes: itself, unless it is a branch or an agent's effect."""
+        while thread.kind in ("parallel", "effect") and thread.parent is not None:
             thread = self.threads[thread.parent]
         return thread

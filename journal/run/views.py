@@ -150,6 +150,9 @@ def _verbs(task: e.TaskOpened, ir: IR) -> tuple[str, ...]:
 
 
 def _conversation(state: RunState, step: StepState) -> tuple[Message, ...]:
+    """Returns an agent's conversation so far or, for an effect that an agent proposed, the one that led to it."""
+    if (thread := state.threads.get(step.thread)) and thread.kind == "effect" and thread.step:
+        step = state.steps[thread.step]
     if step.model_call is None:
         return ()
     said = state.inbox.replies.get((step.name, step.model_call.turn))

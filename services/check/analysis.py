@@ -40,7 +40,7 @@ class CapabilityUse:
     seen: Taint = UNTAINTED
     """The taint of what the capability receives besides `args`: a model's prompt, or arguments that a model chose."""
     is_chosen: bool = False
-    """Whether the capability is an agent's tool, so that the model chooses its arguments."""
+    """Whether the capability is an agent's tool or effect, so that the model chooses its arguments."""
 
     @property
     def mutates(self) -> bool:
@@ -69,13 +69,15 @@ class Facts:
     shapes: dict[str, Shape] = field(default_factory=dict)
     """The shapes of the step's own templates, by key, such as `set`, `key` or `labels.invoice`."""
     artifact: Shape = ANY
-    overwrites_outer: bool = False
-    """Whether the step is inside a `for_each`, and writes an artifact that already exists outside that loop."""
+    overwrites_outer: str | None = None
+    """For a step inside a `for_each`, an artifact that it writes and that already exists outside that loop."""
     final_in: set[FieldPath] = field(default_factory=set)
     """The paths of the loops that cannot start another iteration once this step has run."""
     callee: "Analysis | None" = None
     """For a `workflow` step, the analysis of that workflow with this step's arguments."""
     unlinked: Unlinked | None = None
+    proposable: list["Facts"] = field(default_factory=list)
+    """For an agent, the facts of each of its `effects`."""
 
     @property
     def name(self) -> str:
@@ -87,16 +89,17 @@ class Facts:
 
     @property
     def all_readings(self) -> list[Reading]:
-        return [*self.readings, *self.gate_readings, *self.collect_readings]
+        proposable = (reading for each in self.proposable for reading in each.all_readings)
+        return [*self.readings, *self.gate_readings, *self.collect_readings, *proposable]
 
     def with_called(self) -> Iterator[tuple[str, "Facts"]]:
-        """Yields this step and, if it calls a workflow, every step that the call may run. Each comes with its id."""
+        """Yields this step and every step that it may run, as a call of a workflow or as an agent. Each has its id."""
         yield self.step.id or "", self
-        for inner in self.callee.facts.values() if self.callee else ():
+        for inner in self.callee.facts.values() if self.callee else self.proposable:
             yield from ((called_id(self.step.id, name), each) for name, each in inner.with_called())
 
     def effects(self) -> dict[str, s.EffectStep]:
-        """Returns the effects that the step is or calls, by id."""
+        """Returns the effects that the step is, calls or may propose, by id."""
         return {name: each.step for name, each in self.with_called() if isinstance(each.step, s.EffectStep)}
 
 
@@ -174,7 +177,9 @@ class Analysis:
         found = self.by_id.get(first)
         if found is None or not rest:
             return found
-        return found.callee.named(rest) if found.callee else None
+        if found.callee:
+            return found.callee.named(rest)
+        return next((each for each in found.proposable if each.step.id == rest), None)
 
     def repeating(self, facts: Facts) -> list[tuple[FieldPath, Facts]]:
         """Returns the loops that may run a step again, here or in a caller, outermost first, with `placed` paths."""
@@ -194,7 +199,7 @@ class Analysis:
     def writers(self) -> dict[str, list[Facts]]:
         found: dict[str, list[Facts]] = {}
         for facts in self.facts.values():
-            if name := nesting.artifact(facts.step):
+            for name in nesting.artifacts(facts.step):
                 found.setdefault(name, []).append(facts)
         return found
 
@@ -215,8 +220,12 @@ class Analysis:
         has_defaults = any("default" in each for _, each in subschemas.walk(schema))
         return Scope(scope, schema if has_defaults and not _asks_presence(expressions.parse(scope)) else None)
 
+    def with_proposable(self) -> Iterator[Facts]:
+        """Yields the facts of every step, and of every effect that an agent may propose."""
+        return (each for facts in self.facts.values() for each in (facts, *facts.proposable))
+
     def usages(self) -> Iterator[tuple[Facts, CapabilityUse]]:
-        return ((facts, usage) for facts in self.facts.values() for usage in facts.usages)
+        return ((facts, usage) for facts in self.with_proposable() for usage in facts.usages)
 
     def readings(self) -> Iterator[tuple[Facts | None, Reading]]:
         yield from ((None, reading) for reading in (*self.header, *self.acceptance))

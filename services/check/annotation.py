@@ -20,7 +20,7 @@ def annotated(document: Json, analysis: Analysis) -> dict[FieldPath, Json]:
     keys = {
         each.placed((*facts.path, "key")): facts.shapes["key"]
         for each in family
-        for facts in each.facts.values()
+        for facts in each.with_proposable()
         if "key" in facts.shapes
     }
     in_keys = {path for shape in keys.values() for path in shape.all_taint.texts} - keys.keys()

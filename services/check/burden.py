@@ -153,8 +153,8 @@ class _Liveness:
             facts, inner = self._analysis.facts[here], nesting.blocks(step, here)
             if isinstance(step, s.EndStep | s.FailStep):
                 live = 0
-            after, reads = live, self._set(facts.reads)
-            live &= ~self._set([nesting.artifact(step)])
+            after, reads = live, self._set({name for each in (facts, *facts.proposable) for name in each.reads})
+            live &= ~self._set(set(nesting.artifacts(step)))
             if isinstance(step, s.WhileStep):
                 live |= reads | self.before(*inner[0], 0, on_error, False)
                 if record:

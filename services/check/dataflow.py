@@ -54,7 +54,7 @@ class _Flow:
         self.analysis, self.spec, self.linker, self.called = analysis, analysis.spec, linker, called
         steps = [step for step, _ in nesting.walk(self.spec.steps)]
         names = {*self.spec.inputs, *s.RESERVED_NAMES, *analysis.structure.maybe_defined}
-        names.update(filter(None, map(nesting.artifact, steps)))
+        names.update(name for step in steps for name in nesting.artifacts(step))
         names.update(step.as_ for step in steps if isinstance(step, s.ForEachStep))
         self.artifacts = Artifacts()
         self.reader = Reader(names, self.artifacts.get, analysis.placed(()))
@@ -158,7 +158,10 @@ class _Flow:
             case s.WorkflowStep():
                 self._write(facts, self._call(facts, step))
             case s.ValueStep():
-                self._write(facts, self.values.produced(facts, step, self._loops_around()))
+                value = self.values.produced(facts, step, self._loops_around())
+                if isinstance(step, s.AgentStep):
+                    self._proposable(facts, step, value.all_taint)
+                self._write(facts, value)
             case s.UndoStep():
                 pass
             case _:
@@ -201,14 +204,31 @@ class _Flow:
             self.artifacts.set(name, shape)
         return min(exits)
 
+    def _proposable(self, agent: Facts, step: s.AgentStep, taint: Taint) -> None:
+        """Analyses an agent's effects, and writes their lists of receipts, which the agent's own checks can read."""
+        receipts: dict[str, list[Shape]] = {}
+        for index, effect in enumerate(step.agent.effects):
+            facts = Facts(effect, (*agent.path, "agent", "effects", index), self.loops, final_in=agent.final_in)
+            agent.proposable.append(facts)
+            self.reader.readings = facts.readings
+            facts.artifact = self.values.gated(facts, self.values.proposed(facts, effect, taint))
+            if effect.writes:
+                receipts.setdefault(effect.writes, []).append(facts.artifact)
+        self.reader.readings = agent.readings
+        for name, found in receipts.items():
+            self._assign(agent, name, shapes.list_of(shapes.join(found)))
+
     def _write(self, facts: Facts, value: Shape) -> None:
         facts.artifact = self.values.gated(facts, value)
         if name := nesting.artifact(facts.step):
-            if self.outside_item is not None and name not in self.outside_item:
-                self.outside_item[name] = self.artifacts.get(name) or Unassigned("")
-            outer = (self.outside_item or {}).get(name)
-            facts.overwrites_outer = isinstance(outer, Shape) and name not in self.analysis.structure.maybe_defined
-            self.artifacts.write(name, facts.artifact)
+            self._assign(facts, name, facts.artifact)
+
+    def _assign(self, facts: Facts, name: str, shape: Shape) -> None:
+        if self.outside_item is not None and name not in self.outside_item:
+            self.outside_item[name] = self.artifacts.get(name) or Unassigned("")
+        if isinstance((self.outside_item or {}).get(name), Shape) and name not in self.analysis.structure.maybe_defined:
+            facts.overwrites_outer = name
+        self.artifacts.write(name, shape)
 
     def _paths(self, blocks: list[tuple[nesting.Block, FieldPath]], start: Layer, going_on: list[_Path]) -> Exit:
         """Walks alternative blocks, each from the layer `start`, and merges the writes of the blocks that can continue.

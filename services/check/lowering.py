@@ -10,7 +10,7 @@ from msgspec import UNSET
 from interlock.contracts import ir as i
 from interlock.contracts import spec as s
 from interlock.contracts.errors import FieldPath, path_text
-from interlock.contracts.step_ref import generated_id
+from interlock.contracts.step_ref import called_id, generated_id
 from interlock.services.check import lowering_models, lowering_options, nesting, ordering
 from interlock.services.check.analysis import Analysis, Facts, names_read
 
@@ -48,14 +48,15 @@ def _ids(analysis: Analysis) -> dict[FieldPath, str]:
     for path, facts in analysis.facts.items():
         counts[kind := nesting.kind(facts.step)] += 1
         ids[path] = analysis.full_id(facts.step.id or generated_id(kind, counts[kind]))
+        ids |= {each.path: called_id(ids[path], each.name) for each in facts.proposable}
     return ids
 
 
 def _written_order(analysis: Analysis) -> Iterator[str]:
     for path, name in _ids(analysis).items():
         yield name
-        if callee := analysis.facts[path].callee:
-            yield from _written_order(callee)
+        if (facts := analysis.facts.get(path)) and facts.callee:
+            yield from _written_order(facts.callee)
 
 
 class _Lowering:
@@ -162,7 +163,8 @@ class _Lowering:
             case s.FailStep():
                 return self._group([i.Fail(reason=step.fail, **self._identity(facts))], i.NOWHERE, within)
             case s.ValueStep():
-                return self._group([self._value_step(facts, within)], following, within)
+                node = self._group([self._value_step(facts, within)], following, within)
+                return self._group(lists, node, within) if (lists := self._empty_lists(facts)) else node
         assert_never(step)
 
     def _while(
@@ -211,12 +213,18 @@ class _Lowering:
             case s.CallStep():
                 return i.Call(use=self.analysis.use(facts.usages[0]), **options)
             case s.AgentStep():
-                return lowering_models.agent(self.analysis, facts, step, options)
+                effects = [self._proposable(each, options["id"], within) for each in facts.proposable]
+                return lowering_models.agent(self.analysis, facts, step, options, effects)
             case s.EffectStep():
-                assert step.key is not None and step.rollback is not None
+                assert step.rollback is not None
                 use, approval = self.analysis.use(facts.usages[0]), lowering_options.approval(self.analysis, step)
                 return i.Effect(
-                    use=use, key=step.key, rollback=step.rollback, approval=approval, confirm=step.confirm, **options
+                    use=use,
+                    key=step.key or "",
+                    rollback=step.rollback,
+                    approval=approval,
+                    confirm=step.confirm,
+                    **options,
                 )
             case s.AskStep():
                 audience = lowering_models.asked(step.ask, step.timeout or options["escalation"].expires_s)
@@ -228,6 +236,29 @@ class _Lowering:
             case s.WorkflowStep():
                 return self._workflow(facts, step, options)
         assert_never(step)
+
+    def _proposable(self, facts: Facts, agent: str, within: _Enclosing) -> tuple[str, int]:
+        """Lowers one of an agent's effects. Returns its id, and the node at which each call's thread starts."""
+        step = self._value_step(facts, within, chosen_by=agent, reads=(*facts.reads, "args"))
+        return step.id, self._group([step], self._join(facts), _Enclosing(caught=within.caught))
+
+    def _empty_lists(self, agent: Facts) -> list[i.AnyStep]:
+        """Returns the steps that start the lists to which an agent's effects add their receipts."""
+        named = {name: each for each in agent.proposable if (name := nesting.artifact(each.step))}
+        return [
+            i.Set(
+                id=generated_id(self.ids[agent.path], name),
+                path=self._path((*each.path, "writes")),
+                writes=name,
+                value=[],
+            )
+            for name, each in named.items()
+        ]
+
+    def _join(self, facts: Facts) -> int:
+        """Adds the node at which a thread that collects nothing ends."""
+        name, path = generated_id(self.ids[facts.path], "join"), self._path((*facts.path, "join"))
+        return self._add(i.Collect(id=name, path=path, value=None))
 
     def _for_each(self, facts: Facts, step: s.ForEachStep, options: dict[str, Any], within: _Enclosing) -> i.ForEach:
         collect = i.Collect(
@@ -243,12 +274,9 @@ class _Lowering:
         )
 
     def _parallel(self, facts: Facts, step: s.ParallelStep, within: _Enclosing) -> i.Parallel:
-        identity, inside = self._identity(facts), _Enclosing(caught=within.caught)
-        join = self._add(
-            i.Collect(id=generated_id(identity["id"], "join"), path=f"{identity['path']}.join", value=None)
-        )
+        join, inside = self._join(facts), _Enclosing(caught=within.caught)
         starts = (self._block(*block, join, inside) for block in nesting.blocks(step, facts.path))
-        return i.Parallel(branches=dict(zip(step.parallel, starts, strict=True)), **identity)
+        return i.Parallel(branches=dict(zip(step.parallel, starts, strict=True)), **self._identity(facts))
 
     def _workflow(self, facts: Facts, step: s.WorkflowStep, options: dict[str, Any]) -> i.Workflow:
         callee = facts.callee

@@ -49,7 +49,10 @@ def asked(ask: s.Question, default_expires_s: float | None) -> i.Assignee:
     return i.Assignee(ask.role, ask.expires or default_expires_s, ask.remind, escalate, ask.title)
 
 
-def agent(analysis: Analysis, facts: Facts, step: s.AgentStep, options: dict[str, Any]) -> i.Agent:
+def agent(
+    analysis: Analysis, facts: Facts, step: s.AgentStep, options: dict[str, Any], effects: list[tuple[str, int]]
+) -> i.Agent:
+    """Lowers an agent step. `effects` has the id and the node of each of its effects, which are already lowered."""
     model, untrusted = facts.usages[0], untrusted_in(facts.readings, (*facts.path, "agent", "prompt"))
     with_path = (*facts.path, "with")
     tainted = (
@@ -57,22 +60,33 @@ def agent(analysis: Analysis, facts: Facts, step: s.AgentStep, options: dict[str
         for each in facts.readings
         if each.path[: len(with_path)] == with_path and each.shape.all_taint.untrusted
     )
-    tools: dict[str, i.AgentTool] = {}
-    for usage in {each.capability: each for each in facts.usages if each.is_chosen}.values():
-        tool = analysis.catalog[usage.capability]
-        # Model providers do not allow a dot in a tool's name.
-        name = re.sub(r"[^\w-]", "_", tool.name)[:60]
-        name += f"_{len(tools)}" if name in tools else ""
-        distrusted = bool(tool.untrusted or (usage.seen.untrusted and not tool.authoritative))
-        schema = tool.arguments if isinstance(tool.arguments, dict) else {"type": "object"}
-        tools[name] = i.AgentTool(analysis.use(usage), OfferedTool(name, tool.description, schema), distrusted)
+    names: set[str] = set()
+    tools = [
+        i.AgentTool(analysis.use(usage), *_offered(analysis, usage, names))
+        for usage in {each.capability: each for each in facts.usages if each.is_chosen}.values()
+    ]
+    offers = [_offered(analysis, each.usages[0], names) for each in facts.proposable]
     return i.Agent(
         oracle=_model_call(analysis, model, step.agent.prompt, untrusted, step.agent.max_tokens),
         max_turns=step.agent.max_turns,
         untrusted_args=tuple(dict.fromkeys(map(str, tainted))),
-        tools=tuple(tools.values()),
+        tools=tuple(tools),
+        effects=tuple(i.AgentEffect(*effect, *offer) for effect, offer in zip(effects, offers, strict=True)),
         **options,
     )
+
+
+def _offered(analysis: Analysis, usage: CapabilityUse, names: set[str]) -> tuple[OfferedTool, bool]:
+    """Describes a tool to a model, under a name that it adds to `names`. Also says whether its result is untrusted."""
+    tool = analysis.catalog[usage.capability]
+    # Model providers do not allow a dot in a tool's name.
+    name = re.sub(r"[^\w-]", "_", tool.name)[:60]
+    name += f"_{len(names)}" if name in names else ""
+    names.add(name)
+    is_given_untrusted = (usage.seen | usage.args.all_taint).untrusted
+    schema = tool.arguments if isinstance(tool.arguments, dict) else {"type": "object"}
+    distrusted = bool(tool.untrusted or (is_given_untrusted and not tool.authoritative))
+    return OfferedTool(name, tool.description, schema), distrusted
 
 
 def _model_call(

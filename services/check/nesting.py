@@ -61,7 +61,7 @@ def walk(block: Block, path: FieldPath = STEPS) -> Iterator[Placed]:
 
 def is_concurrent(step: s.Step) -> bool:
     """Whether the step may run at the same time as adjacent steps. Any other step is a barrier."""
-    return isinstance(step, s.CallStep | s.AgentStep | s.SetStep)
+    return isinstance(step, s.CallStep | s.SetStep) or (isinstance(step, s.AgentStep) and not step.agent.effects)
 
 
 def groups(block: Block, path: FieldPath) -> Iterator[list[Placed]]:
@@ -73,7 +73,15 @@ def groups(block: Block, path: FieldPath) -> Iterator[list[Placed]]:
 
 def artifact(step: s.AnyStep) -> str | None:
     """The name of the artifact that the step writes, if it writes one."""
+    if isinstance(step, s.AgentEffect):
+        return step.writes
     return (step.writes or step.id) if isinstance(step, s.ValueStep) else None
+
+
+def artifacts(step: s.AnyStep) -> list[str]:
+    """The names of the step's artifact and, for an agent, of the lists of receipts that its effects write."""
+    effects = step.agent.effects if isinstance(step, s.AgentStep) else []
+    return [name for name in map(artifact, [step, *effects]) if name]
 
 
 def reads_reason(step: s.TryStep) -> bool:

@@ -27,12 +27,13 @@ _MAX_DEPTH = 8
 def written_by(step: i.Step) -> str:
     """Returns the name under which a step's result is kept, or an empty string if it has none."""
     name = OUTPUT if isinstance(step, i.End) else step.writes
-    return name_in(step.id, name) if name else ""
+    return name_in(step, name) if name else ""
 
 
-def name_in(step: str, name: str) -> str:
-    """Returns the full name of what the step with that id calls `name`."""
-    return name if name == "error" else called_id(step.rpartition(".")[0], name)
+def name_in(step: i.Step | i.Collect, name: str) -> str:
+    """Returns the full name of what the step calls `name`."""
+    own = step.chosen_by if isinstance(step, i.Effect) and step.chosen_by else step.id
+    return name if name == "error" else called_id(own.rpartition(".")[0], name)
 
 
 class SecretFlow:
@@ -66,19 +67,26 @@ class SecretFlow:
 
     def _add_write_only(self, step: i.Step, catalog: Catalog) -> None:
         self._add_secrets((written_by(step), parts) for parts in paths.write_only(step.schema))
-        for use in _uses(step):
+        together = self._together(step)
+        for use in (use for each in together for use in _uses(each)):
             if (capability := catalog.get(use.capability)) is None:
                 continue
             given, returned = paths.write_only(capability.arguments), paths.write_only(capability.result)
             self._add_secrets(
                 self.sources((step, place) for parts in given for place in paths.read_by(use.args, parts))
             )
-            is_artifact = isinstance(step, i.Call | i.Effect) and use is step.use
+            is_artifact = isinstance(step, i.Call | i.Effect) and use is step.use and len(together) == 1
             if is_artifact:
                 self._add_secrets((written_by(step), parts) for parts in returned)
             if given or paths.write_only(capability.preview) or (returned and not is_artifact):
                 self.readers.add(step.id)
                 self.fully_secret.add(written_by(step))
+
+    def _together(self, step: i.Step) -> list[i.Step]:
+        """Returns the steps that share all of this one's values: an agent and its effects do, through the model."""
+        agent = self._ir.steps[step.chosen_by] if isinstance(step, i.Effect) and step.chosen_by else step
+        effects = agent.effects if isinstance(agent, i.Agent) else ()
+        return [agent, *(self._ir.steps[each.step] for each in effects)]
 
     def _spread(self) -> None:
         # A caught error's message can quote anything.
@@ -100,7 +108,7 @@ class SecretFlow:
         for step in labelled:
             for label, template in step.labels.items():
                 for read, parts in paths.read_by(template):
-                    name = written_by(step) if read == "self" else name_in(step.id, read)
+                    name = written_by(step) if read == "self" else name_in(step, read)
                     is_marked = any(name == other and paths.overlap(parts, within) for other, within in secret)
                     if is_marked or name in self.fully_secret or (read == "self" and step.id in self.readers):
                         yield step, label, name
@@ -109,14 +117,17 @@ class SecretFlow:
     def _flows(self) -> Iterator[tuple[str, set[str], set[str]]]:
         """Yields each step's id, the names that it reads, and the names that it writes."""
         for step in self._ir.steps.values():
-            reads, writes = set(step.reads), {written_by(step)} - {"", OUTPUT}
-            if isinstance(step, i.Agent):
-                intent = self._calls.get(step.id.rpartition(".")[0], self._ir).intent
+            together = self._together(step)
+            reads, writes = {name for each in together for name in each.reads}, {written_by(step)} - {"", OUTPUT}
+            if isinstance(agent := together[0], i.Agent):
+                # A secret path in the answer or in a receipt marks a value that the model has handled.
+                reads |= {each.writes for each in together if each.writes and agent.effects}
+                intent = self._calls.get(agent.id.rpartition(".")[0], self._ir).intent
                 reads |= {name for name, _ in paths.read_by(intent.task)}
             if isinstance(step, i.ForEach):
                 collect = self._collected[generated_id(step.id, "collect")]
                 yield collect.id, _names_in(step, collect.reads), writes
-                writes = writes | {name_in(step.id, step.item)}
+                writes = writes | {name_in(step, step.item)}
             reads = _names_in(step, reads)
             if isinstance(step, i.Workflow):
                 for name, read in step.arg_reads.items():
@@ -130,8 +141,7 @@ class SecretFlow:
         Each item of `read` pairs a place with the step that reads that place.
         """
         waiting = [
-            (step.path, (name_in(step.id, name), parts)) if step else ("", (name, parts))
-            for step, (name, parts) in read
+            (step.path, (name_in(step, name), parts)) if step else ("", (name, parts)) for step, (name, parts) in read
         ]
         followed: set[tuple[str, Place]] = set()
         while waiting:
@@ -148,7 +158,7 @@ class SecretFlow:
         fan-out's item, `where` decides which fan-out is meant.
         """
         steps = self._ir.steps.values()
-        fans = [each for each in steps if isinstance(each, i.ForEach) and name_in(each.id, each.item) == name]
+        fans = [each for each in steps if isinstance(each, i.ForEach) and name_in(each, each.item) == name]
         around = (each for each in fans if where.startswith(f"{each.path}."))
         if fan := max(around, key=lambda each: len(each.path), default=None):
             yield from _read_at(fan, fan.items, ("*", *parts))
@@ -172,11 +182,11 @@ class SecretFlow:
 
 
 def _names_in(step: i.Step, names: Iterable[str]) -> set[str]:
-    return {name_in(step.id, name) for name in names}
+    return {name_in(step, name) for name in names}
 
 
 def _read_at(reader: i.Step | i.Collect, template: Json, parts: Parts) -> Iterator[tuple[str, Place]]:
-    return ((reader.path, (name_in(reader.id, name), inner)) for name, inner in paths.read_by(template, parts))
+    return ((reader.path, (name_in(reader, name), inner)) for name, inner in paths.read_by(template, parts))
 
 
 def _uses(step: i.Step) -> Iterator[i.Use]:

@@ -88,12 +88,21 @@ class StepTypes:
             CapabilityUse(name, (*path, "tools", index), path, {}, ANY, is_chosen=True)
             for index, name in enumerate(step.agent.tools)
         ]
-        seen = shapes.taint_of(map(self.result, tools), seen)
+        effects = [CapabilityUse(each.effect, path, path, {}, ANY) for each in step.agent.effects]
+        seen = shapes.taint_of(map(self.result, [*tools, *effects]), seen)
         for tool in tools:
             tool.seen = seen
         model = CapabilityUse(step.agent.model, (*path, "model"), args_path, step.with_, args, "model", seen)
         facts.usages += [model, *tools]
         return (shapes.STRING if step.schema_ is None else ANY).tainted(seen.passed_on())
+
+    def proposed(self, facts: Facts, step: s.AgentEffect, taint: Taint) -> Shape:
+        """Returns the shape of the receipt of an agent's effect. `taint` is that of the arguments, as of its answer."""
+        args = (self._tool_shape(step.effect, "arguments") if step.effect in self._catalog else ANY).tainted(taint)
+        usage = CapabilityUse(step.effect, (*facts.path, "effect"), facts.path, {}, args, "effect", is_chosen=True)
+        facts.usages.append(usage)
+        facts.shapes["key"] = self._reader.template(step.key, (*facts.path, "key"), {"args": args}, is_key=True)
+        return self.result(usage)
 
     def result(self, usage: CapabilityUse, part: str = "result") -> Shape:
         """Returns the shape of a tool's result or preview.

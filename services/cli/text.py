@@ -11,6 +11,9 @@ from interlock.services.cli import diagnostics
 _STATUS_LABELS = {"verified": "ok", "failed": "FAILED"}
 _MAX_ROWS = 40
 
+_MAX_MESSAGES, _MAX_MESSAGE_LENGTH = 8, 600
+_SPEAKERS = {"user": "model was told", "assistant": "model said", "tool": "tool gave"}
+
 
 def value(item: Any) -> str:
     """Returns a value as one line of JSON, so that no value can imitate a line of the report."""
@@ -114,6 +117,18 @@ def tasks(found: Sequence[Task]) -> str:
     return "\n\n".join("\n".join(_task(each)) for each in found) or "no open tasks"
 
 
+def _conversation(task: Task) -> Iterator[tuple[str, str]]:
+    """Yields the rows that show an approver what led a model to propose an effect. Long messages are cut short."""
+    messages = task.conversation if task.kind == "approval" else ()
+    shown = [*messages[:1], *messages[1:][-_MAX_MESSAGES:]]
+    for message in shown:
+        calls = [f"{call.name}({value(call.args)})" for call in message.calls if message.role == "assistant"]
+        said = " ".join([value(message.text)] * bool(message.text) + calls)
+        yield _SPEAKERS[message.role], said[:_MAX_MESSAGE_LENGTH] + "..." * (len(said) > _MAX_MESSAGE_LENGTH)
+    if len(shown) < len(messages) or any(len(value(message.text)) > _MAX_MESSAGE_LENGTH for message in shown):
+        yield "all of it", f"interlock tasks --run {task.run} --json"
+
+
 def _task(task: Task) -> Iterator[str]:
     audience = f"the role {' or '.join(task.roles)}" if task.roles else "the submitter"
     yield f"task {task.id}: {task.kind} of {task.step}, for {audience}"
@@ -138,7 +153,7 @@ def _task(task: Task) -> Iterator[str]:
     rows += [("reminded", count(task.reminders, "time"))] if task.reminders else []
     rows += [("escalated", f"to {' and '.join(task.escalated_to)}")] if task.escalated_to else []
     rows += [("expires", task.expires_at)] if task.expires_at else []
-    yield from table(rows, "  ")
+    yield from table([*rows, *_conversation(task)], "  ")
     if task.truncated:
         yield f"  whoever may decide it sees all of it with: interlock tasks --run {task.run}"
         return

@@ -17,13 +17,13 @@ def findings(analysis: Analysis, approved: set[str]) -> Iterator[Finding]:
         hint = "add, for example, acceptance: {has_status: has(output.status)}"
         message = "the spec has no acceptance check, so no run could be attested as a success"
         yield Finding(CODE, message, ("acceptance",), hint)
-    gates = (reading for facts in analysis.facts.values() for reading in facts.gate_readings)
+    gates = (reading for facts in analysis.with_proposable() for reading in facts.gate_readings)
     for reading in (*analysis.acceptance, *gates):
         if reading.tree and not set(syntax.free_names(reading.tree)) - syntax.BUILT_IN_NAMES:
             subject = "output" if reading.path[0] == "acceptance" else "the value that it guards"
             message = f"the check {reading.path[-1]} reads nothing, so its result is always the same"
             yield Finding(CODE, message, reading.path, f"make it read {subject}")
-    for facts in analysis.facts.values():
+    for facts in analysis.with_proposable():
         step = facts.step
         if not isinstance(step, s.EffectStep) or step.rollback != "none":
             continue

@@ -28,11 +28,11 @@ def _races(analysis: Analysis, step: s.ParallelStep, path: FieldPath) -> Iterato
     writers: dict[str, str] = {}
     for branch, steps in branches.items():
         for facts in (each for each in steps if _outlives_branch(analysis, each, path)):
-            if (name := nesting.artifact(facts.step)) and writers.setdefault(name, branch) != branch:
+            for name in (each for each in nesting.artifacts(facts.step) if writers.setdefault(each, branch) != branch):
                 message = f"the branches {writers[name]} and {branch} both write {name!r}"
                 yield Finding(CODE, message, facts.path, "write one artifact in each, and combine them afterwards")
     for branch, steps in branches.items():
-        own = {nesting.artifact(facts.step) for facts in steps}
+        own = {name for facts in steps for name in nesting.artifacts(facts.step)}
         own |= {facts.step.as_ for facts in steps if isinstance(facts.step, s.ForEachStep)}
         for facts, reading in ((each, reading) for each in steps for reading in each.all_readings):
             for name, offset in reading.names.items():

@@ -54,7 +54,8 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
         else:
             yield Finding(CODE, f"no worker offers {name}", usage.path, offer_hint(name))
     for facts in () if ("capabilities",) in broken else analysis.facts.values():
-        inner = {usage.capability for _, each in facts.with_called() if each is not facts for usage in each.usages}
+        called = facts.callee.family() if facts.callee else ()
+        inner = {usage.capability for each in called for _, usage in each.usages()}
         if undeclared := sorted((inner & catalog.keys()) - seen):
             names = ", ".join(undeclared)
             message = f"{facts.name} calls a workflow that uses what this spec does not declare: {names}"

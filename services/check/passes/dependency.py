@@ -39,8 +39,7 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
             hint = "return the item's value with `collect`, and end after the for_each"
             yield Finding(CODE, "an item of a for_each cannot end the run", (*path, "end"), hint, on_key=True)
         if facts.overwrites_outer:
-            name = repr(nesting.artifact(facts.step))
-            message = f"{facts.name} cannot write {name}, which is defined outside its for_each"
+            message = f"{facts.name} cannot write {facts.overwrites_outer!r}, which is defined outside its for_each"
             yield Finding(CODE, message, path, "`collect` each item's value, and combine them after the for_each")
         if isinstance(facts.step, s.TryStep):
             yield from _shadowed_catches(facts.step, path)

@@ -19,9 +19,9 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
         if tool is None or tool.kind == usage.kind:
             continue
         if tool.kind == "effect" and usage.is_chosen:
-            message = f"{tool.name} is an effect, so it cannot be one of an agent's tools"
-            hint = f"have {facts.name} return the arguments, and add an `effect` step after it"
-            yield Finding(CODE, message, usage.path, f"{hint}, with a key and a rollback")
+            message = f"{tool.name} is an effect, so it belongs under `effects`, not `tools`"
+            hint = f"write effects: [{{effect: {tool.name}, rollback: none, approval: {{role: ROLE}}}}]"
+            yield Finding(CODE, message, usage.path, hint)
         elif tool.kind == "effect":
             hint = "use it in an `effect` step, with a key and a rollback"
             yield Finding(CODE, f"{tool.name} is an effect, so {facts.name} cannot call it", usage.path, hint)
@@ -31,18 +31,21 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
             hint = "name one from `models` in interlock.yaml"
             yield Finding("invalid_spec", f"{tool.name} is not a model", usage.path, hint)
         else:
-            yield Finding("invalid_spec", f"{tool.name} is a read, so it is not an effect", usage.path, "use `call`")
+            hint = "list it under `tools`" if usage.is_chosen else "use `call`"
+            yield Finding("invalid_spec", f"{tool.name} is a read, so it is not an effect", usage.path, hint)
     above: set[str] = set()
-    for facts in analysis.facts.values():
+    for facts in analysis.with_proposable():
         if isinstance(step := facts.step, s.EffectStep):
-            above.add(step.id)
+            above.update(() if isinstance(step, s.AgentEffect) else [step.id])
             if (tool := analysis.catalog.get(step.effect)) and tool.kind != "effect":
                 continue
             yield from _options(analysis, facts, step)
-            yield from _key(analysis, facts, step)
-            yield from _arguments(facts, step)
-        elif isinstance(step, s.WorkflowStep):
-            above.update(facts.effects(), [step.id])
+            if step.key or not isinstance(step, s.AgentEffect):
+                yield from _key(analysis, facts, step)
+            yield from _chosen_arguments(facts, step) if isinstance(step, s.AgentEffect) else _arguments(facts, step)
+        elif isinstance(step, s.WorkflowStep) or facts.proposable:
+            above.update(facts.effects(), [facts.name])
+            yield from _clashes(facts)
         elif isinstance(step, s.UndoStep):
             yield from _undo(analysis, facts, step, above)
     yield from shared_keys.findings(analysis, CODE)
@@ -124,6 +127,37 @@ def _arguments(facts: Facts, step: s.EffectStep) -> Iterator[Finding]:
             yield Finding(CODE, message, tainted.path, hint, part=tainted.part(), label=label)
 
 
+def _chosen_arguments(facts: Facts, step: s.AgentEffect) -> Iterator[Finding]:
+    """A model's arguments are as untrusted as anything that it has seen. A person must then see each call."""
+    args, allowed = facts.usages[0].args, step.allow_untrusted
+    if allowed is True:
+        return
+    for index, name in enumerate(allowed):
+        if args.closed and name not in args.fields:
+            hint = did_you_mean(name, args.fields) or f"its arguments are: {', '.join(args.fields) or 'none'}"
+            here = (*facts.path, "allow_untrusted", index)
+            yield Finding("invalid_spec", f"{step.effect} has no argument {name!r}", here, hint)
+    is_approved = step.approval and step.approval.role and step.approval.when is None
+    is_accepted = allowed and args.closed and args.fields.keys() <= set(allowed)
+    if args.all_taint.untrusted and not (is_approved or is_accepted):
+        message = f"a model that has read untrusted data from {args.all_taint.untrusted[0]} may send {step.effect}"
+        accept = f"[{', '.join(args.fields)}]" if args.closed and args.fields else "true"
+        hint = f"add `approval: {{role: ROLE}}` with no `when`, or accept the risk with `allow_untrusted: {accept}`"
+        yield Finding(CODE, message, (*facts.path, "effect"), hint)
+
+
+def _clashes(agent: Facts) -> Iterator[Finding]:
+    taken: set[str] = set()
+    for each in agent.proposable:
+        if taken & (names := {each.name, each.usages[0].capability}):
+            hint = "list each effect once, and give it an `id` if two names differ only in punctuation"
+            yield Finding("invalid_spec", f"{agent.name} already has the effect {each.name}", each.path, hint)
+        if nesting.artifact(each.step) == nesting.artifact(agent.step):
+            message = f"{agent.name} writes its answer under that name"
+            yield Finding("invalid_spec", message, (*each.path, "writes"), "name the list of receipts something else")
+        taken |= names
+
+
 def _undo(analysis: Analysis, facts: Facts, step: s.UndoStep, above: set[str]) -> Iterator[Finding]:
     for index, name in enumerate(step.undo):
         path, first = (*facts.path, "undo", index), name.partition(".")[0]
@@ -155,8 +189,8 @@ def _why_not_undoable(name: str, target: Facts) -> tuple[str, str] | None:
         return f"{name} {what}, so it cannot be undone", "remove it from the list"
     if not irreversible:
         return None
-    if target.callee is None:
-        where = path_text(target.path) + (" of the called workflow" if prefix else "")
+    if isinstance(target.step, s.EffectStep):
+        where = path_text(target.path) + (" of its own spec" if prefix else "")
         return f"{name} is irreversible", f"say `rollback: tool` at {where}"
     others = [each for each in effects if each not in irreversible]
     hint = f"name the effects that can be undone: {', '.join(others)}" if others else "remove it from the list"

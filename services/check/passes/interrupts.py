@@ -76,7 +76,7 @@ def _applied_before_a_stop(analysis: Analysis, steps: list[Facts], block: FieldP
     for position, facts in enumerate(steps):
         if not facts.effects():
             continue
-        repeats = any(nesting.is_inside(loop, block) for loop in facts.loops)
+        repeats = facts.proposable or any(nesting.is_inside(loop, block) for loop in facts.loops)
         if repeats or any(_may_follow(analysis, facts.path, other, at > position) for at, other in stoppable):
             yield from facts.effects()
         elif facts.callee:

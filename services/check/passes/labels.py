@@ -13,7 +13,11 @@ def findings(analysis: Analysis, ir: IR) -> Iterator[tuple[Analysis, Finding]]:
     """Yields each finding with the analysis of the spec that it is about."""
     if not any(step.labels for step in ir.steps.values()):
         return
-    paths = {path_text(each.placed(path)): (each, path) for each in analysis.family() for path in each.facts}
+    paths = {
+        path_text(each.placed(facts.path)): (each, facts.path)
+        for each in analysis.family()
+        for facts in each.with_proposable()
+    }
     for step, label, name in SecretFlow(ir, analysis.catalog).secret_labels():
         message = f"the label {label} may hold a secret from {name or 'its step'}, and lists show labels as clear text"
         hint = "label the run by a value that is not confidential, redacted or writeOnly, nor made from one that is"

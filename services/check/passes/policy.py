@@ -47,21 +47,21 @@ def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator
 
 
 def _too_few_approvers(analysis: Analysis, settings: Settings, submitter: str) -> Iterator[Finding]:
-    for path, facts in analysis.facts.items():
+    for facts in analysis.with_proposable():
         if isinstance(facts.step, s.EffectStep) and (approval := facts.step.approval) and approval.count > 1:
             people = settings.holders_of([approval.role or ""]) - {submitter}
             if 0 < len(people) < approval.count:
                 needed = f"{approval.count} people in {approval.role}"
                 message = f"{facts.name} needs {needed}, and only {len(people)} can approve"
                 hint = "give the role to more principals in interlock.yaml; a run's submitter does not count"
-                yield Finding("policy_denied", message, (*path, "approval", "count"), hint, "warning")
+                yield Finding("policy_denied", message, (*facts.path, "approval", "count"), hint, "warning")
 
 
 def _roles(analysis: Analysis) -> Iterator[tuple[str, FieldPath]]:
     holders: list[tuple[s.Escalation | s.Approval | s.Question | Escalate | None, FieldPath]]
     holders = [(analysis.spec.escalation, ("escalation",))]
-    for path, facts in analysis.facts.items():
-        step = facts.step
+    for facts in analysis.with_proposable():
+        step, path = facts.step, facts.path
         holders += [(getattr(step, key, None), (*path, key)) for key in ("escalation", "approval", "ask")]
         checks = step.checks.items() if isinstance(step, s.ValueStep) else ()
         human = ((name, each) for name, each in checks if isinstance(each, s.HumanCheck))

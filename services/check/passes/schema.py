@@ -42,8 +42,9 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
     yield from _inputs(analysis)
     yield from _redactions(analysis)
     for facts in analysis.facts.values():
-        step, path = facts.step, facts.path
         yield from _identity(analysis, facts)
+    for facts in analysis.with_proposable():
+        step, path = facts.step, facts.path
         for usage in facts.usages:
             if (tool := analysis.catalog.get(usage.capability)) and usage.kind != "model" and not usage.is_chosen:
                 where = usage.args_path if usage.template else usage.path
@@ -122,7 +123,8 @@ def _decimal_defaults(schema: Json, path: FieldPath) -> Iterator[Finding]:
 def _redactions(analysis: Analysis) -> Iterator[Finding]:
     for index, text in enumerate(analysis.spec.telemetry.redact):
         root, *parts = shapes.path_parts(text) or [""]
-        found = [facts.artifact for facts in analysis.writers.get(root, ())]
+        writers = analysis.writers.get(root, ())
+        found = [facts.artifact if nesting.artifact(facts.step) == root else shapes.ANY for facts in writers]
         found += [analysis.inputs[root]] if root in analysis.inputs else []
         path = ("telemetry", "redact", index)
         if found:
@@ -177,7 +179,7 @@ def _value_step(analysis: Analysis, facts: Facts, step: s.ValueStep) -> Iterator
         if (label := facts.shapes[f"labels.{name}"]).cannot_be("string", "bool", "null", *shapes.NUMBERS):
             hint = "name one of its fields or items, such as ${self.id}"
             yield _invalid(f"a label is text or a number, but this is {label.words}", (*path, "labels", name), hint)
-    if nesting.artifact(step) is None and step.checks:
+    if isinstance(step, s.WaitStep) and nesting.artifact(step) is None and step.checks:
         yield _invalid("a wait with no id writes nothing to check", (*path, "checks"), "give it an id", on_key=True)
 
 

@@ -57,7 +57,7 @@ class _Sender(NamedTuple):
 def _effects(analysis: Analysis) -> Iterator[tuple[_Sender, str]]:
     """Yields each effect step of the spec and of the workflows that it calls, with the step's key."""
     for facts in analysis.facts.values():
-        path = (*facts.path, "workflow" if facts.callee else "key")
+        path = (*facts.path, "workflow" if facts.callee else "agent" if facts.proposable else "key")
         yield from ((_Sender(name, step.effect, path), step.key) for name, step in facts.effects().items() if step.key)
 
 

@@ -12,7 +12,8 @@ from interlock.services.check.analysis import Analysis, Facts
 
 def findings(analysis: Analysis, approved: set[str]) -> Iterator[Finding]:
     """`approved` names the capabilities for which policy may require approval."""
-    for path, facts in analysis.facts.items():
+    for facts in analysis.with_proposable():
+        path = facts.path
         if isinstance(step := facts.step, s.AskStep):
             yield from _timers(step.ask, (*path, "ask"))
         for name, check in step.checks.items() if isinstance(step, s.ValueStep) else ():

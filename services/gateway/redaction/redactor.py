@@ -56,8 +56,8 @@ class Redaction:
     def _reaches(self, step: str) -> bool:
         return self._flow is None or StepRef.parse(step).id in self._flow.readers
 
-    def _reads_secret(self, template: str, step: str = "") -> bool:
-        read = ((name_in(step, name), parts) for name, parts in paths.read_by(template))
+    def _reads_secret(self, template: str, step: i.Step | None = None) -> bool:
+        read = ((name_in(step, name) if step else name, parts) for name, parts in paths.read_by(template))
         return any(
             self._flow is None
             or self._flow.any_secret([name])
@@ -115,7 +115,7 @@ class Redaction:
     def _effect(self, effect: EffectView) -> EffectView:
         key = receipt = self._marker
         if self._ir and not self._reaches(effect.step) and isinstance(step := self._ir.step(effect.step), i.Effect):
-            is_secret = self._reads_secret(step.key, step.id)
+            is_secret = self._reads_secret(step.key, step)
             key = self._marker if is_secret else self._without_copies(effect.key, within_words=True)
             receipt = self.artifact(written_by(step), effect.receipt)
         return replace(effect, key=key, receipt=None if effect.receipt is None else receipt)

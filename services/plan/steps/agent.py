@@ -7,23 +7,26 @@ from msgspec.structs import replace
 
 from interlock.contracts import events as e
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.ir import Agent, Judge, ModelCall
+from interlock.contracts.ir import Agent, AgentEffect, AgentTool, Effect, Judge, ModelCall
 from interlock.contracts.prompts import Message, Prompt, ToolCall
 from interlock.contracts.values import Json, require_storable
-from interlock.journal.run.state import StepState
+from interlock.journal.run.state import FanOut, StepState
 from interlock.services.plan import budget, commands, prompting
 from interlock.services.plan.context import DecisionContext, Events
+from interlock.services.plan.steps import agent_effects
 
 MAX_CALLS_PER_TURN = 16
 
 
 def advance(context: DecisionContext, step: StepState, agent: Agent) -> Events:
     """Makes the next tool call that the model asked for, or else calls the model."""
+    if step.fan:
+        return [] if step.fan.live else [_after_effect(context, step, agent, step.fan)]
     if call := _next_call(step):
-        return [_use_tool(context, step, agent, call)]
+        return _use_tool(context, step, agent, call)
     if step.model_call is None:
         args = commands.arguments(context, agent, agent.oracle.use, None)
-        prompt = prompting.opening(context, agent, args)
+        prompt = prompting.opening(context, agent, args, agent_effects.applied_so_far(context.state, step))
     else:
         args, earlier = step.model_call.args, step.model_call.prompt
         prompt = replace(earlier, messages=(*earlier.messages, *step.new_messages), max_tokens=agent.oracle.max_tokens)
@@ -83,22 +86,43 @@ def _next_call(step: StepState) -> ToolCall | None:
     return asked[len(step.new_messages) - 1] if 0 < len(step.new_messages) <= len(asked) else None
 
 
-def _use_tool(context: DecisionContext, step: StepState, agent: Agent, call: ToolCall) -> e.PlanEvent:
-    named = (index for index, tool in enumerate(agent.tools) if call.name in (tool.offered.name, tool.use.capability))
-    index = next(named, None)
+def _use_tool(context: DecisionContext, step: StepState, agent: Agent, call: ToolCall) -> Events:
     try:
-        if index is None:
-            raise InterlockError("policy_denied", "this step has no such tool")
+        tool = _named(context, agent, call.name)
         if not isinstance(call.args, dict):
             raise InterlockError("tool_error", "the arguments must be one JSON object")
         require_storable(call.args, "tool_error", "args")
-        use = agent.tools[index].use
-        commands.require_scope(use, call.args)
+        if isinstance(tool, AgentTool):
+            commands.require_scope(tool.use, call.args)
     except InterlockError as error:
-        return _observed(step, {"error": error.code, "message": error.message}, untrusted=False)
-    return e.Invoke(
-        step.name, step.turn + 1, use.capability, context.state.principal, step.attempts, call.args, tool=index
-    )
+        return [_observed(step, {"error": error.code, "message": error.message}, untrusted=False)]
+    if isinstance(tool, AgentTool):
+        head = step.name, step.turn + 1, tool.use.capability, context.state.principal
+        return [e.Invoke(*head, step.attempts, call.args, tool=agent.tools.index(tool))]
+    if earlier := agent_effects.applied_earlier(context.state, step, tool, call.args):
+        return [_observed(step, earlier, tool.untrusted)]
+    return agent_effects.propose(context, step, agent, tool, call.args)
+
+
+def _named(context: DecisionContext, agent: Agent, name: str) -> AgentTool | AgentEffect:
+    """Returns the tool or effect that the model means, by the name that it was offered under or by its capability."""
+    for tool in agent.tools:
+        if name in (tool.offered.name, tool.use.capability):
+            return tool
+    for effect in agent.effects:
+        definition = context.ir.steps[effect.step]
+        if isinstance(definition, Effect) and name in (effect.offered.name, definition.use.capability):
+            return effect
+    raise InterlockError("policy_denied", "this step has no such tool")
+
+
+def _after_effect(context: DecisionContext, step: StepState, agent: Agent, fan: FanOut) -> e.PlanEvent:
+    """Tells the model how the effect that it proposed has ended."""
+    name, failure = fan.source.effect, next(iter(fan.failed.values()), None)
+    if failure and agent_effects.stops_agent(context, failure):
+        return e.ErrorRaised(step.thread, failure, step.name)
+    untrusted = next(each.untrusted for each in agent.effects if each.step == context.ir.step(name).id)
+    return _observed(step, agent_effects.outcome(context.state, name, failure), untrusted or failure is not None)
 
 
 def _observed(step: StepState, value: Json, untrusted: bool) -> e.ConversationExtended:

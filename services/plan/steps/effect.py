@@ -12,7 +12,7 @@ from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import Effect, Requirement
 from interlock.contracts.step_ref import StepRef
-from interlock.contracts.values import Json
+from interlock.contracts.values import Json, digest
 from interlock.journal.run.state import RunState, StepState
 from interlock.services.plan import commands, tasks
 from interlock.services.plan.context import DecisionContext, Events
@@ -37,12 +37,22 @@ def prepare(context: DecisionContext, step: StepState, effect: Effect) -> e.Prep
         undo = msgspec.structs.replace(original, attempt=attempt, reads={}, overruled_by=state.inbox.overruled_by)
         return e.Prepare(step.name, step.turn + 1, undo)
     args_at = None if NOW not in effect.reads else step.mutation.args_at if step.mutation else context.now
-    args = commands.arguments(context, effect, effect.use, None if args_at is None else {NOW: instant_text(args_at)})
+    if effect.chosen_by:
+        commands.require_scope(effect.use, args := context.thread.artifacts["args"])
+    else:
+        then = None if args_at is None else {NOW: instant_text(args_at)}
+        args = commands.arguments(context, effect, effect.use, then)
     if step.amendment:
         commands.require_scope(effect.use, args := args | step.amendment.changes)
-    key, reads = _key(context, effect), context.scope(effect.gate_reads)
+    key, reads = _key(context, effect) if effect.key else _key_of_call(state, step), context.scope(effect.gate_reads)
     mutation = e.Mutation(effect.use.capability, key, args, state.principal, attempt, reads, args_at=args_at)
     return e.Prepare(step.name, step.turn + 1, mutation)
+
+
+def _key_of_call(state: RunState, step: StepState) -> str:
+    """Returns the default key of an agent's effect, which no other call of any run has."""
+    key = f"{state.run}:{step.name}"
+    return key if len(key) <= MAX_KEY_LENGTH else f"{state.run}:{digest(step.name.encode())}"
 
 
 def _key(context: DecisionContext, effect: Effect) -> str:

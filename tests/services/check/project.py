@@ -5,6 +5,7 @@ import re
 from pydantic import BaseModel
 
 from interlock.contracts import Toolbox
+from interlock.contracts.capabilities import Capability
 from interlock.contracts.library import Library, WorkflowText
 from interlock.contracts.settings import Settings
 from interlock.services.adapters.python.adapter import PythonAdapter
@@ -84,12 +85,12 @@ CATALOG = {
     each.name: each
     for tool in (get_order, clean, score, fetch, read_vault, list_staff, pay, wire, log)
     for each in [PythonAdapter(tool).capability]
-}
+} | {"llm": Capability(name="llm", kind="model", arguments={})}
 SETTINGS = Settings.model_validate(
     {
         "principals": {"bot": {"roles": ["support"]}, "lead": {"roles": ["finance"]}},
         "policy": [
-            {"name": "work", "allow": ["orders.*", "text.*", "web.*", "pay.*", "log.*", "vault.*"]},
+            {"name": "work", "allow": ["orders.*", "text.*", "web.*", "pay.*", "log.*", "vault.*", "llm"]},
             {"name": "no-secrets", "deny": "vault.*"},
             {"name": "huge-wires", "deny": "pay.wire", "when": "args.amount > 9000"},
             {"name": "wires", "require_approval": "pay.wire", "approvers": "finance"},

@@ -40,4 +40,4 @@ async def test_an_effect_among_an_agents_tools_is_one_mistake(engine, model):
     engine.settings["policy"] += [{"name": "careful", "require_approval": "ops.*", "approvers": "finance"}]
     steps = "[{id: fix, agent: {model: llm, prompt: Fix it, tools: [ops.restart]}}, {end: done}]"
     [found] = (await (await engine.client()).check(spec(steps))).diagnostics
-    assert (found.code, "add an `effect` step after it" in found.hint) == ("unsafe_effect", True)
+    assert (found.code, "approval: {role: ROLE}" in found.hint) == ("unsafe_effect", True)
