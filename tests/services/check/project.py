@@ -85,7 +85,7 @@ CATALOG = {
     each.name: each
     for tool in (get_order, clean, score, fetch, read_vault, list_staff, pay, wire, log)
     for each in [PythonAdapter(tool).capability]
-} | {"llm": Capability(name="llm", kind="model", arguments={})}
+} | {"llm": Capability(name="llm", kind="model", arguments={}, result={})}
 SETTINGS = Settings.model_validate(
     {
         "principals": {"bot": {"roles": ["support"]}, "lead": {"roles": ["finance"]}},
