@@ -275,6 +275,8 @@ def replacements(result: ComparisonResult, editable: EditableValue) -> list[Json
             return near
     if result.holds != (operator == "!=") and operator not in ("<", "<=", ">", ">="):
         return [[] if isinstance(editable.value, list) else "other", *editable.schema.get("enum", ())]
+    if operator == "contains" and editable.value == left:
+        return [f"{left} {right}"]
     if operator == "in":
         return [[*editable.value, left]] if isinstance(editable.value, list) else list(right)[:1]
     return [each for each in (right, left) if each != editable.value and not isinstance(each, Decimal)]
