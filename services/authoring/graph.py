@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple, assert_never
 
+from interlock.contracts import diagram_words, policy
 from interlock.contracts import ir as i
-from interlock.contracts import policy
 from interlock.contracts.cel import notes, templates
 from interlock.contracts.cel.syntax import as_written
 from interlock.contracts.json_schema import formats
 from interlock.contracts.settings import Settings
-from interlock.contracts.step_ref import StepRef, generated_id
+from interlock.contracts.step_ref import StepRef, generated_id, own_id
 
 _LINE_LENGTH = 160
 # Mermaid reads syntax even inside quotes (`%%`, `$$`, Markdown, HTML, `direction TB`), so all but the plainest
@@ -28,6 +28,7 @@ _SHAPES = {
     "wait": ">{}]",
     "for_each": "[/{}\\]",
     "collect": "[\\{}/]",
+    "parallel": "[/{}\\]",
     "branch": "{{{}}}",
     "approval": "{{{{{}}}}}",
     "undo": "[[{}]]",
@@ -44,7 +45,7 @@ _COLOURS = {
 
 
 class _Box(NamedTuple):
-    """A Mermaid subgraph, drawn around a loop's body, a `try`, or steps that run in parallel."""
+    """A Mermaid subgraph, drawn around a loop's body, a `try`, a branch, a called workflow, or concurrent steps."""
 
     id: str
     title: str
@@ -76,9 +77,15 @@ def _vertex_id(name: str) -> str:
     """Returns a step's Mermaid id.
 
     The prefix keeps the id from being a Mermaid keyword. Generated step names get a different prefix, so that `end-1`
-    cannot collide with an author's `end_1`.
+    cannot collide with an author's `end_1`. Each call around a step is written after its length, for the same reason.
     """
-    return f"auto_{name.replace('-', '__')}" if StepRef(name).is_generated else f"step_{name}"
+    *calls, own = name.split(".")
+    own = "".join(f"{len(call)}{call}_" for call in calls) + own
+    return f"auto_{own.replace('-', '__')}" if StepRef(name).is_generated else f"step_{own}"
+
+
+def _approval_id(name: str) -> str:
+    return _vertex_id(name).replace("step_", "approve_", 1)
 
 
 def _listed(word: str, names: Iterable[str]) -> str:
@@ -90,7 +97,7 @@ def _title(step_id: str) -> str:
 
 
 def _boxes(ir: i.IR) -> dict[tuple[str, ...], _Box]:
-    """Returns a box for each loop, fan-out and `try`, outermost first.
+    """Returns a box for each loop, fan-out, branch, call and `try`, outermost first.
 
     A box's key holds the prefixes of the spec paths that are inside the box.
     """
@@ -100,11 +107,32 @@ def _boxes(ir: i.IR) -> dict[tuple[str, ...], _Box]:
         boxes[f"{path}.do[", f"{path}.collect"] = _Box(_box_id("do", path), "repeat")
     for index, handler in enumerate(ir.handlers):
         boxes[(f"{handler.path}.try[",)] = _Box(_box_id("try", handler.path), "try", index)
+    for step in ir.steps.values():
+        if isinstance(step, i.Workflow):
+            boxes[(f"{step.path}.workflow.",)] = _Box(_box_id("call", step.path), f"workflow {step.workflow}")
+        for name in step.branches if isinstance(step, i.Parallel) else ():
+            boxes[(f"{step.path}.parallel.{name}[",)] = _Box(_box_id("branch", f"{step.path}.{name}"), f"branch {name}")
     return dict(sorted(boxes.items()))
 
 
 def _box_id(kind: str, path: str) -> str:
-    return "_".join([kind, *re.findall(r"\w+", path)])
+    """A branch's name may hold `-` and `_`. They are spelt out, so that no two names give the same id."""
+    return "_".join([kind, *re.findall(r"\w+", path.replace("_", "__u").replace("-", "__h"))])
+
+
+def _while_open(task: i.Assignee | i.Requirement) -> Iterator[str]:
+    """Yields the label lines for a task's reminders and escalation."""
+    if task.remind_s:
+        yield f"reminder every {diagram_words.length(task.remind_s)}"
+    if task.escalate:
+        yield f"also {task.escalate.role} after {diagram_words.length(task.escalate.after_s)}"
+
+
+def _approval(requirement: i.Requirement, source: str, when: str | None) -> Iterator[str]:
+    people = f"{requirement.count} of " if requirement.count > 1 else ""
+    yield f"approval by {people}{' or '.join(requirement.roles)} ({source})"
+    yield f"when {when}" if when else "always"
+    yield from _while_open(requirement)
 
 
 def _action(step: i.AnyStep) -> list[str]:
@@ -118,9 +146,9 @@ def _action(step: i.AnyStep) -> list[str]:
             undo = "can be undone" if step.rollback == "tool" else "irreversible"
             return [f"effect {step.use.capability}, {undo}", f"key {step.key}"]
         case i.Ask():
-            return [f"ask {step.audience.role}", step.question]
+            return [f"ask {step.audience.role}", step.question, *_while_open(step.audience)]
         case i.Wait():
-            return [f"wait {step.words}"]
+            return [f"wait {diagram_words.wait(step)}"]
         case i.ForEach():
             return [f"for each {step.item}, at most {step.max}, {step.concurrency} at a time"]
         case i.Parallel():
@@ -150,7 +178,8 @@ def _assessment(check: i.Assessor) -> str:
 def _description(step: i.AnyStep) -> list[str]:
     checks = _listed("checks", [*step.checks, *(step.confirm if isinstance(step, i.Effect) else ())])
     reads, writes = _listed("reads", map(as_written, step.reads)), f"writes {step.writes}" if step.writes else ""
-    return [_title(step.id), *_action(step), reads, writes, checks, *map(_assessment, step.assessors)]
+    labels = _listed("labels", step.labels)
+    return [_title(step.id), *_action(step), reads, writes, labels, checks, *map(_assessment, step.assessors)]
 
 
 class _Chart:
@@ -162,6 +191,10 @@ class _Chart:
         self.edges: list[str] = []
         self.classes: dict[str, list[str]] = defaultdict(list)
         self.boxes = _boxes(ir)
+        self._ends: dict[str, list[str]] = defaultdict(list)
+        """The `end` steps of each called workflow, by the id of its call."""
+        for step in (step for step in ir.steps.values() if isinstance(step, i.End)):
+            self._ends[step.id.rpartition(".")[0]].append(step.id)
         self.tries: dict[int, _Box] = {}
         self.approvals = {
             step.id: approval
@@ -178,14 +211,35 @@ class _Chart:
         for index, node in sorted(enumerate(ir.nodes), key=lambda each: self._position(each[1])):
             self._node(node, index)
         for index, box in self.tries.items():
-            for codes, target in ir.handlers[index].catches:
-                self._go(box.id, target, _listed("catch", codes) or "catch any error", "-.->")
+            self._handler(ir.handlers[index], box)
         yield "flowchart TD"
         yield from self._inside(None, "  ")
         yield from (f"  {edge}" for edge in self.edges)
         for name, members in self.classes.items():
             yield f"  classDef {name} {_COLOURS[name]}"
             yield f"  class {','.join(members)} {name}"
+
+    def _handler(self, handler: i.Handler, box: _Box) -> None:
+        for codes, target in handler.catches:
+            if not (handler.interrupt and codes == ("interrupted",)):
+                self._go(box.id, target, _listed("catch", codes) or "catch any error", "-.->")
+        if handler.interrupt is None:
+            return
+        label = f"interrupt {diagram_words.interrupt(handler.interrupt)}"
+        # The error goes to the nearest `catch` for it, which may be outside a loop, a branch or a called workflow.
+        outer = (each for each in self.ir.handlers if handler.path.startswith(f"{each.path}.try["))
+        catches = (
+            catch for each in (handler, *sorted(outer, key=lambda each: -len(each.path))) for catch in each.catches
+        )
+        caught_at = next((target for codes, target in catches if not codes or "interrupted" in codes), None)
+        if caught_at is None:
+            self._vertex(f"{box.id}_interrupted", "fail", ["fail", "interrupted"], self._boxes_around(handler.path))
+            self._edge(box.id, f"{box.id}_interrupted", label, "-.->")
+        else:
+            self._go(box.id, caught_at, label, "-.->")
+
+    def _boxes_around(self, path: str) -> list[_Box]:
+        return [box for prefixes, box in self.boxes.items() if path.startswith(prefixes)]
 
     def _path(self, node: i.AnyNode) -> str:
         return self.ir.steps[node.steps[0]].path if isinstance(node, i.Group) else node.path
@@ -222,11 +276,10 @@ class _Chart:
             [name for name in node.steps if not self.ir.steps[name].after] if isinstance(node, i.Group) else [node.id]
         )
         for name in first:
-            self._edge(source, f"approve_{name}" if name in self.approvals else _vertex_id(name), label, arrow)
+            self._edge(source, _approval_id(name) if name in self.approvals else _vertex_id(name), label, arrow)
 
     def _node(self, node: i.AnyNode, index: int) -> None:
-        path = self._path(node)
-        boxes = [box for prefixes, box in self.boxes.items() if path.startswith(prefixes)]
+        boxes = self._boxes_around(self._path(node))
         self.tries |= {box.handler: box for box in reversed(boxes) if box.handler is not None}
         if isinstance(node, i.Group):
             self._group(node, index, boxes)
@@ -251,7 +304,7 @@ class _Chart:
                 self._go(name, node.next, "no")
                 self._go(name, node.at_max, f"after {node.max} rounds", "-.->")
             case i.Collect():
-                self._vertex(name, "collect", ["collect", reads], boxes)
+                self._vertex(name, "collect", ["join" if node.path.endswith(".join") else "collect", reads], boxes)
             case i.Undo():
                 self._vertex(name, "undo", [title, _listed("undo", node.targets)], boxes)
                 self._go(name, node.next)
@@ -266,14 +319,22 @@ class _Chart:
         for step in steps:
             name = _vertex_id(step.id)
             if step.id in self.approvals:
-                self._vertex(f"approve_{step.id}", "approval", self.approvals[step.id], boxes)
-                self._edge(f"approve_{step.id}", name)
+                self._vertex(_approval_id(step.id), "approval", self.approvals[step.id], boxes)
+                self._edge(_approval_id(step.id), name)
             self._vertex(name, str(step.__struct_config__.tag), _description(step), boxes)
             for before in step.after:
                 self._edge(_vertex_id(before), name)
             if isinstance(step, i.ForEach):
                 self._go(name, step.body, f"each {step.item}", "==>")
                 self._go(_vertex_id(generated_id(step.id, "collect")), group.next, "all items done")
+            elif isinstance(step, i.Parallel):
+                for branch, start in step.branches.items():
+                    self._go(name, start, branch, "==>")
+                self._go(_vertex_id(generated_id(step.id, "join")), group.next, "all branches done")
+            elif isinstance(step, i.Workflow):
+                self._go(name, step.body, "call", "==>")
+                for end in self._ends[step.id]:
+                    self._go(_vertex_id(end), group.next, f"{own_id(step.id)} returns")
             elif isinstance(step, i.Overrun):
                 if step.on_error.get("budget_exceeded") == "escalate":
                     self._go(name, group.next, "if a person allows more", "-.->")
@@ -283,8 +344,7 @@ class _Chart:
     def _approvals(self, step: i.Effect) -> Iterator[str]:
         """Yields the label lines for the approvals that an effect may need."""
         if (own := step.approval) and own.requirement:
-            yield f"approval by {' or '.join(own.requirement.roles)} (spec)"
-            yield f"when {own.when}" if own.when else "always"
+            yield from _approval(own.requirement, "spec", own.when)
         facts = policy.facts(self.ir.workflow, step.use)
         # Arguments that may hold a decimal or a time count as unknown, since comparing them needs the tool's schema.
         texts = (text for _, text in templates.strings_in(step.use.args))
@@ -294,5 +354,6 @@ class _Chart:
         conditions = {rule.name: rule.when for rule in self.settings.policy}
         for requirement in ruling.required:
             for rule in requirement.reasons:
-                yield f"approval by {' or '.join(requirement.roles)} (policy {rule})"
-                yield f"when {conditions[rule]}" if conditions.get(rule) else "always"
+                yield from _approval(requirement, f"policy {rule}", conditions.get(rule))
+        if own and own.amend and (own.requirement or ruling.required):
+            yield _listed("may amend", own.amend)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import assert_never
 
+from interlock.contracts import diagram_words
 from interlock.contracts import ir as i
 from interlock.contracts.cel import notes
 from interlock.contracts.step_ref import StepRef
@@ -36,17 +37,38 @@ def draw(ir: i.IR, statuses: Mapping[str, str]) -> Rows:
     return _Layout(ir, statuses).top_level()
 
 
+def _statuses_inside(ir: i.IR, statuses: Mapping[str, str]) -> dict[str, set[str]]:
+    """Returns, for each execution of a step that holds others, the statuses of the innermost steps in it."""
+    holders = {step.id: step for step in ir.steps.values() if _captions(step)}
+    paths = {each.id: each.path for each in (*holders.values(), *ir.nodes) if not isinstance(each, i.Group)}
+    found: dict[str, set[str]] = defaultdict(set)
+    for name, status in statuses.items():
+        if status != "verified" and (ref := StepRef.parse(name)).id not in holders and not ref.is_undo:
+            for holder in (each for each in holders.values() if ir.steps[ref.id].path.startswith(f"{each.path}.")):
+                outer = (each for each in ref.parents if holder.path.startswith(f"{paths[each.id]}."))
+                found[StepRef(holder.id, tuple(outer)).name].add(_SHOWN_AS.get(status, status))
+    return found
+
+
+def _shown(status: str, inside: set[str]) -> str:
+    """A step that holds others is shown as waiting if they only wait, and as cancelled if they were interrupted."""
+    if status == "ready" and "waiting" in inside and inside.isdisjoint({"running", "retrying"}):
+        return "waiting"
+    return "cancelled" if status == "failed" and inside == {"cancelled"} else _SHOWN_AS.get(status, status)
+
+
 class _Layout:
     """Nests the flat IR by spec path. For example, `steps[0].do[2]` is the third part of the block `steps[0].do`."""
 
     def __init__(self, ir: i.IR, statuses: Mapping[str, str]) -> None:
         self._ir = ir
         self._tallies: dict[str, Counter[str]] = defaultdict(Counter)
+        inside = _statuses_inside(ir, statuses)
         for name, own in statuses.items():
             if not (step := StepRef.parse(name)).is_undo:
                 undo = statuses.get(step.undo.name)
                 status = own if undo is None else "undone" if undo == "verified" else undo
-                self._tallies[step.id][_SHOWN_AS.get(status, status)] += 1
+                self._tallies[step.id][_shown(status, inside[name])] += 1
         self._parts: dict[str, i.Group | i.Branch | i.Loop | i.Undo | i.Handler] = {
             each.path: each for each in ir.handlers
         }
@@ -89,8 +111,8 @@ class _Layout:
         kind, tally = str(step.__struct_config__.tag), self._tallies[step.id]
         state = next((status for status in _MOST_URGENT_FIRST if tally[status]), "not run")
         counts = tally.most_common() if tally.total() > 1 else []
-        arms = self._arms(step.path, {"do": ""}) if isinstance(step, i.ForEach) else []
-        return Box(kind if StepRef(step.id).is_generated else step.id, _action(step), kind, state, counts, arms)
+        title = kind if StepRef(step.id).is_generated else step.id
+        return Box(title, _action(step), kind, state, counts, self._arms(step.path, _captions(step)))
 
     def _control(self, part: i.Branch | i.Loop | i.Undo | i.Handler) -> Box:
         match part:
@@ -105,12 +127,20 @@ class _Layout:
             case i.Undo():
                 title, action, captions = "undo", ", ".join(part.targets), {}
             case i.Handler():
-                title, action, captions = "try", "", {"try": ""}
+                interrupt = f"interrupt {diagram_words.interrupt(part.interrupt)}" if part.interrupt else ""
+                title, action, captions = "try", interrupt, {"try": ""}
                 for n, (codes, _) in enumerate(part.catches):
                     captions[f"catch[{n}].then"] = f"catch {', '.join(codes) or 'any error'}"
             case _:
                 assert_never(part)
         return Box(title, action, arms=self._arms(part.path, captions))
+
+
+def _captions(step: i.AnyStep) -> dict[str, str]:
+    """Returns the caption of each block inside a step, by the block's path from that step."""
+    if isinstance(step, i.Parallel):
+        return {f"parallel.{name}": name for name in step.branches}
+    return {"workflow.steps": ""} if isinstance(step, i.Workflow) else {"do": ""} if isinstance(step, i.ForEach) else {}
 
 
 def _action(step: i.AnyStep) -> str:
@@ -122,7 +152,8 @@ def _action(step: i.AnyStep) -> str:
         case i.Ask():
             return f"ask {step.audience.role or 'the submitter'}"
         case i.Wait():
-            return f"wait for {' or '.join(step.signals)}" if step.signals else f"wait {notes.written(step.words)}"
+            signals = f"for {' or '.join(step.signals)}{diagram_words.about(step)}"
+            return f"wait {signals if step.signals else diagram_words.wait(step)}"
         case i.ForEach():
             return f"for each {step.item}"
         case i.Parallel():

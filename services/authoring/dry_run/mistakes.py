@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from interlock.contracts import diagram_words
 from interlock.contracts.errors import ErrorCode, FieldPath, did_you_mean
 from interlock.contracts.ir import IR, Effect, Step
 from interlock.contracts.positions import Finding
@@ -84,7 +85,7 @@ def _why_not(ir: IR, name: str, entry: Interruption) -> tuple[str, str] | None:
         cause = f"the signal {entry.signal}" if entry.signal else "a time limit"
         return (
             f"{name} is not interrupted by {cause}",
-            f"it is interrupted {' or '.join(each.words for each in around)}",
+            f"it is interrupted {' or '.join(map(diagram_words.interrupt, around))}",
         )
     if entry.late and not isinstance(step, Effect):
         return f"{name} is not an effect, so no interrupt is too late for it", "remove 'late'"

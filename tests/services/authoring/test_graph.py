@@ -97,6 +97,65 @@ async def test_blocks_are_boxed(draw):
     }
 
 
+COMPOSED = """
+- try:
+    - parallel:
+        a-b: [{id: sub, workflow: holder}]
+        a_b: [{id: sub_hold, wait: {signal: [yes, no], about: "${run.id}"}}]
+        empty: []
+  interrupt: {signal: cancel}
+  catch: [{codes: [interrupted], then: [{id: stopped, end: 0}]}]
+- try: [{id: nap, wait: {for: 90m}}]
+  interrupt: {after: 1h}
+- {id: done, end: 1}
+"""
+HOLDER = """
+- try:
+    - id: hold
+      effect: stock.hold
+      with: {amount: 1}
+      key: k
+      rollback: tool
+      approval: {role: finance, count: 2, remind: 1d, escalate: {after: 36h, role: operator}, amend: {amount: self > 0}}
+  interrupt: {after: 2d}
+- {id: held, end: 1}
+"""
+
+
+async def test_branches_calls_and_interrupts(engine, draw):
+    engine.define("holder", HOLDER)
+    chart = await draw(spec(COMPOSED, capabilities=["stock.hold"]))
+    assert edges(chart) == {
+        ("start", "", "auto_parallel__1"),
+        ("auto_parallel__1", "a-b", "step_sub"),
+        ("auto_parallel__1", "a_b", "step_sub_hold"),
+        ("auto_parallel__1", "empty", "auto_parallel__1__join"),
+        ("step_sub", "call", "approve_3sub_hold"),
+        ("approve_3sub_hold", "", "step_3sub_hold"),
+        ("step_3sub_hold", "", "step_3sub_held"),
+        ("step_3sub_held", "sub returns", "auto_parallel__1__join"),
+        ("step_sub_hold", "", "auto_parallel__1__join"),
+        ("auto_parallel__1__join", "all branches done", "step_nap"),
+        ("step_nap", "", "step_done"),
+        ("try_steps_0", "interrupt on signal cancel", "step_stopped"),
+        ("try_steps_0_try_0_parallel_a__hb_0_workflow_steps_0", "interrupt after 2d", "step_stopped"),
+        ("try_steps_1", "interrupt after 1h", "try_steps_1_interrupted"),
+    }
+    around = boxes(chart)
+    assert around["step_3sub_hold"] == ["try", "branch a-b", "workflow holder", "try"]
+    assert (around["step_sub_hold"], around["auto_parallel__1__join"]) == (["try", "branch a_b"], ["try"])
+    assert len(set(frames := re.findall(r"subgraph (\w+)", chart))) == len(frames)
+    assert label(chart, "step_sub_hold")[1] == "wait for signal yes or no about ${run.id}"
+    assert label(chart, "step_nap")[1] == "wait 1h30m"
+    assert label(chart, "approve_3sub_hold") == [
+        "approval by 2 of finance (spec)",
+        "always",
+        "reminder every 1d",
+        "also operator after 1d12h",
+        "may amend amount",
+    ]
+
+
 async def test_an_effect_shows_its_data_and_who_may_have_to_approve(engine, draw):
     rule = {"require_approval": "stock.*", "approvers": "finance"}
     engine.settings["policy"] = [

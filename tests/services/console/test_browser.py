@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.engine import spec
+
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script><b>now</b> \u202eevil\x1b'
 PATIENCE_MS = 60_000
 DESKTOP, PHONE = {"width": 1200, "height": 760}, {"width": 375, "height": 720}
@@ -287,3 +289,27 @@ def test_a_redacted_path_in_a_fan_out_is_on_no_part_of_the_page(console, open_as
     assert [page.locator(f"#{part} .redacted").count() for part in ("inputs", "effects")] == [2, 4]
     assert [secret for secret in ("hush-ann", "Ж") if secret in page.content()] == []
     check_layout(page, "redacted")
+
+
+def test_the_diagram_draws_branches_side_by_side_and_tallies_a_called_step(console, open_as):
+    called = spec("[{id: order, ask: {role: legal, question: Which order}}, {end: '${order}'}]", workflow="drawn")
+    console.ask(lambda client: client.publish(called))
+    run = console.run("""
+        - try:
+            - parallel:
+                lines: [{id: each, for_each: [1, 2], do: [{id: match, workflow: drawn}]}]
+                timing: [{id: known, set: 1}, {id: pause, wait: {for: 90m}}]
+          interrupt: {signal: cancel, after: 2d}
+          catch: [{codes: [interrupted], then: [{end: cancelled}]}]
+        - end: done
+    """)
+    page = open_as("on-call", f"/runs/{run.run}")
+    order, known = (page.locator(f'.box[data-step="{name}"]') for name in ("match.order", "known"))
+    expect(order.locator(".state")).to_have_text("2 waiting")
+    expect(page.locator('.box[data-step="try"]')).to_contain_text("interrupt on signal cancel or after 2d")
+    check_layout(page, "branches")
+    assert order.bounding_box()["x"] + order.bounding_box()["width"] <= known.bounding_box()["x"]
+    console.ask(lambda client: client.signal(run.run, "cancel"))
+    expect(status(page)).to_have_text("succeeded")
+    expect(page.locator('.box[data-step="match"] .state')).to_have_text("2 cancelled")
+    check_layout(page, "interrupted")

@@ -34,3 +34,39 @@ async def test_blocks_nest_and_independent_steps_share_a_row(engine):
         [{"while": {"at most 3 times": [[{"if": {"then": [["again"]]}}]]}}],
         ["end"],
     ]
+
+
+COMPOSED = """
+    - try:
+        - id: each
+          for_each: [1, 2, 3]
+          do:
+            - parallel:
+                left: [{id: match, workflow: inner}]
+                right: [{id: other, set: 1}]
+      interrupt: {signal: cancel, after: 2d}
+    - end: done
+    """
+
+
+def flattened(rows):
+    for box in (box for row in rows for box in row):
+        yield box
+        yield from (inner for _, arm in box.arms for inner in flattened(arm))
+
+
+async def test_branches_and_calls_nest_and_their_steps_are_tallied(engine):
+    engine.define("inner", "[{id: order, ask: {role: finance, question: Which}}, {end: 1}]")
+    ir = await (await engine.client()).lower(spec(COMPOSED))
+    statuses = {"each": "ready"}
+    for index, (holder, order) in enumerate([("verified", "verified"), ("ready", "waiting"), ("ready", "running")]):
+        statuses |= {f"each[{index}].{name}": holder for name in ("parallel-1", "match")}
+        statuses[f"each[{index}].match.order"] = order
+    rows = diagram.draw(ir, statuses)
+    branches = {"left": [[{"match": {"": [["match.order"], ["end"]]}}]], "right": [["other"]]}
+    assert outline(rows) == [[{"try": {"": [[{"each": {"": [[{"parallel": branches}]]}}]]}}], ["end"]]
+    boxes = {box.title: box for box in flattened(rows)}
+    assert boxes["try"].action == "interrupt on signal cancel or after 2d"
+    for title in ("parallel", "match", "match.order"):
+        assert dict(boxes[title].counts) == {"verified": 1, "waiting": 1, "running": 1}
+    assert boxes["each"].state == "running"
