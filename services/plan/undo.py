@@ -3,6 +3,8 @@
 A run undoes only effects that it applied, newest first, each at most once.
 """
 
+from itertools import takewhile
+
 from interlock.contracts.events import NodeEntered
 from interlock.contracts.ir import Effect
 from interlock.contracts.step_ref import StepRef, parents_in
@@ -40,8 +42,11 @@ def _taken(context: DecisionContext, name: str) -> bool:
 
 def _related(context: DecisionContext, undoing: str, applying: str) -> bool:
     """Whether one thread is the other or lies inside it. A fan-out item must never undo a sibling item's effects."""
-    parents = list(parents_in(applying))
+    own = parents_in(undoing)
+    # A call that the undo is not inside counts as one step of the thread that made it.
+    ids = {parent.id for parent in own}
+    parents = list(takewhile(lambda parent: parent.position is not None or parent.id in ids, parents_in(applying)))
     # A branch's name ends with the iterations that it was forked in. It counts as the thread that forked it.
     while parents and parents[-1].id in context.program.while_loops:
         parents.pop()
-    return all(one == other for one, other in zip(parents_in(undoing), parents, strict=False))
+    return all(one == other for one, other in zip(own, parents, strict=False))

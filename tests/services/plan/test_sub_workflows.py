@@ -159,3 +159,16 @@ async def test_only_the_input_that_is_stale_stops_an_effect_in_the_callee(engine
     engine.skip(7201)
     errors = [(await engine.ends(run.run)).error for run in runs]
     assert ([error and error.code for error in errors], bank.seen) == ([None, "invalid_input"], ["ann"])
+
+
+@pytest.mark.parametrize(
+    "callee", [PAYS, f"- {{id: all, for_each: [ann], do: [{pay('send', '${item}')}]}}\n- end: done"]
+)
+async def test_an_undo_in_an_item_reaches_a_call_that_was_made_before_the_loop(engine, bank, callee):
+    engine.define("payer", callee, inputs=TO)
+    steps = """
+        - {id: sub, workflow: payer, with: {to: ann}}
+        - {id: each, for_each: [1, 2], do: [{undo: [sub]}]}
+        - end: done
+    """
+    assert ((await engine.run(steps, capabilities=BANK)).output, bank.seen) == ("done", ["ann", "-ann"])
