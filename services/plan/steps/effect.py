@@ -104,7 +104,9 @@ def amend(context: DecisionContext, step: StepState, task: e.TaskOpened, changes
     assert isinstance(previewed, e.PreviewVerified)
     added = _added_requirements(context, step, previewed, {"args": task.args, "preview": task.preview})
     earlier, original = (step.amendment.changes, step.amendment.original) if step.amendment else ({}, task.args)
-    void = tuple(grant.name for grant in _grants(context.state, step, previewed.hash))
+    # Approvals of other hashes are void too, since a later amendment or preview could bring such a hash back.
+    hashes = dict.fromkeys(context.state.tasks[each].hash or "" for each in step.approvals)
+    void = tuple(grant.name for each in hashes for grant in _grants(context.state, step, each))
     return e.EffectAmended(step.name, step.turn, earlier | changes, original, (*previewed.required, *added), void)
 
 

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 
+from interlock.contracts import NotApplied
 from interlock.contracts.errors import InterlockError
 from tests.support.engine import ALLOW_ALL, PRINCIPALS
 
@@ -172,3 +173,30 @@ async def test_a_catch_tells_a_rejection_from_an_expiry(engine):
     engine.skip(DAY_S + 1)
     assert (await engine.ends(expired.run)).output == "expired"
     assert sorted((await engine.ends(whole.run)).output) == ["code", "message", "path", "stage", "step"]
+
+
+async def test_an_amendment_voids_the_approvals_of_an_earlier_preview_too(engine):
+    fee, refusals, payments = 1, [], []
+
+    @engine.tools.effect("bank.pay")
+    def pay(vendor: str, amount: Decimal) -> Decimal:
+        nonlocal fee
+        if not refusals:
+            fee = 2
+            refusals.append(amount)
+            raise NotApplied("busy", retry=True)
+        payments.append(amount)
+        return amount
+
+    @pay.preview
+    def quote(vendor: str, amount: Decimal) -> int:
+        return fee
+
+    steps = paying("{role: finance, amend: {amount: self <= args.amount}}", "retry: {backoff: 1ms}")
+    [first] = (await engine.run(steps)).tasks
+    [task] = (await approve(engine, "boss", first)).tasks
+    deputy = await engine.client("deputy")
+    [task] = (await deputy.amend(task.id, {"amount": "900.00"})).tasks
+    fee = 1
+    again = await deputy.amend(task.id, {"amount": "12000.00"})
+    assert (payments, [(each.hash, each.approved_by) for each in again.tasks]) == ([], [(first.hash, ())])
