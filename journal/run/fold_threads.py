@@ -23,7 +23,9 @@ def apply(state: RunState, event: e.ThreadEvent) -> None:
         case e.SlotReleased() | e.SlotAcquired() | e.ItemFinished():
             _item(state, thread, event)
         case e.InterruptArmed():
-            thread.watches[event.handler], state.watching[thread.name] = Watch(event), None
+            # After a `resume`, an outer block can be armed later than an inner one. Its index is always the lower.
+            thread.watches = dict(sorted((thread.watches | {event.handler: Watch(event)}).items()))
+            state.watching[thread.name] = None
         case e.InterruptFired():
             watch = thread.watches[event.handler]
             watch.fired_at, watch.arrival = event.at, take_signal(state, event.signal) if event.signal else None

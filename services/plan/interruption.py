@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from interlock.contracts import events as e
 from interlock.contracts import signals
 from interlock.contracts.errors import Failure, InterlockError
-from interlock.contracts.ir import Effect, Handler
+from interlock.contracts.ir import IR, Effect, Handler
 from interlock.contracts.step_ref import StepRef, id_within
 from interlock.contracts.values import Json
 from interlock.journal.run import interrupts
-from interlock.journal.run.state import StepState, Watch
+from interlock.journal.run.state import RunState, StepState, Watch
 from interlock.services.plan.cancellation import stop_step
 from interlock.services.plan.context import DecisionContext, Events
 from interlock.services.plan.steps.advance import advance
@@ -44,12 +44,26 @@ def watch_blocks(context: DecisionContext) -> Events:
 
 def _arm(context: DecisionContext, index: int, handler: Handler) -> e.ThreadEvent:
     assert handler.interrupt
-    until = None if handler.interrupt.after_s is None else context.now + handler.interrupt.after_s
+    until = _deadline(handler, context.now)
     try:
         return e.InterruptArmed(context.thread.name, index, handler.path, addresses(context, handler.interrupt), until)
     except InterlockError as error:
         failure = Failure(error.code, error.message, "plan", path=f"{handler.path}.interrupt.about")
         return e.ErrorRaised(context.thread.name, failure)
+
+
+def arm_again(ir: IR, state: RunState, now: float) -> Events:
+    """Returns the events that arm afresh each interrupt that failed the run.
+
+    They are stored with `Reopened`, because the items and branches in a block move before the thread that entered it.
+    """
+    raised = (watch.armed for thread in state.threads.values() for watch in thread.watches.values() if watch.raised)
+    return [replace(armed, until=_deadline(ir.handlers[armed.handler], now)) for armed in raised]
+
+
+def _deadline(handler: Handler, now: float) -> float | None:
+    assert handler.interrupt
+    return None if handler.interrupt.after_s is None else now + handler.interrupt.after_s
 
 
 def wind_down(context: DecisionContext, watch: Watch) -> Events:

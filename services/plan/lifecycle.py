@@ -5,7 +5,7 @@ from interlock.contracts.cel import expressions, ir_version
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.program import Program
 from interlock.journal.run.state import OVERTIME, ROLLBACK, ROOT, RunState, Thread
-from interlock.services.plan import freshness
+from interlock.services.plan import freshness, interruption
 from interlock.services.plan.context import DecisionContext, Events
 from interlock.services.plan.decide import NOTHING, Decision
 
@@ -20,7 +20,7 @@ def steer(program: Program | None, state: RunState, now: float) -> Decision:
     """
     checked = state.inbox.checked
     if state.finished and state.wanted_round > state.round:
-        return Decision([e.Reopened(now)])
+        return Decision([e.Reopened(now), *(interruption.arm_again(program.ir, state, now) if program else ())])
     if state.halted or checked is None:
         return NOTHING
     if isinstance(checked, e.Rejected):

@@ -210,3 +210,38 @@ async def test_a_secret_that_a_wait_is_about_is_hidden(engine):
     sections = {"declared": {"card": {"classification": "confidential"}}, "escalation": {"role": "finance"}}
     run = await engine.run('- wait: {signal: go, about: "${card}"}\n- end: 1', {"card": "4111"}, **sections)
     assert (await (await engine.client("boss")).show(run.run)).waiting_for == ("[redacted]",)
+
+
+async def test_resume_arms_a_block_again_before_any_branch_in_it_moves(engine):
+    reads = []
+
+    @engine.tools.read("stock.count")
+    def count() -> int:
+        reads.append(1)
+        return 1
+
+    fork = "{parallel: {a: [{id: n, call: stock.count}]}}"
+    run = await engine.run(f"- wait: {{signal: go}}\n- {{try: [{fork}], interrupt: {{signal: stop}}}}\n- end: done")
+    for name in ("stop", "stop", "go"):
+        await send(engine, run, name)
+    client = await engine.client()
+    assert ((await client.resume(run.run)).error.code, reads) == ("interrupted", [])
+    assert ((await client.resume(run.run)).output, reads) == ("done", [1])
+
+
+async def test_resume_replays_when_an_outer_block_ran_out_of_time_meanwhile(engine):
+    inner = "{try: [{parallel: {a: [{id: w, wait: {signal: go}}]}}], interrupt: {signal: stop}}"
+    catch = "[{codes: [tool_error], then: [{end: caught}]}]"
+    run = await engine.run(block(inner, interrupt="{after: 1h}", catch=catch))
+    assert (await send(engine, run, "stop")).error.reason == "signal"
+    engine.skip(3601)
+    assert (await (await engine.client()).resume(run.run)).error.reason == "timeout"
+    await engine.require_replays()
+
+
+async def test_after_resume_the_outer_of_two_interrupts_still_comes_first(engine):
+    inner = "{try: [{wait: {signal: go}}], interrupt: {signal: skip}, catch: [{then: [{end: skipped}]}]}"
+    run = await engine.run(f"- {{try: [{inner}], interrupt: {{signal: stop}}}}\n- end: done")
+    for name in ("stop", "stop", "skip"):
+        await send(engine, run, name)
+    assert (await (await engine.client()).resume(run.run)).error.code == "interrupted"
