@@ -105,10 +105,9 @@ class Plan:
         if may_follow and self._skips and not (fused or cached.applied) and len(records) == 1:
             origin = _with_shortcut(origin, state, records[0][1][-1])
         vouches = bool(fused or origin.alone or origin.success)
-        # An effect must not be released past a stored signal that interrupts it and that this planner has not read.
-        races = bool(state.watching) and any(isinstance(event, e.Apply) for event in events)
-        whole_run = opening.compiles or (may_follow and (vouches or races or opening.whole_run))
-        record = await self._append(cached, origin, header, records, whole_run)
+        whole_run = opening.compiles or (may_follow and (vouches or opening.whole_run))
+        guarded = max(whole_run, _racing_records(state, records) if may_follow else 0)
+        record = await self._append(cached, origin, header, records, guarded)
         delivery.call = Call(fused, record, state.ir) if fused and record else None
         delivery.answer, delivery.through = _UNANSWERED, record.sequence if fused and record else cached.position
         return done
@@ -128,19 +127,19 @@ class Plan:
         return events, moves < _MOVES_PER_DECISION
 
     async def _append(
-        self, cached: CachedRun, origin: Origin, header: e.DecisionHeader, records: list[routing.Draft], whole_run: bool
+        self, cached: CachedRun, origin: Origin, header: e.DecisionHeader, records: list[routing.Draft], guarded: int
     ) -> Record | None:
         """Stores the records, each by compare-and-set on the plan stage's records, and returns the last.
 
-        With `whole_run`, the first append conflicts with a new record from any sender.
+        The first `guarded` appends conflict with a new record from any sender.
         """
         record = None
-        for queue, events in records:
+        for number, (queue, events) in enumerate(records):
+            whole_run = number < guarded
             origin = origin._replace(causes=tuple(cached.causes))
             expect = cached.position if whole_run else cached.lanes.get("plan", 0)
             record = await self._journal.append("plan", queue, origin, [header, *events], expect, whole_run=whole_run)
             cached.planned(record, events, whole_run and self._journal.storage.lanes_exclude)
-            whole_run = False
         return record
 
     async def _set_timer(self, cached: CachedRun, scheduler: Scheduler, delivery: Delivery) -> None:
@@ -149,6 +148,19 @@ class Plan:
         if wake_at is not None and (delivery.timer or wake_at != scheduler.timer_at):
             await self._journal.queues.schedule(routing.PLAN, delivery.message.record, wake_at)
             scheduler.timer_at = wake_at
+
+
+def _racing_records(state: RunState, records: list[routing.Draft]) -> int:
+    """Counts a decision's records up to the last one that must not pass a request which the planner has not read.
+
+    An effect must not be released past a signal that interrupts it, nor a task be closed past its decision.
+    """
+    for number in range(len(records), 0, -1) if state.watching or state.tasks else ():
+        for event in records[number - 1][1]:
+            is_expiry = isinstance(event, e.TaskClosed) and event.outcome == "expired"
+            if is_expiry or isinstance(event, e.InterruptFired) or (state.watching and isinstance(event, e.Apply)):
+                return number
+    return 0
 
 
 def _with_shortcut(origin: Origin, state: RunState, last: e.Event) -> Origin:

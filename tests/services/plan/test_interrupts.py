@@ -4,7 +4,10 @@ import asyncio
 
 import pytest
 
+from interlock.contracts import events as e
 from interlock.contracts.errors import InterlockError
+from interlock.journal import export, routing
+from interlock.journal.store import Origin
 from tests.support.gated_bank import GatedBank, pay
 
 APPROVED = pay("ann", options="approval: {role: finance}")
@@ -245,3 +248,47 @@ async def test_after_resume_the_outer_of_two_interrupts_still_comes_first(engine
     for name in ("stop", "stop", "skip"):
         await send(engine, run, name)
     assert (await (await engine.client()).resume(run.run)).error.code == "interrupted"
+
+
+class Overtaken:
+    """A storage that awaits `request` just before it stores the record that holds `marker` for the `nth` time."""
+
+    def __init__(self, storage, marker, nth, request):
+        self._storage, self._marker, self._left, self._request = storage, marker, nth, request
+
+    def __getattr__(self, name):
+        return getattr(self._storage, name)
+
+    async def append(self, address, data, expect=None):
+        if self._marker in data:
+            self._left -= 1
+            if self._left == 0:
+                await self._request()
+        return await self._storage.append(address, data, expect)
+
+
+async def store_request(engine, event):
+    """Stores what a gateway in another process would."""
+    await engine.journal.append("gateway", routing.PLAN, Origin("r"), [event])
+
+
+async def test_a_signal_between_two_records_of_one_decision_stops_the_second_payment(engine, bank):
+    stop = e.Signalled("bot", "stop", None, None)
+    engine.wrap = lambda storage: Overtaken(storage, b'"apply"', 2, lambda: store_request(engine, stop))
+    await engine.run(block(f"{{parallel: {{a: [{pay('ann')}], b: [{pay('bob')}]}}}}"), id="r")
+    await engine.ends("r")
+    events = [event for each in (await export.gather(engine.journal, "r")).messages() for event in each.envelope.events]
+    assert [each.step for each in events if isinstance(each, e.Apply)] == ["ann"]
+    assert "bob" not in bank.seen
+
+
+@pytest.mark.parametrize(("limit", "expires", "marker"), [("1h", "9h", b"interrupt_fired"), ("9h", "1h", b'"expired"')])
+async def test_an_answer_that_is_stored_while_the_planner_finds_the_time_up_still_counts(
+    engine, limit, expires, marker
+):
+    answer = e.TaskDecided("boss", "r.1", "answered", value="yes")
+    engine.wrap = lambda storage: Overtaken(storage, marker, 1, lambda: store_request(engine, answer))
+    ask = f"{{id: q, ask: {{role: finance, question: Well, expires: {expires}}}}}"
+    await engine.run(block(ask, interrupt=f"{{after: {limit}}}"), id="r")
+    engine.skip(3601)
+    assert (await engine.ends("r")).output == "finished"
