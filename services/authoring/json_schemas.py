@@ -63,6 +63,17 @@ _SPEC_KEYS = {
     "set": "A value to compute.",
     "ask": "A question for a person who has the role.",
     "wait": "A durable pause, for a time or for a signal.",
+    "for": "A duration, such as 1h30m, or a template that gives one.",
+    "until": "A date or a time, or a template that gives one.",
+    "signal": "A signal's name, or a list of which the first to come counts.",
+    "about": "What the signal must be about, such as ${invoice.number}.",
+    "parallel": "Branches by name. They run together, and the next step waits for them all.",
+    "interrupt": "Stops the block on a signal or after a time, and raises `interrupted`.",
+    "labels": "Labels to give the run, by name. They may read `self`.",
+    "title": "The task's name in the inbox.",
+    "remind": "How often to announce the task again while it is open.",
+    "escalate": "Opens the task to one more role after a time.",
+    "amend": "The arguments that an approver may change, each with a condition on its new value, `self`.",
     "if": "A condition, without ${...}. Quote one that starts with '!'.",
     "switch": "Cases to test in order. The first that holds is taken, else `default`.",
     "while": "Repeats `do` while this condition holds, up to `max` times.",
@@ -76,6 +87,13 @@ _SPEC_KEYS = {
     "end": "Finishes the run with this output.",
     "fail": "Fails the run for this reason.",
 }
+_KEYS_IN = {
+    ("WorkflowStep", "workflow"): "The name of the workflow to run.",
+    ("WorkflowStep", "with"): "The called workflow's inputs.",
+    ("Interrupt", "after"): "How long the block may take, from its start.",
+    ("Escalate", "after"): "How long the task is open before the role is added.",
+}
+"""The descriptions of keys that mean something else in one definition."""
 _SETTINGS_KEYS = {
     "journal": "A SQLite file, or nats://host:4222.",
     "tools": "Where the tools come from.",
@@ -84,12 +102,62 @@ _SETTINGS_KEYS = {
 }
 
 
+def _given(*keys: str) -> list[Schema]:
+    """Returns, for each key, a schema that requires it to be there and not `null`."""
+    return [{"required": [key], "properties": {key: {"not": {"type": "null"}}}} for key in keys]
+
+
+_ABOUT = {"if": _given("about")[0], "then": _given("signal")[0]}
+_RULES: dict[str, Schema] = {
+    "Wait": {"oneOf": _given("for", "until", "signal")} | _ABOUT,
+    "Interrupt": {"anyOf": _given("signal", "after")} | _ABOUT,
+    "TryStep": {"anyOf": [*_given("interrupt"), {"required": ["catch"], "properties": {"catch": {"minItems": 1}}}]},
+    "Approval": {
+        "anyOf": [
+            *_given("role"),
+            {
+                "propertyNames": {"enum": ["show", "title", "amend"]},
+                "anyOf": [*_given("title"), {"required": ["amend"], "properties": {"amend": {"minProperties": 1}}}],
+            },
+        ]
+    },
+}
+"""Which keys go together, by definition. The models test this in code, from which no schema is generated."""
+
+
+def _spec() -> Schema:
+    schema = _of_model(Spec, _SPEC_KEYS)
+    for name, rules in _RULES.items():
+        schema["$defs"][name] |= rules
+    for key in ("timeout", "retry"):
+        del schema["$defs"]["WorkflowStep"]["properties"][key]
+    return schema
+
+
+def _scenarios() -> Schema:
+    """Adds the short forms that a scenario file's models expand before they read it."""
+    schema = _of_model(ScenarioFile, {})
+    definitions = schema["$defs"]
+    for world in (definitions["World"], definitions["Scenario"]):
+        for section in (world["properties"][key] for key in ("tools", "people", "interrupts")):
+            turns = section["additionalProperties"]
+            section["additionalProperties"] = {"anyOf": [turns["items"], turns]}
+    response, interruption = definitions["Response"], definitions["Interruption"]
+    words, names = response["properties"]["does"]["anyOf"][0], response["properties"]["by"]["anyOf"][0]
+    response["properties"] |= {word: names for word in words["enum"] if word != "expire"}
+    definitions["Response"] = {"anyOf": [words, response]}
+    interruption["oneOf"] = _given("comes", "signal")
+    definitions["Interruption"] = {"anyOf": [interruption["properties"]["comes"]["anyOf"][0], interruption]}
+    definitions["ExpectedEffect"] = {"anyOf": [{"type": "string"}, definitions["ExpectedEffect"]]}
+    return schema
+
+
 def _of_model(model: type[BaseModel], descriptions: dict[str, str]) -> Schema:
     schema = model.model_json_schema()
-    for definition in (schema, *schema.get("$defs", {}).values()):
+    for name, definition in {"": schema, **schema.get("$defs", {})}.items():
         for key, field in definition.get("properties", {}).items():
             field.pop("title", None)
-            if description := descriptions.get(key):
+            if description := _KEYS_IN.get((name, key)) or descriptions.get(key):
                 field.setdefault("description", description)
             # Editors insert a field's default into the file. The Python types hold a duration as a number of seconds,
             # but a file must give a unit.
@@ -102,9 +170,9 @@ def _of_model(model: type[BaseModel], descriptions: dict[str, str]) -> Schema:
 
 
 SCHEMAS: dict[str, Callable[[], Schema]] = {
-    "spec": lambda: _of_model(Spec, _SPEC_KEYS),
+    "spec": _spec,
     "settings": lambda: _of_model(Settings, _SETTINGS_KEYS),
-    "scenarios": lambda: _of_model(ScenarioFile, {}),
+    "scenarios": _scenarios,
     "ir": lambda: msgspec.json.schema(IR),
     "envelope": lambda: msgspec.json.schema(Envelope),
 }
