@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 from interlock.contracts import events as e
-from interlock.contracts import signals
 from interlock.contracts.durations import instant_text
 from interlock.contracts.values import Json
 from interlock.contracts.views import TimelineEntry
@@ -48,6 +47,7 @@ def timeline(records: Iterable[OpenedRecord], *, brief: bool = False) -> Iterato
             if described := _describe(event):
                 kind, known = described
                 step = task_steps.get(event.task) if isinstance(event, _AboutTask) else getattr(event, "step", None)
+                step = event.failure.step if isinstance(event, e.ErrorRaised) else step
                 principal = event.principal if isinstance(event, e.Request | e.Seen) else None
                 names = _BRIEF if brief else [name for name in known if name not in _BRIEF_ONLY]
                 detail = {name: known[name] for name in names if known.get(name) not in (None, ())}
@@ -94,8 +94,11 @@ def _describe(event: e.Event) -> tuple[str, dict[str, Json]] | None:
             return kind, {"checks": event.checks, "receipt": event.value, "failed": failed}
         case e.Signalled():
             return "signalled", {"name": event.name, "about": event.about, "value": event.value}
-        case e.InterruptFired():
-            return "interrupted", {"name": event.signal and signals.name_of(event.signal)}
+        case e.ErrorRaised(step=None) if event.failure.code == "interrupted":
+            # An interrupt that fires too late to stop a step has no entry.
+            return "interrupted", {"message": event.failure.message}
+        case e.FanOutStarted(kind="workflow"):
+            return "called", {"inputs": event.items[0]}
         case e.CancelRequested():
             overrule = {"overrule_reuse": True, "overrules": "reuse"} if event.overrule_reuse else {}
             return "cancel", {"rollback": event.rollback, **overrule}

@@ -77,6 +77,7 @@ class _Runner:
             update={"journal": MEMORY, "principals": self.principals, "throttle": [], "workers": workers}
         )
         self.project = replace(project, settings=settings)
+        self.project.workflows = project.workflows
         self.project.tools = {name: ScriptedTool(each.capability, self.script) for name, each in project.tools.items()}
         self.project.models = {
             name: ScriptedModel(each.capability, self.script, ir) for name, each in project.models.items()
@@ -174,7 +175,7 @@ class _Runner:
         signal = (
             self.signals.for_wait(state, self.now, self.interruptions.reserves)
             or self.interruptions.next_signal(state, self.now, deciding)
-            or self.signals.for_interrupt(state)
+            or self.signals.for_interrupt(state, self.now)
         )
         if signal:
             name, about = name_of(signal.name), about_of(signal.name)
@@ -191,7 +192,8 @@ class _Runner:
         is_busy = any(state.steps[name].status == "running" for name in state.in_flight)
         if self.interruptions.held or (clock.has_reminders(state) and not is_busy):
             due_at = clock.next_deadline(state, self.ir, self.now)
-        if not (times := [*wakes, *([] if due_at is None else [due_at])]):
+        times = [*wakes, *([] if due_at is None else [due_at])]
+        if not times or (min(times) > self.script.horizon and not state.in_flight):
             return False
         self.now = min(times)
         return True

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from math import inf
 from typing import NamedTuple, TypeVar
 
 from interlock.contracts import prompts
@@ -30,11 +31,13 @@ class Sent(NamedTuple):
 
 
 class PlannedSignal(NamedTuple):
-    """A signal to send, once a step has waited for it for `after_s`. `name` may be an address."""
+    """A signal to send. Its `name` may be an address, such as `cancel/4711`."""
 
     name: str
     value: Json
-    after_s: float = 0.0
+    after_s: float | None = 0.0
+    """How long a step waits for it. With None, it comes to a wait as it does to an interrupt: not before `at`."""
+    at: float = -inf
 
 
 async def _never_hold(step: str, is_sending: bool) -> None:
@@ -54,6 +57,8 @@ class Script:
         self.samples = Samples()
         self.hold: Callable[[str, bool], Awaitable[None]] = _never_hold
         """Is awaited before each reply, with the step's name and whether the call sends an effect."""
+        self.horizon = inf
+        """The time past which the clock moves only for a retry."""
         self._uses: Counter[tuple[str, str]] = Counter()
 
     def signals(self) -> list[PlannedSignal]:

@@ -23,17 +23,20 @@ class Signals:
         for step in (step for step in state.paused if not is_reserved(step)):
             since = self._waiting_since.setdefault(step, now)
             if signal := self._first(awaited := state.steps[step].signals):
-                if since + signal.after_s <= now:
+                if (due_at := signal.at if signal.after_s is None else since + signal.after_s) <= now:
                     return self._take(signal, awaited)
-                self.wakes.append(since + signal.after_s)
+                self.wakes.append(due_at)
         return None
 
-    def for_interrupt(self, state: RunState) -> PlannedSignal | None:
+    def for_interrupt(self, state: RunState, now: float) -> PlannedSignal | None:
         """Takes the next signal that would interrupt a block which the run is inside."""
         watches = (watch for thread in state.watching for watch in state.threads[thread].watches.values())
         signal = self._first(
             armed := [name for each in watches if each.fired_at is None for name in each.armed.signals]
         )
+        if signal and signal.at > now:
+            self.wakes.append(signal.at)
+            return None
         return signal and self._take(signal, armed)
 
     def _first(self, addresses: Sequence[str]) -> PlannedSignal | None:

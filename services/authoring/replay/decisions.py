@@ -22,6 +22,7 @@ from interlock.journal.export import Export
 from interlock.journal.run import fold
 from interlock.journal.run.state import OVERTIME, ROOT, RunState
 from interlock.journal.store import OpenedRecord, decode_ir
+from interlock.services.parse.folders import WorkflowFile
 from interlock.services.plan import lifecycle
 from interlock.services.plan.context import Events
 from interlock.services.plan.decide import PLANNER_VERSION, decide
@@ -41,6 +42,11 @@ class Replay:
         self.state = RunState(self.messages[0].envelope.run)
         blob = next((event.ir for event in events if isinstance(event, e.Compiled)), None)
         self.ir: IR | None = decode_ir(export.blobs.get(blob, b"")) if blob else None
+        called = next(event.called for event in events if isinstance(event, e.Submitted))
+        self.called = [
+            WorkflowFile(file, name, export.blobs.get(text, b"").decode()) for name, (text, file) in called.items()
+        ]
+        """The workflows that the run called, as they were when it was submitted."""
         self._program = Program(self.ir) if self.ir else None
         self.decisions = 0
         self.problem = self._check()
