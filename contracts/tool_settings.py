@@ -1,10 +1,11 @@
 """The entries of `tools` in `interlock.yaml`."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from interlock.contracts.cel import expressions, templates
 from interlock.contracts.cel.syntax import BUILT_IN_NAMES
@@ -17,7 +18,15 @@ from interlock.contracts.values import MAX_VALUE_BYTES, Json
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][A-Za-z0-9_]*)\}")
 HEADER_VALUE = re.compile(r"[!-~]+( +[!-~]+)*")
 _OUR_HEADERS = frozenset({"host", "content-length", "transfer-encoding", "connection", "idempotency-key"})
-_EFFECT_OPTIONS = ("settles_within", "idempotent_for", "reconcile", "rollback", "errors_mean_not_applied", "key_prefix")
+_KEY_OPTIONS = ("key_prefix", "key_header", "key_quoted", "key_field")
+_EFFECT_OPTIONS = (
+    "settles_within",
+    "idempotent_for",
+    "reconcile",
+    "rollback",
+    "errors_mean_not_applied",
+    *_KEY_OPTIONS,
+)
 _OUTCOMES = {"effect": ("applied", "not_applied", "unknown"), "read": ("succeeded", "not_found", "failed")}
 
 
@@ -63,6 +72,40 @@ def _key_prefix(prefix: str) -> str:
     return prefix
 
 
+def _key_header(name: object) -> object:
+    if name is None or isinstance(name, bool):
+        raise InvalidValue("key_header is a header's name", "write `none` to send no header")
+    if not isinstance(name, str) or name.lower() == "idempotency-key":
+        return name
+    if name.lower() in ("content-type", *_OUR_HEADERS):
+        raise InvalidValue(f"the {name} header cannot carry the key", "name the header that the provider documents")
+    return "none" if name.lower() == "none" else _header_name(name)
+
+
+def _key_field(path: str) -> str:
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", path):
+        raise InvalidValue("a key_field is names joined by dots", "write one such as metadata.interlock_key")
+    return path
+
+
+def is_proxy_url(url: str) -> bool:
+    """Whether the text is `http://` or `https://`, an optional login, a host and an optional port."""
+    try:
+        parts = urlsplit(url)
+        is_reachable = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return is_reachable and bool(re.fullmatch(r"https?://[^/?#]+/?", url) and re.fullmatch("[!-~]+", url))
+
+
+def _proxy(url: str) -> str:
+    if "@" in url:
+        raise InvalidValue("the proxy's URL holds a login", "put the URL in a variable, and name that in proxy_env")
+    if not is_proxy_url(url):
+        raise InvalidValue("this is not the URL of an HTTP proxy", "write http://HOST:PORT or https://HOST:PORT")
+    return url
+
+
 def _url(url: str) -> str:
     parts = urlsplit(url)
     if re.search("[{}]", parts.netloc + PLACEHOLDER.sub("", parts.path) + parts.query):
@@ -76,15 +119,18 @@ def _url(url: str) -> str:
     return url
 
 
+def _expressions_in(template: Json) -> Iterator[str]:
+    for _, text in templates.strings_in(template):
+        yield from (part.source for part in templates.split(text) if isinstance(part, templates.Hole))
+
+
 def _reading(*variables: str) -> AfterValidator:
     """A validator for a template whose expressions may read only `variables`."""
 
     def check(template: Json) -> Json:
         try:
-            for _, text in templates.strings_in(template):
-                for hole in templates.split(text):
-                    if isinstance(hole, templates.Hole):
-                        _check_expression(hole.source, variables)
+            for source in _expressions_in(template):
+                _check_expression(source, variables)
         except expressions.ExpressionError as error:
             raise InvalidValue(error.problem, error.hint) from None
         return template
@@ -110,6 +156,7 @@ Variable = Annotated[str, AfterValidator(_variable)]
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 Schema = Annotated[Json, AfterValidator(_schema)]
 Url = Annotated[str, AfterValidator(_url)]
+ListStyle = Literal["indexed", "brackets", "repeated"]
 
 
 class Reconcile(Model):
@@ -118,6 +165,11 @@ class Reconcile(Model):
     call: CapabilityName
     arguments: Annotated[dict[str, Json], _reading("args", "key")] = Field(default_factory=dict, alias="with")
     receipt: Annotated[Json, _reading("result", "args", "key")]
+
+    @property
+    def reads_key(self) -> bool:
+        """Whether the look-up goes by the effect's key."""
+        return any("key" in expressions.names_in(source) for source in _expressions_in([self.arguments, self.receipt]))
 
     @model_validator(mode="after")
     def _can_find(self) -> Self:
@@ -199,7 +251,24 @@ class Headers(Model):
         return self
 
 
-class HttpSource(RemoteTool, Headers):
+class Proxy(Model):
+    """The proxy to connect through. `proxy_env` names a variable that holds its URL, which may then have a login."""
+
+    proxy: Annotated[str, AfterValidator(_proxy)] | None = None
+    proxy_env: Variable | None = None
+
+    @property
+    def has_proxy(self) -> bool:
+        return bool(self.proxy or self.proxy_env)
+
+    @model_validator(mode="after")
+    def _one_proxy(self) -> Self:
+        if self.proxy and self.proxy_env:
+            raise InvalidValue("proxy and proxy_env are both set", "keep one")
+        return self
+
+
+class HttpSource(RemoteTool, Headers, Proxy):
     """A tool that is one HTTP endpoint."""
 
     kind: Literal["read", "effect"]
@@ -207,12 +276,58 @@ class HttpSource(RemoteTool, Headers):
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "POST"
     arguments: Schema = None
     max_response_bytes: int = Field(default=MAX_VALUE_BYTES // 4, ge=1, le=MAX_VALUE_BYTES)
+    encoding: Literal["json", "form"] = "json"
+    form_lists: ListStyle = "indexed"
+    key_header: Annotated[str, BeforeValidator(_key_header)] = "Idempotency-Key"
+    key_quoted: bool = False
+    key_field: Annotated[str, AfterValidator(_key_field)] | None = None
+    # A request that crosses the server's closing of an idle connection has an unknown outcome. So the default is well
+    # under the shortest idle timeouts in common use, such as gunicorn's two seconds.
+    keep_alive: Seconds = 1.0
+
+    @property
+    def uses_query(self) -> bool:
+        """Whether the arguments go in the URL's query, and not in a body."""
+        return self.method in ("GET", "DELETE")
+
+    @property
+    def path_names(self) -> list[str]:
+        """The names of the placeholders in the URL's path."""
+        return list(dict.fromkeys(PLACEHOLDER.findall(self.url)))
+
+    @property
+    def fixed_query_names(self) -> set[str]:
+        return {name for name, _ in parse_qsl(urlsplit(self.url).query, keep_blank_values=True)}
+
+    @property
+    def has_key_header(self) -> bool:
+        return self.kind == "effect" and self.key_header != "none"
+
+    @property
+    def key_path(self) -> list[str]:
+        """The names that lead to `key_field`, or an empty list."""
+        return self.key_field.split(".") if self.key_field else []
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         if self.kind == "read":
             self.require_read()
         self.require_sound_outcomes(self.kind, "status", "body")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_sent(self) -> Self:
+        if "form_lists" in self.model_fields_set and self.encoding != "form":
+            raise InvalidValue(f"{self.name} has form_lists, and sends no form", "add `encoding: form`")
+        if self.key_quoted and not self.has_key_header:
+            raise InvalidValue(f"{self.name} has key_quoted, and no key_header to quote", "remove key_quoted")
+        if self.has_key_header and self.key_header.lower() in self.header_names:
+            raise InvalidValue(f"the {self.key_header} header is set twice", "keep it only as key_header")
+        if self.key_path and self.key_path[0] in (*self.path_names, *self.fixed_query_names):
+            raise InvalidValue(f"the URL of {self.name} already sets {self.key_path[0]}", "choose another key_field")
+        if len(self.key_path) > 1 and self.uses_query and self.encoding != "form":
+            problem = f"{self.method} puts key_field in the query, where only a form can nest"
+            raise InvalidValue(problem, "add `encoding: form`, or use a name with no dot")
         return self
 
 
@@ -226,7 +341,7 @@ class McpTool(RemoteTool):
 McpEntry = Annotated[McpTool, name_as_shorthand(McpTool)]
 
 
-class McpSource(Headers):
+class McpSource(Headers, Proxy):
     """An MCP server, started by `command` or reached at `url`, and which of its tools are reads or effects."""
 
     name: CapabilityName
@@ -245,6 +360,8 @@ class McpSource(Headers):
             raise InvalidValue("an MCP server at a url takes no env and no placeholders", hint)
         if self.command and self.header_names:
             raise InvalidValue("an MCP server that is a command takes no headers", "name its variables in env")
+        if self.command and self.has_proxy:
+            raise InvalidValue("an MCP server that is a command takes no proxy", "name its proxy variables in env")
         names = [_capability(f"{self.name}.{tool.name}") for tool in (*self.reads, *self.effects)]
         if not names:
             raise InvalidValue(f"the MCP server {self.name} offers nothing", "list its tools under reads or effects")

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
@@ -18,6 +19,7 @@ from interlock.services.adapters.mcp.connections import Connection, Server, subm
 from interlock.services.adapters.mcp.transports import START_TIMEOUT_S
 from interlock.services.adapters.remote.adapter import Kind, RemoteAdapter
 from interlock.services.adapters.remote.endpoint import RemoteFailure, provider_at, time_to_connect_s, unsent
+from interlock.services.adapters.remote.long_numbers import with_long_integers_as_text
 from interlock.services.adapters.remote.outcomes import failure_of
 
 KEY_FIELD = "interlock/idempotency-key"
@@ -39,6 +41,9 @@ def load_mcp_tools(source: McpSource, folder: Path) -> list[RemoteAdapter]:
             hint = did_you_mean(tool.name, offered) or f"it has: {', '.join(sorted(offered)) or 'none'}"
             raise InterlockError("invalid_settings", f"the MCP server {source.name} has no tool {tool.name!r}; {hint}")
         name = f"{source.name}.{tool.name}"
+        if requires_tasks(offer):
+            reason = f"the server runs {name} only as an MCP task, and Interlock does not start those"
+            raise InterlockError("invalid_settings", f"{reason}; remove it from {kind}s")
         result = offer.output_schema if tool.result is None else tool.result
         for schema in filter(None, (offer.input_schema, result)):
             if problem := schemas.schema_problem(schema):
@@ -52,6 +57,11 @@ def load_mcp_tools(source: McpSource, folder: Path) -> list[RemoteAdapter]:
     return adapters
 
 
+def requires_tasks(tool: types.Tool) -> bool:
+    """Whether the server refuses an ordinary call of this tool."""
+    return tool.execution is not None and tool.execution.task_support == "required"
+
+
 async def _offered_tools(server: Server) -> dict[str, types.Tool]:
     async with server.connection() as connection:
         return await _list_tools(connection, await connection.session(START_TIMEOUT_S), START_TIMEOUT_S)
@@ -59,20 +69,28 @@ async def _offered_tools(server: Server) -> dict[str, types.Tool]:
 
 async def _list_tools(connection: Connection, session: ClientSession, timeout_s: float) -> dict[str, types.Tool]:
     tools: dict[str, types.Tool] = {}
-    cursor = None
+    cursors: list[str] = []
     try:
         async with asyncio.timeout(timeout_s):
             while True:
-                page = await session.list_tools(params=types.PaginatedRequestParams(cursor=cursor) if cursor else None)
+                params = types.PaginatedRequestParams(cursor=cursors[-1]) if cursors else None
+                page, known = await session.list_tools(params=params), len(tools)
                 tools |= {tool.name: tool for tool in page.tools}
-                if not (cursor := page.next_cursor):
+                # An empty cursor is a cursor like any other. But some servers end their list with one, and when given
+                # it they start again, or refuse it.
+                if page.next_cursor is None or (page.next_cursor in cursors and len(tools) == known):
                     return tools
+                cursors.append(page.next_cursor)
     except Exception as error:
+        if cursors[-1:] == [""] and isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED:
+            return tools
         raise unsent(f"it did not list its tools: {connection.transport.secrets.hide(describe(error))}") from None
 
 
 class McpEndpoint:
     """The `Endpoint` of one tool on an MCP server. With `lists_first`, each call first lists the server's tools."""
+
+    lifespans = ()
 
     def __init__(self, server: Server, tool: McpTool, lists_first: bool, provider: str) -> None:
         self.provider = provider
@@ -111,7 +129,7 @@ class McpEndpoint:
             except Exception as error:
                 raise RemoteFailure(f"the answer is not a tool's result ({type(error).__name__})") from None
         text = "\n".join(_texts(answer))
-        body = text if answer.structured_content is None else answer.structured_content
+        body = text if answer.structured_content is None else with_long_integers_as_text(answer.structured_content)
         failure = None
         if answer.is_error:
             message = transport.secrets.hide(text) or "the tool reported an error"
@@ -122,6 +140,11 @@ class McpEndpoint:
         return reply["body"]
 
 
-def _texts(answer: types.CallToolResult) -> list[str]:
-    parts = [block.resource if isinstance(block, types.EmbeddedResource) else block for block in answer.content]
-    return [part.text for part in parts if isinstance(part, types.TextContent | types.TextResourceContents)]
+def _texts(answer: types.CallToolResult) -> Iterator[str]:
+    """Yields the text of each block of content. A link to a resource gives its URI."""
+    for block in answer.content:
+        part = block.resource if isinstance(block, types.EmbeddedResource) else block
+        if isinstance(part, types.TextContent | types.TextResourceContents):
+            yield part.text
+        elif isinstance(part, types.ResourceLink):
+            yield str(part.uri)

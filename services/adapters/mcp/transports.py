@@ -20,8 +20,8 @@ from mcp.types import jsonrpc_message_adapter
 
 from interlock.contracts.tool_settings import McpSource
 from interlock.contracts.values import MAX_VALUE_BYTES, Json
-from interlock.services.adapters.http.endpoint import fresh_client
-from interlock.services.adapters.remote.credentials import Secrets, read_headers
+from interlock.services.adapters.http.connections import tls_context
+from interlock.services.adapters.remote.credentials import Secrets, read_credentials
 from interlock.services.adapters.remote.endpoint import RemoteFailure, status_failure, unsent
 
 START_TIMEOUT_S = 60.0
@@ -166,7 +166,7 @@ class StreamableHttp:
     def __init__(self, source: McpSource) -> None:
         assert source.url
         self._url = source.url
-        self._headers, self.secrets = read_headers(source)
+        self._headers, self._proxy, self.secrets = read_credentials(source)
         self._response: httpx2.Response | None = None
 
     def last_stderr_line(self) -> str:
@@ -185,12 +185,24 @@ class StreamableHttp:
 
     @asynccontextmanager
     async def open(self, on_end: Callable[[], None]) -> AsyncIterator[_Streams]:
-        async with fresh_client(self._headers, START_TIMEOUT_S) as client:
-            client.event_hooks = {"request": [self._on_request], "response": [self._on_response]}
-            async with streamable_http_client(
+        client = httpx2.AsyncClient(
+            headers=self._headers,
+            proxy=self._proxy,
+            timeout=httpx2.Timeout(None, connect=START_TIMEOUT_S),
+            verify=tls_context(),
+            event_hooks={"request": [self._on_request], "response": [self._on_response]},
+            # The MCP client ignores `follow_redirects` and would repeat a POST after a 307, but it obeys this limit.
+            max_redirects=0,
+            # Proxy settings in the environment are ignored, because a proxy may repeat a request by itself.
+            trust_env=False,
+        )
+        async with (
+            client,
+            streamable_http_client(
                 self._url, http_client=client, max_sse_event_size=_MAX_MESSAGE_BYTES, keep_open_on_network_error=True
-            ) as streams:
-                yield streams
+            ) as streams,
+        ):
+            yield streams
 
     async def _on_request(self, request: httpx2.Request) -> None:
         if _is_jsonrpc_request(request):

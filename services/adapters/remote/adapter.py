@@ -17,6 +17,7 @@ from interlock.contracts.tools import Context, Lifespan, NotApplied, ToolError, 
 from interlock.contracts.values import Json, require_storable
 from interlock.services.adapters.adapter import Adapter, Arguments, lifespans_of
 from interlock.services.adapters.remote.endpoint import Endpoint, RemoteFailure
+from interlock.services.adapters.remote.long_numbers import refused_long_number
 
 Kind = Literal["read", "effect"]
 
@@ -63,9 +64,12 @@ class RemoteAdapter:
 
     @property
     def lifespans(self) -> list[Lifespan]:
-        """The lifespans of the companions that are Python tools."""
-        companions = (each for each in self._companions.values() if not isinstance(each, RemoteAdapter))
-        return [lifespan for companion in companions for lifespan in lifespans_of(companion)]
+        """The lifespans of this tool's endpoint, and of its companions."""
+        needed = list(self._endpoint.lifespans)
+        for each in self._companions.values():
+            # A companion's own companions are never called from here, and may lead back to this tool.
+            needed += each._endpoint.lifespans if isinstance(each, RemoteAdapter) else lifespans_of(each)
+        return list(dict.fromkeys(needed))
 
     def link(self, adapters: Mapping[str, Adapter]) -> None:
         """Finds and checks the tools that `reconcile` and `rollback` name. Call it after all tools are loaded."""
@@ -102,9 +106,15 @@ class RemoteAdapter:
 
     async def call(self, args: Arguments, context: Context) -> Json:
         try:
-            return await self._endpoint.send(args, context)
+            result = await self._endpoint.send(args, context)
         except RemoteFailure as failure:
             raise self._as_tool_error(failure) from None
+        if self.capability.kind == "read" and (path := refused_long_number(self.capability.result, result)) is not None:
+            raise ToolError(
+                f"{path_text(('result', *path))} is past 2^53, so its digits are given as text, which the "
+                "tool's schema refuses; in the tool's `result`, give it `type: string` or no type"
+            )
+        return result
 
     def _as_tool_error(self, failure: RemoteFailure) -> Exception:
         message = str(failure)

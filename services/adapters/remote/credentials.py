@@ -1,9 +1,12 @@
 """Reads credentials from the environment, and redacts them from text and results before those are stored."""
 
 import os
+from base64 import b64encode
 from collections.abc import Iterable
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
-from interlock.contracts.tool_settings import HEADER_VALUE, Headers
+from interlock.contracts.tool_settings import HEADER_VALUE, HttpSource, McpSource, Proxy, is_proxy_url
 from interlock.contracts.values import Json
 from interlock.services.adapters.remote.endpoint import unsent
 
@@ -34,8 +37,16 @@ class Secrets:
         return self.hide(value, _SHORTEST_HIDDEN_IN_RESULTS) if isinstance(value, str) else value
 
 
-def read_headers(source: Headers) -> tuple[dict[str, str], Secrets]:
-    """Returns a request's headers, and the secrets in them.
+class Credentials(NamedTuple):
+    """A request's headers, the URL of its proxy, and the secrets in both."""
+
+    headers: dict[str, str]
+    proxy: str | None
+    secrets: Secrets
+
+
+def read_credentials(source: HttpSource | McpSource) -> Credentials:
+    """Returns the credentials for one call. Raises `RemoteFailure` if a variable is not usable.
 
     The environment is read at each call and not at load, so a worker that never calls the tool does not need the
     variables.
@@ -46,7 +57,26 @@ def read_headers(source: Headers) -> tuple[dict[str, str], Secrets]:
     if source.bearer_env:
         values.append(token := _header_value(source.bearer_env))
         headers["Authorization"] = f"Bearer {token}"
-    return source.headers | headers, Secrets(values)
+    proxy = read_proxy(source)
+    return Credentials(source.headers | headers, proxy, Secrets([*values, *_login_secrets(proxy or "")]))
+
+
+def read_proxy(source: Proxy) -> str | None:
+    """Returns the proxy's URL, if there is one. A variable that is not set never means a direct connection."""
+    if source.proxy_env is None:
+        return source.proxy
+    if not is_proxy_url(url := _header_value(source.proxy_env)):
+        raise unsent(f"the environment variable {source.proxy_env} is not the URL of an HTTP proxy")
+    return url
+
+
+def _login_secrets(url: str) -> list[str]:
+    """The forms in which a proxy could echo the login in its URL."""
+    parts = urlsplit(url)
+    if parts.username is None:
+        return []
+    password = parts.password or ""
+    return [password, unquote(password), b64encode(unquote(f"{parts.username}:{password}").encode()).decode()]
 
 
 def _header_value(variable: str) -> str:

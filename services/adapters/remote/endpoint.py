@@ -1,12 +1,12 @@
 """`Endpoint` is the interface that sends one HTTP or MCP request, and `RemoteFailure` says how a request failed."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 from urllib.parse import urlsplit
 
 from interlock.contracts.errors import FieldPath
-from interlock.contracts.tools import Context
+from interlock.contracts.tools import Context, Lifespan
 from interlock.contracts.values import Json
 from interlock.services.adapters.adapter import Arguments
 from interlock.services.adapters.http.retry_after import retry_after_s
@@ -69,6 +69,10 @@ class Endpoint(Protocol):
     @property
     def provider(self) -> str:
         """A name that identifies the server. All the tools of one server return the same name."""
+
+    @property
+    def lifespans(self) -> Sequence[Lifespan]:
+        """What a worker enters before its first call, and leaves when it stops."""
 
     def argument_problems(self, args: Arguments) -> Iterable[tuple[FieldPath, str]]:
         """The path of each argument that this transport cannot send, with the reason."""

@@ -11,6 +11,7 @@ from interlock.contracts.policy_mistakes import mistakes
 from interlock.contracts.views import Diagnosis
 from interlock.services.commit.attest import load_signing_key
 from interlock.services.host.doctor.policy_checks import policy_warnings
+from interlock.services.host.doctor.remote_tool_checks import remote_tool_warnings
 from interlock.services.host.doctor.throttle_checks import throttle_warnings
 from interlock.services.project import Project
 
@@ -66,6 +67,8 @@ def _tools(project: Project) -> Iterator[Diagnosis]:
         ):
             fix = "give it a reconcile function, or idempotent_for and settles_within"
             yield Diagnosis("tools", "warning", f"after a crash, {name} will always need a person", fix)
+    for message, fix in remote_tool_warnings(project.settings):
+        yield Diagnosis("tools", "warning", message, fix)
     for name, model in project.settings.models.items():
         if model.key_variable and not os.environ.get(model.key_variable):
             fix = f"set {model.key_variable} where execute runs"
