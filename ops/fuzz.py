@@ -1,4 +1,4 @@
-"""Mutation fuzzer for the spec loader, the compiler, and the expression and template readers.
+"""Mutation fuzzer for the spec loader, the compiler, the diagrams, and the expression and template readers.
 
     python ops/fuzz.py --seconds 600
     python ops/fuzz.py --replay 1234
@@ -23,9 +23,12 @@ from interlock.contracts import documents
 from interlock.contracts.capabilities import Capability
 from interlock.contracts.cel import templates
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.library import Library, WorkflowText
 from interlock.contracts.settings import Settings
 from interlock.contracts.values import require_storable
+from interlock.services.authoring.graph import mermaid
 from interlock.services.cli.diagnostics import render_all
+from interlock.services.console import diagram
 from interlock.services.gateway.submissions import compile_text
 
 SLOW_CPU_S = 2.0
@@ -72,17 +75,80 @@ acceptance: {known: output.status != ''}
 limits: {cyclomatic: 40, live_artifacts: 9}
 telemetry: {budget: {time: 1d}, redact: [t.note], trace: {id: t.id}}
 """
+CALLER = """\
+version: 1
+workflow: caller
+intent: {owner: ops, objective: "Use calls, branches and interrupts."}
+inputs:
+  t:
+    schema: {type: object, required: [id, due], properties: {id: {type: string}, due: {type: string, format: date}}}
+capabilities: [get, {name: pay, scope: args.id != ''}]
+steps:
+  - {id: b, set: {n: 0, xs: [1, 2.5], at: "${now()}"}, labels: {id: "${t.id}", n: "${self.n}"}}
+  - try:
+      - parallel:
+          left:
+            - {id: a, workflow: callee, with: {t: "${t}", n: "${to_minor('1.5', 2)}"}, checks: {some: self.id != ''}}
+          right:
+            - {id: f, ask: {role: ops, question: Right, title: "${t.id}", remind: 1d, escalate: {after: 2d, role: cfo}}}
+            - {wait: {until: "${t.due}"}}
+      - {id: g, wait: {signal: [go, stop], about: "${t.id}"}, timeout: 3d}
+    interrupt: {signal: [cancel], about: "${t.id}", after: 9d}
+    catch:
+      - codes: [interrupted]
+        then: [{undo: [a.e]}, {end: {status: "${error.reason}", n: "${size(error.applied)}"}}]
+  - id: d
+    for_each: "${b.xs}"
+    as: x
+    do:
+      - id: c
+        workflow: callee
+        with: {t: {id: "${string(x)}"}}
+        fallback: {id: none}
+        on_error: {tool_error: degrade}
+    collect: "${c.id}"
+  - if: g.name == 'stop' && f.ok
+    then: [{undo: [a]}, {fail: "${from_minor(size(d), 2)}"}]
+  - end: {status: done}
+acceptance: {known: output.status != ''}
+"""
+CALLEE = """\
+version: 1
+workflow: callee
+intent: {owner: ops, objective: Be called.}
+inputs:
+  t: {schema: {type: object, required: [id], properties: {id: {type: string}}}}
+  n: {schema: {type: integer, default: 1}}
+capabilities: [get, {name: pay, scope: args.id != 'x'}]
+steps:
+  - {id: a, call: get, with: {id: "${t.id}"}}
+  - try: [{wait: {for: "${duration('1h')}"}}]
+    interrupt: {after: 30m}
+    catch: [{then: [{end: {id: late}}]}]
+  - id: e
+    effect: pay
+    with: {id: "${t.id}", n: "${n}"}
+    key: "${t.id}"
+    rollback: tool
+    approval: {role: ops, count: 2, remind: 1h, title: "${args.id}", amend: {n: self <= args.n}}
+  - end: {id: "${e.id}", n: "${a.?n.orValue(0)}"}
+output: {type: object, required: [id]}
+acceptance: {named: output.id != ''}
+telemetry: {redact: [a.note]}
+"""
 _SCHEMA = documents.load(SPEC, "invalid_spec").value["inputs"]["t"]["schema"]
 CATALOG = {
     "get": Capability(name="get", kind="read", arguments=_SCHEMA, result=_SCHEMA, authoritative=True),
     "pay": Capability(name="pay", kind="effect", arguments=_SCHEMA, result=_SCHEMA, can_undo=True),
 }
 SETTINGS = Settings.model_validate(
-    {"principals": {"bot": {"roles": ["ops"]}}, "policy": [{"name": "all", "allow": ["*"], "when": "args.id != 'y'"}]}
+    {
+        "principals": {"bot": {"roles": ["ops", "cfo"]}},
+        "policy": [{"name": "all", "allow": ["*"], "when": "args.id != 'y'"}],
+    }
 )
 _SCOPE = {"t": {"id": "é", "n": None, "xs": [1, "a", {"k": 2.5}]}, "b": {"n": 2**53 - 1, "xs": [1, 2.5]}}
 _NOISE = [*"{}[]:,-?&*!|>'\"#%@`\\\t\n\r \0\x85\u2028\ufeffé😀", "${", "<<: ", "*order", "---\n", "\\ud800", "9" * 30]
-_KEYS = [*sorted(set(re.findall(r"[$\w]+(?=:)", SPEC))), "", "allOf", "prefixItems", "$schema", "pattern", "else"]
 _VALUES: list[Any] = [None, True, False, 0, -1, 1.5, 10**15, "", "#", "a", "b", "error", "1h", "${", [], {}, [[]]]
 _VALUES += ["http://json-schema.org/draft-04/schema#", "http://json-schema.org/draft-07/schema#"]
 _ATOMS = "t t.id t.n t.xs t.note b b.n b.xs a x self loop.index 0 -1 2.5 1u 1e308 9223372036854775807 '' 'é' b'\\xff' "
@@ -93,17 +159,54 @@ _FUNCTIONS = "size sum merge sorted_keys string int double type dyn timestamp du
 _FUNCTIONS += "join sort slice flatten substring replace reverse charAt math.greatest math.round optional.of value"
 
 
+class Vocabulary(NamedTuple):
+    """The keys, atoms and functions that mutations insert."""
+
+    keys: list[str]
+    atoms: list[str]
+    functions: list[str]
+
+    @staticmethod
+    def of(specs: str, atoms: str = "", functions: str = "") -> "Vocabulary":
+        keys = [
+            *sorted(set(re.findall(r"[$\w]+(?=:)", specs))),
+            "",
+            "allOf",
+            "prefixItems",
+            "$schema",
+            "pattern",
+            "else",
+        ]
+        return Vocabulary(keys, f"{_ATOMS} {atoms}".split(), f"{_FUNCTIONS} {functions}".split())
+
+
+_PLAIN = Vocabulary.of(SPEC)
+_COMPOSED = Vocabulary.of(
+    SPEC + CALLER + CALLEE,
+    "now() t.due n a.id c.id g.value error.applied error.signal args.n",
+    "now to_minor from_minor",
+)
+
+
+class Case(NamedTuple):
+    """What a seed generates: a spec's file, the text of the workflow that it may call, and a template."""
+
+    spec: bytes
+    callee: str
+    template: str
+
+
 class Finding(NamedTuple):
     seed: int
     fault: str
 
 
-def _expression(rng: random.Random, depth: int = 3) -> str:
+def _expression(rng: random.Random, words: Vocabulary, depth: int = 3) -> str:
     if depth == 0 or rng.random() < 0.2:
-        return rng.choice(_ATOMS.split())
-    call = rng.choice(["", "§."]) + f"{rng.choice(_FUNCTIONS.split())}({','.join('§' * rng.randrange(3))})"
+        return rng.choice(words.atoms)
+    call = rng.choice(["", "§."]) + f"{rng.choice(words.functions)}({','.join('§' * rng.randrange(3))})"
     form = call if rng.random() < 0.35 else rng.choice(_FORMS.split("|"))
-    return re.sub("§", lambda _: _expression(rng, depth - 1), form)
+    return re.sub("§", lambda _: _expression(rng, words, depth - 1), form)
 
 
 def _garble(rng: random.Random, text: str) -> str:
@@ -121,13 +224,13 @@ def _slots(value: Any) -> Iterator[tuple[Any, Any]]:
             yield from _slots(value[key])
 
 
-def _rearranged(rng: random.Random) -> str:
-    spec = json.loads(json.dumps(documents.load(SPEC, "invalid_spec").value))
+def _rearranged(rng: random.Random, text: str, words: Vocabulary) -> str:
+    spec = json.loads(json.dumps(documents.load(text, "invalid_spec").value))
     for _ in range(rng.randint(1, 3)):
         slots = list(_slots(spec))
         holder, key = rng.choice(slots)
         alike = [each[at] for each, at in slots if type(each[at]) is type(holder[key])]
-        source = _expression(rng)
+        source = _expression(rng, words)
         new = deepcopy(
             rng.choice([rng.choice(_VALUES), rng.choice(alike), rng.choice(alike), source, f"${{{source}}}"])
         )
@@ -138,30 +241,44 @@ def _rearranged(rng: random.Random) -> str:
         elif isinstance(holder, list):
             holder.insert(key, new)
         else:
-            holder[rng.choice(_KEYS)] = new
+            holder[rng.choice(words.keys)] = new
     return json.dumps(spec, indent=rng.choice([None, 1]), ensure_ascii=rng.random() < 0.5)
 
 
-def case(seed: int) -> tuple[bytes, str]:
-    """Returns the spec file and the template that a seed generates."""
+def case(seed: int) -> Case:
+    """Half of the seeds mutate `SPEC`. The rest mutate `CALLER`, or the workflow that it calls."""
     rng = random.Random(seed)
-    template = f"${{{_expression(rng)}}}"
+    spec, words = (SPEC, _PLAIN) if seed // 4 % 2 else (CALLER, _COMPOSED)
+    template = f"${{{_expression(rng, words)}}}"
     template = _garble(rng, template) if rng.random() < 0.3 else template
     if seed % 4 == 0:
-        return _garble(rng, SPEC).encode(rng.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16", "utf-16-be"])), template
+        text = _garble(rng, spec)
+        return Case(text.encode(rng.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16", "utf-16-be"])), CALLEE, template)
     if seed % 4 == 1:
-        return SPEC.replace("{status: done}", f"{{status: done, n: {json.dumps(template)}}}").encode(), template
-    text = _rearranged(rng)
-    return (_garble(rng, text) if rng.random() < 0.1 else text).encode(), template
+        text = spec.replace("{status: done}", f"{{status: done, n: {json.dumps(template)}}}")
+        return Case(text.encode(), CALLEE, template)
+    mutates_callee = spec is CALLER and seed % 4 == 3
+    text = _rearranged(rng, CALLEE if mutates_callee else spec, words)
+    text = _garble(rng, text) if rng.random() < 0.1 else text
+    return Case(spec.encode(), text, template) if mutates_callee else Case(text.encode(), CALLEE, template)
+
+
+def library(caller: str, callee: str) -> Library:
+    """Offers both workflows, so that a mutation can make a circle of calls."""
+    return Library({"caller": WorkflowText(caller, "caller.yaml"), "callee": WorkflowText(callee, "callee.yaml")})
 
 
 def attempt(seed: int) -> None:
-    data, template = case(seed)
+    data, callee, template = case(seed)
     with suppress(InterlockError):
-        result = compile_text(documents.decode(data, "spec", "invalid_spec"), CATALOG, SETTINGS, "bot")
+        text = documents.decode(data, "spec", "invalid_spec")
+        result = compile_text(text, CATALOG, SETTINGS, "bot", library(text, callee))
         errors = [each for each in result.diagnostics if each.severity == "error"]
         assert result.report().ok != bool(errors), "a spec must give either an IR or an error"
         render_all(result.diagnostics, "spec").encode()
+        if result.ir:
+            mermaid(result.ir, SETTINGS, "bot")
+            diagram.draw(result.ir, dict.fromkeys(result.ir.steps, "verified"))
     with suppress(InterlockError):
         require_storable(templates.render(template, _SCOPE), "expression_error", "value")
 

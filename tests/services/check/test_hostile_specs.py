@@ -45,8 +45,11 @@ def test_compiling_never_pauses_the_garbage_collector(monkeypatch):
     assert gc.isenabled()
 
 
-def test_the_fuzzer_starts_from_a_valid_spec():
-    assert fuzz.compile_text(fuzz.SPEC, fuzz.CATALOG, fuzz.SETTINGS, "bot").diagnostics == ()
+@pytest.mark.parametrize("text", [fuzz.SPEC, fuzz.CALLER], ids=["plain", "composed"])
+def test_the_fuzzer_starts_from_a_valid_spec(text):
+    assert (
+        fuzz.compile_text(text, fuzz.CATALOG, fuzz.SETTINGS, "bot", fuzz.library(text, fuzz.CALLEE)).diagnostics == ()
+    )
 
 
 @pytest.mark.parametrize("first", range(0, 400, 100))
