@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from interlock.contracts.ir import IR
+from interlock.contracts.cel.syntax import NOW
+from interlock.contracts.ir import IR, Group
 from interlock.journal.run.state import RunState
 
 
@@ -22,6 +23,12 @@ def _deadlines(state: RunState, ir: IR) -> Iterator[float | None]:
         yield from (watch.armed.until for watch in thread.watches.values())
     if ir.telemetry.time_s is not None:
         yield state.budget_from + ir.telemetry.time_s
+
+
+def reads_clock(ir: IR) -> bool:
+    """Whether any step or condition reads `now()`."""
+    parts = (*ir.steps.values(), *(node for node in ir.nodes if not isinstance(node, Group)))
+    return any(NOW in each.reads for each in parts)
 
 
 def has_reminders(state: RunState) -> bool:

@@ -24,8 +24,9 @@ def _excess(step: StepBurden, limits: StepBurden) -> float:
 
 def _overloaded(review: Review, limits: StepBurden) -> list[tuple[FieldPath, float]]:
     assert review.compiled.analysis is not None
-    weighed = zip(review.compiled.analysis.facts, review.compiled.burden.steps, strict=True)
-    return [(path, _excess(step, limits)) for path, step in weighed if _excess(step, limits)]
+    weighed = zip(review.compiled.analysis.facts.values(), review.compiled.burden.steps, strict=True)
+    # A call bears its workflow's whole burden, which no rewrite of the call can lighten.
+    return [(each.path, _excess(step, limits)) for each, step in weighed if _excess(step, limits) and not each.callee]
 
 
 async def decompose(reviewer: Reviewer, review: Review, limits: StepBurden) -> Review:

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 from interlock.contracts import events as e
 from interlock.contracts.capabilities import Catalog
-from interlock.contracts.ir import IR, Agent, Call, Effect
+from interlock.contracts.ir import IR, Agent, Call, Effect, Parallel
 from interlock.contracts.types.shapes import Shape
 from interlock.contracts.values import Json
+from interlock.services.authoring.dry_run.clock import reads_clock
 from interlock.services.authoring.dry_run.generation import Trial
+from interlock.services.authoring.dry_run.samples import START
 from interlock.services.authoring.prose import prompts
 from interlock.services.authoring.prose.clauses import plain
 from interlock.services.authoring.prose.model_client import ModelClient, compact
@@ -28,6 +30,7 @@ async def differences(
         if isinstance(step, Call | Agent)
     ]
     facts += [f"A person, if asked: {compact(turns[0])}" for turns in world["people"].values() if turns != ["approve"]]
+    facts += _happenings(ir, world)
     case = f"The case: {compact(world['inputs'])}\n" + "\n".join(facts)
     model_result = await model_client.ask(
         prompts.WALKER,
@@ -35,6 +38,17 @@ async def differences(
         prompts.differential_schema(offered, output),
     )
     return [f"for {' '.join(case.splitlines())}: {each}" for each in _compare(model_result, ir, trial)]
+
+
+def _happenings(ir: IR, world: Json) -> Iterator[str]:
+    """Yields the facts about time, signals and interrupts, if the spec has any use for them."""
+    if reads_clock(ir):
+        yield f"The time at the start: {world.get('now', START)}"
+    for name, payloads in world["signals"].items():
+        yield from (f"If you wait for it, the signal {name} comes, with {compact(each)}" for each in payloads)
+    for step, (entry, *_) in world["interrupts"].items():
+        what = "the time limit runs out" if entry == "timeout" else f"this signal comes: {compact(entry)}"
+        yield f"Before the step {step} is done, {what}"
 
 
 def _said(reply: Json) -> Json:
@@ -50,7 +64,7 @@ def _compare(model_result: Json, ir: IR, trial: Trial) -> Iterator[str]:
         yield f"the text looks up {', '.join(skipped)}, and the spec does not"
     applied = (event.mutation for event in events if isinstance(event, e.Apply))
     changes = [{"tool": each.capability, "args": each.args} for each in applied]
-    if len(changes) != len(model_result["changes"]) or not all(map(_alike, changes, model_result["changes"])):
+    if not _same_changes(changes, model_result["changes"], any(isinstance(s, Parallel) for s in ir.steps.values())):
         yield f"the text makes the changes {compact(model_result['changes'])}, and the spec {compact(changes)}"
     # The policy may ask for approvals that the text does not mention, so only the spec's own tasks count.
     opened = [event for event in events if isinstance(event, e.TaskOpened)]
@@ -59,6 +73,17 @@ def _compare(model_result: Json, ir: IR, trial: Trial) -> Iterator[str]:
         yield f"the {'spec' if own else 'text'} asks a person, and the {'text' if own else 'spec'} does not"
     if run.status == "succeeded" and not _alike(run.output, model_result["result"]):
         yield f"the text gives {compact(model_result['result'])}, and the spec {compact(run.output)}"
+
+
+def _same_changes(ours: list[Json], theirs: list[Json], in_any_order: bool) -> bool:
+    """Branches make their changes in any order."""
+    left = list(theirs)
+    for change in ours:
+        candidates = left if in_any_order else left[:1]
+        if (index := next((index for index, each in enumerate(candidates) if _alike(change, each)), None)) is None:
+            return False
+        del left[index]
+    return not left
 
 
 def _is_asked_by_spec(task: e.TaskOpened, ir: IR) -> bool:

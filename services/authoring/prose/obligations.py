@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import Struct
@@ -15,11 +15,11 @@ from interlock.services.authoring.prose import terms
 from interlock.services.authoring.prose.clauses import Clause, cited, plain
 from interlock.services.authoring.prose.terms import Terms
 from interlock.services.check import nesting
-from interlock.services.check.analysis import Analysis
+from interlock.services.check.analysis import Analysis, Facts
 
 Layer = Literal["compiler", "obligations", "judge", "dry_run"]
 
-_BLOCKS = ("then", "else", "default", "do", "try", "catch", "switch")
+_BLOCKS = ("then", "else", "default", "do", "try", "catch", "switch", "parallel")
 # These keys say how a step runs. The spec's author chooses them, so they are not compared with the text.
 _MECHANICS = ("id", "clause", "retry", "timeout", "max", "concurrency", "schema", "repairs", "min_confidence", "agent")
 _TURNS_ROUND = re.compile(r"\b(unless|except|otherwise|not|no|never|only|until)\b", re.IGNORECASE)
@@ -49,6 +49,8 @@ class Part:
     terms: Terms
     idle: str | None = None
     """Why the part has no influence on the run, or None. An idle part suggests that the draft left out another step."""
+    called: Terms = field(default_factory=Terms)
+    """The terms of the workflow that the step calls. They can meet a clause, and need no support from this text."""
 
 
 def parts_of(analysis: Analysis, document: Json, clauses: Sequence[Clause]) -> list[Part]:
@@ -60,18 +62,32 @@ def parts_of(analysis: Analysis, document: Json, clauses: Sequence[Clause]) -> l
         places: list[FieldPath] = [("switch", index) for index in cases]
         for under in places or [()]:
             raw = at(document, (*path, *under))
-            own = {key: value for key, value in raw.items() if key not in _BLOCKS and key not in _MECHANICS}
             citation = raw.get("clause") or facts.step.clause or outer
             found = cited(citation, clauses) if citation else None
             here, idle = (*path, *under), _idle(facts.step, raw, read, found or [])
             name = facts.step.id or path_text(here)
-            parts[here] = Part(name, here, citation, found, terms.terms_of(facts, own, under), idle)
+            parts[here] = Part(
+                name, here, citation, found, terms.terms_of(facts, _own(raw), under), idle, _called(facts)
+            )
         if cases:
             # A switch's default handles whatever the cases do not, so the default may borrow the cases' citations.
             of_cases = ", ".join(filter(None, (each.clause for each in getattr(facts.step, "switch", ()))))
             citation = facts.step.clause or outer or of_cases or None
             parts[path] = Part(path_text(path), path, citation, cited(citation, clauses) if citation else None, Terms())
     return list(parts.values())
+
+
+def _own(raw: Json) -> Json:
+    return {key: value for key, value in raw.items() if key not in _BLOCKS and key not in _MECHANICS}
+
+
+def _called(facts: Facts) -> Terms:
+    together = Terms()
+    for callee in facts.callee.family() if facts.callee else ():
+        assert callee.call
+        for path, inner in callee.facts.items():
+            together.add(terms.terms_of(inner, _own(at(callee.call.callee.document.value, path))))
+    return together
 
 
 def _idle(step: s.AnyStep, raw: Json, read: set[str], clauses: list[Clause]) -> str | None:
@@ -81,7 +97,8 @@ def _idle(step: s.AnyStep, raw: Json, read: set[str], clauses: list[Clause]) -> 
     decides = (
         isinstance(step, s.CallStep) and not step.checks and any(_CONDITIONAL.search(each.text) for each in clauses)
     )
-    if (decides or isinstance(step, s.SetStep | s.AskStep | s.AgentStep)) and nesting.artifact(step) not in read:
+    is_used = nesting.artifact(step) in read or raw.get("labels")
+    if (decides or isinstance(step, s.SetStep | s.AskStep | s.AgentStep)) and not is_used:
         return "gives a value that nothing uses"
     return None
 
@@ -107,6 +124,7 @@ def violations(
         together = Terms()
         for part in own:
             together.add(part.terms)
+            together.add(part.called)
         yield from _unmet(clause, words[clause], together, path_text(own[0].path))
     whole = f" {plain(' '.join(words.values()))} "
     for part in parts:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from interlock.contracts import events as e
-from interlock.contracts.errors import InterlockError, path_text
+from interlock.contracts.errors import FieldPath, InterlockError, path_text
 from interlock.contracts.types import shapes
 from interlock.contracts.values import Json
 from interlock.services.authoring.dry_run.generation import Trial
@@ -14,6 +14,7 @@ from interlock.services.authoring.prose import differential, obligations, prompt
 from interlock.services.authoring.prose.clauses import Clause
 from interlock.services.authoring.prose.model_client import ModelClient, UnusableReply, compact
 from interlock.services.authoring.prose.obligations import Part, Violation
+from interlock.services.check import nesting
 from interlock.services.check.compiler import Compilation
 from interlock.services.client.specs import compile_in
 from interlock.services.parse.stage import parse
@@ -45,6 +46,13 @@ class Review:
             paths += [ir.step(name).path for move in moves for name in move.ready]
             names += [scenario["name"]] if any(path.startswith(prefix) for path in paths) else []
         return names
+
+
+def _called_steps(review: Review, paths: list[FieldPath]) -> dict[str, Json]:
+    """Returns the steps of each workflow that is called, however deeply, from within these paths."""
+    calls = (each.call for each in (review.compiled.analysis.family() if review.compiled.analysis else ()) if each.call)
+    inside = (call for call in calls if any(nesting.is_inside(call.site, path) for path in paths))
+    return {call.callee.document.value["workflow"]: call.callee.document.value["steps"] for call in inside}
 
 
 @dataclass
@@ -96,6 +104,8 @@ class Reviewer:
                 self.model_client.tell(f"judging line {clause.line}")
                 steps = compact([at(document, path) for path in outermost])
                 request = f"Clause {prompts.quoted([clause], answers)}\n\nSteps: {steps}"
+                for name, called in _called_steps(review, outermost).items():
+                    request += f"\n\nThe steps of the workflow {name}: {compact(called)}"
                 try:
                     verdict = await self.model_client.ask(prompts.JUDGE, request, prompts.JUDGE_SCHEMA)
                 except UnusableReply as error:

@@ -122,8 +122,13 @@ def terms_of(facts: Facts, own: Json, under: tuple[str | int, ...] = ()) -> Term
         terms.words += [literal] if isinstance(literal, str) else []
     terms.endings = [each for each in _literals(own.get("end")) if isinstance(each, str) and "${" not in each]
     for reading in facts.all_readings:
-        for node in syntax.walk(reading.tree) if reading.tree and reading.path[: len(path)] == path else ():
-            if node.kind == "constant":
+        nodes = list(syntax.walk(reading.tree)) if reading.tree and reading.path[: len(path)] == path else []
+        # A currency's number of decimal places is no quantity of the procedure's.
+        places = [
+            node.children[-1] for node in nodes if node.kind == "call" and node.name in ("to_minor", "from_minor")
+        ]
+        for node in nodes:
+            if node.kind == "constant" and node not in places:
                 terms.numbers |= {*([] if (n := _number(node.value)) is None else [n]), *_durations(node.value)}
             elif node.kind == "call" and (operator := node.name.strip("_")) in MIRRORED:
                 for side, facing in zip(node.children, (MIRRORED[operator], operator), strict=True):

@@ -12,9 +12,9 @@ from datetime import datetime
 import msgspec
 
 from interlock.contracts import events as e
-from interlock.contracts.cel.syntax import NOW
-from interlock.contracts.ir import IR, Group
+from interlock.contracts.ir import IR
 from interlock.contracts.values import Json, canonical_digest
+from interlock.services.authoring.dry_run.clock import reads_clock
 from interlock.services.authoring.replay.decisions import Replay
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)")
@@ -25,8 +25,7 @@ class Likeness:
     """Says whether two values are the same, but for the lag of a dry run's clock."""
 
     def __init__(self, replay: Replay, revised: IR) -> None:
-        parts = (*revised.steps.values(), *(node for node in revised.nodes if not isinstance(node, Group)))
-        self._lag_s = _time_in_calls(replay) + _BETWEEN_CALLS_S if any(NOW in each.reads for each in parts) else None
+        self._lag_s = _time_in_calls(replay) + _BETWEEN_CALLS_S if reads_clock(revised) else None
 
     def same(self, first: Json, second: Json) -> bool:
         return canonical_digest(first) == canonical_digest(second) or self.nearest(first, {"it": second}) is not None

@@ -8,6 +8,7 @@ from interlock.contracts.errors import InterlockError
 from interlock.services.authoring.eval.evaluation import Evaluation
 from interlock.services.cli.examples import copy_example
 from interlock.services.project import Project
+from tests.support.bank import Bank
 from tests.support.engine import spec
 
 CLEAN = "id,trip.city,trip.budget,expect.status\nfirst,Málaga,90000,booked\nsecond,Oslo,5,over_budget\n"
@@ -134,6 +135,21 @@ async def test_a_label_is_read_as_an_input_is(engine, schema, value, label, grad
         assert grade in error.message
     else:
         assert report.results[0].grade == grade
+
+
+async def test_a_called_workflow_s_effect_is_refused_or_skipped(engine):
+    bank = Bank(engine.tools)
+    paying = '[{id: p, effect: pay, with: {to: a, amount: "${n}"}, key: k, rollback: tool}, end: "${n * 2}"]'
+    engine.define("payer", paying, inputs={"n": {}})
+    steps = '[{parallel: {a: [{id: sub, workflow: payer, with: {n: "${given}"}}]}}, end: {total: "${sub}"}]'
+    document = spec(steps, inputs={"given": {"schema": {"type": "integer"}}}, capabilities=["pay"])
+    (engine.folder / "w.yaml").write_text(json.dumps(document))
+    (engine.folder / "cases.csv").write_text("given,total\n2,4\n2,5\n")
+    with pytest.raises(InterlockError, match="real effects"):
+        Evaluation(engine.project(), engine.folder / "w.yaml", None, "refuse")
+    evaluation = Evaluation(engine.project(), engine.folder / "w.yaml", None, "skip")
+    report = await evaluation.run(evaluation.read(engine.folder / "cases.csv"), 1, 1, lambda result: None)
+    assert ([each.grade for each in report.results], bank.calls) == (["right", "wrong"], 0)
 
 
 def test_an_empty_settings_file_is_named(tmp_path, caplog):

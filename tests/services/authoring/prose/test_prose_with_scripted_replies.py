@@ -12,6 +12,7 @@ from interlock.services.authoring.prose import clauses
 from interlock.services.authoring.prose.compiling import Options
 from interlock.services.authoring.prose.files import Job
 from interlock.services.cli.examples import copy_example
+from tests.support.engine import spec
 from tests.support.providers import Says
 
 PROSE = """# Returns
@@ -242,3 +243,55 @@ def test_the_command_exits_3_with_the_models_own_question_and_overwrites_nothing
     assert r"Fax the \<b\>form\</b\> \| today." in (shell.folder / "fax.report.md").read_text()
     assert "exists" in shell("compile", "fax.md", "--output", "support.yaml", status=2).err
     assert "cites no clause" in shell("compile", "--verify", "support.yaml", "fax.md", status=1).out
+
+
+BRANCHED = """## Steps
+1. Answer "late" if the order is over 30 days old.
+2. Charge a fee of $5.
+3. At the same time, ask a manager. Stop if that takes 2 days.
+"""
+
+
+async def test_calls_branches_and_interrupts_are_held_to_their_own_clauses(scripted, engine):
+    @engine.tools.effect("fees.charge")
+    def charge(cents: int) -> int:
+        raise AssertionError("compiling must call no tool")
+
+    def respond(request):
+        system, text = (each["content"] for each in request["messages"][:2])
+        if "You check a translation" in system:
+            return Says(json.dumps({"reason": "", "faithful": "over 30" not in text or "order.days > 30" in text}))
+        is_late = json.loads(text.partition("orders.get: ")[2].splitlines()[0])["days"] > 30
+        said = {"reasoning": "", "looked_up": [], "changes": [], "asks_a_person": True}
+        said["changes"] = [] if "step fee is" in text else [{"tool": "fees.charge", "args": {"cents": 500}}]
+        answer = "stop" if "time limit runs out" in text else "late" if is_late else "order"
+        return Says(json.dumps(said | {"result": {"answer": answer}}))
+
+    scripted.model.respond = respond
+    engine.define(
+        "age",
+        "[{id: order, call: orders.get, with: {code: c}}, {if: order.days > 30, then: [end: late]}, end: order]",
+    )
+    steps = """
+        - {clause: "1", id: age, workflow: age}
+        - clause: "3"
+          try:
+            - parallel:
+                asking: [{id: view, ask: {role: finance, question: Well}, labels: {asked: true}}]
+                paying:
+                  - {clause: "2", id: fee, effect: fees.charge, with: {cents: "${to_minor('5', 2)}"}, key: k,
+                     rollback: none, checks: {right: args.cents == 500}}
+          interrupt: {after: 2d}
+          catch: [{then: [{end: {answer: stop}}]}]
+        - {clause: "1", end: {answer: "${age}"}}
+    """
+    scripted.spec.write_text(json.dumps(spec(steps, capabilities=["fees.charge", "orders.get"])))
+    report = await scripted.job(BRANCHED).verify(scripted.spec, None)
+    assert (report.breaches, report.layers) == ([], ["compiler", "obligations", "judge", "dry_run"])
+    assert scripted.told("the time limit runs out")
+
+    engine.define(
+        "age", "[{id: order, call: orders.get, with: {code: c}}, {if: order.days > 3, then: [end: late]}, end: order]"
+    )
+    report = await scripted.job(BRANCHED, model=None).verify(scripted.spec, None)
+    assert [each.kind for each in report.breaches] == ["number_missing"]
