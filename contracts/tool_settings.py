@@ -74,7 +74,7 @@ def _key_prefix(prefix: str) -> str:
 
 def _key_header(name: object) -> object:
     if name is None or isinstance(name, bool):
-        raise InvalidValue("key_header is a header's name", "write `none` to send no header")
+        raise InvalidValue("key_header must be a header's name, or none", "write `none` to send no header")
     if not isinstance(name, str) or name.lower() == "idempotency-key":
         return name
     if name.lower() in ("content-type", *_OUR_HEADERS):
