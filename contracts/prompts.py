@@ -1,5 +1,6 @@
 """What is sent to a model and what comes back, in a form that is the same for every provider."""
 
+import json
 from typing import Literal
 
 import msgspec
@@ -30,6 +31,30 @@ class ToolCall(Part, frozen=True):
     args: Json
 
 
+class Block(Part, frozen=True):
+    """One part of a reply, with what its provider needs in order to accept it back."""
+
+    kind: Literal["thinking", "text", "call"]
+    text: str = ""
+    """What the model thought or wrote. A call's block has none, and stands for the next of the reply's `calls`."""
+    id: str | None = None
+    signature: str | None = None
+    details: dict[str, Json] | None = None
+
+
+class Reasoning(Part, frozen=True):
+    """A reply's reasoning and signatures, in order among its other parts. Only the model that wrote it is sent it."""
+
+    model: str
+    """The model's `name` in the settings."""
+    blocks: tuple[Block, ...]
+
+    @property
+    def text(self) -> str:
+        """As much of the reasoning as the provider lets people read."""
+        return "\n\n".join(block.text for block in self.blocks if block.kind == "thinking" and block.text)
+
+
 class Message(Part, frozen=True):
     """One message of a conversation with a model."""
 
@@ -37,6 +62,7 @@ class Message(Part, frozen=True):
     text: str
     calls: tuple[ToolCall, ...] = ()
     """The calls that an assistant's message asks for, or the one call that a tool's message answers."""
+    reasoning: Reasoning | None = None
 
 
 class OfferedTool(Part, frozen=True):
@@ -71,6 +97,12 @@ class Reply(Part, frozen=True):
     input_tokens: int = 0
     output_tokens: int = 0
     usd: float = 0.0
+    reasoning: Reasoning | None = None
+
+
+def schema_instruction(schema: Json) -> str:
+    """Returns the line of a prompt's instructions that states the schema of the reply."""
+    return f"Answer with one JSON object and nothing else. Its schema: {json.dumps(schema, ensure_ascii=False)}"
 
 
 def is_wrapped(schema: Json, with_confidence: bool) -> bool:

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, model_validator
 from interlock.contracts.cel import expressions
 from interlock.contracts.cel.syntax import BUILT_IN_NAMES, as_written
 from interlock.contracts.errors import InvalidValue, did_you_mean
+from interlock.contracts.model_settings import ModelSource
 from interlock.contracts.schedules import LOCAL_PRINCIPAL, Schedules
 from interlock.contracts.spec import CapabilityName
 from interlock.contracts.task_options import Escalate
@@ -91,50 +92,6 @@ class Principal(Model):
     """A person or a service that may submit runs or decide tasks."""
 
     roles: Roles = []
-
-
-class Price(Model):
-    """A model's price, in dollars per million tokens."""
-
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-
-
-def _model_name(name: str) -> str:
-    if not re.fullmatch(r"(openai|anthropic):\S+", name):
-        hint = "write openai:MODEL (for any compatible server too) or anthropic:MODEL"
-        raise InvalidValue(f"{name!r} names no provider", hint)
-    return name
-
-
-class ModelSource(Model):
-    """A model that specs may use. `name` is openai:MODEL or anthropic:MODEL."""
-
-    name: Annotated[str, AfterValidator(_model_name)]
-    base_url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
-    api_key_env: str | None = None
-    price: Price | None = None
-    max_tokens: int = Field(default=4096, ge=1)
-    temperature: float | None = Field(default=None, ge=0, le=2)
-    enforce_schema: bool = True
-    """Set it to false for a server that refuses `response_format`. The result is validated either way."""
-
-    @property
-    def provider(self) -> str:
-        return self.name.partition(":")[0]
-
-    @property
-    def key_variable(self) -> str | None:
-        """The environment variable that holds the API key.
-
-        A provider's usual variable is not used with a custom `base_url`, so that the provider's key never goes to
-        another server.
-        """
-        return self.api_key_env or (None if self.base_url else f"{self.provider.upper()}_API_KEY")
-
-    @property
-    def model(self) -> str:
-        return self.name.partition(":")[2]
 
 
 class Certificate(Model):

@@ -1,7 +1,7 @@
 """The events that the execute stage writes after a read or a model call."""
 
 from interlock.contracts.events.base import Event, Report, Result
-from interlock.contracts.prompts import Finish, ToolCall
+from interlock.contracts.prompts import Finish, Reasoning, ToolCall
 from interlock.contracts.values import Json
 from interlock.contracts.views import Usage
 
@@ -38,6 +38,8 @@ class Replied(Report, frozen=True, tag="replied"):
     finish: Finish = "complete"
     reads: dict[str, Json] = {}
     assessor: int | None = None
+    reasoning: Reasoning | None = None
+    """It goes back to the model with the results of `calls`, and is never read as the answer."""
 
 
 class UsageRecorded(Event, frozen=True, tag="spent"):

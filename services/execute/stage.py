@@ -140,9 +140,8 @@ class Execute:
         context = partial(self._context, run, command, step, timeout_s)
         reply: Reply = await caller(lambda: model.consult(command.prompt, context()), timeout_s)
         usage = Usage(reply.input_tokens + reply.output_tokens, reply.usd, reply.input_tokens)
-        replied = e.Replied(
-            command.step, command.turn, reply.text, reply.calls, reply.finish, command.reads, command.assessor
-        )
+        said = (reply.text, reply.calls, reply.finish)
+        replied = e.Replied(command.step, command.turn, *said, command.reads, command.assessor, reply.reasoning)
         return [e.UsageRecorded(command.step, command.turn, usage), replied]
 
 

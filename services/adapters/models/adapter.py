@@ -4,17 +4,24 @@ import asyncio
 import importlib
 import importlib.util
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
 from interlock.contracts.capabilities import Capability
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.model_settings import ModelSource
 from interlock.contracts.prompts import Prompt, Reply
-from interlock.contracts.settings import ModelSource
 from interlock.contracts.tools import Context
 from interlock.services.adapters.models import pricing
 
 if TYPE_CHECKING:
     from interlock.services.adapters.models.provider import Provider
+
+# Any other provider's name is checked with pydantic-ai, which is too slow to import for every command.
+_USUAL_PROVIDERS = frozenset(
+    {"openai", "openai-chat", "openai-responses", "azure", "azure-responses", "anthropic", "google", "google-cloud"}
+    | {"bedrock", "ollama", "vllm", "openrouter", "litellm", "deepseek", "groq", "mistral", "xai"}
+)
 
 
 class ModelAdapter(Protocol):
@@ -34,7 +41,7 @@ class ModelAdapter(Protocol):
 
 
 class HostedModel:
-    """A model from the settings, served by an Anthropic or OpenAI-compatible API.
+    """A model from the settings, at any provider that pydantic-ai knows.
 
     `prepare` imports the client library.
     """
@@ -54,7 +61,7 @@ class HostedModel:
 
     async def prepare(self) -> None:
         if self._provider is None:
-            if not all(map(importlib.util.find_spec, ("pydantic_ai", self._source.provider))):
+            if importlib.util.find_spec("pydantic_ai") is None:
                 raise InterlockError("tool_error", "calling a model needs an extra: install Interlock with [models]")
             # pydantic-ai takes seconds to import. The import runs on a thread, so that the worker keeps renewing its
             # leases.
@@ -68,4 +75,10 @@ class HostedModel:
 
 def load_models(sources: Mapping[str, ModelSource]) -> dict[str, ModelAdapter]:
     """Returns the adapters by name. This works without the `models` extra, so specs can be checked and dry-run."""
+    for source in sources.values():
+        if source.provider not in _USUAL_PROVIDERS and importlib.util.find_spec("pydantic_ai"):
+            from interlock.services.adapters.models.clients import provider_class
+
+            with suppress(ImportError):
+                provider_class(source)
     return {name: HostedModel(name, source) for name, source in sources.items()}

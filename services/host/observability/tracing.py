@@ -15,7 +15,7 @@ if find_spec("opentelemetry") is None or not all(map(find_spec, ("opentelemetry.
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
@@ -39,7 +39,10 @@ class Tracing:
 
     def __init__(self, service: str) -> None:
         self._ids = _Ids()
-        self._provider = TracerProvider(resource=Resource.create({"service.name": service}), id_generator=self._ids)
+        # Attributes that are passed to `create` would override OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES.
+        named = OTELResourceDetector().detect().attributes.get("service.name")
+        resource = Resource.create({"service.name": named or service})
+        self._provider = TracerProvider(resource=resource, id_generator=self._ids)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("interlock")
 
