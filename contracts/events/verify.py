@@ -3,7 +3,7 @@
 from interlock.contracts.errors import Failure
 from interlock.contracts.events.base import Result
 from interlock.contracts.ir import Requirement
-from interlock.contracts.prompts import ToolCall
+from interlock.contracts.prompts import Reasoning, ToolCall
 from interlock.contracts.values import Json
 
 
@@ -24,6 +24,7 @@ class ToolsRequested(Result, frozen=True, tag="requested"):
 
     text: str
     calls: tuple[ToolCall, ...]
+    reasoning: Reasoning | None = None
 
 
 class PreviewVerified(Result, frozen=True, tag="cleared"):

@@ -19,7 +19,8 @@ def exchanges(events: Iterable[e.Event]) -> list[Exchange]:
             case e.UsageRecorded() if call := found.get(key := (event.step, event.turn)):
                 found[key] = replace(call, usage=call.usage + event.usage)
             case e.Replied() if call := found.get(key := (event.step, event.turn)):
-                found[key] = replace(call, reply=call.reply or Message("assistant", event.text, event.calls))
+                said = Message("assistant", event.text, event.calls, event.reasoning)
+                found[key] = replace(call, reply=call.reply or said)
             case e.Failed() if call := found.get(key := (event.step, event.turn)):
                 found[key] = replace(call, error=call.error or event.failure)
     return list(found.values())

@@ -95,6 +95,8 @@ def exchange(call: Exchange) -> str:
     parts = [("system", prompt.instructions)]
     for message in filter(None, (*prompt.messages, call.reply)):
         asked = [f"{each.name}({value(each.args)})" for each in message.calls if message.role == "assistant"]
+        if message is call.reply and message.reasoning and message.reasoning.text:
+            parts.append(("reasoning", message.reasoning.text))
         parts.append(("reply" if message is call.reply else message.role, "\n".join([message.text, *asked]).strip()))
     for role, words in [*parts, *([("refused", call.error.message)] if call.error else [])]:
         lines += [f"  {role}:", *(f"    | {line}" for line in words.split("\n"))]

@@ -57,9 +57,7 @@ class _PromptBuilder:
         lines += [f"Success: {intent.success}"] if intent.success else []
         lines += [f"Constraint: {constraint}" for constraint in intent.constraints]
         lines += [_ABOUT_UNTRUSTED] if self.untrusted or tools else []
-        if schema is not None:
-            schema_text = json.dumps(schema, ensure_ascii=False)
-            lines.append(f"Answer with one JSON object and nothing else. Its schema: {schema_text}")
+        lines += [] if schema is None else [prompts.schema_instruction(schema)]
         blocks = [
             fenced(tag, templates.with_whole_numbers(values) if self.context.whole_numbers else values)
             for tag, values in (("data", self.trusted), ("untrusted_data", self.untrusted))

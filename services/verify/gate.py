@@ -86,7 +86,7 @@ def _check_reply(prepared: PreparedStep, reply: e.Replied) -> e.Result:
             return _score(step, reply, reply.assessor, _verdict(reply))
         answers.require_finished(reply)
         if reply.calls:
-            return e.ToolsRequested(reply.step, reply.turn, reply.text, reply.calls)
+            return e.ToolsRequested(reply.step, reply.turn, reply.text, reply.calls, reply.reasoning)
         candidate, confidence = answers.answer_in(reply.text, step.schema, step.asks_confidence)
         value = pass_value(prepared, candidate, reply.reads)
         return e.Verified(reply.step, reply.turn, value, prepared.check_names, confidence)

@@ -67,7 +67,7 @@ class Provider:
             self._warned.add(warning)
             log.warning(warning)
         parameters = requests.parameters(source, model, prompt, enforce)
-        is_sent = parameters.output_object is not None and parameters.output_object.strict
+        is_sent = parameters.output_object is not None
         if prompt.schema is not None and not is_sent and schema_instruction(prompt.schema) not in prompt.instructions:
             prompt = replace(prompt, instructions=f"{prompt.instructions}\n{schema_instruction(prompt.schema)}")
         history = list(conversations.history(prompt, source.name, model.system))

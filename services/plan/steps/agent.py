@@ -74,7 +74,8 @@ def _on_request(step: StepState, agent: Agent, request: e.ToolsRequested) -> e.C
     turns = sum(message.role == "assistant" and bool(message.calls) for message in step.model_call.prompt.messages)
     if turns >= agent.max_turns:
         raise InterlockError("budget_exceeded", f"the model still wants tools after its max_turns of {agent.max_turns}")
-    return e.ConversationExtended(step.name, (Message("assistant", request.text, request.calls[:MAX_CALLS_PER_TURN]),))
+    said = Message("assistant", request.text, request.calls[:MAX_CALLS_PER_TURN], request.reasoning)
+    return e.ConversationExtended(step.name, (said,))
 
 
 def _next_call(step: StepState) -> ToolCall | None:

@@ -104,3 +104,61 @@ async def test_a_tool_call_with_null_arguments_has_none(engine, model, monkeypat
     model.says(Says(calls=[("clock_now", {})]), "It is noon.")
     run = await engine.run(asking("repairs: 0, retry: {attempts: 1}", "tools: [clock.now]"))
     assert (run.error, run.output, calls) == (None, "It is noon.", [1])
+
+
+THOUGHT = 'Perhaps {"ok": true}.'
+
+
+@pytest.fixture
+def looking(engine):
+    @engine.tools.read("stock.count")
+    def count() -> int:
+        return 7
+
+    return asking(f"schema: {json.dumps(OK)}, repairs: 0, retry: {{backoff: 1h}}", "tools: [stock.count]")
+
+
+async def stop_at_the_outage(engine, steps):
+    await engine.run(steps, id="r", detach=True)
+    await engine.reaches("r", lambda run: run.steps and run.steps[0].status == "retrying")
+    await engine.close()
+    engine.skip(7200)
+
+
+@pytest.mark.parametrize("form", ["chat", "responses", "anthropic", "gemini", "bedrock"])
+async def test_signed_reasoning_goes_back_from_the_journal_and_is_not_the_answer(
+    engine, model, looking, monkeypatch, form
+):
+    engine.settings["models"]["llm"] |= providers.hosted(form, model, monkeypatch)
+    asks = Says(calls=[("stock_count", {})] * 17, thinks=THOUGHT)
+    model.says(asks, Says(status=503), Says('{"ok": false}', thinks='Or {"ok": 1}.'))
+    await stop_at_the_outage(engine, looking)
+    assert (await (await engine.client()).resume("r")).output == {"ok": False}
+    sent, proof = model.sent(2), "reasoning_content" if form == "chat" else providers.signature(THOUGHT)
+    assert (model.requests[2], sent.count(proof), sent.count("Perhaps")) == (model.requests[1], 1, 1)
+    # The turn's seventeenth call is dropped, and a provider refuses a call that has no result.
+    assert sent.count("<data>") == 16 and '"c16"' not in sent and sent.count('functionCall"') in (0, 16)
+    calls = await (await engine.client()).prompts("r")
+    assert (calls[0].reply.reasoning.text, calls[0].reply.text) == (THOUGHT, "")
+
+
+async def test_reasoning_is_not_sent_to_another_model(engine, model, looking):
+    model.says(Says(calls=[("stock_count", {})], thinks=THOUGHT), Says(status=503), {"ok": False})
+    await stop_at_the_outage(engine, looking)
+    engine.settings["models"]["llm"]["name"] = "anthropic:claude-sonnet-5-5"
+    assert (await (await engine.client()).resume("r")).output == {"ok": False}
+    assert "Perhaps" in model.sent(1) and "tool_result" in model.sent(2) and "Perhaps" not in model.sent(2)
+
+
+async def test_reasoning_is_redacted_with_its_conversation(engine, model, looking):
+    engine.settings["redact"] = "always"
+    model.says(Says(calls=[("stock_count", {})], thinks="The pin is 4921."), Says('{"ok": true}', thinks="So 4921."))
+    run = await engine.run(
+        looking.replace("schema:", 'with: {pin: "${pin}"}, schema:'),
+        {"pin": "4921"},
+        telemetry={"redact": ["pin"]},
+        escalation={"role": "finance"},
+    )
+    assert "So 4921." in repr(await (await engine.client()).prompts(run.run))
+    calls = await (await engine.client("boss")).prompts(run.run)
+    assert len(calls) == 2 and "4921" not in repr(calls)
