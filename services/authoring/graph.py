@@ -144,7 +144,7 @@ def _action(step: i.AnyStep) -> list[str]:
             return [f"agent {step.oracle.use.capability}", tools]
         case i.Effect():
             undo = "can be undone" if step.rollback == "tool" else "irreversible"
-            return [f"effect {step.use.capability}, {undo}", f"key {step.key}"]
+            return [f"effect {step.use.capability}, {undo}", f"key {step.key}" if step.key else ""]
         case i.Ask():
             return [f"ask {step.audience.role}", step.question, *_while_open(step.audience)]
         case i.Wait():
@@ -324,6 +324,9 @@ class _Chart:
             self._vertex(name, str(step.__struct_config__.tag), _description(step), boxes)
             for before in step.after:
                 self._edge(_vertex_id(before), name)
+            for effect in step.effects if isinstance(step, i.Agent) else ():
+                self._go(name, effect.node, "may propose", "-.->")
+                self._edge(_vertex_id(generated_id(effect.step, "join")), name, "the outcome", "-.->")
             if isinstance(step, i.ForEach):
                 self._go(name, step.body, f"each {step.item}", "==>")
                 self._go(_vertex_id(generated_id(step.id, "collect")), group.next, "all items done")

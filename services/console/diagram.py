@@ -45,7 +45,8 @@ def _statuses_inside(ir: i.IR, statuses: Mapping[str, str]) -> dict[str, set[str
     for name, status in statuses.items():
         if status != "verified" and (ref := StepRef.parse(name)).id not in holders and not ref.is_undo:
             for holder in (each for each in holders.values() if ir.steps[ref.id].path.startswith(f"{each.path}.")):
-                outer = (each for each in ref.parents if holder.path.startswith(f"{paths[each.id]}."))
+                # An agent's numbered call is a parent too, but it has no path and holds only its effect.
+                outer = (each for each in ref.parents if holder.path.startswith(f"{paths.get(each.id)}."))
                 found[StepRef(holder.id, tuple(outer)).name].add(_SHOWN_AS.get(status, status))
     return found
 
@@ -140,6 +141,8 @@ def _captions(step: i.AnyStep) -> dict[str, str]:
     """Returns the caption of each block inside a step, by the block's path from that step."""
     if isinstance(step, i.Parallel):
         return {f"parallel.{name}": name for name in step.branches}
+    if isinstance(step, i.Agent) and step.effects:
+        return {"agent.effects": "may propose"}
     return {"workflow.steps": ""} if isinstance(step, i.Workflow) else {"do": ""} if isinstance(step, i.ForEach) else {}
 
 

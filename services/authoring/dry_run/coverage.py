@@ -21,7 +21,8 @@ def written_paths(analysis: Analysis) -> dict[FieldPath, str]:
     called = f"{analysis.call.id} ({analysis.call.callee.file}) " if analysis.call else ""
     paths = {}
     for path, facts in analysis.facts.items():
-        paths[analysis.placed(path)] = called + path_text(path)
+        for own in (path, *(effect.path for effect in facts.proposable)):
+            paths[analysis.placed(own)] = called + path_text(own)
         paths |= written_paths(facts.callee) if facts.callee else {}
     return paths
 

@@ -31,7 +31,8 @@ class StepOrder:
 
     def __call__(self, name: str) -> list[float]:
         step = StepRef.parse(name)
-        outer = [part for each in step.parents for part in (self._rank[each.id], each.position) if part is not None]
+        # An agent's numbered call is a parent that has no rank.
+        outer = [part for each in step.parents for part in (self._rank.get(each.id), each.position) if part is not None]
         # Infinity sorts a `for_each` step after the steps of its items, since the `for_each` is verified last.
         return [*outer, self._rank[step.id], float("inf")]
 

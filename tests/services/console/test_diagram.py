@@ -1,7 +1,9 @@
 """Tests that the run page's diagram nests a workflow's steps as its spec does."""
 
 from interlock.services.console import diagram
+from tests.support.bank import Bank
 from tests.support.engine import spec
+from tests.support.providers import Says
 
 STEPS = """
     - {id: a, set: 1}
@@ -70,3 +72,15 @@ async def test_branches_and_calls_nest_and_their_steps_are_tallied(engine):
     for title in ("parallel", "match", "match.order"):
         assert dict(boxes[title].counts) == {"verified": 1, "waiting": 1, "running": 1}
     assert boxes["each"].state == "running"
+
+
+async def test_an_agent_s_effects_are_drawn_inside_it(engine, model):
+    Bank(engine.tools)
+    model.says(Says(calls=[("pay", {"to": "a", "amount": 1})]))
+    effect = "{effect: pay, rollback: none, approval: {role: finance}}"
+    source = spec(f"[{{id: fix, agent: {{model: llm, prompt: Go, effects: [{effect}]}}}}, end: 1]")
+    client = await engine.client()
+    run = await client.run(source)
+    [[agent], _] = diagram.draw(await client.lower(source), {run.tasks[0].step: "waiting", "fix": "ready"})
+    [(caption, [[effect]])] = agent.arms
+    assert (agent.state, caption, effect.title, effect.state) == ("waiting", "may propose", "fix.pay", "waiting")

@@ -245,3 +245,35 @@ async def test_generated_scenarios_cover_every_branch_and_pass(runs, steps):
     await dry.generate([], 200, lambda: None)
     report = await dry.run(dry.files(), lambda verdict: None)
     assert ([each.problems for each in report.scenarios if not each.ok], report.coverage.missing) == ([], [])
+
+
+PROPOSES = """
+- try:
+    - id: fix
+      agent:
+        model: llm
+        prompt: Settle it
+        effects: [{id: pay, effect: bank.pay, rollback: none, approval: {role: finance, when: args.amount > 9}}]
+  interrupt: {signal: cancel}
+  catch: [{then: [{end: stopped}]}]
+- end: done
+"""
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "people: {fix.pay: approve}, expect: {effects: [fix.pay], output: done}",
+        "interrupts: {fix.pay: {signal: cancel}}, expect: {effects: [], output: stopped}",
+    ],
+)
+async def test_an_agent_s_effect_is_scripted_and_covered(engine, model, runs, scenario):
+    (engine.folder / "w.yaml").write_text(json.dumps(spec(PROPOSES)))
+    (engine.folder / "w.scenarios.yaml").write_text(
+        "defaults: {tools: {fix: [{calls: [{name: bank_pay, args: {amount: 10}}]}, {text: Paid}]}}\n"
+        f"scenarios: [{{name: one, {scenario}}}]"
+    )
+    dry = DryRuns(engine.project(), engine.folder / "w.yaml", "bot")
+    report = await dry.run(dry.files(), lambda verdict: None)
+    assert report.scenarios[0].problems == []
+    assert "steps[0].try[0].agent.effects[0]: fix.pay needs no approval" in report.coverage.missing
