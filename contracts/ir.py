@@ -296,13 +296,6 @@ class Wait(Step, frozen=True, kw_only=True, tag="wait"):
     def value_of(self, signal: str, payload: Json) -> Json:
         return {"name": signal, "value": payload} if self.first_of else payload
 
-    @property
-    def words(self) -> str:
-        """What the step waits for, for a diagram."""
-        if self.signals:
-            return f"for signal {' or '.join(self.signals)}"
-        return f"until {self.until}" if self.until else self.length or f"{self.for_s or 0:.10g}s"
-
 
 class ForEach(Step, frozen=True, kw_only=True, tag="for_each"):
     """A step that runs the node `body` once for each item of a list, each in a thread of its own."""
@@ -434,12 +427,6 @@ class Interrupt(Part, frozen=True):
     after_s: float | None = None
     about: str | None = None
     reads: tuple[str, ...] = ()
-
-    @property
-    def words(self) -> str:
-        """The causes, for a diagram."""
-        timeout = [] if self.after_s is None else [f"after {self.after_s:.10g}s"]
-        return " or ".join([*(f"on signal {name}" for name in self.signals), *timeout])
 
 
 class Handler(Part, frozen=True):

@@ -66,7 +66,7 @@ class Reply(Model):
     """A model's raw text, in place of `returns`."""
     calls: list[Call] = []
     truncated: bool = False
-    error: Literal["tool_error", "transient_tool_error", "effect_unknown"] | None = None
+    error: Literal["tool_error", "transient_tool_error", "effect_unknown", "effect_conflict"] | None = None
 
 
 class Response(Model):

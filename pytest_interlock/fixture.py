@@ -34,6 +34,10 @@ class Result:
     run: Run = field(repr=False)
     """The run, as `Client.show` returns it."""
 
+    @property
+    def labels(self) -> dict[str, Json]:
+        return self.run.labels
+
     def __await__(self) -> Generator[None, None, Self]:
         """Lets an async test await the call, as it would await `Client.run`. The dry run has already finished."""
         yield from ()
@@ -55,6 +59,7 @@ class DryRunner:
         tools: Mapping[str, object] | None = None,
         people: Mapping[str, object] | None = None,
         signals: Mapping[str, Sequence[object]] | None = None,
+        interrupts: Mapping[str, object] | None = None,
         principal: str | None = None,
         now: datetime | str | None = None,
         published: bool | str | None = None,
@@ -71,6 +76,7 @@ class DryRunner:
             "tools": scripted | {name: {} for name in stubs},
             "people": people,
             "signals": signals,
+            "interrupts": interrupts,
         }
         written: dict[str, object] = {key: dict(value or {}) for key, value in sections.items()}
         written |= {"as": principal, "now": now, "published": published}

@@ -92,7 +92,7 @@ async def read(what: str, call: Awaitable[Json], timeout_s: float) -> Json:
     """Awaits a call under a timeout. `what` names the call in messages.
 
     Raises `ReadFailed`, whose code is `transient_tool_error` after a timeout or a lost connection. A look-up's
-    `UnstorableReceipt` is passed on.
+    `UnstorableReceipt` is passed on, and so is a `ReadFailed` that an adapter raises.
     """
     task = start(_warn_if_blocking(what, call, timeout_s))
     if not await finishes(task, timeout_s):
@@ -101,7 +101,7 @@ async def read(what: str, call: Awaitable[Json], timeout_s: float) -> Json:
         raise ReadFailed("tool_error", f"{what} failed: CancelledError")
     if (error := task.exception()) is None:
         return task.result()
-    raise error if isinstance(error, UnstorableReceipt) else _failure(what, error)
+    raise error if isinstance(error, UnstorableReceipt | ReadFailed) else _failure(what, error)
 
 
 async def read_now(what: str, call: Awaitable[Json]) -> Json:

@@ -351,7 +351,9 @@ class _Chart:
         facts = policy.facts(self.ir.workflow, step.use)
         # Arguments that may hold a decimal or a time count as unknown, since comparing them needs the tool's schema.
         texts = (text for _, text in templates.strings_in(step.use.args))
-        if not any("${" in text or formats.read(text, formats.FORMATS) is not None for text in texts):
+        if not step.chosen_by and not any(
+            "${" in text or formats.read(text, formats.FORMATS) is not None for text in texts
+        ):
             facts["args"] = step.use.args
         ruling = policy.rule_on(self.settings, self.principal, step.use.capability, facts, mutates=True)
         conditions = {rule.name: rule.when for rule in self.settings.policy}

@@ -11,8 +11,8 @@ from interlock.journal import workflows
 from interlock.journal.lru import LruCache
 from interlock.journal.store import Journal
 from interlock.services.check.structure import called_in
-from interlock.services.parse import stage
 from interlock.services.parse.folders import WorkflowFolders
+from interlock.services.parse.stage import parse
 
 MAX_CALLED = 200
 
@@ -20,7 +20,7 @@ MAX_CALLED = 200
 def names_called(text: str) -> list[str]:
     """Returns the workflows that a spec calls directly. One that cannot be parsed calls none."""
     with suppress(InterlockError):
-        return called_in(stage.parse(text).value)
+        return called_in(parse(text).value)
     return []
 
 
@@ -65,7 +65,8 @@ class Callees:
         return WorkflowText((await self._journal.get_blob(revision)).decode(), name)
 
     async def _called_by(self, revision: str, text: str | None = None) -> list[str]:
-        if (names := self._names.get(revision)) is None:
-            text = (await self._journal.get_blob(revision)).decode() if text is None else text
-            names = self._names.put(revision, await asyncio.to_thread(names_called, text))
-        return names
+        async def read(revision: str) -> list[str]:
+            whole = (await self._journal.get_blob(revision)).decode() if text is None else text
+            return await asyncio.to_thread(names_called, whole)
+
+        return await self._names.get_or_create(revision, read)

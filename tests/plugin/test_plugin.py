@@ -137,6 +137,7 @@ def test_mistakes(dry_run):
         ({"returns": {"stock.gte": 1}}, "did you mean 'stock.get'"),
         ({"returns": SHELF, "tools": SHELF}, "in both"),
         ({"returns": {"stock": test_async}}, "is async"),
+        ({"returns": SHELF, "interrupts": {"order": "timeout"}}, "interrupt"),
         ({"people": {"order": "aprove"}}, "a person cannot 'aprove'"),
     ]:
         with pytest.raises(pytest.fail.Exception, match=words):

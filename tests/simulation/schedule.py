@@ -14,7 +14,7 @@ from interlock.journal.run import snapshots, views
 from interlock.journal.run.snapshot_store import SnapshotStore
 from interlock.journal.store import Journal
 from interlock.services.check import stage as check
-from interlock.services.gateway import erasure
+from interlock.services.gateway import callees, erasure
 from interlock.services.parse import stage as parse
 from tests.simulation import promises, rights
 from tests.simulation.chance import STORM_S, Chance
@@ -42,6 +42,7 @@ def _compile_once(document, offered, settings, principal, library):
 
 _SHORTCUTS = (
     (parse, "parse", cache(parse.parse)),
+    (callees, "names_called", cache(callees.names_called)),
     (erasure, "needs_key", cache(erasure.needs_key)),
     (check, "compile_spec", _compile_once),
 )

@@ -37,8 +37,8 @@ def causes(interrupt: Interrupt) -> Iterator[str | None]:
 def branches(ir: IR, analysis: Analysis) -> dict[BranchKey, str]:
     """Returns every branch of a spec with its description, in the spec's order.
 
-    A key has three parts: the kind ("node", "interrupt", "catch" or "approval"); the node's index, the handler's index
-    or the step's id; and the index of the arm, or of the interrupt's cause.
+    A key has three parts: the kind ("node", "interrupt", "catch", "approval" or "proposal"); the node's index, the
+    handler's index or the step's id; and the index of the arm, or of the interrupt's cause.
     """
     found: list[tuple[str, BranchKey, str]] = []
     for index, node in enumerate(ir.nodes):
@@ -59,6 +59,8 @@ def branches(ir: IR, analysis: Analysis) -> dict[BranchKey, str]:
         if isinstance(step, Effect) and step.approval and step.approval.when:
             arms = [f"{step.id} needs no approval", f"{step.id} needs approval"]
             found += [(step.path, ("approval", step.id, arm), words) for arm, words in enumerate(arms)]
+        if isinstance(step, Effect) and step.chosen_by:
+            found.append((step.path, ("proposal", step.id, 0), f"{step.chosen_by} proposes {step.use.capability}"))
     places = {path_text(path): place for path, place in written_paths(analysis).items()}
     rank = {path: index for index, path in enumerate(places)}
     return {
@@ -78,6 +80,8 @@ def taken(ir: IR, events: Iterable[e.Event]) -> set[BranchKey]:
                 kind, index = ("node", at[event.thread]) if event.caught is None else ("catch", event.caught)
                 found.add((kind, index, event.arm))
             at[event.thread] = event.node
+        elif isinstance(event, e.FanOutStarted) and event.effect:
+            found.add(("proposal", StepRef.parse(event.effect).id, 0))
         elif isinstance(event, e.InterruptFired) and (interrupt := ir.handlers[event.handler].interrupt):
             arm = list(causes(interrupt)).index(event.signal and name_of(event.signal))
             fired[event.thread, ir.handlers[event.handler].path] = "interrupt", event.handler, arm

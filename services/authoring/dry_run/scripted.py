@@ -17,6 +17,7 @@ from interlock.contracts.step_ref import UNDO, StepRef
 from interlock.contracts.tools import Context, NotApplied, ToolError, TransientError
 from interlock.contracts.values import Json
 from interlock.services.adapters.adapter import Arguments
+from interlock.services.adapters.reads import ReadFailed
 from interlock.services.authoring.dry_run.samples import Samples, receipt_for
 
 T = TypeVar("T")
@@ -143,6 +144,9 @@ class ScriptedTool:
     async def preview(self, args: Arguments, context: Context) -> Json:
         await self._script.hold(context.step, False)
         reply = self._reply(args, context, take=False)
+        if reply.error == "effect_conflict":
+            self._reply(args, context)
+            raise ReadFailed("effect_conflict", "the scenario says that this key was applied with other arguments")
         if "preview" in reply.model_fields_set:
             return templates.render(reply.preview, {"args": args})
         if self.capability.preview == self.capability.arguments:
