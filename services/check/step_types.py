@@ -51,6 +51,9 @@ class StepTypes:
             case s.EffectStep():
                 usage = self._use(facts, step.effect, "effect", path, step.with_, {})
                 facts.shapes["key"] = read(step.key, (*path, "key"), {}, is_key=True)
+                if not step.with_:
+                    # With no arguments, the key alone says what is asked for.
+                    usage.seen = Taint(facts.shapes["key"].all_taint.untrusted)
                 return self.result(usage).tainted(Taint(varies=facts.shapes["key"].all_taint.varies))
             case s.AskStep():
                 shown = [self._question(step.ask, (*path, "ask"), {}), read(step.with_, (*path, "with"), {})]
