@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from interlock.contracts.cel import expressions
 from interlock.contracts.cel.syntax import BUILT_IN_NAMES, as_written
+from interlock.contracts.effect_keys import KeyTemplate
 from interlock.contracts.errors import InvalidValue, did_you_mean
 from interlock.contracts.model_settings import ModelSource
 from interlock.contracts.schedules import LOCAL_PRINCIPAL, Schedules
@@ -153,6 +154,8 @@ class Settings(Model):
     policy: list[Rule] = []
     workflows: Names = []
     """Folders of specs, which can then be called, run and scheduled by name."""
+    effect_keys: dict[CapabilityName, KeyTemplate] = {}
+    """For each effect, the template of its key when it is called through `interlock mcp` or `Client.effect`."""
     throttle: list[Throttle] = []
     schedules: Schedules = {}
 

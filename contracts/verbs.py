@@ -12,14 +12,16 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 from msgspec import UNSET, Meta, Raw, Struct
 
-from interlock.contracts.errors import InterlockError
+from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import IR
 from interlock.contracts.values import Json
 from interlock.contracts.views import (
     AuditReport,
+    CallKind,
     CheckReport,
     Exchange,
     ListedRun,
+    Offer,
     Publication,
     Run,
     RunStatus,
@@ -48,6 +50,18 @@ class Submit(Request, frozen=True):
     spec: SpecBody | None = None
     workflow: str | None = None
     inputs: dict[str, Any] | None = None
+
+
+class Call(Request, frozen=True):
+    """A request to run one read, effect or named workflow, with untrusted arguments. It is safe to repeat."""
+
+    kind: CallKind
+    name: str
+    args: dict[str, Any] | None = None
+    key: str | None = None
+    """An effect's key, in place of the one that the gateway would make."""
+    request_id: str | None = None
+    """Tells this request from an earlier one that is otherwise the same."""
 
 
 class AboutSpec(Request, frozen=True):
@@ -177,6 +191,23 @@ class Resolve(AboutTask, frozen=True):
     not_applied: bool = False
 
 
+class Called(Struct, frozen=True):
+    """The reply to `call`."""
+
+    run: str
+    is_repeat: bool = False
+    """Whether an earlier call started the run."""
+    earlier_error: Failure | None = None
+    """If this run takes the place of one that failed, why that one failed."""
+
+
+class OfferList(Struct, frozen=True):
+    """The reply to `offers`. `warnings` are for the operator, and say why something is not as they may expect."""
+
+    offers: list[Offer]
+    warnings: list[str] = []
+
+
 class Compiled(Struct, frozen=True):
     """The reply to `check`. `ir` is None if the spec has errors."""
 
@@ -288,6 +319,8 @@ def _defaults(kind: type[Request]) -> list[tuple[str, object]]:
 
 SUBMIT = Verb("submit", Submit, RunSummary, "Starts a run of a spec, or of a published workflow.")
 RUN = Verb("run", Submit, RunSummary, "Starts a run. This is another name for `submit`.")
+CALL = Verb("call", Call, Called, "Runs one read, effect or named workflow, or finds the run of the same call.")
+OFFERS = Verb("offers", Request, OfferList, "Lists what policy could let the caller `call`.")
 CHECK = Verb("check", AboutSpec, Compiled, "Compiles a spec without running it, and reports its problems.")
 DESCRIBE = Verb("describe", AboutWorkflow, Compiled, "Compiles the spec that a workflow's name refers to.")
 PUBLISH = Verb("publish", AboutSpec, Publication, "Stores a spec, so that it can be run by its workflow's name.")

@@ -9,6 +9,7 @@ from interlock.contracts.prompts import Message, Prompt
 from interlock.contracts.values import Json
 
 RunStatus = Literal["running", "waiting", "succeeded", "failed", "cancelled"]
+CallKind = Literal["read", "effect", "workflow"]
 EffectState = Literal["pending", "previewed", "sending", "applied", "reused", "not_applied", "unknown", "undone"]
 
 
@@ -227,6 +228,18 @@ class Publication(Struct, frozen=True, kw_only=True):
     revision: str
     reference: str
     """What to submit as `workflow` to get exactly this revision."""
+
+
+class Offer(Struct, frozen=True, kw_only=True):
+    """A read, an effect or a named workflow that policy could let a principal call."""
+
+    kind: CallKind
+    name: str
+    description: str
+    arguments: Json
+    """The JSON Schema of a tool's arguments, or of a workflow's inputs as one object."""
+    only_reads: bool
+    """Whether every call is a new run, because it can change nothing and wait for nobody."""
 
 
 class Diagnosis(Struct, frozen=True):

@@ -12,7 +12,8 @@ from interlock.services.batch.running import Outcome, Report, Runner
 from interlock.services.cli import progress, text
 from interlock.services.cli.invocation import Invocation, name_of, run_async
 from interlock.services.cli.terminal import DONE, FAILED, WAITING, Terminal
-from interlock.services.client.client import Client, open_transport
+from interlock.services.client.client import Client
+from interlock.services.client.connection import open_transport
 
 _STATUSES = ("succeeded", "running", "waiting", "failed", "cancelled", "refused")
 _MAX_LISTED = 10

@@ -1,24 +1,17 @@
 """`Client`, the Python API. Its docstrings are the API's reference."""
 
-import asyncio
-import copy
-import os
 import secrets
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timedelta
-from pathlib import Path
-from typing import Self, TypeVar
 
 import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from interlock.contracts import verbs
-from interlock.contracts.errors import InterlockError, Unavailable
+from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import IR
-from interlock.contracts.values import Json, require_storable
-from interlock.contracts.verbs import ReplyT, RequestT, Verb
+from interlock.contracts.values import Json
 from interlock.contracts.views import (
     AuditReport,
     CheckReport,
@@ -27,38 +20,16 @@ from interlock.contracts.views import (
     Publication,
     Run,
     RunStatus,
-    RunSummary,
     ScheduleView,
     Task,
 )
 from interlock.journal.audit.verify import audit
 from interlock.journal.export import Export, Line
 from interlock.services.adapters.python.values import to_json
+from interlock.services.client.connection import Connection
 from interlock.services.client.specs import SpecSource, compile_here, file_of, stale_source, text_of
-from interlock.services.client.transport import POLL_S, Transport
-from interlock.services.project import Project
 
-_RunView = TypeVar("_RunView", Run, RunSummary)
-
-_OUTAGE_PATIENCE_S = 60.0
 _REINDEX_AT_ONCE = 20
-
-
-async def open_transport(project: Project) -> Transport:
-    """Returns the transport for the project's journal. Only the one that is needed is imported."""
-    if project.settings.on_nats:
-        from interlock.services.client.remote import Remote
-
-        return Remote(project)
-    from interlock.services.client.embedded import Embedded
-
-    return Embedded(project, await project.open_journal())
-
-
-async def _wait_for_change(changed: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await changed.wait()
 
 
 def _since_text(since: str | timedelta | date | None) -> str | None:
@@ -70,7 +41,7 @@ def _since_text(since: str | timedelta | date | None) -> str | None:
     return since
 
 
-class Client:
+class Client(Connection):
     """Runs workflows and decides their tasks from Python. Use it with `async with`.
 
     A refused request raises `InterlockError`. A run that fails does not raise: it is returned with its `error`.
@@ -82,106 +53,6 @@ class Client:
     `detach=True`, the method returns as soon as the request is stored. On an embedded journal, following a run starts
     the stages in this process, and they keep running until the client is closed.
     """
-
-    def __init__(
-        self,
-        config: str | Path | Project | None = None,
-        *,
-        principal: str | None = None,
-        journal: str | None = None,
-        on_progress: Callable[[Run], None] | None = None,
-        transport: Transport | None = None,
-        host_detached: bool = True,
-        redact: bool = False,
-    ) -> None:
-        """Loads the project's settings. The journal is not opened until the first request.
-
-        `config` is the settings file, its folder, or a loaded `Project`; the default is `./interlock.yaml`. `journal`
-        overrides the journal that those settings name. `principal` is who the client acts as; the default is
-        `INTERLOCK_PRINCIPAL`, or else the project's default principal.
-
-        `on_progress` is called with the run after each poll that finds the run still running. `transport` replaces the
-        connection to the gateway. With `redact`, the gateway hides a run's secrets unless the principal is its
-        submitter, an operator or an auditor.
-
-        On an embedded journal, a detached request starts the stages in this process a moment later.
-        `host_detached=False` turns that off.
-        """
-        self.project = config if isinstance(config, Project) else Project.load(config, journal)
-        self.principal = principal or os.environ.get("INTERLOCK_PRINCIPAL") or None
-        self.on_progress = on_progress
-        self.redact = redact
-        self._host_detached = host_detached
-        # This is a list so that the copies made by `acting_as` share a transport that is opened later.
-        self._opened: list[Transport] = [transport] if transport else []
-        self._opening = asyncio.Lock()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
-
-    async def close(self) -> None:
-        """Closes the connection and stops any stages running in this process. Unfinished runs stay in the journal."""
-        if self._opened:
-            await self._opened.pop().close()
-
-    def acting_as(self, principal: str) -> Self:
-        """Returns a client that shares this one's connection, and acts as another principal."""
-        other = copy.copy(self)
-        other.principal = principal
-        return other
-
-    async def _transport(self) -> Transport:
-        async with self._opening:
-            if not self._opened:
-                self._opened.append(await open_transport(self.project))
-        return self._opened[0]
-
-    async def _ask(self, verb: Verb[RequestT, ReplyT], request: RequestT) -> ReplyT:
-        body = verbs.body_of(request)
-        for name, value in body.items():
-            if name != "spec":
-                require_storable(value, "invalid_input", name)
-        if self.redact:
-            body["redact"] = True
-        return await (await self._transport()).request(self.principal, verb.name, body, verb.reply)
-
-    async def _advance(self, verb: Verb[RequestT, _RunView], request: RequestT, detach: bool) -> Run:
-        """Sends a request that moves a run on, and then follows the run unless `detach` is set."""
-        if not detach and not self.project.settings.on_nats:
-            self.project.catalog  # noqa: B018 - loading the tools refuses a broken file before anything is stored.
-        if isinstance(request, verbs.Submit) and not (detach or self.on_progress):
-            return await self._submit_and_wait(request)
-        run = (await self._ask(verb, request)).run
-        if not detach:
-            return await self.wait(run)
-        try:
-            return await self.show(run)
-        finally:
-            if self._host_detached and self._opened:
-                self._opened[0].host_soon()
-
-    async def _submit_and_wait(self, request: verbs.Submit) -> Run:
-        """Submits a run, and waits for the notice that its submitter gets. It polls only in case that is lost."""
-        transport = await self._transport()
-        with transport.changes.of(str(request.id)) as changed:
-            submitted = await self._ask(verbs.SUBMIT, request)
-            await transport.host()
-            is_running = submitted.status == "running"
-            with suppress(Unavailable):
-                while is_running:
-                    await _wait_for_change(changed, transport.changes.pause_s())
-                    is_running = not changed.is_set() and await self._is_running(submitted.run)
-        # The notice's copy of the run is used only if the run succeeded. Any other status may have changed since.
-        view = changed.data and msgspec.json.decode(changed.data, type=Run)
-        if view and view.status == "succeeded" and not view.truncated:
-            return view
-        return await self._follow(submitted.run, POLL_S, transport.changes.pause_s())
-
-    async def _is_running(self, run: str) -> bool:
-        return (await self._ask(verbs.STATUS, verbs.AboutRun(run))).status == "running"
 
     async def _compile(self, spec: SpecSource) -> verbs.Compiled:
         text = text_of(spec)
@@ -234,31 +105,28 @@ class Client:
         given = to_json(dict(inputs or {}), "inputs")
         return await self._advance(verbs.SUBMIT, verbs.Submit(run, text, workflow, given), detach)
 
+    async def effect(
+        self,
+        capability: str,
+        args: Mapping[str, object] | None = None,
+        *,
+        key: str | None = None,
+        request_id: str | None = None,
+        detach: bool = False,
+    ) -> Run:
+        """Applies one effect, as a run whose `output` is the receipt. Policy sees the arguments as untrusted.
+
+        Without a `key`, the key comes from `effect_keys` in the settings, or else from the arguments and `request_id`.
+
+        The same call again returns the same run, unless that run failed with nothing applied and was not rejected. A
+        new `request_id` always gives a new run.
+        """
+        request = verbs.Call("effect", capability, to_json(dict(args or {}), "args"), key, request_id)
+        return await self._advance(verbs.CALL, request, detach)
+
     async def wait(self, run: str) -> Run:
         """Follows a run until it ends or waits, and returns it. Keeps trying through an outage of up to a minute."""
-        return await self._follow(run, 0.02, POLL_S)
-
-    async def _follow(self, run: str, pause_s: float, longest_pause_s: float) -> Run:
-        transport, clock = await self._transport(), asyncio.get_running_loop().time
-        await transport.host()
-        heard_at = clock()
-        with transport.changes.of(run) as changed:
-            while True:
-                changed.clear()
-                try:
-                    if self.on_progress or not await self._is_running(run):
-                        if (view := await self.show(run)).status != "running":
-                            return view
-                        if self.on_progress:
-                            self.on_progress(view)
-                    heard_at = clock()
-                except Unavailable as error:
-                    if clock() - heard_at > _OUTAGE_PATIENCE_S:
-                        raise Unavailable(
-                            f"{error.message}. The run {run} is stored, and goes on when that is fixed"
-                        ) from None
-                await _wait_for_change(changed, pause_s)
-                pause_s = min(pause_s * 2, longest_pause_s)
+        return await self._follow(run)
 
     async def show(self, run: str) -> Run:
         """Returns a run as it is now: its status, output, steps, effects and open tasks."""

@@ -9,7 +9,7 @@ import uvicorn
 
 from interlock.contracts.errors import InterlockError
 from interlock.services.client import Client
-from interlock.services.client.client import open_transport
+from interlock.services.client.connection import open_transport
 from interlock.services.client.embedded import Embedded
 from interlock.services.console.app import application
 from interlock.services.console.auth import Auth

@@ -26,6 +26,8 @@ from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, Origin
 from interlock.services.gateway import access, decisions, erasure, index
 from interlock.services.gateway.access import Caller
+from interlock.services.gateway.calls.handlers import Calls
+from interlock.services.gateway.calls.repeats import is_call_run
 from interlock.services.gateway.descriptions import Descriptions
 from interlock.services.gateway.disclosure import Disclosure
 from interlock.services.gateway.label_index import LabelIndex
@@ -64,9 +66,12 @@ class Gateway:
         folders = folders or WorkflowFolders()
         self._submissions = submissions = Submissions(journal, settings, runs, get_catalog, folders)
         self.schedules = Schedules(journal, settings, runs, folders, self._submit_scheduled)
+        calls = Calls(journal, settings, runs, get_catalog, folders, submissions)
         routes = (
             _route(verbs.SUBMIT, self._submit),
             _route(verbs.RUN, self._submit),
+            _route(verbs.CALL, calls.call),
+            _route(verbs.OFFERS, calls.offers),
             _route(verbs.CHECK, submissions.check),
             _route(verbs.DESCRIBE, Descriptions(journal, submissions, folders).describe),
             _route(verbs.PUBLISH, submissions.publish),
@@ -117,6 +122,8 @@ class Gateway:
         if request.id and schedule_of(request.id) in self._settings.schedules:
             message = f"ids like {request.id!r:.80} are kept for that schedule's runs; write one '-' instead of '--'"
             raise InterlockError("invalid_request", message)
+        if request.id and is_call_run(request.id):
+            raise InterlockError("invalid_request", f"ids like {request.id!r} are kept for calls; choose another")
         return await self._submissions.submit(caller, request)
 
     async def _submit_scheduled(self, caller: Caller, request: verbs.Submit) -> RunSummary:

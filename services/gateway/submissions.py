@@ -91,9 +91,16 @@ class Submissions:
         # For a published workflow, the fingerprint uses the name and not the spec. So a repeated request gives the same
         # run even if a new revision was published in between.
         fingerprint = canonical_digest([caller.name, request.workflow or spec, inputs])
-        event = Submitted(caller.name, spec, inputs, fingerprint, await self._callees.pin(spec), is_in_folder)
+        return await self.store(
+            run, Submitted(caller.name, spec, inputs, fingerprint, await self._callees.pin(spec), is_in_folder)
+        )
+
+    async def store(self, run: str, event: Submitted) -> RunSummary:
+        """Stores a run's first record. If the id is taken, returns that run or raises `conflict`."""
         submitted_at = instant_text(self._journal.now())
-        summary = RunSummary(run=run, workflow=None, status="running", principal=caller.name, submitted_at=submitted_at)
+        summary = RunSummary(
+            run=run, workflow=None, status="running", principal=event.principal, submitted_at=submitted_at
+        )
         key = await self._journal.data_keys.create() if await self._needs_key(event) else None
         origin = Origin(run, trace=f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01", key=key)
         stored, listed = await asyncio.gather(

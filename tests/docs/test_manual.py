@@ -94,7 +94,7 @@ def test_the_diagrams_hold_the_codes_states():
 
 def test_the_python_api_lists_every_public_name():
     page = (ROOT / "docs/reference/python-api.md").read_text()
-    methods = [name for name in vars(Client) if not name.startswith("_")]
+    methods = [name for name in dir(Client) if not name.startswith("_")]
     assert [name for name in (*methods, *contracts.__all__) if f"`{name}" not in page] == []
 
 
