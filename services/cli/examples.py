@@ -1,5 +1,6 @@
-"""Copies the example projects that ship with the package."""
+"""Writes new projects, such as copies of the examples that ship with the package."""
 
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,9 +13,18 @@ def copy_example(name: str, folder: Path) -> list[Path]:
     """Copies an example into a folder, and returns the files written. Writes nothing if any file already exists."""
     example = files("interlock.examples").joinpath(name)
     contents = {folder / each.name: each.read_bytes() for each in example.iterdir() if each.name.endswith(_SUFFIXES)}
-    if taken := sorted(str(path) for path in contents if path.exists()):
+    require_free(contents)
+    return write_project(folder, contents)
+
+
+def require_free(paths: Iterable[Path]) -> None:
+    if taken := sorted(str(path) for path in paths if path.exists()):
         raise InterlockError("invalid_request", f"nothing was written, because these exist: {', '.join(taken)}")
-    if not (folder / ".gitignore").exists():
+
+
+def write_project(folder: Path, contents: dict[Path, bytes]) -> list[Path]:
+    """Makes the folder, and writes the files. If there are any, it adds a .gitignore unless the folder has one."""
+    if contents and not (folder / ".gitignore").exists():
         contents[folder / ".gitignore"] = b"# The journal and the signing key.\n.interlock/\n"
     try:
         folder.mkdir(parents=True, exist_ok=True)
