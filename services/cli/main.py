@@ -1,5 +1,6 @@
 """The entry point of the `interlock` program, which registers the commands and turns failures into exit statuses."""
 
+import gc
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -44,8 +45,13 @@ def main() -> NoReturn:
 
         print(f"interlock {version('interlock')}")
         sys.exit(0)
+    # Imports make many objects and no garbage, so collecting among them only slows the start.
+    gc.disable()
+    app = application()
+    gc.freeze()
+    gc.enable()
     try:
-        status = typer.main.get_command(application()).main(arguments, "interlock", standalone_mode=False)
+        status = typer.main.get_command(app).main(arguments, "interlock", standalone_mode=False)
     except typer.TyperException as error:
         message = getattr(error, "format_message", error.__str__)()
         Terminal("--json" in arguments).refuse(InterlockError("invalid_request", f"{message} See `interlock --help`."))

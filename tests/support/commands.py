@@ -6,6 +6,7 @@ import subprocess
 from dataclasses import dataclass
 
 from interlock.services.host.local.children import INTERLOCK
+from tests.support import forked
 
 
 @dataclass
@@ -27,8 +28,11 @@ class Shell:
         return {"cwd": self.folder, "env": os.environ | self.env | (env or {}), "text": True}
 
     def __call__(self, *arguments, status=0, env=None, stdin=""):
-        command = [*INTERLOCK, *map(str, arguments)]
-        done = subprocess.run(command, input=stdin, capture_output=True, timeout=150, **self._options(env))
+        words, options = list(map(str, arguments)), self._options(env)
+        if any(name.startswith(("PYTHON", "LC_", "LANG", "TZ")) for name in self.env | (env or {})):
+            done = subprocess.run([*INTERLOCK, *words], input=stdin, capture_output=True, timeout=150, **options)
+        else:
+            done = forked.run(words, self.folder, options["env"], stdin, timeout_s=150)
         assert "Traceback" not in done.stderr, done.stderr
         assert status is None or done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return Result(done.returncode, done.stdout, done.stderr)
