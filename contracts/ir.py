@@ -239,6 +239,14 @@ class AgentEffect(Part, frozen=True):
     """Whether the receipt is untrusted."""
 
 
+class Attach(Part, frozen=True):
+    """An entry of an agent's `attach`. Its template gives a file, a list of files or null."""
+
+    template: str
+    name: str
+    untrusted: bool = False
+
+
 class Agent(Step, frozen=True, kw_only=True, tag="agent"):
     """A step that asks a model, which may call tools for up to `max_turns` turns before it answers."""
 
@@ -247,6 +255,7 @@ class Agent(Step, frozen=True, kw_only=True, tag="agent"):
     untrusted_args: tuple[str, ...] = ()
     tools: tuple[AgentTool, ...] = ()
     effects: tuple[AgentEffect, ...] = ()
+    attach: tuple[Attach, ...] = ()
 
 
 class Effect(Step, frozen=True, kw_only=True, tag="effect"):

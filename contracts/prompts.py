@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from interlock.contracts.values import Json
 
@@ -55,6 +56,18 @@ class Reasoning(Part, frozen=True):
         return "\n\n".join(block.text for block in self.blocks if block.kind == "thinking" and block.text)
 
 
+class Attachment(Part, frozen=True):
+    """An image or a PDF that is shown to a model. The file itself is in `Prompt.files`, under `digest`."""
+
+    name: str
+    """The expression in `attach` that gave it."""
+    digest: str
+    size: int
+    estimated_tokens: int
+    media_type: str | None = None
+    untrusted: bool = False
+
+
 class Message(Part, frozen=True):
     """One message of a conversation with a model."""
 
@@ -63,6 +76,7 @@ class Message(Part, frozen=True):
     calls: tuple[ToolCall, ...] = ()
     """The calls that an assistant's message asks for, or the one call that a tool's message answers."""
     reasoning: Reasoning | None = None
+    attachments: tuple[Attachment, ...] = ()
 
 
 class OfferedTool(Part, frozen=True):
@@ -81,11 +95,18 @@ class Prompt(Part, frozen=True):
     max_tokens: int
     schema: Json = None
     tools: tuple[OfferedTool, ...] = ()
+    files: dict[str, str] = msgspec.field(default_factory=dict)
+    """The attached files, as text. The execute stage adds them for the model's adapter: a stored prompt has none."""
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [each for message in self.messages for each in message.attachments]
 
     @property
     def estimated_tokens(self) -> int:
         """An estimate of the prompt's tokens. It overestimates for prose, which takes about four bytes a token."""
-        return len(msgspec.json.encode(self)) // _BYTES_PER_TOKEN
+        text = msgspec.json.encode(replace(self, files={}))
+        return len(text) // _BYTES_PER_TOKEN + sum(each.estimated_tokens for each in self.attachments)
 
 
 class Reply(Part, frozen=True):

@@ -3,6 +3,8 @@
 Each item of a fan-out, and each pass of a loop, may read or pass on the same large value. Such a value is *shared*: it
 is stored once, as a blob, and the envelope lists the places that it was taken from. The list is apart from the events,
 so no value of a run can be mistaken for a reference.
+
+A file is shared by a step of any kind, since it passes through several records and each turn of an agent names it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from interlock.contracts import media
 from interlock.contracts.envelopes import Envelope, Malformed, Place
 from interlock.contracts.events import Event
 from interlock.contracts.ledger_entries import Started
@@ -23,6 +26,8 @@ from interlock.journal import encryption
 SHARED_BYTES = 2048
 # The fields that hold a call's arguments, or what is made from them.
 _ARGUMENTS = ("args", "completed", "preview", "sent", "show")
+# The fields that are searched for files.
+_MAY_HOLD_FILES = ("inputs", "value", "reads", "args")
 # Arguments may wrap a common value together with an item's own, so they are searched for their large parts. These
 # limits keep a table of many large rows in one piece, since every record would otherwise list each row.
 _MAX_DEPTH, _MAX_WIDTH, _MAX_PARTS = 4, 32, 8
@@ -38,13 +43,23 @@ class Large(NamedTuple):
 
 
 def large_values(events: Sequence[Event], is_large: Callable[[Json], bool]) -> Iterator[Large]:
-    """Yields the values to share from the events of steps that are inside a fan-out or a loop."""
+    """Yields the files to share, and the large values in the events of steps that are inside a fan-out or a loop."""
     for index, event in enumerate(events):
         mutation = getattr(event, "mutation", None)
         holder, at = (event, (index,)) if mutation is None else (mutation, (index, "mutation"))
         reads = getattr(holder, "reads", {})
         names = [name for name in _ARGUMENTS if getattr(holder, name, None)]
-        if not (reads or names) or not _is_repeated(event):
+        is_repeated = bool(reads or names) and _is_repeated(event)
+        if mutation is None:
+            searched = [name for name in _MAY_HOLD_FILES if not (is_repeated and name in ("reads", *names))]
+            files: list[tuple[Place, Json]] = [
+                ((index, "files", n), each) for n, each in enumerate(getattr(event, "files", {}).values())
+            ]
+            files += [
+                each for name in searched for each in _files(getattr(event, name, None), (index, name), _MAX_DEPTH)
+            ]
+            yield from (Large(place, file, True) for place, file in files if is_large(file))
+        if not is_repeated:
             continue
         # An artifact is shared whole, so that its readers get the same object each time.
         for position, value in enumerate(reads.values()):
@@ -52,6 +67,14 @@ def large_values(events: Sequence[Event], is_large: Callable[[Json], bool]) -> I
                 yield Large((*at, "reads", position), value, True)
         for name in names:
             yield from _large_parts(getattr(holder, name), (*at, name), is_large, _MAX_DEPTH)
+
+
+def _files(value: Json, place: Place, depth: int) -> Iterator[tuple[Place, str]]:
+    if media.looks_like_file(value):
+        yield place, value
+    elif depth and isinstance(value, dict | list) and len(value) <= _MAX_WIDTH:
+        for at, child in enumerate(value.values() if isinstance(value, dict) else value):
+            yield from _files(child, (*place, at), depth - 1)
 
 
 def _is_repeated(event: Event) -> bool:
@@ -101,7 +124,7 @@ def _with(holder: Any, steps: Sequence[Any], value: Json) -> Any:
         return value
     step, *rest = steps
     if isinstance(holder, Struct):
-        if step not in ("mutation", "reads", *_ARGUMENTS):
+        if step not in ("mutation", "files", *_MAY_HOLD_FILES, *_ARGUMENTS):
             raise LookupError(step)
         return replace(holder, **{step: _with(getattr(holder, step), rest, value)})
     key = list(holder)[step] if isinstance(holder, dict) else step

@@ -57,6 +57,8 @@ class CallModel(Query, frozen=True, kw_only=True, tag="consult"):
     prompt: Prompt
     reserved: Usage
     """The most tokens and dollars that the call can use. They count against the run's budget until `UsageRecorded`."""
+    files: dict[str, Json] = {}
+    """The files that the prompt's attachments name, by digest. The journal stores each once, for all of the turns."""
 
 
 class Propose(Command, frozen=True, tag="propose"):

@@ -102,6 +102,8 @@ class Agent(Model):
     prompt: Text
     tools: list[CapabilityName] = []
     effects: list[AgentEffect] = []
+    attach: list[Text] = []
+    """Images and PDFs to show the model. Each is an expression that gives a file's bytes, or a list of files."""
     max_turns: int = Field(default=8, ge=1, le=100)
     max_tokens: int | None = Field(default=None, ge=1)
 

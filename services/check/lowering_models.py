@@ -5,6 +5,7 @@ from typing import Any
 
 from interlock.contracts import ir as i
 from interlock.contracts import spec as s
+from interlock.contracts.cel import notes
 from interlock.contracts.errors import FieldPath
 from interlock.contracts.prompts import OfferedTool
 from interlock.services.check.analysis import Analysis, CapabilityUse, Facts
@@ -72,8 +73,14 @@ def agent(
         untrusted_args=tuple(dict.fromkeys(map(str, tainted))),
         tools=tuple(tools),
         effects=tuple(i.AgentEffect(*effect, *offer) for effect, offer in zip(effects, offers, strict=True)),
+        attach=tuple(_attach(facts, index, template) for index, template in enumerate(step.agent.attach)),
         **options,
     )
+
+
+def _attach(facts: Facts, index: int, template: str) -> i.Attach:
+    source = next(each.source for each in facts.readings if each.path == (*facts.path, "agent", "attach", index))
+    return i.Attach(template, notes.written(source).strip(), bool(facts.shapes[f"attach.{index}"].all_taint.untrusted))
 
 
 def _offered(analysis: Analysis, usage: CapabilityUse, names: set[str]) -> tuple[OfferedTool, bool]:

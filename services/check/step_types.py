@@ -87,6 +87,9 @@ class StepTypes:
         path, args_path, read = (*facts.path, "agent"), (*facts.path, "with"), self._reader.template
         args = read(step.with_, args_path, {})
         seen = self.task | args.all_taint | read(step.agent.prompt, (*path, "prompt"), {}).all_taint
+        for index, template in enumerate(step.agent.attach):
+            facts.shapes[f"attach.{index}"] = file = read(template, (*path, "attach", index), {})
+            seen |= file.all_taint
         tools = [
             CapabilityUse(name, (*path, "tools", index), path, {}, ANY, is_chosen=True)
             for index, name in enumerate(step.agent.tools)

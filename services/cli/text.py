@@ -95,6 +95,10 @@ def exchange(call: Exchange) -> str:
     parts = [("system", prompt.instructions)]
     for message in filter(None, (*prompt.messages, call.reply)):
         asked = [f"{each.name}({value(each.args)})" for each in message.calls if message.role == "assistant"]
+        parts += [
+            ("attached", f"{each.name}: {each.media_type}, {count(each.size, 'byte')}, {each.digest}")
+            for each in message.attachments
+        ]
         if message is call.reply and message.reasoning and message.reasoning.text:
             parts.append(("reasoning", message.reasoning.text))
         parts.append(("reply" if message is call.reply else message.role, "\n".join([message.text, *asked]).strip()))

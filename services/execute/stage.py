@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
+from msgspec.structs import replace
+
 from interlock.contracts import events as e
 from interlock.contracts import ir as i
 from interlock.contracts import policy
@@ -138,7 +140,8 @@ class Execute:
         model, timeout_s = self._models[command.capability], step.timeout_s or _MODEL_TIMEOUT_S
         await model.prepare()
         context = partial(self._context, run, command, step, timeout_s)
-        reply: Reply = await caller(lambda: model.consult(command.prompt, context()), timeout_s)
+        prompt = replace(command.prompt, files=command.files)
+        reply: Reply = await caller(lambda: model.consult(prompt, context()), timeout_s)
         usage = Usage(reply.input_tokens + reply.output_tokens, reply.usd, reply.input_tokens)
         said = (reply.text, reply.calls, reply.finish)
         replied = e.Replied(command.step, command.turn, *said, command.reads, command.assessor, reply.reasoning)

@@ -7,7 +7,7 @@ from interlock.contracts import prompts
 from interlock.contracts.cel import expressions, notes, templates
 from interlock.contracts.errors import Failure
 from interlock.contracts.ir import Agent, Intent, Judge, ModelCall, Workflow
-from interlock.contracts.prompts import Message, OfferedTool, Prompt
+from interlock.contracts.prompts import Attachment, Message, OfferedTool, Prompt
 from interlock.contracts.values import Json
 from interlock.services.plan.context import DecisionContext
 
@@ -31,6 +31,7 @@ class _PromptBuilder:
         self.context = context
         self.trusted: dict[str, Json] = {}
         self.untrusted: dict[str, Json] = {}
+        self.attachments: tuple[Attachment, ...] = ()
 
     def text(self, template: str, scope: expressions.Scope, untrusted: Collection[str]) -> str:
         """Renders a template. An untrusted value is kept in a block of its own, and the text only refers to it."""
@@ -56,14 +57,16 @@ class _PromptBuilder:
             lines.append(f"Task: {self.text(intent.task, at_start, intent.untrusted)}")
         lines += [f"Success: {intent.success}"] if intent.success else []
         lines += [f"Constraint: {constraint}" for constraint in intent.constraints]
-        lines += [_ABOUT_UNTRUSTED] if self.untrusted or tools else []
+        lines += (
+            [_ABOUT_UNTRUSTED] if self.untrusted or tools or any(each.untrusted for each in self.attachments) else []
+        )
         lines += [] if schema is None else [prompts.schema_instruction(schema)]
         blocks = [
             fenced(tag, templates.with_whole_numbers(values) if self.context.whole_numbers else values)
             for tag, values in (("data", self.trusted), ("untrusted_data", self.untrusted))
             if values
         ]
-        opening = Message("user", "\n\n".join([request.strip(), *blocks]))
+        opening = Message("user", "\n\n".join([request.strip(), *blocks]), attachments=self.attachments)
         return Prompt("\n".join([*lines, *remarks]), (opening,), model.max_tokens, schema, tools)
 
 
@@ -78,9 +81,16 @@ def _briefing(context: DecisionContext) -> tuple[Intent, dict[str, Json]]:
     return context.ir.intent, scope
 
 
-def opening(context: DecisionContext, agent: Agent, args: dict[str, Json], applied: list[Json]) -> Prompt:
+def opening(
+    context: DecisionContext,
+    agent: Agent,
+    args: dict[str, Json],
+    applied: list[Json],
+    attachments: tuple[Attachment, ...],
+) -> Prompt:
     """Returns the prompt for an agent's first turn. `applied` describes the effects of its earlier attempts."""
     builder = _PromptBuilder(context)
+    builder.attachments = attachments
     for name, value in args.items():
         (builder.untrusted if name in agent.untrusted_args else builder.trusted)[name] = value
     request = builder.text(agent.oracle.text, context.scope(agent.reads), agent.oracle.untrusted)

@@ -7,8 +7,10 @@ from typing import Any
 from pydantic_ai import messages
 from pydantic_core import to_jsonable_python
 
+from interlock.contracts import media
 from interlock.contracts.prompts import Block, Finish, Message, Prompt, Reasoning, Reply, ToolCall
 from interlock.contracts.reasoning import without_reasoning
+from interlock.contracts.tools import ToolError
 from interlock.contracts.values import MAX_VALUE_BYTES, coerce_storable, storable_text, why_unstorable
 from interlock.services.adapters.models.pricing import Price, Tokens
 
@@ -20,7 +22,11 @@ def history(prompt: Prompt, name: str, system: str) -> Iterator[messages.ModelMe
     pending: list[messages.ModelRequestPart] = [messages.SystemPromptPart(prompt.instructions)]
     for message in prompt.messages:
         if message.role == "user":
-            pending.append(messages.UserPromptPart(message.text))
+            pending.append(
+                messages.UserPromptPart(
+                    [*_attached(prompt, message), message.text] if message.attachments else message.text
+                )
+            )
         elif message.role == "tool":
             pending.append(messages.ToolReturnPart(message.calls[0].name, message.text, message.calls[0].id))
         else:
@@ -35,6 +41,16 @@ def history(prompt: Prompt, name: str, system: str) -> Iterator[messages.ModelMe
                 blocks = (*plain, *(Block("call") for _ in message.calls))
                 yield messages.ModelResponse(list(_parts(message, blocks, None)))
     yield messages.ModelRequest(pending)
+
+
+def _attached(prompt: Prompt, message: Message) -> Iterator[str | messages.BinaryContent]:
+    """Yields each of a message's files, between the tags that would hold the same value as text."""
+    for each in message.attachments:
+        data, tag = media.content(prompt.files[each.digest]), "untrusted_data" if each.untrusted else "data"
+        if problem := media.problem(data):
+            raise ToolError(f"the attachment {each.name} {problem}")
+        assert each.media_type is not None
+        yield from (f"<{tag}>\n{each.name}:", messages.BinaryContent(data, media_type=each.media_type), f"</{tag}>")
 
 
 def _parts(message: Message, blocks: tuple[Block, ...], system: str | None) -> Iterator[messages.ModelResponsePart]:

@@ -11,10 +11,10 @@ import msgspec
 from pydantic_core import SchemaValidator, ValidationError, core_schema, to_jsonable_python
 
 from interlock.contracts import durations
+from interlock.contracts.media import BINARY_PREFIX
 from interlock.contracts.values import Json
 from interlock.services.adapters.python.types import Config, Node, temporal_unit
 
-BINARY_PREFIX = "interlock:base64:"
 NON_FINITE = ("Infinity", "-Infinity", "NaN")
 # A float represents every decimal of up to this many significant digits without loss.
 _EXACT_DIGITS = 15

@@ -56,12 +56,29 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
             yield _invalid(f"`about` is text or a whole number, but this is {about.words}", where, "name an id in it")
         if isinstance(step, s.EffectStep):
             yield from _key_spelling(facts)
+        if isinstance(step, s.AgentStep):
+            yield from _attachments(facts, step)
         if isinstance(step, s.ValueStep):
             yield from _value_step(analysis, facts, step)
         elif isinstance(step, s.TryStep):
             yield from _catches(step, path)
         elif isinstance(step, s.EndStep) and not schemas.schema_problem(spec.output):
             yield from fit(step.end, facts.shapes["end"], spec.output, (*path, "end"), "the output", True)
+
+
+def _attachments(facts: Facts, step: s.AgentStep) -> Iterator[Finding]:
+    for index, template in enumerate(step.agent.attach):
+        path, shape = (*facts.path, "agent", "attach", index), facts.shapes[f"attach.{index}"]
+        file = shape.rest if shape.rest and shape.cannot_be("string") and not shape.cannot_be("list") else shape
+        if "${" not in template:
+            hint = (
+                "write ${NAME}, for an input or a tool's result that holds the file; `run --file NAME=PATH` gives one"
+            )
+            yield _invalid("an attachment is a value of the run, not a path", path, hint)
+        elif file.cannot_be("string", "list", "null"):
+            yield _invalid(
+                f"an attachment is a file, but this is {shape.words}", path, "name the field that holds its bytes"
+            )
 
 
 def _expressions(analysis: Analysis) -> Iterator[Finding]:

@@ -26,6 +26,12 @@ def run(
     input: Annotated[
         str | None, Option(metavar="FILE", help="The inputs by name, in JSON or YAML; - is stdin.")
     ] = None,
+    files: Annotated[
+        list[str] | None,
+        Option(
+            "--file", metavar="NAME=PATH", help="A file's bytes as an input, or as a field of one: invoice.pdf=a.pdf."
+        ),
+    ] = None,
     id: Annotated[
         str | None, Option("--id", metavar="ID", help="The run's id. Repeating a run with its id starts nothing new.")
     ] = None,
@@ -50,6 +56,10 @@ def run(
     inputs = call.read_value(input) if input else None
     if not isinstance(inputs, dict | None):
         raise InterlockError("invalid_input", "the input must be a mapping of the spec's input names to their values")
+    if files:
+        from interlock.services.cli.input_files import with_files
+
+        inputs = with_files(inputs or {}, files)
     call.source = spec
     is_name = re.fullmatch(f"{TOKEN}(@.*)?", spec) and not Path(spec).is_file()
     file, name = (None, spec) if is_name else (Path(spec), None)

@@ -11,7 +11,7 @@ from interlock.contracts.ir import Agent, AgentEffect, AgentTool, Effect, Judge,
 from interlock.contracts.prompts import Message, Prompt, ToolCall
 from interlock.contracts.values import Json, require_storable
 from interlock.journal.run.state import FanOut, StepState
-from interlock.services.plan import budget, commands, prompting
+from interlock.services.plan import attachments, budget, commands, prompting
 from interlock.services.plan.context import DecisionContext, Events
 from interlock.services.plan.steps import agent_effects
 
@@ -26,12 +26,13 @@ def advance(context: DecisionContext, step: StepState, agent: Agent) -> Events:
         return _use_tool(context, step, agent, call)
     if step.model_call is None:
         args = commands.arguments(context, agent, agent.oracle.use, None)
-        prompt = prompting.opening(context, agent, args, agent_effects.applied_so_far(context.state, step))
+        attached, files = attachments.attached(context, agent)
+        prompt = prompting.opening(context, agent, args, agent_effects.applied_so_far(context.state, step), attached)
     else:
-        args, earlier = step.model_call.args, step.model_call.prompt
+        args, earlier, files = step.model_call.args, step.model_call.prompt, step.model_call.files
         prompt = replace(earlier, messages=(*earlier.messages, *step.new_messages), max_tokens=agent.oracle.max_tokens)
     same_attempt = bool(step.new_messages) and step.new_messages[-1].role == "tool"
-    return _call_model(context, step, agent.oracle, prompt, args, step.attempts + (not same_attempt))
+    return _call_model(context, step, agent.oracle, prompt, args, step.attempts + (not same_attempt), files)
 
 
 def judge(context: DecisionContext, step: StepState, check: Judge, subject: dict[str, Json]) -> Events:
@@ -39,11 +40,17 @@ def judge(context: DecisionContext, step: StepState, check: Judge, subject: dict
     definition = context.ir.step(step.name)
     args = commands.arguments(context, definition, check.oracle.use, subject)
     prompt = prompting.judging(context, check, context.scope(definition.reads), subject)
-    return _call_model(context, step, check.oracle, prompt, args, step.attempts)
+    return _call_model(context, step, check.oracle, prompt, args, step.attempts, {})
 
 
 def _call_model(
-    context: DecisionContext, step: StepState, model: ModelCall, prompt: Prompt, args: Json, attempt: int
+    context: DecisionContext,
+    step: StepState,
+    model: ModelCall,
+    prompt: Prompt,
+    args: Json,
+    attempt: int,
+    files: dict[str, Json],
 ) -> Events:
     """Calls the agent's own model or, once the step has a candidate result, its next judge."""
     if (allowed := budget.reserve(context, model, prompt)) is None:
@@ -52,7 +59,7 @@ def _call_model(
     reads = context.scope(context.ir.step(step.name).gate_reads) if assessor is None else {}
     prompt, reserved = allowed
     head = (step.name, step.turn + 1, model.use.capability, context.state.principal)
-    return [e.CallModel(*head, attempt, args, reads, assessor, prompt=prompt, reserved=reserved)]
+    return [e.CallModel(*head, attempt, args, reads, assessor, prompt=prompt, reserved=reserved, files=files)]
 
 
 def on_result(step: StepState, agent: Agent, result: e.Result) -> e.ConversationExtended | None:
