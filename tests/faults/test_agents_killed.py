@@ -43,7 +43,7 @@ def test_a_crash_in_an_agents_tool_does_not_pay_again_for_finished_turns(shell, 
     tools.write_text(tools.read_text().replace("    wanted =", die))
     model.says(
         {"value": "returns", "confidence": 0.9},
-        Says(calls=[("articles_search", {"words": "returns"})]),
+        Says(calls=[("articles_search", {"words": "returns"})], thinks="Search first."),
         {"article": "kb-2"},
         "You have 30 days (kb-2).",
         {"score": 1, "reason": "It follows."},
@@ -53,6 +53,7 @@ def test_a_crash_in_an_agents_tool_does_not_pay_again_for_finished_turns(shell, 
     run = shell.json("resume", "r")
     assert (run["output"]["reply"], run["usage"]["tokens"], len(model.requests)) == ("You have 30 days (kb-2).", 720, 6)
     assert "within 30 days" in model.sent(2)
+    assert model.requests[2]["messages"][2]["reasoning_content"] == "Search first."
 
 
 def test_a_langgraph_agent_is_repaired_behind_the_gate(shell):

@@ -130,6 +130,11 @@ def _provider(source: ModelSource, kind: type[Provider[Any]], key: str | None) -
                 arguments[name] = value
             elif value:
                 raise InterlockError("tool_error", f"{source.name} takes no {setting}")
+    if "retry_options" in takes:
+        from google.genai.types import HttpRetryOptions
+
+        # Google's Interactions API has no setting for one request's retries.
+        arguments["retry_options"] = HttpRetryOptions(attempts=1)
     return kind(**arguments)
 
 

@@ -34,6 +34,7 @@ class Provider:
         self._warned: set[str] = set()
 
     async def consult(self, prompt: Prompt) -> Reply:
+        requests.require_readable(self._source, self._model, prompt)
         try:
             response = await self._request(prompt)
         except (exceptions.AgentRunError, exceptions.UserError) as error:
@@ -82,13 +83,6 @@ class Provider:
             is_transient = error.status_code >= 500 or error.status_code in _TRANSIENT_STATUSES
         else:
             message, is_transient = self._without_key(error), False
-        if isinstance(error, exceptions.ModelFeatureUnsupportedError) and error.feature == "document_input":
-            advice = (
-                f"name it azure-responses:{self._source.model}"
-                if self._source.provider == "azure"
-                else "attach its pages as images"
-            )
-            return ToolError(f"{self._source.name} cannot read a PDF; {advice}")
         if isinstance(error, exceptions.ModelQuotaExceededError):
             return ToolError(f"the account's quota or credit is used up, and waiting will not help; {message}")
         if isinstance(error, exceptions.ModelAPIError) and (is_transient or isinstance(error, _TRANSIENT)):

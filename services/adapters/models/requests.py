@@ -1,5 +1,6 @@
 """Decides what a request asks of its provider: which schemas to enforce, and which settings to send."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
 from pydantic_ai.models import Model, ModelRequestParameters
@@ -7,8 +8,10 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
+from interlock.contracts import media
 from interlock.contracts.model_settings import ModelSource
 from interlock.contracts.prompts import OfferedTool, Prompt
+from interlock.contracts.tools import ToolError
 from interlock.services.adapters.models import clients, schema_rules
 
 
@@ -38,6 +41,24 @@ def _enforcement(source: ModelSource, model: Model) -> _Enforcement:
     rules = schema_rules.OPENAI_FINE_TUNED if source.model.startswith("ft:") else schema_rules.OPENAI
     is_compatible = model.system in ("openai", "ollama", "vllm")
     return _Enforcement(rules, clients.is_openai(source), strict_tools=is_compatible, takes_advisory=is_compatible)
+
+
+def require_readable(source: ModelSource, model: Model, prompt: Prompt) -> None:
+    """Raises `ToolError` if pydantic-ai knows that the model cannot read one of the prompt's attachments."""
+    profile: Mapping[str, Any] = model.profile
+    for each in prompt.attachments:
+        kind = "document" if each.media_type == media.PDF else "image"
+        types = profile.get(f"supported_{kind}_media_types")
+        if each.media_type and not (
+            profile.get(f"supports_{kind}_input", True) and (types is None or each.media_type in types)
+        ):
+            is_azure_chat = kind == "document" and clients.is_azure(source)
+            advice = (
+                f"name it azure-responses:{source.model}" if is_azure_chat else "convert the file, or use another model"
+            )
+            raise ToolError(
+                f"{source.name} cannot read the attachment {each.name}, which is {each.media_type}; {advice}"
+            )
 
 
 def parameters(source: ModelSource, model: Model, prompt: Prompt, enforce: bool) -> ModelRequestParameters:

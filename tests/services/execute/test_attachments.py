@@ -203,7 +203,7 @@ async def test_policy_keeps_a_classified_file_from_a_model(engine, model):
     assert (run.error.code, model.requests) == ("policy_denied", [])
 
 
-def test_the_command_line_gives_a_file_as_an_input(shell, model):
+def test_the_command_line_gives_a_file_as_an_input(shell, model, backend):
     settings = {
         "models": {"llm": {"name": "openai:local", "base_url": model.url}},
         "policy": [{"name": "a", "allow": ["*"]}],
@@ -212,6 +212,8 @@ def test_the_command_line_gives_a_file_as_an_input(shell, model):
     (shell.folder / "read.yaml").write_text(json.dumps(spec(reading("invoice.scan"), inputs={"invoice": {}})))
     (shell.folder / "a=1.png").write_bytes(png())
     model.says("A scan.")
+    if backend == "jetstream":
+        shell.start("serve", "all")
     run = shell.json(
         "run", "read.yaml", "--file", "invoice.scan=a=1.png", "--input", "-", stdin='{"invoice": {"n": 7}}'
     )

@@ -99,6 +99,13 @@ async def test_no_client_retries_by_itself(form, server, connect, monkeypatch):
     assert len(server.requests) == 2
 
 
+async def test_googles_interactions_client_does_not_retry_either(server, connect):
+    server.says(Says(status=503))
+    with pytest.raises(TransientError):
+        await (await connect(name="google-interactions:gemini-3-flash-preview", base_url=server.url))(HELLO)
+    assert len(server.requests) == 1
+
+
 async def test_an_exhausted_quota_is_not_retried_and_a_wait_in_milliseconds_is_kept(server, connect):
     consult = await connect(name="openai:local", base_url=server.url)
     server.says(Says(status=429, error={"type": "insufficient_quota", "code": "insufficient_quota"}))
