@@ -74,6 +74,8 @@ class StepView(Struct, frozen=True, kw_only=True):
     id: str
     status: str
     attempts: int
+    error: Failure | None = None
+    """Why the step failed, if it did, even if a `catch` has handled that or other items are still running."""
 
 
 class Usage(Struct, frozen=True):
@@ -112,6 +114,8 @@ class Run(Struct, frozen=True, kw_only=True):
     steps: tuple[StepView, ...] = ()
     principal: str
     submitted_at: str
+    kept_signals: tuple[str, ...] = ()
+    """The signals that have come and that no step has taken, as `NAME` or `NAME/ABOUT`. It lists at most 100."""
     waiting_for: tuple[str, ...] = ()
     """What the run is waiting for apart from its tasks, such as a signal, a time or a worker."""
     diagnostics: tuple[Diagnostic, ...] = ()

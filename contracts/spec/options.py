@@ -81,7 +81,8 @@ class Approval(Model):
     @model_validator(mode="after")
     def _names_a_role(self) -> Self:
         if self.role is None and (self.model_fields_set - {"show", "title", "amend"} or not (self.title or self.amend)):
-            raise InvalidValue("this approval does not say who gives it", "add 'role'")
+            hint = "add 'role'; without one, an approval takes only 'title', 'amend' and 'show', for policy's approvals"
+            raise InvalidValue("this approval does not say who gives it", hint)
         return self
 
 

@@ -1,6 +1,7 @@
 """Turns a run's state into the views that users see. The caller must authorize the user first."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from interlock.journal.run.state import RunState, StepState
 from interlock.journal.subjects import ATTEST, Queue
 
 _MAX_SUCCESS_STEPS, _MAX_SUCCESS_BYTES = 100, 16 * 1024
+_MAX_KEPT_SIGNALS = 100
 
 
 def status(state: RunState) -> RunStatus:
@@ -75,6 +77,7 @@ def run_view(state: RunState, ir: IR | None, attended: set[Queue] | None = None)
         tasks=tuple(task_view(state, ir, task) for task in open_tasks(state)) if ir else (),
         effects=tuple(_effects(state)),
         steps=tuple(_step(step) for step in state.steps.values() if not StepRef.parse(step.name).is_generated),
+        kept_signals=tuple(islice(_kept_signals(state), _MAX_KEPT_SIGNALS)),
         waiting_for=(*_pauses(state), *(_worker(queue) for queue in missing)),
         diagnostics=checked.diagnostics if isinstance(checked, e.Rejected) else (),
         labels=dict(state.labels),
@@ -179,7 +182,14 @@ def _worker(queue: Queue) -> str:
 
 def _step(step: StepState) -> StepView:
     shown = {"ready": "running", "deferred": "running", "paused": "waiting"}.get(step.status, step.status)
-    return StepView(id=step.name, status=shown, attempts=step.attempts)
+    failure = step.failures[-1] if step.status == "failed" and step.failures[-1].step == step.name else None
+    return StepView(id=step.name, status=shown, attempts=step.attempts, error=failure)
+
+
+def _kept_signals(state: RunState) -> Iterator[str]:
+    yield from (arrival.name for arrival in state.signals_returned)
+    for address, sent in state.inbox.signals.items():
+        yield from [address] * (len(sent) - state.signals_taken.get(address, 0))
 
 
 def _pauses(state: RunState) -> Iterator[str]:

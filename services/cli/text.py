@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from interlock.contracts import signals
 from interlock.contracts.views import AuditReport, CheckReport, Exchange, ListedRun, Run, StepView, Task
 from interlock.services.cli import diagnostics
 
@@ -80,7 +81,11 @@ def run(view: Run, source: str = "spec", *, with_revision: bool = False) -> str:
     elif view.error and not view.tasks:
         where = f" in {view.error.step}" if view.error.step else ""
         lines.append(f"error[{view.error.code}]{where}: {one_line(view.error.message)}")
+    earlier = (each.error for each in view.steps if each.error and each.error != view.error)
+    lines += _last_rows([f"{each.step} failed with {each.code}: {one_line(each.message)}" for each in earlier])
     lines += _last_rows([f"waiting for {each}" for each in view.waiting_for])
+    if view.status != "running":
+        lines += _last_rows([f"no step has taken {signals.words([each])}" for each in view.kept_signals])
     if view.tasks:
         lines += ["", tasks(view.tasks[:_MAX_ROWS])]
     if len(view.tasks) > _MAX_ROWS:

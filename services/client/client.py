@@ -240,6 +240,8 @@ class Client(Connection):
         refused if the task shows another hash.
         """
         given = to_json(dict(value) if isinstance(value, Mapping) else value, "value")
+        if not isinstance(given, dict):
+            raise InterlockError("invalid_input", 'an amendment names its arguments, as in {"amount": "400.00"}')
         return await self._advance(verbs.AMEND, verbs.Amend(task, given, hash), detach)
 
     async def resolve(

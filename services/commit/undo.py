@@ -27,7 +27,8 @@ def claim_undo(original: History, request: EffectRequest, step: str) -> Undone |
         return Undone(request.name, request.command.mutation.overruled_by)
     return request.failure(
         "effect_conflict",
-        "another run or step relies on this effect, so it cannot be undone unless an operator overrules that reuse",
+        "another run or step relies on this effect, so it cannot be undone unless an operator overrules that reuse, "
+        "with `cancel --rollback --overrule-reuse`",
     )
 
 

@@ -2,7 +2,7 @@
 
 from interlock.contracts import events as e
 from interlock.contracts.cel import expressions, notes
-from interlock.contracts.errors import InterlockError, did_you_mean
+from interlock.contracts.errors import InterlockError, did_you_mean, path_text
 from interlock.contracts.ir import IR, Effect
 from interlock.contracts.json_schema import schemas
 from interlock.contracts.values import Json
@@ -24,6 +24,10 @@ def require_allowed(state: RunState, ir: IR, task: e.TaskOpened, changes: dict[s
         hint = did_you_mean(name, bounds) or f"the spec allows: {', '.join(bounds)}"
         raise InterlockError("invalid_input", f"the argument {name!r:.80} cannot be amended; {hint}", path=name[:80])
     args = schemas.conform(effect.approval.arguments, task.args | changes, "invalid_input", "args")
+    for path, reason in schemas.violations(effect.approval.arguments, args, assert_formats=True):
+        if path and path[0] in changes:
+            where = path_text(path)
+            raise InterlockError("invalid_input", f"the new {where} does not fit: {reason}", path=where)
     if args == task.args:
         raise InterlockError("invalid_input", "the amendment changes nothing; approve the task instead")
     thread = state.threads[step.thread]

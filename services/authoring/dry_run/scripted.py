@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from decimal import Decimal
 from math import inf
 from typing import NamedTuple, TypeVar
 
@@ -11,10 +12,12 @@ from interlock.contracts.capabilities import Capability
 from interlock.contracts.cel import templates
 from interlock.contracts.errors import InterlockError, path_text
 from interlock.contracts.ir import IR
-from interlock.contracts.json_schema import schemas
+from interlock.contracts.json_schema import formats, schemas
 from interlock.contracts.scenarios import Interruption, Reply, World
 from interlock.contracts.step_ref import UNDO, StepRef
 from interlock.contracts.tools import Context, NotApplied, ToolError, TransientError
+from interlock.contracts.types import from_schema
+from interlock.contracts.types.shapes import Shape
 from interlock.contracts.values import Json
 from interlock.services.adapters.adapter import Arguments
 from interlock.services.adapters.reads import ReadFailed
@@ -100,6 +103,15 @@ def names_of(step: str) -> list[str]:
     return [step, ref.id + UNDO * ref.is_undo]
 
 
+def _with_decimals_as_text(value: Json, shape: Shape) -> Json:
+    """Writes each number that is given for a decimal as a Python tool's adapter would."""
+    if isinstance(value, dict):
+        return {name: _with_decimals_as_text(each, shape.fields.get(name, shape.other)) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_with_decimals_as_text(each, shape.other) for each in value]
+    return str(Decimal(str(value))) if type(value) in (int, float) and formats.DECIMAL in shape.formats else value
+
+
 class ScriptedTool:
     """A tool adapter that answers from a script."""
 
@@ -114,7 +126,8 @@ class ScriptedTool:
             where = path_text(("args", *path))
             raise InterlockError("tool_error", f"{self.capability.name} cannot take {where}: {reason}", path=where)
         filled: Arguments = schemas.with_defaults(self.capability.arguments, args)
-        return filled
+        completed: Arguments = _with_decimals_as_text(filled, from_schema.shape_of(self.capability.arguments))
+        return completed
 
     def _reply(self, args: Arguments, context: Context, take: bool = True) -> Reply:
         return self._script.reply(self.capability.name, context, args, take)

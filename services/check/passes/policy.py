@@ -6,12 +6,13 @@ from interlock.contracts import policy
 from interlock.contracts import spec as s
 from interlock.contracts.cel import templates
 from interlock.contracts.errors import FieldPath, did_you_mean
+from interlock.contracts.ir import Requirement
 from interlock.contracts.json_schema import schemas
 from interlock.contracts.policy_mistakes import mistakes
 from interlock.contracts.positions import Finding
 from interlock.contracts.settings import Settings
 from interlock.contracts.task_options import Escalate
-from interlock.services.check.analysis import Analysis
+from interlock.services.check.analysis import Analysis, CapabilityUse, Facts
 
 
 def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator[Finding]:
@@ -34,6 +35,7 @@ def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator
             message = f"{facts.name} may wait for approval by {people}{' or '.join(requirement.roles)}"
             hint = f"the policy rule {', '.join(requirement.reasons)} asks for it"
             yield Finding("approval_required", message, usage.path, hint, "note")
+            yield from _escalation_overruled(facts, usage, requirement)
     for mistake in mistakes(settings, analysis.catalog):
         if use := next((use for _, use in analysis.usages() if use.capability in mistake.unguarded), None):
             yield Finding("policy_denied", mistake.message, use.path, mistake.hint, "warning")
@@ -44,6 +46,17 @@ def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator
             hint = did_you_mean(role, held) or "give it to a principal in interlock.yaml"
             message = f"nobody has the role {role!r}, so its tasks would wait"
             yield Finding("policy_denied", message, path, hint, "warning")
+
+
+def _escalation_overruled(facts: Facts, usage: CapabilityUse, by_policy: Requirement) -> Iterator[Finding]:
+    """A spec cannot add a role to an approval that policy requires, so its own `escalate` may get nobody anywhere."""
+    own = facts.step.approval if isinstance(facts.step, s.EffectStep) and usage.mutates else None
+    added = by_policy.escalate.role if by_policy.escalate else None
+    if own and own.escalate and own.role in by_policy.roles and own.escalate.role != added:
+        rule = ", ".join(by_policy.reasons)
+        message = f"where the rule {rule} applies, {own.escalate.role} cannot stand in for {own.role}"
+        hint = "only the operator can widen a rule: ask for `escalate` on that rule in interlock.yaml"
+        yield Finding("policy_denied", message, (*facts.path, "approval", "escalate"), hint, "warning")
 
 
 def _too_few_approvers(analysis: Analysis, settings: Settings, submitter: str) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from interlock.contracts import events as e
 from interlock.contracts import ir as i
+from interlock.contracts import signals
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import Failure
 from interlock.contracts.prompts import Message
@@ -100,6 +101,8 @@ class Redaction:
             error=self._failure(view.error),
             tasks=tuple(map(self.task, view.tasks)),
             effects=tuple(map(self._effect, view.effects)),
+            steps=tuple(replace(each, error=self._failure(each.error)) if each.error else each for each in view.steps),
+            kept_signals=tuple(map(signals.name_of, view.kept_signals)),
             waiting_for=tuple(self._marker if each.endswith(self._secret_waits) else each for each in view.waiting_for),
             labels={name: self._label(name, value) for name, value in view.labels.items()},
         )

@@ -195,6 +195,7 @@ async def test_a_signal_about_one_item_reaches_only_that_item(engine):
     for name, about, refusal in [("go", None, "must say"), ("plain", 7, "takes no `about`"), ("go", " ", "printable")]:
         with pytest.raises(InterlockError, match=refusal):
             await send(engine, run, name, about=about)
+    assert (await send(engine, run, "go", about="Late")).kept_signals == ("go/Late",)
     await send(engine, run, "go", "for late", about=" late ")
     await send(engine, run, "stop", about="no a/b")
     await send(engine, run, "go", "for 7", about=7)

@@ -44,6 +44,9 @@ async def test_after_an_error_the_other_branches_finish_and_the_catch_can_undo_t
           catch: [{{then: [{{undo: [ann]}}, {{end: "${{error.step}}"}}]}}]
         - end: fine
     """)
+    assert [(step.id, "no such account" in step.error.message) for step in run.steps if step.error] == [
+        ("nobody", True)
+    ]
     await answer(engine, run.run, "wait_for_me", 1)
     assert ((await engine.ends(run.run)).output, bank.seen) == ("nobody", ["ann", "-ann"])
 
