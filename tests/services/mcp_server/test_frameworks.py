@@ -6,14 +6,16 @@ import re
 import shlex
 import subprocess
 import sys
-import time
 from contextlib import suppress
+from dataclasses import replace
 
 import mcp
 import psutil
 import pytest
 
+from interlock.services.client import Client
 from interlock.services.host.local.children import INTERLOCK
+from tests.support.engine import until
 from tests.support.providers import ModelServer, Says
 from tests.support.servers import ROOT
 
@@ -90,39 +92,39 @@ def kill_with_children(process):
 
 
 @pytest.mark.parametrize("framework", ["pydantic-ai", "LangGraph", "OpenAI Agents SDK"])
-def test_a_killed_agent_asks_again_and_there_is_one_commit(shell, git, project, scripted, framework):
+async def test_a_killed_agent_asks_again_and_there_is_one_commit(shell, git, project, scripted, framework):
     program = PROGRAMS[framework]
     if ":8490" in program:
         program = program.replace(
             "http://127.0.0.1:8490/mcp", shell.start("mcp", "--as=agent", "--http=0").ready["url"]
         )
 
-    def start_agent():
-        agent = subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, **shell._options(None))
+    async def start_agent(until_request):
+        agent = subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, **shell._options(None))  # noqa: ASYNC220
         shell.started.append(agent)
+        await until(lambda: len(scripted.requests) == until_request or agent.poll() is not None, 120)
+        assert agent.poll() is None
         return agent
 
     scripted.says(COMMIT, Says(hangs=True))
-    agent = start_agent()
-    while len(scripted.requests) < 2:
-        assert agent.poll() is None
-        time.sleep(0.02)
-    kill_with_children(agent)
+    kill_with_children(await start_agent(until_request=2))
     waiting = told(scripted.requests[1])
     assert (waiting["status"], git("rev-list", "--all")) == ("waiting", "")
 
-    shell("approve", waiting["tasks"][0]["id"], "--hash", waiting["tasks"][0]["hash"])
+    async with Client(shell.folder, host_detached=False) as approver:
+        await approver.approve(waiting["tasks"][0]["id"], waiting["tasks"][0]["hash"], detach=True)
+
+    scripted.says(COMMIT, replace(COMMIT, hangs=True), "Committed.")
+    agent = await start_agent(until_request=4)
     # With nothing staged, git itself would refuse a second commit and hide the repeat.
     (shell.folder / "more").write_text("more")
     git("add", "more")
-
-    scripted.says(COMMIT, "Committed.")
-    agent = start_agent()
+    scripted.released.set()
     assert (agent.stdout.read(), agent.wait()) == ("Committed.\n", 0)
     [commit] = git("rev-list", "--all").split()
-    done = told(scripted.requests[3])
-    assert (done["run"], done["status"], done["reused"]) == (waiting["run"], "succeeded", True)
-    assert commit in done["output"]
+    for done in map(told, scripted.requests[3:5]):
+        assert (done["run"], done["status"], done["reused"]) == (waiting["run"], "succeeded", True)
+        assert commit in done["output"]
 
 
 async def test_the_desktop_settings_work_from_any_folder_with_a_tool_moved_to_reads(shell, project, tmp_path):
