@@ -15,6 +15,7 @@ import pytest
 
 from interlock.services.client import Client
 from interlock.services.host.local.children import INTERLOCK
+from tests.support import providers
 from tests.support.engine import until
 from tests.support.providers import ModelServer, Says
 from tests.support.servers import ROOT
@@ -70,8 +71,10 @@ def project(shell, git, drafted):
 
 
 @pytest.fixture
-def scripted(shell):
-    server = ModelServer()
+def scripted(shell, monkeypatch):
+    server, reply = ModelServer(), providers._responses
+    # LangGraph takes a reply with an earlier reply's id for an edit of that one.
+    monkeypatch.setattr(providers, "_responses", lambda *given: reply(*given) | {"id": f"resp_{len(server.requests)}"})
     shell.env |= NO_TELEMETRY | dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), server.url)
     shell.env["OPENAI_API_KEY"] = "none"
     yield server
@@ -80,7 +83,7 @@ def scripted(shell):
 
 def told(request):
     """The result of the tool call, as the framework gave it to the model."""
-    content = request["messages"][-1]["content"]
+    content = request["input"][-1]["output"]
     return json.loads(content if isinstance(content, str) else content[0]["text"])
 
 
@@ -114,17 +117,18 @@ async def test_a_killed_agent_asks_again_and_there_is_one_commit(shell, git, pro
     async with Client(shell.folder, host_detached=False) as approver:
         await approver.approve(waiting["tasks"][0]["id"], waiting["tasks"][0]["hash"], detach=True)
 
-    scripted.says(COMMIT, replace(COMMIT, hangs=True), "Committed.")
-    agent = await start_agent(until_request=4)
+    scripted.says(replace(COMMIT, hangs=True), "Committed.")
+    agent = await start_agent(until_request=3)
+    await until(lambda: git("rev-list", "--all") and not (shell.folder / ".git/index.lock").exists())
     # With nothing staged, git itself would refuse a second commit and hide the repeat.
     (shell.folder / "more").write_text("more")
     git("add", "more")
     scripted.released.set()
     assert (agent.stdout.read(), agent.wait()) == ("Committed.\n", 0)
     [commit] = git("rev-list", "--all").split()
-    for done in map(told, scripted.requests[3:5]):
-        assert (done["run"], done["status"], done["reused"]) == (waiting["run"], "succeeded", True)
-        assert commit in done["output"]
+    done = told(scripted.requests[3])
+    assert (done["run"], done["status"], done["reused"]) == (waiting["run"], "succeeded", True)
+    assert commit in done["output"]
 
 
 async def test_the_desktop_settings_work_from_any_folder_with_a_tool_moved_to_reads(shell, project, tmp_path):
