@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/interlock demo
 
 test: .venv/installed-dev browser
-	$(BIN)/pytest --numprocesses 3 $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 # For contributors: the linters, and the tests that need no server, browser or second process.
 QUICK_TESTS := tests/contracts/cel/test_expressions.py tests/contracts/test_documents.py tests/contracts/test_step_ref.py \
@@ -48,8 +48,9 @@ $(BIN)/python:
 	$(INSTALL) .
 	@touch $@
 
+# The tests import a small part of these packages, and compiling all of them would take longer than installing them.
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[dev]'
+	$(INSTALL) '.[dev]' --no-compile
 	@touch .venv/installed $@
 
 # The peers stay out of .venv. Their servers come from conda-forge and npm, unless they are on PATH.
