@@ -8,6 +8,8 @@ from contextlib import nullcontext
 
 from tests.simulation.broken_rules import RULES, broken
 from tests.simulation.chance import RATES
+from tests.simulation.composed import broken as composed
+from tests.simulation.composed.schedule import ComposedSchedule
 from tests.simulation.schedule import Schedule
 
 
@@ -16,16 +18,18 @@ def main():
     parser.add_argument("--schedules", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="the first schedule's; the next has the next")
     parser.add_argument("--timeline", action="store_true", help="print all that happens in each schedule")
-    parser.add_argument("--break-rule", choices=RULES, help="see what a ledger rule is for")
+    parser.add_argument("--break-rule", choices=RULES | composed.RULES, help="see what a rule is for")
     parser.add_argument("--failures", type=int, default=10, help="stop after this many")
+    parser.add_argument("--composed", action="store_true", help="generate workflows with calls and interrupts")
     options = parser.parse_args()
     counts, passed, failed = Counter(dict.fromkeys(RATES, 0)), 0, 0
     rule = f" --break-rule {options.break_rule}" if options.break_rule else ""
     with broken(options.break_rule) if rule else nullcontext():
         for seed in range(options.seed, options.seed + options.schedules):
             replay = f"{parser.prog} --seed {seed} --schedules 1 --timeline{rule}"
+            replay += " --composed" if options.composed else ""
             try:
-                schedule = Schedule(seed)
+                schedule = (ComposedSchedule if options.composed else Schedule)(seed)
             except Exception as error:
                 error.add_note(f"to replay it: {replay}")
                 raise

@@ -15,6 +15,7 @@ from interlock.journal.ledger import History
 from interlock.services.commit import moves, protocol, resending, undo
 from interlock.services.host.delivery import DeliveryHandler
 from tests.simulation import broken_rights
+from tests.simulation.composed import broken as composed
 
 
 def _no_trace_counts_from_the_deadline(settle, history, request, observed, now):
@@ -115,12 +116,12 @@ RULES = {
 
 
 def _wrapped(wrapper, original):
-    return lambda *args: wrapper(original, *args)
+    return lambda *args, **options: wrapper(original, *args, **options)
 
 
 @contextmanager
 def broken(rule):
     with ExitStack() as stack:
-        for owner, name, wrapper in RULES[rule]:
+        for owner, name, wrapper in (RULES | composed.RULES)[rule]:
             stack.enter_context(patch.object(owner, name, _wrapped(wrapper, getattr(owner, name))))
         yield

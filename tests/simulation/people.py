@@ -59,10 +59,17 @@ class People:
             self.runs[run := f"r{number}"] = job
             self._soon(chance.span(25), self._follow, run, chance.choice(theme.steers))
 
+    def amounts(self, run):
+        """The amounts that people have asked this run to pay."""
+        return {self.runs[run].amount}
+
+    def _submission(self, run):
+        job = self.runs[run]
+        return {"spec": spec_text(job.shape, job.capability), "inputs": {"amount": job.amount}}
+
     async def _follow(self, run, steers):
-        chance, job = self._chance, self.runs[run]
-        body = {"id": run, "spec": spec_text(job.shape, job.capability), "inputs": {"amount": job.amount}}
-        await self._ask(job.submitter, "submit", run, body)
+        chance = self._chance
+        await self._ask(self.runs[run].submitter, "submit", run, {"id": run} | self._submission(run))
         for _ in range(steers):
             self._soon(chance.choice((chance.random() * 0.6, chance.span(60))), self._steer, run)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from interlock.contracts.settings import Settings
 from interlock.journal.backends.sqlite.database import MEMORY
+from tests.simulation.storage import LEASE_S
 
 ROLES = {
     "bot": ("worker",),
@@ -15,6 +16,7 @@ ROLES = {
     "teller": ("finance",),
     "chief": ("finance", "operator"),
     "admin": ("operator",),
+    "director": ("director",),
 }
 # These people lie about other runs' attempts. The clerk may see every run, and mallory only her own.
 DISHONEST = ("mallory", "clerk")
@@ -41,6 +43,8 @@ class Policy(NamedTuple):
     """A principal, and a key that they may not use."""
     taken: tuple[str, str] | None = None
     """A person, and a role that they no longer have."""
+    concurrency: int | None = None
+    """How many requests a throttle lets the provider have at once."""
 
     def roles_of(self, person):
         return [role for role in ROLES[person] if (person, role) != self.taken]
@@ -74,6 +78,7 @@ def settings_for(policy, encrypted=False, fuse=True):
             "principals": {person: {"roles": policy.roles_of(person)} for person in ROLES},
             "policy": list(_rules(policy)),
             "encrypt": "all" if encrypted else "classified",
-            "workers": {"fuse": fuse},
+            "throttle": [{"capability": "pay.*", "concurrency": policy.concurrency}] if policy.concurrency else [],
+            "workers": {"fuse": fuse} | ({"lease": f"{LEASE_S:g}s"} if policy.concurrency else {}),
         }
     )

@@ -12,6 +12,8 @@ from tests.simulation import rights, workloads
 from tests.simulation.story import FOR_EVER
 from tests.simulation.violation import Violation
 
+_VERDICTS = {"reject": "rejected", "answer": "answered", "amend": "amended"}
+
 
 def never_twice(provider):
     done = Counter((r.capability, r.key, r.undoes is not None) for r in provider.requests if r.took_effect_at)
@@ -47,9 +49,11 @@ def _is_recorded(act, story):
     if act.verb == "approve":
         return act.principal in (*story.state.tasks[act.task.id].approved_by, *inbox.approvals.get(act.task.id, ()))
     if act.task:
-        verdict = "rejected" if act.verb == "reject" else "applied" if "receipt" in act.body else "not_applied"
+        verdict = _VERDICTS.get(act.verb, "applied" if "receipt" in act.body else "not_applied")
         decision = inbox.decisions.get(act.task.id)
         return decision is not None and (decision.principal, decision.verdict) == (act.principal, verdict)
+    if act.verb == "signal":
+        return [each.value for each in story.events(e.Signalled)].count(act.body["value"]) == 1
     if act.verb == "cancel":
         return any(each.rollback or not act.body.get("rollback") for each in inbox.cancels.values())
     if act.verb == "resume":
@@ -72,14 +76,14 @@ def reports_are_true(provider, people, story):
 
 
 def _why_untrue(effect, report, provider, people, run):
-    amount = people.runs[run].amount
+    amounts = people.amounts(run)
     if effect.state not in ("applied", "reused", "undone"):
         return "it has ended" if report.final and effect.state != "not_applied" else None
     if effect.state == "applied" and report.rolled_back:
         return "it claims to have been rolled back"
     paid, undone = (provider.effects(effect.capability, effect.key, undo) for undo in (False, True))
-    if not any(each.receipt == effect.receipt and each.args == {"amount": amount} for each in paid):
-        return f"the provider made no payment of {amount} with the receipt {effect.receipt}"
+    if not any(each.receipt == effect.receipt and each.args["amount"] in amounts for each in paid):
+        return f"the provider made no payment of {amounts} with the receipt {effect.receipt}"
     if effect.state == "undone":
         return None if undone else "the provider undid nothing"
     behind_its_back = (each for each in undone if each.run != run)
@@ -113,7 +117,8 @@ def nothing_stuck(story, stories):
     for step in blocked:
         if not any(views.open_tasks(stories[run].state) for run in story.runs_in_the_way(step)):
             yield Violation("stuck", f"{story.run} {step.name} waits for an attempt that no one is asked about")
-    if not story.state.ended and not (story.view.status == "waiting" and (blocked or views.open_tasks(story.state))):
+    waits = blocked or views.open_tasks(story.state) or story.signal_waits()
+    if not story.state.ended and not (story.view.status == "waiting" and waits):
         steps = {step.id: step.status for step in story.view.steps}
         yield Violation("stuck", f"{story.run} is {story.view.status} with nothing to wait for: {steps}")
 

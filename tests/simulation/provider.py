@@ -64,6 +64,8 @@ class Request:
     policy: Policy
     """The policy of the worker that sent the request."""
     in_flight: bool = True
+    landed_at: float = 0.0
+    """When the provider finished with a request that it had taken on."""
     took_effect_at: float | None = None
     receipt: dict | None = None
     heard_by: object = None
@@ -99,7 +101,7 @@ class Provider:
         return [request for request in self.about(capability, key, undo) if request.took_effect_at]
 
     def land(self, request):
-        request.in_flight = False
+        request.in_flight, request.landed_at = False, self.loop.now
         kept_s = None if request.undoes else CATALOG[request.capability].idempotent_for_s
         for earlier in self.effects(request.capability, request.key) if kept_s else ():
             if self.loop.now <= earlier.took_effect_at + kept_s:
@@ -195,6 +197,7 @@ class Tool:
             self._loop.outside(travel_s, self._provider.land, request)
             if chance.strikes("reply lost"):
                 error, reply_s = ConnectionError("reset"), chance.span(8)
+        await PROCESS.get().at_call()
         await self._wait(reply_s, on_thread=chance.random() < 0.5)
         if error:
             raise error

@@ -4,6 +4,8 @@ import logging
 import traceback
 from contextlib import ExitStack, contextmanager
 from functools import cache, partialmethod
+from itertools import count
+from types import SimpleNamespace
 from unittest.mock import patch
 
 from interlock.contracts import events as e
@@ -13,6 +15,7 @@ from interlock.journal import catalog, export
 from interlock.journal.run import snapshots, views
 from interlock.journal.run.snapshot_store import SnapshotStore
 from interlock.journal.store import Journal
+from interlock.services.adapters.throttling import throttles
 from interlock.services.check import stage as check
 from interlock.services.gateway import callees, erasure
 from interlock.services.parse import stage as parse
@@ -28,15 +31,15 @@ from tests.simulation.themes import theme_of
 from tests.simulation.violation import Violation
 from tests.simulation.workers import SOME_PARTS, Fleet
 
-_ROUNDS_OF_DECISIONS = 40
+_ROUNDS_OF_DECISIONS = 100
 _compile_spec, _compiled = check.compile_spec, {}
 
 
 def _compile_once(document, offered, settings, principal, library):
     """Compiles a spec once, under the mildest policy, so that every refusal is left to commit."""
-    if (key := document.encode()) not in _compiled:
+    if (key := (document.encode(), *(each.text for each in library.workflows.values()))) not in _compiled:
         _compiled[key] = _compile_spec(document, offered, settings_for(Policy()), "bot", library)
-        assert _compiled[key].ir, _compiled[key].diagnostics
+    assert _compiled[key].ir, _compiled[key].diagnostics
     return _compiled[key]
 
 
@@ -69,11 +72,14 @@ def _harness(alarms, seed):
     # The simulated runs are short, so one schedule in three takes its snapshots far more often than usual.
     often = ((snapshots, "EVERY_RECORDS", 3), (snapshots, "RECORD_BYTES_PER_HEAD_BYTE", 0)) if seed % 3 == 0 else ()
     counted = (SnapshotStore, "load", partialmethod(_counted_load, SnapshotStore.load))
+    names = count()
     with ExitStack() as stack:
         for owner, name, value in (
             *_SHORTCUTS,
             *often,
             counted,
+            # A throttle breaks ties by the names of workers, which are random.
+            (throttles, "secrets", SimpleNamespace(token_hex=lambda _: f"{next(names):012}")),
             (log, "handlers", [alarms]),
             (log, "propagate", False),
         ):
@@ -82,15 +88,17 @@ def _harness(alarms, seed):
 
 
 class Schedule:
+    theme_of, people_type = staticmethod(theme_of), People
+
     def __init__(self, seed):
         self.seed, self.loop, self.stories = seed, VirtualLoop(), {}
-        self.theme = theme_of(seed)
+        self.theme = self.theme_of(seed)
         self.chance = Chance(seed, self.loop, self.theme.rates)
         self.broker, self.provider = Broker(self.loop, self.chance), Provider(self.loop, self.chance)
         encrypted = self.chance.random() < self.theme.encrypted_share
         self.chance.counts["(encrypted schedule)"] += encrypted
         self.fleet = Fleet(self.broker, self.provider, self.chance.choice(self.theme.policies), encrypted)
-        self.people = People(self.fleet, self.provider, self.theme)
+        self.people = self.people_type(self.fleet, self.provider, self.theme)
         alarms = _Alarms()
         with _harness(alarms, seed):
             self.violations = self._play()
@@ -112,17 +120,21 @@ class Schedule:
             if not self.loop.run_until_quiet():
                 return [Violation("stuck", "the workers never go quiet")]
             tasks, keys = self.loop.complete(self._read())
-            if (found := list(self._check())) or not tasks:
+            if (found := list(self._check())) or not self._prompt(tasks):
                 break
-            self.chance.counts["(task left open by the storm)"] += len(tasks)
             self.chance.counts["(poll held)"] += len(self.broker.timers.held)
-            self.people.decide_all(tasks)
         else:
-            return [Violation("stuck", f"deciding {tasks[0].id} only ever opens another task")]
+            return [Violation("stuck", "whatever people decide, the runs only ever ask for more")]
         for story in self.stories.values():
             found += promises.history_holds(story, keys)
             self._count(story)
         return found
+
+    def _prompt(self, tasks):
+        """Has people give the runs what they wait for. Returns whether there is any such thing."""
+        self.chance.counts["(task left open by the storm)"] += len(tasks)
+        self.people.decide_all(tasks)
+        return bool(tasks)
 
     def _count(self, story):
         counts = self.chance.counts

@@ -25,6 +25,10 @@ class Parcel:
     acknowledged: bool = False
 
 
+def _run_of(record):
+    return record.subject.split(".")[3]
+
+
 class Broker:
     def __init__(self, loop, chance):
         self.loop, self.chance = loop, chance
@@ -33,6 +37,8 @@ class Broker:
         # For each record's data, the policy of the worker that wrote it.
         self.written_under = {}
         self.ports = []
+        self.on_hand_off = self.on_timer = lambda *_: None
+        """Told of a run's records with their queues, and of its timers with their times, so that people can race."""
         # Some schedules take the paths that a cluster needs.
         self.lanes_exclude = chance.random() < 0.75
         chance.counts["(schedule as on a cluster)"] += not self.lanes_exclude
@@ -51,6 +57,7 @@ class Broker:
         self.histories[address.history].append(record)
         self.timers.release()
         if address.queue:
+            self.on_hand_off(_run_of(record), address.queue)
             self._send(address.queue, Delivery(record))
         return record.sequence
 
@@ -169,6 +176,7 @@ class SimulatedStorage:
     async def schedule(self, queue, record, at):
         await self._travel(writes=True)
         self._broker.timers.set(queue, record, at)
+        self._broker.on_timer(_run_of(record), at)
         await self._travel(writes=True)
 
     async def put_blob(self, data):
@@ -197,6 +205,13 @@ class SimulatedStorage:
         held = self._broker.tables[table].setdefault(key, value)
         await self._travel()
         return held
+
+    async def put_if_unchanged(self, table, key, expected, value, ttl_s=None):
+        await self._travel(writes=True)
+        if is_unchanged := self._broker.tables[table].get(key) == expected:
+            self._broker.tables[table][key] = value
+        await self._travel(writes=True)
+        return is_unchanged
 
     async def get(self, table, key):
         return self._broker.tables[table].get(key)

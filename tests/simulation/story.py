@@ -59,6 +59,9 @@ class Story:
         told = (step for step in state.steps.values() if (step.name, step.turn) in state.inbox.blocked)
         return [step for step in told if step.status in ("running", "paused") and not state.result(step)]
 
+    def signal_waits(self):
+        return [step for step in self.state.steps.values() if step.status == "paused" and step.signals]
+
     def runs_in_the_way(self, step):
         """The runs in which another step has an attempt open on this step's key."""
         history = ledger.History()

@@ -80,6 +80,10 @@ class Worker(Process):
     async def at_read(self):
         await self._crash_or_pause("a read")
 
+    async def at_call(self):
+        """Only the throttles' theme has this fault."""
+        await self._crash_or_pause("a call")
+
     async def at_write(self):
         await self._crash_or_pause("a write")
         if not self._stopping and self._chance.strikes("graceful stop"):
