@@ -26,6 +26,8 @@ class VirtualLoop(asyncio.AbstractEventLoop):
     def __init__(self):
         self.now = START
         self.errors = []
+        self.is_runaway = False
+        """Set this to give up on a schedule that will never go quiet."""
         self._ready, self._timers, self._order = deque(), [], itertools.count()
         # Tasks are kept to the end, so that the garbage collector cannot run their cleanup at a random moment.
         self._tasks = {}
@@ -83,6 +85,8 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         asyncio._set_running_loop(self)
         try:
             for _ in range(max_callbacks):
+                if self.is_runaway:
+                    break
                 if ready:
                     when, handle = self.now, ready.popleft()
                 elif timers:

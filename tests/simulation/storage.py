@@ -14,6 +14,8 @@ from interlock.journal.subjects import Queue
 from tests.simulation.timers import Timers
 
 LEASE_S = 3.0
+# A broken rule can write to one key for ever, and each entry makes the next slower.
+_LONGEST_LEDGER = 300
 # What the provider has shown to the handler of one delivery.
 SHOWN = contextvars.ContextVar("shown")
 
@@ -55,6 +57,8 @@ class Broker:
         for lane in (address.lane, f"{address.history}.{sender}.*.*", f"{address.history}.*.*.*"):
             self._lanes[lane] = record.sequence
         self.histories[address.history].append(record)
+        if ".ledger." in address.history and len(self.histories[address.history]) > _LONGEST_LEDGER:
+            self.loop.is_runaway = True
         self.timers.release()
         if address.queue:
             self.on_hand_off(_run_of(record), address.queue)
