@@ -5,9 +5,9 @@ from functools import cached_property
 from interlock.contracts import policy
 from interlock.contracts.cel import ir_version
 from interlock.contracts.errors import ErrorCode
-from interlock.contracts.ir import IR, AnyStep, Call, Effect, End, Loop, Workflow
+from interlock.contracts.ir import IR, Agent, AnyStep, Call, Effect, End, Loop, Workflow
 from interlock.contracts.json_schema import schemas
-from interlock.contracts.step_ref import StepRef
+from interlock.contracts.step_ref import CALL, StepRef
 from interlock.contracts.values import Json
 
 
@@ -67,7 +67,9 @@ class Program:
     def __init__(self, ir: IR) -> None:
         self.ir = ir
         self._steps = {name: PreparedStep(ir, step) for name, step in ir.steps.items()}
-        self.while_loops = frozenset(node.id for node in ir.nodes if isinstance(node, Loop))
+        calls = (StepRef(step.id).child(CALL).id for step in ir.steps.values() if isinstance(step, Agent))
+        self.while_loops = frozenset({*calls, *(node.id for node in ir.nodes if isinstance(node, Loop))})
+        """The ids of the parents whose iterations run one after another: `while` loops, and agents' calls."""
         self.has_interrupts = any(handler.interrupt for handler in ir.handlers)
         workflows: list[IR | Workflow] = [ir, *(step for step in ir.steps.values() if isinstance(step, Workflow))]
         inputs = (given for each in workflows for given in each.inputs.values())

@@ -12,6 +12,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 UNDO = "~undo"
+CALL = "call"
+"""The parent that numbers the effects that an agent proposes."""
 _BRANCH = "#"
 _PART = re.compile(r"(.*?)(?:\[(\d+)\])?", re.DOTALL)
 

@@ -185,7 +185,8 @@ def _complete(state: RunState, step: StepState, event: e.Completed) -> None:
             value = result.value
         home = state.home(thread)
         if thread.kind == "effect":
-            home.artifacts[event.writes] = [*home.artifacts[event.writes], value]
+            added = [] if _repeats_call(state, thread, step) else [value]
+            home.artifacts[event.writes] = [*home.artifacts[event.writes], *added]
         else:
             home.artifacts[event.writes], home.expiry[event.writes] = value, event.expiry
     if event.labels:
@@ -195,6 +196,13 @@ def _complete(state: RunState, step: StepState, event: e.Completed) -> None:
         fold_threads.drop_items(state, step)
     del thread.active[step.name]
     fold_threads.activate(state, thread, event.unlocks)
+
+
+def _repeats_call(state: RunState, thread: Thread, step: StepState) -> bool:
+    """Whether an earlier call of the same agent has completed under this key, and so has listed the receipt."""
+    earlier = (state.steps[each.effect] for each in state.steps[thread.step or ""].proposed[:-1])
+    keys = {(done.capability, done.key) for each in earlier if each.status == "verified" and (done := each.mutation)}
+    return step.mutation is not None and (step.mutation.capability, step.mutation.key) in keys
 
 
 def _label(state: RunState, thread: Thread, labels: dict[str, Json]) -> None:

@@ -159,7 +159,8 @@ def cancel(caller: Caller, state: RunState, request: verbs.Cancel) -> list[e.Eve
     if halted is None and earlier is None:
         return [e.CancelRequested(caller.name, current, rollback, overrule)]
     if halted and halted.status == "succeeded":
-        raise InterlockError("conflict", f"the run {state.run} has already succeeded")
+        outcome = "rolled back; reverse its effects in a new run" if rollback else "cancelled"
+        raise InterlockError("conflict", f"the run {state.run} has already succeeded, so it cannot be {outcome}")
     undo_given_up = halted and halted.rollback and state.finished and state.finished.failure
     repeated = earlier and (halted is None or halted.status == "cancelled") and (earlier.rollback or not rollback)
     if repeated and not (rollback and undo_given_up):

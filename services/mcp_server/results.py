@@ -71,10 +71,10 @@ def _why_unfinished(run: Run) -> str:
 
 
 def _what_was_applied(run: Run) -> str:
-    stands = [effect.capability for effect in run.effects if effect.state in ("applied", "reused")]
+    stands = [effect.capability for effect in run.effects if effect.state == "applied"]
     said_no = run.status == "cancelled" or (run.error is not None and run.error.reason == "rejected")
     advice = " A person stopped this, so do not ask again unless the user tells you to." if said_no else ""
     if stands:
         return f"Before it stopped, this applied {', '.join(dict.fromkeys(stands))}.{advice}"
-    is_untouched = run.effects and all(effect.state == "not_applied" for effect in run.effects)
+    is_untouched = run.effects and all(effect.state in ("not_applied", "reused") for effect in run.effects)
     return f"This call changed nothing.{advice}" if is_untouched else advice.strip()

@@ -75,7 +75,7 @@ class Calls:
             elif all(each.code != "policy_denied" for each in workflow.errors):
                 first = workflow.errors[0]
                 reason = "; ".join(filter(None, (first.message, first.hint)))
-                warnings.append(f"the workflow {name} is not offered, since with untrusted inputs {reason}")
+                warnings.append(f"the workflow {name} is not offered; compiled with untrusted inputs: {reason}")
         return verbs.OfferList(found, warnings)
 
     async def call(self, caller: Caller, request: verbs.Call) -> verbs.Called:

@@ -61,7 +61,8 @@ def _tools(project: Project) -> Iterator[Diagnosis]:
         yield Diagnosis("settings", "warning", message, fix)
     for name, tool in catalog.items():
         if not any(policy.matches(name, rule.allow) for rule in project.settings.policy):
-            yield Diagnosis("tools", "warning", f"no rule allows {name}", "add it to a rule's `allow`, or remove it")
+            fix = "add it to a rule's `allow`, or remove it; a tool that is only a look-up or a rollback needs no rule"
+            yield Diagnosis("tools", "warning", f"no rule allows {name}", fix)
         if tool.kind == "effect" and not (
             tool.can_reconcile or (tool.idempotent_for_s and tool.settles_within_s is not None)
         ):

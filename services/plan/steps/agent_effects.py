@@ -7,16 +7,20 @@ from interlock.contracts import events as e
 from interlock.contracts.errors import UNCATCHABLE, Failure
 from interlock.contracts.ir import Agent, AgentEffect
 from interlock.contracts.json_schema import schemas
-from interlock.contracts.step_ref import StepRef
+from interlock.contracts.step_ref import CALL, StepRef
 from interlock.contracts.values import Json
 from interlock.journal.run import interrupts
 from interlock.journal.run.state import RunState, StepState
 from interlock.services.plan.context import DecisionContext, Events
 
+_NOT_REPEATED = (
+    "This was applied earlier, and has not been repeated. The receipt is from then, so later calls may have changed it."
+)
+
 
 def propose(context: DecisionContext, step: StepState, agent: Agent, effect: AgentEffect, args: Json) -> Events:
     """Returns the events that start the effect, in a thread of its own."""
-    thread = StepRef.parse(step.name).child("call").item(len(step.proposed))
+    thread = StepRef.parse(step.name).child(CALL).item(len(step.proposed))
     entered, expiry = context.move(effect.node, thread=thread, loops=()), context.expiry(agent.reads)
     started = e.FanOutStarted(step.name, "args", [args], expiry, "effect", effect=entered.ready[0])
     return [started, e.ThreadStarted(thread, step.name), entered]
@@ -31,7 +35,7 @@ def applied_earlier(state: RunState, step: StepState, effect: AgentEffect, args:
     for each in step.proposed[: step.proposed_earlier]:
         is_applied = each.effect in state.inbox.receipts and StepRef.parse(each.effect).id == effect.step
         if is_applied and schemas.with_defaults(effect.offered.schema, each.items[0]) == wanted:
-            return outcome(state, each.effect) | {"note": "This was applied earlier, and has not been repeated."}
+            return outcome(state, each.effect) | {"note": _NOT_REPEATED}
     return None
 
 

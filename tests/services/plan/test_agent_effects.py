@@ -159,3 +159,12 @@ async def test_policy_sees_that_the_arguments_are_untrusted_and_a_secret_that_th
     )
     await (await engine.client("boss")).approve(run.tasks[0].id, run.tasks[0].hash)
     assert (await (await engine.client("boss")).show(run.run)).effects[0].receipt == "[redacted]"
+
+
+async def test_a_repeat_under_one_key_is_listed_once_and_does_not_block_the_rollback(engine, model, bank):
+    model.says(pays("ann"), pays("ann"), "done")
+    entry = 'key: "pay:${args.to}", writes: paid'
+    run = await engine.run(flow(entry, "checks: {once: size(paid) == 1}", "- wait: {signal: never}\n- end: over"))
+    assert run.waiting_for
+    await (await engine.client()).cancel(run.run, rollback=True)
+    assert bank.moves == ["pay ann", "undo ann"]
