@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -17,6 +18,12 @@ for name in ("INTERLOCK_JOURNAL", "INTERLOCK_PRINCIPAL", "INTERLOCK_CRASH_AT", "
     os.environ.pop(name, None)
 # Without bytecode files, each of the hundreds of commands that the tests start would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector from walking every imported SDK again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

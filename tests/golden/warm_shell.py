@@ -8,7 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support.commands import INTERLOCK, Result, Shell
+from interlock.services.host.local.children import INTERLOCK
+from tests.support.commands import Result, Shell
 
 
 class WarmShell(Shell):

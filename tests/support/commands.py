@@ -2,10 +2,8 @@
 
 import json
 import os
-import subprocess
 from dataclasses import dataclass
 
-from interlock.services.host.local.children import INTERLOCK
 from tests.support import forked
 
 
@@ -28,11 +26,7 @@ class Shell:
         return {"cwd": self.folder, "env": os.environ | self.env | (env or {}), "text": True}
 
     def __call__(self, *arguments, status=0, env=None, stdin=""):
-        words, options = list(map(str, arguments)), self._options(env)
-        if any(name.startswith(("PYTHON", "LC_", "LANG", "TZ")) for name in self.env | (env or {})):
-            done = subprocess.run([*INTERLOCK, *words], input=stdin, capture_output=True, timeout=150, **options)
-        else:
-            done = forked.run(words, self.folder, options["env"], stdin, timeout_s=150)
+        done = forked.run(list(map(str, arguments)), self.folder, self._options(env)["env"], stdin, timeout_s=150)
         assert "Traceback" not in done.stderr, done.stderr
         assert status is None or done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return Result(done.returncode, done.stdout, done.stderr)
@@ -42,7 +36,7 @@ class Shell:
 
     def start(self, *arguments, env=None):
         """Starts `serve` or `up`, and returns its process once it is ready. `ready` holds what it printed."""
-        process = subprocess.Popen([*INTERLOCK, *arguments, "--json"], stdout=subprocess.PIPE, **self._options(env))
+        process = forked.start([*map(str, arguments), "--json"], self.folder, self._options(env)["env"])
         self.started.append(process)
         process.ready = json.loads(process.stdout.readline())
         assert process.ready["ok"], process.ready

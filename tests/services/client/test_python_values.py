@@ -34,7 +34,7 @@ async def test_inputs_answers_and_signals(engine):
 async def test_a_receipt(engine):
     Bank(engine.tools, reconcile=False).script = ["lose reply"]
     run = await engine.run("""
-        - {id: paid, effect: pay, with: {to: ann, amount: 5}, key: k, rollback: none}
+        - {id: paid, effect: pay, with: {to: ann, amount: 5}, key: k, rollback: none, timeout: 1s}
         - end: "${paid}"
         """)
     assert (await (await engine.client("admin")).resolve(run.tasks[0].id, receipt=INVOICE)).output == STORED
