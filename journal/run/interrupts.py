@@ -32,10 +32,14 @@ def spares(state: RunState, step: StepState) -> bool:
     return step.name in state.inbox.receipts or StepRef.parse(step.name).is_undo
 
 
-def closes(state: RunState, task: e.TaskOpened, now: float) -> bool:
-    """Whether an interrupt has come that closes the task, even if the planner has yet to see it."""
-    step = state.steps[task.step]
-    if task.kind == "reconcile" or spares(state, step) or step.thread not in state.threads:
+def stops(state: RunState, step: StepState, now: float) -> bool:
+    """Whether an interrupt has come that stops the step, even if the planner has yet to see it."""
+    if not state.watching or spares(state, step) or step.thread not in state.threads:
         return False
     watches = around(state, state.threads[step.thread])
     return any(watch.fired_at is not None or due(state, watch, now) for watch in watches)
+
+
+def closes(state: RunState, task: e.TaskOpened, now: float) -> bool:
+    """Whether an interrupt has come that closes the task. One that asks what became of an effect stays open."""
+    return task.kind != "reconcile" and stops(state, state.steps[task.step], now)

@@ -181,6 +181,9 @@ class Analysis:
             return found.callee.named(rest)
         return next((each for each in found.proposable if each.step.id == rest), None)
 
+    def fan_outs_around(self, facts: Facts) -> set[FieldPath]:
+        return {loop for loop in facts.loops if isinstance(self.facts[loop].step, s.ForEachStep)}
+
     def repeating(self, facts: Facts) -> list[tuple[FieldPath, Facts]]:
         """Returns the loops that may run a step again, here or in a caller, outermost first, with `placed` paths."""
         outer = self.call.analysis.repeating(self.call.facts) if self.call else []

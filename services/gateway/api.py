@@ -161,7 +161,12 @@ class Gateway:
                 try:
                     if events:
                         await self._redeliver(state, events[-1])
-                        await self._journal.append("gateway", routing.PLAN, origin, events, cached.lanes["gateway"])
+                        # A decision must not pass a planner's record that closes its task when a time runs out.
+                        task = state.tasks[events[-1].task] if isinstance(events[-1], e.TaskDecided) else None
+                        is_timed = bool(task and (state.watching or task.expires_at))
+                        races = is_timed and self._journal.storage.lanes_exclude
+                        expect = cached.position if races else cached.lanes["gateway"]
+                        await self._journal.append("gateway", routing.PLAN, origin, events, expect, whole_run=races)
                 except Conflict:
                     continue
             if events and was_ended:

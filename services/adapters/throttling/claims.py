@@ -10,6 +10,7 @@ from interlock.contracts import events as e
 from interlock.contracts.errors import Unavailable
 from interlock.contracts.tools import NotApplied
 from interlock.contracts.values import Json
+from interlock.journal.run import interrupts
 from interlock.journal.run.state import ROLLBACK, RunState
 from interlock.journal.stage import Outcome
 from interlock.journal.store import OpenedRecord, Origin
@@ -32,7 +33,7 @@ class _StopWaiting(Exception):
         self.again_at = again_at
 
 
-def standing(state: RunState, command: e.Command) -> Literal["wanted", "stopping", "over"]:
+def standing(state: RunState, command: e.Command, now: float) -> Literal["wanted", "stopping", "over"]:
     """Says whether the run still wants a command, is about to take it back, or has gone on."""
     step, name = state.steps.get(command.step), (command.step, command.turn)
     if step is None or step.turn != command.turn or step.status not in ("running", "paused"):
@@ -40,6 +41,7 @@ def standing(state: RunState, command: e.Command) -> Literal["wanted", "stopping
     if name in state.inbox.results or name in state.inbox.replies:
         return "over"
     is_halting = step.thread != ROLLBACK and (state.halted or state.cancel_in(state.round))
+    is_halting = is_halting or interrupts.stops(state, step, now)
     return "stopping" if is_halting or isinstance(step.command, e.Withdraw) else "wanted"
 
 
@@ -156,7 +158,7 @@ class Claim:
         command, message = self._command, self._message
         async with self._throttles.runs.lock(message.envelope.run):
             state = (await self._throttles.runs.load(message.envelope.run)).state
-            verdict, note = standing(state, command), state.inbox.throttled.get(command.step)
+            verdict, note = standing(state, command, self._journal.now()), state.inbox.throttled.get(command.step)
         if verdict == "over":
             raise _StopWaiting
         if settles:

@@ -44,5 +44,4 @@ def _races(analysis: Analysis, step: s.ParallelStep, path: FieldPath) -> Iterato
 
 def _outlives_branch(analysis: Analysis, facts: Facts, parallel: FieldPath) -> bool:
     """Whether what the step writes is still there after its branch. What a `for_each` item writes is not."""
-    inner = (analysis.facts[loop].step for loop in facts.loops if nesting.is_inside(loop, parallel))
-    return not any(isinstance(loop, s.ForEachStep) for loop in inner)
+    return not any(nesting.is_inside(loop, parallel) for loop in analysis.fan_outs_around(facts))

@@ -35,7 +35,7 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
         hint = "add `- end: {...}` or `- fail: REASON`"
         yield Finding(CODE, "a path gets past the last step without an end", last, hint)
     for path, facts in analysis.facts.items():
-        if isinstance(facts.step, s.EndStep) and _fan_out_around(analysis, facts):
+        if isinstance(facts.step, s.EndStep) and analysis.fan_outs_around(facts):
             hint = "return the item's value with `collect`, and end after the for_each"
             yield Finding(CODE, "an item of a for_each cannot end the run", (*path, "end"), hint, on_key=True)
         if facts.overwrites_outer:
@@ -43,10 +43,6 @@ def findings(analysis: Analysis) -> Iterator[Finding]:
             yield Finding(CODE, message, path, "`collect` each item's value, and combine them after the for_each")
         if isinstance(facts.step, s.TryStep):
             yield from _shadowed_catches(facts.step, path)
-
-
-def _fan_out_around(analysis: Analysis, facts: Facts) -> list[FieldPath]:
-    return [loop for loop in facts.loops if isinstance(analysis.facts[loop].step, s.ForEachStep)]
 
 
 def _reads(analysis: Analysis) -> Iterator[Finding]:
@@ -78,7 +74,7 @@ def _why_unwritten(analysis: Analysis, reader: Facts | None, name: str, unset: U
     if writer is reader:
         hint = f"a check calls the candidate `self`; to revise {name!r}, give it a first value above"
         return ", which is its own result", hint
-    if set(_fan_out_around(analysis, writer)) - set(reader.loops if reader else ()):
+    if analysis.fan_outs_around(writer) - set(reader.loops if reader else ()):
         return ", which exists only inside a for_each", "pass it out with `collect`"
     own = nesting.artifact(reader.step) if reader else None
     if own and own in writer.reads:

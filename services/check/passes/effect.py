@@ -177,6 +177,9 @@ def _undo(analysis: Analysis, facts: Facts, step: s.UndoStep, above: set[str]) -
             yield Finding(
                 "invalid_graph", f"{name} is below this undo, so it has not run yet", path, "move the undo below it"
             )
+        elif analysis.fan_outs_around(facts) - set(own.loops) and analysis.fan_outs_around(own) - set(facts.loops):
+            message = f"{name} is in another for_each, whose items this one cannot undo"
+            yield Finding("invalid_graph", message, path, "move the undo out of its for_each", "warning")
 
 
 def _why_not_undoable(name: str, target: Facts) -> tuple[str, str] | None:

@@ -111,7 +111,7 @@ async def test_an_unknown_effect_holds_the_agent_until_a_person_resolves_it(engi
     bank = Bank(engine.tools, reconcile=False)
     bank.script = ["lose reply"]
     model.says(pays("ann"), "done")
-    [task] = (await engine.run(flow(), escalation={"role": "finance"})).tasks
+    [task] = (await engine.run(flow("timeout: 1s"), escalation={"role": "finance"})).tasks
     assert (task.kind, len(model.requests)) == ("reconcile", 1)
     run = await (await engine.client("boss")).resolve(task.id, receipt={"found": True})
     assert (run.output, bank.moves, '"receipt": {"found": true}' in told(model)[0]) == ("done", ["pay ann"], True)
