@@ -41,8 +41,8 @@ def standing(state: RunState, command: e.Command, now: float) -> Literal["wanted
     if name in state.inbox.results or name in state.inbox.replies:
         return "over"
     is_halting = step.thread != ROLLBACK and (state.halted or state.cancel_in(state.round))
-    is_halting = is_halting or interrupts.stops(state, step, now)
-    return "stopping" if is_halting or isinstance(step.command, e.Withdraw) else "wanted"
+    is_stopping = is_halting or interrupts.stops(state, step, now) or isinstance(step.command, e.Withdraw)
+    return "stopping" if is_stopping else "wanted"
 
 
 class ThrottledStage:
