@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, ByteSize, Field, model_validator
 
 from interlock.contracts.cel import expressions
 from interlock.contracts.cel.syntax import BUILT_IN_NAMES, as_written
@@ -108,18 +108,32 @@ class Tls(Model):
     ca: str | None = None
     cert: str | None = None
     key: str | None = None
+    handshake_first: bool = False
+    """Whether TLS starts before the server's greeting, as a server with `handshake_first` requires."""
 
 
 class Nats(Model):
     """How to connect to the NATS server."""
 
     logins: str | None = None
-    """A folder with a password file for each login. Setting this field turns logins on."""
+    """A folder with a file for each login: a password, NAME.nk or NAME.creds. Setting this field turns logins on."""
+    creds: str | None = None
+    """A creds file with which every process signs in."""
+    nkey: str | None = None
+    """A file with the seed of an nkey with which every process signs in."""
+    max_bytes: ByteSize | None = Field(default=None, ge=64_000_000)
+    """The space that a new journal's streams divide between them, such as 20GB."""
     tls: Tls | None = None
     server_tls: Certificate | None = None
     """The server's certificate, for the configuration that `nats-config` and `up` write."""
     monitor: str | None = None
     """The server's HTTP monitoring address, for `doctor`."""
+
+    @model_validator(mode="after")
+    def _one_way_to_sign_in(self) -> Self:
+        if len(given := [name for name in ("logins", "creds", "nkey") if getattr(self, name)]) > 1:
+            raise InvalidValue(f"{' and '.join(given)} are different ways to sign in", "keep one of them")
+        return self
 
 
 class Workers(Model):
@@ -143,6 +157,8 @@ class Settings(Model):
     """Whether secrets are hidden in the console alone, or in every reply and notice."""
     master_key_env: str | None = None
     """The environment variable that holds the secret which encrypts the runs' data keys."""
+    fallback_master_key_env: str | None = None
+    """The variable that holds a second master key during a rotation. It opens data keys, and encrypts none."""
     shards: int = Field(default=1, ge=1, le=64)
     """The number of shards. Like `replicas`, it is read only when a JetStream journal is created."""
     replicas: int = Field(default=1, ge=1, le=5)

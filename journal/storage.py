@@ -3,7 +3,7 @@
 Any method may raise `Unavailable`. A write that raised it may or may not be stored.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import NamedTuple, Protocol
 
 from interlock.contracts.values import digest
@@ -154,6 +154,20 @@ class Secrets(Protocol):
     async def destroy_secret(self, name: str) -> None:
         """Overwrites the secret in storage."""
 
+    async def count_secrets(self) -> int: ...
+
+    def secret_names(self) -> AsyncIterator[str]:
+        """Yields the name of every secret that was stored before the call. A name may come more than once."""
+
+    async def replace_secret(self, name: str, expected: bytes, value: bytes) -> bool:
+        """Stores the value if the secret is `expected`, and returns whether it did. A destroyed secret stays so.
+
+        If it returns True, every earlier value is overwritten by the time that `scrub_secrets` next returns.
+        """
+
+    async def scrub_secrets(self) -> None:
+        """Overwrites what the storage still holds of replaced secrets."""
+
 
 class Storage(Log, Queues, Blobs, Tables, Secrets, Protocol):
     """A whole backend. Only the code that opens and closes a backend needs more than one of these interfaces."""
@@ -164,6 +178,6 @@ class Storage(Log, Queues, Blobs, Tables, Secrets, Protocol):
 
     @property
     def disk_fault(self) -> str | None:
-        """The reason why this process's disk recently refused a write, if it did. Always None on a storage server."""
+        """The reason why the disk or the server recently had no room for a write, if it had none."""
 
     async def close(self) -> None: ...

@@ -15,6 +15,7 @@ from interlock.contracts.errors import ErrorCode, InterlockError
 from interlock.contracts.settings import Settings
 from interlock.journal.backends.jetstream import accounts, logins
 from interlock.journal.backends.sqlite.database import MEMORY
+from interlock.journal.data_keys import DataKeys
 from interlock.journal.storage import Storage
 from interlock.journal.watchers import WatchedJournal
 from interlock.services.adapters.adapter import Adapter
@@ -106,13 +107,10 @@ class Project:
         return {name: each.capability for offered in (self.tools, self.models) for name, each in offered.items()}
 
     async def open_journal(self, login: str = accounts.EVERYTHING) -> WatchedJournal:
-        variable = self.settings.master_key_env
-        if variable and len(os.environ.get(variable, "")) < _SHORTEST_MASTER_KEY:
-            raise InterlockError(
-                "invalid_settings",
-                f"{variable} must hold the master key: {_SHORTEST_MASTER_KEY} or more random characters",
-            )
-        return WatchedJournal(await self._open_storage(login), master_key=os.environ[variable] if variable else None)
+        master, fallback = map(_master_key, (self.settings.master_key_env, self.settings.fallback_master_key_env))
+        journal = WatchedJournal(await self._open_storage(login))
+        journal.data_keys = DataKeys(journal.storage, master, fallback)
+        return journal
 
     async def _open_storage(self, login: str) -> Storage:
         settings = self.settings
@@ -121,15 +119,20 @@ class Project:
             from interlock.journal.backends.jetstream.storage import JetStreamStorage
 
             options = logins.connection_options(settings, self.folder, login)
-            stage = (logins.user_in_address(settings) or options.get("user", "")).removeprefix("service.")
-            confined = stage if stage in accounts.WORKERS and settings.nats.logins else None
-            return await JetStreamStorage.open(
-                settings.journal, settings.workers.lease, settings.shards, settings.replicas, options, confined
-            )
+            confined = logins.confined_stage(settings, login, options)
+            shape = settings.workers.lease, settings.shards, settings.replicas
+            return await JetStreamStorage.open(settings.journal, *shape, options, confined, settings.nats.max_bytes)
         from interlock.journal.backends.sqlite.storage import SqliteStorage
 
         path = MEMORY if settings.journal == MEMORY else str(self.folder / settings.journal)
         return await SqliteStorage.open(path, settings.workers.lease)
+
+
+def _master_key(variable: str | None) -> str | None:
+    if variable and len(os.environ.get(variable, "")) < _SHORTEST_MASTER_KEY:
+        message = f"{variable} must hold the master key: {_SHORTEST_MASTER_KEY} or more random characters"
+        raise InterlockError("invalid_settings", message)
+    return os.environ[variable] if variable else None
 
 
 def _read_settings(file: Path) -> Settings:

@@ -5,7 +5,6 @@ import gc
 import logging
 import os
 import signal
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING
@@ -26,6 +25,8 @@ from interlock.services.project import Project
 
 if TYPE_CHECKING:
     from interlock.services.host.nats.bus import Bus
+
+Survey = Callable[[Journal], Awaitable[int | None]]
 
 _SURVEY_S, _PAUSE_PER_RUN_S = 3.0, 0.02
 _PARTS_OF_STAGE = {"all": EVERY_PART, "parse": ("gateway", "parse"), "commit": ("commit", "attest")}
@@ -72,7 +73,7 @@ async def serve(
         metrics = Metrics()
         probes = Probes(metrics.registry)
         url = stack.enter_context(probes.listening(http)) if http else None
-        stack.callback(asyncio.create_task(_heartbeat(probes)).cancel)
+        stack.callback(asyncio.create_task(probes.beat()).cancel)
         if url:
             watchers.append(metrics)
             logging.getLogger("interlock").addFilter(metrics)
@@ -95,16 +96,29 @@ async def serve(
         if "gateway" in parts:
             await stack.enter_async_context(ScheduleTimer(host.gateway.schedules).running())
         metrics.serves(host.queues, project.settings.models, host.throttles)
-        for survey in (metrics.survey_queues, metrics.survey_tasks) if url and "gateway" in parts else ():
-            stack.callback(asyncio.create_task(_repeat(survey, journal)).cancel)
-        probes.is_ready = lambda: journal.storage.connected and not stop.is_set()
+        if url:
+            for survey in _surveys(project, metrics, journal.storage, "gateway" in parts):
+                stack.callback(asyncio.create_task(_repeat(survey, journal)).cancel)
+        probes.is_ready = lambda: journal.storage.connected and not journal.storage.disk_fault and not stop.is_set()
         _tune_garbage_collector()
         on_ready(url)
         while not stop.is_set():
             if bus and bus.is_closed:
-                raise Unavailable("NATS has closed the connection for good; start this service again")
+                raise Unavailable(f"{bus.why_down}; start this service again")
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 1)
+
+
+def _surveys(project: Project, metrics: Metrics, storage: Storage, is_gateway: bool) -> list[Survey]:
+    """Registers the remaining metrics, and returns the surveys of the whole deployment, which only gateways make."""
+    from interlock.services.host.observability.schedule_metrics import ScheduleMetrics
+    from interlock.services.host.observability.storage_metrics import StorageMetrics
+
+    space = StorageMetrics(metrics.registry, project, storage)
+    if not is_gateway:
+        return []
+    schedules = ScheduleMetrics(metrics.registry, project.settings.schedules)
+    return [metrics.survey_queues, metrics.survey_tasks, space.survey, schedules.survey]
 
 
 def _tune_garbage_collector() -> None:
@@ -122,13 +136,7 @@ def _bus(storage: Storage) -> "Bus":
     return Bus(storage)
 
 
-async def _heartbeat(probes: Probes) -> None:
-    while True:
-        probes.beat_at = time.monotonic()
-        await asyncio.sleep(1)
-
-
-async def _repeat(survey: Callable[[Journal], Awaitable[int | None]], journal: Journal) -> None:
+async def _repeat(survey: Survey, journal: Journal) -> None:
     """Runs a survey forever. The pause between surveys grows with the number of runs that the last one read."""
     while True:
         runs = 0

@@ -6,22 +6,20 @@ import math
 import re
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import suppress
 from functools import partial
-from ssl import SSLContext
 from typing import Any
 
 import msgspec
 from faststream.nats import NatsBroker
-from faststream.security import BaseSecurity, SASLPlaintext
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from interlock.contracts.durations import instant_text
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.values import digest
-from interlock.journal.backends.jetstream import connection, names, provisioning, streams, tables
+from interlock.journal.backends.jetstream import connection, limits, names, provisioning, secrets, streams, tables
 from interlock.journal.backends.jetstream.api import (
     IN_FLIGHT_TRIES,
     RIVAL_IN_FLIGHT,
@@ -32,14 +30,15 @@ from interlock.journal.backends.jetstream.api import (
     may_pass,
 )
 from interlock.journal.backends.jetstream.batching import GroupCommit, Write
+from interlock.journal.backends.jetstream.broker import broker_with
 from interlock.journal.backends.jetstream.consumer import PullConsumer
+from interlock.journal.backends.jetstream.timer_room import TimerRoom
 from interlock.journal.storage import Conflict, Delivery, Handler, Record
 from interlock.journal.subjects import Address, Queue
 
 log = logging.getLogger("interlock")
 
 _CHUNK_BYTES = 256 * 1024
-_SMALLEST_MAX_PAYLOAD = 2 * _CHUNK_BYTES
 _TOMBSTONE_TTL_S = 60
 _LEADER_BEHIND_TRIES = 50
 _ORPHAN_TIMER_TRIES = 600
@@ -53,8 +52,6 @@ def _stream_of(subject: str) -> str:
 class JetStreamStorage:
     """The `Storage` interfaces on JetStream's streams."""
 
-    disk_fault: str | None = None
-
     def __init__(
         self, broker: NatsBroker, api: Api, provisioner: provisioning.Provisioner, shards: int, lease_s: float
     ) -> None:
@@ -62,8 +59,9 @@ class JetStreamStorage:
         self.client = api.client
         self.shards = shards
         self.provisioner = provisioner
-        self._api = api
+        self.api = self._api = api
         self._lease_s = lease_s
+        self._timer_room = TimerRoom(api)
         self._consumers: list[PullConsumer] = []
         self._groups: defaultdict[str, GroupCommit] = defaultdict(partial(GroupCommit, api))
         self._at_leader: dict[str, int] = {}
@@ -72,6 +70,10 @@ class JetStreamStorage:
     @property
     def connected(self) -> bool:
         return self.client.is_connected
+
+    @property
+    def disk_fault(self) -> str | None:
+        return self._api.store_fault
 
     @property
     def lanes_exclude(self) -> bool:
@@ -87,6 +89,7 @@ class JetStreamStorage:
         replicas: int = 1,
         login: dict[str, Any] | None = None,
         confined: str | None = None,
+        max_bytes: int | None = None,
     ) -> "JetStreamStorage":
         """Connects, and creates or checks the streams.
 
@@ -96,8 +99,7 @@ class JetStreamStorage:
         brokers: list[NatsBroker] = []
 
         async def open_broker(**options: Any) -> Client:
-            secured = {key: options.pop(key) for key in ("user", "password", "tls") if key in options}
-            brokers.append(NatsBroker(**options, security=_security(**secured), logger=None, apply_types=False))
+            brokers.append(broker_with(options))
             return await brokers[0].connect()
 
         client = await connection.connect(url, open_broker, name="interlock", **(login or {}))
@@ -111,7 +113,7 @@ class JetStreamStorage:
                 provisioner = provisioning.ThroughGateway(api, confined)
             else:
                 await _require_jetstream(api, url)
-                provisioner = provisioning.Direct(api, lease_s, shards, replicas)
+                provisioner = provisioning.Direct(api, lease_s, shards, replicas, max_bytes)
             await brokers[0].start()
             return JetStreamStorage(brokers[0], api, provisioner, await provisioner.provide(None), lease_s)
         except BaseException:
@@ -205,7 +207,8 @@ class JetStreamStorage:
             "Nats-Schedule-Target": f"interlock.timer.due.{queue.token}",
         }
         subject = f"interlock.timer.at.{stream}.{record.sequence}.{at_ms}"
-        await self._api.store(subject, msgspec.json.encode((stream, record.sequence)), headers)
+        async with self._timer_room.reserved():
+            await self._api.store(subject, msgspec.json.encode((stream, record.sequence)), headers)
 
     async def _deliver(self, handler: Handler, message: Msg) -> bool:
         record = Record(message.metadata.sequence.stream, message.subject, message.data)
@@ -309,17 +312,22 @@ class JetStreamStorage:
         await self._api.store(f"interlock.secret.{name}", value)
 
     async def get_secret(self, name: str) -> bytes | None:
-        record = await self._api.one(names.SECRETS, last_by_subj=f"interlock.secret.{name}")
-        return record.data if record else None
+        return await secrets.get(self._api, name)
 
     async def destroy_secret(self, name: str) -> None:
-        """Deletes the secret's message, which the server overwrites with random bytes."""
-        while record := await self._api.one(names.SECRETS, last_by_subj=f"interlock.secret.{name}"):
-            try:
-                await self._api.call(f"STREAM.MSG.DELETE.{names.SECRETS}", {"seq": record.sequence})
-            except Refused:
-                if await self.get_secret(name):
-                    raise
+        await secrets.destroy(self._api, name)
+
+    async def count_secrets(self) -> int:
+        return await secrets.count(self._api)
+
+    def secret_names(self) -> AsyncIterator[str]:
+        return secrets.names(self._api)
+
+    async def replace_secret(self, name: str, expected: bytes, value: bytes) -> bool:
+        return await secrets.replace(self._api, name, expected, value)
+
+    async def scrub_secrets(self) -> None:
+        """Does nothing, because the server overwrites each message as it is deleted."""
 
     async def drain(self, timeout_s: float) -> None:
         consumers, self._consumers = self._consumers, []
@@ -336,14 +344,10 @@ class JetStreamStorage:
             await self.client.close()
 
 
-def _security(user: str | None = None, password: str = "", tls: SSLContext | None = None) -> BaseSecurity:
-    return SASLPlaintext(user, password, tls) if user else BaseSecurity(tls)
-
-
 def _require_room(client: Client) -> None:
     """Refuses a server with a small `max_payload`, on which a large record would be retried for ever."""
-    if client.max_payload < _SMALLEST_MAX_PAYLOAD:
-        message = f"the server's max_payload is {client.max_payload:,} and must be {_SMALLEST_MAX_PAYLOAD:,} or more"
+    if client.max_payload < (smallest := limits.SMALLEST_MAX_PAYLOAD):
+        message = f"the server's or account's max_payload is {client.max_payload:,} and must be {smallest:,} or more"
         raise InterlockError("invalid_settings", message)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -198,6 +198,24 @@ class SqliteStorage:
 
     async def destroy_secret(self, name: str) -> None:
         await self._database.change("DELETE FROM secrets WHERE name = ?", name)
+        await self._database.empty_log()
+
+    async def count_secrets(self) -> int:
+        return await self._database.scalar("SELECT count(*) FROM secrets") or 0
+
+    async def secret_names(self) -> AsyncIterator[str]:
+        last = ""
+        while rows := await self._database.rows(
+            "SELECT name FROM secrets WHERE name > ? ORDER BY name LIMIT 500", last
+        ):
+            for (last,) in rows:
+                yield last
+
+    async def replace_secret(self, name: str, expected: bytes, value: bytes) -> bool:
+        statement = "UPDATE secrets SET value = ? WHERE name = ? AND value = ?"
+        return await self._database.write(lambda db: db.execute(statement, (value, name, expected)).rowcount == 1)
+
+    async def scrub_secrets(self) -> None:
         await self._database.empty_log()
 
     async def consume(self, queue: Queue, handler: Handler, concurrency: int) -> None:

@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 from interlock.contracts import bus_replies
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.views import AuditReport, Run, Task
-from interlock.journal.backends.jetstream.connection import NATS_FAULTS
+from interlock.journal.backends.jetstream.connection import NATS_FAULTS, why_down
 from interlock.journal.backends.jetstream.names import PROVISION
 from interlock.journal.backends.jetstream.provisioning import Direct
 from interlock.journal.backends.jetstream.storage import JetStreamStorage
@@ -60,6 +60,10 @@ class Bus:
     def is_closed(self) -> bool:
         """Whether the connection is closed for good. nats-py does not reconnect after some of the server's errors."""
         return self._storage.client.is_closed
+
+    @property
+    def why_down(self) -> str:
+        return why_down(self._storage.client)
 
     async def listen(self, gateway: Gateway) -> None:
         self._gateway = gateway
