@@ -79,7 +79,7 @@ class NatsServer:
         def address():
             assert self.process.poll() is None, (self.folder / "server.log").read_text()
             written = "".join(file.read_text() for file in self.folder.glob(f"*_{self.process.pid}.ports"))
-            return next((part for part in written.split('"') if part.startswith("nats://")), None)
+            return next((part for part in written.split('"') if part.startswith(("nats://", "tls://"))), None)
 
         self.url = wait_for(address, "nats-server")
         self.port = int(self.url.rpartition(":")[2])

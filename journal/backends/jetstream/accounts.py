@@ -19,7 +19,7 @@ WORKERS = ("check", "plan", "execute", "verify", "commit")
 GATEWAY, EVERYTHING = "service.gateway", "service.all"
 SERVICE_LOGINS = (GATEWAY, EVERYTHING, *(f"service.{stage}" for stage in WORKERS))
 
-_READS = ("DIRECT.GET.*", "STREAM.MSG.GET.*", "CONSUMER.MSG.NEXT.*.*")
+_READS = ("DIRECT.GET.*", "STREAM.MSG.GET.*", "CONSUMER.MSG.NEXT.*.*", f"STREAM.INFO.{names.TIMERS}")
 _SHARED_WRITES = ("interlock.blob.*.*", "interlock.timer.at.*.*.*", "interlock.table.workers.*")
 _GATEWAY_TABLES = (
     *("live", "runs", "failed", "needy", "owners", "workflows", "revisions"),
@@ -73,11 +73,12 @@ def _imports(stage: str) -> dict[str, str]:
     }
 
 
-def configuration(settings: Settings, passwords: Mapping[str, str]) -> str:
-    """Returns the `accounts` block of nats-server's configuration file."""
+def configuration(settings: Settings, passwords: Mapping[str, str], nkeys: Mapping[str, str] | None = None) -> str:
+    """Returns the `accounts` block of nats-server's configuration file. A login in `nkeys` has no password."""
 
     def user(name: str, permissions: dict[str, Any] | None) -> dict[str, Any]:
-        return {"user": name, "password": passwords[name]} | ({"permissions": permissions} if permissions else {})
+        proof = {"nkey": nkeys[name]} if nkeys and name in nkeys else {"user": name, "password": passwords[name]}
+        return proof | ({"permissions": permissions} if permissions else {})
 
     importers: dict[str, list[str]] = {}
     accounts: dict[str, Any] = {}

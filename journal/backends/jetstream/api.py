@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -14,7 +15,8 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from interlock.contracts.errors import Unavailable
-from interlock.journal.backends.jetstream.connection import NATS_FAULTS
+from interlock.journal.backends.jetstream import limits
+from interlock.journal.backends.jetstream.connection import NATS_FAULTS, why_down
 from interlock.journal.storage import Record
 
 T = TypeVar("T")
@@ -29,6 +31,8 @@ IN_FLIGHT_TRIES = 12
 _NO_MESSAGE = 10037
 # Temporary errors: no leader yet, no peers for a stream yet, an offline stream or consumer, and too many requests.
 _TEMPORARY = (10005, 10008, 10009, 10118, 10119, 10167)
+# This is longer than the time between a worker's heartbeats, which are writes.
+_FULL_LASTS_S = 15.0
 _BATCH = 1000
 _BATCH_BYTES = 8 * 1024 * 1024
 
@@ -37,7 +41,11 @@ class Refused(Unavailable):
     """The server answered with an error."""
 
     def __init__(self, error: dict[str, Any]) -> None:
-        super().__init__(f"NATS refused a request: {error.get('description')}")
+        self.description = str(error.get("description"))
+        self.full = limits.full_store(error)
+        """The limit that has been reached, if the store is full."""
+        reason = f"its store is full: {self.full}" if self.full else self.description
+        super().__init__(f"NATS refused a request: {reason}")
         self.number = error.get("err_code")
 
 
@@ -71,10 +79,26 @@ class Api:
         """Whether the server is in a cluster. If a clustered server advertises no peers, provisioning sets this."""
         self.batched: frozenset[str] = frozenset()
         """The streams that may be sent atomic batches. Provisioning sets this."""
+        self.timers_have_size = False
+        """Whether the timers' stream has a `max_bytes`. Provisioning sets this."""
         self.prefix = prefix
         self._inbox = client.new_inbox()
         self._numbers = count()
         self._batches: dict[str, tuple[list[Msg], asyncio.Future[None]]] = {}
+        self._full: tuple[str, float] | None = None
+        self._is_unserved = False
+
+    @property
+    def store_fault(self) -> str | None:
+        """Why the server has lately refused to store, if it has. A small write may still fit in a full store."""
+        if self._full and time.monotonic() - self._full[1] < _FULL_LASTS_S:
+            return self._full[0]
+        return "JetStream does not answer, as when the server's disk is full" if self._is_unserved else None
+
+    def note_full(self, limit: str) -> Unavailable:
+        """Remembers that a write found no room, and returns the error for it."""
+        self._full = f"the store on NATS is full: {limit}", time.monotonic()
+        return Unavailable(self._full[0])
 
     async def start(self) -> None:
         with transport_faults():
@@ -83,15 +107,21 @@ class Api:
     def _require_connection(self) -> None:
         # While it reconnects, nats-py buffers outgoing messages, and may send them at any later time.
         if not self.client.is_connected:
-            raise Unavailable("the connection to NATS is down")
+            raise Unavailable(why_down(self.client))
 
     async def publish(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> dict[str, Any]:
         [reply] = await self._exchange(subject, data, headers)
-        if reply.headers and reply.headers.get("Status") == "503":
+        is_unserved = bool(reply.headers and reply.headers.get("Status") == "503")
+        # A cluster answers like this during any election.
+        self._is_unserved = is_unserved and not self.clustered
+        if is_unserved:
             raise NoResponders("NATS did not answer (nats: no responders available for request)")
         answer: dict[str, Any] = msgspec.json.decode(reply.data)
         if "error" in answer:
-            raise Refused(answer["error"])
+            refusal = Refused(answer["error"])
+            if refusal.full:
+                self.note_full(refusal.full)
+            raise refusal
         return answer
 
     async def send(self, subject: str, data: bytes, headers: dict[str, str]) -> None:
@@ -180,6 +210,7 @@ class Api:
             await self.client.publish(subject, data, reply, headers)
             await done
         except NATS_FAULTS as error:
+            self._require_connection()
             raise _unanswered(error) from None
         finally:
             timer.cancel()

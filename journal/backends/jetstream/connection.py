@@ -1,7 +1,7 @@
 """Opens connections to NATS. The first connection fails quickly; an established one reconnects without limit."""
 
 import logging
-import re
+import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -9,6 +9,7 @@ import nats.errors
 from nats.aio.client import Client
 
 from interlock.contracts.errors import InterlockError, Unavailable
+from interlock.journal.backends.jetstream import addresses
 
 OLDEST_SERVER = (2, 12)
 NATS_FAULTS = (nats.errors.Error, OSError, TimeoutError)
@@ -18,7 +19,7 @@ logging.getLogger("asyncio").addFilter(lambda record: "eof_received" not in str(
 
 
 def without_credentials(url: str) -> str:
-    return re.sub(r"//[^/,]*@", "//", url)
+    return ",".join(addresses.parse(url).servers)
 
 
 async def connect(
@@ -32,6 +33,8 @@ async def connect(
     `url` may list several servers, separated by commas. `opener` is called with nats-py's connection options.
     """
     faults: list[Exception] = []
+    servers, login = addresses.parse(url)
+    extra |= login
 
     async def remember_fault(error: Exception) -> None:
         faults[:] = [error]
@@ -40,7 +43,7 @@ async def connect(
 
     try:
         client = await opener(
-            servers=[server.strip() for server in url.split(",")],
+            servers=servers,
             error_cb=remember_fault,
             connect_timeout=3,
             max_reconnect_attempts=1,
@@ -49,20 +52,59 @@ async def connect(
             **extra,
         )
     except (*NATS_FAULTS, ValueError) as error:
-        reason = faults[0] if faults else error
-        who = f"the login {extra['user']}" if "user" in extra else "this connection"
-        if "authorization" in str(reason).lower():
-            message = f"NATS at {without_credentials(url)} refused {who}; check `nats.logins` in the settings"
-            raise InterlockError("invalid_settings", message) from None
-        # The server's refusal of a login is lost if the server hangs up while the client is still writing.
-        if isinstance(reason, BrokenPipeError | ConnectionResetError):
-            raise Unavailable(f"NATS at {without_credentials(url)} hung up, and may have refused {who}") from None
-        raise Unavailable(
-            f"cannot reach NATS at {without_credentials(url)} ({str(reason) or 'no answer'}); "
-            "check the address, or start the services with `interlock up`"
-        ) from None
+        raise _explained(faults[0] if faults else error, without_credentials(url), extra) from None
     client.options["max_reconnect_attempts"] = -1
+    _follow_max_payload(client)
+    try:
+        await client.flush()
+    except NATS_FAULTS as error:
+        await client.close()
+        raise _explained(error, without_credentials(url), extra) from None
     return client
+
+
+def _follow_max_payload(client: Client) -> None:
+    """Makes `client.max_payload` the account's limit, which the server sends just after a connection is made.
+
+    nats-py ignores that message and has no hook for it. A larger message would close the connection for good.
+    """
+    process_info = client._process_info
+
+    async def process(info: dict[str, Any], initial_connection: bool = False) -> None:
+        client._max_payload = info.get("max_payload", client.max_payload)
+        await process_info(info, initial_connection)
+
+    client._process_info = process  # type: ignore[method-assign]
+
+
+def _explained(reason: Exception, url: str, options: dict[str, Any]) -> InterlockError:
+    """Returns the error for a first connection that failed. NATS gives its reasons only as text."""
+    said = str(reason).lower()
+    who = f"the login {options['user']}" if "user" in options else "this connection"
+    if "authorization" in said or "authentication" in said:
+        where = "`nats.logins`, `nats.creds` or `nats.nkey`"
+        return InterlockError("invalid_settings", f"NATS at {url} refused {who}; check {where} in the settings")
+    if "connections exceeded" in said:
+        return Unavailable(f"NATS at {url} has reached the server's or the account's max_connections")
+    if isinstance(reason, ssl.SSLError | nats.errors.SecureConnWantedError):
+        hint = "check `nats.tls` in the settings"
+        if options.get("tls_handshake_first") and not isinstance(reason, ssl.SSLCertVerificationError):
+            hint = "`nats.tls.handshake_first` needs a server that has handshake_first too"
+        return InterlockError("invalid_settings", f"TLS with NATS at {url} failed ({reason}); {hint}")
+    # The server's refusal of a login is lost if the server hangs up while the client is still writing.
+    if isinstance(reason, BrokenPipeError | ConnectionResetError):
+        return Unavailable(f"NATS at {url} hung up, and may have refused {who}")
+    hint = "check the address, or start the services with `interlock up`"
+    if (isinstance(reason, TimeoutError) or "expecting info" in said) and not options.get("tls_handshake_first"):
+        hint += ". A server with TLS handshake_first needs `nats: {tls: {handshake_first: true}}`"
+    return Unavailable(f"cannot reach NATS at {url} ({str(reason) or 'no answer'}); {hint}")
+
+
+def why_down(client: Client) -> str:
+    """Says why a connection cannot be used. Some of the server's errors, such as a limit's, close it for good."""
+    if client.is_closed and client.last_error:
+        return f"NATS has closed the connection for good ({client.last_error})"
+    return "the connection to NATS is down"
 
 
 def require_version(major: int, minor: int) -> None:

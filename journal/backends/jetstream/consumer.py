@@ -14,6 +14,7 @@ import msgspec
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
+from interlock.journal.backends.jetstream import limits
 from interlock.journal.backends.jetstream.connection import NATS_FAULTS
 
 _PULL_S = 2.0
@@ -37,7 +38,7 @@ class PullConsumer:
         self._unanswered = 0
         self._client = client
         self._handler = handler
-        self._concurrency = concurrency
+        self._concurrency = self._max_batch = concurrency
         self._lease_s = lease_s
         self._running: dict[asyncio.Task[None], Msg] = {}
         self._asked = 0
@@ -57,7 +58,7 @@ class PullConsumer:
                 self._unanswered = 0
                 self._recreate_consumer()
             self._may_ask.clear()
-            self._asked = self._concurrency - len(self._running)
+            self._asked = min(self._concurrency - len(self._running), self._max_batch)
             if self._asked > 0 and self._client.is_connected:
                 self._unanswered += 1
                 request = msgspec.json.encode({"batch": self._asked, "expires": int(_PULL_S * 1e9)})
@@ -70,9 +71,13 @@ class PullConsumer:
 
     async def _receive(self, message: Msg) -> None:
         if not message.reply:
-            # A message with no reply subject is a status. 408 says that the pull expired, so ask again now.
-            # After any other status, `_ask` waits for its timeout, which keeps it from spinning.
-            if (message.headers or {}).get("Status") == "408":
+            # A message with no reply subject is a status. Ask again now if the pull expired (408), or was larger than
+            # the server's max_request_batch. After any other status, `_ask` waits, which keeps it from spinning.
+            headers = message.headers or {}
+            is_too_large = (description := headers.get("Description", "")).startswith("Exceeded MaxRequestBatch")
+            if is_too_large:
+                self._max_batch = limits.stated_in(description) or 1
+            if is_too_large or headers.get("Status") == "408":
                 self._unanswered = 0
                 self._may_ask.set()
         elif self._stopping:

@@ -14,3 +14,7 @@ PROVISION = "interlock.provision"
 
 def journal_stream(shard: int | str) -> str:
     return f"INTERLOCK_JOURNAL_{shard}"
+
+
+def all_streams(shards: int) -> list[str]:
+    return [LEDGER, SECRETS, BLOBS, TIMERS, TABLES, *map(journal_stream, range(shards))]

@@ -13,7 +13,7 @@ from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.names import is_capability
 from interlock.journal.backends.jetstream import names, streams
 from interlock.journal.backends.jetstream.api import TIMEOUT_S, Api, may_pass, transport_faults
-from interlock.journal.backends.jetstream.connection import NATS_FAULTS
+from interlock.journal.backends.jetstream.connection import NATS_FAULTS, why_down
 from interlock.journal.subjects import ATTEST, NOBODY, Queue, escape
 
 log = logging.getLogger("interlock")
@@ -51,8 +51,8 @@ class Provisioner(Protocol):
 class Direct:
     """A provisioner that calls the JetStream API itself."""
 
-    def __init__(self, api: Api, lease_s: float, shards: int, replicas: int) -> None:
-        self._api, self._lease_s, self._wanted, self._shards = api, lease_s, (shards, replicas), 0
+    def __init__(self, api: Api, lease_s: float, shards: int, replicas: int, max_bytes: int | None = None) -> None:
+        self._api, self._lease_s, self._wanted, self._shards = api, lease_s, (shards, replicas, max_bytes), 0
 
     async def provide(self, queue: Queue | None) -> int:
         """Creates the missing streams and consumers. It retries while a cluster is still forming, because services and
@@ -96,7 +96,8 @@ class Direct:
             if not (queue == ATTEST or queue.pool == NOBODY or (pooled and is_capability(queue.pool))):
                 raise InterlockError("invalid_request", f"{stage} has no such queue")
             shards = await self.provide(None if pooled and queue.pool == NOBODY else queue)
-            reply = {"ok": True, "shards": shards, "clustered": self._api.clustered, "batched": self._api.batched}
+            provided = _Provided(shards, self._api.clustered, self._api.batched, self._api.timers_have_size)
+            reply = {"ok": True, **msgspec.structs.asdict(provided)}
         except InterlockError as error:
             reply = bus_replies.refusal(error)
         with suppress(*NATS_FAULTS):
@@ -108,6 +109,7 @@ class _Provided(msgspec.Struct):
     clustered: bool = True
     """Whether the server is in a cluster. An older gateway omits this field, and assuming a cluster is safe."""
     batched: frozenset[str] = frozenset()
+    timers_have_size: bool = False
 
 
 class ThroughGateway:
@@ -127,9 +129,11 @@ class ThroughGateway:
                     reply = await self._api.client.request(subject, b"", TIMEOUT_S)
                 provided = bus_replies.read(reply.data, _Provided)
                 self._api.clustered |= provided.clustered
-                self._api.batched = provided.batched
+                self._api.batched, self._api.timers_have_size = provided.batched, provided.timers_have_size
                 return provided.shards
             except Unavailable:
+                if self._api.client.is_closed:
+                    raise Unavailable(why_down(self._api.client)) from None
                 if asyncio.get_running_loop().time() > give_up_at:
                     message = "no gateway answers, and only it may create consumers; start `serve parse`"
                     raise Unavailable(message) from None

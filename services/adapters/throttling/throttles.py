@@ -81,9 +81,8 @@ class Throttles:
             if args is not None:
                 value = _value_of_per(limit, {"args": args, "principal": principal, "workflow": workflow})
                 # The value may be private, and may be any text.
-                needs.append(
-                    Need(limit, self.journal.data_keys.fingerprint(canonical_digest([*limit.identity, value])))
-                )
+                keys = self.journal.data_keys.fingerprints(canonical_digest([*limit.identity, value]))
+                needs += [Need(limit, key) for key in keys]
         return needs
 
     def join(self, need: Need, rank: tuple[float, int], needed_for_s: float) -> Permit:

@@ -1,5 +1,6 @@
-"""The operator's commands: `serve`, `up`, `doctor` and `nats-config`."""
+"""The operator's commands: `serve`, `up`, `doctor`, `nats-config` and `rotate-master-key`."""
 
+from contextlib import nullcontext
 from typing import Annotated
 
 from typer import Argument, Option
@@ -7,6 +8,7 @@ from typer import Argument, Option
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.views import Diagnosis
 from interlock.services.cli import text
+from interlock.services.cli.commands.master_key import rotate_master_key
 from interlock.services.cli.invocation import Invocation, run_async
 from interlock.services.cli.terminal import DONE, FAILED
 
@@ -45,6 +47,9 @@ def up_(
     port: Annotated[
         int | None, Option(min=0, max=65535, help="Default: the journal's, else 4222. 0 picks a free port.")
     ] = None,
+    http: Annotated[
+        str | None, Option(metavar="[HOST:]PORT", help="Serve all the services' /metrics, /healthz and /readyz here.")
+    ] = None,
 ) -> None:
     """Run a private nats-server and the six services until stopped."""
     from interlock.services.host import serve
@@ -61,7 +66,10 @@ def up_(
 
     async def until_stopped() -> None:
         stop = serve.stop_signal()
-        async with up.running(project, up.port_for(project, port)) as running:
+        async with (
+            up.running(project, up.port_for(project, port), flags=("--http", "0") if http else ()) as running,
+            running.serving_metrics(http) if http else nullcontext() as url,
+        ):
             pids = {stage: child.pid for stage, child in running.services.items()}
             advice = (
                 ""
@@ -69,8 +77,9 @@ def up_(
                 else f"\nin other shells: export INTERLOCK_JOURNAL={running.url}"
             )
             call.terminal.result(
-                {"ok": True, "journal": running.url, "server": running.server and running.server.pid, "services": pids},
-                f"ready: six services on {running.url}. Ctrl-C stops them.{advice}",
+                {"ok": True, "journal": running.url, "server": running.server and running.server.pid, "services": pids}
+                | {"http": url},
+                f"ready: six services on {running.url}{f'; {url}/metrics' * bool(url)}. Ctrl-C stops them.{advice}",
             )
             await running.supervise(stop)
 
@@ -108,4 +117,4 @@ def doctor(call: Invocation) -> int:
     return DONE if ok else FAILED
 
 
-COMMANDS = (serve_, up_, doctor, nats_config)
+COMMANDS = (serve_, up_, doctor, nats_config, rotate_master_key)

@@ -1,4 +1,4 @@
-"""`interlock doctor`, which reports what is wrong with a deployment and how to fix it. It changes nothing."""
+"""`interlock doctor`, which reports what is wrong with a deployment and how to fix it. It changes nothing lasting."""
 
 import os
 import stat

@@ -6,15 +6,19 @@ import json
 import logging
 import subprocess
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from urllib.parse import urlsplit
+
+from prometheus_client import CollectorRegistry
 
 from interlock.contracts.errors import InterlockError
 from interlock.journal.routing import STAGES
 from interlock.services.host.host import DRAIN_S
 from interlock.services.host.local import children, crash_switch
 from interlock.services.host.local.children import Child
+from interlock.services.host.local.scraping import ServiceMetrics
 from interlock.services.host.nats import server
+from interlock.services.host.observability.probes import Probes
 from interlock.services.project import Project
 
 log = logging.getLogger("interlock")
@@ -31,6 +35,8 @@ class Stack:
         self.url = ""
         self.server: Child | None = None
         self.services: dict[str, Child] = {}
+        self.http: dict[str, str | None] = {}
+        """Where each service serves its metrics, if it does."""
         self._flags = flags
         self._stderr = subprocess.DEVNULL if quiet else None
 
@@ -39,6 +45,7 @@ class Stack:
 
     async def start_service(self, stage: str, env: Mapping[str, str] | None = None) -> None:
         """Starts or restarts a stage's process, and returns once the process is taking messages."""
+        self.http[stage] = None
         await children.stop(filter(None, [self.services.get(stage)]), DRAIN_S)
         command = [*children.INTERLOCK, "serve", stage, "--json", "--config", str(self.project.file), *self._flags]
         child = children.spawn(command, {"INTERLOCK_JOURNAL": self.url, **(env or {})}, subprocess.PIPE, self._stderr)
@@ -47,6 +54,22 @@ class Stack:
         if not status.get("ok"):
             reason = status.get("error", {}).get("message", "it exited")
             raise InterlockError("invalid_settings", f"{stage} did not start: {reason}")
+        self.http[stage] = status["http"]
+
+    @asynccontextmanager
+    async def serving_metrics(self, address: str) -> AsyncIterator[str]:
+        """Serves the metrics and probes of all the services at one address, and yields its URL."""
+        with closing(ServiceMetrics(self.http)) as services:
+            registry = CollectorRegistry()
+            registry.register(services)
+            probes = Probes(registry)
+            probes.is_ready = services.are_ready
+            with probes.listening(address) as url:
+                beating = asyncio.create_task(probes.beat())
+                try:
+                    yield url
+                finally:
+                    beating.cancel()
 
     async def supervise(self, stop: asyncio.Event) -> None:
         """Restarts the server or any service that dies, until `stop` is set."""

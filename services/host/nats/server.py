@@ -57,10 +57,13 @@ def access(project: Project) -> str:
     nats, text = project.settings.nats, ""
     if nats.logins:
         names = [*accounts.SERVICE_LOGINS, *project.settings.principals]
-        text = accounts.configuration(project.settings, logins.passwords(project.folder / nats.logins, names))
+        nkeys = logins.nkeys(store := project.folder / nats.logins, names)
+        passwords = logins.passwords(store, [name for name in names if name not in nkeys])
+        text = accounts.configuration(project.settings, passwords, nkeys)
     if tls := nats.server_tls:
         files = {"cert_file": str(project.folder / tls.cert), "key_file": str(project.folder / tls.key)}
-        text += f"tls: {json.dumps(files, ensure_ascii=False)}\n"
+        first = {"handshake_first": True} if nats.tls and nats.tls.handshake_first else {}
+        text += f"tls: {json.dumps(files | first, ensure_ascii=False)}\n"
     return text
 
 

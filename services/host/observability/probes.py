@@ -1,5 +1,6 @@
 """A service's HTTP endpoints: /metrics, /healthz (its event loop is running) and /readyz (it takes messages)."""
 
+import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -37,11 +38,17 @@ class Probes:
         self.beat_at = time.monotonic()
         self._metrics = make_wsgi_app(registry)
 
+    async def beat(self) -> None:
+        """Updates `beat_at` until it is cancelled."""
+        while True:
+            self.beat_at = time.monotonic()
+            await asyncio.sleep(1)
+
     def __call__(self, environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
-        if environ["PATH_INFO"] == "/metrics":
+        if (path := environ["PATH_INFO"]) == "/metrics":
             return list(self._metrics(environ, start))
         alive = time.monotonic() - self.beat_at < _STUCK_S
-        passing = {"/healthz": alive, "/readyz": alive and self.is_ready()}.get(environ["PATH_INFO"])
+        passing = alive and self.is_ready() if path == "/readyz" else alive if path == "/healthz" else None
         status = "404 Not Found" if passing is None else "200 OK" if passing else "503 Service Unavailable"
         start(status, [("Content-Type", "text/plain")])
         return [status[4:].encode() + b"\n"]
