@@ -14,6 +14,7 @@ from interlock.contracts.cel.syntax import BUILT_IN_NAMES, as_written
 from interlock.contracts.effect_keys import KeyTemplate
 from interlock.contracts.errors import InvalidValue, did_you_mean
 from interlock.contracts.model_settings import ModelSource
+from interlock.contracts.notices import ConsoleUrl, Subscriptions
 from interlock.contracts.schedules import LOCAL_PRINCIPAL, Schedules
 from interlock.contracts.spec import CapabilityName
 from interlock.contracts.task_options import Escalate
@@ -174,6 +175,9 @@ class Settings(Model):
     """For each effect, the template of its key when it is called through `interlock mcp` or `Client.effect`."""
     throttle: list[Throttle] = []
     schedules: Schedules = {}
+    notify: Subscriptions = []
+    console_url: ConsoleUrl | None = None
+    """The address at which people reach the console, for the links in notices."""
 
     @model_validator(mode="after")
     def _roles_are_listed(self) -> Self:

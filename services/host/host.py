@@ -25,6 +25,7 @@ from interlock.services.commit.crash_points import Faults, no_faults
 from interlock.services.commit.stage import Commit
 from interlock.services.execute.stage import Execute
 from interlock.services.gateway.api import Gateway
+from interlock.services.gateway.notices.outbox import Outbox
 from interlock.services.gateway.notify import Notify, Publish
 from interlock.services.host.delivery import DeliveryHandler
 from interlock.services.parse.stage import Parse
@@ -75,6 +76,7 @@ class Host:
         self.gateway = Gateway(journal, project.settings, self.runs, self._offered, project.workflows)
         self.queues: list[Queue] = []
         self.throttles: Throttles | None = None
+        self.outbox: Outbox | None = None
         self._publish = publish
         self._faults = faults
         self._watchers = watchers
@@ -96,8 +98,11 @@ class Host:
         journal, settings, parts = self.journal, self.project.settings, self._parts
         wait_until = journal.now() + _START_GRACE_S if settings.on_nats else 0
         skips = _planner_has_cache_alone(parts)
+        # A dry run has an in-memory journal, and must tell nobody of its tasks.
+        if settings.notify and "gateway" in parts and settings.journal != MEMORY and not self.outbox:
+            self.outbox = await Outbox.start(journal, settings, self.runs, self.project.folder)
         simple: dict[str, Stage] = {
-            "gateway": Notify(journal, settings, self.runs, self._publish),
+            "gateway": Notify(journal, settings, self.runs, self._publish, self.outbox),
             "parse": Parse(journal),
             "check": Check(journal, settings, self._offered, wait_until),
             "plan": Plan(journal, self.runs, skips=skips),
@@ -169,6 +174,8 @@ class Host:
             self._local_stages.stopping = True
         if self.throttles:
             self.throttles.stop_waiting()
+        if self.outbox:
+            await self.outbox.stop()
         await self.journal.queues.drain(timeout_s)
         if self._commit:
             await self._commit.sender.abandon_late_calls()

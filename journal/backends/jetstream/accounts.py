@@ -24,6 +24,7 @@ _SHARED_WRITES = ("interlock.blob.*.*", "interlock.timer.at.*.*.*", "interlock.t
 _GATEWAY_TABLES = (
     *("live", "runs", "failed", "needy", "owners", "workflows", "revisions"),
     *("schedules", "labels", "labels.*", "snapshots-gateway"),
+    *("notices", "tokens"),
 )
 _POOL_WRITES = ("interlock.table.catalog.*", "interlock.table.throttles.*")
 _OWN_WRITES = {

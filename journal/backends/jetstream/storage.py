@@ -206,7 +206,8 @@ class JetStreamStorage:
             "Nats-Schedule": f"@at {instant_text((at_ms + 1) / 1000)}",
             "Nats-Schedule-Target": f"interlock.timer.due.{queue.token}",
         }
-        subject = f"interlock.timer.at.{stream}.{record.sequence}.{at_ms}"
+        # A timer replaces any other on its subject, and several queues may want one record at the same time.
+        subject = f"interlock.timer.at.{stream}.{record.sequence}.{at_ms}~{provisioning.durable_name(queue)}"
         async with self._timer_room.reserved():
             await self._api.store(subject, msgspec.json.encode((stream, record.sequence)), headers)
 

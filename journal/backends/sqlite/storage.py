@@ -104,7 +104,7 @@ class SqliteStorage:
 
     async def schedule(self, queue: Queue, record: Record, at: float) -> None:
         query = "INSERT OR IGNORE INTO deliveries (queue, sequence, due_at, timer, name) VALUES (?, ?, ?, 1, ?)"
-        await self._database.change(query, queue.token, record.sequence, at, f"{record.sequence}@{at}")
+        await self._database.change(query, queue.token, record.sequence, at, f"{record.sequence}@{at}@{queue.token}")
 
     async def backlog(self, queue: Queue) -> tuple[int, float | None]:
         """Returns the queue's length and the age of its oldest delivery.

@@ -10,6 +10,7 @@ from interlock.contracts.errors import InterlockError
 from interlock.contracts.policy_mistakes import mistakes
 from interlock.contracts.views import Diagnosis
 from interlock.services.commit.attest import load_signing_key
+from interlock.services.host.doctor.notice_checks import notice_diagnoses
 from interlock.services.host.doctor.policy_checks import policy_warnings
 from interlock.services.host.doctor.remote_tool_checks import remote_tool_warnings
 from interlock.services.host.doctor.throttle_checks import throttle_warnings
@@ -24,7 +25,7 @@ async def examine(config: Path | None) -> AsyncIterator[Diagnosis]:
         fix = "correct the file; `interlock schema settings` describes it"
         yield Diagnosis("settings", "error", error.message, fix)
         return
-    for found in (*_settings(project), *_tools(project), *_keys(project)):
+    for found in (*_settings(project), *_tools(project), *_keys(project), *notice_diagnoses(project.settings)):
         yield found
     try:
         if project.settings.on_nats:
