@@ -22,6 +22,7 @@ from interlock.journal.store import Journal, OpenedRecord
 from interlock.services.gateway import access, erasure, index, labels
 from interlock.services.gateway.disclosure import Disclosure
 from interlock.services.gateway.label_index import LabelIndex
+from interlock.services.gateway.notices.outbox import Outbox
 from interlock.services.gateway.redaction.redactor import Redaction
 
 # A function that sends a notice to a subject on the bus.
@@ -42,7 +43,10 @@ class _Rest(NamedTuple):
 class Notify:
     """The handler of the gateway's queue. It also erases a run whose retention has ended."""
 
-    def __init__(self, journal: Journal, settings: Settings, runs: RunCache, publish: Publish) -> None:
+    def __init__(
+        self, journal: Journal, settings: Settings, runs: RunCache, publish: Publish, outbox: Outbox | None = None
+    ) -> None:
+        self._outbox = outbox
         self._journal = journal
         self._settings = settings
         self._runs = runs
@@ -55,7 +59,8 @@ class Notify:
         async with self._runs.lock(message.envelope.run):
             if isinstance(message.event, LabelsAnnounced):
                 return await self._index_labels(message, timer)
-            if not timer and (success := await self._success(message)):
+            must_read = timer or (self._outbox and self._outbox.wants_successes)
+            if not must_read and (success := await self._success(message)):
                 await self._publish(f"interlock.status.{success.view.principal}.{success.view.run}", success.view)
                 await index.add_success(self._journal, success.summary)
                 self._runs.forget(success.view.run)
@@ -83,6 +88,8 @@ class Notify:
                 elif views.status(state) != "running" and not timer:
                     await self._announce_status(state, ir)
                 await index.update(self._journal, state)
+                if self._outbox and not timer:
+                    await self._outbox.add(cached, message)
             if state.ended and len(cached.links) <= _MAX_RECORDS_TO_EVICT:
                 self._runs.forget(state.run)
         return Outcome(again_at=erase_at)

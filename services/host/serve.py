@@ -20,6 +20,7 @@ from interlock.services.host.host import DRAIN_S, EVERY_PART, Host
 from interlock.services.host.local import crash_switch
 from interlock.services.host.observability.logs import Milestones
 from interlock.services.host.observability.metrics import Metrics
+from interlock.services.host.observability.notice_metrics import NoticeMetrics
 from interlock.services.host.observability.probes import Probes
 from interlock.services.project import Project
 
@@ -96,6 +97,8 @@ async def serve(
         if "gateway" in parts:
             await stack.enter_async_context(ScheduleTimer(host.gateway.schedules).running())
         metrics.serves(host.queues, project.settings.models, host.throttles)
+        if host.outbox:
+            metrics.registry.register(NoticeMetrics(host.outbox))
         if url:
             for survey in _surveys(project, metrics, journal.storage, "gateway" in parts):
                 stack.callback(asyncio.create_task(_repeat(survey, journal)).cancel)

@@ -20,6 +20,7 @@ def console(
         raise InterlockError("invalid_settings", message)
     from interlock.services.console import server
     from interlock.services.console.auth import Auth
+    from interlock.services.gateway.notices.links import remember_console
     from interlock.services.host.observability import logs
 
     project = call.project()
@@ -29,6 +30,7 @@ def console(
     logs.configure()
 
     def ready(url: str) -> None:
+        remember_console(project.settings, project.folder, url)
         call.terminal.result(
             {"ok": True, "url": url, "logins": str(auth.folder)},
             f"ready: {url} (each principal's password is in a file of that name in {auth.folder})",

@@ -1,0 +1,1 @@
+"""Durable notices of tasks and runs, sent to webhooks, chats and mailboxes."""
