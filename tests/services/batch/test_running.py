@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import time
+from functools import partial
 
 from interlock.services.batch.checking import read_batch
 from interlock.services.batch.ids import IdTemplate
@@ -86,7 +87,10 @@ def test_a_batch_that_is_killed_and_then_interrupted_is_finished_by_repeating_it
         tools.read_text().replace("import json", "import json, time").replace("    if item", held + "    if item")
     )
     (shell.folder / "hold").touch()
-    process = subprocess.Popen([*INTERLOCK, *command], stderr=subprocess.PIPE, **shell._options(None))
+    # A suite that is started in the background inherits an ignored SIGINT.
+    heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    options = shell._options(None) | {"stderr": subprocess.PIPE, "preexec_fn": heed_interrupts}
+    process = subprocess.Popen([*INTERLOCK, *command], **options)
     while len(ordered(shell)) < 6 and process.poll() is None:
         time.sleep(0.01)
     process.send_signal(signal.SIGINT)
