@@ -4,23 +4,25 @@ The docstring of each pydantic model is shown to users, as a description in `int
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ByteSize, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PrivateAttr, model_validator
 
 from interlock.contracts.cel import expressions
 from interlock.contracts.cel.syntax import BUILT_IN_NAMES, as_written
 from interlock.contracts.effect_keys import KeyTemplate
 from interlock.contracts.errors import InvalidValue, did_you_mean
 from interlock.contracts.model_settings import ModelSource
+from interlock.contracts.names import as_principal
 from interlock.contracts.notices import ConsoleUrl, Subscriptions
+from interlock.contracts.oidc_settings import Oidc
 from interlock.contracts.schedules import LOCAL_PRINCIPAL, Schedules
 from interlock.contracts.spec import CapabilityName
 from interlock.contracts.task_options import Escalate
 from interlock.contracts.throttles import Throttle
 from interlock.contracts.tool_settings import ToolSource
-from interlock.contracts.validation import Condition, Model, Names, PositiveSeconds, Token
+from interlock.contracts.validation import Condition, Model, Names, PositiveSeconds, PrincipalName
 
 RULE_VARIABLES = frozenset(
     {"principal", "roles", "workflow", "published", "workflow_owner"}
@@ -96,6 +98,14 @@ class Principal(Model):
     roles: Roles = []
 
 
+def _listed_once(written: object) -> object:
+    seen: dict[str, object] = {}
+    for name in written if isinstance(written, dict) else ():
+        if (principal := as_principal(name)) and seen.setdefault(principal, name) != name:
+            raise InvalidValue(f"{seen[principal]} and {name} are one principal", "list the address once")
+    return written
+
+
 class Certificate(Model):
     """The paths of a TLS certificate and its private key."""
 
@@ -167,7 +177,8 @@ class Settings(Model):
     workers: Workers = Field(default_factory=Workers)
     tools: list[ToolSource] = []
     models: dict[CapabilityName, ModelSource] = {}
-    principals: dict[Token, Principal] = {}
+    principals: Annotated[dict[PrincipalName, Principal], BeforeValidator(_listed_once)] = {}
+    oidc: Oidc | None = None
     policy: list[Rule] = []
     workflows: Names = []
     """Folders of specs, which can then be called, run and scheduled by name."""
@@ -178,12 +189,13 @@ class Settings(Model):
     notify: Subscriptions = []
     console_url: ConsoleUrl | None = None
     """The address at which people reach the console, for the links in notices."""
+    _refresh: Callable[[], None] | None = PrivateAttr(default=None)
 
     @model_validator(mode="after")
     def _roles_are_listed(self) -> Self:
         for rule in self.policy:
             for role in (*(rule.roles or ()), *rule.approvers):
-                if "," in role and not self.holders_of([role]):
+                if "," in role and role not in self.known_roles:
                     raise InvalidValue(f"the rule {rule.name!r} names one role, {role!r}", f"write several as [{role}]")
         return self
 
@@ -195,10 +207,43 @@ class Settings(Model):
     def default_principal(self) -> str:
         return next(iter(self.principals), LOCAL_PRINCIPAL)
 
+    @property
+    def provider_roles(self) -> set[str]:
+        """The roles that the OpenID provider may grant. How many people hold one cannot be known."""
+        return {role for roles in self.oidc.roles.map.values() for role in roles} if self.oidc else set()
+
+    @property
+    def known_roles(self) -> set[str]:
+        """The roles that a principal has, or that the provider may grant."""
+        return {role for principal in self.principals.values() for role in principal.roles} | self.provider_roles
+
+    def follow_principals(self, changed: Callable[[], dict[str, Principal] | None]) -> None:
+        """Has `refresh_principals` take what `changed` returns. Only this object follows: a copy keeps its own."""
+
+        def refresh() -> None:
+            if (listed := changed()) is not None:
+                vars(self)["principals"] = listed
+
+        self._refresh = refresh
+
+    def refresh_principals(self) -> None:
+        """Brings `principals` up to date with their file. No other setting changes while a process runs."""
+        if refresh := self._refresh:
+            refresh()
+
+    def with_roles(self, roles: Mapping[str, Iterable[str]]) -> Self:
+        """Returns settings in which these principals have exactly these roles."""
+        given = {name: Principal(roles=list(dict.fromkeys(held))) for name, held in roles.items()}
+        return self.model_copy(update={"principals": self.principals | given}) if given else self
+
     def holders_of(self, roles: Iterable[str]) -> set[str]:
-        """The principals who have any of these roles."""
+        """The listed principals who have any of these roles."""
         wanted = set(roles)
         return {name for name, principal in self.principals.items() if not wanted.isdisjoint(principal.roles)}
+
+    def standing_of(self, principal: str) -> tuple[str, ...] | None:
+        """A principal's roles, or None if it is not listed. Whatever is cached for a principal depends on this."""
+        return tuple(found.roles) if (found := self.principals.get(principal)) else None
 
     def roles_of(self, principal: str) -> list[str]:
         return self.principals[principal].roles if principal in self.principals else []

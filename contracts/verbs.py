@@ -22,6 +22,7 @@ from interlock.contracts.views import (
     Exchange,
     ListedRun,
     Offer,
+    PersonView,
     Publication,
     Run,
     RunStatus,
@@ -112,6 +113,14 @@ class RunSchedule(AboutSchedule, frozen=True):
     """A request to start a schedule's run now. It is safe to repeat with the same `id`."""
 
     id: str | None = None
+
+
+class RevokePerson(Request, frozen=True):
+    """A request to end a principal's sessions, and to take the roles that the provider gave them."""
+
+    name: str
+    forget: bool = False
+    """Whether to also unpair the address from its account at the provider."""
 
 
 class ListTasks(Request, frozen=True):
@@ -258,6 +267,12 @@ class ScheduleList(Struct, frozen=True):
     schedules: list[ScheduleView]
 
 
+class PeopleList(Struct, frozen=True):
+    """The reply to `people`."""
+
+    people: list[PersonView]
+
+
 class TaskList(Struct, frozen=True):
     """The reply to `tasks`."""
 
@@ -334,6 +349,10 @@ SCHEDULES = Verb("schedules", Request, ScheduleList, "Lists the schedules that t
 PAUSE_SCHEDULE = Verb("pause_schedule", AboutSchedule, ScheduleView, "Stops a schedule from starting runs.")
 RESUME_SCHEDULE = Verb("resume_schedule", AboutSchedule, ScheduleView, "Lets a paused schedule start runs again.")
 RUN_SCHEDULE = Verb("run_schedule", RunSchedule, RunSummary, "Starts a schedule's run now.")
+PEOPLE = Verb(
+    "people", Request, PeopleList, "Lists the principals, with their roles from the settings and the provider."
+)
+REVOKE_PERSON = Verb("revoke_person", RevokePerson, PersonView, "Ends a principal's sessions and provider roles.")
 TASKS = Verb("tasks", ListTasks, TaskList, "Lists the open tasks of the runs that the caller may see.")
 APPROVE = Verb("approve", Approve, Run, "Approves exactly what a task shows.")
 REJECT = Verb("reject", Reject, Run, "Rejects a task.")

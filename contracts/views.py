@@ -234,6 +234,16 @@ class Publication(Struct, frozen=True, kw_only=True):
     """What to submit as `workflow` to get exactly this revision."""
 
 
+class PersonView(Struct, frozen=True, kw_only=True):
+    """A principal, with the roles that the settings list and those that the OpenID provider grants."""
+
+    name: str
+    listed_roles: tuple[str, ...]
+    provider_roles: tuple[str, ...]
+    confirmed_at: str | None
+    """When the provider last stated this person's groups."""
+
+
 class Offer(Struct, frozen=True, kw_only=True):
     """A read, an effect or a named workflow that policy could let a principal call."""
 

@@ -12,7 +12,9 @@ from interlock.services.cli.options import with_common_options
 from interlock.services.cli.terminal import USAGE, Terminal
 
 # The modules of `commands/`, in the order in which `--help` lists their commands.
-_MODULES = "demo_init check test eval compile graph_schema_import run runs schedules tasks console mcp audit serve"
+_MODULES = (
+    "demo_init check test eval compile graph_schema_import run runs schedules tasks console people mcp audit serve"
+)
 _TAKES_VALUE = ("--config", "--as")
 
 

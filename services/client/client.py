@@ -17,6 +17,7 @@ from interlock.contracts.views import (
     CheckReport,
     Exchange,
     ListedRun,
+    PersonView,
     Publication,
     Run,
     RunStatus,
@@ -182,6 +183,14 @@ class Client(Connection):
     async def run_schedule(self, schedule: str, *, id: str | None = None, detach: bool = False) -> Run:
         """Starts a schedule's run now, even if it is paused. Calling it again with the same `id` gives the same run."""
         return await self._advance(verbs.RUN_SCHEDULE, verbs.RunSchedule(schedule, id or secrets.token_hex(8)), detach)
+
+    async def people(self) -> list[PersonView]:
+        """Lists the principals, with their roles from the settings and the provider. For operators and auditors."""
+        return (await self._ask(verbs.PEOPLE, verbs.Request())).people
+
+    async def revoke_person(self, name: str, *, forget: bool = False) -> PersonView:
+        """Ends a principal's sessions and takes their roles from the provider. `forget` also unpairs their account."""
+        return await self._ask(verbs.REVOKE_PERSON, verbs.RevokePerson(name, forget))
 
     async def tasks(self, run: str | None = None, *, limit: int = 100) -> list[Task]:
         """Lists the open tasks of one run, or of every run that the principal may see, newest run first."""

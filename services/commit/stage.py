@@ -18,7 +18,7 @@ from interlock.contracts.step_ref import StepRef
 from interlock.contracts.tools import Context
 from interlock.contracts.values import Json, require_storable
 from interlock.contracts.visibility import OPERATOR
-from interlock.journal import ledger
+from interlock.journal import ledger, people
 from interlock.journal.ledger import Ledger
 from interlock.journal.ownership import Ownership, Standing
 from interlock.journal.run.cache import RunCache
@@ -108,7 +108,13 @@ class Commit:
         key_ledger = Ledger(self.journal, ledger.address_of(command.step, command.mutation), Origin.of(message))
         if read:
             await key_ledger.refresh()
-        return _CommandHandler(self, message, program, standing, key_ledger, read)
+        settings = await people.current(self.journal, self.settings, command.mutation.principal, _person(command))
+        return _CommandHandler(self, message, program, standing, key_ledger, read, settings)
+
+
+def _person(command: e.EffectCommand) -> str | None:
+    """The person on whose word the command resolves an attempt, or overrules a reuse."""
+    return command.resolver if isinstance(command, e.Resolve) else command.mutation.overruled_by
 
 
 class _KeyInUse(Exception):
@@ -126,6 +132,7 @@ class _CommandHandler:
         standing: Standing,
         key_ledger: Ledger,
         read: bool,
+        settings: Settings,
     ) -> None:
         """`read` says whether the key's history has been read. If not, it is taken to be empty."""
         command, ir = message.event, program.ir
@@ -135,7 +142,7 @@ class _CommandHandler:
         assert isinstance(effect, Effect)
         self.commit, self.message, self.command, self.mutation = commit, message, command, mutation
         self.journal, self.tool, self.ledger = commit.journal, commit.tools[mutation.capability], key_ledger
-        self.has_read, self.permission = read, commit.permission(mutation.principal, mutation.capability)
+        self.has_read, self.settings = read, settings
         self.undoes = ref.original.name if (ref := StepRef.parse(command.step)).is_undo else None
         self.to_undo: tuple[Started, Json] | None = None
         self.permits: EffectPermits | None = None
@@ -148,8 +155,8 @@ class _CommandHandler:
         # A tool's reconcile function and time limits apply to its effect and not to its undo. So an undo whose outcome
         # is unknown always goes to a person.
         automatic = not self.undoes and effect.on_error.get("effect_unknown") != "escalate"
-        ruling = self.permission.rule_on(self.facts)
-        person = command.resolver if isinstance(command, e.Resolve) else mutation.overruled_by
+        ruling = commit.permission(settings, mutation.principal, mutation.capability).rule_on(self.facts)
+        person = _person(command)
         self.request = EffectRequest(
             run=message.envelope.run,
             command=command,
@@ -161,7 +168,7 @@ class _CommandHandler:
             completed=None if args == mutation.args else args,
             key_prefix=sent.key_prefix if sent else capability.key_prefix,
             tool=capability,
-            by_operator=person is not None and OPERATOR in commit.settings.roles_of(person),
+            by_operator=person is not None and OPERATOR in settings.roles_of(person),
             while_loops=program.while_loops,
         )
 
@@ -188,6 +195,7 @@ class _CommandHandler:
             elif self.permits and isinstance(move, Started) and not self.permits.may_send:
                 # The move is then decided again, so the attempt's deadline and its values' freshness count from then.
                 await self.permits.wait_to_send()
+                observed = observed._replace(clearance=await self._clear_with(move.preview))
             elif isinstance(move, Entry):
                 try:
                     observed = await self._store(move, observed)
@@ -217,7 +225,7 @@ class _CommandHandler:
         history = self.ledger.history
         for attempt in history.applied:
             async with self.commit.runs.hold(ledger.run_of(attempt)) as folded:
-                settings, started = self.commit.settings, history.started[attempt]
+                settings, started = self.settings, history.started[attempt]
                 if refusal := reuse.refusal(settings, self.request, self.facts, started, folded.state):
                     return refusal
         return None
@@ -299,7 +307,15 @@ class _CommandHandler:
             return Clearance(
                 refusal=failure, retry_after_s=error.retry_after_s if isinstance(error, ReadFailed) else None
             )
-        return clear(self.commit.settings, self.permission, self.request, self.facts, preview)
+        return await self._clear_with(preview)
+
+    async def _clear_with(self, preview: Json) -> Clearance:
+        """Asks policy and counts the approvals, by the roles that the submitter and the approvers hold now."""
+        submitter, grants = self.mutation.principal, self.command.grants if isinstance(self.command, e.Apply) else ()
+        approvers = (grant.principal for grant in grants)
+        settings = await people.current(self.journal, self.commit.settings, submitter, *approvers)
+        permission = self.commit.permission(settings, submitter, self.mutation.capability)
+        return clear(settings, permission, self.request, self.facts, preview)
 
     async def _enter_lifespans(self) -> None:
         await self.commit.lifespans.enter(self.mutation.capability, self.request.timeout_s)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse, RedirectResponse, Response
+from fastapi.responses import JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
@@ -13,7 +13,7 @@ from interlock.services.client import Client
 from interlock.services.client.transport import Transport
 from interlock.services.console import inbox, run_page, runs, sign_in
 from interlock.services.console.auth import Auth
-from interlock.services.console.request import READ, PageRequest, SignedOut, render, session_of, status_of
+from interlock.services.console.request import READ, PageRequest, render, session_of, status_of
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -38,7 +38,7 @@ def application(client: Client, transport: Transport, auth: Auth) -> FastAPI:
     app.add_api_route("/healthz", _health, methods=READ)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.middleware("http")(_with_headers)
-    app.exception_handler(SignedOut)(_ask_to_sign_in)
+    sign_in.install(app)
     for kind in (InterlockError, HTTPException, Exception):
         app.exception_handler(kind)(_error_page)
     return app
@@ -52,11 +52,6 @@ async def _with_headers(request: Request, answer: Callable[[Request], Awaitable[
     response = await answer(request)
     response.headers.update(_HEADERS)
     return response
-
-
-async def _ask_to_sign_in(request: Request, error: Exception) -> Response:
-    to = sign_in.destination(request.scope["path"])
-    return RedirectResponse("/sign-in" if to == "/" else f"/sign-in?next={to}", 303)
 
 
 async def _error_page(request: Request, error: Exception) -> Response:

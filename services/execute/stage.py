@@ -16,6 +16,7 @@ from interlock.contracts.settings import Settings
 from interlock.contracts.tools import Context
 from interlock.contracts.values import Json, require_storable
 from interlock.contracts.views import Usage
+from interlock.journal import people
 from interlock.journal.ownership import Ownership
 from interlock.journal.stage import Outcome
 from interlock.journal.store import Journal, OpenedRecord
@@ -47,7 +48,7 @@ class Execute:
     ) -> None:
         self._lifespans = lifespans
         self._throttles = throttles
-        self._journal = journal
+        self._journal, self._settings = journal, settings
         capabilities = {name: tool.capability for name, tool in tools.items()}
         self._permission = policy.permissions(settings, capabilities.get, mutates=False)
         self._tools = tools
@@ -78,7 +79,8 @@ class Execute:
             is_own_call = command.assessor is None and isinstance(step, i.Call)
             known = prepared.facts if is_own_call else policy.facts(ir.workflow, _use(step, command))
             facts = {**known, **standing.facts, "args": args, "preview": args}
-            ruling = self._permission(command.principal, command.capability).rule_on(facts)
+            settings = await people.current(self._journal, self._settings, command.principal)
+            ruling = self._permission(settings, command.principal, command.capability).rule_on(facts)
             if denial := standing.denial or ruling.denial:
                 raise InterlockError("policy_denied", denial)
             if invalid:

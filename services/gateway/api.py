@@ -12,12 +12,12 @@ from interlock.contracts.capabilities import Catalog
 from interlock.contracts.envelopes import Malformed
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.ir import IR
-from interlock.contracts.names import require_token
+from interlock.contracts.names import CONSOLE, require_principal
 from interlock.contracts.schedules import schedule_of
 from interlock.contracts.settings import Settings
 from interlock.contracts.verbs import VERBS, ReplyT, RequestT, Verb
 from interlock.contracts.views import AuditReport, Run, RunSummary
-from interlock.journal import catalog, export, routing
+from interlock.journal import catalog, export, people, routing
 from interlock.journal.audit.verify import audit
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
@@ -28,6 +28,7 @@ from interlock.services.gateway import access, decisions, erasure, index
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.calls.handlers import Calls
 from interlock.services.gateway.calls.repeats import is_call_run
+from interlock.services.gateway.console_requests import PUBLIC_VERB, ConsoleRequests
 from interlock.services.gateway.descriptions import Descriptions
 from interlock.services.gateway.disclosure import Disclosure
 from interlock.services.gateway.label_index import LabelIndex
@@ -67,6 +68,7 @@ class Gateway:
         self._submissions = submissions = Submissions(journal, settings, runs, get_catalog, folders)
         self.schedules = Schedules(journal, settings, runs, folders, self._submit_scheduled)
         calls = Calls(journal, settings, runs, get_catalog, folders, submissions)
+        self._console = ConsoleRequests(journal, settings, self.handle)
         routes = (
             _route(verbs.SUBMIT, self._submit),
             _route(verbs.RUN, self._submit),
@@ -85,6 +87,8 @@ class Gateway:
             _route(verbs.PAUSE_SCHEDULE, self.schedules.pause),
             _route(verbs.RESUME_SCHEDULE, self.schedules.resume),
             _route(verbs.RUN_SCHEDULE, self.schedules.run_now),
+            _route(verbs.PEOPLE, self._console.people.list_all),
+            _route(verbs.REVOKE_PERSON, self._console.people.revoke),
             _route(verbs.TASKS, self._list_tasks),
             _route(verbs.APPROVE, self._decide),
             _route(verbs.REJECT, self._decide),
@@ -105,13 +109,17 @@ class Gateway:
             raise NotImplementedError(f"the gateway has no handler for {', '.join(sorted(unhandled))}")
 
     def caller(self, principal: str, sees_all: bool = False) -> Caller:
-        return Caller.named(require_token(principal, "a principal's name"), self._settings, sees_all)
+        return Caller.named(CONSOLE if principal == CONSOLE else require_principal(principal), self._settings, sees_all)
 
     async def handle(self, caller: Caller, verb: str, body: object) -> Struct:
         """Serves one request, given its verb's name and plain body. Returns the reply, or raises `InterlockError`."""
+        if caller.name == CONSOLE and verb != PUBLIC_VERB:
+            return await self._console.handle(verb, body)
         if verb not in VERBS:
             hint = did_you_mean(verb, VERBS) or f"the verbs are: {', '.join(VERBS)}"
             raise InterlockError("invalid_request", f"there is no verb {verb!r:.80}; {hint}")
+        settings = await people.current(self._journal, self._settings, caller.name)
+        caller = Caller.named(caller.name, settings, caller.sees_all)
         return await self._handlers[verb](caller, VERBS[verb].read(body))
 
     async def _ir(self, state: RunState) -> IR | None:

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from interlock.contracts.envelopes import Malformed, Success
 from interlock.contracts.events import Attested, Finished, LabelsAnnounced, TasksAnnounced
 from interlock.contracts.ir import IR
+from interlock.contracts.names import principal_token
 from interlock.contracts.schedules import schedule_of
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import Run, Task
+from interlock.journal import people
 from interlock.journal.lru import LruCache
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
@@ -30,6 +32,10 @@ Publish = Callable[[str, Run | Task], Awaitable[None]]
 # An ended run with at most this many records is quick to read again, so it is dropped from the cache.
 _MAX_RECORDS_TO_EVICT = 50
 _MANY_VALUES, _REST_PER_VALUE_S = 50, 0.002
+
+
+def _status_subject(view: Run) -> str:
+    return f"interlock.status.{principal_token(view.principal)}.{view.run}"
 
 
 class _Rest(NamedTuple):
@@ -61,7 +67,7 @@ class Notify:
                 return await self._index_labels(message, timer)
             must_read = timer or (self._outbox and self._outbox.wants_successes)
             if not must_read and (success := await self._success(message)):
-                await self._publish(f"interlock.status.{success.view.principal}.{success.view.run}", success.view)
+                await self._publish(_status_subject(success.view), success.view)
                 await index.add_success(self._journal, success.summary)
                 self._runs.forget(success.view.run)
                 return Outcome()
@@ -96,18 +102,19 @@ class Notify:
 
     async def _announce_tasks(self, state: RunState, ir: IR, event: TasksAnnounced) -> None:
         """Sends each task to those who may decide it. A reminder or escalation leaves out those who approved."""
-        redaction = await self._redaction(state)
+        redaction, settings = await self._redaction(state), await people.everyone(self._journal, self._settings)
         for task in (views.task_view(state, ir, task) for task in views.open_tasks(state) if task.id in event.tasks):
             done = task.approved_by if task.reminders or task.escalated_to else ()
-            for name in {*self._settings.principals, state.principal}.difference(done):
-                if not access.why_not_decide(access.Caller.named(name, self._settings), task):
-                    await self._publish(f"interlock.tasks.{name}", redaction.task(task) if redaction else task)
+            for name in {*settings.principals, state.principal}.difference(done):
+                if not access.why_not_decide(access.Caller.named(name, settings), task):
+                    subject = f"interlock.tasks.{principal_token(name)}"
+                    await self._publish(subject, redaction.task(task) if redaction else task)
 
     async def _announce_status(self, state: RunState, ir: IR | None) -> None:
         view = views.run_view(state, ir)
         if redaction := await self._redaction(state):
             view = replace(redaction.run(view), truncated=True)
-        await self._publish(f"interlock.status.{state.principal}.{state.run}", labels.with_schedule(view))
+        await self._publish(_status_subject(view), labels.with_schedule(view))
 
     async def _index_labels(self, message: OpenedRecord, timer: bool) -> Outcome:
         """Indexes the labels of a run that is still moving, and sends no notice.

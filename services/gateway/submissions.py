@@ -15,7 +15,7 @@ from interlock.contracts.names import require_token
 from interlock.contracts.settings import Settings
 from interlock.contracts.values import canonical_digest, require_storable
 from interlock.contracts.views import Publication, RunSummary
-from interlock.journal import routing, workflows
+from interlock.journal import people, routing, workflows
 from interlock.journal.lru import LruCache
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
@@ -141,7 +141,8 @@ class Submissions:
 
     async def _compile(self, text: str, principal: str | None) -> Compilation:
         catalog, library = await self._get_catalog(), await self._callees.library(text)
-        return await asyncio.to_thread(compile_text, text, catalog, self._settings, principal, library)
+        settings = await people.current(self._journal, self._settings, principal)
+        return await asyncio.to_thread(compile_text, text, catalog, settings, principal, library)
 
     async def check(self, caller: Caller, request: verbs.AboutSpec) -> verbs.Compiled:
         result = await self._compile(spec_text(request.spec), caller.name)

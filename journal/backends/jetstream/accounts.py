@@ -10,6 +10,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from interlock.contracts.names import CONSOLE, principal_token
 from interlock.contracts.settings import Settings
 from interlock.journal.backends.jetstream import names
 from interlock.journal.routing import STAGES
@@ -17,7 +18,7 @@ from interlock.journal.routing import STAGES
 HOME = "INTERLOCK"
 WORKERS = ("check", "plan", "execute", "verify", "commit")
 GATEWAY, EVERYTHING = "service.gateway", "service.all"
-SERVICE_LOGINS = (GATEWAY, EVERYTHING, *(f"service.{stage}" for stage in WORKERS))
+SERVICE_LOGINS = (GATEWAY, EVERYTHING, CONSOLE, *(f"service.{stage}" for stage in WORKERS))
 
 _READS = ("DIRECT.GET.*", "STREAM.MSG.GET.*", "CONSUMER.MSG.NEXT.*.*", f"STREAM.INFO.{names.TIMERS}")
 _SHARED_WRITES = ("interlock.blob.*.*", "interlock.timer.at.*.*.*", "interlock.table.workers.*")
@@ -33,6 +34,7 @@ _OWN_WRITES = {
     "commit": (*_POOL_WRITES, "interlock.table.keys.*", "interlock.ledger.*.commit"),
     "gateway": (
         *(f"interlock.table.{table}.*" for table in _GATEWAY_TABLES),
+        *(f"interlock.table.{table}.*" for table in ("people", "accounts", "sessions", "unsent")),
         "interlock.secret.*",
         "interlock.status.*.*",
         "interlock.tasks.*",
@@ -59,7 +61,8 @@ def _service_permissions(stages: Collection[str], *more_writes: str) -> dict[str
     return {"publish": {"allow": [*writes, *(f"$JS.API.{each}" for each in api), "$JS.ACK.>", "_INBOX.>", "_R_.>"]}}
 
 
-def _principal_permissions(name: str) -> dict[str, Any]:
+def _principal_permissions(principal: str) -> dict[str, Any]:
+    name = principal_token(principal)
     return {
         "publish": {"allow": [f"interlock.submit.{name}", f"interlock.api.{name}.*"]},
         "subscribe": {"allow": [f"_INBOX.{name}.>", f"interlock.status.{name}.*", f"interlock.tasks.{name}"]},
@@ -101,7 +104,7 @@ def configuration(settings: Settings, passwords: Mapping[str, str], nkeys: Mappi
         "users": [
             user(GATEWAY, _service_permissions(("gateway", "parse"))),
             user(EVERYTHING, _service_permissions(("gateway", *STAGES), "interlock.table.snapshots-all.*")),
-            *(user(name, _principal_permissions(name)) for name in settings.principals),
+            *(user(name, _principal_permissions(name)) for name in (CONSOLE, *settings.principals)),
         ],
         "exports": [
             {

@@ -22,6 +22,8 @@ def policy_warnings(settings: Settings) -> Iterator[Concern]:
 
 
 def _too_few_approvers(settings: Settings, rule: Rule) -> Iterator[Concern]:
+    if settings.provider_roles.intersection(rule.approvers):
+        return
     people = settings.holders_of(rule.approvers)
     if not people:
         yield f"nobody can approve for the rule {rule.name}", f"give a principal the role {rule.approvers[0]}"
@@ -33,7 +35,7 @@ def _too_few_approvers(settings: Settings, rule: Rule) -> Iterator[Concern]:
 
 
 def _nobody_to_escalate_to(settings: Settings, rule: Rule) -> Iterator[Concern]:
-    if rule.escalate and not settings.holders_of([role := rule.escalate.role]):
+    if rule.escalate and (role := rule.escalate.role) not in settings.known_roles:
         yield f"the rule {rule.name} escalates to {role}, a role that nobody has", f"give a principal the role {role}"
 
 
@@ -48,7 +50,8 @@ def _one_person_for_both(settings: Settings, first: Rule, second: Rule) -> Itera
         return
     people, others = settings.holders_of(first.approvers), settings.holders_of(second.approvers)
     if first.separate or second.separate:
-        if people and others and len(people | others) < first.count + second.count:
+        is_countable = settings.provider_roles.isdisjoint((*first.approvers, *second.approvers))
+        if is_countable and people and others and len(people | others) < first.count + second.count:
             yield (
                 f"the rules {first.name} and {second.name} need {first.count + second.count} different people "
                 f"together, and only {len(people | others)} can approve",
