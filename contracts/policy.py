@@ -12,8 +12,9 @@ from interlock.contracts.cel import expressions
 from interlock.contracts.cel.by_value import readings
 from interlock.contracts.cel.expressions import Scope
 from interlock.contracts.ir import Requirement, Use
+from interlock.contracts.names import is_address
 from interlock.contracts.quorum import merge
-from interlock.contracts.settings import Rule, Settings
+from interlock.contracts.settings import Principal, Rule, Settings
 from interlock.contracts.values import Json
 
 # The key under which `facts` holds the arguments' types. The key contains a space, so no rule can name it.
@@ -65,6 +66,9 @@ class Permission:
             and (rule.roles is None or set(rule.roles) & set(roles))
         ]
         self._constant = self._evaluate({}) if all(rule.when is None for rule in self._rules) else None
+        # Otherwise, when a person's roles lapse, a rule that restricts one of those roles would stop applying.
+        if settings.oidc and is_address(principal) and principal not in settings.principals:
+            self._constant = Ruling(f"{principal} holds no role at present; signing in to the console renews them")
 
     def rule_on(self, facts: Scope) -> Ruling:
         """Decides on one use. A rule that reads a fact that is missing from `facts` does not deny on this call."""
@@ -104,12 +108,20 @@ def _requirement(rule: Rule) -> Requirement:
 
 def permissions(
     settings: Settings, tool_of: Callable[[str], Capability | None], *, mutates: bool
-) -> Callable[[str, str], Permission]:
-    """Returns a function from a principal and a capability to their `Permission`, which it prepares once."""
+) -> Callable[[Settings, str, str], Permission]:
+    """Returns a function that gives a principal's `Permission` for a capability, and prepares each only once.
+
+    The function's first argument is settings that hold the principal's current roles.
+    """
 
     @lru_cache(maxsize=4096)
-    def permission(principal: str, capability: str) -> Permission:
-        return Permission(settings, principal, capability, mutates=mutates, tool=tool_of(capability))
+    def prepared(principal: str, roles: tuple[str, ...] | None, capability: str) -> Permission:
+        listed = {} if roles is None else {principal: Principal(roles=list(roles))}
+        alone = settings.model_copy(update={"principals": listed})
+        return Permission(alone, principal, capability, mutates=mutates, tool=tool_of(capability))
+
+    def permission(current: Settings, principal: str, capability: str) -> Permission:
+        return prepared(principal, current.standing_of(principal), capability)
 
     return permission
 

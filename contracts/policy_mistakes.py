@@ -19,7 +19,7 @@ class Mistake(NamedTuple):
 
 
 def mistakes(settings: Settings, catalog: Catalog) -> Iterator[Mistake]:
-    roles = {role.casefold(): role for principal in settings.principals.values() for role in principal.roles}
+    roles = {role.casefold(): role for role in sorted(settings.known_roles)}
     for rule in settings.policy:
         patterns = (*rule.deny, *rule.require_approval)
         for pattern in patterns:
@@ -29,7 +29,7 @@ def mistakes(settings: Settings, catalog: Catalog) -> Iterator[Mistake]:
                 message = f"the rule {rule.name} names {pattern}, which matches no capability"
                 yield Mistake(message, guess or "correct it in interlock.yaml, or remove it", meant)
         for role in (rule.roles or ()) if patterns else ():
-            if not settings.holders_of([role]):
+            if role not in settings.known_roles:
                 guess = did_you_mean(roles.get(role.casefold(), role), roles.values())
                 meant = [name for name in catalog if guess and policy.matches(name, patterns)]
                 message = f"the rule {rule.name} applies to the role {role}, which nobody has"

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from interlock.contracts.errors import InvalidValue
-from interlock.contracts.validation import Model, Names, PositiveSeconds, Token
+from interlock.contracts.validation import Model, Names, PositiveSeconds, PrincipalName, Token
 from interlock.contracts.views import RunStatus
 
 T = TypeVar("T")
@@ -168,10 +168,10 @@ class Expect(Model):
 class World(Model):
     """The setup of a dry run: its inputs, and what tools, people and signals do."""
 
-    as_: Token | None = Field(default=None, alias="as")
+    as_: PrincipalName | None = Field(default=None, alias="as")
     now: Time | None = None
     """The time at the start. It is 2026-01-01T00:00:00Z by default."""
-    published: bool | Token | None = None
+    published: bool | PrincipalName | None = None
     """Whether to publish the spec before the run. Give a principal to say who publishes it and so owns its name."""
     inputs: dict[str, Any] = {}
     tools: dict[str, Turns[Reply]] = {}

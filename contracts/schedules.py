@@ -10,7 +10,7 @@ from pydantic_core import InitErrorDetails
 from interlock.contracts import cron
 from interlock.contracts.errors import InterlockError, InvalidValue, did_you_mean
 from interlock.contracts.names import TOKEN
-from interlock.contracts.validation import Model, Seconds, Token
+from interlock.contracts.validation import Model, PrincipalName, Seconds, Token
 from interlock.contracts.values import digest, require_storable
 
 LOCAL_PRINCIPAL = "local"
@@ -47,7 +47,7 @@ class Schedule(Model):
     cron: Annotated[str, AfterValidator(cron.require_expression)]
     """Minute, hour, day of the month, month and day of the week. A sixth field comes first, and is the second."""
     zone: Annotated[str, AfterValidator(cron.require_zone)] = "UTC"
-    principal: Token | None = Field(default=None, alias="as")
+    principal: PrincipalName | None = Field(default=None, alias="as")
     """The principal who submits the runs. The default is the first of `principals`."""
     inputs: Annotated[dict[str, Any], AfterValidator(_storable)] = Field(default_factory=dict)
     overlap: Literal["skip", "allow"] = "skip"

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 
 from interlock.contracts.durations import seconds
 from interlock.contracts.errors import ErrorCode, FieldPath, InvalidValue, closest, did_you_mean, path_text
-from interlock.contracts.names import TOKEN
+from interlock.contracts.names import PRINCIPAL_FORMS, TOKEN, as_principal
 from interlock.contracts.positions import Finding
 from interlock.contracts.values import Json
 
@@ -31,10 +31,17 @@ def _token(name: str) -> str:
     return name
 
 
+def _principal(name: str) -> str:
+    if (principal := as_principal(name)) is None:
+        raise InvalidValue(f"{name!r} is not a valid name", f"use {PRINCIPAL_FORMS}")
+    return principal
+
+
 _DURATION_SCHEMA = WithJsonSchema({"type": "string", "examples": ["90s", "1h30m", "3d"]})
 Seconds = Annotated[float, BeforeValidator(seconds), _DURATION_SCHEMA]
 PositiveSeconds = Annotated[float, BeforeValidator(_positive_seconds), _DURATION_SCHEMA]
 Token = Annotated[str, AfterValidator(_token)]
+PrincipalName = Annotated[str, AfterValidator(_principal)]
 # YAML reads a bare `true` as a boolean, so a condition accepts one and turns it back into text.
 Condition = Annotated[
     str,

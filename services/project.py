@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from interlock.contracts import documents, validation
 from interlock.contracts.capabilities import Catalog
 from interlock.contracts.errors import ErrorCode, InterlockError
-from interlock.contracts.settings import Settings
+from interlock.contracts.settings import Principal, Settings
 from interlock.journal.backends.jetstream import accounts, logins
 from interlock.journal.backends.sqlite.database import MEMORY
 from interlock.journal.data_keys import DataKeys
@@ -22,6 +22,7 @@ from interlock.services.adapters.adapter import Adapter
 from interlock.services.adapters.loading import load_tools
 from interlock.services.adapters.models.adapter import ModelAdapter, load_models
 from interlock.services.parse.folders import WorkflowFolders
+from interlock.services.principals_file import PrincipalsFile
 
 log = logging.getLogger("interlock")
 
@@ -59,6 +60,7 @@ class Project:
         file = Path(config or SETTINGS_FILE)
         file = file / SETTINGS_FILE if file.is_dir() else file
         journal = journal or os.environ.get("INTERLOCK_JOURNAL")
+        principals = PrincipalsFile(file, _read_principals)
         if config is None and not file.exists():
             if not (journal and Settings(journal=journal).on_nats):
                 raise InterlockError(
@@ -82,6 +84,7 @@ class Project:
             )
         if not settings.on_nats and is_empty:
             log.warning("%s is empty, so there are no tools and nothing is allowed; list `tools` and `policy`", file)
+        settings.follow_principals(principals.changed)
         return Project(settings, file.absolute())
 
     @property
@@ -135,11 +138,20 @@ def _master_key(variable: str | None) -> str | None:
     return os.environ[variable] if variable else None
 
 
-def _read_settings(file: Path) -> Settings:
+def _read_principals(file: Path) -> dict[str, Principal]:
+    return _read_settings(file, only="principals").principals
+
+
+def _read_settings(file: Path, only: str | None = None) -> Settings:
+    """Reads the settings. With `only`, it reads that section, and an error in another does not matter."""
     code: ErrorCode = "invalid_settings"
     try:
         document = documents.load(read_text(file, code), code)
         value = {} if document.value is None else document.value
+        if only and isinstance(value, dict):
+            if only not in value:  # An editor may have emptied the file, and be about to write it.
+                raise InterlockError(code, f"{file} has no `{only}`")
+            value = {only: value[only]}
         return Settings.model_validate(value)
     except InterlockError as error:
         diagnostics = error.diagnostics

@@ -12,6 +12,7 @@ from interlock.contracts.ir import IR
 from interlock.contracts.library import Library, WorkflowText
 from interlock.contracts.positions import Document
 from interlock.contracts.settings import Settings
+from interlock.journal import people
 from interlock.journal.lru import LruCache
 from interlock.journal.ownership import Ownership
 from interlock.journal.stage import Outcome
@@ -71,7 +72,8 @@ class Check:
 
     async def _compile(self, document: str, submitted: Submitted) -> _Cached:
         """Compiles a spec, or returns the cached result for the same spec, called workflows, principal and catalog."""
-        key = document, submitted.principal, *submitted.called.items()
+        settings = await people.current(self._journal, self._settings, submitted.principal)
+        key = document, submitted.principal, settings.standing_of(submitted.principal), *submitted.called.items()
         # The lock lets submissions that arrive during a slow read of the catalog share that read.
         async with self._compiling:
             cached = self._compiled.get(key)
@@ -81,17 +83,17 @@ class Check:
                     self._offered = catalog
                 self._read_at = self._journal.now()
             if cached is None or cached.catalog is not self._offered:
-                cached = self._compiled.put(key, await self._compile_anew(document, submitted))
+                cached = self._compiled.put(key, await self._compile_anew(document, submitted, settings))
         return cached
 
-    async def _compile_anew(self, document: str, submitted: Submitted) -> _Cached:
+    async def _compile_anew(self, document: str, submitted: Submitted, settings: Settings) -> _Cached:
         parsed, catalog = Document.decode(await self._journal.get_blob(document)), self._offered
         called = {
             name: WorkflowText((await self._journal.get_blob(text)).decode(), file)
             for name, (text, file) in submitted.called.items()
         }
         principal = submitted.principal
-        result = await asyncio.to_thread(compile_spec, parsed, catalog, self._settings, principal, Library(called))
+        result = await asyncio.to_thread(compile_spec, parsed, catalog, settings, principal, Library(called))
         if result.ir is None:
             failure = InterlockError.from_diagnostics(result.diagnostics).failure("check")
             return _Cached(catalog, Rejected(failure, result.diagnostics, result.workflow), result.lacks_worker)

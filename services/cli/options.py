@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.names import as_principal
 from interlock.services.cli.invocation import Invocation
 from interlock.services.cli.terminal import DONE, Terminal
 
@@ -35,7 +36,7 @@ def with_common_options(command: Callable[..., int | None]) -> Callable[..., int
     """
 
     def run(as_json: bool, config: Path | None, principal: str | None, **own: Any) -> int:
-        invocation = Invocation(Terminal(as_json), config, principal)
+        invocation = Invocation(Terminal(as_json), config, as_principal(principal) or principal)
         try:
             return command(invocation, **own) or DONE
         except InterlockError as error:

@@ -13,6 +13,7 @@ import msgspec
 
 from interlock.contracts import verbs
 from interlock.contracts.errors import Unavailable
+from interlock.contracts.names import as_principal
 from interlock.contracts.values import require_storable
 from interlock.contracts.verbs import ReplyT, RequestT, Verb
 from interlock.contracts.views import Run, RunSummary
@@ -69,7 +70,8 @@ class Connection:
         `host_detached=False` turns that off.
         """
         self.project = config if isinstance(config, Project) else Project.load(config, journal)
-        self.principal = principal or os.environ.get("INTERLOCK_PRINCIPAL") or None
+        named = principal or os.environ.get("INTERLOCK_PRINCIPAL") or None
+        self.principal = as_principal(named) or named
         self.on_progress = on_progress
         self.redact = redact
         self._host_detached = host_detached
@@ -91,7 +93,7 @@ class Connection:
     def acting_as(self, principal: str) -> Self:
         """Returns a client that shares this one's connection, and acts as another principal."""
         other = copy.copy(self)
-        other.principal = principal
+        other.principal = as_principal(principal) or principal
         return other
 
     async def _transport(self) -> Transport:

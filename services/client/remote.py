@@ -11,7 +11,7 @@ from nats.aio.msg import Msg
 
 from interlock.contracts import bus_replies
 from interlock.contracts.errors import InterlockError, Unavailable
-from interlock.contracts.names import require_token
+from interlock.contracts.names import CONSOLE, principal_token, require_principal
 from interlock.journal.backends.jetstream import connection, logins
 from interlock.services.client.transport import Changes
 from interlock.services.project import Project
@@ -35,18 +35,19 @@ class _Connection:
 
     def __init__(self, principal: str, changes: Changes) -> None:
         self.principal, self._changes = principal, changes
+        self.token = principal_token(principal)
         self._numbers = count()
         self._replies: dict[str, asyncio.Queue[Msg | InterlockError]] = {}
 
     async def open(self, project: Project) -> None:
         self.url = connection.without_credentials(project.settings.journal)
         options = logins.connection_options(project.settings, project.folder, self.principal)
-        prefix = f"_INBOX.{self.principal}"
+        prefix = f"_INBOX.{self.token}"
         options |= {"inbox_prefix": prefix, "disconnected_cb": self._on_disconnect}
         self.client = await connection.connect(project.settings.journal, nats.connect, self._on_fault, **options)
         self._inbox = self.client.new_inbox()
         await self.client.subscribe(f"{self._inbox}.*", cb=self._on_reply)
-        await self.client.subscribe(f"interlock.status.{self.principal}.*", cb=self._on_status)
+        await self.client.subscribe(f"interlock.status.{self.token}.*", cb=self._on_status)
 
     async def exchange(self, subject: str, data: bytes) -> bytes:
         """Sends one request, and returns the reply with its parts joined."""
@@ -116,8 +117,10 @@ class Remote:
 
     async def request(self, principal: str | None, verb: str, body: dict[str, Any], answer: type[T]) -> T:
         """Sends a request, and retries it after an outage or overload. Every request is safe to send again."""
-        link = await self._connection_of(require_token(principal or self._default, "a principal's name"))
-        subject = f"interlock.submit.{link.principal}" if verb == "submit" else f"interlock.api.{link.principal}.{verb}"
+        link = await self._connection_of(
+            CONSOLE if principal == CONSOLE else require_principal(principal or self._default)
+        )
+        subject = f"interlock.submit.{link.token}" if verb == "submit" else f"interlock.api.{link.token}.{verb}"
         data = msgspec.json.encode(body | {"parts": True})
         attempt = 0
         while True:

@@ -6,6 +6,7 @@ from typing import Any
 
 from interlock.contracts import verbs
 from interlock.contracts.errors import Diagnostic, InterlockError
+from interlock.contracts.names import is_address
 from interlock.contracts.positions import Finding
 from interlock.contracts.values import text_digest
 from interlock.services.check.compiler import Compilation
@@ -32,6 +33,8 @@ def compile_here(project: Project, text: str, principal: str | None) -> verbs.Co
     """Compiles a spec against the project's own tools. Returns None if only the gateway knows enough to check it."""
     settings = project.settings
     if settings.on_nats and not (settings.tools or settings.models):
+        return None
+    if settings.oidc and is_address(principal or settings.default_principal):
         return None
     result = compile_in(project, text, principal or settings.default_principal)
     if result.lacks_workflow and (settings.on_nats or (project.folder / settings.journal).is_file()):

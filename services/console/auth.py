@@ -1,105 +1,91 @@
-"""The console's authentication: passwords, the limit on wrong guesses, and sessions."""
+"""The ways to sign in to the console: password files, with a limit on wrong guesses, and the provider."""
 
 import hashlib
-import hmac
-import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.names import as_principal
+from interlock.contracts.oidc_settings import Oidc
 from interlock.journal.backends.jetstream import logins
+from interlock.services.console.sealing import derive, secrets_match
 from interlock.services.project import Project
 
-SESSION_S = 12 * 3600
+if TYPE_CHECKING:
+    from interlock.services.console.provider import Provider
+
 WINDOW_S = 60
 GUESSES_PER_NAME = 5
 GUESSES_PER_ADDRESS = 50
-_SESSIONS_PER_PRINCIPAL = 100
 
 
-def new_token() -> str:
-    return secrets.token_urlsafe(32)
+def _provider(oidc: Oidc) -> "Provider":
+    if find_spec("authlib") is None:
+        raise InterlockError("invalid_settings", "`oidc` needs authlib: install Interlock with [oidc]")
+    from interlock.services.console.provider import Provider
 
-
-def secrets_match(given: str, expected: str) -> bool:
-    """Compares two secrets in constant time, whatever their lengths. Nothing matches an empty secret."""
-    return hmac.compare_digest(_digest(given), _digest(expected)) and bool(expected)
-
-
-def _digest(text: str) -> bytes:
-    return hashlib.sha256(text.encode(errors="replace")).digest()
-
-
-@dataclass
-class Session:
-    """One browser's sign-in."""
-
-    principal: str
-    password: bytes
-    """The password's digest. Changing or removing the password's file ends the session."""
-    expires_at: float
-    csrf: str = field(default_factory=new_token)
-    last_notice: tuple[str, str] = ("", "")
-    """A run's id, and the confirmation message to show on that run's page.
-
-    The message is kept in the session and not in the URL, so that a crafted link cannot put text on a page.
-    """
+    return Provider(oidc)
 
 
 class Auth:
-    """Checks passwords against the files in the logins folder, and keeps sessions in memory."""
+    """Checks passwords against the files in the logins folder. `provider` is set if the settings have `oidc`."""
 
     def __init__(self, project: Project, now: Callable[[], float] = time.monotonic) -> None:
-        settings = project.settings
+        self._settings = settings = project.settings
         self.folder: Path = project.folder / (settings.nats.logins or ".interlock/logins")
-        self.principals = list(settings.principals) or [settings.default_principal]
+        self.provider = _provider(settings.oidc) if settings.oidc else None
         self._now = now
-        self._sessions: dict[bytes, Session] = {}
         self._guesses: dict[str, list[tuple[float, bytes]]] = {}
+
+    @property
+    def principals(self) -> list[str]:
+        """Those who may sign in with a password, as the settings list them now."""
+        self._settings.refresh_principals()
+        return list(self._settings.principals) or ([] if self.provider else [self._settings.default_principal])
 
     def provide_passwords(self) -> list[str]:
         """Creates the missing passwords.
 
         Returns the principals whose password could not be created, for example because the folder is read-only.
         """
-        for principal in self.principals:
+        principals = self.principals
+        for principal in principals:
             with suppress(InterlockError, UnicodeError):
                 logins.passwords(self.folder, [principal])
-        missing = [principal for principal in self.principals if not self._password(principal)]
-        if missing == self.principals:
+        missing = [principal for principal in principals if not self._read(principal)]
+        if missing == principals and not self.provider:
             message = f"nobody could sign in: {self.folder} holds no principal's password, and none can be written"
             raise InterlockError("invalid_settings", message)
         return missing
 
-    def _password(self, principal: str) -> str:
+    def _read(self, principal: str) -> str:
         try:
-            return (self.folder / principal).read_text().strip() if principal in self.principals else ""
+            return (self.folder / principal).read_text().strip()
         except (OSError, UnicodeError):
             return ""
 
-    def sign_in(self, principal: str, password: str, address: str) -> str:
-        """Starts a session, and returns its token.
+    def _password(self, principal: str) -> str:
+        return self._read(principal) if principal in self.principals else ""
+
+    def check(self, name: str, password: str, address: str) -> str:
+        """Returns the principal whose name and password these are, or raises.
 
         Wrong guesses are counted per client address, so that they lock out nobody at another address.
         """
-        now, name = self._now(), _digest(principal)
+        principal = as_principal(name) or name
+        now, guess = self._now(), hashlib.sha256(principal.encode(errors="replace")).digest()
         self._forget_old_guesses(now)
         guessed = [each for _, each in self._guesses.get(address, ())]
-        if len(guessed) >= GUESSES_PER_ADDRESS or guessed.count(name) >= GUESSES_PER_NAME:
+        if len(guessed) >= GUESSES_PER_ADDRESS or guessed.count(guess) >= GUESSES_PER_NAME:
             raise InterlockError("overloaded", "too many wrong passwords; try again in a minute")
-        expected = self._password(principal)
-        if not secrets_match(password.strip(), expected):
-            self._guesses.setdefault(address, []).append((now, name))
+        if not secrets_match(password.strip(), self._password(principal)):
+            self._guesses.setdefault(address, []).append((now, guess))
             raise InterlockError("forbidden", "that principal and password do not match")
-        own = [key for key, session in self._sessions.items() if session.principal == principal]
-        if len(own) >= _SESSIONS_PER_PRINCIPAL:
-            del self._sessions[own[0]]
-        token = new_token()
-        self._sessions[_digest(token)] = Session(principal, _digest(expected), now + SESSION_S)
-        return token
+        return principal
 
     def _forget_old_guesses(self, now: float) -> None:
         self._guesses = {
@@ -108,12 +94,7 @@ class Auth:
             if (recent := [guess for guess in guesses if now - guess[0] < WINDOW_S])
         }
 
-    def session(self, token: str) -> Session | None:
-        """Returns the token's session, unless it has expired or its password has changed."""
-        found = self._sessions.get(_digest(token))
-        if found and self._now() < found.expires_at and found.password == _digest(self._password(found.principal)):
-            return found
-        return None
-
-    def sign_out(self, token: str) -> None:
-        self._sessions.pop(_digest(token), None)
+    def proof(self, principal: str, token: str) -> str:
+        """Ties a session to a principal's password, so that changing or removing the file ends the session."""
+        password = self._password(principal)
+        return password and derive(token, f"password {password}")

@@ -15,10 +15,11 @@ from interlock.contracts.verbs import AboutRun, ReplyT, Verb
 from interlock.services.client import Client
 from interlock.services.client.transport import Transport
 from interlock.services.console import markup
-from interlock.services.console.auth import Session, secrets_match
+from interlock.services.console.sealing import secrets_match
+from interlock.services.console.sessions import Session
+from interlock.services.console.unsent import Unsent
 from interlock.services.gateway.access import Caller
 
-SESSION_COOKIE = "interlock_session"
 READ = ["GET", "HEAD"]
 _MAX_FORM_BYTES = 2**20
 _STATUS = {
@@ -48,6 +49,10 @@ for _filter in ("exact", "brief", "prose", "moment", "capitalized", "sentence", 
 class SignedOut(Exception):
     """Raised when a request has no valid session. The application redirects it to the sign-in page."""
 
+    def __init__(self, form: dict[str, str] | None = None) -> None:
+        """`form` is what the request posted, if it was a POST."""
+        self.form = form
+
 
 def status_of(error: InterlockError) -> int:
     """Returns the HTTP status for an error."""
@@ -64,18 +69,26 @@ def version_of(shown: object) -> str:
 
 
 def session_of(request: Request) -> Session | None:
-    session: Session | None = request.app.state.auth.session(request.cookies.get(SESSION_COOKIE, ""))
+    """Returns the session that this request was found to have, if its route has looked."""
+    session: Session | None = getattr(request.state, "session", None)
     return session
 
 
-async def read_form(request: Request, csrf: str) -> dict[str, str]:
-    """Returns a posted form's fields. Refuses a form that is too large, comes from another site, or lacks the token."""
+async def _posted(request: Request) -> dict[str, str]:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > _MAX_FORM_BYTES:
             raise InterlockError("too_large", "the form is larger than 1 MB; use the command line")
-    form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+    return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+
+
+async def read_form(request: Request, csrf: str) -> dict[str, str]:
+    """Returns a posted form's fields. Refuses a form that is too large, comes from another site, or lacks the token."""
+    return _checked(request, await _posted(request), csrf)
+
+
+def _checked(request: Request, form: dict[str, str], csrf: str) -> dict[str, str]:
     # Cookies are shared between a host's ports, so SameSite alone would trust every other server on the same host.
     is_ours = request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
     if not (is_ours and secrets_match(form.get("csrf", ""), csrf)):
@@ -90,6 +103,8 @@ class PageRequest:
     http: Request
     session: Session
     form: dict[str, str]
+    unsent: Unsent | None = None
+    """A form of this page that was posted after the last session had ended."""
 
     @property
     def client(self) -> Client:
@@ -98,7 +113,7 @@ class PageRequest:
 
     @property
     def caller(self) -> Caller:
-        return Caller.named(self.session.principal, self.client.project.settings)
+        return Caller(self.session.principal, self.session.roles)
 
     async def ask(self, verb: Verb[AboutRun, ReplyT], run: str) -> ReplyT:
         """Asks the gateway about a run, with a verb for which `Client` has no method. Secrets are redacted."""
@@ -114,7 +129,7 @@ class PageRequest:
 
     def link(self, **changes: object) -> str:
         """Returns a link to this page, with some query parameters changed."""
-        kept = {**self.http.query_params, "done": None, **changes}
+        kept = {**self.http.query_params, "done": None, "unsent": None, **changes}
         return "?" + urlencode({name: value for name, value in kept.items() if value})
 
     def unchanged(self, version: str) -> Response | None:
@@ -126,8 +141,9 @@ class PageRequest:
 
     def done(self, run: str, notice: str) -> Response:
         """Redirects to a run's page, which then shows the notice."""
-        self.session.last_notice = (run, notice)
-        return RedirectResponse(f"/runs/{run}?done=1", 303)
+        response = RedirectResponse(f"/runs/{run}?done=1", 303)
+        self.session.leave_notice(response, run, notice)
+        return response
 
 
 async def _signed_in(request: Request) -> PageRequest:
@@ -135,9 +151,20 @@ async def _signed_in(request: Request) -> PageRequest:
 
     Routes get their `Client` only through this function, so no route can skip the checks.
     """
-    if (session := session_of(request)) is None:
-        raise SignedOut
-    return PageRequest(request, session, {} if request.method in READ else await read_form(request, session.csrf))
+    request.state.session = session = await request.app.state.sessions.find(request)
+    if request.method in READ:
+        if session is None:
+            raise SignedOut
+        is_poll = request.method == "HEAD" or "interlock-version" in request.headers
+        name = "" if is_poll else request.query_params.get("unsent", "")
+        unsent = await request.app.state.unsent.take(session.cookies.get("browser"), name) if name else None
+        return PageRequest(request, session, {}, unsent)
+    form = await _posted(request)
+    # Our own page with another token is from an earlier session: the person has since signed in again in another tab.
+    is_ours = request.headers.get("sec-fetch-site") == "same-origin"
+    if session is None or (is_ours and not secrets_match(form.get("csrf", ""), session.csrf)):
+        raise SignedOut(form)
+    return PageRequest(request, session, _checked(request, form, session.csrf))
 
 
 SignedIn = Annotated[PageRequest, Depends(_signed_in)]

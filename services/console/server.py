@@ -11,8 +11,10 @@ from interlock.contracts.errors import InterlockError
 from interlock.services.client import Client
 from interlock.services.client.connection import open_transport
 from interlock.services.client.embedded import Embedded
+from interlock.services.console import upkeep
 from interlock.services.console.app import application
 from interlock.services.console.auth import Auth
+from interlock.services.console.relay import Relay
 from interlock.services.gateway.schedule_timer import ScheduleTimer
 from interlock.services.host.serve import stop_signal
 from interlock.services.project import Project
@@ -44,10 +46,15 @@ async def serve(project: Project, auth: Auth, host: str, port: int, on_ready: Ca
     stop = stop_signal()
     with _listen(host, port) as listener:
         transport = await open_transport(project)
+        if auth.provider and project.settings.on_nats:
+            transport = Relay(transport)
         async with Client(project, transport=transport, redact=True) as client, AsyncExitStack() as stack:
             await transport.host()
             if isinstance(transport, Embedded):
                 await stack.enter_async_context(ScheduleTimer(transport.gateway.schedules).running())
+            stack.callback(asyncio.create_task(upkeep.keep_providing_passwords(auth)).cancel)
+            if auth.provider:
+                stack.callback(asyncio.create_task(upkeep.keep_rechecking(transport, auth.provider)).cancel)
             config = uvicorn.Config(
                 application(client, transport, auth),
                 lifespan="off",

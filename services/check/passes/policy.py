@@ -40,7 +40,7 @@ def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator
         if use := next((use for _, use in analysis.usages() if use.capability in mistake.unguarded), None):
             yield Finding("policy_denied", mistake.message, use.path, mistake.hint, "warning")
     yield from _too_few_approvers(analysis, settings, principal)
-    held = {role for each in settings.principals.values() for role in each.roles}
+    held = settings.known_roles
     for role, path in _roles(analysis):
         if role not in held:
             hint = did_you_mean(role, held) or "give it to a principal in interlock.yaml"
@@ -63,7 +63,7 @@ def _too_few_approvers(analysis: Analysis, settings: Settings, submitter: str) -
     for facts in analysis.with_proposable():
         if isinstance(facts.step, s.EffectStep) and (approval := facts.step.approval) and approval.count > 1:
             people = settings.holders_of([approval.role or ""]) - {submitter}
-            if 0 < len(people) < approval.count:
+            if 0 < len(people) < approval.count and approval.role not in settings.provider_roles:
                 needed = f"{approval.count} people in {approval.role}"
                 message = f"{facts.name} needs {needed}, and only {len(people)} can approve"
                 hint = "give the role to more principals in interlock.yaml; a run's submitter does not count"

@@ -9,7 +9,7 @@ from typer import Option
 
 from interlock.contracts import durations
 from interlock.contracts.errors import InterlockError, did_you_mean
-from interlock.contracts.names import require_token
+from interlock.contracts.names import is_address, require_principal
 from interlock.services.cli.invocation import Invocation, run_async
 
 if TYPE_CHECKING:
@@ -49,10 +49,11 @@ def _principal(call: Invocation, project: "Project") -> str:
     listed = project.settings.principals
     if not (name := call.principal or os.environ.get("INTERLOCK_PRINCIPAL")):
         raise InterlockError("invalid_request", "say which principal the agent acts as, with --as NAME")
-    if listed and name not in listed:
+    name = require_principal(name)
+    if listed and name not in listed and not (project.settings.oidc and is_address(name)):
         hint = did_you_mean(name, listed) or "list it under `principals`, with the roles that the agent needs"
         raise InterlockError("invalid_request", f"there is no principal {name!r:.80}; {hint}")
-    return require_token(name, "a principal's name")
+    return name
 
 
 async def _on_stdio(call: Invocation, agent: "AgentClient") -> None:

@@ -13,7 +13,7 @@ from interlock.contracts.ir import IR
 from interlock.contracts.json_schema import schemas
 from interlock.contracts.settings import Settings
 from interlock.contracts.values import require_storable
-from interlock.journal import workflows
+from interlock.journal import people, workflows
 from interlock.journal.lru import LruCache
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
@@ -54,7 +54,7 @@ class Calls:
 
     async def offers(self, caller: Caller, request: verbs.Request) -> verbs.OfferList:
         catalog = await self._get_catalog()
-        found = [offers.of_tool(tool) for tool in self._allowed(caller, catalog)]
+        found = [offers.of_tool(tool) for tool in await self._allowed(caller, catalog)]
         effects = [name for name, tool in catalog.items() if tool.kind == "effect"]
         warnings = [
             f"`effect_keys` names {name}, which is not an effect that a worker offers"
@@ -105,9 +105,13 @@ class Calls:
             else:
                 return verbs.Called(run, earlier_error=earlier_error)
 
-    def _allowed(self, caller: Caller, catalog: Catalog) -> list[Capability]:
+    async def _settings_of(self, caller: Caller) -> Settings:
+        return await people.current(self._journal, self._settings, caller.name)
+
+    async def _allowed(self, caller: Caller, catalog: Catalog) -> list[Capability]:
+        settings = await self._settings_of(caller)
         tools = (tool for _, tool in sorted(catalog.items()) if tool.kind != "model")
-        return [tool for tool in tools if not offers.denial(self._settings, caller.name, tool)]
+        return [tool for tool in tools if not offers.denial(settings, caller.name, tool)]
 
     async def _submission(self, caller: Caller, request: verbs.Call) -> Submission:
         catalog, args = await self._get_catalog(), request.args or {}
@@ -116,7 +120,7 @@ class Calls:
             only_reads = workflow.ir is not None and offers.only_reads(workflow.ir)
             return Submission(workflow.text, args, only_reads, is_published=True)
         if (tool := catalog.get(request.name)) is None:
-            known = [each.name for each in self._allowed(caller, catalog)]
+            known = [each.name for each in await self._allowed(caller, catalog)]
             hint = did_you_mean(request.name, known) or "add its tool under `tools`, or start its worker"
             raise InterlockError("unsupported_capability", f"no worker offers {request.name!r:.160}; {hint}")
         if tool.kind != request.kind:
@@ -124,7 +128,7 @@ class Calls:
         # A read with no arguments gives the compiler nothing to mark as untrusted, so policy is asked here.
         is_bare_read = tool.kind == "read" and not args
         defaults = schemas.with_defaults(tool.arguments, {})
-        if is_bare_read and (denial := offers.denial(self._settings, caller.name, tool, defaults)):
+        if is_bare_read and (denial := offers.denial(await self._settings_of(caller), caller.name, tool, defaults)):
             raise InterlockError("policy_denied", denial)
         return specs.of_tool(tool, args, self._key(caller, request, tool), caller.name)
 
@@ -142,11 +146,12 @@ class Calls:
         else:
             text = (await self._journal.get_blob(await workflows.published(self._journal, name))).decode()
         library = await self._callees.library(text)
-        key = text, caller.name, *library.workflows.items()
+        settings = await self._settings_of(caller)
+        key = text, caller.name, settings.standing_of(caller.name), *library.workflows.items()
         if (known := self._compiled.get(key)) and known.catalog == catalog:
             return known
         marked = await asyncio.to_thread(specs.with_untrusted_inputs, text)
-        result = await asyncio.to_thread(compile_text, marked, catalog, self._settings, caller.name, library)
+        result = await asyncio.to_thread(compile_text, marked, catalog, settings, caller.name, library)
         errors = [each for each in result.diagnostics if each.severity == "error"]
         return self._compiled.put(key, _Workflow(catalog, marked, result.ir, errors))
 

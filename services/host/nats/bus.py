@@ -13,6 +13,7 @@ from nats.aio.msg import Msg
 
 from interlock.contracts import bus_replies
 from interlock.contracts.errors import InterlockError, Unavailable
+from interlock.contracts.names import principal_of_token
 from interlock.contracts.views import AuditReport, Run, Task
 from interlock.journal.backends.jetstream.connection import NATS_FAULTS, why_down
 from interlock.journal.backends.jetstream.names import PROVISION
@@ -117,8 +118,8 @@ class Bus:
         self._request_bytes -= self._requests.pop(task)
 
     async def _answer(self, message: Msg) -> None:
-        _, kind, principal, *verb = message.subject.split(".")
-        in_parts = False
+        _, kind, token, *verb = message.subject.split(".")
+        principal, in_parts = principal_of_token(token), False
         try:
             body = _decode(message.data)
             in_parts = isinstance(body, dict) and body.pop("parts", False) is True

@@ -66,7 +66,7 @@ def test_signing_in_and_out(console):
             response = visitor.sign_in("examiner", password, next=elsewhere)
             assert response.headers["location"] == "/"
         assert {"httponly", "samesite=lax"} <= set(response.headers["set-cookie"].lower().split("; "))
-        cookie = {"Cookie": f"interlock_session={visitor.cookies['interlock_session']}"}
+        cookie = {"Cookie": response.headers["set-cookie"].partition(";")[0]}
         visitor.submit("/sign-out")
         assert visitor.get("/", headers=cookie).status_code == 303
 

@@ -10,7 +10,7 @@ from interlock.contracts.errors import InterlockError
 from interlock.contracts.settings import Settings
 from interlock.journal.backends.jetstream import logins
 from interlock.services.cli.commands import console as console_command
-from interlock.services.console.auth import GUESSES_PER_NAME, SESSION_S, WINDOW_S, Auth
+from interlock.services.console.auth import GUESSES_PER_NAME, WINDOW_S, Auth
 from interlock.services.project import Project
 from tests.services.console.console_project import signed_in
 from tests.support.engine import PRINCIPALS, spec
@@ -59,24 +59,19 @@ def test_a_read_only_folder_serves_the_passwords_that_it_has(project, monkeypatc
     monkeypatch.setattr(logins, "passwords", refuse)
     auth = Auth(project)
     assert auth.provide_passwords() == ["bot", "deputy", "admin", "stranger"]
-    assert auth.session(auth.sign_in("boss", "open", "here")).principal == "boss"
+    assert auth.check("boss", "open", "here") == "boss"
     with pytest.raises(InterlockError, match="do not match"):
-        auth.sign_in("admin", "", "here")
+        auth.check("admin", "", "here")
 
 
-def test_guesses_are_throttled_and_sessions_end(project):
+def test_guesses_are_throttled(project):
     clock = [0]
     auth = Auth(project, lambda: clock[0])
     for _ in range(GUESSES_PER_NAME):
         with pytest.raises(InterlockError, match="do not match"):
-            auth.sign_in("boss", "shut", "here")
+            auth.check("boss", "shut", "here")
     with pytest.raises(InterlockError, match="too many"):
-        auth.sign_in("boss", "open", "here")
-    early = auth.sign_in("boss", "open", "elsewhere")
+        auth.check("boss", "open", "here")
+    assert auth.check("boss", "open", "elsewhere") == "boss"
     clock[0] = WINDOW_S
-    late = auth.sign_in("boss", "open", "here")
-    clock[0] = SESSION_S
-    assert auth.session(early) is None
-    assert auth.session(late)
-    (project.folder / "keys/boss").write_text("changed")
-    assert auth.session(late) is None
+    assert auth.check("boss", "open", "here") == "boss"
