@@ -21,6 +21,7 @@ from interlock.contracts.schedules import LOCAL_PRINCIPAL, Schedules
 from interlock.contracts.spec import CapabilityName
 from interlock.contracts.task_options import Escalate
 from interlock.contracts.throttles import Throttle
+from interlock.contracts.tokens import Api
 from interlock.contracts.tool_settings import ToolSource
 from interlock.contracts.validation import Condition, Model, Names, PositiveSeconds, PrincipalName
 
@@ -186,6 +187,7 @@ class Settings(Model):
     """For each effect, the template of its key when it is called through `interlock mcp` or `Client.effect`."""
     throttle: list[Throttle] = []
     schedules: Schedules = {}
+    api: Api = Field(default_factory=Api)
     notify: Subscriptions = []
     console_url: ConsoleUrl | None = None
     """The address at which people reach the console, for the links in notices."""

@@ -14,6 +14,7 @@ from msgspec import UNSET, Meta, Raw, Struct
 
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import IR
+from interlock.contracts.tokens import TokenChange, TokenList, TokenView
 from interlock.contracts.values import Json
 from interlock.contracts.views import (
     AuditReport,
@@ -200,6 +201,21 @@ class Resolve(AboutTask, frozen=True):
     not_applied: bool = False
 
 
+class ChangeToken(Request, frozen=True):
+    """A request to issue an API token for the principal `name`, or to `revoke` all its tokens or the one with `id`."""
+
+    name: str
+    expires: str | None = None
+    revoke: bool = False
+    id: str | None = None
+
+
+class VerifyToken(Request, frozen=True):
+    """A request that names a token by `sha256:` and its hash."""
+
+    hash: str
+
+
 class Called(Struct, frozen=True):
     """The reply to `call`."""
 
@@ -366,6 +382,9 @@ ERASE = Verb("erase", AboutRun, Run, "Destroys an ended run's data key, so that 
 JOURNAL = Verb("journal", Export, ExportLines, "Exports a run's records, with the ledgers and blobs that they name.")
 ATTESTATION = Verb("attestation", AboutRun, Attestation, "Returns an ended run's signed attestation.")
 KEY = Verb("key", Request, PublicKeys, "Returns the public keys that verify attestations.")
+TOKEN = Verb("token", ChangeToken, TokenChange, "Issues an API token for a principal, or revokes its tokens.")
+TOKENS = Verb("tokens", Request, TokenList, "Lists the API tokens, without their secrets.")
+VERIFY_TOKEN = Verb("verify_token", VerifyToken, TokenView, "Says whom a token acts as, if it is valid now.")
 AUDIT = Verb("audit", Audit, AuditReport, "Checks a run's records against its attestation.")
 
 VERBS: dict[str, Verb[Any, Any]] = {each.name: each for each in list(globals().values()) if isinstance(each, Verb)}

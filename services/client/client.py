@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from interlock.contracts import verbs
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import IR
+from interlock.contracts.tokens import TokenChange, TokenView
 from interlock.contracts.values import Json
 from interlock.contracts.views import (
     AuditReport,
@@ -282,6 +283,16 @@ class Client(Connection):
     async def attestation(self, run: str) -> dict[str, Json]:
         """Returns an ended run's signed attestation, which is a DSSE envelope."""
         return (await self._ask(verbs.ATTESTATION, verbs.AboutRun(run))).attestation
+
+    async def token(
+        self, name: str, *, expires: str | None = None, revoke: bool = False, id: str | None = None
+    ) -> TokenChange:
+        """Issues an API token for a principal. With `revoke`, revokes its tokens, or only the one with this `id`."""
+        return await self._ask(verbs.TOKEN, verbs.ChangeToken(name, expires, revoke, id))
+
+    async def tokens(self) -> list[TokenView]:
+        """Lists the API tokens, oldest first, without their secrets. Like `token`, it is for operators."""
+        return (await self._ask(verbs.TOKENS, verbs.Request())).tokens
 
     async def key(self) -> str:
         """Returns the newest public key that verifies attestations, as PEM."""

@@ -12,6 +12,7 @@ from interlock.contracts.errors import InterlockError
 from interlock.services.client import Client
 from interlock.services.client.transport import Transport
 from interlock.services.console import inbox, run_page, runs, sign_in
+from interlock.services.console.api.app import HttpApi
 from interlock.services.console.auth import Auth
 from interlock.services.console.request import READ, PageRequest, render, session_of, status_of
 
@@ -36,6 +37,7 @@ def application(client: Client, transport: Transport, auth: Auth) -> FastAPI:
     for module in (sign_in, inbox, runs, run_page):
         app.include_router(module.router)
     app.add_api_route("/healthz", _health, methods=READ)
+    app.mount("/api", HttpApi(transport, client.project.settings.api))
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.middleware("http")(_with_headers)
     sign_in.install(app)

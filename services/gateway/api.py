@@ -36,6 +36,7 @@ from interlock.services.gateway.lists import Lists
 from interlock.services.gateway.run_queries import RunQueries
 from interlock.services.gateway.schedules import Schedules
 from interlock.services.gateway.submissions import Submissions
+from interlock.services.gateway.tokens import Tokens
 from interlock.services.parse.folders import WorkflowFolders
 
 Handler = Callable[[Caller, RequestT], Awaitable[ReplyT]]
@@ -69,6 +70,7 @@ class Gateway:
         self.schedules = Schedules(journal, settings, runs, folders, self._submit_scheduled)
         calls = Calls(journal, settings, runs, get_catalog, folders, submissions)
         self._console = ConsoleRequests(journal, settings, self.handle)
+        tokens = Tokens(journal, settings)
         routes = (
             _route(verbs.SUBMIT, self._submit),
             _route(verbs.RUN, self._submit),
@@ -102,6 +104,9 @@ class Gateway:
             _route(verbs.JOURNAL, queries.export),
             _route(verbs.ATTESTATION, self._attestation),
             _route(verbs.KEY, self._key),
+            _route(verbs.TOKEN, tokens.change),
+            _route(verbs.TOKENS, tokens.list_all),
+            _route(verbs.VERIFY_TOKEN, tokens.verify),
             _route(verbs.AUDIT, self._audit),
         )
         self._handlers = dict(routes)

@@ -73,7 +73,7 @@ async def _on_http(call: Invocation, agent: "AgentClient", where: str) -> None:
     from interlock.services.mcp_server.server import mcp_server
 
     address, stop = http.Address.parse(where), stop_signal()
-    token = http.token_for(str(agent.principal), agent.project.folder)
+    token = http.token_for(str(agent.principal), agent.project.folder)._replace(is_issued=agent.has_token)
     with address.listen() as listener:
         bound, port, *_ = listener.getsockname()
         if not ipaddress.ip_address(bound).is_loopback:

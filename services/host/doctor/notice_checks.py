@@ -38,6 +38,6 @@ def _destination(subscription: Subscription) -> Iterator[tuple[str, str]]:
 
 
 def _role(subscription: Subscription, settings: Settings) -> Iterator[tuple[str, str]]:
-    known = {role for principal in settings.principals.values() for role in principal.roles} | {visibility.OPERATOR}
+    known = settings.known_roles | {visibility.OPERATOR}
     if (role := subscription.role) and role not in known:
         yield f"nobody has the role {role}", did_you_mean(role, known) or "correct it, or give it to a principal"

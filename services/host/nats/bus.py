@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 from interlock.contracts import bus_replies
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.names import principal_of_token
-from interlock.contracts.views import AuditReport, Run, Task
+from interlock.contracts.views import Run, Task
 from interlock.journal.backends.jetstream.connection import NATS_FAULTS, why_down
 from interlock.journal.backends.jetstream.names import PROVISION
 from interlock.journal.backends.jetstream.provisioning import Direct
@@ -121,9 +121,9 @@ class Bus:
         _, kind, token, *verb = message.subject.split(".")
         principal, in_parts = principal_of_token(token), False
         try:
-            body = _decode(message.data)
+            body = bus_replies.request_in(message.data)
             in_parts = isinstance(body, dict) and body.pop("parts", False) is True
-            reply = _accepted(
+            reply = bus_replies.accepted(
                 await self._gateway.handle(self._gateway.caller(principal), verb[0] if verb else kind, body)
             )
         except InterlockError as error:
@@ -157,20 +157,6 @@ class Bus:
             for at in range(0, len(data), max_bytes):
                 headers = {bus_replies.SIZE_HEADER: str(len(data))} if len(data) > max_bytes else None
                 await self._storage.client.publish(message.reply, data[at : at + max_bytes], headers=headers)
-
-
-def _decode(data: bytes) -> object:
-    try:
-        return msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf") or b"{}")
-    except (ValueError, RecursionError) as error:
-        raise InterlockError("invalid_request", f"the request is not JSON: {error}") from None
-
-
-def _accepted(result: msgspec.Struct) -> dict[str, Any]:
-    fields = msgspec.structs.asdict(result)
-    if isinstance(result, AuditReport) and not result.ok:
-        return bus_replies.refusal(InterlockError("audit_failed", result.problems[0])) | fields
-    return {"ok": True, **fields}
 
 
 def _abridged(view: Run | Task) -> Run | Task:
