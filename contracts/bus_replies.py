@@ -1,4 +1,4 @@
-"""The JSON form of a reply on the bus. The command line prints errors in the same form under `--json`."""
+"""The JSON form of a reply on the bus and over HTTP. The command line prints errors so under `--json`."""
 
 from typing import Any, TypeVar
 
@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from interlock.contracts.errors import Diagnostic, Failure, InterlockError, Unavailable
+from interlock.contracts.views import AuditReport
 
 T = TypeVar("T")
 
@@ -28,6 +29,22 @@ class _Outcome(Struct):
 def refusal(error: InterlockError) -> dict[str, Any]:
     """Returns the reply that reports an error."""
     return {"ok": False, "error": error.failure()} | ({"diagnostics": error.diagnostics} if error.diagnostics else {})
+
+
+def accepted(result: Struct) -> dict[str, Any]:
+    """Returns the reply that reports a verb's result. A failed audit is also a refusal."""
+    fields = msgspec.structs.asdict(result)
+    if isinstance(result, AuditReport) and not result.ok:
+        return refusal(InterlockError("audit_failed", result.problems[0])) | fields
+    return {"ok": True, **fields}
+
+
+def request_in(data: bytes) -> object:
+    """Decodes a request's body. An empty one is an empty object."""
+    try:
+        return msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf") or b"{}")
+    except (ValueError, RecursionError) as error:
+        raise InterlockError("invalid_request", f"the request is not JSON: {error}") from None
 
 
 def read(data: bytes, answer: type[T]) -> T:

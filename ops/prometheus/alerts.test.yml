@@ -28,6 +28,7 @@ tests:
       - {series: 'interlock_oldest_message_age_seconds{stage="plan"}', values: 0+20x30}
       - {series: interlock_set_aside_messages, values: 1x30}
       - {series: 'interlock_oldest_task_age_seconds{kind="approval"}', values: 90000x30}
+      - {series: 'interlock_notices_total{endpoint="CHAT",result="failed"}', values: 0+1x30}
     promql_expr_test:
       - expr: count by (alertname, stage) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -38,6 +39,7 @@ tests:
           - {labels: '{alertname="BacklogGrowing",stage="plan"}', value: 1}
           - {labels: '{alertname="MessagesSetAside"}', value: 1}
           - {labels: '{alertname="TasksAgeing"}', value: 1}
+          - {labels: '{alertname="NoticesFailing"}', value: 1}
   - name: no gateway
     interval: 1m
     input_series: []

@@ -48,3 +48,10 @@ groups:
         annotations:
           summary: A task of the kind {{ $labels.kind }} has waited for over a day.
           runbook: "`interlock tasks` shows whose it is. Check that somebody has that role, and tell them before it expires."
+      - alert: NoticesFailing
+        expr: sum by (endpoint) (increase(interlock_notices_total{result="failed"}[20m])) > 0
+        for: 25m
+        labels: {severity: ticket}
+        annotations:
+          summary: Notices to {{ $labels.endpoint }} keep failing, so people may not know of their tasks.
+          runbook: The gateway's log gives the reason, and `interlock doctor` checks the endpoint's settings. Notices are tried for three days.

@@ -6,6 +6,7 @@ import math
 
 from interlock.contracts import verbs
 from interlock.contracts.errors import InterlockError, Unavailable, did_you_mean
+from interlock.contracts.tokens import hash_of
 from interlock.contracts.values import Json
 from interlock.contracts.views import Offer, Run
 from interlock.services.client.connection import Connection
@@ -34,6 +35,15 @@ class AgentClient(Connection):
     async def start(self) -> None:
         """On an embedded journal, starts the stages. So a run moves as soon as a person decides it elsewhere."""
         await (await self._transport()).host()
+
+    async def has_token(self, token: str) -> bool:
+        """Whether this is a valid API token of the agent's own principal. It is not if the gateway cannot say."""
+        if (hashed := hash_of(token)) is None:
+            return False
+        try:
+            return (await self._ask(verbs.VERIFY_TOKEN, verbs.VerifyToken(hashed))).name == self.principal
+        except InterlockError:
+            return False
 
     async def offers(self) -> dict[str, Offer]:
         """Returns what the principal could call now, by tool name. Each of the gateway's warnings is logged once."""

@@ -5,6 +5,7 @@ import hmac
 import os
 import re
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,9 +29,12 @@ class Token(NamedTuple):
 
     secret: str
     source: str
+    is_issued: Callable[[str], Awaitable[bool]] | None = None
+    """Says whether some other token is one that `interlock token` issued for the server's principal."""
 
     async def verify_token(self, token: str) -> AccessToken | None:
         is_right = hmac.compare_digest(token.encode(errors="replace"), self.secret.encode())
+        is_right = is_right or bool(self.is_issued and await self.is_issued(token))
         return AccessToken(token=token, client_id="agent", scopes=[]) if is_right else None
 
 

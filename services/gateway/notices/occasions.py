@@ -1,5 +1,6 @@
 """Finds what a record on the gateway's queue gives notice of, and which endpoints ask for that."""
 
+from bisect import bisect_left
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -48,9 +49,8 @@ async def _planned_before(journal: Journal, cached: CachedRun, message: OpenedRe
     for event in reversed(message.envelope.events[:-1]):
         yield event
     history = journal.history(message.envelope.run)
-    earlier = [sequence for sequence, _ in cached.links if sequence < message.record.sequence]
-    while page := earlier[-_RECORDS_AT_ONCE:]:
-        del earlier[-_RECORDS_AT_ONCE:]
+    for end in range(bisect_left(cached.links, (message.record.sequence, "")), 0, -_RECORDS_AT_ONCE):
+        page = [sequence for sequence, _ in cached.links[max(0, end - _RECORDS_AT_ONCE) : end]]
         records = await journal.storage.read(history, page[0] - 1, len(page))
         if len(records) < len(page):
             records = (await journal.read(history, page[0] - 1, page[-1]))[: len(page)]

@@ -23,14 +23,14 @@ from interlock.contracts.events import Attested
 from interlock.contracts.notices import Notice, endpoints
 from interlock.contracts.settings import Settings
 from interlock.contracts.values import digest, storable_text
-from interlock.journal import routing, subjects
+from interlock.journal import catalog, routing, subjects
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
 from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.storage import Delivery, Record
 from interlock.journal.store import Journal, OpenedRecord
 from interlock.journal.subjects import Queue
-from interlock.services.gateway.disclosure import Disclosure
+from interlock.services.check.secret_flow import SecretFlow
 from interlock.services.gateway.notices import links, occasions
 from interlock.services.gateway.notices.occasions import Occasion
 from interlock.services.gateway.notices.senders import NotSent, Sender, sender_for
@@ -82,7 +82,6 @@ class Outbox:
         self._since = since
         self._runs = runs
         self._console_url = partial(links.console_url, settings, folder)
-        self._disclosure = Disclosure(journal, settings)
         self._is_embedded = not settings.on_nats
         self.endpoints = endpoints(settings.notify)
         self.wants_successes = any("run_succeeded" in each.on for each in settings.notify)
@@ -205,6 +204,7 @@ class Outbox:
     async def _notice(self, run: str, row: Row, occasion: Occasion) -> Notice:
         """Builds a notice from the run as it is now. So no text is stored for it, and erasing the run leaves none."""
         task_id = occasion.task_in(run)
+        capabilities = await catalog.capabilities(self._journal) if task_id else {}
         async with self._runs.hold(run) as cached:
             state, summary = cached.state, views.summary(cached.state)
             notice = Notice(
@@ -221,7 +221,7 @@ class Outbox:
             )
             if state.inbox.erased or (task := state.tasks.get(task_id or "")) is None:
                 return notice
-            has_secrets = (await self._disclosure.redaction(state)).has_secrets
+            has_secrets = SecretFlow(await self._journal.ir(state.ir), capabilities).has_secrets
             return replace(
                 notice,
                 kind=task.kind,

@@ -81,6 +81,17 @@ async def test_over_http_a_token_is_needed_and_an_approval_from_elsewhere_is_act
     bearer = {"Authorization": f"Bearer {file.read_text().strip()}"}
     pay = {"name": "bank_pay", "arguments": {"invoice": "small"}}
     async with httpx2.AsyncClient(trust_env=False, timeout=60) as web:
+        async with Client(shell.folder) as operator:
+
+            async def status_with(token):
+                ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+                headers = {"Authorization": f"Bearer {token}", "Accept": "application/json, text/event-stream"}
+                return (await web.post(url, json=ping, headers=headers)).status_code
+
+            own, other = (await operator.token("agent")).token, (await operator.token("boss")).token
+            assert [await status_with(own), await status_with(other)] == [200, 401]
+            await operator.token("agent", revoke=True)
+            assert await status_with(own) == 401
         for headers, status in [
             ({}, 401),
             ({"Authorization": "Bearer wrong"}, 401),
