@@ -124,6 +124,8 @@ class Run(Struct, frozen=True, kw_only=True):
     """The digest of the spec's text."""
     usage: Usage = Usage()
     erased: bool = False
+    archived: str | None = None
+    """The file that `archive` wrote the run to. The journal then has only the run's summary."""
     truncated: bool = False
     """Whether values were left out of this notice, by redaction or to fit the bus. The `show` verb has them."""
 

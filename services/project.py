@@ -16,6 +16,7 @@ from interlock.contracts.settings import Principal, Settings
 from interlock.journal.backends.jetstream import accounts, logins
 from interlock.journal.backends.sqlite.database import MEMORY
 from interlock.journal.data_keys import DataKeys
+from interlock.journal.migration.numbering import renumbered
 from interlock.journal.storage import Storage
 from interlock.journal.watchers import WatchedJournal
 from interlock.services.adapters.adapter import Adapter
@@ -111,11 +112,12 @@ class Project:
 
     async def open_journal(self, login: str = accounts.EVERYTHING) -> WatchedJournal:
         master, fallback = map(_master_key, (self.settings.master_key_env, self.settings.fallback_master_key_env))
-        journal = WatchedJournal(await self._open_storage(login))
+        journal = WatchedJournal(await renumbered(await self.open_storage(login)))
         journal.data_keys = DataKeys(journal.storage, master, fallback)
         return journal
 
-    async def _open_storage(self, login: str) -> Storage:
+    async def open_storage(self, login: str) -> Storage:
+        """Opens the backend alone. Only `open_journal` reads a migrated journal's records rightly."""
         settings = self.settings
         # Each backend is imported on demand, since importing FastStream takes longer than a whole embedded run.
         if settings.on_nats:

@@ -98,5 +98,27 @@ class Erased(Event, frozen=True, tag="erased"):
     summary: RunSummary
     """All that can still be shown of the run."""
 
+    @property
+    def words(self) -> str:
+        """What has become of the run, to follow "has been"."""
+        return "erased"
 
-GatewayEvent = Submitted | TaskDecided | TaskAmended | Signalled | CancelRequested | ResumeRequested | Seen | Erased
+
+class Archived(Erased, frozen=True, tag="archived"):
+    """A note that the run's records are in a file, and may be removed. `interlock archive` writes it.
+
+    As after an erasure, only the summary is left of the run. The gateway writes it again if the run is then erased.
+    """
+
+    file: str
+    through: int
+    """The sequence of the last record in the file."""
+    is_erased: bool = False
+
+    @property
+    def words(self) -> str:
+        return f"{'erased, and ' * self.is_erased}archived to {self.file}"
+
+
+_Ending = Erased | Archived
+GatewayEvent = Submitted | TaskDecided | TaskAmended | Signalled | CancelRequested | ResumeRequested | Seen | _Ending

@@ -65,6 +65,7 @@ def summary(state: RunState) -> RunSummary:
 def run_view(state: RunState, ir: IR | None, attended: set[Queue] | None = None) -> Run:
     """Returns the full view of a run. `attended` holds the queues that have a live worker, where that is known."""
     brief, checked = summary(state), state.inbox.checked
+    archived = state.inbox.erased if isinstance(state.inbox.erased, e.Archived) else None
     missing = [queue for queue in awaited_queues(state) if attended is not None and queue not in attended]
     return Run(
         run=brief.run,
@@ -83,7 +84,8 @@ def run_view(state: RunState, ir: IR | None, attended: set[Queue] | None = None)
         labels=dict(state.labels),
         revision=brief.revision,
         usage=state.inbox.usage,
-        erased=state.inbox.erased is not None,
+        erased=archived.is_erased if archived else state.inbox.erased is not None,
+        archived=archived.file if archived else None,
     )
 
 

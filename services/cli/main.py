@@ -14,7 +14,7 @@ from interlock.services.cli.terminal import USAGE, Terminal
 # The modules of `commands/`, in the order in which `--help` lists their commands.
 _MODULES = (
     "demo_init check test eval compile graph_schema_import run runs schedules tasks console people mcp audit serve"
-    " token"
+    " token migrate"
 )
 _TAKES_VALUE = ("--config", "--as")
 

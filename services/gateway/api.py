@@ -168,7 +168,7 @@ class Gateway:
             async with self._queries.visible(caller, run) as cached:
                 state = cached.state
                 if state.inbox.erased:
-                    raise InterlockError("conflict", f"the run {run} has been erased")
+                    raise InterlockError("conflict", f"the run {run} has been {state.inbox.erased.words}")
                 events, was_ended = decide(state, await self._ir(state)), state.ended
                 origin = Origin(run, state.ir, state.inbox.trace, key=state.inbox.key)
                 try:
@@ -226,6 +226,8 @@ class Gateway:
 
     async def _attestation(self, caller: Caller, request: verbs.AboutRun) -> verbs.Attestation:
         async with self._queries.visible(caller, request.run) as cached:
+            if isinstance(gone := cached.state.inbox.erased, e.Archived):
+                raise InterlockError("not_found", f"the run {request.run} has been {gone.words}")
             if not (attestations := cached.state.inbox.attestations):
                 raise InterlockError("not_found", f"the run {request.run} has not ended, so it has no attestation yet")
             return verbs.Attestation(attestations[max(attestations)].attestation)

@@ -45,7 +45,7 @@ def details(caller: Caller, run: str, export: Export, keys: list[str], catalog: 
         artifacts={name: value for name, value in held.items() if name in written},
         statuses={name: step.status for name, step in state.steps.items()},
         timeline=list(timeline(messages, brief=True)),
-        audit=audit(export, keys) if state.ended else None,
+        audit=audit(export, keys) if state.ended and not export.archived else None,
         acts=_acts(caller, state),
     )
     return whole if catalog is None else _redacted(whole, Redaction(state, ir, catalog, HIDDEN))

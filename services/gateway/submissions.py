@@ -131,8 +131,8 @@ class Submissions:
         async with self._runs.hold(run) as cached:
             found = cached.state.inbox.submitted
             await index.update(self._journal, cached.state)
-            if cached.state.inbox.erased:
-                raise InterlockError("conflict", f"the id {run} belongs to a run that has been erased")
+            if gone := cached.state.inbox.erased:
+                raise InterlockError("conflict", f"the id {run} belongs to a run that has been {gone.words}")
             if found is None or found.fingerprint != wanted.fingerprint:
                 raise InterlockError(
                     "conflict", f"the id {run} belongs to a run with another principal, spec or inputs"

@@ -85,7 +85,7 @@ async def serve(
         journal = await project.open_journal(login)
         journal.watchers = watchers
         stack.push_async_callback(journal.storage.close)
-        bus = _bus(journal.storage) if project.settings.on_nats else None
+        bus = _bus(journal.backend) if project.settings.on_nats else None
         host = Host(project, journal, bus.publish if bus else _publish_nothing, faults, watchers, parts)
         stack.push_async_callback(host.stop, DRAIN_S)
         if bus and "gateway" in parts:
@@ -100,7 +100,7 @@ async def serve(
         if host.outbox:
             metrics.registry.register(NoticeMetrics(host.outbox))
         if url:
-            for survey in _surveys(project, metrics, journal.storage, "gateway" in parts):
+            for survey in _surveys(project, metrics, journal.backend, "gateway" in parts):
                 stack.callback(asyncio.create_task(_repeat(survey, journal)).cancel)
         probes.is_ready = lambda: journal.storage.connected and not journal.storage.disk_fault and not stop.is_set()
         _tune_garbage_collector()

@@ -17,8 +17,8 @@ from interlock.journal.routing import STAGES
 
 HOME = "INTERLOCK"
 WORKERS = ("check", "plan", "execute", "verify", "commit")
-GATEWAY, EVERYTHING = "service.gateway", "service.all"
-SERVICE_LOGINS = (GATEWAY, EVERYTHING, CONSOLE, *(f"service.{stage}" for stage in WORKERS))
+GATEWAY, EVERYTHING, ADMIN = "service.gateway", "service.all", "service.admin"
+SERVICE_LOGINS = (GATEWAY, EVERYTHING, ADMIN, CONSOLE, *(f"service.{stage}" for stage in WORKERS))
 
 _READS = ("DIRECT.GET.*", "STREAM.MSG.GET.*", "CONSUMER.MSG.NEXT.*.*", f"STREAM.INFO.{names.TIMERS}")
 _SHARED_WRITES = ("interlock.blob.*.*", "interlock.timer.at.*.*.*", "interlock.table.workers.*")
@@ -41,6 +41,13 @@ _OWN_WRITES = {
     ),
 }
 _PROVISIONING = ("INFO", "STREAM.INFO.*", "STREAM.CREATE.*", "CONSUMER.INFO.*.*", "CONSUMER.CREATE.*.*")
+# Only `migrate` and `archive` use this login. They write every table, and close a journal by changing its streams.
+_ADMIN_RIGHTS = (
+    "interlock.table.>",
+    "$JS.API.STREAM.UPDATE.*",
+    "$JS.API.CONSUMER.NAMES.*",
+    "$JS.API.CONSUMER.PAUSE.*.*",
+)
 
 
 def login_for(parts: Collection[str]) -> str:
@@ -104,6 +111,7 @@ def configuration(settings: Settings, passwords: Mapping[str, str], nkeys: Mappi
         "users": [
             user(GATEWAY, _service_permissions(("gateway", "parse"))),
             user(EVERYTHING, _service_permissions(("gateway", *STAGES), "interlock.table.snapshots-all.*")),
+            user(ADMIN, _service_permissions(("gateway", *STAGES), *_ADMIN_RIGHTS)),
             *(user(name, _principal_permissions(name)) for name in (CONSOLE, *settings.principals)),
         ],
         "exports": [

@@ -54,15 +54,13 @@ def up_(
     """Run a private nats-server and the six services until stopped."""
     from interlock.services.host import serve
     from interlock.services.host.local import up
+    from interlock.services.host.maintenance import left_behind
     from interlock.services.host.observability import logs
 
     project = call.project()
     logs.configure()
-    if not project.settings.on_nats and (project.folder / project.settings.journal).exists():
-        call.terminal.note(
-            f"warning: NATS has a journal of its own. It knows nothing of the runs in {project.settings.journal}, "
-            "and would apply their effects again"
-        )
+    if found := run_async(left_behind.embedded_warning(project, "up")):
+        call.terminal.note(f"warning: {found.message}\nfix: {found.fix}")
 
     async def until_stopped() -> None:
         stop = serve.stop_signal()

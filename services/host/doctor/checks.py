@@ -14,6 +14,7 @@ from interlock.services.host.doctor.notice_checks import notice_diagnoses
 from interlock.services.host.doctor.policy_checks import policy_warnings
 from interlock.services.host.doctor.remote_tool_checks import remote_tool_warnings
 from interlock.services.host.doctor.throttle_checks import throttle_warnings
+from interlock.services.host.maintenance import left_behind
 from interlock.services.project import Project
 
 
@@ -28,7 +29,11 @@ async def examine(config: Path | None) -> AsyncIterator[Diagnosis]:
     for found in (*_settings(project), *_tools(project), *_keys(project), *notice_diagnoses(project.settings)):
         yield found
     try:
-        if project.settings.on_nats:
+        if project.settings.on_nats and (warning := await left_behind.embedded_warning(project, "JOURNAL")):
+            yield warning
+        if closed := await left_behind.closed_error(project):
+            yield closed
+        elif project.settings.on_nats:
             from interlock.services.host.doctor.nats_checks import examine_server
 
             async for found in examine_server(project):
