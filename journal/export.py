@@ -11,6 +11,7 @@ from msgspec import Raw, Struct
 from interlock.contracts import envelopes
 from interlock.contracts.envelopes import Envelope, Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.events import Archived
 from interlock.contracts.values import Json
 from interlock.journal import encryption, sharing
 from interlock.journal.run.references import References
@@ -44,6 +45,20 @@ class Export:
     """The run's own data key by name, if the run has one. An audit does not need the key."""
     mislabelled: list[int] = field(default_factory=list)
     """The sequence number of each record whose line has a `hash` field that does not match the record's bytes."""
+
+    @property
+    def archived(self) -> Archived | None:
+        """The note that the run has been archived, if it has. The export then has only the run's later records."""
+        notes = self.messages([each for each in self.records if b'"archived"' in each.data], of_any_format=True)
+        return next((each.event for each in reversed(list(notes)) if isinstance(each.event, Archived)), None)
+
+    @property
+    def sealed_run(self) -> str | None:
+        """The run's id, if the run is encrypted and the export lacks its key."""
+        with suppress(InterlockError):
+            if self.records and not self.keys and (first := envelopes.decode(self.records[0].data)).key:
+                return first.run
+        return None
 
     def messages(self, records: list[Record] | None = None, *, of_any_format: bool = False) -> Iterator[OpenedRecord]:
         """Opens `records`, by default the run's own, and skips any that are malformed.
@@ -138,6 +153,8 @@ def _is_one_json_line(data: bytes) -> bool:
 async def gather(journal: Journal, run: str) -> Export:
     """Reads a run and everything that it refers to from the journal."""
     export, references = Export(await journal.read_fresh(journal.history(run))), References()
+    if archived := export.archived:
+        export.records = [record for record in export.records if record.sequence > archived.through]
     for record in export.records:
         references.add(record)
     await _fetch_blobs(journal, export, references)

@@ -6,6 +6,7 @@ Any method may raise `Unavailable`. A write that raised it may or may not be sto
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import NamedTuple, Protocol
 
+from interlock.contracts.errors import Unavailable
 from interlock.contracts.values import digest
 from interlock.journal.subjects import Address, Queue
 
@@ -38,6 +39,13 @@ class Conflict(Exception):
 
     The last record that matches the address's subject pattern (its `lane`) was not the expected one.
     """
+
+
+class BlobGone(Unavailable):
+    """An append stored nothing, because its record names a blob that `archive` has deleted since it was stored."""
+
+    def __init__(self) -> None:
+        super().__init__("a stored value was archived just as it was used again")
 
 
 # A handler returns True to acknowledge the delivery, or False to have it delivered again a little later.

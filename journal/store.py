@@ -27,7 +27,7 @@ from interlock.journal.data_keys import DataKeys
 from interlock.journal.lru import LruCache
 from interlock.journal.shared_values import SharedValues
 from interlock.journal.sharing import SHARED_BYTES
-from interlock.journal.storage import Blobs, Clock, Conflict, Queues, Record, Storage, Tables
+from interlock.journal.storage import BlobGone, Blobs, Clock, Conflict, Queues, Record, Storage, Tables
 from interlock.journal.subjects import Address, Queue
 
 # An envelope larger than this has its events moved to a blob. The limit is well below NATS's default maximum of 1 MB,
@@ -81,6 +81,8 @@ class Journal:
 
     def __init__(self, storage: Storage, clock: Clock = time.time, master_key: str | None = None) -> None:
         self.storage = storage
+        self.backend: Storage = getattr(storage, "backend", storage)
+        """The backend itself. In a migrated journal, `storage` wraps it."""
         self.queues: Queues = storage
         self.blobs: Blobs = storage
         self.tables: Tables = storage
@@ -131,6 +133,9 @@ class Journal:
         while True:
             try:
                 return Record(await self.storage.append(address, data, expect), address.subject, data)
+            except BlobGone:
+                self._stored_blobs, self._shared = LruCache(4096), SharedValues(self.put_blob, self.get_blob)
+                data = await self._encode(origin, events, address.queue is not None)
             except Unavailable:
                 unanswered += 1
                 if unanswered == _APPEND_TRIES:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import Attested, Submitted
 from interlock.contracts.values import digest
 from interlock.contracts.views import AuditReport
@@ -18,6 +19,8 @@ def audit(export: Export, pems: Sequence[str]) -> AuditReport:
     opened = list(export.messages(of_any_format=True))
     attested = [(each.record, each.event) for each in opened if isinstance(each.event, Attested)]
     if not attested:
+        if archived := export.archived:
+            raise InterlockError("not_found", f"the run has been {archived.words}; audit that file")
         list(export.messages())  # Raises `NewerFormat` if a record was skipped for being too new to read.
         return AuditReport(ok=False, problems=("there is no attestation: the run has not ended, or it was removed",))
     attesting_record, event = attested[-1]

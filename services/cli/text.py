@@ -65,6 +65,7 @@ def labels(found: Mapping[str, Any], most: int = _MAX_ROWS) -> str:
 def run(view: Run, source: str = "spec", *, with_revision: bool = False) -> str:
     lines = [
         f"{view.workflow or 'run'} {view.run}: {view.status}{', erased' * view.erased}",
+        *([f"archived to {view.archived}; `audit` and `replay` take that file"] if view.archived else []),
         *([f"revision: {view.revision}"] if with_revision and view.revision else []),
         *_last_rows(steps(view.steps)),
     ]
@@ -72,7 +73,7 @@ def run(view: Run, source: str = "spec", *, with_revision: bool = False) -> str:
         lines += ["effects:", *_last_rows(table(((e.step, e.capability, e.key, e.state) for e in view.effects), "  "))]
     if view.labels:
         lines.append(f"labels: {labels(view.labels)}")
-    if view.status == "succeeded" and not view.erased:
+    if view.status == "succeeded" and not (view.erased or view.archived):
         lines.append(f"output: {value(view.output)}")
     if view.usage.tokens:
         lines.append(f"models: {count(view.usage.tokens, 'token')}, ${view.usage.usd:.4f}")

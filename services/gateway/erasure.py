@@ -2,8 +2,10 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.events import Erased
+from interlock.contracts.events import Archived, Erased
 from interlock.journal import routing
 from interlock.journal.run import views
 from interlock.journal.run.cached_run import CachedRun
@@ -40,7 +42,10 @@ async def erase(journal: Journal, cached: CachedRun, principal: str) -> None:
     key when that record is delivered.
     """
     state = cached.state
-    if state.inbox.erased is None:
+    archived = gone if isinstance(gone := state.inbox.erased, Archived) and not gone.is_erased else None
+    if archived and principal == RETENTION:
+        return  # A run with a retention is archived only once it is erased, so this is a leftover delivery.
+    if archived or state.inbox.erased is None:
         if not state.ended:
             raise InterlockError("conflict", f"the run {state.run} has not ended; cancel it first")
         if state.inbox.key is None:
@@ -49,7 +54,11 @@ async def erase(journal: Journal, cached: CachedRun, principal: str) -> None:
                 f"the run {state.run} is not encrypted, so it has no key to destroy; "
                 "classify an input as confidential, or set `encrypt: all`, for runs to come",
             )
-        event = Erased(principal, views.summary(state))
+        event = (
+            replace(archived, principal=principal, is_erased=True)
+            if archived
+            else Erased(principal, views.summary(state))
+        )
         origin = Origin(state.run, state.ir, state.inbox.trace, key=state.inbox.key)
         await journal.append("gateway", routing.GATEWAY, origin, [event], cached.lanes["gateway"])
     try:

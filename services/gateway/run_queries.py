@@ -86,7 +86,11 @@ class RunQueries:
                     raise _holds_secrets(caller, request.run, "; ask for it sealed" if state.inbox.key else "")
                 await self._disclosure.record_seen(caller, state)
         found = await export.gather(self._journal, request.run)
-        if request.sealed or not is_readable:
+        # An archived run's key opens its file, whose secrets cannot be looked for here.
+        opens_file = found.archived and not self._disclosure.hides_from(
+            caller, views.summary(state).principal, request.redact
+        )
+        if request.sealed or not (is_readable or opens_file):
             found.keys.clear()
         for other in sorted(_readable_in_ledgers(found) - {request.run}):
             async with self._runs.hold(other) as cached:

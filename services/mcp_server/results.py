@@ -39,6 +39,8 @@ def of_run(run: Run, called: verbs.Called | None = None, only_reads: bool = Fals
         stopped = Failure("cancelled" if run.status == "cancelled" else "workflow_failed", f"the run is {run.status}")
         result["error"] = _error(run.error or stopped)
         notes.append(_what_was_applied(run))
+    if run.archived:
+        notes.append("The run has been archived, so its values are no longer in the journal.")
     if run.erased:
         notes.append("The run's values have been erased.")
     return result | ({"message": " ".join(filter(None, notes))} if any(notes) else {})

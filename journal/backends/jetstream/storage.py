@@ -33,6 +33,7 @@ from interlock.journal.backends.jetstream.batching import GroupCommit, Write
 from interlock.journal.backends.jetstream.broker import broker_with
 from interlock.journal.backends.jetstream.consumer import PullConsumer
 from interlock.journal.backends.jetstream.timer_room import TimerRoom
+from interlock.journal.migration import marks
 from interlock.journal.storage import Conflict, Delivery, Handler, Record
 from interlock.journal.subjects import Address, Queue
 
@@ -115,7 +116,7 @@ class JetStreamStorage:
                 await _require_jetstream(api, url)
                 provisioner = provisioning.Direct(api, lease_s, shards, replicas, max_bytes)
             await brokers[0].start()
-            return JetStreamStorage(brokers[0], api, provisioner, await provisioner.provide(None), lease_s)
+            return JetStreamStorage(brokers[0], api, provisioner, await _provide(provisioner, api), lease_s)
         except BaseException:
             await client.close()
             raise
@@ -343,6 +344,19 @@ class JetStreamStorage:
                 await self.client.flush(2)
         with suppress(*connection.NATS_FAULTS):
             await self.client.close()
+
+
+async def _provide(provisioner: provisioning.Provisioner, api: Api) -> int:
+    """Provides the streams. Those of a journal that `migrate` has closed have other settings, on purpose."""
+    try:
+        return await provisioner.provide(None)
+    except InterlockError as error:
+        if error.code == "invalid_settings":
+            with suppress(Unavailable):
+                row = await api.one(names.TABLES, last_by_subj=tables.subject(marks.TABLE, marks.DEPARTURE))
+                if departure := marks.departure_in(row.data if row else None):
+                    raise InterlockError("invalid_settings", departure.reason) from None
+        raise
 
 
 def _require_room(client: Client) -> None:

@@ -55,7 +55,7 @@ class _Job(NamedTuple):
 
 
 class DiskFault(NamedTuple):
-    """A write that failed because the disk was full or gave an I/O error."""
+    """A write that failed because the disk was full or gave an I/O error, or the journal has been closed."""
 
     message: str
     at: float
@@ -137,6 +137,16 @@ class Database:
         if busy:
             raise Unavailable(f"the log of {self._path} cannot be emptied just now")
 
+    async def shrink(self) -> None:
+        """Rewrites the file without its free pages, if it has any. Other processes' writes wait meanwhile."""
+        try:
+            if await self.scalar("PRAGMA freelist_count"):
+                async with self._in_use:
+                    await self._on_thread(lambda db: db.execute("VACUUM").rowcount)
+        except sqlite3.Error as error:
+            raise Unavailable(f"{self._path} cannot be made smaller just now: {error}") from None
+        await self.empty_log()
+
     def _submit(self, work: Callable[[sqlite3.Connection], T], writes: bool, last: bool) -> "asyncio.Future[T]":
         job = _Job(work, writes, last, asyncio.get_running_loop().create_future())
         self._jobs.append(job)
@@ -182,7 +192,11 @@ class Database:
                 await asyncio.get_running_loop().run_in_executor(self._thread, self._commit)
             return results
         except sqlite3.Error as error:
-            if message := _disk_message(self._path, error):
+            is_closed = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CONSTRAINT_TRIGGER
+            # A journal that is being closed still takes receipts, so a refused job must not fail the others.
+            if is_closed and len(jobs) > 1:
+                return [(await self._transact([job]))[0] for job in jobs]
+            if message := str(error) if is_closed else _disk_message(self._path, error):
                 self.disk_fault = DiskFault(message, time.monotonic())
             return [Unavailable(message or f"the journal {self._path} cannot be used: {error}") for _ in jobs]
         except Exception as error:

@@ -9,10 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from interlock.contracts.envelopes import blobs_of
 from interlock.contracts.errors import Unavailable
 from interlock.contracts.values import digest
 from interlock.journal.backends.sqlite.database import Database
-from interlock.journal.storage import Clock, Conflict, Delivery, Handler, Record
+from interlock.journal.storage import BlobGone, Clock, Conflict, Delivery, Handler, Record
 from interlock.journal.subjects import Address, Queue
 
 # How often to look for due timers and other processes' records. A process claims its own records without polling.
@@ -22,6 +23,7 @@ _DISK_FAULT_LASTS_S = 5.0
 _SWEEP_EVERY_S = 30.0
 _UNEXPIRED = "(expires_at IS NULL OR expires_at > ?)"
 _ACKNOWLEDGE = "DELETE FROM deliveries WHERE id = ?"
+_HAS_BLOB = "SELECT 1 FROM blobs WHERE digest = ?"
 _HEAD = "SELECT max(sequence) FROM records WHERE history = ?"
 _PUT, _DELETE = "REPLACE INTO pairs VALUES (?, ?, ?, ?)", "DELETE FROM pairs WHERE name = ? AND key = ?"
 _SWEEP = "DELETE FROM pairs WHERE name = ? AND expires_at <= ?"
@@ -81,6 +83,8 @@ class SqliteStorage:
         def store(db: sqlite3.Connection) -> int | None:
             if expect is not None and _last_in_lane(db, address) != expect:
                 return None
+            if not all(db.execute(_HAS_BLOB, (blob,)).fetchone() for blob in blobs_of(data)):
+                raise BlobGone
             query = "INSERT INTO records (history, subject, data) VALUES (?, ?, ?)"
             sequence = db.execute(query, (address.history, address.subject, data)).lastrowid
             if address.queue:

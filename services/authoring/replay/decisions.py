@@ -36,8 +36,8 @@ class Replay:
         self.messages = list(export.messages())
         self.events = events = [event for message in self.messages for event in message.envelope.events]
         if not any(isinstance(event, e.Submitted) for event in events):
-            erased = any(isinstance(event, e.Erased) for event in events)
-            reason = "it has been erased" if erased else "it has no readable submission; was it exported --sealed?"
+            gone = next((event for event in reversed(events) if isinstance(event, e.Erased)), None)
+            reason = f"it has been {gone.words}" if gone else "it has no readable submission; was it exported --sealed?"
             raise InterlockError("not_found", f"the run cannot be replayed: {reason}")
         self.state = RunState(self.messages[0].envelope.run)
         blob = next((event.ir for event in events if isinstance(event, e.Compiled)), None)

@@ -1,6 +1,7 @@
 """The auditor's commands: `journal`, `attestation`, `key`, `audit`, `replay` and `erase`."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,6 +31,8 @@ def journal(
 ) -> None:
     """Print a run and all that it refers to, as JSON Lines."""
     export = call.ask(lambda client: client.journal(run, sealed=sealed))
+    if export.archived:
+        call.terminal.note(f"{run} has been {export.archived.words}; the journal has only this")
     if call.terminal.as_json:
         call.terminal.result({"run": run, "journal": list(export.lines())})
     else:
@@ -92,7 +95,7 @@ def replay(
     from interlock.services.authoring.replay.revision import divergences
     from interlock.services.project import read_text
 
-    found = Replay(_exported(subject) or call.ask(lambda client: client.journal(subject)))
+    found = Replay(_with_key(call, _exported(subject)) or call.ask(lambda client: client.journal(subject)))
     history = list(timeline(found.messages))
     document = {
         "ok": not found.problem,
@@ -150,6 +153,15 @@ def _exported(subject: str) -> "Export | None":
     if re.fullmatch(TOKEN, subject) and not Path(subject).is_file():
         return None
     return Export.decode(read_text(Path(subject), "invalid_input", limit=2**31))
+
+
+def _with_key(call: Invocation, export: "Export | None") -> "Export | None":
+    """Gives an archived run's sealed file its data key, if the project's journal will hand that out."""
+    if export and (run := export.sealed_run):
+        with suppress(InterlockError):
+            found = call.ask(lambda client: client.journal(run))
+            export.keys |= found.keys if found.archived else {}
+    return export
 
 
 COMMANDS = (journal, attestation, key, audit_, replay, erase)

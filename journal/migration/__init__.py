@@ -1,0 +1,1 @@
+"""Copies a journal to another, and frees the space of archived runs."""
