@@ -69,8 +69,8 @@ ACTIONS: dict[str, tuple[str, ...]] = {
     "interrupted": ("stop",),
 }
 # No `catch` handles these errors. A `fail` step must end the run, and a run that went on past an effect with an unknown
-# outcome could not report what it had done.
-UNCATCHABLE = ("workflow_failed", "effect_unknown")
+# outcome could not report what it had done. The last two are for an operator to correct.
+UNCATCHABLE = ("workflow_failed", "effect_unknown", "unsupported_capability", "invalid_settings")
 
 
 class Failure(Struct, frozen=True):

@@ -185,6 +185,8 @@ class Settings(Model):
     """Folders of specs, which can then be called, run and scheduled by name."""
     effect_keys: dict[CapabilityName, KeyTemplate] = {}
     """For each effect, the template of its key when it is called through `interlock mcp` or `Client.effect`."""
+    look_first: Names = []
+    """The effects, by name or glob, that are looked up at their provider before every send, as after a restore."""
     throttle: list[Throttle] = []
     schedules: Schedules = {}
     api: Api = Field(default_factory=Api)

@@ -146,6 +146,14 @@ class Cancel(AboutRun, frozen=True):
     """Whether to roll back even the effects whose receipts other runs have reused. Only an operator may set it."""
 
 
+class Upgrade(AboutRun, frozen=True):
+    """A request to move a waiting or failed run to the revision that `to` names, as `NAME` or `NAME@sha256:...`."""
+
+    to: str
+    dry_run: bool = False
+    """Whether only to find out if the run could be moved."""
+
+
 class Signal(AboutRun, frozen=True):
     """A request to send a run a named signal."""
 
@@ -224,6 +232,17 @@ class Called(Struct, frozen=True):
     """Whether an earlier call started the run."""
     earlier_error: Failure | None = None
     """If this run takes the place of one that failed, why that one failed."""
+
+
+class Upgrading(Struct, frozen=True):
+    """The reply to `upgrade`. The run has moved once `show` gives this `revision`."""
+
+    run: str
+    revision: str
+    is_repeat: bool = False
+    """Whether the run is on that revision already, or an earlier request is taking it there."""
+    restarted: tuple[str, ...] = ()
+    """The waiting steps that start again, and so replace their tasks."""
 
 
 class OfferList(Struct, frozen=True):
@@ -378,6 +397,7 @@ RESOLVE = Verb("resolve", Resolve, Run, "Says whether an effect with an unknown 
 SIGNAL = Verb("signal", Signal, Run, "Sends a run a signal, which is kept until a step waits for it.")
 CANCEL = Verb("cancel", Cancel, Run, "Stops a run, and with `rollback` undoes its effects.")
 RESUME = Verb("resume", AboutRun, Run, "Continues an interrupted run, or retries a failed run's step.")
+UPGRADE = Verb("upgrade", Upgrade, Upgrading, "Moves a waiting or failed run to a new revision of its workflow.")
 ERASE = Verb("erase", AboutRun, Run, "Destroys an ended run's data key, so that its values cannot be read.")
 JOURNAL = Verb("journal", Export, ExportLines, "Exports a run's records, with the ledgers and blobs that they name.")
 ATTESTATION = Verb("attestation", AboutRun, Attestation, "Returns an ended run's signed attestation.")

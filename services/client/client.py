@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 
 import msgspec
 from msgspec import UNSET
@@ -28,22 +28,13 @@ from interlock.contracts.views import (
 from interlock.journal.audit.verify import audit
 from interlock.journal.export import Export, Line
 from interlock.services.adapters.python.values import to_json
-from interlock.services.client.connection import Connection
 from interlock.services.client.specs import SpecSource, compile_here, file_of, stale_source, text_of
+from interlock.services.client.steering import Steering, since_text
 
 _REINDEX_AT_ONCE = 20
 
 
-def _since_text(since: str | timedelta | date | None) -> str | None:
-    """Writes a time or a duration as the gateway reads it. A naive `datetime` is local time, as it is in Python."""
-    if isinstance(since, timedelta):
-        return f"{since.total_seconds():.3f}s"
-    if isinstance(since, date):
-        return (since.astimezone() if isinstance(since, datetime) else since).isoformat()
-    return since
-
-
-class Client(Connection):
+class Client(Steering):
     """Runs workflows and decides their tasks from Python. Use it with `async with`.
 
     A refused request raises `InterlockError`. A run that fails does not raise: it is returned with its `error`.
@@ -158,7 +149,7 @@ class Client(Connection):
         before now, a date or a time, as a Python value or as text.
         """
         wanted = to_json(dict(labels), "labels") if labels else None
-        request = verbs.ListRuns(status, workflow, limit, before, wanted, error, _since_text(since))
+        request = verbs.ListRuns(status, workflow, limit, before, wanted, error, since_text(since))
         return (await self._ask(verbs.RUNS, request)).runs
 
     async def reindex(self, runs: Sequence[str]) -> int:
@@ -209,7 +200,9 @@ class Client(Connection):
         `rollback` also undoes its effects, newest first. Together with `rollback`, `overrule_reuse` lets an operator
         undo effects whose receipts other runs have reused.
         """
-        return await self._advance(verbs.CANCEL, verbs.Cancel(run, rollback, bool(overrule_reuse)), detach)
+        request = verbs.Cancel(run, rollback, bool(overrule_reuse))
+        view = await self._advance(verbs.CANCEL, request, detach)
+        return view if detach else await self._finish_cancel(request, view)
 
     async def signal(
         self,

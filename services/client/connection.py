@@ -118,8 +118,10 @@ class Connection:
         if isinstance(request, verbs.Submit) and not (detach or self.on_progress):
             return await self._submit_and_wait(request)
         run = (await self._ask(verb, request)).run
-        if not detach:
-            return await self._follow(run)
+        return await (self._detached(run) if detach else self._follow(run))
+
+    async def _detached(self, run: str) -> Run:
+        """Returns a run as it is, and leaves it to move in the background."""
         try:
             return await self._ask(verbs.SHOW, verbs.AboutRun(run))
         finally:

@@ -19,12 +19,11 @@ from interlock.contracts.verbs import VERBS, ReplyT, RequestT, Verb
 from interlock.contracts.views import AuditReport, Run, RunSummary
 from interlock.journal import catalog, export, people, routing
 from interlock.journal.audit.verify import audit
-from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
 from interlock.journal.run.state import RunState
 from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, Origin
-from interlock.services.gateway import access, decisions, erasure, index
+from interlock.services.gateway import access, decisions, erasure, index, stranded
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.calls.handlers import Calls
 from interlock.services.gateway.calls.repeats import is_call_run
@@ -37,6 +36,7 @@ from interlock.services.gateway.run_queries import RunQueries
 from interlock.services.gateway.schedules import Schedules
 from interlock.services.gateway.submissions import Submissions
 from interlock.services.gateway.tokens import Tokens
+from interlock.services.gateway.upgrades.handler import Upgrades
 from interlock.services.parse.folders import WorkflowFolders
 
 Handler = Callable[[Caller, RequestT], Awaitable[ReplyT]]
@@ -100,6 +100,7 @@ class Gateway:
             _route(verbs.SIGNAL, self._signal),
             _route(verbs.CANCEL, self._cancel),
             _route(verbs.RESUME, self._resume),
+            _route(verbs.UPGRADE, Upgrades(journal, settings, runs, get_catalog, submissions, queries).upgrade),
             _route(verbs.ERASE, self._erase),
             _route(verbs.JOURNAL, queries.export),
             _route(verbs.ATTESTATION, self._attestation),
@@ -148,7 +149,7 @@ class Gateway:
 
     async def _status(self, caller: Caller, request: verbs.AboutRun) -> RunSummary:
         async with self._queries.visible(caller, request.run) as cached:
-            return views.summary(cached.state)
+            return await stranded.summary(self._journal, cached.state)
 
     async def _list_tasks(self, caller: Caller, request: verbs.ListTasks) -> verbs.TaskList:
         if request.run is not None:
@@ -210,7 +211,9 @@ class Gateway:
         return await self._append(caller, request, lambda state, ir: decisions.signal(caller, state, ir, request))
 
     async def _cancel(self, caller: Caller, request: verbs.Cancel) -> Run:
-        return await self._append(caller, request, lambda state, _: decisions.cancel(caller, state, request))
+        view = await self._append(caller, request, lambda state, _: decisions.cancel(caller, state, request))
+        await stranded.release(self._journal, self._runs, caller.name, view)
+        return view
 
     async def _resume(self, caller: Caller, request: verbs.AboutRun) -> Run:
         return await self._append(caller, request, lambda state, _: decisions.resume(caller, state))

@@ -16,7 +16,7 @@ from interlock.journal.run.cache import RunCache
 from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.run.model_calls import exchanges
 from interlock.journal.store import Journal
-from interlock.services.gateway import access, labels
+from interlock.services.gateway import access, labels, stranded
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.details import details
 from interlock.services.gateway.disclosure import Disclosure
@@ -49,6 +49,7 @@ class RunQueries:
             await self._disclosure.record_seen(caller, state)
             workers = set(await catalog.workers(self._journal)) if views.status(state) == "running" else None
             view = views.run_view(state, await self._journal.ir(state.ir) if state.ir else None, workers)
+            view = await stranded.shown(self._journal, state, view, workers or ())
             if self._disclosure.hides_from(caller, state.principal, request.redact):
                 view = (await self._disclosure.redaction(state)).run(view)
             return labels.with_schedule(view)

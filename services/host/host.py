@@ -12,6 +12,7 @@ from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.journal import catalog, routing
 from interlock.journal.backends.sqlite.database import MEMORY
 from interlock.journal.run.cache import RunCache
+from interlock.journal.run.unserved import EVERY_TOOL
 from interlock.journal.stage import Stage
 from interlock.journal.store import Journal
 from interlock.journal.subjects import ATTEST, Queue
@@ -75,6 +76,7 @@ class Host:
         self.runs = RunCache(journal, snapshot_table=_snapshot_table(parts))
         self.gateway = Gateway(journal, project.settings, self.runs, self._offered, project.workflows)
         self.queues: list[Queue] = []
+        self._markers: list[Queue] = []
         self.throttles: Throttles | None = None
         self.outbox: Outbox | None = None
         self._publish = publish
@@ -126,7 +128,9 @@ class Host:
             handler = DeliveryHandler(journal, queue, stage, self._faults, self._watchers)
             await journal.queues.consume(queue, handler, slots[queue])
         self.queues = list(stages)
-        await catalog.announce_presence(journal, self._name, self.queues)
+        if not capabilities and (settings.tools or not settings.on_nats):
+            self._markers = [Queue(stage, EVERY_TOOL) for stage in ("execute", "commit") if stage in parts]
+        await catalog.announce_presence(journal, self._name, [*self.queues, *self._markers])
         self._heartbeat = asyncio.create_task(self._stay_present())
 
     async def _pools(self, parts: Collection[str], patterns: Sequence[str]) -> dict[Queue, Stage]:
@@ -166,7 +170,7 @@ class Host:
         while True:
             await asyncio.sleep(catalog.PRESENCE_TTL_S / 3)
             with suppress(Unavailable):
-                await catalog.announce_presence(self.journal, self._name, self.queues)
+                await catalog.announce_presence(self.journal, self._name, [*self.queues, *self._markers])
 
     async def stop(self, timeout_s: float) -> None:
         """Stops taking messages, and gives the messages in progress `timeout_s` seconds to finish."""

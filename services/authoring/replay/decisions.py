@@ -40,14 +40,9 @@ class Replay:
             reason = f"it has been {gone.words}" if gone else "it has no readable submission; was it exported --sealed?"
             raise InterlockError("not_found", f"the run cannot be replayed: {reason}")
         self.state = RunState(self.messages[0].envelope.run)
-        blob = next((event.ir for event in events if isinstance(event, e.Compiled)), None)
-        self.ir: IR | None = decode_ir(export.blobs.get(blob, b"")) if blob else None
-        called = next(event.called for event in events if isinstance(event, e.Submitted))
-        self.called = [
-            WorkflowFile(file, name, export.blobs.get(text, b"").decode()) for name, (text, file) in called.items()
-        ]
-        """The workflows that the run called, as they were when it was submitted."""
-        self._program = Program(self.ir) if self.ir else None
+        first = [event.ir for event in events if isinstance(event, e.Compiled)][:1]
+        blobs = [*first, *(event.revision.ir for event in events if isinstance(event, e.UpgradeRequested))]
+        self._programs = {blob: Program(decode_ir(export.blobs.get(blob, b""))) for blob in blobs}
         self.decisions = 0
         self.problem = self._check()
         self.state = RunState(self.state.run)
@@ -56,6 +51,17 @@ class Replay:
                 fold.fold(self.state, message)
         except (LookupError, AssertionError):
             self.problem = self.problem or "its records do not fold into one run"
+        self.ir: IR | None = self._program.ir if self._program else None
+        submitted = next(event for event in events if isinstance(event, e.Submitted))
+        called = (self.state.revisions[-1] if self.state.revisions else submitted).called
+        self.called = [
+            WorkflowFile(file, name, export.blobs.get(text, b"").decode()) for name, (text, file) in called.items()
+        ]
+        """The workflows that the run called, as they were when it was submitted or last upgraded."""
+
+    @property
+    def _program(self) -> Program | None:
+        return self._programs.get(self.state.ir or "")
 
     def _check(self) -> str | None:
         """Describes the first recorded decision that the planner would not make from the records read by then."""
@@ -102,7 +108,7 @@ class Replay:
         state = self.state
         if pending := leases.pending(state):
             yield [leases.released(pending)]
-        if steered := lifecycle.steer(self._program if state.ir else None, state, now).events:
+        if steered := lifecycle.steer(self._program, state, now).events:
             yield steered
             return
         task = state.tasks.get(event.task) if isinstance(event, e.TaskEvent) else None

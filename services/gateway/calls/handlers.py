@@ -159,7 +159,8 @@ class Calls:
         """Starts a run. Its fingerprint is random, so the second of two calls at once gets `conflict`."""
         spec = await self._journal.put_blob(submission.text.encode())
         called = await self._callees.pin(spec)
-        event = Submitted(caller.name, spec, submission.inputs, secrets.token_hex(16), called, submission.is_published)
+        fingerprint = secrets.token_hex(16)
+        event = Submitted(caller.name, spec, submission.inputs, fingerprint, called, submission.is_published, True)
         return (await self._submissions.store(run, event)).run
 
     async def _count_runs(self, first: str) -> int:

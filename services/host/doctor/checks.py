@@ -15,6 +15,7 @@ from interlock.services.host.doctor.policy_checks import policy_warnings
 from interlock.services.host.doctor.remote_tool_checks import remote_tool_warnings
 from interlock.services.host.doctor.throttle_checks import throttle_warnings
 from interlock.services.host.maintenance import left_behind
+from interlock.services.host.open_runs import examine_project, look_first_warnings
 from interlock.services.project import Project
 
 
@@ -28,6 +29,7 @@ async def examine(config: Path | None) -> AsyncIterator[Diagnosis]:
         return
     for found in (*_settings(project), *_tools(project), *_keys(project), *notice_diagnoses(project.settings)):
         yield found
+    has_runs = False
     try:
         if project.settings.on_nats and (warning := await left_behind.embedded_warning(project, "JOURNAL")):
             yield warning
@@ -38,11 +40,14 @@ async def examine(config: Path | None) -> AsyncIterator[Diagnosis]:
 
             async for found in examine_server(project):
                 yield found
+                has_runs |= (found.check, found.status) == ("streams", "ok")
         elif (file := project.folder / project.settings.journal).exists():
-            await (await project.open_journal()).storage.close()
+            has_runs = True
             yield _file_permissions("journal", file, "whoever can write it can act as any principal")
         else:
             yield Diagnosis("journal", "ok", f"{file} will be created on first use")
+        for found in await examine_project(project) if has_runs else ():
+            yield found
     except InterlockError as error:
         yield Diagnosis("journal", "error", error.message, "fix this, then run doctor again for the remaining checks")
 
@@ -63,6 +68,7 @@ def _tools(project: Project) -> Iterator[Diagnosis]:
     yield Diagnosis("tools", "ok", f"{len(catalog)} capabilities load")
     for mistake in mistakes(project.settings, catalog) if catalog else ():
         yield Diagnosis("settings", "warning", mistake.message, mistake.hint)
+    yield from look_first_warnings(project.settings, catalog)
     for message, fix in throttle_warnings(project.settings, catalog):
         yield Diagnosis("settings", "warning", message, fix)
     for name, tool in catalog.items():
