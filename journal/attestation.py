@@ -23,7 +23,7 @@ PREDICATE_TYPE = "urn:interlock:run:v1"
 Link = tuple[int, str]
 
 
-class Claim(Struct, frozen=True, kw_only=True):
+class Claim(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What an attestation says about a run: the predicate of the in-toto statement.
 
     A claim holds hashes and none of the run's values, so it can be shown to anyone.
@@ -35,6 +35,8 @@ class Claim(Struct, frozen=True, kw_only=True):
     status: str
     error: str | None
     ir: str | None
+    earlier_irs: tuple[str, ...] = ()
+    """The IRs that the run had before it was upgraded to `ir`, oldest first."""
     records: tuple[Link, ...]
     ledgers: dict[str, tuple[Link, ...]]
     blobs: tuple[str, ...]

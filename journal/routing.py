@@ -29,7 +29,7 @@ _WRITERS: tuple[tuple[type | tuple[type, ...], tuple[str, ...]], ...] = (
     ((e.ToolsRequested, e.PreviewVerified, e.ReceiptVerified), ("verify",)),
     (e.Failed, ("execute", "verify", "commit", "plan")),
     ((e.Report, e.Blocked, e.Attested, ledger_entries.Entry), ("commit",)),
-    ((e.Request, e.Seen, e.Erased), ("gateway",)),
+    ((e.Request, e.AbandonRequested, e.Seen, e.Erased), ("gateway",)),
     (e.Parsed, ("parse", "plan")),
     (e.Compiled, ("check", "plan")),
     (e.Rejected, ("parse", "check", "plan")),
@@ -40,7 +40,7 @@ _READERS: tuple[tuple[type | tuple[type, ...], Queue], ...] = (
     (e.Parsed, Queue("check")),
     ((e.Result, e.Blocked, e.Request, e.Compiled, e.Rejected), PLAN),
     ((e.Report, e.Propose), Queue("verify")),
-    (e.Finished, ATTEST),
+    ((e.Finished, e.AbandonRequested), ATTEST),
     ((e.TasksAnnounced, e.LabelsAnnounced, e.Parked, e.Attested, e.SetAside, e.Erased), GATEWAY),
 )
 

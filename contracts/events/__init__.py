@@ -15,6 +15,7 @@ from interlock.contracts.events.parse_check import *
 from interlock.contracts.events.plan import *
 from interlock.contracts.events.plan_commands import *
 from interlock.contracts.events.plan_threads import *
+from interlock.contracts.events.upgrades import *
 from interlock.contracts.events.verify import *
 
 AnyPlanEvent = ProgressEvent | AnyCommand

@@ -3,6 +3,8 @@
 from typing import Literal
 
 from interlock.contracts.events.base import Event
+from interlock.contracts.events.plan import Paused
+from interlock.contracts.events.upgrades import FanOutTerms, Revision, ThreadPlace
 from interlock.contracts.values import Json
 from interlock.contracts.views import RunSummary
 
@@ -25,6 +27,8 @@ class Submitted(Request, frozen=True, tag="submitted"):
     """The workflows that the spec calls, however deeply, as they were then: the digest of each text, and its file."""
     is_in_folder: bool = False
     """Whether the spec is in one of the settings' `workflows` folders, and so counts as published."""
+    is_call: bool = False
+    """Whether the verb `call` started the run. Its inputs are then untrusted, whatever a revision says."""
 
 
 class TaskDecided(Request, frozen=True, tag="task_decided"):
@@ -82,6 +86,42 @@ class ResumeRequested(Request, frozen=True, tag="resume_requested"):
     """
 
 
+class UpgradeRequested(Request, frozen=True, tag="upgrade_requested"):
+    """A request to move the run to a new revision, with where the run stands in that revision.
+
+    The gateway writes it when someone upgrades a run, having found that the revision would have had the same history.
+    """
+
+    revision: Revision
+    stops: int
+    """The run's `stops` when it was compared. The request lapses if the run moves on from there."""
+    threads: dict[str, ThreadPlace]
+    fan_outs: dict[str, FanOutTerms] = {}
+    restarted: tuple[str, ...] = ()
+    """The waiting steps that start again, because the revision changes what they wait for."""
+    retired: tuple[str, ...] = ()
+    """The unfinished steps that the revision lacks, or has not come to."""
+    pauses: tuple[Paused, ...] = ()
+    """The new terms of the waits in `restarted`."""
+    reads: dict[str, dict[str, Json]] = {}
+    """For each effect that goes on as it is, the artifacts that its new conditions read."""
+    labels: dict[str, Json] = {}
+    """The labels that the revision would have added or changed."""
+    task: str | None = None
+    """As in `RunStarted`."""
+
+
+class AbandonRequested(Event, frozen=True, tag="abandon_requested"):
+    """A request that the commit stage answer some commands without their tools, which have been removed.
+
+    The gateway writes it when `principal` cancels or upgrades a run that waits for such a tool.
+    """
+
+    principal: str
+    commands: tuple[tuple[str, int], ...]
+    """Each command's step and number."""
+
+
 class Seen(Event, frozen=True, tag="seen"):
     """A note that `principal` has read the run's values.
 
@@ -121,4 +161,5 @@ class Archived(Erased, frozen=True, tag="archived"):
 
 
 _Ending = Erased | Archived
-GatewayEvent = Submitted | TaskDecided | TaskAmended | Signalled | CancelRequested | ResumeRequested | Seen | _Ending
+_Steering = Signalled | CancelRequested | ResumeRequested | UpgradeRequested | AbandonRequested
+GatewayEvent = Submitted | TaskDecided | TaskAmended | _Steering | Seen | _Ending

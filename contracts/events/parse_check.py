@@ -16,7 +16,7 @@ class Compiled(Event, frozen=True, tag="compiled"):
     """A note that the spec and the inputs passed every check. The check stage writes it in answer to `Parsed`."""
 
     ir: str
-    """The digest of the IR, which the run keeps for its whole life."""
+    """The digest of the IR, which the run keeps unless it is upgraded."""
     workflow: str
     inputs: dict[str, Json]
     escalation: str | None = None

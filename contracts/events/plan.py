@@ -108,6 +108,13 @@ class Reopened(PlanEvent, frozen=True, tag="reopened"):
     at: float
 
 
+class Upgraded(PlanEvent, frozen=True, tag="upgraded"):
+    """The run's move to the revision in its latest `UpgradeRequested`.
+
+    The plan stage writes it if the run is still where that request found it.
+    """
+
+
 class GateTierPassed(PlanEvent, frozen=True, tag="gated"):
     """A step's progress through its gate.
 
@@ -185,7 +192,7 @@ class Restarted(PlanEvent, frozen=True, tag="restarted"):
     """A step's return to its start.
 
     The plan stage writes it with the reason `changed` after `Outdated`, and with the reason `person` when a person asks
-    for a retry.
+    for a retry or an upgrade changes the step.
     """
 
     step: str
@@ -293,11 +300,12 @@ class TaskClosed(PlanEvent, frozen=True, tag="task_closed"):
     """The end of a task. The plan stage writes it when the task is decided, expires or is no longer needed."""
 
     task: str
-    outcome: Literal["decided", "expired", "withdrawn"] = "decided"
+    outcome: Literal["decided", "expired", "withdrawn", "replaced"] = "decided"
+    """An upgrade closes a task as `replaced`. The approvals given on it so far still count for its hash."""
 
 
 _Announcement = TasksAnnounced | LabelsAnnounced
-LifecycleEvent = RunStarted | _Announcement | Parked | TimeBudgetRenewed | Halted | Finished | Reopened
+LifecycleEvent = RunStarted | _Announcement | Parked | TimeBudgetRenewed | Halted | Finished | Reopened | Upgraded
 _StepProgress = Completed | GateTierPassed | FanOutStarted | ConversationExtended | Restarted | StepCancelled
 StepEvent = _StepProgress | Paused | BackedOff | ModelCallDeferred | TaskOpened | EffectAmended
 TaskEvent = TaskReminded | TaskEscalated | TaskClosed

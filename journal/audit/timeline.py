@@ -104,6 +104,10 @@ def _describe(event: e.Event) -> tuple[str, dict[str, Json]] | None:
             return "cancel", {"rollback": event.rollback, **overrule}
         case e.ResumeRequested():
             return "resume", {}
+        case e.UpgradeRequested():
+            return "upgrade", {"spec": event.revision.spec, "ir": event.revision.ir}
+        case e.Upgraded():
+            return "upgraded", {}
         case e.Seen():
             return "seen", {}
         case e.Halted():

@@ -29,6 +29,8 @@ class Saved(Struct, frozen=True):
     """The steps in the parts that may have changed since."""
     records: int = 0
     """How many records the snapshot covers."""
+    upgrades: int = 0
+    """How many times the run had been upgraded."""
 
 
 @dataclass(eq=False)

@@ -1,7 +1,7 @@
 """The fold, which builds a run's state by applying its events in order.
 
-It does no I/O, evaluates no expression, reads no clock and needs no IR. This module and `fold_threads` apply the plan
-stage's events, and `fold_inbox` applies those of the gateway and the other stages.
+It does no I/O, evaluates no expression, reads no clock and needs no IR. This module, `fold_threads` and `fold_upgrade`
+apply the plan stage's events, and `fold_inbox` applies those of the gateway and the other stages.
 """
 
 from typing import assert_never, cast
@@ -11,7 +11,7 @@ from msgspec import UNSET
 from interlock.contracts import events as e
 from interlock.contracts.envelopes import Envelope
 from interlock.contracts.values import Json
-from interlock.journal.run import fold_threads
+from interlock.journal.run import fold_threads, fold_upgrade
 from interlock.journal.run.fold_inbox import receive
 from interlock.journal.run.state import OVERTIME, ROLLBACK, ROOT, FanOut, Inbox, RunState, StepState, Thread
 from interlock.journal.run.step_states import IN_FLIGHT, TRANSITIONS
@@ -141,7 +141,7 @@ def _task(state: RunState, task: e.TaskOpened, event: e.TaskEvent) -> None:
     step = state.steps[task.step]
     if isinstance(event, e.TaskClosed):
         step.task = None
-        if task.kind == "approval" and event.outcome == "decided":
+        if task.kind == "approval" and event.outcome in ("decided", "replaced"):
             step.approvals = (*step.approvals, task.id)
         del state.open_tasks[task.id]
         _transition(state, step, e.TaskClosed)
@@ -228,7 +228,10 @@ def _run(state: RunState, event: e.LifecycleEvent) -> None:
         case e.Halted():
             state.halted = event
         case e.Finished():
-            state.finished, state.has_new_labels = event, False
+            state.finished, state.has_new_labels, state.stops = event, False, state.stops + 1
+        case e.Upgraded():
+            assert state.inbox.upgrade is not None
+            fold_upgrade.apply(state, state.inbox.upgrade)
         case e.Reopened():
             state.round, state.halted, state.finished = state.round + 1, None, None
             _renew(state, event.at)
@@ -242,7 +245,7 @@ def _run(state: RunState, event: e.LifecycleEvent) -> None:
             state.has_new_labels = False
             return
         case e.Parked() | e.LabelsAnnounced():
-            state.has_new_labels = False
+            state.has_new_labels, state.stops = False, state.stops + state.parked
             return
         case _:
             assert_never(event)

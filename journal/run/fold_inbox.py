@@ -59,6 +59,10 @@ def receive(state: RunState, event: e.InboxEvent, record: Record, envelope: Enve
             inbox.cancels.setdefault(event.round, event)
             if event.overrule_reuse:
                 inbox.overruled_by = event.principal
+        case e.AbandonRequested():
+            inbox.abandoned.update(event.commands)
+        case e.UpgradeRequested():
+            inbox.upgrade = event
         case e.ResumeRequested():
             inbox.round = max(inbox.round, event.round)
             for retried in event.retried:

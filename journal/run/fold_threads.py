@@ -68,7 +68,7 @@ def activate(state: RunState, thread: Thread, names: tuple[str, ...]) -> None:
         # A rollback may take over an abandoned undo. The undo's command numbers continue from where they stopped,
         # because the ledger already holds the earlier numbers.
         earlier = state.steps.get(name)
-        state.steps[name] = StepState(name, thread.name, turn=earlier.turn if earlier else 0)
+        state.steps[name] = StepState(name, thread.name, turn=earlier.turn if earlier else state.retired.get(name, 0))
         if earlier:
             state.repeated.add(name)
         thread.active[name] = None

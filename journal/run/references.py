@@ -8,7 +8,9 @@ from interlock.contracts import events as e
 from interlock.journal import attestation, ledger
 from interlock.journal.storage import Record
 
-_REFERRING = frozenset({e.Submitted, e.Parsed, e.Compiled, e.Attested, *e.EffectCommand.__subclasses__()})
+_REFERRING = frozenset(
+    {e.Submitted, e.Parsed, e.Compiled, e.UpgradeRequested, e.Attested, *e.EffectCommand.__subclasses__()}
+)
 
 
 @dataclass(slots=True)
@@ -27,6 +29,8 @@ class References:
             match event:
                 case e.Submitted():
                     self.blobs |= dict.fromkeys([event.spec, *(text for text, _ in event.called.values())])
+                case e.UpgradeRequested(revision=new):
+                    self.blobs |= dict.fromkeys([new.spec, new.ir, *(text for text, _ in new.called.values())])
                 case e.Parsed(document=blob) | e.Compiled(ir=blob):
                     self.blobs[blob] = None
                 case e.EffectCommand():

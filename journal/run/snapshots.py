@@ -78,8 +78,13 @@ def _newest(entries: dict[Any, Any], known: int) -> dict[Any, Any]:
     return dict(reversed(list(islice(reversed(entries.items()), len(entries) - known))))
 
 
+def _usable(cached: CachedRun) -> Saved:
+    """Returns what the next snapshot can build on. An upgrade may remove steps, so the parts then start afresh."""
+    return cached.saved if cached.saved.upgrades == len(cached.state.revisions) else Saved()
+
+
 def next_part(cached: CachedRun) -> Part:
-    saved, steps = cached.saved, cached.state.steps
+    saved, steps = _usable(cached), cached.state.steps
     new = _newest(steps, saved.lengths.get("steps", 0))
     changed = [
         *(steps[name] for name in sorted({*saved.unsettled, *cached.state.repeated} - new.keys())),
@@ -94,7 +99,7 @@ def next_head(cached: CachedRun, part: Part, part_digest: str) -> Head:
     lengths = {name: len(entries) for name, entries in (_growing(cached) | {"steps": state.steps}).items()}
     # A verified step changes only if it is repeated, or is an undo, which a later rollback may move to another thread.
     unsettled = tuple(step.name for step in part.steps if step.status != "verified" or step.name.endswith(UNDO))
-    saved = Saved((*cached.saved.parts, part_digest), lengths, unsettled, len(cached.links))
+    saved = Saved((*_usable(cached).parts, part_digest), lengths, unsettled, len(cached.links), len(state.revisions))
     rest = replace(state, steps={}, touched={}, inbox=replace(state.inbox, results={}, receipts={}, replies={}))
     return Head(rest, cached.position, cached.lanes, cached.causes, saved)
 

@@ -74,10 +74,14 @@ class Inbox(Struct, omit_defaults=True, gc=False):
     """For each step, its latest note about a throttle."""
     resumed: set[tuple[str, int]] = field(default_factory=set)
     """The blocked commands that a person has asked, with `resume`, to try again without waiting."""
+    abandoned: set[tuple[str, int]] = field(default_factory=set)
+    """The commands that the commit stage has been asked to answer without their tools."""
     overruled_by: str | None = None
     """The operator who allowed this run's undos to go ahead even though another run or step reused the effect."""
     signals: dict[str, list[Arrival]] = field(default_factory=dict)
     cancels: dict[int, e.CancelRequested] = field(default_factory=dict)
+    upgrade: e.UpgradeRequested | None = None
+    """The latest request to upgrade. The gateway writes one only once the one before is carried out or has lapsed."""
     round: int = 0
     attestations: dict[int, e.Attested] = field(default_factory=dict)
     set_aside: dict[str, tuple[str, e.SetAside]] = field(default_factory=dict)
@@ -227,6 +231,12 @@ class RunState(Struct, omit_defaults=True, gc=False):
     """The last command that a planner passed to a stage in its own process, instead of to that stage's queue."""
     seen: int = 0
     parked: bool = False
+    stops: int = 0
+    """How many times the run has parked, finished or been upgraded."""
+    revisions: tuple[e.Revision, ...] = ()
+    """The revisions that the run has been upgraded to, oldest first."""
+    retired: dict[str, int] = field(default_factory=dict)
+    """The steps that upgrades have removed, each with the number of its last command."""
     round: int = 0
     halted: e.Halted | None = None
     finished: e.Finished | None = None
@@ -239,10 +249,33 @@ class RunState(Struct, omit_defaults=True, gc=False):
 
     @property
     def ir(self) -> str | None:
+        if self.revisions:
+            return self.revisions[-1].ir
         return self.inbox.checked.ir if isinstance(self.inbox.checked, e.Compiled) else None
 
     @property
+    def irs(self) -> list[str]:
+        """The digests of all the IRs that the run has had, oldest first."""
+        checked = self.inbox.checked
+        return [checked.ir, *(each.ir for each in self.revisions)] if isinstance(checked, e.Compiled) else []
+
+    @property
+    def revision(self) -> str | None:
+        """The digest of the text of the spec that the run follows now."""
+        if self.revisions:
+            return self.revisions[-1].spec
+        return self.inbox.submitted.spec if self.inbox.submitted else None
+
+    @property
+    def pending_upgrade(self) -> e.UpgradeRequested | None:
+        """The request to upgrade that the plan stage will carry out next, if the run has not moved since."""
+        request = self.inbox.upgrade
+        return request if request and request.stops == self.stops and (self.parked or self.finished) else None
+
+    @property
     def escalation(self) -> str | None:
+        if self.revisions:
+            return self.revisions[-1].escalation
         return self.inbox.checked.escalation if isinstance(self.inbox.checked, e.Compiled) else None
 
     def cancel_in(self, round: int) -> e.CancelRequested | None:
@@ -277,7 +310,8 @@ class RunState(Struct, omit_defaults=True, gc=False):
         """Returns what a run can read before any step has run: its inputs, and `run`."""
         assert isinstance(self.inbox.checked, e.Compiled)
         run = {"id": self.run, "principal": self.principal, "started_at": instant_text(started_at)}
-        return {**self.inbox.checked.inputs, "run": run}
+        added = self.revisions[-1].added_inputs if self.revisions else {}
+        return {**self.inbox.checked.inputs, **added, "run": run}
 
     def first_scope(self, started_at: float) -> dict[str, Json]:
         """Returns the variables of the expressions that are evaluated when the run starts."""

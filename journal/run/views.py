@@ -22,6 +22,7 @@ from interlock.journal.subjects import ATTEST, Queue
 
 _MAX_SUCCESS_STEPS, _MAX_SUCCESS_BYTES = 100, 16 * 1024
 _MAX_KEPT_SIGNALS = 100
+NO_WORKER = "a worker for"
 
 
 def status(state: RunState) -> RunStatus:
@@ -58,7 +59,7 @@ def summary(state: RunState) -> RunSummary:
         submitted_at=instant_text(state.inbox.submitted_at),
         error=failure.code if failure else None,
         roles=tuple(sorted(filter(None, {*state.roles, state.escalation}))),
-        revision=state.inbox.submitted.spec if state.inbox.submitted else None,
+        revision=state.revision,
     )
 
 
@@ -179,7 +180,7 @@ def awaited_queues(state: RunState) -> list[Queue]:
 
 
 def _worker(queue: Queue) -> str:
-    return f"a worker for {queue.stage}" if queue.pool.startswith("_") else f"a worker for {queue.stage} {queue.pool}"
+    return f"{NO_WORKER} {queue.stage}" if queue.pool.startswith("_") else f"{NO_WORKER} {queue.stage} {queue.pool}"
 
 
 def _step(step: StepState) -> StepView:

@@ -11,13 +11,14 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from interlock.contracts.errors import InterlockError
-from interlock.contracts.events import Attested, Finished
+from interlock.contracts.events import AbandonRequested, Attested, Finished
 from interlock.journal import attestation, catalog, export, routing
 from interlock.journal.run.cache import RunCache
 from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.stage import Outcome
 from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, OpenedRecord, Origin
+from interlock.services.commit.abandoning import abandon
 from interlock.services.commit.settled import SettledKeys
 
 
@@ -51,6 +52,8 @@ class Attest:
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
         """Signs the run as far as it is cached. The append's compare-and-set proves that the cache was up to date."""
         finished, run, through = message.event, message.envelope.run, message.record.sequence
+        if isinstance(finished, AbandonRequested):  # It comes to this queue because it needs no tool either.
+            return await abandon(self._journal, self._runs, message)
         assert isinstance(finished, Finished)
         while True:
             async with self._runs.hold(run, through, or_later=True) as cached:
@@ -82,6 +85,7 @@ class Attest:
             status=state.halted.status,
             error=finished.failure.code if finished.failure else None,
             ir=state.ir,
+            earlier_irs=tuple(state.irs[:-1]),
             records=tuple(cached.links),
             ledgers={history: attestation.links(records) for history, records in ledgers.items()},
             blobs=tuple(cached.references.blobs),

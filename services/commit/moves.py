@@ -34,6 +34,8 @@ class EffectRequest(Struct, frozen=True, gc=False):
     tool: Capability | None = None
     while_loops: frozenset[str] = frozenset()
     """The ids of the spec's `while` loops."""
+    looks_first: bool = False
+    """Whether to ask the provider before sending, even though the ledger has no attempt in doubt."""
 
     @property
     def args(self) -> dict[str, Json]:
@@ -71,6 +73,10 @@ class LookupResult(NamedTuple):
     error: str | None = None
     inexact: str | None = None
 
+    @property
+    def found(self) -> bool:
+        return self.receipt is not None or bool(self.inexact)
+
 
 class Clearance(NamedTuple):
     """A preview taken just now, and policy's answer to it."""
@@ -93,7 +99,10 @@ class Observations(NamedTuple):
 
 
 class DoLookup(NamedTuple):
-    """The move that asks the provider about these attempts, with the arguments that they sent."""
+    """The move that asks the provider about these attempts, with the arguments that they sent.
+
+    With no attempts, it asks about one that the ledger may not know of.
+    """
 
     attempts: tuple[str, ...]
     args: dict[str, Json]

@@ -14,7 +14,9 @@ from interlock.contracts.values import Json, canonical_digest
 from interlock.journal.ledger import History
 from interlock.services.commit import resending
 from interlock.services.commit.moves import (
+    DoLookup,
     EffectRequest,
+    LookupResult,
     Move,
     Observations,
     Preview,
@@ -26,11 +28,7 @@ def next_move(history: History, request: EffectRequest, observed: Observations, 
     command, lookup = request.command, observed.lookup
     if isinstance(command, e.Withdraw) and request.may_start(history):
         return Closed(request.name, request.failure("cancelled", "the run stopped before this was sent"))  # Rule 7.
-    if (
-        lookup
-        and (lookup.receipt is not None or lookup.inexact)
-        and (credited := resending.attempts_to_credit(history, lookup.attempts))
-    ):
+    if lookup and lookup.found and (credited := resending.attempts_to_credit(history, lookup.attempts)):
         return Applied(credited, lookup.receipt, "lookup", inexact=lookup.inexact)
     if isinstance(command, e.Resolve) and (move := resending.apply_resolution(history, request, command, now)):
         return move
@@ -159,6 +157,8 @@ def _proceed(history: History, request: EffectRequest, observed: Observations, n
         )
     if clearance.hash != command.hash or not clearance.approved:
         return Closed(request.name, void=clearance.void)
+    if request.looks_first and not history.open and (move := _look_first(history, request, observed.lookup)):
+        return move
     return Started(
         request.name,
         request.args,
@@ -171,6 +171,23 @@ def _proceed(history: History, request: EffectRequest, observed: Observations, n
         canonical_digest(request.completed) if request.completed else None,
         request.key_prefix,
     )
+
+
+def _look_first(history: History, request: EffectRequest, lookup: LookupResult | None) -> Move | None:
+    """The move that must come before the attempt starts, or None once the provider has answered.
+
+    It comes after the checks and approvals, because a receipt that it finds becomes this run's own, to undo.
+    """
+    capability = request.command.mutation.capability
+    if request.tool and not request.tool.can_reconcile:
+        message = f"look_first names {capability}, which has no reconcile function, so it was not sent"
+        return _refuse(history, request, request.failure("invalid_settings", message))
+    if lookup is None or lookup.attempts:
+        return DoLookup((), request.args)
+    if lookup.error:
+        message = f"{capability} was not sent, because it must be looked up first: {lookup.error}"
+        return _refuse(history, request, request.failure("transient_tool_error", message))
+    return None
 
 
 def is_over(command: e.EffectCommand, later: Iterable[e.Event]) -> bool:

@@ -64,6 +64,12 @@ class Commit:
         self.settled = SettledKeys()
         capabilities = {name: tool.capability for name, tool in tools.items()}
         self.permission = policy.permissions(settings, capabilities.get, mutates=True)
+        # A glob covers the effects that can be looked up. One that is named exactly is never sent without a look.
+        self.looked_up_first = {
+            name
+            for name, tool in capabilities.items()
+            if name in settings.look_first or (tool.can_reconcile and policy.matches(name, settings.look_first))
+        }
         self._ownership = Ownership(journal, settings)
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
@@ -170,6 +176,7 @@ class _CommandHandler:
             tool=capability,
             by_operator=person is not None and OPERATOR in settings.roles_of(person),
             while_loops=program.while_loops,
+            looks_first=not self.undoes and mutation.capability in commit.looked_up_first,
         )
 
     async def run(self, timer: bool) -> Outcome:
@@ -248,6 +255,10 @@ class _CommandHandler:
         if not isinstance(entry, Started):
             await self.ledger.append(entry)
             return observed
+        if (lookup := observed.lookup) and lookup.found and not lookup.attempts:
+            # The provider has this effect already. The attempt is recorded only so that it can be given that receipt.
+            await self.ledger.append(entry)
+            return Observations(lookup._replace(attempts=(entry.command,)))
         await self.commit.faults("before_started", self.mutation.capability)
         await self.ledger.append(entry)
         # Only the worker whose append was confirmed gets here, and only once.
@@ -265,7 +276,7 @@ class _CommandHandler:
         )
 
     async def _look_up(self, move: moves.DoLookup) -> LookupResult:
-        attempt = self.ledger.history.started[move.attempts[0]]
+        attempt = self.ledger.history.started[move.attempts[0]] if move.attempts else None
         call: Call = partial(self._call_reconcile, move.args, attempt)
         try:
             await self._enter_lifespans()
@@ -288,7 +299,7 @@ class _CommandHandler:
         receipt = receipt_of(found)
         return LookupResult(move.attempts, began_at, receipt.value, inexact=receipt.inexact)
 
-    def _call_reconcile(self, args: Arguments, attempt: Started) -> Awaitable[Json]:
+    def _call_reconcile(self, args: Arguments, attempt: Started | None) -> Awaitable[Json]:
         return self.tool.reconcile(args, self._context(attempt=attempt))
 
     def _call_preview(self) -> Awaitable[Json]:

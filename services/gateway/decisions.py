@@ -60,6 +60,8 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
     task = state.tasks.get(decision.task)
     if task is None or ir is None:
         raise InterlockError("not_found", f"there is no task {decision.task!r}")
+    if task.step not in state.steps:
+        raise InterlockError("conflict", f"{task.id} is no longer open: an upgrade removed its step")
     view, verb = views.task_view(state, ir, task), _VERBS[decision.verdict]
     if refusal := access.why_not_decide(caller, view):
         raise InterlockError("forbidden", refusal)
@@ -77,6 +79,10 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
         if _essentials(earlier) == _essentials(decision):
             return []
         raise InterlockError("conflict", f"{earlier.principal} has already decided {task.id}: {earlier.verdict}")
+    if (upgrade := state.pending_upgrade) and (
+        task.step in (*upgrade.restarted, *upgrade.retired) or decision.verdict == "amended"
+    ):
+        raise InterlockError("conflict", f"the run {state.run} is being upgraded; look at its tasks again")
     stopping = state.cancel_in(state.round) and not state.halted and task.kind != "reconcile"
     if not state.halted and interrupts.closes(state, task, now):
         raise InterlockError("conflict", f"{task.id} is no longer open: its step was interrupted")

@@ -4,6 +4,7 @@ import asyncio
 import json
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from interlock.contracts import verbs
 from interlock.contracts.capabilities import Catalog
@@ -19,6 +20,7 @@ from interlock.journal import people, routing, workflows
 from interlock.journal.lru import LruCache
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
+from interlock.journal.run.state import RunState
 from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, Origin
 from interlock.services.check.compiler import Compilation, compile_spec
@@ -65,12 +67,13 @@ class Submissions:
         folders: WorkflowFolders,
     ) -> None:
         self._folders = folders
-        self._callees = Callees(journal, folders)
+        self.callees = Callees(journal, folders)
         self._journal = journal
         self._settings = settings
         self._runs = runs
         self._get_catalog = get_catalog
         self._classified: LruCache[str, bool] = LruCache(1024)
+        self._documents: LruCache[str, str] = LruCache(1024)
 
     async def submit(self, caller: Caller, request: verbs.Submit) -> RunSummary:
         """Stores a new run, without checking its spec. A repeated request returns the run that already exists."""
@@ -80,10 +83,7 @@ class Submissions:
         inputs = request.inputs or {}
         require_storable(inputs, "invalid_input", "inputs")
         if request.spec is None:
-            file = self._folders.find(request.workflow or "")
-            named = self._journal.put_blob(file.text.encode()) if file else None
-            spec = await (named or workflows.published(self._journal, request.workflow or ""))
-            is_in_folder = file is not None
+            spec, is_in_folder = await self.named(request.workflow or "")
         else:
             text = spec_text(request.spec)
             spec = await self._journal.put_blob(text.encode())
@@ -92,8 +92,14 @@ class Submissions:
         # run even if a new revision was published in between.
         fingerprint = canonical_digest([caller.name, request.workflow or spec, inputs])
         return await self.store(
-            run, Submitted(caller.name, spec, inputs, fingerprint, await self._callees.pin(spec), is_in_folder)
+            run, Submitted(caller.name, spec, inputs, fingerprint, await self.callees.pin(spec), is_in_folder)
         )
+
+    async def named(self, workflow: str) -> tuple[str, bool]:
+        """Returns the digest of the stored spec that a name refers to, and whether that is in a `workflows` folder."""
+        if file := self._folders.find(workflow):
+            return await self._journal.put_blob(file.text.encode()), True
+        return await workflows.published(self._journal, workflow), False
 
     async def store(self, run: str, event: Submitted) -> RunSummary:
         """Stores a run's first record. If the id is taken, returns that run or raises `conflict`."""
@@ -101,7 +107,8 @@ class Submissions:
         summary = RunSummary(
             run=run, workflow=None, status="running", principal=event.principal, submitted_at=submitted_at
         )
-        key = await self._journal.data_keys.create() if await self._needs_key(event) else None
+        needs_key = self._settings.encrypt == "all" or await self.classifies(event.spec, event.called)
+        key = await self._journal.data_keys.create() if needs_key else None
         origin = Origin(run, trace=f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01", key=key)
         stored, listed = await asyncio.gather(
             self._journal.append("gateway", routing.reader(event), origin, [event], expect=0, whole_run=True),
@@ -117,9 +124,10 @@ class Submissions:
                 raise outcome
         return summary
 
-    async def _needs_key(self, submitted: Submitted) -> bool:
-        for spec in (submitted.spec, *(text for text, _ in submitted.called.values())):
-            if self._settings.encrypt == "all" or await self._classified.get_or_create(spec, self._is_classified):
+    async def classifies(self, spec: str, called: dict[str, tuple[str, str]]) -> bool:
+        """Whether a stored spec, or a workflow that it calls, needs its runs to be encrypted."""
+        for each in (spec, *(text for text, _ in called.values())):
+            if await self._classified.get_or_create(each, self._is_classified):
                 return True
         return False
 
@@ -133,14 +141,32 @@ class Submissions:
             await index.update(self._journal, cached.state)
             if gone := cached.state.inbox.erased:
                 raise InterlockError("conflict", f"the id {run} belongs to a run that has been {gone.words}")
-            if found is None or found.fingerprint != wanted.fingerprint:
+            if found is None or not await self._repeats(wanted, found, cached.state):
                 raise InterlockError(
                     "conflict", f"the id {run} belongs to a run with another principal, spec or inputs"
                 )
             return views.summary(cached.state)
 
+    async def _repeats(self, wanted: Submitted, found: Submitted, state: RunState) -> bool:
+        """Whether a submission is the run's own again. Comments and layout in the spec do not count."""
+        if wanted.fingerprint == found.fingerprint:
+            return True
+        ours, theirs = (canonical_digest([each.principal, each.inputs]) for each in (wanted, found))
+        if ours != theirs or wanted.is_call:
+            return False
+        specs = (wanted.spec, found.spec, *(each.spec for each in state.revisions))
+        document, *known = [await self._documents.get_or_create(each, self._document) for each in specs]
+        return document in known
+
+    async def _document(self, spec: str) -> str:
+        """Returns a digest of what a stored spec says, or else of its text if it cannot be parsed."""
+        text = (await self._journal.get_blob(spec)).decode()
+        with suppress(InterlockError):
+            return canonical_digest((await asyncio.to_thread(parse, text)).value)
+        return spec
+
     async def _compile(self, text: str, principal: str | None) -> Compilation:
-        catalog, library = await self._get_catalog(), await self._callees.library(text)
+        catalog, library = await self._get_catalog(), await self.callees.library(text)
         settings = await people.current(self._journal, self._settings, principal)
         return await asyncio.to_thread(compile_text, text, catalog, settings, principal, library)
 

@@ -8,6 +8,7 @@ from interlock.contracts import events as e
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import Agent, ModelCall
 from interlock.contracts.prompts import Prompt
+from interlock.contracts.step_ref import StepRef
 from interlock.contracts.views import Usage
 from interlock.services.plan.context import DecisionContext
 
@@ -55,6 +56,6 @@ def _is_about_spending(context: DecisionContext, task: e.TaskOpened) -> bool:
     agent and has no candidate for a judge.
     """
     status, candidate = context.state.opened_from[task.id]
-    calls_model = candidate is not None or isinstance(context.ir.step(task.step), Agent)
+    calls_model = candidate is not None or isinstance(context.ir.steps.get(StepRef.parse(task.step).id), Agent)
     over_budget = task.failure is not None and task.failure.code == "budget_exceeded"
     return over_budget and calls_model and status in ("ready", "retrying", "deferred")

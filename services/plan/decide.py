@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from interlock.contracts import events as e
 from interlock.contracts.cel import expressions, ir_version
 from interlock.contracts.errors import UNCATCHABLE, Failure, InterlockError
-from interlock.contracts.ir import IR, Branch, Collect, Group, Loop, Undo
+from interlock.contracts.ir import IR, Branch, Collect, Group, Handler, Loop, Undo
 from interlock.contracts.program import Program
 from interlock.journal.run import interrupts
 from interlock.journal.run.state import OVERTIME, ROLLBACK, RunState, Thread
@@ -104,14 +104,20 @@ def _advance(context: DecisionContext) -> Events:
         return [event for name in thread.active for event in advance(context, context.state.steps[name])]
     if thread.name == OVERTIME:
         return [e.TimeBudgetRenewed(context.now)]
+    return [move_on(context)]
+
+
+def move_on(context: DecisionContext) -> e.PlanEvent:
+    """Returns the event that takes a thread with no active step onwards from its node."""
+    thread = context.thread
     node = context.ir.nodes[thread.node]
     if isinstance(node, Group):
-        return [context.move(node.next)]
+        return context.move(node.next)
     try:
-        return [_leave(context, node)]
+        return _leave(context, node)
     except InterlockError as error:
         [name] = context.names([node.id], thread.name, thread.loops)
-        return [e.ErrorRaised(thread.name, Failure(error.code, error.message, "plan", name, node.path))]
+        return e.ErrorRaised(thread.name, Failure(error.code, error.message, "plan", name, node.path))
 
 
 def _leave(context: DecisionContext, node: Branch | Loop | Collect | Undo) -> e.PlanEvent:
@@ -154,13 +160,20 @@ def _unwind(context: DecisionContext, error: Failure) -> Events:
     if cause := interruption.cause_of(context, error):
         # No `catch` inside the interrupted block may take the error, or the block would go on.
         handlers = list(dropwhile(lambda each: each[0] != cause.armed.handler, handlers))
+    if entered := catch(context, handlers, error):
+        return [entered]
+    return [e.ItemFinished(thread.name)] if thread.step else [e.Halted("failed", error)]
+
+
+def catch(context: DecisionContext, handlers: list[tuple[int, Handler]], error: Failure) -> e.NodeEntered | None:
+    """Returns the thread's move to the first `catch` of these handlers that takes the error, if one does."""
     for index, handler in handlers:
         for arm, (codes, target) in enumerate(handler.catches):
             if not codes or error.code in codes:
-                entered = context.move(target, loops=thread.loops[: handler.loops], arm=arm, caught=index)
+                entered = context.move(target, loops=context.thread.loops[: handler.loops], arm=arm, caught=index)
                 details = interruption.details(context, index, handler) if handler.interrupt else {}
-                return [replace(entered, details=details | ({"reason": error.reason} if handler.gives_reason else {}))]
-    return [e.ItemFinished(thread.name)] if thread.step else [e.Halted("failed", error)]
+                return replace(entered, details=details | ({"reason": error.reason} if handler.gives_reason else {}))
+    return None
 
 
 def _stop_steps(context: DecisionContext) -> Events:

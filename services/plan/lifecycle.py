@@ -16,9 +16,11 @@ SHORT_PAUSE_S = 60.0
 def steer(program: Program | None, state: RunState, now: float) -> Decision:
     """Returns the decision about the whole run, if any, that must be made before any thread moves.
 
-    That decision starts, reopens or halts the run, or handles a spent time budget.
+    That decision starts, upgrades, reopens or halts the run, or handles a spent time budget.
     """
     checked = state.inbox.checked
+    if state.inbox.upgrade and (request := state.pending_upgrade):
+        return Decision(_upgrade(state, request))
     if state.finished and state.wanted_round > state.round:
         return Decision([e.Reopened(now), *(interruption.arm_again(program.ir, state, now) if program else ())])
     if state.halted or checked is None:
@@ -39,6 +41,13 @@ def steer(program: Program | None, state: RunState, now: float) -> Decision:
         entered = e.NodeEntered(OVERTIME, ir.overtime, context.move(ir.overtime).ready)
         return Decision([e.ThreadStarted(OVERTIME), entered])
     return Decision([], context.wake_at)
+
+
+def _upgrade(state: RunState, request: e.UpgradeRequested) -> Events:
+    """Returns the events that move the run to a new revision. No stage acts on them, so they share one record."""
+    tasks = (state.steps[name].task for name in (*request.restarted, *request.retired))
+    restarts = (e.Restarted(name, "person") for name in request.restarted)
+    return [*(e.TaskClosed(task, "replaced") for task in tasks if task), e.Upgraded(), *restarts, *request.pauses]
 
 
 def _begin(context: DecisionContext) -> Events:

@@ -122,6 +122,8 @@ class Plan:
         for move in islice(scheduler.moves(program, state, header), _MOVES_PER_DECISION):
             events += move
             moves += 1
+            if state.ir != ir:
+                return events, False  # The run has been upgraded, and its next moves need the new program.
             if isinstance(last := move[-1], (e.Propose, e.Prepare)):
                 events += await self._fuser.answer_now(state, cause, last)
         return events, moves < _MOVES_PER_DECISION

@@ -20,7 +20,7 @@ def next_undo(context: DecisionContext, targets: tuple[str, ...] | None) -> Node
     state, thread = context.state, context.thread
     for name, receipt in reversed(state.inbox.receipts.items()):
         ref = StepRef.parse(name)
-        if receipt.reused or ref.is_undo or _taken(context, ref.undo.name):
+        if receipt.reused or ref.is_undo or name not in state.steps or _taken(context, ref.undo.name):
             continue
         if targets is None:
             effect = context.ir.step(name)

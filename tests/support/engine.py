@@ -73,6 +73,7 @@ def require_snapshots_agree(export):
         if number % (1 + len(messages) // 20) == 0:
             parts.append(snapshots.encode(part := snapshots.next_part(cached)))
             cached.saved = (head := snapshots.next_head(cached, part, "")).saved
+            parts = parts[-len(head.saved.parts) :]  # An upgrade starts them afresh.
             back = snapshots.restored(
                 snapshots.decode_head(snapshots.encode(head)), [*map(snapshots.decode_part, parts)]
             )

@@ -1,4 +1,4 @@
-"""The commands for runs: `run`, `publish`, `show`, `resume`, `cancel` and `signal`."""
+"""The commands for runs: `run`, `publish`, `show` and `signal`."""
 
 import os
 import re
@@ -13,9 +13,9 @@ from typer import Argument, Option
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.names import TOKEN
 from interlock.services.cli import text
+from interlock.services.cli.commands.steering import cancel, resume, upgrade
 from interlock.services.cli.invocation import Invocation, exit_status
 from interlock.services.cli.options import Detach, Redact
-from interlock.services.cli.terminal import DONE
 
 RunId = Annotated[str, Argument(metavar="RUN")]
 
@@ -116,30 +116,6 @@ def show(
         call.terminal.result(view, text.run(view, with_revision=True))
 
 
-def resume(call: Invocation, run: RunId, detach: Detach = False) -> int:
-    """Continue an interrupted run, or retry a failed run's step."""
-    return exit_status(call.follow(lambda client: client.resume(run, detach=detach)))
-
-
-def cancel(
-    call: Invocation,
-    run: RunId,
-    rollback: Annotated[bool, Option("--rollback", help="Also undo its effects, newest first.")] = False,
-    overrule_reuse: Annotated[
-        bool,
-        Option("--overrule-reuse", help="With --rollback, for operators: undo even what other runs have reused."),
-    ] = False,
-    detach: Detach = False,
-) -> int:
-    """Stop a run, once its effects in flight are settled."""
-    if overrule_reuse and not rollback:
-        raise InterlockError("invalid_request", "--overrule-reuse applies only with --rollback")
-    view = call.follow(
-        lambda client: client.cancel(run, rollback=rollback, overrule_reuse=overrule_reuse, detach=detach)
-    )
-    return DONE if view.status == "cancelled" and view.error is None else exit_status(view)
-
-
 def signal(
     call: Invocation,
     run: RunId,
@@ -153,4 +129,4 @@ def signal(
     return exit_status(call.follow(lambda client: client.signal(run, name, payload, about=about, detach=detach)))
 
 
-COMMANDS = (run, publish, show, resume, cancel, signal)
+COMMANDS = (run, publish, show, resume, cancel, upgrade, signal)

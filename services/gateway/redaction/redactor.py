@@ -39,6 +39,7 @@ class Redaction:
         self._flow = SecretFlow(ir, catalog) if ir else None
         self._paths: dict[str, set[Parts]] = defaultdict(set)
         self._copies = Copies(())
+        self._inherited_labels = state.revisions[-1].inherited_labels if state.revisions else ()
         self._ends = [name for name in state.steps if ir and written_by(ir.step(name)) == OUTPUT]
         self._secret_waits = tuple(f"({name})" for name in state.paused if self._reaches(name))
         self.has_secrets = self._flow.has_secrets if self._flow else not state.inbox.erased
@@ -108,7 +109,7 @@ class Redaction:
         )
 
     def _label(self, name: str, value: Json) -> Json:
-        if self._ir is None or self._flow is None:
+        if self._ir is None or self._flow is None or name in self._inherited_labels:
             return self._marker
         source = self._ir.telemetry.trace.get(name)
         is_secret = bool(source and self._reads_secret(source if "${" in source else f"${{{source}}}"))

@@ -115,8 +115,9 @@ def _grants(state: RunState, step: StepState, mutation_hash: str) -> tuple[e.Giv
     grants = (
         e.GivenApproval(task, approval.principal, state.tasks[task].roles, mutation_hash, approval.escalated_to)
         for task in step.approvals
-        if state.inbox.decisions[task].verdict == "approved"
-        for approval in state.inbox.approvals[task].values()
+        # A task that an upgrade replaced has no decision.
+        if task not in state.inbox.decisions or state.inbox.decisions[task].verdict == "approved"
+        for approval in state.inbox.approvals.get(task, {}).values()
         if approval.hash == mutation_hash
     )
     return tuple(grant for grant in grants if grant.name not in step.void)

@@ -31,7 +31,7 @@ def advance(context: DecisionContext, step: StepState, definition: _FanOutStep) 
     if not fan.failed and fan.started < total:
         events: Events = []
         for index in range(fan.started, min(total, fan.started + free_slots(fan, definition))):
-            item, node = _item(StepRef.parse(step.name), definition, fan, index)
+            item, node = item_start(StepRef.parse(step.name), definition, fan, index)
             events += [e.ThreadStarted(item, step.name), context.move(node, thread=item, loops=())]
         return events
     if fan.live:
@@ -47,7 +47,7 @@ def advance(context: DecisionContext, step: StepState, definition: _FanOutStep) 
     return [commands.offer(context, step, collected if isinstance(definition, ForEach) else collected[0])]
 
 
-def _item(step: StepRef, definition: _FanOutStep, fan: FanOut, index: int) -> tuple[str, int]:
+def item_start(step: StepRef, definition: _FanOutStep, fan: FanOut, index: int) -> tuple[str, int]:
     """Returns the name of an item's thread, and the node where it starts."""
     if isinstance(definition, Parallel):
         return step.branch(branch := fan.source.items[index]), definition.branches[branch]
