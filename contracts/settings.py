@@ -17,6 +17,7 @@ from interlock.contracts.model_settings import ModelSource
 from interlock.contracts.names import as_principal
 from interlock.contracts.notices import ConsoleUrl, Subscriptions
 from interlock.contracts.oidc_settings import Oidc
+from interlock.contracts.principal_literals import require_lower_case
 from interlock.contracts.schedules import LOCAL_PRINCIPAL, Schedules
 from interlock.contracts.spec import CapabilityName
 from interlock.contracts.task_options import Escalate
@@ -39,6 +40,7 @@ def _rule_condition(source: str) -> str:
         expressions.type_check(expressions.environment(RULE_VARIABLES), source)
     except expressions.ExpressionError as error:
         raise InvalidValue(error.problem, error.hint) from None
+    require_lower_case(source)
     return source
 
 

@@ -7,7 +7,7 @@ COPY journal /source/journal
 COPY services /source/services
 COPY pytest_interlock /source/pytest_interlock
 COPY examples /source/examples
-RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[console,mcp,models,notify,tracing]' \
+RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[console,mcp,models,notify,oidc,tracing]' \
     && rm -rf /source \
     && useradd --uid 1000 --create-home interlock \
     && install -d -o interlock /project /project/.interlock /project/signing /secrets

@@ -18,6 +18,7 @@ from interlock.services.host.local import children, crash_switch
 from interlock.services.host.local.children import Child
 from interlock.services.host.local.scraping import ServiceMetrics
 from interlock.services.host.nats import server
+from interlock.services.host.nats.live_logins import LiveLogins
 from interlock.services.host.observability.probes import Probes
 from interlock.services.project import Project
 
@@ -37,7 +38,7 @@ class Stack:
         self.services: dict[str, Child] = {}
         self.http: dict[str, str | None] = {}
         """Where each service serves its metrics, if it does."""
-        self._flags = flags
+        self._flags, self._logins = flags, LiveLogins(project, self.folder)
         self._stderr = subprocess.DEVNULL if quiet else None
 
     async def start_server(self, port: int) -> None:
@@ -78,6 +79,8 @@ class Stack:
                 if self.server and self.server.poll() is not None:
                     log.warning("nats-server died, and is being started again")
                     await self.start_server(urlsplit(self.url).port or 0)
+                elif self.server:
+                    self._logins.follow(self.server)
                 for stage in [stage for stage, child in self.services.items() if child.poll() is not None]:
                     log.warning("a service died, and is being started again", extra={"stage": stage})
                     await self.start_service(stage, {crash_switch.VARIABLE: ""})
