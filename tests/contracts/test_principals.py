@@ -62,6 +62,19 @@ def test_ambiguous_or_unsafe_settings_are_refused(written, problem):
         Settings.model_validate(written)
 
 
+@pytest.mark.parametrize(
+    "when", ["principal == 'X'", "'X' != key_owner", "principal in ['bot', \"X\"]", "workflow_owner.endsWith('X')"]
+)
+def test_a_rule_that_names_an_address_in_capitals_is_refused(when):
+    def settings(address):
+        condition = when.replace("X", address) + " && args.principal == 'Payee@Example.com'"
+        return Settings.model_validate({"policy": [{"name": "no", "deny": "*", "when": condition}]})
+
+    assert settings("dave@example.com").policy
+    with pytest.raises(ValidationError, match="no principal can match"):
+        settings("Dave@example.com")
+
+
 def test_doctor_does_not_count_the_holders_of_a_role_that_the_provider_grants():
     escalate = {"after": "1d", "role": "finance"}
     rule = {"name": "two", "require_approval": "pay", "approvers": "finance", "count": 2, "escalate": escalate}

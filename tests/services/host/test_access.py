@@ -139,6 +139,12 @@ async def test_a_client_is_only_itself_and_never_reaches_a_stream(secured):
     assert shell.json("erase", "r", "--as", "admin")["erased"]
     assert shell.json("audit", "r")["ok"]
 
+    # `up` gives a new principal a login, and takes a removed one's, while it runs.
+    secured.refund_project.edit("interlock.yaml", "outsider: {}", "Eve@example.com: {roles: [auditor]}")
+    await until(lambda: shell("runs", "--as", "eve@example.com", status=None).status == 0)
+    assert shell.json("audit", "r", "--as", "eve@example.com")["ok"]
+    assert "the login outsider" in shell("runs", "--as", "outsider", status=None).err
+
 
 async def test_execute_cannot_write_an_approval_even_through_the_jetstream_api(secured):
     before, execute = await secured.streams(), await secured.login("service.execute")
