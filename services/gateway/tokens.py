@@ -66,7 +66,8 @@ class Tokens:
         found = {
             key: view for key, view in (await self._stored()).items() if view.name == name and id in (None, view.id)
         }
-        if not found:
+        # A repeated request is no error, but a mistyped name or id must not pass for a revocation.
+        if not found and (id is not None or name not in await self._principals(name)):
             which = "no token" if id is None else f"no token with the id {id!r:.20}"
             raise InterlockError("not_found", f"{name} has {which}; `interlock token` lists the tokens")
         for key, view in found.items():
@@ -86,7 +87,7 @@ class Tokens:
             is_expired = view.expires_at and self._journal.now() >= datetime.fromisoformat(view.expires_at).timestamp()
             if not is_expired and view.name in await self._principals(view.name):
                 return view
-        raise InterlockError("not_found", "this token is unknown, expired or revoked, or its principal is gone")
+        raise InterlockError("not_found", "no valid token has this hash")
 
     async def _principals(self, name: str) -> list[str]:
         """Returns the listed principals, and `name` too if the OpenID provider gives it a role."""

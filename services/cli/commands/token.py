@@ -26,7 +26,8 @@ def token(
         call.terminal.result({"tokens": found}, listing if found else "no tokens")
         return
     change = call.ask(lambda client: client.token(name, expires=expires, revoke=revoke, id=id))
-    call.terminal.result(change, change.token or f"revoked for {change.name}: {', '.join(change.revoked)}")
+    revoked = ", ".join(change.revoked) or "nothing, as it has no token"
+    call.terminal.result(change, change.token or f"revoked for {change.name}: {revoked}")
     if change.token and not call.terminal.as_json:
         call.terminal.note(f"This token acts as {change.name}, and cannot be shown again. Its id is {change.id}.")
 

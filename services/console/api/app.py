@@ -13,12 +13,11 @@ from starlette.types import Receive, Scope, Send
 
 from interlock.contracts import bus_replies, verbs
 from interlock.contracts.errors import ErrorCode, InterlockError, did_you_mean
-from interlock.contracts.names import CONSOLE
 from interlock.contracts.throttles import parse_rate
 from interlock.contracts.tokens import Api, hash_of
 from interlock.contracts.verbs import VERBS, Verb
-from interlock.journal.lru import LruCache
 from interlock.services.client.transport import Transport
+from interlock.services.console import sessions
 from interlock.services.console.api import openapi
 from interlock.services.console.api.rates import RateLimit
 from interlock.services.console.api.statuses import status_of
@@ -30,6 +29,7 @@ MAX_BODY_BYTES = 1_000_000
 WRONG_TOKENS_PER_MINUTE = 60
 _BODY_TIMEOUT_S = 30
 _DOCUMENT = "openapi.json"
+_NOT_VALID = "this token is unknown, expired or revoked, or its principal is gone"
 # The transport sends a request again if its reply is lost. With an id, each of these then counts once.
 _TAKE_AN_ID = (verbs.Submit, verbs.Signal, verbs.RunSchedule)
 
@@ -44,10 +44,6 @@ class _Refused(InterlockError):
 
 def _too_many(what: str, wait_s: int) -> _Refused:
     return _Refused(429, "overloaded", f"too many {what}; try again in {wait_s}s", {"Retry-After": str(wait_s)})
-
-
-def _unauthorized(message: str) -> _Refused:
-    return _Refused(401, "forbidden", message, {"WWW-Authenticate": "Bearer"})
 
 
 def _reply(body: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -73,8 +69,6 @@ class HttpApi:
         self._transport = transport
         self._requests = RateLimit(*parse_rate(settings.rate))
         self._wrong_tokens = RateLimit(WRONG_TOKENS_PER_MINUTE, 60)
-        # The principals of the hashes that were valid when last used. This is for the limits, and authorizes nothing.
-        self._known: LruCache[str, str] = LruCache(10_000)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -88,7 +82,7 @@ class HttpApi:
 
     async def _answer(self, request: Request) -> Response:
         name = request.scope["path"].removeprefix("/api/v1/")
-        if name in (_DOCUMENT, f"/api/{_DOCUMENT}") and request.method in ("GET", "HEAD"):
+        if name == _DOCUMENT and request.method in ("GET", "HEAD"):
             return _reply(_document())
         principal = await self._admit(request)
         if name not in VERBS:
@@ -102,33 +96,26 @@ class HttpApi:
         return _reply(reply, 200 if reply["ok"] else status_of(reply["error"].code))
 
     async def _admit(self, request: Request) -> str:
-        """Returns the token's principal, if the token is valid now and the request is within the limits."""
+        """Returns the token's principal, if the token is valid now and the principal is within its rate."""
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not (hashed := hash_of(token.strip())):
-            raise _unauthorized("send `Authorization: Bearer TOKEN`, with a token from `interlock token NAME`")
-        address, known = request.client.host if request.client else "", self._known.get(hashed)
-        # Behind a proxy all callers have one address, so wrong tokens must not lock out the tokens that are in use.
-        if not known and (wait_s := self._wrong_tokens.wait_s(address)):
+        hashed = hash_of(token.strip()) if scheme.lower() == "bearer" else None
+        if hashed and (principal := await self._principal_of(hashed)):
+            if wait_s := self._requests.take(principal):
+                raise _too_many("requests", wait_s)
+            return principal
+        # Behind a proxy all callers have one address. So this limit comes last, and never holds up a valid token.
+        if wait_s := self._wrong_tokens.take(request.client.host if request.client else ""):
             raise _too_many("wrong tokens from this address", wait_s)
-        if known:
-            self._count(known)
-        verify = verbs.VERIFY_TOKEN
+        message = _NOT_VALID if hashed else "send `Authorization: Bearer TOKEN`, with a token from `interlock token`"
+        raise _Refused(401, "forbidden", message, {"WWW-Authenticate": "Bearer"})
+
+    async def _principal_of(self, hashed: str) -> str | None:
         try:
-            principal = (await self._transport.request(CONSOLE, verify.name, {"hash": hashed}, verify.reply)).name
+            return (await sessions.ask(self._transport, verbs.VERIFY_TOKEN, verbs.VerifyToken(hashed))).name
         except InterlockError as error:
             if error.code != "not_found":
                 raise
-            self._known.drop(hashed)
-            self._wrong_tokens.count(address)
-            raise _unauthorized(error.message) from None
-        if not known:
-            self._count(self._known.put(hashed, principal))
-        return principal
-
-    def _count(self, principal: str) -> None:
-        if wait_s := self._requests.wait_s(principal):
-            raise _too_many("requests", wait_s)
-        self._requests.count(principal)
+            return None
 
 
 async def _read(request: Request) -> bytes:

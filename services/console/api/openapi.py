@@ -35,7 +35,7 @@ def document() -> dict[str, Any]:
             "post": {
                 "operationId": verb.name,
                 "summary": verb.summary,
-                "requestBody": _json(request),
+                "requestBody": {"required": True, **_json(request)},
                 "responses": {"200": {"description": "Done.", **_json({"allOf": [_ACCEPTED, reply]})}, **refusals},
             }
         }

@@ -16,11 +16,9 @@ class RateLimit:
         self._requests, self._period_s, self._now = requests, period_s, now
         self._periods: LruCache[str, tuple[float, int]] = LruCache(_MAX_CALLERS)
 
-    def wait_s(self, caller: str) -> int:
-        """Returns the whole seconds until the caller may make another request, or 0 if it may now."""
-        ends_at, used = self._periods.get(caller) or (0, 0)
-        return max(0, math.ceil(ends_at - self._now())) if used >= self._requests else 0
-
-    def count(self, caller: str) -> None:
-        now, (ends_at, used) = self._now(), self._periods.get(caller) or (-math.inf, 0)
-        self._periods.put(caller, (ends_at, used + 1) if now < ends_at else (now + self._period_s, 1))
+    def take(self, caller: str) -> int:
+        """Counts a request. Returns 0 if it is allowed, and otherwise the whole seconds until the next period."""
+        now, period = self._now(), self._periods.get(caller)
+        ends_at, used = period if period and now < period[0] else (now + self._period_s, 0)
+        self._periods.put(caller, (ends_at, used + 1))
+        return math.ceil(ends_at - now) if used >= self._requests else 0

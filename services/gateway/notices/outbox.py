@@ -105,6 +105,7 @@ class Outbox:
                 sender = outbox._senders[name] = sender_for(subscription)
             except NotSent as failure:
                 outbox._problems[name] = failure.reason
+                log.info("this process cannot send notices", extra={"endpoint": name, "reason": failure.reason})
                 continue
             await journal.queues.consume(_queue(name), partial(outbox._deliver, name), sender.concurrency)
         return outbox

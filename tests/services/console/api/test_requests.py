@@ -6,6 +6,7 @@ import logging
 
 import httpx2
 import jsonschema_rs
+import msgspec
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
@@ -13,7 +14,9 @@ from openapi_spec_validator import validate
 
 from interlock.contracts import verbs
 from interlock.contracts.errors import InterlockError, Unavailable
+from interlock.contracts.names import principal_token
 from interlock.contracts.tokens import hash_of, new_token
+from interlock.journal import people
 from interlock.services.console.api import app, openapi
 from interlock.services.console.api.rates import RateLimit
 from tests.support.engine import PRINCIPALS, spec
@@ -65,7 +68,8 @@ def api(engine):
     return Api(engine)
 
 
-async def test_the_document_is_valid_needs_no_token_and_has_every_verb(api):
+async def test_the_document_is_valid_needs_no_token_and_has_every_verb(api, monkeypatch):
+    monkeypatch.setattr(app, "WRONG_TOKENS_PER_MINUTE", len(verbs.VERBS))
     document = (await (await api.start()).http.get("openapi.json")).json()
     validate(document)
     assert list(document["paths"]) == [f"/api/v1/{name}" for name in verbs.VERBS]
@@ -144,12 +148,29 @@ async def test_a_token_is_stored_hashed_and_stops_when_revoked_expired_or_its_pr
     assert await statuses() == [401, 401, 401, 401]
 
 
+async def test_a_token_of_a_person_from_the_provider_has_the_roles_that_the_provider_gives_now(api, engine):
+    issuer, name = "https://login.example.com", "dave@example.com"
+    engine.settings["oidc"] = {
+        "issuer": issuer,
+        "client_id": "c",
+        "secret_env": "S",
+        "roles": {"map": {"ops": "operator", "ap": "finance"}},
+    }
+    await (await api.start())("admin", "token", 404, name=name)
+    for groups, status in (["ops"], 200), (["ap"], 403), ([], 401):
+        person = people.Person(issuer=issuer, groups=tuple(groups), confirmed_at=engine.now())
+        await engine.journal.tables.put(people.TABLE, principal_token(name), msgspec.json.encode(person))
+        await api(name, "tokens", status)
+
+
 async def test_only_an_operator_handles_tokens_and_only_for_principals_that_exist(api):
     await api.start()
     for verb, body in (("token", {"name": "boss"}), ("token", {"name": "boss", "revoke": True}), ("tokens", {})):
         await api("boss", verb, 403, **body)
     assert "did you mean 'boss'" in (await api("admin", "token", 404, name="bos"))["error"]["message"]
-    await api("admin", "token", 404, name="stranger", revoke=True)
+    await api("admin", "token", 404, name="bos", revoke=True)
+    await api("admin", "token", 404, name="boss", revoke=True, id="0")
+    assert (await api("admin", "token", name="stranger", revoke=True))["revoked"] == []
     await api("admin", "token", 400, name="service.console")
     for wrong in (
         {"expires": "soon"},
@@ -223,7 +244,6 @@ async def test_one_principal_over_its_rate_or_a_flood_of_wrong_tokens_locks_nobo
     assert sorted(statuses) == [200, 200, 200, 429, 429]
     refused = await api.post((await api.admin.token("bot")).token, "runs")
     assert refused.status_code == 429 and 3000 < int(refused.headers["retry-after"]) <= 3600
-    await api("boss", "runs")
     wrong = [(await api.post(new_token(), "runs")).status_code for _ in range(app.WRONG_TOKENS_PER_MINUTE + 1)]
     assert wrong == [401] * app.WRONG_TOKENS_PER_MINUTE + [429]
     await api("boss", "runs")
@@ -233,7 +253,5 @@ def test_a_rate_starts_afresh_after_its_period():
     now = [0.0]
     limit, waits = RateLimit(2, 60, lambda: now[0]), []
     for now[0] in (0, 1, 1.5, 59.9, 60, 61, 62):
-        waits.append(limit.wait_s("a"))
-        if not waits[-1]:
-            limit.count("a")
+        waits.append(limit.take("a"))
     assert waits == [0, 0, 59, 1, 0, 0, 58]

@@ -30,8 +30,10 @@ async def test_a_mail_is_plain_text_with_the_link_last_and_is_sent_again_after_a
     await engine.run(ASK, {"text": HOSTILE}, id="r_1")
     await until(lambda: host_of(engine).outbox.counts["FINANCE_MAIL", "failed"] >= 2)
     await (await engine.client("boss")).answer(gone.id, 1)
+    await engine.close()
     box.reply = "250 OK"
     engine.skip(900)
+    await engine.settles()
     await until(lambda: box.mails)
     await engine.close()
 
