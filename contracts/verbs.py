@@ -85,7 +85,7 @@ class AboutRun(Request, frozen=True):
 
 
 class ListRuns(Request, frozen=True):
-    """A request for one page of runs. `before` is the id of the last run on the previous page."""
+    """A request for one page of runs. `before` is the id or the cursor of the last run on the previous page."""
 
     status: RunStatus | None = None
     workflow: str | None = None

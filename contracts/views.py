@@ -151,6 +151,8 @@ class ListedRun(RunSummary, frozen=True, kw_only=True):
 
     labels: dict[str, Json] = {}
     """The run's labels, with secrets redacted and long values cut short. `show` has them whole."""
+    cursor: str | None = None
+    """The run's place in the list. As `before`, it gives the next page even if the run has changed since."""
 
 
 class Tick(Struct, frozen=True, kw_only=True):

@@ -64,3 +64,7 @@ class SetAside(Event, frozen=True, tag="set_aside"):
     reason: str
     blocks: bool = True
     """Whether the run waits for `resume`. It is False for bytes that were never part of the run."""
+    capability: str | None = None
+    """The capability, if the record holds a command for one."""
+    command: tuple[str, int] | None = None
+    """The command's step and number, if stopping the step also ends the wait for `resume`."""

@@ -17,7 +17,7 @@ from interlock.contracts.prompts import Message
 from interlock.contracts.step_ref import StepRef
 from interlock.contracts.views import EffectState, EffectView, Run, RunStatus, RunSummary, StepView, Task
 from interlock.journal import routing
-from interlock.journal.run.state import RunState, StepState
+from interlock.journal.run.state import ROLLBACK, RunState, StepState
 from interlock.journal.subjects import ATTEST, Queue
 
 _MAX_SUCCESS_STEPS, _MAX_SUCCESS_BYTES = 100, 16 * 1024
@@ -31,13 +31,26 @@ def status(state: RunState) -> RunStatus:
     if state.ended and state.halted:
         return state.halted.status
     parked = state.parked and state.seen >= state.inbox.last_request
-    return "waiting" if parked or state.inbox.set_aside else "running"
+    return "waiting" if parked or (state.inbox.set_aside and set_aside(state)) else "running"
+
+
+def set_aside(state: RunState) -> list[tuple[str, e.SetAside]]:
+    """Returns the set-aside records that the run waits for, each with the stage that could not handle it."""
+
+    def is_awaited(name: str, turn: int) -> bool:
+        if (step := state.steps.get(name)) is None:
+            return True
+        is_stopping = isinstance(step.command, e.Withdraw) or (step.thread != ROLLBACK and state.cancel_in(state.round))
+        return step.turn == turn and step.status in ("running", "paused") and not is_stopping
+
+    found = () if state.ended else state.inbox.set_aside.values()
+    return [(stage, aside) for stage, aside in found if aside.command is None or is_awaited(*aside.command)]
 
 
 def error(state: RunState) -> Failure | None:
     if state.ended and state.finished:
         return state.finished.failure
-    for stage, aside in state.inbox.set_aside.values():
+    for stage, aside in set_aside(state):
         return Failure("set_aside", f"{stage} could not handle record {aside.record}: {aside.reason}", stage)
     doubts = (task.failure for task in open_tasks(state) if task.kind == "reconcile")
     return next(doubts, None)
@@ -93,14 +106,14 @@ def run_view(state: RunState, ir: IR | None, attended: set[Queue] | None = None)
 def success(state: RunState) -> Success | None:
     """Returns how a finished run will look once it is attested, if it is a small run that simply succeeded.
 
-    A run with a data key has none, because a `Success` is not encrypted. Nor has one that ever needed a person or
+    A run with a data key has none, because a `Success` is not encrypted. Nor has one that ever waited or
     that has labels, because the gateway must read that run to correct its index.
     """
     if not (state.finished and state.halted and state.halted.status == "succeeded"):
         return None
     if state.inbox.key or state.tasks or state.inbox.was_set_aside or state.round or state.labels:
         return None
-    if len(state.steps) > _MAX_SUCCESS_STEPS:
+    if state.stops > 1 or len(state.steps) > _MAX_SUCCESS_STEPS:
         return None
     view = replace(run_view(state, None), status="succeeded", output=state.halted.output)
     found = Success(view, replace(summary(state), status="succeeded"))
@@ -206,7 +219,7 @@ def _pauses(state: RunState) -> Iterator[str]:
             yield f"{instant_text(step.until)} ({'to retry ' if step.status == 'retrying' else ''}{name})"
         elif step.status == "running" and (throttle := _throttle(state, step)):
             yield f"the throttle {throttle} ({name})"
-    if state.inbox.set_aside and not state.ended:
+    if set_aside(state):
         yield "resume"
 
 

@@ -175,6 +175,7 @@ class Gateway:
                 try:
                     if events:
                         await self._redeliver(state, events[-1])
+                        await index.wake(self._journal, state)
                         # A decision must not pass a planner's record that closes its task when a time runs out.
                         task = state.tasks[events[-1].task] if isinstance(events[-1], e.TaskDecided) else None
                         is_timed = bool(task and (state.watching or task.expires_at))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from interlock.contracts.envelopes import Malformed, Success
-from interlock.contracts.events import Attested, Finished, LabelsAnnounced, TasksAnnounced
+from interlock.contracts.events import Attested, Finished, LabelsAnnounced, Parked, TasksAnnounced
 from interlock.contracts.ir import IR
 from interlock.contracts.names import principal_token
 from interlock.contracts.schedules import schedule_of
@@ -23,6 +23,7 @@ from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, OpenedRecord
 from interlock.services.gateway import access, erasure, index, labels
 from interlock.services.gateway.disclosure import Disclosure
+from interlock.services.gateway.index_backfill import Backfill
 from interlock.services.gateway.label_index import LabelIndex
 from interlock.services.gateway.notices.outbox import Outbox
 from interlock.services.gateway.redaction.redactor import Redaction
@@ -60,8 +61,10 @@ class Notify:
         self._disclosure = Disclosure(journal, settings)
         self._labels = LabelIndex(journal, runs, self._disclosure)
         self._resting: LruCache[str, _Rest] = LruCache(1024)
+        self._backfill = Backfill(journal)
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
+        await self._backfill.ensure()
         async with self._runs.lock(message.envelope.run):
             if isinstance(message.event, LabelsAnnounced):
                 return await self._index_labels(message, timer)
@@ -74,6 +77,9 @@ class Notify:
             cached = await self._load(message, timer)
             state, event = cached.state, message.event
             if not state.exists:
+                return Outcome()
+            if timer and isinstance(event, Parked):
+                await index.wake_if_due(self._journal, state)
                 return Outcome()
             ir = await self._journal.ir(state.ir) if state.ir else None
             retention_s = ir.telemetry.retention_s if ir and state.ended else None
@@ -98,7 +104,8 @@ class Notify:
                     await self._outbox.add(cached, message)
             if state.ended and len(cached.links) <= _MAX_RECORDS_TO_EVICT:
                 self._runs.forget(state.run)
-        return Outcome(again_at=erase_at)
+            wakes_at = index.wakes_at(state) if isinstance(event, Parked) and not state.ended else None
+        return Outcome(again_at=erase_at or wakes_at or None)
 
     async def _announce_tasks(self, state: RunState, ir: IR, event: TasksAnnounced) -> None:
         """Sends each task to those who may decide it. A reminder or escalation leaves out those who approved."""

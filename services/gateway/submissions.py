@@ -112,7 +112,7 @@ class Submissions:
         origin = Origin(run, trace=f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01", key=key)
         stored, listed = await asyncio.gather(
             self._journal.append("gateway", routing.reader(event), origin, [event], expect=0, whole_run=True),
-            index.add(self._journal, summary),
+            index.add(self._journal, summary, event.spec),
             return_exceptions=True,
         )
         if isinstance(stored, Conflict):

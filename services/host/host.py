@@ -29,6 +29,7 @@ from interlock.services.gateway.api import Gateway
 from interlock.services.gateway.notices.outbox import Outbox
 from interlock.services.gateway.notify import Notify, Publish
 from interlock.services.host.delivery import DeliveryHandler
+from interlock.services.host.intake import Intake
 from interlock.services.parse.stage import Parse
 from interlock.services.plan.fusion.local_stages import Direct, LocalStages
 from interlock.services.plan.fusion.wiring import fuse
@@ -86,6 +87,7 @@ class Host:
         self._execute: Execute | None = None
         self._commit: Commit | None = None
         self._lifespans = Lifespans({})
+        self._intake: Intake | None = None
         self._local_stages: LocalStages | None = None
         self._heartbeat: asyncio.Task[None] | None = None
 
@@ -118,14 +120,18 @@ class Host:
         throttled = [queue for queue, stage in stages.items() if isinstance(stage, ThrottledStage)]
         # A waiting call keeps its delivery. The stage itself holds the working ones to `workers.concurrency`.
         slots |= dict.fromkeys(throttled, settings.workers.concurrency + MAX_WAITING)
+        tools = self.project.tools if self._execute else {}
+        self._intake = intake = Intake(journal, self.runs, tools, settings.workers.concurrency)
         if settings.workers.fuse:
             read = self._execute.answer if self._execute else None
             preview = self._commit.preview_unread if self._commit else None
             direct = Direct(judge, read, preview, partial(self._faults, "before_ack"))
             unfused = {*self.project.models, *(queue.pool for queue in throttled)}
             self._local_stages = fuse(journal, self.runs, stages, slots, unfused, self._watchers, skips, direct)
+        if self._local_stages:
+            self._local_stages.is_paused = intake.quarantine.is_closed
         for queue, stage in stages.items():
-            handler = DeliveryHandler(journal, queue, stage, self._faults, self._watchers)
+            handler = DeliveryHandler(journal, queue, stage, self._faults, self._watchers, intake)
             await journal.queues.consume(queue, handler, slots[queue])
         self.queues = list(stages)
         if not capabilities and (settings.tools or not settings.on_nats):
@@ -172,8 +178,10 @@ class Host:
             with suppress(Unavailable):
                 await catalog.announce_presence(self.journal, self._name, [*self.queues, *self._markers])
 
-    async def stop(self, timeout_s: float) -> None:
-        """Stops taking messages, and gives the messages in progress `timeout_s` seconds to finish."""
+    async def stop(self, timeout_s: float, finish_model_calls: bool = True) -> None:
+        """Stops taking messages, and gives those in progress `timeout_s` seconds to finish. Reads are given up."""
+        if self._intake:
+            self._intake.stop(finish_model_calls)
         if self._local_stages:
             self._local_stages.stopping = True
         if self.throttles:

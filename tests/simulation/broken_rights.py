@@ -11,6 +11,7 @@ from interlock.contracts.ledger_entries import Closed
 from interlock.journal.stage import Outcome
 from interlock.services.commit import moves, protocol, resending, reuse, stage, undo
 from interlock.services.gateway import access, decisions
+from interlock.services.host.relevance import Relevance
 from interlock.services.plan.steps import effect
 from tests.simulation.policies import Policy, settings_for
 
@@ -115,7 +116,10 @@ RULES = {
     ],
     "12-role": [(access, "why_not_decide", _whoever_sees_a_task_resolves_it)],
     "12-wait": [(stage._CommandHandler, "_wait", _a_blocked_step_never_looks_again)],
-    "12-stop-polling": [(protocol, "is_over", _a_dropped_step_is_not_over)],
+    "12-stop-polling": [
+        (protocol, "is_over", _a_dropped_step_is_not_over),
+        (Relevance, "is_in_doubt", lambda *_: False),
+    ],
     "13-policy": [(reuse, "refusal", partial(_reuse_ignores, "policy_denied"))],
     "13-encrypted": [(reuse, "refusal", partial(_reuse_ignores, "effect_conflict"))],
     "13-never-again": [(protocol, "next_move", _a_refused_reuse_is_sent)],

@@ -227,6 +227,9 @@ class SimulatedStorage:
     async def scan(self, table):
         return dict(self._broker.tables[table])
 
+    async def page(self, table, limit):
+        return list(reversed(self._broker.tables[table].items()))[:limit]
+
     async def put_secret(self, name, value):
         await self._travel()
         self._broker.secrets[name] = value

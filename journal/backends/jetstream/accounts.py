@@ -24,14 +24,14 @@ _READS = ("DIRECT.GET.*", "STREAM.MSG.GET.*", "CONSUMER.MSG.NEXT.*.*", f"STREAM.
 _SHARED_WRITES = ("interlock.blob.*.*", "interlock.timer.at.*.*.*", "interlock.table.workers.*")
 _GATEWAY_TABLES = (
     *("live", "runs", "failed", "needy", "owners", "workflows", "revisions"),
-    *("schedules", "labels", "labels.*", "snapshots-gateway"),
+    *("schedules", "labels", "labels.*", "lists.*", "snapshots-gateway"),
     *("notices", "tokens"),
 )
 _POOL_WRITES = ("interlock.table.catalog.*", "interlock.table.throttles.*")
 _OWN_WRITES = {
     "plan": ("interlock.table.snapshots-plan.*",),
-    "execute": _POOL_WRITES,
-    "commit": (*_POOL_WRITES, "interlock.table.keys.*", "interlock.ledger.*.commit"),
+    "execute": (*_POOL_WRITES, "interlock.table.tries-execute.*"),
+    "commit": (*_POOL_WRITES, "interlock.table.tries-commit.*", "interlock.table.keys.*", "interlock.ledger.*.commit"),
     "gateway": (
         *(f"interlock.table.{table}.*" for table in _GATEWAY_TABLES),
         *(f"interlock.table.{table}.*" for table in ("people", "accounts", "sessions", "unsent")),

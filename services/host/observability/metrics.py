@@ -76,6 +76,7 @@ class Metrics(logging.Filter):
         self._tasks = gauge("open_tasks", "Tasks that wait for a person.", "kind")
         self._task_age = gauge("oldest_task_age_seconds", "Age of the oldest of them.", "kind")
         self._set_aside = gauge("set_aside_messages", "Messages that wait for `resume`.")
+        self._set_aside_commands = gauge("set_aside_commands", "Commands that wait for `resume`.", "capability")
 
     def serves(self, queues: Sequence[Queue], models: Container[str], throttles: Throttles | None = None) -> None:
         """Creates at zero each series that these queues can produce.
@@ -155,8 +156,11 @@ class Metrics(logging.Filter):
         """
         now, runs, set_aside = journal.now(), 0, 0
         counts, oldest = dict.fromkeys(_TASK_KINDS, 0), dict.fromkeys(_TASK_KINDS, now)
+        commands = dict.fromkeys(await catalog.capabilities(journal), 0)
         async for entry in index.newest(journal, index.NEEDS_ATTENTION, first_page=1000):
             runs, set_aside = runs + 1, set_aside + entry.set_aside
+            for capability in entry.set_aside_calls:
+                commands[capability] = commands.get(capability, 0) + 1
             for kind, opened_at in entry.tasks.values():
                 counts[kind] += 1
                 oldest[kind] = min(oldest[kind], opened_at)
@@ -164,6 +168,9 @@ class Metrics(logging.Filter):
             self._tasks.labels(kind).set(counts[kind])
             self._task_age.labels(kind).set(now - oldest[kind])
         self._set_aside.set(set_aside)
+        self._set_aside_commands.clear()
+        for capability, count in commands.items():
+            self._set_aside_commands.labels(capability).set(count)
         return runs
 
 

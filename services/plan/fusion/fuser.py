@@ -54,7 +54,8 @@ class Delivery:
             events = self.answer.events
             return Opening(events, is_current, is_current) if events else Opening([leases.released(pending)])
         event, sequence = self.message.event, None if self.timer else self.message.record.sequence
-        if pending and leases.takes_over(pending, event, sequence):
+        is_cancelled_read = isinstance(pending, e.Invoke) and state.cancel_in(state.round)
+        if pending and leases.takes_over(pending, event, sequence) and not is_cancelled_read:
             return Opening([leases.released(pending)])
         may_lease = is_current and cached.position == sequence and leases.may_lease(state, event)
         compiled = self.answer.events if state.inbox.checked is None and not state.inbox.erased else ()

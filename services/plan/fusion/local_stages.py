@@ -96,10 +96,11 @@ class LocalStages:
         self._direct = direct
         self._watchers = watchers
         self.stopping = False
+        self.is_paused: Callable[[], bool] = bool
 
     def has_room(self, capability: str) -> bool:
         """Whether the capability is served here, and no delivered command is waiting for one of its slots."""
-        if self.stopping or capability not in self._pools:
+        if self.stopping or capability not in self._pools or self.is_paused():
             return False
         _, pool = self._pools[capability]
         return not (pool.queued and pool.slots.locked())
