@@ -11,8 +11,11 @@ from interlock.contracts.errors import ErrorCode, InterlockError
 from interlock.contracts.tools import NotApplied, TransientError
 from interlock.contracts.values import Json
 from interlock.services.adapters.adapter import UnstorableReceipt, describe
+from interlock.services.adapters.worker import wait_unless_stopped
 
 log = logging.getLogger("interlock")
+
+_TASK_NAME = "interlock tool"
 
 
 class ReadFailed(InterlockError):
@@ -31,7 +34,12 @@ class ReadFailed(InterlockError):
 
 def start(call: Awaitable[Json]) -> "asyncio.Task[Json]":
     """Runs tool code in its own asyncio task, so that a tool that ignores cancellation cannot block the caller."""
-    return asyncio.create_task(_without_exit(call))
+    return asyncio.create_task(_without_exit(call), name=_TASK_NAME)
+
+
+def is_any_running() -> bool:
+    """Whether any tool's code is running on this event loop."""
+    return any(task.get_name() == _TASK_NAME and not task.cancelling() for task in asyncio.all_tasks())
 
 
 async def _without_exit(call: Awaitable[Json]) -> Json:
@@ -41,14 +49,18 @@ async def _without_exit(call: Awaitable[Json]) -> Json:
         raise RuntimeError(f"the tool called exit({error.code!r})") from None
 
 
-async def finishes(task: "asyncio.Task[Json]", timeout_s: float) -> bool:
-    """Waits for a task that has just been started, and returns whether it finished in time. If not, cancels it."""
+async def finishes(task: "asyncio.Task[Json]", timeout_s: float, mutates: bool = True) -> bool:
+    """Waits for a task that has just been started, and returns whether it finished in time. If not, cancels it.
+
+    Unless it `mutates`, a worker that stops cancels it too, and this raises `Stopping`.
+    """
     deadline = (clock := asyncio.get_running_loop().time)() + timeout_s
     try:
         # A call that never waits is done after one turn of the event loop, and needs no timer.
         await asyncio.sleep(0)
         if not task.done():
-            await asyncio.wait([task], timeout=max(0, deadline - clock()))
+            left_s = max(0, deadline - clock())
+            await (asyncio.wait([task], timeout=left_s) if mutates else wait_unless_stopped(task, left_s))
     finally:
         if unfinished := task.cancel():
             task.add_done_callback(_take_error)
@@ -95,7 +107,7 @@ async def read(what: str, call: Awaitable[Json], timeout_s: float) -> Json:
     `UnstorableReceipt` is passed on, and so is a `ReadFailed` that an adapter raises.
     """
     task = start(_warn_if_blocking(what, call, timeout_s))
-    if not await finishes(task, timeout_s):
+    if not await finishes(task, timeout_s, mutates=False):
         raise ReadFailed("transient_tool_error", f"{what} did not answer within {timeout_s:g}s", unanswered=True)
     if task.cancelled():
         raise ReadFailed("tool_error", f"{what} failed: CancelledError")

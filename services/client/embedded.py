@@ -93,5 +93,6 @@ class Embedded:
             # Taking the lock waits for any start of the stages to finish, so that `stop` below stops all of them.
             async with self._starting:
                 self._delayed_start.cancel()
-        await self._host.stop(_DRAIN_WITHOUT_DISK_S if self._host.journal.storage.disk_fault else DRAIN_S)
+        timeout_s = _DRAIN_WITHOUT_DISK_S if self._host.journal.storage.disk_fault else DRAIN_S
+        await self._host.stop(timeout_s, finish_model_calls=False)
         await self._host.journal.storage.close()

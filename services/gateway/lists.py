@@ -1,15 +1,16 @@
 """The handlers of `runs`, `tasks` and `reindex`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from datetime import datetime
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict
 
-from interlock.contracts import run_filters, verbs
+from interlock.contracts import verbs
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.names import require_token
 from interlock.contracts.views import ListedRun, RunSummary, Task
@@ -20,6 +21,7 @@ from interlock.services.gateway import access, index, label_index, labels
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.disclosure import Disclosure, is_addressed_to
 from interlock.services.gateway.label_index import LabelIndex
+from interlock.services.gateway.run_search import Filter, RunSearch, Sieve, cursor_of, read_cursor
 
 RowT = TypeVar("RowT")
 ItemT = TypeVar("ItemT")
@@ -27,42 +29,10 @@ ItemT = TypeVar("ItemT")
 # The index lags a moment behind the journal. So for this many of the latest runs, tasks are read from the journal,
 # and labels are indexed before a search.
 _RECENT_RUNS = 10
-_FIRST_PAGE = 100
 _READS_AT_ONCE = 25
-_MAX_LABELS = 20
-# How far apart the clocks of two gateways may be, without `since` missing a run.
-_CLOCK_SKEW_S = 300
-
-
-class _Filter(NamedTuple):
-    """Which runs a caller has asked for."""
-
-    caller: Caller
-    request: verbs.ListRuns
-    labels: list[tuple[str, str]]
-    since: float
-
-    @staticmethod
-    def of(caller: Caller, request: verbs.ListRuns, now: float) -> "_Filter":
-        """Reads a request's filters, or raises `invalid_request`."""
-        pairs = list(run_filters.label_pairs(request.labels or {}))
-        if len(pairs) > _MAX_LABELS or [] in (request.labels or {}).values():
-            raise InterlockError("invalid_request", f"give each label a value, and at most {_MAX_LABELS} in all")
-        if request.error is not None:
-            run_filters.require_error_code(request.error)
-        return _Filter(
-            caller, request, pairs, 0 if request.since is None else run_filters.parse_since(request.since, now)
-        )
-
-    def matches(self, run: RunSummary) -> bool:
-        """Applies every filter but `labels`."""
-        return (
-            self.request.status in (None, run.status)
-            and self.request.workflow in (None, run.workflow)
-            and self.request.error in (None, run.error)
-            and (not self.since or datetime.fromisoformat(run.submitted_at).timestamp() >= self.since)
-            and access.may_see(self.caller, run)
-        )
+LISTS_AT_ONCE = 4
+# A client on NATS waits for 20 seconds, and the gateway is not told when one leaves.
+TIME_LIMIT_S = 15.0
 
 
 async def _collect(
@@ -83,67 +53,83 @@ async def _collect(
 
 
 class Lists:
-    """Lists runs and tasks from the index, a page at a time. A filter may read many rows to fill one page."""
+    """Lists runs and tasks from the index, a page at a time."""
 
     def __init__(self, journal: Journal, runs: RunCache, disclosure: Disclosure, label_search: LabelIndex) -> None:
         self._labels = label_search
         self._journal = journal
         self._runs = runs
         self._disclosure = disclosure
+        self.search = RunSearch(journal)
+        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def limited(self, caller: Caller) -> AsyncIterator[None]:
+        """Holds a list to its caller's share of the gateway, and stops it before a client would give up on it."""
+        turns = self._turns.setdefault(caller.name, asyncio.Semaphore(LISTS_AT_ONCE))
+        try:
+            async with asyncio.timeout(TIME_LIMIT_S), turns:
+                yield
+        except TimeoutError:
+            message = f"the list was not ready in {TIME_LIMIT_S:g}s; ask for fewer items, or for fewer lists at once"
+            raise InterlockError("too_large", message) from None
 
     async def runs(self, caller: Caller, request: verbs.ListRuns) -> verbs.RunList:
-        wanted = _Filter.of(caller, request, self._journal.now())
-        if request.before:
-            require_token(request.before, "a run's id")
-        if wanted.labels:
-            return verbs.RunList(await self._search(wanted))
+        wanted = Filter.of(caller, request, self._journal.now())
+        before = read_cursor(request.before)[0] if request.before else None
+        async with self.limited(caller):
+            tables = await self.search.tables(wanted)
+            sieve = Sieve(self._runs, wanted, not await self.search.backfill.is_done())
+            if wanted.labels:
+                return verbs.RunList(await self._by_labels(wanted, tables, sieve, before))
+            return verbs.RunList(await self._shown(self.search.entries(wanted, tables), wanted, sieve))
 
-        async def shown(entries: list[index.Entry]) -> list[ListedRun]:
-            return list(filter(None, await asyncio.gather(*(self._listed(entry, wanted) for entry in entries))))
+    async def _shown(
+        self, entries: AsyncIterator[index.Entry], wanted: Filter, sieve: Sieve, terms: Sequence[str] = ()
+    ) -> list[ListedRun]:
+        """Returns a page of the entries' runs that pass the filter and have the labels' terms."""
 
-        return verbs.RunList(await _collect(self._entries(wanted), shown, request.limit))
+        async def listed(entry: index.Entry) -> ListedRun | None:
+            row = await label_index.row_of(self._journal, entry.summary.run) if terms else None
+            return await self._listed(entry, wanted, row) if row is None or row.terms.issuperset(terms) else None
 
-    async def _entries(self, wanted: _Filter) -> AsyncIterator[index.Entry]:
-        """Yields the index's entries that may match, and stops at the first that was written before `since`."""
-        request = wanted.request
-        async for entry in index.newest(self._journal, index.table_for(request.status), request.before, request.limit):
-            if 0 < entry.written_at < wanted.since - _CLOCK_SKEW_S:
-                return
-            if entry.summary.status in index.LIVE_STATUSES or wanted.matches(entry.summary):
-                yield entry
+        async def shown(batch: list[index.Entry]) -> list[ListedRun]:
+            return list(filter(None, await asyncio.gather(*map(listed, batch))))
 
-    async def _search(self, wanted: _Filter) -> list[ListedRun]:
-        """Lists the runs that have all of the wanted labels, the one that was labelled last first."""
-        before, limit = wanted.request.before or None, wanted.request.limit
+        return await _collect(
+            (entry async for entry in entries if await sieve.passes(entry)), shown, wanted.request.limit
+        )
+
+    async def _by_labels(
+        self, wanted: Filter, tables: Sequence[str], sieve: Sieve, before: str | None
+    ) -> list[ListedRun]:
+        """Lists the runs that have all of the wanted labels. `tables` hold the runs that pass the other filters."""
         if before is None:
-            recent = await self._journal.tables.page(index.LIVE, _RECENT_RUNS)
-            await asyncio.gather(*(self._index_labels(run) for run, _ in recent))
+            await asyncio.gather(*map(self._index_labels, await self._recent()))
         elif not ((last := await self._summary(before)) and access.may_see(wanted.caller, last)):
             return []  # Otherwise the answer would say whether a run that the caller may not see has the label.
         terms = await self._labels.terms(wanted.labels)
+        [table] = await self.search.smallest([[label_index.table_of(term)] for term in terms])
+        if index.ALL not in tables and await self.search.size([table]) == index.PAGE > await self.search.size(tables):
+            return await self._shown(self.search.entries(wanted, tables), wanted, sieve, terms)
+        return await self._shown(self._labelled(table, before, wanted.request.limit), wanted, sieve, terms)
 
-        async def listed(run: str) -> ListedRun | None:
-            row, entry = await asyncio.gather(
-                label_index.row_of(self._journal, run), index.entry_of(self._journal, run)
-            )
-            return await self._listed(entry, wanted, row) if entry and row.terms.issuperset(terms) else None
+    async def _labelled(self, table: str, before: str | None, limit: int) -> AsyncIterator[index.Entry]:
+        """Yields the entries of the runs in a label's table, the one that was labelled last first."""
 
-        async def shown(rows: list[tuple[str, bytes]]) -> list[ListedRun]:
-            return list(filter(None, await asyncio.gather(*(listed(run) for run, _ in rows))))
+        async def read(rows: list[tuple[str, bytes]]) -> list[index.Entry]:
+            return list(filter(None, await asyncio.gather(*(index.entry_of(self._journal, run) for run, _ in rows))))
 
-        table = await self._smallest([label_index.table_of(term) for term in terms])
-        return await _collect(index.rows(self._journal, table, before, limit), shown, limit)
+        rows = index.rows(self._journal, table, before, limit)
+        while entries := await _collect(rows, read, min(limit, _READS_AT_ONCE)):
+            for entry in entries:
+                yield entry
 
-    async def _smallest(self, tables: list[str]) -> str:
-        """Returns the table with the fewest rows, or the first if each has more than a page of them."""
-        if len(tables) == 1:
-            return tables[0]
-        pages = await asyncio.gather(*(self._journal.tables.page(table, _FIRST_PAGE) for table in tables))
-        return min(zip(tables, pages, strict=True), key=lambda each: len(each[1]))[0]
+    async def _recent(self) -> list[str]:
+        """Returns the latest runs whose rows may be behind their journals."""
+        return [run for run, _ in await self._journal.tables.page(index.RUNNING, _RECENT_RUNS)]
 
-    async def _listed(
-        self, entry: index.Entry, wanted: _Filter, row: label_index.Row | None = None
-    ) -> ListedRun | None:
+    async def _listed(self, entry: index.Entry, wanted: Filter, row: label_index.Row | None = None) -> ListedRun | None:
         """Returns a run with its labels if it passes the filter. A live run's summary is read from its journal."""
         # An entry with no revision is from an earlier release, which did not say whether a run has labels.
         summary, has_labels = entry.summary, entry.has_labels or entry.summary.revision is None
@@ -156,9 +142,8 @@ class Lists:
             return None
         if row is None and has_labels:
             row = await label_index.row_of(self._journal, summary.run)
-        return ListedRun(
-            **asdict(summary), labels=await label_index.shown(self._journal, summary.run, row) if row else {}
-        )
+        shown = await label_index.shown(self._journal, summary.run, row) if row else {}
+        return ListedRun(**asdict(summary), labels=shown, cursor=cursor_of(entry.position))
 
     async def _summary(self, run: str) -> RunSummary | None:
         async with self._runs.hold(run) as cached:
@@ -179,7 +164,11 @@ class Lists:
 
     async def tasks(self, caller: Caller, request: verbs.ListTasks) -> verbs.TaskList:
         """Lists the open tasks of the runs that the caller may see, newest run first."""
-        found = await (self._newest(caller, request.limit) if request.run is None else self._open(caller, request.run))
+        if request.run is None:
+            async with self.limited(caller):
+                found = await self._newest(caller, request.limit)
+        else:
+            found = await self._open(caller, request.run)
         by_run = groupby(found[: request.limit], lambda task: task.run)
         shown = await asyncio.gather(*(self._disclose(caller, list(tasks), request.redact) for _, tasks in by_run))
         return verbs.TaskList([task for tasks in shown for task in tasks])
@@ -203,14 +192,10 @@ class Lists:
         return tasks
 
     async def _newest(self, caller: Caller, limit: int) -> list[Task]:
-        recent = [run for run, _ in await self._journal.tables.page(index.LIVE, _RECENT_RUNS)]
+        recent = await self._recent()
         found = await self._open_in(caller, recent)
-        first_page = min(limit, _FIRST_PAGE) + len(recent)
-        others = (
-            entry.summary.run
-            async for entry in index.newest(self._journal, index.NEEDS_ATTENTION, first_page=first_page)
-            if entry.summary.run not in recent and access.may_see(caller, entry.summary)
-        )
+        entries = self.search.with_tasks(caller, min(limit, index.PAGE) + len(recent))
+        others = (entry.summary.run async for entry in entries if entry.summary.run not in recent)
         return found + await _collect(others, partial(self._open_in, caller), limit - len(found))
 
     async def _open_in(self, caller: Caller, runs: list[str]) -> list[Task]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from interlock.contracts.envelopes import Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError, Unavailable
-from interlock.contracts.events import Apply, CallModel, Event, Replied, Report, SetAside, Submitted
+from interlock.contracts.events import Apply, CallModel, Event, Prepare, Query, Replied, Report, SetAside, Submitted
 from interlock.journal import routing, subjects
 from interlock.journal.encryption import KeyGone
 from interlock.journal.stage import Stage
@@ -15,7 +15,10 @@ from interlock.journal.storage import Conflict, Delivery, Record
 from interlock.journal.store import Journal, OpenedRecord, Origin
 from interlock.journal.subjects import Queue
 from interlock.journal.watchers import Ending, Handled, Watcher
+from interlock.services.adapters.worker import Stopping
 from interlock.services.commit.crash_points import Faults
+from interlock.services.host.intake import Intake
+from interlock.services.host.quarantine import KillsWorkers
 
 log = logging.getLogger("interlock")
 
@@ -29,8 +32,9 @@ class DeliveryHandler:
     """The handler of one queue's deliveries."""
 
     def __init__(
-        self, journal: Journal, queue: Queue, stage: Stage, faults: Faults, watchers: Sequence[Watcher] = ()
+        self, journal: Journal, queue: Queue, stage: Stage, faults: Faults, watchers: Sequence[Watcher], intake: Intake
     ) -> None:
+        self._intake = intake
         self._journal = journal
         self._queue = queue
         self._stage = stage
@@ -51,7 +55,7 @@ class DeliveryHandler:
                 message = await self._open(record, delivery.timer)
                 if self._watchers and self._queue.stage == "verify":
                     ir = await self._journal.ir(message.envelope.ir)
-                events = await self._run(message, delivery.timer)
+                events = await self._intake.handle(self._queue, delivery, message, self._run)
             except (Unavailable, NewerFormat):
                 raise
             except KeyGone:
@@ -59,6 +63,8 @@ class DeliveryHandler:
             except Exception as error:
                 await self._set_aside(record, message, error)
                 ending = "set_aside"
+        except Stopping:
+            ending = "postponed"
         except (Unavailable, NewerFormat) as error:
             log.warning("a message must wait", extra=self._log_fields(record, message) | {"reason": error.message})
             ending = "postponed"
@@ -125,7 +131,13 @@ class DeliveryHandler:
             return
         origin = Origin.of(message) if message else Origin(subjects.run_of(record.subject), causes=(record.hash,))
         blocks = message is not None or not isinstance(error, Malformed)
-        await self._journal.hand_off(self._queue.stage, origin, [SetAside(record.sequence, reason, blocks)])
+        event = message.event if message else None
+        capability = None if self._queue == subjects.ATTEST or self._queue.pool == subjects.NOBODY else self._queue.pool
+        command = (event.step, event.turn) if isinstance(event, Query | Prepare | Apply) else None
+        aside = SetAside(record.sequence, reason, blocks, capability, command)
+        await self._journal.hand_off(self._queue.stage, origin, [aside])
+        if isinstance(error, KillsWorkers):
+            await self._intake.quarantine.forget(self._queue, record)
 
     def _log_fields(self, record: Record, message: OpenedRecord | None) -> dict[str, object]:
         about = {"stage": self._queue.stage, "run": subjects.run_of(record.subject), "record": record.sequence}

@@ -140,7 +140,11 @@ class PythonAdapter:
     async def call(self, args: Arguments, context: Context) -> Json:
         if self.capability.kind == "read":
             return self._result.result(await self._main(self._bind(args, context), context))
-        returned = await self._main(self._bind(args, context), context, mutates=True)
+        try:
+            values = self._bind(args, context)
+        except Exception as error:
+            raise NotApplied(self._argument_error(error).message) from None
+        returned = await self._main(values, context, mutates=True)
         require_finished(returned, self._main.name)
         return self._result.receipt(returned, self._undo_takes_result)
 

@@ -1,22 +1,18 @@
 """Inspects a Python callable, and calls it with named arguments. A synchronous one runs on a thread."""
 
-import asyncio
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import ContextVar, copy_context
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from interlock.contracts.tools import Context, Tool
+from interlock.services.adapters.python.threads import Threads
 
 _NEVER_RUNS = "so calling it would not run its body; return a value, such as a list, rather than yielding"
 # Results of these types need no further look, which is slow for a type that is not awaitable.
 _FINISHED = frozenset({dict, list, str, int, float, bool, type(None)})
-_THREADS: ContextVar["list[asyncio.Future[Any]] | None"] = ContextVar("threads", default=None)
 
 
 class Function:
@@ -32,6 +28,7 @@ class Function:
         layers = list(_layers(self._function))
         self._source = layers[-1]
         self.name = getattr(self._source, "__name__", type(self._source).__name__)
+        self._threads = Threads(self.name)
         yields = any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in layers)
         if yields and not may_yield:
             raise TypeError(f"{self.name} is a generator, {_NEVER_RUNS}")
@@ -112,13 +109,13 @@ class Function:
         if self._is_async:
             result = self._function(*positional, **values)
         else:
-            result = await _on_thread(functools.partial(self._function, *positional, **values), context, mutates)
+            result = await self._threads.run(functools.partial(self._function, *positional, **values), context, mutates)
         while type(result) not in _FINISHED and inspect.isawaitable(result):
             result = await result
         if type(result) in _FINISHED:
             return result
         if self._may_yield and inspect.isgenerator(result):
-            return await _on_thread(functools.partial(list, result), context, mutates)
+            return await self._threads.run(functools.partial(list, result), context, mutates)
         if self._may_yield and inspect.isasyncgen(result):
             return [item async for item in result]
         return result
@@ -141,45 +138,3 @@ def _layers(function: Any) -> Iterator[Any]:
         yield from _layers(function.__func__)
     elif callable(function) and not (inspect.isroutine(function) or inspect.isclass(function)):
         yield from _layers(type(function).__call__)
-
-
-def watch_threads() -> "list[asyncio.Future[Any]]":
-    """Returns a list that gets a future for each thread on which this asyncio task runs a function from now on.
-
-    A thread outlives a call that timed out, and its future says when it really ends.
-    """
-    threads: list[asyncio.Future[Any]] = []
-    _THREADS.set(threads)
-    return threads
-
-
-async def _on_thread(work: Callable[[], Any], context: Context, mutates: bool) -> Any:
-    """Runs a synchronous function on a new daemon thread.
-
-    A pool is not used: a queued call could start after its deadline, and a stuck call would stop the process from
-    exiting.
-    """
-    outcome: Future[Any] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            plain = isinstance(error, Exception) and not isinstance(error, StopIteration)
-            outcome.set_exception(error if plain else RuntimeError(f"the tool raised {error!r}"))
-
-    threading.Thread(target=copy_context().run, args=(run,), daemon=True, name=f"tool {context.step}").start()
-    waiting = asyncio.wrap_future(outcome)
-    if (threads := _THREADS.get()) is not None:
-        threads.append(waiting)
-    try:
-        return await asyncio.shield(waiting)
-    except asyncio.CancelledError:
-        waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
-        task = asyncio.current_task()
-        if not mutates or task is None:
-            raise
-        # A thread cannot be cancelled, so keep waiting for the effect's receipt. A second cancellation ends the wait.
-        task.uncancel()
-        return await waiting

@@ -15,7 +15,7 @@ from interlock.journal.run.state import ROLLBACK, RunState
 from interlock.journal.stage import Outcome
 from interlock.journal.store import OpenedRecord, Origin
 from interlock.services.adapters.adapter import UnstorableReceipt
-from interlock.services.adapters.python.functions import watch_threads
+from interlock.services.adapters.python.threads import watch_threads
 from interlock.services.adapters.throttling.lines import Permit
 from interlock.services.adapters.throttling.throttles import MAX_WAITING, Need, Throttles
 

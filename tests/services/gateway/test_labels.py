@@ -90,10 +90,11 @@ async def test_a_search_reads_no_more_as_other_runs_are_added(engine):
             await client.run(PLAIN, {"invoice": n, "vendor": "acme"}, id=f"r{n}")
         await counting.idle()
         counting.counts.clear()
+        pages.clear()
         assert await found(client, vendor="acme", invoice=0) == ["r0"]
+        assert "runs" not in pages
         costs.append(+counting.counts)
     assert costs == [{"table reads": 2}] * 2
-    assert "runs" not in pages
 
 
 async def test_a_search_shows_only_runs_that_the_caller_may_see(connect):

@@ -20,13 +20,13 @@ from tests.support.counting import Counting
 FUSED = {
     "step": {"appends": 1},
     "effect": {"appends": 4},
-    "run": {"appends": 3, "deliveries": 3, "table reads": 1, "table writes": 4},
+    "run": {"appends": 3, "deliveries": 3, "table reads": 1, "table writes": 7},
     "bytes": {"step": 1070, "effect": 3880},
 }
 APART = {
     "step": {"appends": 3, "deliveries": 3, "records read": 3},
     "effect": {"appends": 8, "deliveries": 6, "records read": 6},
-    "run": {"appends": 7, "deliveries": 7, "reads": 4, "records read": 13, "table reads": 1, "table writes": 4},
+    "run": {"appends": 7, "deliveries": 7, "reads": 4, "records read": 13, "table reads": 1, "table writes": 7},
     "bytes": {"step": 2450, "effect": 7390},
 }
 DEPLOYMENTS = {"embedded": (["all"], FUSED), "one process": (["all"], FUSED), "six processes": (STAGES, APART)}
