@@ -139,10 +139,14 @@ def _verdicts(rule: Rule, facts: Scope, tool: Capability | None) -> list[bool]:
         return [True]
     if rule.reads - facts.keys():
         return []
+    scope = {name: each for name, each in facts.items() if name != _TYPES}
+    return [expressions.holds(each, scope) for each in conditions(rule.when, facts, tool)]
+
+
+def conditions(when: str, facts: Scope, tool: Capability | None) -> tuple[str, ...]:
+    """Returns each interpretation of a rule's condition, ready to be evaluated."""
     arguments = tool.arguments if tool else None
     preview = arguments if tool is None or tool.preview is None else tool.preview
     typed = ("args", "preview") if preview == arguments else ("args",)
     given = dict.fromkeys(typed, facts[_TYPES]) if _TYPES in facts else {}
-    scope = {name: each for name, each in facts.items() if name != _TYPES}
-    conditions = readings(rule.when, {"args": arguments, "preview": preview}, given)
-    return [expressions.holds(each, scope) for each in conditions]
+    return readings(when, {"args": arguments, "preview": preview}, given)

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 from msgspec import UNSET, Meta, Raw, Struct
 
+from interlock.contracts.console_views import Inbox, InboxOrder, TaskDetails, WorkflowList
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import IR
 from interlock.contracts.tokens import TokenChange, TokenList, TokenView
@@ -96,6 +97,8 @@ class ListRuns(Request, frozen=True):
     error: str | None = None
     since: str | None = None
     """The earliest time of submission: a duration before now, a date or a time."""
+    search: Annotated[str, Meta(max_length=200)] | None = None
+    """Words that must each be part of the run's id or of its workflow's name, in any case."""
 
 
 class Reindex(Request, frozen=True):
@@ -129,6 +132,26 @@ class ListTasks(Request, frozen=True):
 
     run: str | None = None
     limit: Limit = 100
+
+
+class ListInbox(Request, frozen=True):
+    """A request for a page of the caller's own tasks, and a page of those that wait for others."""
+
+    search: Annotated[str, Meta(max_length=200)] = ""
+    order: InboxOrder = "oldest"
+    page: Annotated[int, Meta(ge=1)] = 1
+    others_page: Annotated[int, Meta(ge=0)] = 1
+    """With 0, the tasks of others are counted and not listed."""
+    only_approvals: bool = False
+    after: str | None = None
+
+
+class Inspect(AboutRun, frozen=True):
+    """A request for a run's details, with one page of its timeline. Page 1 is the newest."""
+
+    timeline: Annotated[int, Meta(ge=1)] = 1
+    audit: bool = False
+    """Whether to audit an ended run even if it is long. That reads its whole journal."""
 
 
 class Export(AboutRun, frozen=True):
@@ -171,7 +194,7 @@ class Audit(AboutRun, frozen=True):
 
 
 class AboutTask(Request, frozen=True):
-    """A request that decides one task."""
+    """A request that names one task."""
 
     task: str
 
@@ -274,8 +297,9 @@ class Details(Struct, frozen=True, kw_only=True):
     timeline: list[TimelineEntry]
     audit: AuditReport | None
     acts: list[str]
-    """Which of `cancel`, `rollback` and `resume` would change the run if the caller asked for them."""
+    """Which of `cancel`, `rollback`, `resume` and `signal` would change the run if the caller asked for them."""
     redacted: bool = False
+    timeline_pages: int = 1
 
 
 class ModelCalls(Struct, frozen=True):
@@ -373,10 +397,11 @@ CALL = Verb("call", Call, Called, "Runs one read, effect or named workflow, or f
 OFFERS = Verb("offers", Request, OfferList, "Lists what policy could let the caller `call`.")
 CHECK = Verb("check", AboutSpec, Compiled, "Compiles a spec without running it, and reports its problems.")
 DESCRIBE = Verb("describe", AboutWorkflow, Compiled, "Compiles the spec that a workflow's name refers to.")
+WORKFLOWS = Verb("workflows", Request, WorkflowList, "Lists the named workflows that the caller could run.")
 PUBLISH = Verb("publish", AboutSpec, Publication, "Stores a spec, so that it can be run by its workflow's name.")
 STATUS = Verb("status", AboutRun, RunSummary, "Returns a run's status, without any of its values.")
 SHOW = Verb("show", AboutRun, Run, "Returns a run's steps, effects, open tasks and output.")
-DETAILS = Verb("details", AboutRun, Details, "Returns a run with its IR, values, timeline and audit.")
+DETAILS = Verb("details", Inspect, Details, "Returns a run with its IR, values, timeline and audit.")
 PROMPTS = Verb("prompts", AboutRun, ModelCalls, "Returns each of a run's model calls, as sent and answered.")
 RUNS = Verb("runs", ListRuns, RunList, "Lists the runs that the caller may see, most recently changed first.")
 REINDEX = Verb("reindex", Reindex, Reindexed, "Indexes the labels of runs that an earlier release stored.")
@@ -389,6 +414,8 @@ PEOPLE = Verb(
 )
 REVOKE_PERSON = Verb("revoke_person", RevokePerson, PersonView, "Ends a principal's sessions and provider roles.")
 TASKS = Verb("tasks", ListTasks, TaskList, "Lists the open tasks of the runs that the caller may see.")
+INBOX = Verb("inbox", ListInbox, Inbox, "Lists open tasks in brief, the caller's own first, searched and sorted.")
+TASK = Verb("task", AboutTask, TaskDetails, "Returns one task, open or closed, with why it was asked and its outcome.")
 APPROVE = Verb("approve", Approve, Run, "Approves exactly what a task shows.")
 REJECT = Verb("reject", Reject, Run, "Rejects a task.")
 ANSWER = Verb("answer", Answer, Run, "Supplies the value that a question or a review asks for.")

@@ -37,7 +37,13 @@ def timeline(records: Iterable[OpenedRecord], *, brief: bool = False) -> Iterato
     reported: set[tuple[type, str, int]] = set()
     task_steps: dict[str, str] = {}
     for record in records:
+        # The rollback of a stopped run is stored as a cancel and a resume. The person asked for one thing.
+        rolls_back = brief and any(
+            isinstance(each, e.CancelRequested) and each.rollback for each in record.envelope.events
+        )
         for event in record.envelope.events:
+            if rolls_back and isinstance(event, e.ResumeRequested):
+                continue
             if isinstance(event, e.TaskOpened):
                 task_steps[event.id] = event.step
             if isinstance(event, e.Report | e.Apply):
@@ -46,6 +52,7 @@ def timeline(records: Iterable[OpenedRecord], *, brief: bool = False) -> Iterato
                 reported.add((type(event), event.step, event.turn))
             if described := _describe(event):
                 kind, known = described
+                kind = "rollback" if rolls_back and kind == "cancel" else kind
                 step = task_steps.get(event.task) if isinstance(event, _AboutTask) else getattr(event, "step", None)
                 step = event.failure.step if isinstance(event, e.ErrorRaised) else step
                 principal = event.principal if isinstance(event, e.Request | e.Seen) else None

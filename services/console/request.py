@@ -151,6 +151,7 @@ async def _signed_in(request: Request) -> PageRequest:
 
     Routes get their `Client` only through this function, so no route can skip the checks.
     """
+    request.state.form = form = {} if request.method in READ else await _posted(request)
     request.state.session = session = await request.app.state.sessions.find(request)
     if request.method in READ:
         if session is None:
@@ -159,7 +160,6 @@ async def _signed_in(request: Request) -> PageRequest:
         name = "" if is_poll else request.query_params.get("unsent", "")
         unsent = await request.app.state.unsent.take(session.cookies.get("browser"), name) if name else None
         return PageRequest(request, session, {}, unsent)
-    form = await _posted(request)
     # Our own page with another token is from an earlier session: the person has since signed in again in another tab.
     is_ours = request.headers.get("sec-fetch-site") == "same-origin"
     if session is None or (is_ours and not secrets_match(form.get("csrf", ""), session.csrf)):

@@ -30,11 +30,14 @@ from interlock.services.gateway.calls.repeats import is_call_run
 from interlock.services.gateway.console_requests import PUBLIC_VERB, ConsoleRequests
 from interlock.services.gateway.descriptions import Descriptions
 from interlock.services.gateway.disclosure import Disclosure
+from interlock.services.gateway.inbox import Inboxes
 from interlock.services.gateway.label_index import LabelIndex
 from interlock.services.gateway.lists import Lists
+from interlock.services.gateway.run_details import RunDetails
 from interlock.services.gateway.run_queries import RunQueries
 from interlock.services.gateway.schedules import Schedules
 from interlock.services.gateway.submissions import Submissions
+from interlock.services.gateway.task_details import TaskQueries
 from interlock.services.gateway.tokens import Tokens
 from interlock.services.gateway.upgrades.handler import Upgrades
 from interlock.services.parse.folders import WorkflowFolders
@@ -71,17 +74,19 @@ class Gateway:
         calls = Calls(journal, settings, runs, get_catalog, folders, submissions)
         self._console = ConsoleRequests(journal, settings, self.handle)
         tokens = Tokens(journal, settings)
+        descriptions = Descriptions(journal, submissions, folders)
         routes = (
             _route(verbs.SUBMIT, self._submit),
             _route(verbs.RUN, self._submit),
             _route(verbs.CALL, calls.call),
             _route(verbs.OFFERS, calls.offers),
             _route(verbs.CHECK, submissions.check),
-            _route(verbs.DESCRIBE, Descriptions(journal, submissions, folders).describe),
+            _route(verbs.DESCRIBE, descriptions.describe),
+            _route(verbs.WORKFLOWS, descriptions.workflows),
             _route(verbs.PUBLISH, submissions.publish),
             _route(verbs.STATUS, self._status),
             _route(verbs.SHOW, queries.show),
-            _route(verbs.DETAILS, queries.details),
+            _route(verbs.DETAILS, RunDetails(journal, disclosure, queries).details),
             _route(verbs.PROMPTS, queries.prompts),
             _route(verbs.RUNS, self._lists.runs),
             _route(verbs.REINDEX, self._lists.reindex),
@@ -92,6 +97,8 @@ class Gateway:
             _route(verbs.PEOPLE, self._console.people.list_all),
             _route(verbs.REVOKE_PERSON, self._console.people.revoke),
             _route(verbs.TASKS, self._list_tasks),
+            _route(verbs.INBOX, Inboxes(journal, runs, disclosure, self._lists).inbox),
+            _route(verbs.TASK, TaskQueries(journal, settings, runs, queries).task),
             _route(verbs.APPROVE, self._decide),
             _route(verbs.REJECT, self._decide),
             _route(verbs.ANSWER, self._decide),

@@ -1,6 +1,5 @@
-"""The handlers of the verbs that return one run's values: `show`, `details`, `prompts` and `journal`."""
+"""The handlers of the verbs that return one run's values: `show`, `prompts` and `journal`."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -18,7 +17,6 @@ from interlock.journal.run.model_calls import exchanges
 from interlock.journal.store import Journal
 from interlock.services.gateway import access, labels, stranded
 from interlock.services.gateway.access import Caller
-from interlock.services.gateway.details import details
 from interlock.services.gateway.disclosure import Disclosure
 
 
@@ -53,17 +51,6 @@ class RunQueries:
             if self._disclosure.hides_from(caller, state.principal, request.redact):
                 view = (await self._disclosure.redaction(state)).run(view)
             return labels.with_schedule(view)
-
-    async def details(self, caller: Caller, request: verbs.AboutRun) -> verbs.Details:
-        async with self.visible(caller, request.run) as cached:
-            await self._disclosure.record_seen(caller, cached.state)
-            hides = self._disclosure.hides_from(caller, cached.state.principal, request.redact)
-        found, keys = await export.gather(self._journal, request.run), await catalog.public_keys(self._journal)
-        capabilities = await catalog.capabilities(self._journal) if hides else None
-        # Building a long run's details takes seconds. It is done on a thread, because the stages may share this event
-        # loop.
-        built = await asyncio.to_thread(details, caller, request.run, found, keys, capabilities)
-        return msgspec.structs.replace(built, view=labels.with_schedule(built.view))
 
     async def prompts(self, caller: Caller, request: verbs.AboutRun) -> verbs.ModelCalls:
         async with self.visible(caller, request.run) as cached:

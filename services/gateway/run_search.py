@@ -46,11 +46,13 @@ class Filter(NamedTuple):
 
     def matches(self, run: RunSummary) -> bool:
         """Applies every filter but `labels`."""
+        name = f"{run.run} {run.workflow or ''}".lower()
         return (
             self.request.status in (None, run.status)
             and self.request.workflow in (None, run.workflow)
             and self.request.error in (None, run.error)
             and (not self.since or datetime.fromisoformat(run.submitted_at).timestamp() >= self.since)
+            and all(word in name for word in (self.request.search or "").lower().split())
             and access.may_see(self.caller, run)
         )
 

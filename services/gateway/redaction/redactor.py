@@ -1,5 +1,6 @@
 """Removes a run's secrets, and the values derived from them, from its views. It does no I/O."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -91,6 +92,22 @@ class Redaction:
     def prose(self, text: str) -> str:
         """Hides the whole of a message, a reason or a prompt, since free text can quote any value of the run."""
         return self._marker if self.has_secrets and text else text
+
+    def expression(self, source: str, step: i.Step, value: Json) -> Json:
+        """Redacts the value of one of a step's expressions."""
+        return self._marker if self._reads_secret(f"${{{source}}}", step) else self._without_copies(value)
+
+    def tool_failure(self, failure: Failure, step: str, sent: Json) -> Failure:
+        """Redacts a tool's refusal, for someone who has been shown the values `sent`, and so can learn no more of them.
+
+        If those may be secret, each is cut out of the message. A message that quotes another secret is hidden.
+        """
+        message = failure.message
+        if self._reaches(step) or self._copies:
+            texts = sorted({text for _, text in paths.leaves(sent)}, key=len, reverse=True)
+            quoted = (re.escape(text) if len(text) > 3 else rf"(?<!\w){re.escape(text)}(?!\w)" for text in texts)
+            message = re.sub("|".join(quoted), REDACTED, message, flags=re.IGNORECASE) if texts else message
+        return replace(failure, message=self._without_copies(message), path=None)
 
     def run(self, view: Run) -> Run:
         if not self.has_secrets:
