@@ -66,7 +66,7 @@ async def signed_in(project: Project) -> AsyncIterator[httpx2.AsyncClient]:
     try:
         url = json.loads(await children.first_line(console))["url"]
         async with httpx2.AsyncClient(base_url=url, trust_env=False) as browser:
-            csrf = (await browser.get("/sign-in")).cookies["interlock_sign_in"]
+            csrf = re.findall('name="csrf" value="([^"]+)"', (await browser.get("/sign-in")).text)[0]
             password = (project.folder / ".interlock/logins/clerk").read_text().strip()
             await browser.post("/sign-in", data={"csrf": csrf, "principal": "clerk", "password": password})
             yield browser

@@ -11,7 +11,17 @@ from starlette.exceptions import HTTPException
 from interlock.contracts.errors import InterlockError
 from interlock.services.client import Client
 from interlock.services.client.transport import Transport
-from interlock.services.console import inbox, run_page, runs, sign_in
+from interlock.services.console import (
+    approvals,
+    inbox,
+    outages,
+    run_page,
+    runs,
+    schedules,
+    sign_in,
+    starting,
+    task_page,
+)
 from interlock.services.console.api.app import HttpApi
 from interlock.services.console.auth import Auth
 from interlock.services.console.request import READ, PageRequest, render, session_of, status_of
@@ -34,7 +44,7 @@ def application(client: Client, transport: Transport, auth: Auth) -> FastAPI:
     # Trailing slashes are not redirected, because the redirect's address would come from the client's Host header.
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.client, app.state.transport, app.state.auth = client, transport, auth
-    for module in (sign_in, inbox, runs, run_page):
+    for module in (sign_in, inbox, task_page, approvals, runs, run_page, starting, schedules):
         app.include_router(module.router)
     app.add_api_route("/healthz", _health, methods=READ)
     app.mount("/api", HttpApi(transport, client.project.settings.api))
@@ -58,6 +68,8 @@ async def _with_headers(request: Request, answer: Callable[[Request], Awaitable[
 
 async def _error_page(request: Request, error: Exception) -> Response:
     status, message = 500, "the console failed unexpectedly; see its log"
+    if isinstance(error, InterlockError) and error.code == "unavailable":
+        return outages.unavailable(request, error.message)
     if isinstance(error, InterlockError):
         status, message = status_of(error), error.message
     elif isinstance(error, HTTPException):

@@ -11,7 +11,12 @@ from interlock.contracts.cel import notes
 from interlock.contracts.step_ref import StepRef
 
 _SHOWN_AS = {"ready": "running", "deferred": "running", "paused": "waiting"}
-_MOST_URGENT_FIRST = ("failed", "waiting", "retrying", "running", "cancelled", "undone", "verified")
+_UNDO_FAILED, _UNDO_WAITS = "still applied; undo failed", "applied; undo waits"
+_UNDO_SHOWN_AS = {"verified": "undone", "failed": _UNDO_FAILED, "cancelled": _UNDO_FAILED, "waiting": _UNDO_WAITS}
+_MOST_URGENT_FIRST = (
+    *(_UNDO_FAILED, "failed", _UNDO_WAITS, "waiting", "retrying", "undoing", "running"),
+    *("cancelled", "undone", "verified"),
+)
 
 
 @dataclass
@@ -68,7 +73,7 @@ class _Layout:
         for name, own in statuses.items():
             if not (step := StepRef.parse(name)).is_undo:
                 undo = statuses.get(step.undo.name)
-                status = own if undo is None else "undone" if undo == "verified" else undo
+                status = own if undo is None else _UNDO_SHOWN_AS.get(undo, "undoing")
                 self._tallies[step.id][_shown(status, inside[name])] += 1
         self._parts: dict[str, i.Group | i.Branch | i.Loop | i.Undo | i.Handler] = {
             each.path: each for each in ir.handlers

@@ -1,6 +1,8 @@
-"""The handler of `describe`, by which a caller who knows only a workflow's name learns its inputs."""
+"""The handlers of `workflows` and `describe`, by which a caller learns the named workflows and their inputs."""
 
 from interlock.contracts import verbs
+from interlock.contracts.console_views import NamedWorkflow, WorkflowList
+from interlock.contracts.errors import InterlockError
 from interlock.journal import workflows
 from interlock.journal.store import Journal
 from interlock.services.gateway.access import Caller
@@ -20,3 +22,16 @@ class Descriptions:
         else:
             text = (await self._journal.get_blob(await workflows.published(self._journal, request.workflow))).decode()
         return await self._submissions.check(caller, verbs.AboutSpec(text))
+
+    async def workflows(self, caller: Caller, request: verbs.Request) -> WorkflowList:
+        in_folders = {file.workflow for file in self._folders.files() if file.workflow} if self._folders else set()
+        found = []
+        for name in sorted({*in_folders, *await self._journal.tables.scan("workflows")}):
+            try:
+                if ir := (await self.describe(caller, verbs.AboutWorkflow(name))).ir:
+                    found.append(NamedWorkflow(name, ir.intent.objective))
+            except InterlockError as error:
+                # One name that cannot be run, such as one that two files have, must not hide the others.
+                if error.code == "unavailable":
+                    raise
+        return WorkflowList(found)

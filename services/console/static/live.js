@@ -1,8 +1,10 @@
-// Keeps a page current by polling it. Only regions marked `data-live` are ever replaced, and a task's page
-// has none: when its task closes, its buttons are switched off and what was being read stays where it is.
+// Keeps a page current by polling it. Only regions marked `data-live` are ever replaced. What a task asks a person to
+// decide is in none of them: when the task closes, its buttons are switched off and what was being read stays.
 "use strict";
 
 const PAUSE_MS = 1000;
+const WARN_MS = 3000;
+const GIVE_UP_MS = 20000;
 const toast = document.getElementById("toast");
 const regions = (page) => [...page.querySelectorAll("[data-live]")];
 const served = new Map(regions(document).map((region) => [region.id, region.innerHTML]));
@@ -26,7 +28,7 @@ function update(page) {
   let whole = true;
   for (const fresh of regions(page)) {
     const region = document.getElementById(fresh.id);
-    if (served.get(fresh.id) === fresh.innerHTML) continue;
+    if (!region || served.get(fresh.id) === fresh.innerHTML) continue;
     if (inUse(region)) {
       whole = false;
       continue;
@@ -41,17 +43,28 @@ function update(page) {
 
 // Returns whether to keep polling.
 async function refresh() {
-  const response = await fetch(location.href, { headers: { "Interlock-Version": version } });
-  if (response.redirected) {
+  const headers = version ? { "Interlock-Version": version } : {};
+  const response = await fetch(document.body.dataset.source ?? location.href, { headers, signal: AbortSignal.timeout(GIVE_UP_MS) });
+  if ("reloads" in document.body.dataset) {
+    if (response.status !== 503) location.reload();
+    return response.status === 503;
+  }
+  const text = await response.text();
+  if (document.querySelector("[aria-busy]")) {
+    // A form is on its way. Its own outcome must not move or switch off the button under the person's finger.
+    say("");
+  } else if (response.redirected) {
     say("You are signed out. Reload to sign in again.");
   } else if (response.status === 204) {
     say("");
-  } else if (served.size === 0 && (response.ok || response.status === 404)) {
-    for (const button of document.querySelectorAll("[data-decides] button")) button.disabled = true;
-    say("This task is no longer open. Its run shows what happened.");
-    return false;
   } else if (response.ok) {
-    update(new DOMParser().parseFromString(await response.text(), "text/html"));
+    const page = new DOMParser().parseFromString(text, "text/html");
+    update(page);
+    if ("openTask" in document.body.dataset && !("openTask" in page.body.dataset)) {
+      for (const button of document.querySelectorAll("[data-decides] button")) button.disabled = true;
+      say("This task is no longer open.");
+      return false;
+    }
     say("");
   } else {
     throw new Error(response.statusText);
@@ -61,9 +74,13 @@ async function refresh() {
 
 async function watch() {
   const began = performance.now();
-  const again = document.hidden || (await refresh().catch(() => (say("This page may be out of date. Trying again…"), true)));
-  // A page that is slow to render is polled less often.
-  if (again) setTimeout(watch, Math.min(30000, PAUSE_MS + 4 * (performance.now() - began)));
+  const warn = () => version && say("Interlock is not answering, so this page may be out of date. Trying again…");
+  const warning = setTimeout(warn, WARN_MS);
+  const again = document.hidden || (await refresh().catch(() => (warn(), true)));
+  clearTimeout(warning);
+  // A page that is slow to render is polled less often. A longer wait was an outage, after which it must catch up.
+  const took = performance.now() - began;
+  if (again) setTimeout(watch, PAUSE_MS + (took < WARN_MS ? 4 * took : 0));
 }
 
-if (version) setTimeout(watch, PAUSE_MS);
+if (version || "reloads" in document.body.dataset) setTimeout(watch, PAUSE_MS);

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.services.console.console_project import ConsoleProject
+from tests.services.console.in_process import Site
 from tests.support.commands import Shell
 from tests.support.providers import ModelServer
 
@@ -13,3 +14,10 @@ def console(tmp_path_factory, stripe_url):
     finally:
         shell.close()
         model.stop()
+
+
+@pytest.fixture
+async def site(engine):
+    site = Site(engine)
+    yield site
+    await site.close()

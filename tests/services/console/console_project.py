@@ -41,7 +41,7 @@ def preview(amount: int) -> dict:
 class ConsoleProject:
     """The refund example, with a bank that loses replies, a scripted model and more principals."""
 
-    def __init__(self, shell, stripe_url, model):
+    def __init__(self, shell, stripe_url, model, nats=None):
         self.shell, self.folder, self.model, self.refund_project = (
             shell,
             shell.folder,
@@ -55,10 +55,15 @@ class ConsoleProject:
         settings["policy"][0]["allow"].append("wire.send")
         roles = {"on-call": ["operator"], "examiner": ["auditor"], "counsel": ["legal"], "both": ["support", "finance"]}
         settings["principals"] |= {name: {"roles": held} for name, held in roles.items()}
+        settings["schedules"] = {"nightly": {"workflow": "payouts", "cron": "0 2 * * *", "as": "support-bot"}}
+        settings["schedules"]["nightly"] |= {"inputs": {"batch": "nightly", "payees": []}}
+        settings |= {"journal": nats.url} if nats else {}
         (self.folder / "interlock.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
         (self.folder / "wires.py").write_text(TOOLS)
         (self.folder / "wires.txt").touch()
         (self.folder / "fee.txt").write_text("0")
+        if nats:
+            shell.start("serve", "all")
         self.url = shell.start("console", "--port", "0").ready["url"]
 
     def password(self, principal):

@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.services.console.console_project import ConsoleProject
+from tests.support import servers
+from tests.support.commands import Shell
 from tests.support.engine import spec
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script><b>now</b> \u202eevil\x1b'
@@ -24,11 +28,22 @@ def browser():
         yield launched
 
 
+@pytest.fixture(scope="module")
+def on_nats(tmp_path_factory, stripe_url, console):
+    """A second console, and the nats-server that holds its journal."""
+    shell = Shell(tmp_path_factory.mktemp("console-on-nats"))
+    with servers.nats(tmp_path_factory.mktemp("nats")) as nats:
+        try:
+            yield ConsoleProject(shell, stripe_url, console.model, nats), nats
+        finally:
+            shell.close()
+
+
 @pytest.fixture
 def open_as(browser, console):
     contexts, faults = [], []
 
-    def open_as(principal, path="/"):
+    def open_as(principal, path="/", console=console):
         contexts.append(context := browser.new_context(base_url=console.url, viewport=DESKTOP))
         context.set_default_timeout(PATIENCE_MS)
         page = context.new_page()
@@ -76,9 +91,14 @@ def test_a_refund_appears_in_the_inbox_and_is_paid_once_approved(console, open_a
     link.click()
     expect(page.locator("#preview")).to_contain_text("refundable48000")
     expect(page.locator("#evidence")).to_contain_text("policy2026-01")
-    expect(page.locator("#about")).to_contain_text("large-refunds")
+    expect(page.locator("#why")).to_contain_text("large-refunds")
+    expect(page.locator("#why")).to_contain_text("decision.amount is 48000")
     expect(page.locator("#about")).to_contain_text(run.tasks[0].hash)
     check_layout(page, "approval")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_role("button", name="Copy").last.click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert page.evaluate("() => navigator.clipboard.readText()") == run.tasks[0].hash
     assert console.refund_project.amounts("o-2") == []
     press(page, "Approve")
     expect(status(page)).to_have_text("succeeded")
@@ -89,6 +109,9 @@ def test_a_refund_appears_in_the_inbox_and_is_paid_once_approved(console, open_a
     expect(page.locator("#timeline")).to_contain_text("approved payment by finance-lead")
     assert "bicycle" not in page.content()
     check_layout(page, "run")
+    page.locator("#decided").get_by_role("link", name=run.tasks[0].id).click()
+    expect(page.locator("#closed")).to_contain_text("Approved by finance-lead")
+    check_layout(page, "closed")
     page.get_by_role("link", name="Runs").click()
     expect(page.get_by_role("row", name="r-1042")).to_contain_text("succeeded")
     check_layout(page, "runs")
@@ -141,9 +164,11 @@ def test_an_unknown_effect_is_resolved_with_its_receipt(console, open_as):
     run = console.wire("lost-1", option="timeout: 1s")
     page = open_as("on-call", f"/tasks/{run.tasks[0].id}")
     expect(page.locator("#args")).to_contain_text("lost-1")
-    check_layout(page, "unknown")
     page.get_by_label("Receipt").fill('{"reference": "w-77"}')
     press(page, "It was applied")
+    expect(page.locator("#confirm")).to_contain_text("w-77")
+    check_layout(page, "unknown")
+    press(page, "Confirm the receipt")
     expect(status(page)).to_have_text("succeeded")
     expect(page.locator("#effects")).to_contain_text("w-77")
     assert console.wires("lost-1") == 1
@@ -176,7 +201,7 @@ def test_an_escalated_task_is_amended_and_its_run_is_found_by_label(console, ope
     expect(page.get_by_role("button", name="Approve")).to_be_hidden()
     page.get_by_label("amount").fill("150")
     press(page, "Amend")
-    expect(page.get_by_role("alert")).to_contain_text("out of bounds")
+    expect(page.locator(".field .error")).to_contain_text("out of bounds")
     expect(page.get_by_label("amount")).to_have_value("150")
     check_layout(page, "amend")
     page.get_by_label("amount").fill("60")
@@ -206,7 +231,7 @@ def test_another_role_is_refused(console, open_as):
     expect(page.get_by_role("heading")).to_have_text("Not allowed")
     page = open_as("on-call", f"/tasks/{task.id}")
     expect(page.locator(".decision")).to_contain_text("for the role finance")
-    assert page.locator("main button").count() == 0
+    assert page.locator("main form").count() == 0
     form = {"csrf": page.locator("[name=csrf]").input_value(), "verb": "approve", "hash": task.hash}
     assert page.request.post(f"/tasks/{task.id}", form=form).status == 403
     assert console.settled(task.run).tasks == (task,)
@@ -268,7 +293,7 @@ def test_two_people_approve_and_neither_is_asked_twice(console, open_as):
     expect(first.locator("#about")).to_contain_text("1 of 2 approvals, by finance-lead")
     expect(first.locator("#args")).to_contain_text("<b>twice</b>")
     expect(first.locator(".decision")).to_contain_text("already approved")
-    assert (first.locator("main button").count(), console.wires("<b>twice</b>")) == (0, 0)
+    assert (first.locator("main form").count(), console.wires("<b>twice</b>")) == (0, 0)
     check_layout(first, "approved-once")
     press(second, "Approve")
     expect(status(second)).to_have_text("succeeded")
@@ -313,3 +338,147 @@ def test_the_diagram_draws_branches_side_by_side_and_tallies_a_called_step(conso
     expect(status(page)).to_have_text("succeeded")
     expect(page.locator('.box[data-step="match"] .state')).to_have_text("2 cancelled")
     check_layout(page, "interrupted")
+
+
+@pytest.mark.parametrize("journal", ["sqlite", "jetstream"])
+def test_a_second_tap_on_a_slow_link_gets_the_usual_confirmation(console, open_as, request, journal):
+    console = console if journal == "sqlite" else request.getfixturevalue("on_nats")[0]
+    steps = """
+        - {id: n, ask: {role: finance, question: "How much?"}, schema: {type: integer}}
+        - id: wire
+          effect: wire.send
+          with: {to: tapped, amount: "${n}"}
+          key: tapped
+          rollback: none
+          approval: {role: finance}
+        - end: "${wire.amount}"
+        """
+    run = console.run(steps)
+    page, lost = open_as("finance-lead", f"/tasks/{run.tasks[0].id}", console), []
+
+    def tap_twice(caption):
+        """The first tap is recorded, but its answer is held back while the page polls and is tapped again."""
+        held, polls = [], []
+
+        def slow_link(route):
+            if route.request.method == "POST" and not held:
+                lost.append(route.fetch(max_redirects=0).status)
+                held.append(route)
+            else:
+                polls.extend(held)
+                route.continue_()
+
+        (button := page.get_by_role("button", name=caption, exact=True)).scroll_into_view_if_needed()
+        box = button.bounding_box()
+        page.route("**/tasks/*", slow_link)
+        page.mouse.click(box["x"] + 9, box["y"] + 9)
+        servers.wait_for(lambda: page.wait_for_timeout(20) or polls, "a poll after the first tap")
+        page.wait_for_timeout(300)
+        page.mouse.click(box["x"] + 9, box["y"] + 9)
+        expect(page.locator("#decided")).to_be_visible()
+        held[0].abort()
+        page.unroute_all()
+
+    page.get_by_label("Answer").fill("1,250")
+    tap_twice("Send answer")
+    expect(page.locator("#decided")).to_contain_text("You answered")
+    page.locator("#tasks a.task").click()
+    tap_twice("Approve")
+    expect(page.locator("#decided")).to_contain_text("wire.send was applied")
+    assert (lost, console.settled(run.run).output, console.wires("tapped")) == ([303, 303], 1250, 1)
+
+
+def test_a_page_warns_while_nats_hangs_and_then_catches_up(on_nats, open_as):
+    console, nats = on_nats
+    page = open_as("finance-lead", "/", console)
+    nats.process.send_signal(signal.SIGSTOP)
+    try:
+        expect(page.locator("#toast")).to_contain_text("not answering")
+    finally:
+        nats.process.send_signal(signal.SIGCONT)
+    console.wire("after-the-hang")
+    expect(page.locator("#own")).to_contain_text("after-the-hang")
+    expect(page.locator("#toast")).to_be_hidden()
+    nats.kill()
+    page.goto("/runs")
+    expect(page.get_by_role("heading")).to_have_text("Unavailable")
+    check_layout(page, "unavailable")
+    nats.start()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Runs")
+
+
+PAYOUTS = """
+    - id: each
+      for_each: "${payees}"
+      do:
+        - id: wire
+          effect: wire.send
+          with: {to: "${item.name}", amount: "${item.cents}"}
+          key: "${batch}:${item.name}"
+          rollback: none
+          approval: {role: finance, when: "item.cents > 1000 || item.?is_new.orValue(false)"}
+    - {id: booked, wait: {signal: booked}, schema: {type: object, properties: {reference: {type: string}}}}
+    - fail: The ledger is closed
+    """
+PAYEE = {
+    "name": {"type": "string", "title": "Name"},
+    "cents": {"type": "integer", "minimum": 1, "title": "Amount", "description": "In euro cents"},
+    "is_new": {"type": "boolean", "title": "First payment"},
+}
+PAYEES = {"type": "array", "title": "Payees", "items": {"required": ["name", "cents"], "properties": PAYEE}}
+
+
+def test_a_batch_is_started_approved_together_signalled_and_resumed(console, open_as):
+    inputs = {"batch": {"schema": {"type": "string"}}, "payees": {"schema": PAYEES}}
+    console.ask(lambda client: client.publish(spec(PAYOUTS, workflow="payouts", inputs=inputs)))
+    page = open_as("support-bot", "/start")
+    check_layout(page, "workflows")
+    page.get_by_role("link", name="payouts").click()
+    page.get_by_label("batch").fill("march")
+    for n, (name, cents) in enumerate([("Northwind Paper", "48 000"), ("Contoso Freight", "12.000")]):
+        if n:
+            press(page, "Add to Payees")
+            expect(page.get_by_label("Name").nth(n)).to_be_focused()
+        page.get_by_label("Name").nth(n).fill(name)
+        page.get_by_label("Amount").nth(n).fill(cents)
+    page.keyboard.press("Enter")
+    expect(page.locator(".error")).to_contain_text("could mean 12000 or 12")
+    check_layout(page, "start")
+    page.get_by_label("Amount").last.fill("12000")
+    page.keyboard.press("Enter")
+    expect(page.locator("#tasks .count")).to_have_text("2")
+    run = page.url.partition("?")[0]
+
+    lead = open_as("finance-lead", "/?q=march&sort=amount")
+    check_layout(lead, "inbox-searched")
+    lead.get_by_role("link", name="Review 2 approvals together").click()
+    expect(lead.get_by_role("button", name="Approve 0 of 2")).to_be_disabled()
+    lead.get_by_label("Tick all").check()
+    check_layout(lead, "together")
+    press(lead, "Approve 2 of 2")
+    expect(lead.locator("#approved .good")).to_have_count(2)
+    check_layout(lead, "together-given")
+
+    expect(page.locator("#standing")).to_contain_text("Waiting for the signal")
+    page.get_by_text("Signal…").click()
+    page.get_by_role("link", name="Send booked").click()
+    check_layout(page, "signal")
+    press(page, "Send the signal")
+    expect(status(page)).to_have_text("failed")
+    page.get_by_text("Resume…").click()
+    check_layout(page, "run-failed")
+    page.goto("/runs")
+    check_layout(page, "runs-problems")
+    page.goto("/resume?workflow=payouts")
+    check_layout(page, "resume")
+    press(page, "Resume 1 of 1")
+    check_layout(page, "resumed")
+    page.goto(run)
+    expect(page.locator("#timeline")).to_contain_text("resume asked")
+    assert (console.wires("Northwind"), console.wires("Contoso")) == (1, 1)
+
+    page.get_by_role("link", name="Schedules").click()
+    press(page, "Run now")
+    expect(page.get_by_role("status").first).to_contain_text("You ran the schedule nightly")
+    page.get_by_role("link", name="Schedules").click()
+    check_layout(page, "schedules")
