@@ -13,6 +13,7 @@ from interlock.contracts import bus_replies
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.names import CONSOLE, principal_token, require_principal
 from interlock.journal.backends.jetstream import connection, logins
+from interlock.journal.backends.jetstream.failover import Failover
 from interlock.services.client.transport import Changes
 from interlock.services.project import Project
 
@@ -20,6 +21,8 @@ T = TypeVar("T")
 
 _REPLY_TIMEOUT_S = 20.0
 _TRIES = 6
+# This leaves a request enough tries for two moves.
+_FAILOVER_S = 0.25
 # A submitter is sent a notice whichever process moves the run, so it seldom needs to poll.
 _POLL_S = 2.0
 
@@ -45,6 +48,7 @@ class _Connection:
         prefix = f"_INBOX.{self.token}"
         options |= {"inbox_prefix": prefix, "disconnected_cb": self._on_disconnect}
         self.client = await connection.connect(project.settings.journal, nats.connect, self._on_fault, **options)
+        self._failover = Failover(self.client, _FAILOVER_S)
         self._inbox = self.client.new_inbox()
         await self.client.subscribe(f"{self._inbox}.*", cb=self._on_reply)
         await self.client.subscribe(f"interlock.status.{self.token}.*", cb=self._on_status)
@@ -63,14 +67,17 @@ class _Connection:
                 await self.client.publish(subject, data, inbox)
                 first = await _next(parts)
                 if (headers := first.headers or {}).get("Status") == "503":
+                    await self._failover.unanswered()
                     raise Unavailable(
                         f"no gateway answers at {self.url}; start the services with `interlock up` or `serve`"
                     )
+                self._failover.answered()
                 whole = bytearray(first.data)
                 while len(whole) < int(headers.get(bus_replies.SIZE_HEADER, 0)):
                     whole += (await _next(parts)).data
                 return bytes(whole)
         except connection.NATS_FAULTS:
+            await self._failover.unanswered()
             raise Unavailable(f"the gateway at {self.url} did not answer") from None
         finally:
             del self._replies[inbox]
