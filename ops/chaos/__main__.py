@@ -17,19 +17,25 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=200, help="SIGKILLs and pauses of workers")
     parser.add_argument("--leader-kills", type=int, help="default: one for every 20 faults, and at least one")
     parser.add_argument("--restarts", type=int, help="of all servers; default: one for every 50 faults, at least one")
+    parser.add_argument("--partitions", type=int, help="default: one for every 15 faults, and at least one")
+    parser.add_argument("--server-pauses", type=int, help="default: one for every 30 faults, and at least one")
     parser.add_argument("--in-flight", type=int, default=64, help="the most runs at once")
     parser.add_argument("--patience", type=float, default=300, help="the seconds after which a run counts as stuck")
     parser.add_argument("--seed", type=int, default=1, help="fixes the refunds and the order of faults, not the timing")
+    parser.add_argument("--keep", action="store_true", help="keep the logs and stores even if the trial passes")
     given = parser.parse_args()
     if given.refunds < 1 or given.in_flight < 1:
         parser.error("--refunds and --in-flight must be at least 1")
-    leader_kills = max(1, given.faults // 20) if given.leader_kills is None else given.leader_kills
-    restarts = max(1, given.faults // 50) if given.restarts is None else given.restarts
+    spacing = {"leader_kills": 20, "restarts": 50, "partitions": 15, "server_pauses": 30}
+    of_servers = {
+        kind: max(1, given.faults // every) if getattr(given, kind) is None else getattr(given, kind)
+        for kind, every in spacing.items()
+    }
     options = trial.Options(
-        given.refunds, given.faults, leader_kills, restarts, given.in_flight, given.patience, given.seed
+        given.refunds, given.faults, in_flight=given.in_flight, patience_s=given.patience, seed=given.seed, **of_servers
     )
     folder = Path(tempfile.mkdtemp(prefix="interlock-chaos-"))
-    print(f"Logs and stores are in {folder}, which is removed if the trial passes.")
+    print(f"Logs and stores are in {folder}, which is removed if the trial passes, unless you give --keep.")
     try:
         violations = trial.run(options, folder)
     except KeyboardInterrupt:
@@ -37,8 +43,11 @@ def main() -> int:
     if violations:
         print(f"FAILED: {len(violations)} violations", *violations[:_SHOWN], sep="\n")
         return 1
-    shutil.rmtree(folder, ignore_errors=True)
-    print("PASSED: nothing was paid twice or unapproved, nothing was lost or stuck, and every audit passed.")
+    if not given.keep:
+        shutil.rmtree(folder, ignore_errors=True)
+    print(
+        "PASSED: nothing was paid twice, unapproved or over a throttle; nothing was lost or stuck; every audit passed."
+    )
     return 0
 
 

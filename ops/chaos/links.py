@@ -12,11 +12,12 @@ class Link:
         self._flowing = asyncio.Event()
         self._flowing.set()
         self._ends: set[asyncio.StreamWriter] = set()
+        self._forwarding: set[asyncio.Task[None]] = set()
         self._is_cut = False
 
     async def open(self, port: int = 0) -> int:
         """Starts listening, and returns the port."""
-        self._server = await asyncio.start_server(self._forward, "127.0.0.1", port)
+        self._server = await asyncio.start_server(self._accept, "127.0.0.1", port)
         return int(self._server.sockets[0].getsockname()[1])
 
     def stall(self) -> None:
@@ -33,10 +34,15 @@ class Link:
         self._is_cut = False
         self._flowing.set()
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self._server.close()
         self.cut()
         self._flowing.set()
+        await asyncio.gather(*self._forwarding)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._forwarding.add(task := asyncio.create_task(self._forward(reader, writer)))
+        task.add_done_callback(self._forwarding.discard)
 
     async def _forward(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         ends = [writer]

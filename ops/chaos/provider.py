@@ -20,6 +20,12 @@ class Payment(NamedTuple):
     charge: str
     amount: int
     at: float
+    busy_s: float = 0.0
+    """For how long the provider held the request before it answered, at least."""
+    vendor: str = ""
+    """Set for a request that is under the throttles."""
+    sender: int = 0
+    """The process that sent the request."""
 
 
 def serve(listener: socket.socket, seed: int) -> None:
@@ -33,9 +39,12 @@ def serve(listener: socket.socket, seed: int) -> None:
                 return
             with lock:
                 earlier = payments.setdefault(asked["charge"], [])
-                paid = Payment(f"{asked['charge']}/{len(earlier) + 1}", asked["charge"], asked["amount"], time.time())
+                name, busy_s = f"{asked['charge']}/{len(earlier) + 1}", chance.uniform(0, _LONGEST_REPLY_S)
+                paid = Payment(
+                    name, asked["charge"], asked["amount"], time.time(), busy_s, asked["vendor"], asked["sender"]
+                )
                 earlier.append(paid)
-            time.sleep(chance.uniform(0, _LONGEST_REPLY_S))
+            time.sleep(busy_s)
             if chance.random() >= _DROPPED_REPLIES:
                 self._reply(paid._asdict())
 

@@ -29,6 +29,7 @@ def per_queue(metric: str) -> str:
     return f"max by (stage, capability) (interlock_{metric})"
 
 
+STORE_SHARE = "max by (store) (interlock_storage_bytes / interlock_storage_limit_bytes)"
 DASHBOARDS = {
     ("pipeline", "Pipeline health"): [
         Panel("Queues with no worker", f"sum({per_queue('workers')} == bool 0)", alarming=1),
@@ -48,14 +49,7 @@ DASHBOARDS = {
         Panel("Redeliveries", rate("redeliveries_total", "stage"), "ops", "{{stage}}"),
         Panel("Runs ended", rate("runs_total", "status"), "ops", "{{status}}"),
         Panel("Failures by code", rate('runs_total{status="failed"}', "code") + " > 0", "ops", "{{code}}"),
-        Panel("Waiting for a throttle", "sum by (throttle) (interlock_throttle_waiting)", legend="{{throttle}}"),
-        Panel(
-            "Mean wait for a throttle",
-            rate("throttle_wait_seconds_total", "throttle")
-            + f" / clamp_min({rate('throttle_waits_total', 'throttle')}, 1e-9)",
-            "s",
-            "{{throttle}}",
-        ),
+        Panel("Tool calls set aside", "max by (capability) (interlock_set_aside_commands)", legend="{{capability}}"),
     ],
     ("effects", "Effects and approvals"): [
         Panel("Unknown effects", 'max(interlock_open_tasks{kind="reconcile"})', alarming=1),
@@ -66,6 +60,29 @@ DASHBOARDS = {
         Panel("People's decisions", rate('gate_results_total{tier="people"}', "result"), "ops", "{{result}}"),
         Panel("Open tasks", "max by (kind) (interlock_open_tasks)", legend="{{kind}}"),
         Panel("Age of the oldest task", "max by (kind) (interlock_oldest_task_age_seconds)", "s", "{{kind}}"),
+    ],
+    ("capacity", "Storage, throttles and schedules"): [
+        Panel("Writes with no room", "max(interlock_storage_full)", alarming=1),
+        Panel("Fullest store", f"max({STORE_SHARE})", "percentunit", alarming=0.8),
+        Panel("Calls waiting for a throttle", "sum(interlock_throttle_waiting)"),
+        Panel("Paused schedules", "sum(max by (schedule) (interlock_schedule_paused))"),
+        Panel("Space used", "max by (store) (interlock_storage_bytes)", "bytes", "{{store}}"),
+        Panel("Share of the limit", STORE_SHARE, "percentunit", "{{store}}"),
+        Panel("Waiting for a throttle", "sum by (throttle) (interlock_throttle_waiting)", legend="{{throttle}}"),
+        Panel(
+            "Mean wait for a throttle",
+            rate("throttle_wait_seconds_total", "throttle")
+            + f" / clamp_min({rate('throttle_waits_total', 'throttle')}, 1e-9)",
+            "s",
+            "{{throttle}}",
+        ),
+        Panel("Overdue ticks", "max by (schedule) (interlock_schedule_overdue_seconds)", "s", "{{schedule}}"),
+        Panel(
+            "Time since the last tick, by outcome",
+            "time() - (max by (schedule, outcome) (interlock_schedule_last_tick_timestamp_seconds) > 0)",
+            "s",
+            "{{schedule}} {{outcome}}",
+        ),
     ],
     ("gate", "Gate and cost"): [
         Panel("Passed", total('gate_results_total{result="passed"}')),

@@ -17,6 +17,7 @@ from nats.aio.msg import Msg
 from interlock.contracts.errors import Unavailable
 from interlock.journal.backends.jetstream import limits
 from interlock.journal.backends.jetstream.connection import NATS_FAULTS, why_down
+from interlock.journal.backends.jetstream.failover import Failover
 from interlock.journal.storage import Record
 
 T = TypeVar("T")
@@ -24,6 +25,8 @@ T = TypeVar("T")
 TIMEOUT_S = 5.0
 # A cluster takes up to about ten seconds to replace a leader, and drops or refuses requests meanwhile.
 ELECTION_S = 15.0
+# How long requests may fail, with none answered, before the connection moves to another server.
+FAILOVER_S = 6.0
 STREAM_NOT_FOUND = 10059
 # The server's two error codes for a compare-and-set that it refused.
 WRONG_LAST_SEQUENCE, RIVAL_IN_FLIGHT = 10071, 10164
@@ -33,6 +36,8 @@ _NO_MESSAGE = 10037
 _TEMPORARY = (10005, 10008, 10009, 10118, 10119, 10167)
 # This is longer than the time between a worker's heartbeats, which are writes.
 _FULL_LASTS_S = 15.0
+# A server that cannot write to its disk logs that, and sends no answer.
+SILENT_STORE = "NATS does not answer writes, as when its disk is full or its cluster has no quorum"
 _BATCH = 1000
 _BATCH_BYTES = 8 * 1024 * 1024
 
@@ -83,17 +88,20 @@ class Api:
         """Whether the timers' stream has a `max_bytes`. Provisioning sets this."""
         self.prefix = prefix
         self._inbox = client.new_inbox()
+        self._failover = Failover(client, FAILOVER_S)
         self._numbers = count()
         self._batches: dict[str, tuple[list[Msg], asyncio.Future[None]]] = {}
         self._full: tuple[str, float] | None = None
-        self._is_unserved = False
+        self._unanswered: dict[str, float] = {}
+        """For each kind of write whose last one got no answer, such as `journal`, when that was."""
 
     @property
     def store_fault(self) -> str | None:
         """Why the server has lately refused to store, if it has. A small write may still fit in a full store."""
         if self._full and time.monotonic() - self._full[1] < _FULL_LASTS_S:
             return self._full[0]
-        return "JetStream does not answer, as when the server's disk is full" if self._is_unserved else None
+        is_silent = any(time.monotonic() - at < _FULL_LASTS_S for at in list(self._unanswered.values()))
+        return SILENT_STORE if is_silent else None
 
     def note_full(self, limit: str) -> Unavailable:
         """Remembers that a write found no room, and returns the error for it."""
@@ -110,13 +118,22 @@ class Api:
             raise Unavailable(why_down(self.client))
 
     async def publish(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> dict[str, Any]:
-        [reply] = await self._exchange(subject, data, headers)
-        is_unserved = bool(reply.headers and reply.headers.get("Status") == "503")
-        # A cluster answers like this during any election.
-        self._is_unserved = is_unserved and not self.clustered
-        if is_unserved:
-            raise NoResponders("NATS did not answer (nats: no responders available for request)")
+        kind = None if subject.startswith(self.prefix) else subject.split(".", 2)[1]
+        try:
+            [reply] = await self._exchange(subject, data, headers)
+            if reply.headers and reply.headers.get("Status") == "503":
+                raise NoResponders("NATS did not answer (nats: no responders available for request)")
+        except Unavailable:
+            if kind and self.client.is_connected:
+                self._unanswered[kind] = time.monotonic()
+            await self._failover.unanswered()
+            raise
+        if kind:
+            self._unanswered.pop(kind, None)
         answer: dict[str, Any] = msgspec.json.decode(reply.data)
+        # A server that is cut off gives temporary errors by itself.
+        if answer.get("error", {}).get("err_code") not in _TEMPORARY:
+            self._failover.answered()
         if "error" in answer:
             refusal = Refused(answer["error"])
             if refusal.full:
@@ -140,7 +157,8 @@ class Api:
             try:
                 return await request()
             except Unavailable as error:
-                if not (self.clustered and self.client.is_connected and may_pass(error)) or clock() > give_up_at:
+                is_reachable = self.client.is_connected or self._failover.is_moving
+                if not (self.clustered and is_reachable and may_pass(error)) or clock() > give_up_at:
                     raise
             await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s, 0.5)

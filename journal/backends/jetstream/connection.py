@@ -53,7 +53,8 @@ async def connect(
         )
     except (*NATS_FAULTS, ValueError) as error:
         raise _explained(faults[0] if faults else error, without_credentials(url), extra) from None
-    client.options["max_reconnect_attempts"] = -1
+    # The servers were shuffled for the first connection. Keeping that order makes reconnections take them in turn.
+    client.options |= {"max_reconnect_attempts": -1, "dont_randomize": True}
     _follow_max_payload(client)
     try:
         await client.flush()

@@ -5,6 +5,7 @@ intent:
   objective: Pay one refund at most once, and a large one only with approval.
 inputs:
   order: {schema: {type: string}}
+  vendor: {schema: {type: string}}
   amount: {schema: {type: integer}}
 capabilities: [orders.get, payments.refund]
 steps:
@@ -14,7 +15,7 @@ steps:
     retry: {attempts: 20, backoff: 200ms}
   - id: payment
     effect: payments.refund
-    with: {charge: "${charged.charge}", amount: "${amount}"}
+    with: {charge: "${charged.charge}", amount: "${amount}", vendor: "${vendor}"}
     key: "refund:${order}"
     rollback: none
     timeout: 3s

@@ -22,14 +22,26 @@ def get_order(order: str) -> dict[str, str]:
     return {"charge": order}
 
 
+def pay(ctx: Context, **payment: Any) -> dict[str, Any]:
+    made = provider("/", payment | {"key": ctx.idempotency_key, "sender": os.getpid()})
+    return {"id": made["id"], "amount": made["amount"]}
+
+
 @tools.effect("payments.refund", settles_within=os.environ["CHAOS_SETTLES_WITHIN"])
-def refund(charge: str, amount: int, ctx: Context) -> dict[str, Any]:
-    return {
-        "id": provider("/", {"charge": charge, "amount": amount, "key": ctx.idempotency_key})["id"],
-        "amount": amount,
-    }
+def refund(charge: str, amount: int, vendor: str, ctx: Context) -> dict[str, Any]:
+    return pay(ctx, charge=charge, amount=amount, vendor=vendor)
+
+
+@tools.effect("payments.other", settles_within=os.environ["CHAOS_SETTLES_WITHIN"])
+def pay_unthrottled(charge: str, amount: int, ctx: Context) -> dict[str, Any]:
+    return pay(ctx, charge=charge, amount=amount, vendor="")
 
 
 @refund.reconcile
 def find_refund(charge: str) -> dict[str, Any] | None:
+    return next(({"id": each["id"], "amount": each["amount"]} for each in provider(f"/{charge}")), None)
+
+
+@pay_unthrottled.reconcile
+def find_other(charge: str) -> dict[str, Any] | None:
     return next(({"id": each["id"], "amount": each["amount"]} for each in provider(f"/{charge}")), None)

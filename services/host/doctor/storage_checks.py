@@ -5,7 +5,7 @@ import secrets
 from interlock.contracts.errors import Unavailable
 from interlock.contracts.views import Diagnosis
 from interlock.journal.backends.jetstream import tables
-from interlock.journal.backends.jetstream.api import Api, Refused
+from interlock.journal.backends.jetstream.api import SILENT_STORE, Api, Refused
 from interlock.journal.backends.jetstream.usage import ACCOUNT, SERVER, Usage
 
 _NEARLY_FULL, _FULL = 0.8, 0.99
@@ -30,8 +30,10 @@ async def room(api: Api, usages: list[Usage]) -> Diagnosis:
         if refusal.full:
             return Diagnosis("storage", "error", f"the store is full: {refusal.full}", _FIX)
         return Diagnosis("storage", "error", refusal.message, "see the server's log")
-    except Unavailable as error:
-        return Diagnosis("storage", "error", f"a test write failed: {error.message}", "see the server's log")
+    except Unavailable:
+        return Diagnosis(
+            "storage", "error", SILENT_STORE, "see the server's log. If its disk is full, make room and restart it"
+        )
     if fullest.share >= _NEARLY_FULL:
         return Diagnosis("storage", "warning", f"the store is nearly full: {measured}", _FIX)
     held = next(each.used for each in usages if each.store == ACCOUNT)

@@ -16,13 +16,13 @@ class StorageMetrics:
 
     def __init__(self, registry: CollectorRegistry, project: Project, storage: Storage) -> None:
         self._project = project
-        full = Gauge("interlock_storage_full", "1 if a write has just found no room.", registry=registry)
+        full = Gauge("interlock_storage_full", "1 while writes find no room, or no answer.", registry=registry)
         full.set_function(lambda: storage.disk_fault is not None)
         self._used = Gauge("interlock_storage_bytes", "Space used.", ["store"], registry=registry)
         self._limit = Gauge("interlock_storage_limit_bytes", "Space allowed, if known.", ["store"], registry=registry)
 
     async def survey(self, journal: Journal) -> None:
-        usages = await self._on_nats(journal.storage) if self._project.settings.on_nats else self._on_disk()
+        usages = await self._on_nats(journal.backend) if self._project.settings.on_nats else self._on_disk()
         self._limit.clear()
         for store, used, limit in usages:
             self._used.labels(store).set(used)
