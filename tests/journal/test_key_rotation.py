@@ -11,6 +11,7 @@ from interlock.journal.backends.sqlite.storage import SqliteStorage
 from interlock.journal.data_keys import DataKeys
 from interlock.journal.key_rotation import rotate
 from tests.faults.payment_project import SETTINGS, PaymentProject
+from tests.support.bank import Bank
 
 OLD, NEW = "o" * 32, "n" * 32
 
@@ -107,6 +108,7 @@ def test_the_command_moves_a_waiting_runs_key_while_a_worker_runs(shell, backend
     use("")
     assert "there is no master key" in shell("rotate-master-key", status=2).err
     use("master_key_env: OLD\nfallback_master_key_env: NEW")
+    assert "there is no journal" in shell("rotate-master-key", status=2, env={"INTERLOCK_JOURNAL": "typo.db"}).err
     shell.start("serve", "all")
     [task] = shell.json(*payments.command("large"), status=3)["tasks"]
     use("master_key_env: NEW")
@@ -117,4 +119,17 @@ def test_the_command_moves_a_waiting_runs_key_while_a_worker_runs(shell, backend
     use("master_key_env: NEW")
     assert shell.json("rotate-master-key", "--dry-run")["current"] == 1
     assert shell.json("approve", task["id"], "--hash", task["hash"], "--as", "boss")["status"] == "succeeded"
-    assert (payments.paid(), shell.json("journal", "large") != {}) == (["large"], True)
+    assert (payments.paid(), shell.json("audit", "large")["ok"]) == (["large"], True)
+
+
+async def test_a_rate_that_was_used_up_before_the_switch_stays_used_up(engine):
+    bank = Bank(engine.tools)
+    steps = '- {id: paid, effect: pay, with: {to: a, amount: 1}, key: "${key}", rollback: none}\n- end: done'
+    engine.settings["throttle"] = [{"capability": "pay", "rate": "1/h", "previews": False}]
+    await engine.client()
+    engine.journal.data_keys = DataKeys(engine.journal.storage, OLD, NEW)
+    assert (await engine.run(steps, {"key": "first"})).status == "succeeded"
+    engine.journal.data_keys = DataKeys(engine.journal.storage, NEW)
+    await engine.run(steps, {"key": "second"}, id="second", detach=True)
+    await engine.reaches("second", lambda shown: any("throttle" in each for each in shown.waiting_for))
+    assert bank.calls == 1

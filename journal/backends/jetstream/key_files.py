@@ -14,8 +14,8 @@ from interlock.contracts import documents
 from interlock.contracts.errors import InterlockError
 
 _MAX_BYTES = 1024 * 1024
-_SEED = re.compile(r"^\s*(SU[A-Z2-7]{56})\s*$", re.MULTILINE)
-_JWT = re.compile(r"^\s*(eyJ[\w-]+\.[\w-]+\.[\w-]+)\s*$", re.MULTILINE)
+_SEED = re.compile(r"\b(SU[A-Z2-7]{56})\b")
+_JWT = re.compile(r"(?<!\S)(eyJ[\w-]+\.[\w-]+\.[\w-]+)")
 
 
 def _text(file: Path) -> str:

@@ -24,6 +24,9 @@ def rotate_master_key(
     if project.settings.master_key_env is None:
         hint = "name the new key's variable in `master_key_env`, and any old key's in `fallback_master_key_env`"
         raise InterlockError("invalid_settings", f"there is no master key to move to; {hint}")
+    # Opening would create an empty journal, and a clean report on that could lead someone to discard the old key.
+    if not project.settings.on_nats and not (file := project.folder / project.settings.journal).exists():
+        raise InterlockError("invalid_settings", f"there is no journal at {file}; check `journal` or INTERLOCK_JOURNAL")
     found, late = run_async(_rotate(project, dry_run))
     moved, current, unreadable = found["old"], found["current"], found["unreadable"]
     lines = [f"data keys: {moved:,} {'would move' if dry_run else 'moved'}, {current:,} already under the master key"]
