@@ -10,7 +10,7 @@ from typing import NamedTuple, assert_never
 from msgspec.structs import replace
 
 from interlock.contracts import events as e
-from interlock.contracts.cel import expressions, ir_version
+from interlock.contracts.cel import expressions, ir_version, limits
 from interlock.contracts.errors import UNCATCHABLE, Failure, InterlockError
 from interlock.contracts.ir import IR, Branch, Collect, Group, Handler, Loop, Undo
 from interlock.contracts.program import Program
@@ -40,7 +40,7 @@ NOTHING = Decision([])
 
 def decide(program: Program, state: RunState, thread: Thread, now: float) -> Decision:
     """Returns the thread's next events. It changes nothing: the caller applies them to the state."""
-    with ir_version.evaluating_as(program.ir.version):
+    with ir_version.evaluating_as(program.ir.version), limits.Budget():
         return _decide(DecisionContext(program, state, thread, now))
 
 

@@ -1,7 +1,7 @@
 """Decisions about a run as a whole: starting, cancelling, running out of time, parking and finishing."""
 
 from interlock.contracts import events as e
-from interlock.contracts.cel import expressions, ir_version
+from interlock.contracts.cel import expressions, ir_version, limits
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.program import Program
 from interlock.journal.run.state import OVERTIME, ROLLBACK, ROOT, RunState, Thread
@@ -32,7 +32,7 @@ def steer(program: Program | None, state: RunState, now: float) -> Decision:
     assert program is not None
     ir = program.ir
     if state.began is None:
-        with ir_version.evaluating_as(ir.version):
+        with ir_version.evaluating_as(ir.version), limits.Budget():
             return Decision(_begin(DecisionContext(program, state, Thread(ROOT), now)))
     if ir.overtime is None or ir.telemetry.time_s is None or OVERTIME in state.threads:
         return NOTHING

@@ -10,6 +10,7 @@ from itertools import islice
 from weakref import WeakKeyDictionary
 
 from interlock.contracts import events as e
+from interlock.contracts.cel import limits
 from interlock.journal import routing
 from interlock.journal.run import fold, views
 from interlock.journal.run.cache import RunCache
@@ -71,6 +72,9 @@ class Plan:
         """Decides until nothing can move, or a fused command is due."""
         run = delivery.message.envelope.run
         while True:
+            if rest_s := limits.take_rest_s():
+                await asyncio.sleep(rest_s)
+                delivery.through = 0
             async with lock:
                 if delivery.call and delivery.answer.stored:
                     self._runs.add_after(delivery.call.record.sequence, delivery.answer.stored)
@@ -126,6 +130,8 @@ class Plan:
                 return events, False  # The run has been upgraded, and its next moves need the new program.
             if isinstance(last := move[-1], (e.Propose, e.Prepare)):
                 events += await self._fuser.answer_now(state, cause, last)
+            if limits.needs_rest():
+                return events, False
         return events, moves < _MOVES_PER_DECISION
 
     async def _append(

@@ -7,6 +7,7 @@ thing that is out of the ordinary, and the general loop then goes on from the sa
 import asyncio
 
 from interlock.contracts import events as e
+from interlock.contracts.cel import limits
 from interlock.contracts.ir import Call as CallStep
 from interlock.journal import subjects
 from interlock.journal.run.cache import RunCache
@@ -42,6 +43,8 @@ async def run_stretch(
         assert isinstance(command, e.Invoke)
         answer = await stages.read(cause, program, command)
         if not (remaining and answer and type(verified := answer[-1]) is e.Verified) or lock.locked():
+            break
+        if limits.needs_rest():
             break
         async with lock:
             now = journal.now()
