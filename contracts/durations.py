@@ -12,6 +12,7 @@ _UNITS_US = {unit: Fraction(round(length_s * 1e6)) for unit, length_s in _UNITS_
     "us": Fraction(1),
     "ns": Fraction(1, 1000),
 }
+_MAX_CHARS = 200
 _CEL_PART = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20}) ?([mun]s|[wdhms]) ?"
 LONGEST_S = 100 * 365 * 86_400
 
@@ -31,7 +32,7 @@ def signed(text: str) -> timedelta:
 
     The duration may have a sign, and may use either a spec's units or CEL's.
     """
-    if not re.fullmatch(f"[+-]?(?:{_CEL_PART})+", text, re.ASCII):
+    if len(text) > _MAX_CHARS or not re.fullmatch(f"[+-]?(?:{_CEL_PART})+", text, re.ASCII):
         raise ValueError("this is not a duration")
     total_us = int(sum(Fraction(amount) * _UNITS_US[unit] for amount, unit in re.findall(_CEL_PART, text)))
     return timedelta(microseconds=-total_us if text.startswith("-") else total_us)

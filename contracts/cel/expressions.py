@@ -6,14 +6,26 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
-from interlock.contracts.cel import ir_version, large_values, notes, operations, rewriting, shortcuts, syntax
+from interlock.contracts.cel import (
+    chunking,
+    ir_version,
+    large_values,
+    limits,
+    notes,
+    operations,
+    rewriting,
+    shortcuts,
+    syntax,
+)
+from interlock.contracts.cel.cost import Estimate
+from interlock.contracts.cel.sizes import Size
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.values import Json, why_unstorable
 
@@ -73,6 +85,10 @@ class ExpressionError(InterlockError):
     def __init__(self, problem: str, offset: int | None = None, hint: str | None = None) -> None:
         super().__init__("expression_error", f"{problem}; {hint}" if hint else problem)
         self.problem, self.offset, self.hint = problem, offset, hint
+
+
+class TooCostly(ExpressionError):
+    """An expression was not evaluated, because it could take too much time or memory."""
 
 
 def _sum(items: list[Any]) -> int | float:
@@ -144,9 +160,13 @@ def _binding_environment() -> cel.Env:
     return _environment((), [ext_bindings.ExtBindings()], [cel.FunctionDecl(large_values.FETCH, [fetch])])
 
 
+def _chunked(env: cel.Env, expression: cel.Expression) -> cel.Expression:
+    return env.deserialize(chunking.chunked(expression.serialize()))
+
+
 def _compile_with_bindings(source: str) -> cel.Expression | None:
     try:
-        return _compile(_binding_environment(), source, check=False)
+        return _chunked(_binding_environment(), _compile(_binding_environment(), source, check=False))
     except ExpressionError:
         return None
 
@@ -215,10 +235,26 @@ class _Program(NamedTuple):
     may_make_optionals: bool
     converts_times: bool
     """Whether the expression calls `timestamp()` or `duration()`."""
+    limit: limits.Limit
+    chunked: Callable[[], cel.Expression]
+    """Returns the form of the expression that can build long lists."""
 
     def run(self, scope: Scope) -> cel.Value:
-        result = _LARGE_VALUES.evaluate(self.reading, scope)
-        return self.expression.eval(None, scope) if result is None else result
+        largest, sizes = _LARGE_VALUES.measure(self.reading, scope)
+        if estimate := self.limit.if_cheap(largest):
+            return self._run(scope, sizes, estimate)
+        with limits.timed():
+            return self._run(scope, sizes, self.limit.require(partial(_size_of, scope, sizes)))
+
+    def _run(self, scope: Scope, sizes: dict[str, int], estimate: Estimate) -> cel.Value:
+        if sizes and (result := _LARGE_VALUES.evaluate(self.reading, scope, sizes)) is not None:
+            return result
+        return (self.chunked() if estimate.builds_long_list else self.expression).eval(None, scope)
+
+
+def _size_of(scope: Scope, sizes: Mapping[str, int], name: str) -> Size:
+    name = syntax.LOOP_ALIAS if name == "loop" else name
+    return _LARGE_VALUES.size_of(scope.get(name), sizes.get(name))
 
 
 @lru_cache(maxsize=65_536)
@@ -247,7 +283,13 @@ def _program(source: str, lenient: bool = False) -> _Program:
                 what = "an operation on decimals or times" if node.name == rewriting.FUNCTION else f"{node.name}()"
                 raise ExpressionError(f"{what} cannot take an optional", node.offset, "finish it with .orValue(...)")
     return _Program(
-        expression, shortcuts.shortcut(tree), large_values.Reading.of(source, tree), may_make_optionals, converts_times
+        expression,
+        shortcuts.shortcut(tree),
+        large_values.Reading.of(source, tree),
+        may_make_optionals,
+        converts_times,
+        limits.Limit(tree),
+        cache(partial(_chunked, _shared_environment(), expression)),
     )
 
 
@@ -305,6 +347,10 @@ def evaluate(source: str, scope: Scope) -> Json:
         if isinstance(value, str) and result.type() == _ERROR:
             raise RuntimeError(value)
         return value if value is True or value is False else _to_json(value)
+    except limits.OverLimit as error:
+        raise TooCostly(
+            f"cannot evaluate `{notes.written(source)}`: {error}", hint="move this work into a tool"
+        ) from None
     except (RuntimeError, SystemError, ValueError, OverflowError) as error:
         reason = _translated(str(error.__cause__ or error)).message
         raise ExpressionError(f"cannot evaluate `{notes.written(source)}`: {reason}") from None

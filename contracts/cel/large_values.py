@@ -19,6 +19,7 @@ import msgspec
 from cel_expr_python import cel
 
 from interlock.contracts.cel import membership, syntax
+from interlock.contracts.cel.sizes import Known, Size
 from interlock.contracts.sized_cache import SizedCache
 from interlock.contracts.values import Json
 
@@ -32,7 +33,8 @@ _CACHE_BYTES = 8 * 1024 * 1024
 _LIFETIME = 8
 # The wrapper could change what these names mean.
 _RESERVED = syntax.BUILT_IN_NAMES | {"cel", "google"}
-_SIZED = frozenset({dict, list, str})
+_SIZED = frozenset({dict, list, tuple, str})
+_UNMEASURED_BYTES = 2**30
 
 _encode = msgspec.json.Encoder().encode
 
@@ -42,18 +44,20 @@ class Reading(NamedTuple):
 
     source: str
     variables: tuple[str, ...]
-    """The variables that may be in a scope. It is empty if the expression cannot be wrapped."""
+    """The variables that may be in a scope."""
     searched: tuple[str, ...]
     """The paths that the expression searches with `in`."""
+    can_wrap: bool = True
 
     @staticmethod
     def of(source: str, tree: syntax.Node) -> "Reading":
         names = dict.fromkeys(syntax.free_names(tree))
+        variables = tuple(syntax.LOOP_ALIAS if name == "loop" else name.lstrip(".") for name in names)
         if "cel" in names or FETCH in source or _INDEX in source or any(name.startswith(".") for name in names):
-            return Reading(source, (), ())
+            return Reading(source, variables, (), can_wrap=False)
         shadowed = {node.name for node in syntax.walk(tree) if node.kind == "loop"}
         searched = tuple(path for path in membership.paths_in(source) if path.partition(".")[0] not in shadowed)
-        return Reading(source, tuple(syntax.LOOP_ALIAS if name == "loop" else name for name in names), searched)
+        return Reading(source, variables, searched)
 
 
 @dataclass(slots=True)
@@ -63,6 +67,7 @@ class _Seen:
     value: Json
     size_bytes: int
     uses: int = 0
+    size: Size | None = None
 
 
 @dataclass(slots=True)
@@ -92,21 +97,39 @@ class LargeValues(threading.local):
         self._seen: SizedCache[int, _Seen] = SizedCache(_CACHE_BYTES)
         self._pinned: SizedCache[object, _Pinned] = SizedCache(_CACHE_BYTES)
 
-    def evaluate(self, reading: Reading, scope: Mapping[str, Json]) -> cel.Value | None:
-        """Returns the expression's result, or None if the caller should evaluate it in the ordinary way."""
-        sizes, known = {}, self._seen.keys
+    def measure(self, reading: Reading, scope: Mapping[str, Json]) -> tuple[int, dict[str, int]]:
+        """Returns the size as JSON of the largest variable that the expression reads, and of each large one."""
+        largest, sizes, known = 0, {}, self._seen.keys
         for name in reading.variables:
             if type(value := scope.get(name)) not in _SIZED:
                 continue
             if id(value) in known and (seen := self._seen.get(id(value))):
-                sizes[name] = seen.size_bytes
-                continue
-            try:
-                if (size_bytes := len(_encode(value))) > LARGE_BYTES:
-                    sizes[name] = size_bytes
-            except (TypeError, ValueError, OverflowError, RecursionError):
-                return None
-        return self._evaluate(reading, scope, self._worth_pinning(sizes, scope)) if sizes else None
+                size_bytes = seen.size_bytes
+            else:
+                try:
+                    size_bytes = len(_encode(value))
+                except (TypeError, ValueError, OverflowError, RecursionError):
+                    return _UNMEASURED_BYTES, {}
+            if size_bytes > largest:
+                largest = size_bytes
+            if size_bytes > LARGE_BYTES:
+                sizes[name] = size_bytes
+        return largest, sizes
+
+    def size_of(self, value: Json, size_bytes: int | None) -> Size:
+        """Returns what `cost` needs to know of a value. For a large one, which has `size_bytes`, that is kept."""
+        if size_bytes is None:
+            return Known([value])
+        seen = self._note(value, size_bytes)
+        seen.size = seen.size or Known([value])
+        return seen.size
+
+    def _note(self, value: Json, size_bytes: int) -> _Seen:
+        return self._seen.get(id(value)) or self._seen.put(id(value), _Seen(value, size_bytes), size_bytes)
+
+    def evaluate(self, reading: Reading, scope: Mapping[str, Json], sizes: dict[str, int]) -> cel.Value | None:
+        """Returns the expression's result, or None if the caller should evaluate it in the ordinary way."""
+        return self._evaluate(reading, scope, self._worth_pinning(sizes, scope)) if reading.can_wrap else None
 
     def _worth_pinning(self, sizes: dict[str, int], scope: Mapping[str, Json]) -> dict[str, int]:
         """Returns the sizes of the values whose earlier conversions have cost as much as converting the largest does.
@@ -116,8 +139,7 @@ class LargeValues(threading.local):
         """
         largest, chosen = max(sizes.values()), {}
         for name, size_bytes in sizes.items():
-            value = scope[name]
-            seen = self._seen.get(id(value)) or self._seen.put(id(value), _Seen(value, size_bytes), size_bytes)
+            seen = self._note(scope[name], size_bytes)
             if seen.uses * size_bytes >= largest:
                 chosen[name] = size_bytes
             seen.uses += 1

@@ -19,6 +19,8 @@ from interlock.contracts.json_schema.formats import DECIMAL, DURATION, INSTANTS,
 from interlock.contracts.values import INTEGER_LIMIT
 
 MAX_PLACES = 38
+# Turning a decimal into a fraction takes time that grows with the square of its digits.
+_MAX_MINOR_DIGITS = 1000
 _EXACT = decimal.Context(prec=100_000, traps=[decimal.Inexact, decimal.InvalidOperation, decimal.Overflow])
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _ON_DECIMALS = {"+": _EXACT.add, "-": _EXACT.subtract, "*": _EXACT.multiply}
@@ -301,7 +303,10 @@ def _amount(function: str, amount: str | float, places: int) -> Decimal:
 
 def to_minor(amount: str | float, places: int) -> int:
     """Converts an amount to a whole number of minor units, such as cents. Raises if the amount would need rounding."""
-    numerator, denominator = _amount("to_minor", amount, places).as_integer_ratio()
+    value = _amount("to_minor", amount, places)
+    if isinstance(amount, str) and len(amount) > _MAX_MINOR_DIGITS:
+        raise ValueError(f"to_minor() takes an amount of at most {_MAX_MINOR_DIGITS:,} characters")
+    numerator, denominator = value.as_integer_ratio()
     units, remainder = divmod(numerator * 10**places, denominator)
     if remainder:
         raise ValueError(f"to_minor() was given an amount with more than {places} decimal places")

@@ -26,6 +26,8 @@ STRING_LITERAL = r"""(?<!\w)[bB]?[rR]('''|\"\"\"|'|").*?(?:\1|\Z)|('''|\"\"\"|'|
 # CEL's `substring` refuses a range that reaches the end of the text, so Interlock has its own version. Calls are
 # renamed to this alias, which has the same length so that no offset moves.
 SUBSTRING_ALIAS = "subs7ring"
+# The name of a map node that stands for a protobuf message, such as `google.protobuf.BoolValue{value: true}`.
+MESSAGE = "(message)"
 _MAKE_OPTIONALS = ("_?._", "_[?_]", "of", "ofNonZeroValue", "none", "first", "last", "optional.of", "optional.none")
 
 
@@ -89,9 +91,8 @@ def _varints(data: bytes) -> Iterator[int]:
         yield value
 
 
-def _fields(data: bytes, names: dict[int, str]) -> dict[str, list[Any]]:
-    """The values of a message's fields, by name. A field that is not in `names` is skipped."""
-    fields: dict[str, list[Any]] = {}
+def wire_fields(data: bytes) -> Iterator[tuple[int, Any]]:
+    """The number and the value of each of a message's fields. A value is an integer or bytes."""
     at = 0
     while at < len(data):
         tag, at = _varint(data, at)
@@ -102,6 +103,13 @@ def _fields(data: bytes, names: dict[int, str]) -> dict[str, list[Any]]:
         else:
             size, at = _varint(data, at) if wire_type == _LENGTH_PREFIXED else (8 if wire_type == _FIXED_64 else 4, at)
             value, at = data[at : at + size], at + size
+        yield number, value
+
+
+def _fields(data: bytes, names: dict[int, str]) -> dict[str, list[Any]]:
+    """The values of a message's fields, by name. A field that is not in `names` is skipped."""
+    fields: dict[str, list[Any]] = {}
+    for number, value in wire_fields(data):
         if number in names:
             fields.setdefault(names[number], []).append(value)
     return fields
@@ -146,7 +154,9 @@ def decode(serialized: bytes) -> Node:
                 pairs = [_fields(entry, _ENTRY) for entry in fields.get("entries", ())]
                 items = [node(pair[part][0]) for pair in pairs if "map_key" in pair for part in ("map_key", "value")]
                 optional = [2 * index + 1 for index, pair in enumerate(pairs) if "optional_entry" in pair]
-                return Node("map", offset, children=tuple(items), value=tuple(optional))
+                return Node(
+                    "map", offset, MESSAGE if len(items) < 2 * len(pairs) else "", tuple(items), tuple(optional)
+                )
         parts = children("range", "init", "condition", "step", "result")
         return Node("loop", offset, _variable(fields["iter_var"][0]), parts, fields["accu_var"][0].decode())
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from interlock.contracts.cel import notes
+from interlock.contracts.cel import limits, notes
 from interlock.contracts.cel.expressions import ExpressionError, Scope, evaluate
 from interlock.contracts.cel.syntax import STRING_LITERAL
 from interlock.contracts.errors import FieldPath
-from interlock.contracts.values import INTEGER_LIMIT, Json
+from interlock.contracts.values import INTEGER_LIMIT, MAX_VALUE_BYTES, Json
 
 # A brace within a string literal closes nothing.
 _TOKEN = re.compile(STRING_LITERAL + "|[{}]", re.DOTALL)
@@ -57,16 +57,8 @@ def strings_in(template: Json, path: FieldPath = ()) -> Iterator[tuple[FieldPath
 
 def render(template: Json, scope: Scope, whole_numbers: bool = False) -> Json:
     """Evaluates a template. A string that is exactly one `${...}` keeps its value's type. See also `render_text`."""
-    if isinstance(template, dict):
-        return {key: render(child, scope, whole_numbers) for key, child in template.items()}
-    if isinstance(template, list):
-        return [render(child, scope, whole_numbers) for child in template]
-    if not isinstance(template, str):
-        return template
-    parts = split(template)
-    if len(parts) == 1 and isinstance(parts[0], Hole):
-        return evaluate(parts[0].source, scope)
-    return render_text(template, scope, whole_numbers)
+    with limits.Budget():
+        return _Rendering(scope, whole_numbers).value(template)
 
 
 def render_text(template: str, scope: Scope, whole_numbers: bool = False) -> str:
@@ -75,16 +67,48 @@ def render_text(template: str, scope: Scope, whole_numbers: bool = False) -> str
     The text that is produced without `whole_numbers` must stay the same in every release. Effects' keys are rendered
     that way, and an effect whose key was spelt differently would be applied a second time.
     """
-    return "".join(_as_text(p, scope, whole_numbers) if isinstance(p, Hole) else p for p in split(template))
+    with limits.Budget():
+        return _Rendering(scope, whole_numbers).text(template)
 
 
-def _as_text(hole: Hole, scope: Scope, whole_numbers: bool) -> str:
-    value = evaluate(hole.source, scope)
-    if isinstance(value, str):
-        return value
-    if whole_numbers and not notes.detach(hole.source)[1].in_key:
-        value = with_whole_numbers(value)
-    return msgspec.json.encode(value).decode()
+class _Rendering:
+    """One template's evaluation. It stops once the holes' values together are far more than a run may hold."""
+
+    __slots__ = ("_previous", "_scope", "_size_bytes", "_whole_numbers")
+
+    def __init__(self, scope: Scope, whole_numbers: bool) -> None:
+        self._scope, self._whole_numbers, self._size_bytes = scope, whole_numbers, 0
+        self._previous: Json = None
+
+    def value(self, template: Json) -> Json:
+        if isinstance(template, dict):
+            return {key: self.value(child) for key, child in template.items()}
+        if isinstance(template, list):
+            return [self.value(child) for child in template]
+        if not isinstance(template, str):
+            return template
+        parts = split(template)
+        return self._filled(parts[0]) if len(parts) == 1 and isinstance(parts[0], Hole) else self.text(template)
+
+    def text(self, template: str) -> str:
+        return "".join(self._as_text(part) if isinstance(part, Hole) else part for part in split(template))
+
+    def _filled(self, hole: Hole) -> Json:
+        # A value is measured only when another follows it, so a template with one hole pays nothing.
+        if (kind := type(self._previous)) is str or kind is dict or kind is list:
+            self._size_bytes += len(self._previous if kind is str else msgspec.json.encode(self._previous))
+            if self._size_bytes > MAX_VALUE_BYTES:
+                raise ExpressionError(f"the template's values come to more than {MAX_VALUE_BYTES // 2**20} MB")
+        self._previous = evaluate(hole.source, self._scope)
+        return self._previous
+
+    def _as_text(self, hole: Hole) -> str:
+        value = self._filled(hole)
+        if isinstance(value, str):
+            return value
+        if self._whole_numbers and not notes.detach(hole.source)[1].in_key:
+            value = with_whole_numbers(value)
+        return msgspec.json.encode(value).decode()
 
 
 def with_whole_numbers(value: Json) -> Json:

@@ -1,10 +1,12 @@
 """Passes a delivered record to its stage, stores the stage's events, and decides whether to acknowledge it."""
 
+import asyncio
 import logging
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
+from interlock.contracts.cel import limits
 from interlock.contracts.envelopes import Malformed, NewerFormat
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.events import Apply, CallModel, Event, Prepare, Query, Replied, Report, SetAside, Submitted
@@ -96,6 +98,9 @@ class DeliveryHandler:
 
     async def _run(self, message: OpenedRecord, timer: bool) -> Sequence[Event]:
         outcome = await self._stage(message, timer)
+        # A run's next step waits for these events, so a run with costly expressions leaves the others half of the time.
+        if rest_s := limits.take_rest_s():
+            await asyncio.sleep(rest_s)
         if outcome.events and not await self._store_next(message, outcome.events):
             await self._journal.hand_off(self._queue.stage, Origin.of(message), outcome.events)
         if outcome.again_at is not None:

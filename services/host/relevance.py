@@ -52,6 +52,13 @@ class Relevance:
                 aside.record == sequence for _, aside in cached.state.inbox.set_aside.values()
             ):
                 return "over"
+            # If the plan stage compiled the run itself, this delivery may be a fused command's lease.
+            if (
+                isinstance(message.event, e.Submitted | e.Parsed)
+                and cached.state.inbox.checked
+                and cached.lanes.get("check")
+            ):
+                return "over"
             return _verdict(cached.state, message.event, self._journal.now())
 
 

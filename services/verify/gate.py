@@ -4,7 +4,7 @@ It also reads assessors' scores. Pure.
 """
 
 from interlock.contracts import events as e
-from interlock.contracts.cel import expressions, ir_version, notes
+from interlock.contracts.cel import expressions, ir_version, limits, notes
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import Effect, End, Evaluator, Judge, Step
 from interlock.contracts.json_schema import schemas
@@ -28,12 +28,17 @@ def pass_value(prepared: PreparedStep, value: Json, reads: expressions.Scope) ->
 
 
 def _require(conditions: dict[str, str], scope: expressions.Scope, noun: str, path: str) -> None:
-    """Raises `verification_failed` unless every condition holds. A condition that cannot be evaluated fails."""
+    """Raises `verification_failed` unless every condition holds. A condition that cannot be evaluated fails.
+
+    One that is too costly says nothing of the value, and raises `expression_error`.
+    """
     failed: dict[str, str] = {}
     for name, condition in conditions.items():
         try:
             if not expressions.holds(condition, scope):
                 failed[name] = f"the {noun} {name} failed: {notes.written(condition)}"
+        except expressions.TooCostly as error:
+            raise InterlockError(error.code, f"the {noun} {name}: {error.message}", path=f"{path}.{name}") from None
         except expressions.ExpressionError as error:
             failed[name] = f"the {noun} {name} failed: {error.message}"
     if failed:
@@ -44,7 +49,7 @@ def judge(program: Program, event: e.Event) -> e.Result:
     """Runs the gate on a report or a proposal, and returns the result for the plan stage."""
     assert isinstance(event, (e.Produced, e.Replied, e.Propose, e.Previewed, e.ReceiptReceived))
     step = program.step(event.step)
-    with ir_version.evaluating_as(program.ir.version):
+    with ir_version.evaluating_as(program.ir.version), limits.Budget():
         if isinstance(event, e.ReceiptReceived):
             return _check_receipt(step, event)
         return _check_reply(step, event) if isinstance(event, e.Replied) else _check_value(step, event)

@@ -16,8 +16,8 @@ class Conversions:
         evaluate, pin = LargeValues.evaluate, LargeValues._pin
         pinned = set()
 
-        def counted_evaluate(values, reading, scope):
-            result = evaluate(values, reading, scope)
+        def counted_evaluate(values, reading, scope, sizes):
+            result = evaluate(values, reading, scope, sizes)
             read = [scope[name] for name in reading.variables if name in scope]
             self._add(each for each in read if result is None or id(each) not in pinned)
             return result

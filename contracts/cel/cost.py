@@ -1,0 +1,358 @@
+"""Estimates the most time and memory that an expression can take, from its syntax and the sizes of its variables.
+
+The CEL library cannot be interrupted, and its only limit is on iterations. So an expression is refused beforehand. The
+estimate depends on nothing but the expression and its values, so every worker and every replay agree on it.
+
+The prices are in nanoseconds and bytes, rounded up from measurements of the library. All that an evaluation allocates
+is counted, because the library frees little before the end.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from interlock.contracts.cel import chunking, patterns, rewriting
+from interlock.contracts.cel.notes import Operation
+from interlock.contracts.cel.sizes import SCALAR, SLOT, Fields, Items, Known, Part, Scalar, Size, Sum, Text, either
+from interlock.contracts.cel.syntax import MESSAGE, Node
+
+MAX_TIME_NS, MAX_MEMORY_BYTES = 3e9, 160e6
+# These two limits are the library's.
+_MAX_ITERATIONS, _MAX_RANGE = 10_000, 1_000_000
+_NODE_NS, _PYTHON_CALL_NS = 100, 5000
+# The nanoseconds for each unit of weight: to compare it, to hand it to Python, and to read it as decimals or times.
+_COMPARE_NS, _CONVERT_NS, _BY_VALUE_NS = 0.4, 6, 90
+_LONGEST_SCALAR_TEXT, _LONGEST_FORMATTED_NUMBER = 64, 1400
+_MAX_NEEDLES = 20
+_ERROR_BYTES = 140
+
+_COMPARISONS = frozenset({"_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "startsWith", "endsWith"})
+_LOGICAL = frozenset({"_&&_", "_||_", "!_", "@not_strictly_false", "hasValue", "type", "optional.none", "none"})
+_UNCHANGED = frozenset({"dyn", "value", "of", "optional.of", "ofNonZeroValue", "-_", "abs"})
+_READS_TEXT = frozenset({"int", "uint", "double", "bool", "timestamp", "duration", "ceil", "floor", "round", "trunc"})
+_SAME_TEXT = frozenset({"trim", "substring", "charAt"})
+_IN_PYTHON = frozenset({"sum", "to_minor", "from_minor", "round_decimal", "_timestamp_", "_duration_"})
+
+
+class Estimate(NamedTuple):
+    """What an evaluation may take. Once either figure passes its limit, the rest of the expression is left out."""
+
+    time_ns: float
+    memory_bytes: float
+    builds_long_list: bool
+    """Whether the figures hold only for the expression's `chunking.chunked` form."""
+
+    @property
+    def is_within_limits(self) -> bool:
+        return self.time_ns <= MAX_TIME_NS and self.memory_bytes <= MAX_MEMORY_BYTES
+
+
+class _Value(NamedTuple):
+    """What a node may give: at most `size` each time, and the weight `total` over all of its `runs`.
+
+    The total keeps one large item from counting as if every item were as large.
+    """
+
+    size: Size
+    total: float
+    runs: float
+
+    @property
+    def chars(self) -> float:
+        return min(self.runs * self.size.chars, self.total)
+
+    @property
+    def entries(self) -> float:
+        return min(self.runs * self.size.length, self.total / SLOT)
+
+
+class _Scope(NamedTuple):
+    """How often a node runs, and the macros' variables that it can read."""
+
+    runs: float
+    variables: Mapping[str, _Value]
+
+    def value(self, size: Size, total: float | None = None) -> _Value:
+        most = self.runs * size.weight
+        return _Value(size, most if total is None else min(total, most), self.runs)
+
+
+class _OverLimit(Exception):
+    pass
+
+
+def estimate(tree: Node, size_of: Callable[[str], Size]) -> Estimate:
+    """Returns the most that evaluating the tree can take, given the size of each variable that it reads."""
+    estimator = _Estimator(size_of)
+    try:
+        result = estimator.value(tree, _Scope(1, {}))
+        estimator.spend(2 * _CONVERT_NS * result.total, 3 * result.total)
+    except _OverLimit:
+        pass
+    return Estimate(estimator.time_ns, estimator.memory_bytes, estimator.builds_long_list)
+
+
+class _Estimator:
+    def __init__(self, size_of: Callable[[str], Size]) -> None:
+        self._size_of = size_of
+        self.time_ns = self.memory_bytes = 0.0
+        self.builds_long_list = False
+
+    def spend(self, time_ns: float, memory_bytes: float = 0) -> None:
+        self.time_ns += time_ns
+        self.memory_bytes += memory_bytes
+        if self.time_ns > MAX_TIME_NS or self.memory_bytes > MAX_MEMORY_BYTES:
+            raise _OverLimit
+
+    def value(self, node: Node, scope: _Scope) -> _Value:
+        may_fail = node.kind in ("select", "call") and node.name not in _LOGICAL
+        self.spend(scope.runs * (_NODE_NS + len(node.name)), scope.runs * (len(node.name) + _ERROR_BYTES * may_fail))
+        if node.kind == "loop":
+            return self._loop(node, scope)
+        if node.kind == "constant":
+            return scope.value(Known([node.value]))
+        if node.kind == "ident":
+            return scope.variables.get(node.name) or scope.value(self._size_of(node.name.lstrip(".")))
+        values = [self.value(child, scope) for child in node.children]
+        if node.kind == "call":
+            return self._call(node, values, scope)
+        if node.kind in ("select", "has"):
+            return self._part(values[0], (node.name,), scope) if node.kind == "select" else scope.value(SCALAR)
+        if node.name == MESSAGE:
+            self.spend(math.inf)  # The tree does not hold a message's fields, so their cost is unknown.
+        self.spend(0, scope.runs * 2 * SLOT * (1 + len(values)))
+        total = scope.runs * SLOT + sum(each.total for each in values)
+        if node.kind == "list":
+            weight = SLOT + sum(each.size.weight for each in values)
+            return scope.value(Items(len(values), either(each.size for each in values), weight), total)
+        named: dict[str, list[Size]] = {}
+        others: list[Size] = []
+        for key, value in zip(node.children[::2], values[1::2], strict=True):
+            (named.setdefault(key.value, []) if key.kind == "constant" else others).append(value.size)
+        self.spend(sum(each.chars for each in values[::2]))
+        return scope.value(Fields([each.size for each in values[::2]], named, others), total)
+
+    def _part(self, whole: _Value, which: Part, scope: _Scope) -> _Value:
+        self.spend(_NODE_NS * whole.size.breadth)  # The estimate's own work counts too.
+        return scope.value(whole.size.part(which), whole.total)
+
+    def _loop(self, node: Node, scope: _Scope) -> _Value:
+        over, start, condition, step, result = node.children
+        if over.kind == "list" and not over.children and node.name == "#unused":
+            # `sortBy` and `optMap` use a loop that never runs, to give a value a name.
+            return self.value(result, _Scope(scope.runs, {**scope.variables, node.value: self.value(start, scope)}))
+        items = self.value(over, scope)
+        length = min(items.size.length, _MAX_ITERATIONS)
+        inner = _Scope(min(items.entries, _MAX_ITERATIONS), {})
+        variables = {name: inner.value(each.size, each.total * length) for name, each in scope.variables.items()}
+        variables |= {node.name: self._part(items, "member", inner), node.value: inner.value(SCALAR)}
+        inner = _Scope(inner.runs, variables)
+        self.spend(_NODE_NS * (items.entries if items.size.length > items.size.listed else 0))
+        self.value(condition, inner)
+        if start.kind != "list":
+            self.value(step, inner)
+            return scope.value(SCALAR)
+        if step.name == "_?_:_":
+            self.value(step.children[0], inner)
+            step = step.children[1]
+        item = self.value(step.children[1].children[0], inner)
+        self.builds_long_list |= length > 2 * chunking.CHUNK
+        copied = inner.runs * SLOT * (4 + min(length / 2, chunking.CHUNK))
+        self.spend(copied, copied)
+        return scope.value(Items(length, item.size, SLOT + item.total), scope.runs * SLOT + item.total)
+
+    def _call(self, node: Node, values: list[_Value], scope: _Scope) -> _Value:
+        name, last = node.name, values[-1] if values else scope.value(SCALAR)
+        first = values[0] if values else last
+        if name in _LOGICAL:
+            return scope.value(SCALAR)
+        if name in _COMPARISONS:
+            self.spend(2 * _COMPARE_NS * min(first.total, last.total))
+            return scope.value(SCALAR)
+        if name in _UNCHANGED:
+            return scope.value(Scalar(last.size.number)) if name in ("-_", "abs") else last
+        match name:
+            case "_?_:_" | "orValue" | "or":
+                return scope.value(either(each.size for each in values[-2:]), sum(each.total for each in values[-2:]))
+            case "_[_]" | "_[?_]" | "_?._":
+                self.spend(3 * last.chars, last.chars)  # A failed look-up keeps its message, which quotes the key.
+                key = node.children[-1].value
+                return self._part(first, (key,) if isinstance(key, str) else "item", scope)
+            case "first" | "last":
+                return self._part(first, "item", scope)
+            case "size":
+                self.spend(first.chars)
+                return scope.value(Scalar(max(first.size.chars, first.size.length)))
+            case "_+_":
+                return self._joined(first, last, scope)
+            case "_-_":
+                return scope.value(Scalar(first.size.number + last.size.number))
+            case "_*_":
+                return scope.value(Scalar(first.size.number * last.size.number))
+            case "_/_" | "_%_":
+                return scope.value(Scalar(first.size.number) if type(node.children[-1].value) is int else SCALAR)
+            case "@in":
+                compared = min(last.total, first.total * last.size.listed) if last.size.listed else 0
+                self.spend(first.chars + _COMPARE_NS * compared)
+                return scope.value(SCALAR)
+            case rewriting.FUNCTION:
+                return self._by_value(node, last, scope)
+        return (
+            self._of_lists(name, values, scope)
+            or self._of_text(name, values, scope)
+            or self._other(name, values, scope)
+        )
+
+    def _joined(self, first: _Value, second: _Value, scope: _Scope) -> _Value:
+        joined = scope.value(Sum(first.size, second.size), first.total + second.total)
+        copied = 2 * joined.chars + SLOT * joined.entries
+        self.spend(copied, copied)
+        return joined
+
+    def _by_value(self, node: Node, operands: _Value, scope: _Scope) -> _Value:
+        """Prices an operation on decimals or times, whose operands come as one list."""
+        self.spend(scope.runs * _PYTHON_CALL_NS + _BY_VALUE_NS * operands.total)
+        operand, name = self._part(operands, "item", scope), _operation_name(node)
+        if name == "in":
+            self.spend(2 * operand.entries * operand.size.chars)
+        if name in ("==", "!=", "<", "<=", ">", ">=", "in"):
+            return scope.value(SCALAR)
+        self.spend(0, 3 * operands.total)
+        if name in ("sort", "distinct"):
+            return operand
+        if name == "sortBy":
+            return scope.value(Items(operand.size.length, operand.size.part("item").part("item")), operand.total)
+        if name in ("+", "-", "*", "sum", "abs", "least", "greatest"):
+            longest = 2 * max(operand.size.chars, operand.size.part("item").chars) + _LONGEST_SCALAR_TEXT
+            size = either([Text(longest), Sum(operand.size, operand.size)]) if name == "+" else Text(longest)
+            return scope.value(size, operands.total + scope.runs * _LONGEST_SCALAR_TEXT)
+        return scope.value(Size(operands.size.weight), operands.total)
+
+    def _of_lists(self, name: str, values: Sequence[_Value], scope: _Scope) -> _Value | None:
+        match name, values:
+            case "range", [_, count]:
+                length = min(count.size.number, _MAX_RANGE)
+                result = scope.value(Items(length, Scalar(length)))
+            case (("slice" | "reverse"), [result, *_]):
+                self.spend(3 * result.chars, result.chars)
+            case (("sort" | "@sortByAssociatedKeys"), [result, *_]):
+                self.spend(_COMPARE_NS * 30 * values[-1].total, 2 * SLOT * result.entries)
+            case "distinct", [result]:
+                pairs = 0 if result.size.part("item").is_hashed else result.size.length
+                self.spend(result.total * (3 + _COMPARE_NS * pairs), SLOT * result.entries)
+            case "flatten", [nested, *depth]:
+                outer = nested.size.part("item")
+                item = Size(outer.weight) if depth else either([outer, outer.part("item")])
+                length = min(
+                    nested.size.weight // SLOT, nested.size.length * (outer.weight if depth else max(outer.length, 1))
+                )
+                result = scope.value(Items(length, item, nested.size.weight), nested.total)
+                self.spend(nested.total if depth else SLOT * nested.entries)
+            case "merge", [first, second]:
+                result = scope.value(Sum(first.size, second.size), first.total + second.total)
+                self.spend(scope.runs * _PYTHON_CALL_NS + 2 * _CONVERT_NS * result.total, 3 * result.total)
+            case "sorted_keys", [mapping]:
+                result = scope.value(Items(mapping.size.length, mapping.size.part("member")), mapping.total)
+                self.spend(scope.runs * _PYTHON_CALL_NS + 2 * _CONVERT_NS * mapping.total, result.total)
+            case _:
+                return None
+        self.spend(SLOT * result.entries, SLOT * result.entries)
+        return result
+
+    def _of_text(self, name: str, values: Sequence[_Value], scope: _Scope) -> _Value | None:
+        match name, values:
+            case (("contains" | "indexOf" | "lastIndexOf"), [text, needle, *_]):
+                self._search(text, needle)
+                return scope.value(Scalar(text.size.chars))
+            case "matches", [text, pattern]:
+                states, compile_ns = patterns.cost(pattern.size)
+                self.spend(scope.runs * compile_ns + 6 * states * text.chars + _NODE_NS * pattern.size.breadth)
+                return scope.value(SCALAR)
+            case "replace", [text, old, new, *_]:
+                times, before, after = self._occurrences(text, old), text.size, new.size
+                size: Size = Text(
+                    before.chars + times * after.chars, lambda each: before.count(each) + times * after.count(each)
+                )
+                result = scope.value(size, text.total + min(text.total * after.chars, times * new.total))
+                self.spend(30 * min(scope.runs * times, text.total))
+            case "split", [text, separator, *_]:
+                pieces, piece = self._occurrences(text, separator) + 1, Text(text.size.chars, text.size.count)
+                size = Items(pieces, piece, text.size.weight + SLOT * pieces)
+                result = scope.value(size, 2 * text.total + SLOT * min(scope.runs * pieces, text.chars))
+            case "join", [texts, *separator]:
+                item, length = texts.size.part("item"), texts.size.length
+                between = separator[0].size if separator else SCALAR
+                chars = min(texts.size.weight, length * item.chars) + length * between.chars
+                size = Text(chars, lambda each: length * (item.count(each) + between.count(each)))
+                result = scope.value(size, texts.total + texts.entries * between.chars)
+                self.spend(SLOT * texts.entries)
+            case "format", [form, given]:
+                numbers = _LONGEST_FORMATTED_NUMBER if form.size.count(".") else _LONGEST_FORMATTED_NUMBER / 4
+                padding = min(form.size.count("%"), given.size.length) * numbers
+                size = Text(form.size.chars + 2 * given.size.weight + padding)
+                result = scope.value(size, form.total + 2 * given.total + scope.runs * padding)
+            case (("lowerAscii" | "upperAscii"), [text]):
+                source = text.size
+                size = Text(source.chars, lambda each: sum(map(source.count, {each, each.swapcase()})))
+                result = scope.value(size, text.total)
+            case _, [text, *_] if name in _SAME_TEXT:
+                result = scope.value(Text(text.size.chars, text.size.count), text.total)
+            case (("string" | "bytes"), [only]):
+                source, digits = only.size, _LONGEST_SCALAR_TEXT
+                size = Text(
+                    max(source.chars, digits), lambda each: max(source.count(each), digits * (each not in "{\\"))
+                )
+                result = scope.value(size, only.total + scope.runs * digits)
+            case "quote", [_, text]:
+                result = scope.value(Text(3 * text.size.chars + 2), 3 * text.total)
+            case _:
+                return None
+        self.spend(3 * result.total, 2 * result.total)
+        return result
+
+    def _search(self, text: _Value, needle: _Value) -> None:
+        self.spend(text.chars * (3 + needle.size.chars / 50))
+
+    def _occurrences(self, text: _Value, needle: _Value) -> float:
+        """Prices a search, and returns how often the needle may be found: no more often than any of its characters."""
+        self._search(text, needle)
+        needles = needle.size.texts
+        if needles is None or "" in needles:
+            return text.size.chars + 1
+        most = text.size.chars // min(map(len, needles), default=1)
+        if len(needles) > _MAX_NEEDLES:
+            return most
+        self.spend(
+            len(needles) * (text.size.chars + _NODE_NS) * min(text.size.breadth, 1) + _NODE_NS * text.size.breadth
+        )
+        rare = (sorted(set(each[:100]), key=lambda character: (character.isalnum(), character))[:4] for each in needles)
+        return min(most, max((min(map(text.size.count, characters)) for characters in rare), default=0))
+
+    def _other(self, name: str, values: Sequence[_Value], scope: _Scope) -> _Value:
+        """Prices a function that reads its arguments once."""
+        total = sum(each.total for each in values)
+        self.spend(scope.runs * _PYTHON_CALL_NS * (name in _IN_PYTHON or name.startswith("get")) + _CONVERT_NS * total)
+        if name in _READS_TEXT:
+            return scope.value(SCALAR if not values or values[-1].size.chars else Scalar(values[-1].size.number + 1))
+        if name.startswith("math.@"):
+            numbers = (each.size.part("item") if each.size.length else each.size for each in values)
+            return scope.value(Scalar(max(each.number for each in numbers)))
+        if name in ("from_minor", "round_decimal"):
+            return scope.value(Text(max((each.size.chars for each in values), default=0) + 6 * _LONGEST_SCALAR_TEXT))
+        if name in ("unwrap", "unwrapOpt") and values:
+            self.spend(0, SLOT * values[-1].entries)
+            return values[-1]
+        if name in _IN_PYTHON or name.startswith("get"):
+            return scope.value(SCALAR)
+        # A newer library may have functions that are not listed here.
+        self.spend(0, total)
+        return scope.value(Size(SLOT + sum(each.size.weight for each in values)))
+
+
+def _operation_name(node: Node) -> str | None:
+    try:
+        return msgspec.json.decode(node.children[0].value, type=Operation).name
+    except (msgspec.MsgspecError, TypeError, IndexError):
+        return None

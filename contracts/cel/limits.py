@@ -1,0 +1,94 @@
+"""Holds expressions to the limits in `cost`, one at a time and together, at almost no cost to the cheap ones."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar, Token
+from functools import cache
+
+from interlock.contracts.cel import cost, sizes
+from interlock.contracts.cel.cost import Estimate
+from interlock.contracts.cel.syntax import Node
+
+# An expression is cheap if it takes no longer than this, or than converting its largest variable does.
+_CHEAP_NS, _CHEAP_NS_PER_BYTE = 2e6, 4
+MAX_SHARED_TIME_NS = 2 * cost.MAX_TIME_NS
+
+_BUDGET: ContextVar["Budget | None"] = ContextVar("budget", default=None)
+_BUSY_S: ContextVar[float] = ContextVar("busy_s", default=0.0)
+_REST_AFTER_S = 0.1
+
+
+class OverLimit(Exception):
+    """An expression could take more time or memory than it may."""
+
+
+class Budget:
+    """A `with` block whose expressions share one limit on time. A block inside another uses the outer one's."""
+
+    __slots__ = ("_token", "spent_ns")
+
+    def __enter__(self) -> None:
+        self.spent_ns = 0.0
+        self._token: Token[Budget | None] | None = None if _BUDGET.get() else _BUDGET.set(self)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._token:
+            _BUDGET.reset(self._token)
+
+
+class Limit:
+    """The check that comes before each evaluation of one expression."""
+
+    def __init__(self, tree: Node) -> None:
+        self._tree = tree
+        self._if_cheap: dict[int, Estimate | None] = {}
+        """For each n, the estimate for any variables under 2**n bytes of JSON, or None if that is not cheap."""
+
+    def if_cheap(self, largest_bytes: int) -> Estimate | None:
+        """Returns the estimate if the expression is cheap whatever its variables of up to this size hold."""
+        if (bits := largest_bytes.bit_length()) not in self._if_cheap:
+            size = sizes.within_json(2**bits)
+            found = cost.estimate(self._tree, lambda _: size)
+            is_cheap = found.is_within_limits and found.time_ns <= max(_CHEAP_NS, _CHEAP_NS_PER_BYTE * 2**bits)
+            self._if_cheap[bits] = found if is_cheap else None
+        return self._if_cheap[bits]
+
+    def require(self, size_of: Callable[[str], sizes.Size]) -> Estimate:
+        """Returns the estimate for the actual variables, or raises `OverLimit`."""
+        found, budget = cost.estimate(self._tree, cache(size_of)), _BUDGET.get()
+        if found.memory_bytes > cost.MAX_MEMORY_BYTES:
+            raise OverLimit(f"with values of this size it could take over {cost.MAX_MEMORY_BYTES / 1e6:g} MB of memory")
+        if found.time_ns > cost.MAX_TIME_NS:
+            raise OverLimit(f"with values of this size it could take over {cost.MAX_TIME_NS / 1e9:g} seconds")
+        if budget:
+            if budget.spent_ns + found.time_ns > MAX_SHARED_TIME_NS:
+                raise OverLimit(
+                    f"with the step's other expressions it could take over {MAX_SHARED_TIME_NS / 1e9:g} seconds"
+                )
+            budget.spent_ns += found.time_ns
+        return found
+
+
+@contextmanager
+def timed() -> Iterator[None]:
+    """Counts the block's processor time against the current asyncio task. It affects pace only, never a result."""
+    began_at = time.thread_time()
+    try:
+        yield
+    finally:
+        _BUSY_S.set(_BUSY_S.get() + time.thread_time() - began_at)
+
+
+def needs_rest() -> bool:
+    """Whether this task's costly expressions have held up the event loop for long enough to give others a turn."""
+    return _BUSY_S.get() > _REST_AFTER_S
+
+
+def take_rest_s() -> float:
+    """Returns how long the task should now sleep, which is as long as those expressions took, and forgets that time."""
+    if not needs_rest():
+        return 0
+    busy_s = _BUSY_S.get()
+    _BUSY_S.set(0.0)
+    return busy_s
