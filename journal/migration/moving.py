@@ -68,6 +68,8 @@ async def migrate(source: Source, target: Target, progress: Progress, dry_run: b
     if dry_run:
         return Moved(await _count(source, progress), is_restore)
     storage, copy = await target.create()
+    if not is_repeat:
+        await _require_empty(target, None)  # Streams may have been there without the rest of a journal.
     if departure is None or not (is_repeat or is_restore):
         # The new id also means that an unfinished copy at another target can never be finished.
         departure = Departure(secrets.token_hex(8), target.name)

@@ -140,12 +140,12 @@ class SqliteContents:
             if left.blobs:
                 await self._spare_named(left)
             self._reader.rollback()
-            # The rows go last, since they are what makes a repeat take up the work.
-            await self._database.write(partial(self._delete_blobs, left))
+            # A run cannot be read while it has a record whose blob is gone. The rows make a repeat take up the work.
             runs = left.runs.items()
             while some := list(islice(runs, _RUNS_AT_ONCE)):
-                await self._database.write(partial(self._delete_runs, some))
-        await self._database.shrink()
+                await self._database.write(partial(self._delete_records, some))
+            await self._database.write(partial(self._delete_rest, left))
+            await self._database.shrink(always=bool(left.runs))
 
     async def _spare_named(self, left: Leftovers) -> None:
         async for entries in self.records():
@@ -155,23 +155,21 @@ class SqliteContents:
             for row in (each for each in rows if each.table != leftovers.TABLE):
                 left.spare(row.value)
 
-    def _delete_blobs(self, left: Leftovers, db: sqlite3.Connection) -> None:
+    def _delete_records(self, runs: list[tuple[str, int]], db: sqlite3.Connection) -> None:
+        query = "SELECT sequence, subject, data FROM records WHERE history = ?"
+        for run, through in runs:
+            stored = db.execute(query, (subjects.run_history(run, 1),))
+            positions = [(row[0],) for row in stored if self._seen(row).sequence <= through]
+            db.executemany("DELETE FROM records WHERE sequence = ?", positions)
+
+    def _delete_rest(self, left: Leftovers, db: sqlite3.Connection) -> None:
+        """Deletes the timers, the rows, and the blobs that no record has come to name since the reading began."""
         for (data,) in db.execute("SELECT data FROM records WHERE sequence > ?", (self._last,)):
             left.spare(data)
         db.executemany("DELETE FROM blobs WHERE digest = ?", ((blob,) for blob, _ in left.blobs.items()))
-
-    def _delete_runs(self, runs: list[tuple[str, int]], db: sqlite3.Connection) -> None:
-        positions: list[tuple[int]] = []
-        for run, through in runs:
-            stored = db.execute(
-                "SELECT sequence, subject, data FROM records WHERE history = ?", (subjects.run_history(run, 1),)
-            )
-            positions += [(row[0],) for row in stored if self._seen(row).sequence <= through]
-            db.execute("DELETE FROM pairs WHERE name = ? AND key = ?", (leftovers.TABLE, run))
-        db.executemany("DELETE FROM records WHERE sequence = ?", positions)
-        db.execute(
-            "DELETE FROM deliveries WHERE NOT EXISTS (SELECT 1 FROM records WHERE sequence = deliveries.sequence)"
-        )
+        db.execute("DELETE FROM deliveries WHERE sequence NOT IN (SELECT sequence FROM records)")
+        rows = ((leftovers.TABLE, run) for run, _ in left.runs.items())
+        db.executemany("DELETE FROM pairs WHERE name = ? AND key = ?", rows)
 
     def _seen(self, row: list[Any]) -> Record:
         return numbering.as_seen(self._arrival, Record(*row))

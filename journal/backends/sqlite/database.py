@@ -137,10 +137,11 @@ class Database:
         if busy:
             raise Unavailable(f"the log of {self._path} cannot be emptied just now")
 
-    async def shrink(self) -> None:
-        """Rewrites the file without its free pages, if it has any. Other processes' writes wait meanwhile."""
+    async def shrink(self, *, always: bool) -> None:
+        """Rewrites the file without its free space, always or if a tenth of it is free. Other writers wait for it."""
+        is_sparse = "SELECT 10 * freelist_count > page_count FROM pragma_freelist_count, pragma_page_count"
         try:
-            if await self.scalar("PRAGMA freelist_count"):
+            if always or await self.scalar(is_sparse):
                 async with self._in_use:
                     await self._on_thread(lambda db: db.execute("VACUUM").rowcount)
         except sqlite3.Error as error:

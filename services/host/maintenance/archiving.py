@@ -23,6 +23,7 @@ from interlock.journal.migration.copying import Progress, each_at_once
 from interlock.journal.migration.leftovers import Leftover
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
+from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.run.snapshot_store import SnapshotStore
 from interlock.journal.run.state import RunState
 from interlock.journal.storage import Conflict
@@ -121,21 +122,25 @@ class Archiver:
                 return
             if found.records[-1].sequence != cached.position:
                 raise Conflict
-            file = await self._store(run, found)
-            if file:
-                # An erasure that crashed is finished by the delivery of its record, which may now be deleted.
-                if (was_erased := state.inbox.erased is not None) and state.inbox.key:
-                    await self._journal.data_keys.destroy(state.inbox.key)
-                event = Archived(self._principal, views.summary(state), str(file), cached.position, was_erased)
-                # On a cluster, only a write that names the same lane is sure to conflict with a `resume`.
-                whole_run = self._journal.storage.lanes_exclude
-                expect = cached.position if whole_run else cached.lanes["gateway"]
-                await self._journal.append(
-                    "gateway", None, Origin(run, key=state.inbox.key), [event], expect, whole_run
-                )
+            if file := await self._store(run, found):
+                await self._mark_archived(cached, file)
                 await self._note_leftovers(run, cached.position)
             self.tally.archived += 1
             self.tally.bytes += len(found.encode())
+
+    async def _mark_archived(self, cached: CachedRun, file: Path) -> None:
+        """Appends `Archived`, or raises `Conflict` if the run has been reopened since it was read."""
+        journal, state = self._journal, cached.state
+        # The deliveries that would finish an erasure, or list the run as ended, may be deleted with their records.
+        if (is_erased := state.inbox.erased is not None) and state.inbox.key:
+            await journal.data_keys.destroy(state.inbox.key)
+        if (row := await index.entry_of(journal, state.run)) and row.summary.status != views.status(state):
+            await index.update(journal, state)
+        event = Archived(self._principal, views.summary(state), str(file), cached.position, is_erased)
+        # On a cluster, only a write that names the same lane is sure to conflict with a `resume`.
+        whole_run = journal.storage.lanes_exclude
+        expect = cached.position if whole_run else cached.lanes["gateway"]
+        await journal.append("gateway", None, Origin(state.run, key=state.inbox.key), [event], expect, whole_run)
 
     async def _is_due(self, state: RunState, found: Export) -> bool:
         ended_at = [each.envelope.at for each in found.messages() if isinstance(each.event, Attested)]

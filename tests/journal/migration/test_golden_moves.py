@@ -15,6 +15,7 @@ from interlock.services.project import Project
 from tests.golden.deployment import SPECS, deployed, has_ended, until
 from tests.golden.test_releases import FINISHES, nothing
 from tests.support import servers
+from tests.support.commands import Shell
 
 RELEASE = Path(__file__).parents[2] / "golden/releases/41bd8ac"
 
@@ -49,7 +50,8 @@ async def survey(folder, journal, runs):
 async def test_a_released_journal_is_moved_twice_and_every_run_finishes(backend, tmp_path):
     folder = tmp_path / "project"
     with released(backend, folder) as deployment, servers.nats(tmp_path / "nats") as server:
-        shell, runs = deployment.shell, json.loads((folder / "runs.json").read_text())
+        shell, runs = Shell(folder), json.loads((folder / "runs.json").read_text())
+        shell.env = deployment.shell.env
         first = deployment.nats.url if deployment.nats else str(folder / "journal.db")
         file = str(folder / "moved.db")
         second, third = (server.url, file) if deployment.nats else (file, server.url)
@@ -67,7 +69,7 @@ async def test_a_released_journal_is_moved_twice_and_every_run_finishes(backend,
         deployment.nats, shell.env["INTERLOCK_JOURNAL"] = (server if third == server.url else None), third
         settings = folder / "interlock.yaml"
         settings.write_text(settings.read_text().replace("journal.db", third))
-        shell.start("serve", "all")
+        deployment.shell.start("serve", "all")
         async with deployment.client() as client:
             for run, (act, *_) in FINISHES.items():
                 if act is not nothing:

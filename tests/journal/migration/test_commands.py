@@ -1,0 +1,49 @@
+"""`migrate` and `archive` as commands, and the trial in its smallest form."""
+
+import json
+import os
+
+from ops.migration import fill, trial
+from tests.support import forked, servers
+
+
+async def test_the_trial_on_a_cluster(tmp_path, monkeypatch):
+    monkeypatch.setenv("INTERLOCK_NATS_SERVER", servers.nats_binary())
+    started = []
+
+    def start(arguments):
+        started.append(forked.start(arguments, tmp_path, dict(os.environ)))
+        return started[-1]
+
+    assert await trial.Trial(trial.Options(6, 2, "30d", None), tmp_path, start).run() == []
+    for process in started:
+        process.stdout.close()
+
+
+async def test_a_project_with_logins_moves_to_the_server_of_up_and_is_archived_from_there(shell):
+    trial.make_project(shell.folder, "30d")
+    settings = shell.folder / "interlock.yaml"
+    settings.write_text(f"{settings.read_text()}encrypt: all\nnats: {{logins: logins}}\n")
+    await fill.fill(shell.folder, 2, 3)
+    shell.env["INTERLOCK_NATS_SERVER"] = servers.nats_binary()
+    assert "a journal is a file's path" in shell("migrate", "--to", "127.0.0.1:4222", status=2).err
+    assert shell.json("migrate", "--to", "up", "--as", "clerk", status=1)["error"]["code"] == "forbidden"
+
+    copied = shell.json("migrate", "--to", "up")["copied"]
+    assert (copied["runs"], copied["timers"] > 0) == (5, True)
+    [closed] = [each for each in shell.json("doctor", status=1)["checks"] if each["status"] == "error"]
+    assert "moved it to the server of `interlock up`" in closed["message"]
+
+    done = shell.json("archive", "--from", "up", "--before", "0s", "--to", "archive", "--move-to", "small.db")
+    assert (done["archived"], done["freed"], done["migration"]["copied"]["timers"]) == (2, True, copied["timers"])
+    shell.env["INTERLOCK_JOURNAL"] = "small.db"
+    assert "archived to" in shell("show", "inv-0").out
+    assert shell.json("audit", "archive/inv-0.jsonl", "--key", "public.pem")["ok"]
+    assert shell.json("replay", "archive/inv-0.jsonl")["ok"]
+
+
+async def test_doctor_points_to_migrate_when_an_embedded_journal_would_be_left_behind(shell, nats):
+    trial.make_project(shell.folder, "30d")
+    await fill.fill(shell.folder, 1, 0)
+    checks = shell.json("doctor", status=1, env={"INTERLOCK_JOURNAL": nats.url})["checks"]
+    assert "interlock migrate --from .interlock/journal.db" in json.dumps(checks)
