@@ -67,16 +67,24 @@ async def test_a_role_that_is_removed_while_a_payment_waits_for_a_throttle_stops
         rows = (await engine.journal.tables.scan("throttles")).values()
         return any(buckets.decode(row).waiting for row in rows)
 
-    engine.settings["throttle"] = [{"capability": "pay", "concurrency": 1}]
-    run, bank.script = await approve(engine, "boss", await engine.run(STEPS)), ["hang"]
-    await engine.run("[{id: x, effect: pay, with: {to: b, amount: 1}, key: b, rollback: tool}, end: 1]", detach=True)
-    await until(lambda: bank.calls)
+    @engine.tools.effect("wire")
+    async def wire(to: str, amount: int) -> dict:
+        """It has no preview function, so it waits for its permit only after it has been cleared."""
+        sent.append(to)
+        await bank.release.wait()
+        return {}
+
+    sent, steps = [], STEPS.replace("effect: pay", "effect: wire").replace("rollback: tool", "rollback: none")
+    engine.settings["throttle"] = [{"capability": "wire", "concurrency": 1}]
+    run = await approve(engine, "boss", await engine.run(steps))
+    await engine.run("[{id: x, effect: wire, with: {to: b, amount: 1}, key: b, rollback: none}, end: 1]", detach=True)
+    await until(lambda: sent)
     await (await engine.client("deputy")).approve(run.tasks[0].id, run.tasks[0].hash, detach=True)
     await until(has_a_waiting_call)
     write(engine, {"boss": {}})
     bank.release.set()
     await engine.reaches(run.run, lambda shown: shown.status != "running")
-    assert bank.moves == ["pay b"]
+    assert sent == ["b"]
 
 
 @pytest.mark.parametrize("text", ["", "principals: [", "principals: {a.b: {}}", None])
