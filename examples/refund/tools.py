@@ -8,10 +8,10 @@ import re
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from interlock.contracts import Context, NotApplied, Toolbox, ToolError, TransientError
 
@@ -113,7 +113,7 @@ def provider(ctx: Context, path: str, form: dict[str, Any] | None = None) -> Any
 
 # No `idempotent_for`: this provider ignores keys, so an unknown payment is looked up and never simply sent again.
 @tools.effect("payments.refund", settles_within="5s")
-def refund(charge: str, amount: int, ctx: Context) -> Refund:
+def refund(charge: str, amount: Annotated[int, Field(description="In cents")], ctx: Context) -> Refund:
     """Returns money to the card that paid a charge."""
     form = {"charge": charge, "amount": amount, "metadata[key]": ctx.idempotency_key}
     return Refund(**provider(ctx, "/v1/refunds", form))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from interlock.contracts import verbs
 from interlock.contracts.console_views import INBOX_PAGE, TaskDetails
 from interlock.contracts.errors import InterlockError
-from interlock.services.console import inbox
+from interlock.services.console import inbox, task_forms
 from interlock.services.console.asking import ask, for_each, ticked, typed
 from interlock.services.console.outages import PatientRoute
 from interlock.services.console.request import READ, PageRequest, SignedIn, version_of
@@ -39,6 +39,7 @@ async def review(request: SignedIn) -> Response:
         own=own,
         size=INBOX_PAGE,
         groups=groups,
+        notes_of=task_forms.argument_notes,
         typed=typed(request, "approve") or {},
         kept=inbox.query_of(request),
     )

@@ -18,7 +18,7 @@ from interlock.services.console.asking import ask, typed
 from interlock.services.console.forms import Form
 from interlock.services.console.outages import PatientRoute
 from interlock.services.console.request import READ, PageRequest, SignedIn, status_of, version_of
-from interlock.services.gateway import inbox_rows
+from interlock.services.gateway import access, inbox_rows
 
 router = APIRouter(route_class=PatientRoute)
 
@@ -91,7 +91,7 @@ async def decide(request: SignedIn, name: str) -> Response:
     posted, form = request.form, _form(request, details)
     sends_value = posted.get("verb") == task_forms.verb_of(details) and "outcome" not in posted
     try:
-        if form and sends_value and not actions.for_task(request.caller, details.task).refusal:
+        if form and sends_value and not access.why_not_decide(request.caller, details.task):
             if not form.is_ready:
                 return await _page(request, details, form)
             require_storable(form.root.value, "invalid_input", form.root.label.lower())

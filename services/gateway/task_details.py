@@ -26,7 +26,7 @@ from interlock.services.gateway.run_queries import RunQueries
 
 
 class TaskQueries:
-    """Reads one task for a caller. Whoever may decide a task sees all of it, also once it is closed."""
+    """Reads one task for a caller. Whoever may decide a task sees what it asked, also once it is closed."""
 
     def __init__(self, journal: Journal, settings: Settings, runs: RunCache, queries: RunQueries) -> None:
         self._journal, self._settings, self._runs, self._queries = journal, settings, runs, queries
@@ -47,10 +47,12 @@ class TaskQueries:
             hides = redaction.has_secrets and self._disclosure.hides_from(caller, state.principal, request.redact)
             found = _from_state(caller, state, ir, task, redaction if hides else None, self._journal.now())
             found = replace(found, labels=labels.public(state, redaction))
+            found = _as_it_was_asked(caller, found) if hides and not found.is_open else found
             if not is_addressed_to(caller, found.task):
                 if hides:
-                    decision = found.decision and Decision(found.decision.principal, found.decision.verdict)
-                    return replace(found, task=redaction.task(found.task), amendments=(), decision=decision)
+                    return replace(found, task=redaction.task(found.task), amendments=())
+                await self._disclosure.record_seen(caller, state)
+            elif found.decision and found.decision.principal != caller.name and found.decision.value is not None:
                 await self._disclosure.record_seen(caller, state)
             if (mutation := state.steps[task.step].mutation) is None:
                 return found
@@ -100,6 +102,14 @@ class TaskQueries:
             other if is_visible else None,
         )
         return replace(found, key_use=use)
+
+
+def _as_it_was_asked(caller: Caller, closed: TaskDetails) -> TaskDetails:
+    """Leaves out what came later and may be secret: another's answer, and the step's history and conversation."""
+    decision = closed.decision
+    if decision and decision.principal != caller.name:
+        decision = Decision(decision.principal, decision.verdict)
+    return replace(closed, task=replace(closed.task, history=(), conversation=()), decision=decision)
 
 
 def _arguments(ir: IR, task: e.TaskOpened, tool: Capability | None) -> Json:

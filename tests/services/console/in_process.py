@@ -135,9 +135,12 @@ class Site:
             self.app = application(client, self.transport, self._auth)
         if principal not in self._people:
             self._people[principal] = person = Person(self.app)
-            password = (self._auth.folder / principal).read_text()
+            password = self.password(principal)
             await (await person.open("/sign-in")).press("Sign in", {"Principal": principal, "Password": password})
         return await self._people[principal].open(path)
+
+    def password(self, principal):
+        return (self._auth.folder / principal).read_text()
 
     async def close(self):
         for person in self._people.values():

@@ -90,6 +90,7 @@ def test_a_refund_appears_in_the_inbox_and_is_paid_once_approved(console, open_a
     check_layout(page, "inbox")
     link.click()
     expect(page.locator("#preview")).to_contain_text("refundable48000")
+    expect(page.locator("#args")).to_contain_text("amount: In cents")
     expect(page.locator("#evidence")).to_contain_text("policy2026-01")
     expect(page.locator("#why")).to_contain_text("large-refunds")
     expect(page.locator("#why")).to_contain_text("decision.amount is 48000")

@@ -63,6 +63,7 @@ async def test_an_amendment_is_shown_to_the_next_approver_and_the_closed_task_sa
     page = await (await (await refused.press("Amend", {"amount": "300"})).once("See the new task")).follow(
         "See the new task"
     )
+    assert "That is not an approval" in (await refused.press("Amend", {"amount": "300"})).part("decided").text
     assert "1 of 2 approvals, which is not yet enough" in (await page.press("Approve")).part("decided").text
     page = await site.open("deputy", page.url)
     assert "boss changed amount from 480 to 300" in page.part("amendments").text
@@ -103,6 +104,7 @@ async def test_a_payment_that_fails_after_approval_says_why_without_secrets(engi
     assert ("bad" in notice["class"], "pay was not applied" in notice.text) == (True, True)
     assert "the account [redacted] is frozen" in notice.text
     assert "hush" not in page.html.lower()
+    assert "HUSH-77" not in (await site.open("boss", f"/tasks/{task.id}")).html
     for path in (f"/runs/{task.run}?decided={task.id}", f"/tasks/{task.id}"):
         bystander = await site.open("clerk", path)
         assert "The tool refused it or failed" in bystander.text
@@ -161,6 +163,27 @@ async def test_a_nested_answer_is_built_up_and_a_second_tap_is_confirmed_too(eng
     assert [f"You answered {task.id}" in each.text for each in taps] == [True] * 3
     late = await page.press("Send answer", typed | {"Count": "13"})
     assert (late.status, "was not recorded" in late.text, "Answered by boss" in late.text) == (409, True, True)
+
+
+async def test_a_secret_answer_is_shown_only_to_whoever_gave_it(engine, site):
+    steps = "- {id: pin, ask: {role: finance, question: PIN}, schema: {type: string, writeOnly: true}}\n- end: done"
+    task = (await engine.run(steps)).tasks[0]
+    await (await site.open("boss", f"/tasks/{task.id}")).press("Send answer", {"Answer": "hush-1"})
+    pages = [await site.open(principal, f"/tasks/{task.id}") for principal in ("boss", "deputy")]
+    assert [("Answered by boss" in each.text, "hush-1" in each.html) for each in pages] == [(True, True), (True, False)]
+
+
+async def test_an_answer_that_is_sent_after_the_session_ended_comes_back_as_it_was_typed(engine, site):
+    task = (await engine.run(QUESTION)).tasks[0]
+    page = await site.open("boss", f"/tasks/{task.id}?sort=amount")
+    await page.press("Sign out")
+    page.person.http.headers["Sec-Fetch-Site"] = "same-origin"
+    sign_in = await page.press("Send answer", {"Count": "7", "due": "2027-02-01"})
+    back = await sign_in.press("Sign in", {"Principal": "boss", "Password": site.password("boss")})
+    assert (back.field("Count").value, back.field("due").value, "sort=amount" in back.url) == ("7", "2027-02-01", True)
+    assert (await (await engine.client()).show(task.run)).tasks == (task,)
+    await back.press("Send answer")
+    assert (await engine.ends(task.run)).output == {"lines": [{"n": 7}], "due": "2027-02-01"}
 
 
 async def test_a_reason_is_kept_as_typed_up_to_a_stated_limit(engine, site, bank):
