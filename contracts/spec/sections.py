@@ -68,7 +68,12 @@ class Source(Model):
 
     path: str | None = None
     digest: str | None = None
+    background: dict[str, Text] = {}
+    """The clauses that ask for nothing, each with the reason."""
+    by_tool: dict[str, Text] = {}
+    """The clauses that a tool carries out, each with that capability."""
     set_aside: dict[str, Text] = {}
+    """The clauses that are not implemented, each with the reason."""
     answers: dict[str, str] = {}
 
 

@@ -5,6 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from interlock.contracts.errors import InterlockError
+from interlock.services.authoring.prose.guide import GUIDE
 
 _SUFFIXES = (".py", ".yaml", ".json", ".csv")
 
@@ -15,6 +16,12 @@ def copy_example(name: str, folder: Path) -> list[Path]:
     contents = {folder / each.name: each.read_bytes() for each in example.iterdir() if each.name.endswith(_SUFFIXES)}
     require_free(contents)
     return write_project(folder, contents)
+
+
+def write_guide(folder: Path) -> list[Path]:
+    """Writes the guide for coding agents under the first of its names that is free, if one is."""
+    free = [path for path in (folder / "AGENTS.md", folder / "INTERLOCK.md") if not path.exists()]
+    return write_project(folder, dict.fromkeys(free[:1], GUIDE.encode()))
 
 
 def require_free(paths: Iterable[Path]) -> None:

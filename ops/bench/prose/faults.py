@@ -1,12 +1,13 @@
-"""Makes copies of a spec that each hold one seeded fault, of five kinds."""
+"""Makes copies of a spec that each hold one seeded fault."""
 
 import random
 import re
 from collections.abc import Iterator
-from copy import deepcopy
 from typing import Any
 
-from interlock.services.authoring.dry_run.mutations import at
+from interlock.contracts.cel import templates
+from interlock.services.authoring.dry_run.conditions import choices_in
+from interlock.services.authoring.dry_run.mutations import changed
 
 KINDS = ("inverted condition", "changed threshold", "dropped step", "swapped branches", "wrong artifact")
 Place = tuple[str | int, ...]
@@ -56,6 +57,20 @@ def seeded(spec: dict[str, Any], per_kind: int, seed: int) -> Iterator[tuple[str
     for kind in KINDS:
         choices = [edit for edit in edits if edit[0] == kind]
         for _, path, value in chance.sample(choices, min(per_kind, len(choices))):
-            faulty = deepcopy(spec)
-            at(faulty, path[:-1])[path[-1]] = value
-            yield kind, faulty
+            yield kind, changed(spec, path, value)
+
+
+def inversions_and_swaps(spec: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields every copy with a condition inverted, or with two branches or the two arms of a `?:` swapped."""
+    for kind, path, value in _edits(spec, random.Random(0)):
+        if kind in ("inverted condition", "swapped branches"):
+            yield kind, changed(spec, path, value)
+    for path, text in templates.strings_in(spec["steps"], ("steps",)):
+        for hole in (each for each in templates.split(text) if isinstance(each, templates.Hole)):
+            for choice in choices_in(hole.source):
+                first, second = choice.arms
+                # Only arms that stand on one line, with the usual spaces, are found.
+                head, written = text[: hole.offset + choice.offset], f"? {first} : {second}"
+                if text.startswith(written, len(head)):
+                    swapped = f"? {f'({second})' if '?' in second else second} : {first}"
+                    yield "swapped arms", changed(spec, path, head + swapped + text[len(head + written) :])

@@ -22,6 +22,7 @@ def build_toolbox(folder: Path, domain: Domain, rows: Sequence[Row]) -> Toolbox:
         if name not in upstream:
             raise BadData(f"{path} has no tool {name!r}")
         function = _lookup(domain, columns, rows, _parameters(upstream[name]["inputSchema"]["json"]))
+        function.__doc__ = upstream[name].get("description")
         (toolbox.effect if columns.effect else toolbox.read)(f"sop.{name}")(function)
     return toolbox
 

@@ -1,10 +1,9 @@
-"""Finds the comparisons inside a CEL expression, and evaluates each one separately. This module does no I/O."""
+"""Takes a comparison out of a CEL expression, so that it can be evaluated separately. This module does no I/O."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from decimal import Decimal
-from functools import lru_cache
 from typing import NamedTuple
 
 from interlock.contracts.cel import expressions, notes, rewriting
@@ -19,7 +18,7 @@ Operations = Mapping[int, notes.Operation]
 _EDGES = {"<": (-1, 0), "<=": (0, 1), ">": (1, 0), ">=": (0, -1)}
 _TEXT_TESTS = ("startsWith", "endsWith", "contains", "matches")
 _MATCHES = ("==", "!=", "in", *_TEXT_TESTS)
-_METHODS = (*_TEXT_TESTS, "lowerAscii", "upperAscii", "trim", "split", "orValue", "replace")
+_METHODS = (*_TEXT_TESTS, "lowerAscii", "upperAscii", "trim", "split", "orValue", "replace", "substring", "charAt")
 
 
 class Comparison(NamedTuple):
@@ -36,6 +35,8 @@ class Comparison(NamedTuple):
     It is set only if the operands may be decimals or times, which are held as text.
     """
     formats: tuple[str, ...] = ()
+    is_flag: bool = False
+    """Whether the expression only names `left`, where a boolean is expected."""
 
     @property
     def text(self) -> str:
@@ -106,43 +107,41 @@ def _source_of(node: Node, bound: dict[str, str], by_value: Operations, inner: b
     return f"{node.name}({', '.join(parts)})"
 
 
-def _comparisons_under(source: str, node: Node, bound: dict[str, str], by_value: Operations) -> Iterator[Comparison]:
-    operator = node.name.strip("_@")
+def comparison_at(source: str, node: Node, bound: dict[str, str]) -> Comparison | None:
+    """Returns the comparison that a node is, if it is one. A field or a name is a flag, and compares with `true`."""
+    operator, by_value = node.name.strip("_@"), notes.detach(source)[1].by_value
     with suppress(_Unwritable):
+        if node.kind in ("select", "ident"):
+            return Comparison(source, _source_of(node, bound, {}), "==", "true", is_flag=True)
         if node.kind == "call" and (operator in _EDGES or operator in _MATCHES) and len(node.children) == 2:
             left, right = (_source_of(child, bound, {}) for child in node.children)
             found = Comparison(source, left, operator, right)
             if operation := by_value.get(node.offset):
                 sources = tuple(_source_of(each, bound, by_value) for each in (*node.children, node))
                 names = {name for each in operation.operands for name in each.formats}
-                found = found._replace(by_value=sources, formats=tuple(sorted(names)))
-            elif by_value:
+                return found._replace(by_value=sources, formats=tuple(sorted(names)))
+            if by_value:
                 left, right = (_source_of(child, bound, by_value) for child in node.children)
-                found = found._replace(by_value=(left, right, found._replace(left=left, right=right).text))
-            yield found
-        elif node.kind == "loop":
-            # Inside a macro such as `all` or `map`, only the list's first item is examined.
-            bound = bound | {node.name: f"{_source_of(node.children[0], bound, {}, True)}[0]"}
-    for child in node.children:
-        yield from _comparisons_under(source, child, bound, by_value)
+                return found._replace(by_value=(left, right, found._replace(left=left, right=right).text))
+            return found
+    return None
 
 
-@lru_cache(maxsize=4096)
-def comparisons_in(source: str) -> tuple[Comparison, ...]:
-    return tuple(
-        dict.fromkeys(_comparisons_under(source, expressions.parse(source), {}, notes.detach(source)[1].by_value))
-    )
+def bound_inside(loop: Node, bound: dict[str, str]) -> dict[str, str]:
+    """Binds the variable of a macro, such as `all` or `map`, to the list's first item. No other item is examined."""
+    with suppress(_Unwritable):
+        return bound | {loop.name: f"{_source_of(loop.children[0], bound, {}, True)}[0]"}
+    return bound
 
 
-def results(source: str, scope: expressions.Scope) -> list[ComparisonResult]:
-    """Evaluates each comparison in an expression, even one that short-circuiting skips. Omits any that raises."""
-    seen = []
-    for each in comparisons_in(source):
-        *sides, whole = each.by_value or (each.left, each.right, each.text)
-        with suppress(expressions.ExpressionError):
-            left, right = (as_decimal(expressions.evaluate(side, scope), each.formats) for side in sides)
-            seen.append(ComparisonResult(each, left, right, expressions.holds(whole, scope)))
-    return seen
+def result_of(comparison: Comparison, scope: expressions.Scope) -> ComparisonResult | None:
+    """Evaluates a comparison. Returns None if it raises, or if it is a flag whose value is not a boolean."""
+    *sides, whole = comparison.by_value or (comparison.left, comparison.right, comparison.text)
+    with suppress(expressions.ExpressionError):
+        left, right = (as_decimal(expressions.evaluate(side, scope), comparison.formats) for side in sides)
+        if not comparison.is_flag or isinstance(left, bool):
+            return ComparisonResult(comparison, left, right, expressions.holds(whole, scope))
+    return None
 
 
 def as_decimal(value: Json, names: Collection[str]) -> Json:

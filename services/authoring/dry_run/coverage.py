@@ -1,6 +1,6 @@
 """Branch coverage: lists the branches of a spec, and finds which of them a run took. This module does no I/O."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from interlock.contracts import events as e
 from interlock.contracts.cel import notes
@@ -8,6 +8,8 @@ from interlock.contracts.errors import FieldPath, path_text
 from interlock.contracts.ir import IR, Branch, Effect, Interrupt, Loop
 from interlock.contracts.signals import name_of
 from interlock.contracts.step_ref import StepRef
+from interlock.services.authoring.dry_run import conditions
+from interlock.services.authoring.dry_run.runner import DryRun
 from interlock.services.check.analysis import Analysis
 
 BranchKey = tuple[str, int | str, int]
@@ -34,11 +36,26 @@ def causes(interrupt: Interrupt) -> Iterator[str | None]:
         yield None
 
 
+def choices(analysis: Analysis) -> Iterator[tuple[FieldPath, str, conditions.Choice]]:
+    """Yields each `?:` in the steps' values and conditions, after its step's path in the IR and its name."""
+    for each in analysis.family():
+        for path, facts in each.facts.items():
+            for reading in (*facts.readings, *facts.collect_readings):
+                for choice in conditions.choices_in(reading.source) if reading.tree else ():
+                    yield each.placed(path), _choice_name(reading.source, choice), choice
+
+
+def _choice_name(source: str, choice: conditions.Choice) -> str:
+    """Names a `?:` by its text and offset, since a run says only which expressions it evaluated."""
+    return f"{choice.offset}:{notes.detach(source)[0]}"
+
+
 def branches(ir: IR, analysis: Analysis) -> dict[BranchKey, str]:
     """Returns every branch of a spec with its description, in the spec's order.
 
-    A key has three parts: the kind ("node", "interrupt", "catch", "approval" or "proposal"); the node's index, the
-    handler's index or the step's id; and the index of the arm, or of the interrupt's cause.
+    A key has three parts: the kind ("node", "choice", "interrupt", "catch", "approval" or "proposal"); the node's
+    index, the name of a `?:`, the handler's index or the step's id; and the index of the arm, or of the
+    interrupt's cause.
     """
     found: list[tuple[str, BranchKey, str]] = []
     for index, node in enumerate(ir.nodes):
@@ -49,6 +66,9 @@ def branches(ir: IR, analysis: Analysis) -> dict[BranchKey, str]:
         elif isinstance(node, Loop):
             arms = ["the loop takes a turn", *([] if node.condition == "true" else ["the loop's condition ends it"])]
             found += [(node.path, ("node", index, arm), words) for arm, words in enumerate(arms)]
+    for path, name, choice in choices(analysis):
+        arms = [f"{choice.condition} holds", f"{choice.condition} does not hold"]
+        found += [(path_text(path), ("choice", name, arm), words) for arm, words in enumerate(arms)]
     for index, handler in enumerate(ir.handlers):
         for arm, signal in enumerate(causes(handler.interrupt) if handler.interrupt else ()):
             cause = f"the signal {signal}" if signal else "the time limit"
@@ -69,12 +89,17 @@ def branches(ir: IR, analysis: Analysis) -> dict[BranchKey, str]:
     }
 
 
-def taken(ir: IR, events: Iterable[e.Event]) -> set[BranchKey]:
-    """Returns the branches that a run's events show it took."""
-    found: set[BranchKey] = set()
+def taken(ir: IR, dry_run: DryRun) -> set[BranchKey]:
+    """Returns the branches that a dry run took."""
+    found: set[BranchKey] = {
+        ("choice", _choice_name(source, choice), arm)
+        for source, scopes in dry_run.evaluated.items()
+        for scope in scopes
+        for choice, arm in conditions.arms_taken(source, scope)
+    }
     at: dict[str, int] = {}
     fired: dict[tuple[str, str | None], BranchKey] = {}
-    for event in events:
+    for event in dry_run.events:
         if isinstance(event, e.NodeEntered):
             if event.arm is not None:
                 kind, index = ("node", at[event.thread]) if event.caught is None else ("catch", event.caught)

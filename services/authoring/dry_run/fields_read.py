@@ -9,7 +9,11 @@ from interlock.services.check.analysis import Analysis, Facts
 from interlock.services.check.expression_reader import Reading
 
 WAIT_SAMPLES = {("wait", "until"): START, ("wait", "for"): "PT1H"}
-_CONVERTED = {"timestamp": START, "duration": "1h"}
+_CONVERTED = {"timestamp": START, "duration": "1h", "double": "25", "int": "25", "to_minor": "25.00"}
+MEANINGFUL_TEXTS = (*WAIT_SAMPLES.values(), *_CONVERTED.values())
+"""The guesses that say what a text must hold for the spec to work, and so may replace a made-up text."""
+# These keep enough of a text that what is needed of the result is needed of the text too.
+_RESHAPING = ("split", "replace", "trim", "lowerAscii", "upperAscii", "_[_]")
 Fields = dict[tuple[str, ...], Json]
 
 
@@ -82,9 +86,11 @@ def _visit(found: dict[str, Fields], node: syntax.Node, guess: Json) -> None:
             _visit(found, child, [] if index <= 1 else False)
         elif operator in ("&&", "||", "!") or (operator == "?_:" and index == 0):
             _visit(found, child, False)
-        elif is_number(constant) or isinstance(constant, bool):
-            _visit(found, child, constant if operator != "[_]" else ["text"])
         elif operator in _CONVERTED:
             _visit(found, child, _CONVERTED[operator])
+        elif root.name in _RESHAPING and guess in MEANINGFUL_TEXTS and (child.kind == "call" or operator != "[_]"):
+            _visit(found, child, guess)
+        elif is_number(constant) or isinstance(constant, bool):
+            _visit(found, child, constant if operator != "[_]" else ["text"])
         else:
             _visit(found, child, 1 if operator in ("<", "<=", ">", ">=", "-", "*", "/", "%") else "text")

@@ -3,6 +3,7 @@
 A world is a scenario as plain data, without its name and expectations.
 """
 
+import re
 from collections.abc import Collection, Hashable, Iterator
 from copy import deepcopy
 from datetime import MAXYEAR, MINYEAR, datetime, timedelta
@@ -21,8 +22,9 @@ from interlock.contracts.step_ref import StepRef, called_id, own_id
 from interlock.contracts.values import Json
 from interlock.services.authoring.dry_run.comparisons import ComparisonResult, as_decimal, is_number
 from interlock.services.authoring.dry_run.coverage import causes
-from interlock.services.authoring.dry_run.fields_read import WAIT_SAMPLES, paths_read
+from interlock.services.authoring.dry_run.fields_read import MEANINGFUL_TEXTS, paths_read
 from interlock.services.authoring.dry_run.interruptions import blocks_around, takes_time
+from interlock.services.authoring.dry_run.patterns import matching
 from interlock.services.authoring.dry_run.samples import Samples, echoing, receipt_for, schema_at
 from interlock.services.check.analysis import Analysis
 
@@ -56,6 +58,11 @@ class WorldFactory:
         self._payloads: dict[str, Json] = {}
         """A made-up payload for each signal that a `wait` lists among several."""
         self._interrupt_payloads: dict[FieldPath, Json] = {}
+        self._calls: dict[str, Json] = {}
+        """Made-up arguments for each effect that an agent may propose, by the name under which it is offered."""
+        self._catches_conflicts = any(
+            "effect_conflict" in (codes or ()) for handler in ir.handlers for codes, _ in handler.catches
+        )
         for name, given in ir.inputs.items():
             self._blank["inputs"][name] = self._sample(("inputs", name), given.schema, name)
         for step in ir.steps.values():
@@ -88,11 +95,14 @@ class WorldFactory:
             tools[f"{step.id}/{check.name}"] = [{"returns": check.minimum}]
         if isinstance(step, i.Effect) or any(isinstance(each, i.Reviewer) for each in step.assessors):
             people[step.id] = ["approve"]
+        for offered in (each.offered for each in (step.effects if isinstance(step, i.Agent) else ())):
+            self._calls[offered.name] = self._sample(("calls", offered.name), offered.schema, None)
         if isinstance(step, i.Call | i.Agent):
             tools[step.id] = [{"returns": self._sample(("tools", step.id, "returns"), step.schema, artifact)}]
         elif isinstance(step, i.Effect):
             tool = self._catalog[step.use.capability]
-            echoes = {key: f"${{args.{key}}}" for key in step.use.args if key.isidentifier()}
+            given = schema_at(tool.arguments, ()).get("required", ()) if step.chosen_by else step.use.args
+            echoes = {key: f"${{args.{key}}}" for key in given if key.isidentifier()}
             receipt = self._sample(("tools", step.id, "returns"), step.schema, artifact)
             reply = {"returns": echoing(receipt, echoes)}
             if tool.preview != tool.arguments:
@@ -140,6 +150,10 @@ class WorldFactory:
                     keys = entry.keys() & {"returns", "preview", "answer", "value"}
                     owner = name if name in self._catalog else StepRef.parse(name).id
                     roots += [((section, name, index, key), (section, owner, key)) for key in sorted(keys)]
+                    roots += [
+                        ((section, name, index, "calls", number, "args"), ("calls", call["name"]))
+                        for number, call in enumerate(entry.get("calls", ()))
+                    ]
         return [
             EditableValue((*path, *inner), value, schema_at(self._schemas.get(kind), inner))
             for path, kind in roots
@@ -150,7 +164,7 @@ class WorldFactory:
         """Yields worlds in which a tool fails, a person refuses or a signal never comes, to reach `catch` blocks."""
         for section, name in sorted(used):
             if section == "tools":
-                for code in ("tool_error", "transient_tool_error"):
+                for code in ("tool_error", "transient_tool_error", *["effect_conflict"] * self._catches_conflicts):
                     yield changed(world, (section, name), [{**world[section][name][0], "error": code}])
             elif section == "people":
                 yield changed(world, (section, name), ["reject"])
@@ -158,6 +172,14 @@ class WorldFactory:
                     yield changed(world, (section, name), ["expire"])
             elif section == "signals":
                 yield changed(world, (section, name), [])
+
+    def call_variants(self, world: Data, reached: Collection[str]) -> Iterator[tuple[str, Data]]:
+        """Yields worlds in which an agent proposes one of its effects before it answers, each after the effect's id."""
+        for step in (step for step in self._ir.steps.values() if isinstance(step, i.Agent) and step.id in reached):
+            for effect in step.effects:
+                name, answer = effect.offered.name, world["tools"][step.id][-1]
+                call = {"name": name, "args": self._calls[name]}
+                yield effect.step, changed(world, ("tools", step.id), deepcopy([{"calls": [call]}, answer]))
 
     def signal_variants(self, world: Data, reached: Collection[str]) -> Iterator[Data]:
         """Yields worlds in which each of a wait's several signals comes first. `reached` holds the ids of steps."""
@@ -189,9 +211,9 @@ class WorldFactory:
 
 
 def _takes(schema: dict[str, Json], guess: Json) -> bool:
-    """Whether a guess may replace a made-up value: if the schema gives no type, or just text where a time is needed."""
+    """Whether a guess may replace a made-up value: if the schema gives no type, or just text that is converted."""
     is_any_text = schema.get("type") == "string" and schema.keys() <= {"type", "description", "title"}
-    return not schema.keys() & _TYPE_KEYWORDS or (is_any_text and guess in WAIT_SAMPLES.values())
+    return not schema.keys() & _TYPE_KEYWORDS or (is_any_text and guess in MEANINGFUL_TEXTS)
 
 
 def at(value: Json, path: FieldPath) -> Json:
@@ -213,18 +235,17 @@ def _parts(value: Json, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Json]
             yield from _parts(child, (*path, key))
 
 
-def choice_variants(world: Data, editables: list[EditableValue]) -> Iterator[Data]:
-    """Yields worlds with one change each: a flipped flag, another enum value, a missing field or an empty list."""
-    for path, value, schema in editables:
-        others = [not value] if isinstance(value, bool) else [each for each in schema.get("enum", ()) if each != value]
-        if isinstance(value, dict):
-            optional = [
-                key for key in value if key in schema.get("properties", ()) and key not in schema.get("required", ())
-            ]
-            others = [{key: each for key, each in value.items() if key != dropped} for dropped in optional]
-        elif isinstance(value, list) and value:
-            others = [[]]
-        yield from (changed(world, path, other) for other in others)
+def alternatives(editable: EditableValue) -> list[Json]:
+    """Returns the value with one choice changed: a flipped flag, another enum value, a missing field or no items."""
+    _, value, schema = editable
+    if isinstance(value, dict):
+        optional = [
+            key for key in value if key in schema.get("properties", ()) and key not in schema.get("required", ())
+        ]
+        return [{key: each for key, each in value.items() if key != dropped} for dropped in optional]
+    if isinstance(value, list) and value:
+        return [[]]
+    return [not value] if isinstance(value, bool) else [each for each in schema.get("enum", ()) if each != value]
 
 
 def shifted(editable: EditableValue, by: Decimal) -> Json:
@@ -238,6 +259,8 @@ def shifted(editable: EditableValue, by: Decimal) -> Json:
             (int(moved) if isinstance(editable.value, int) else float(round(moved, 6))) if abs(moved) < 2**52 else None
         )
     if isinstance(editable.compared, Decimal):
+        if abs(by) >= 2**52:
+            return None
         return formats.write(editable.compared + (by if by == round(by, 2) else round(by, 6)))
     length = len(editable.value) + int(by)
     return (editable.value * _MAX_LIST)[:length] if editable.value and 0 <= length <= _MAX_LIST else None
@@ -256,7 +279,12 @@ def likely_causes(result: ComparisonResult, editables: list[EditableValue]) -> l
     def evidence(editable: EditableValue) -> tuple[int, bool]:
         size = len(editable.value) if is_measured(editable) else editable.compared
         named = any(isinstance(part, str) and part in text for part in editable.path[-1:] + editable.path[1:2])
-        return 2 * (size in values) + named, size == result.left
+        # Many flags have the same value, so theirs says little.
+        equal = size in values and isinstance(size, bool) == isinstance(result.left, bool)
+        return (1 if isinstance(size, bool) else 2) * equal + named + 2 * is_read(editable), size == result.left
+
+    def is_read(editable: EditableValue) -> bool:
+        return bool(re.search(rf"(?<!\w){re.escape(str(editable.path[-1]))}$", result.comparison.left))
 
     if is_number(result.left) and is_number(result.right):
         fitting = [editable for editable in editables if is_number(editable.compared) or is_measured(editable)]
@@ -273,11 +301,17 @@ def replacements(result: ComparisonResult, editable: EditableValue) -> list[Json
         sides = (*right[:1], left) if isinstance(right, list) else (right, left)
         if near := [each for side in sides for each in _around(side, names) if each != editable.value]:
             return near
+    if isinstance(editable.value, bool):
+        return [not editable.value]
     if result.holds != (operator == "!=") and operator not in ("<", "<=", ">", ">="):
-        return [[] if isinstance(editable.value, list) else "other", *editable.schema.get("enum", ())]
+        if isinstance(editable.value, list):
+            return [[]]
+        return [each for each in editable.schema.get("enum", ["other"]) if each != editable.value]
+    if operator == "matches":
+        return matching(right)[:2]
     if operator == "contains" and editable.value == left:
         return [f"{left} {right}"]
-    if operator == "in":
+    if operator == "in" and isinstance(right, list | dict):
         return [[*editable.value, left]] if isinstance(editable.value, list) else list(right)[:1]
     return [each for each in (right, left) if each != editable.value and not isinstance(each, Decimal)]
 

@@ -7,6 +7,7 @@ import asyncio
 from dataclasses import dataclass, replace
 
 from interlock.contracts import events as e
+from interlock.contracts.cel import expressions
 from interlock.contracts.durations import LONGEST_S
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.ir import IR
@@ -35,6 +36,7 @@ from interlock.services.project import Project
 # The most decisions and clock jumps in one dry run. The limit stops a scenario that keeps approving a step that keeps
 # failing.
 _MAX_MOVES = 5000
+_MAX_SCOPES = 200
 # A held call must not keep the plan stage or any other call waiting, nor be delivered again when the clock jumps.
 _HOLDING = Workers.model_construct(concurrency=10_000, lease=10.0 * LONGEST_S, fuse=False)
 
@@ -50,6 +52,8 @@ class DryRun:
     """Mistakes in the scenario itself, such as a missing reply."""
     now: float
     """The time at which the dry run stopped."""
+    evaluated: dict[str, list[expressions.Scope]]
+    """The scopes in which each expression was first evaluated, by its source."""
 
 
 async def execute_dry_run(
@@ -61,7 +65,9 @@ async def execute_dry_run(
     max_moves: int = _MAX_MOVES,
     run: str = "dry-run",
 ) -> DryRun:
-    return await _Runner(project, ir, script, script.world.as_ or principal, run).execute(spec, max_moves)
+    runner = _Runner(project, ir, script, script.world.as_ or principal, run)
+    with expressions.watched(runner.note_evaluation):
+        return await runner.execute(spec, max_moves)
 
 
 async def _ignore_notification(subject: str, view: Run | Task) -> None:
@@ -86,6 +92,11 @@ class _Runner:
         self.ir, self.people = ir, People(script, self.principals)
         self.program, self.signals, self.interruptions = Program(ir), Signals(script, ir), Interruptions(script)
         script.hold = self.interruptions.hold
+        self.evaluated: dict[str, list[expressions.Scope]] = {}
+
+    def note_evaluation(self, source: str, scope: expressions.Scope) -> None:
+        if len(scopes := self.evaluated.setdefault(source, [])) < _MAX_SCOPES:
+            scopes.append(scope)
 
     async def execute(self, spec: str, max_moves: int) -> DryRun:
         self.storage = await SqliteStorage.open(MEMORY, self.project.settings.workers.lease, lambda: self.now)
@@ -115,7 +126,7 @@ class _Runner:
             await self.storage.close()
         problems += self.interruptions.problems(_stopped(events))
         problems += [f"it gives no reply for {each}" for each in self.script.unscripted]
-        return DryRun(run, self.script, events, problems, self.now)
+        return DryRun(run, self.script, events, problems, self.now, self.evaluated)
 
     async def _events(self) -> list[e.Event]:
         records = await self.journal.read_fresh(self.journal.history(self.run))

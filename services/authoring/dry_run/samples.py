@@ -6,6 +6,7 @@ from itertools import count
 from interlock.contracts.errors import FieldPath
 from interlock.contracts.json_schema import formats, schemas, subschemas
 from interlock.contracts.values import Json
+from interlock.services.authoring.dry_run.patterns import matching
 
 START = "2026-01-01T00:00:00Z"
 _FORMATS = {
@@ -83,9 +84,15 @@ class Samples:
         if kind == "string" and formats.DECIMAL in formats.declared_by(schema):
             return f"{next(self._serial)}.00"
         if kind == "string":
-            text = _FORMATS.get(schema.get("format", "")) or f"{name}-{next(self._serial)}"
-            return text.ljust(min(schema.get("minLength", 0), 1000), "x")[: schema.get("maxLength")]
+            return self._text(schema, name)
         return False if kind == "boolean" else None
+
+    def _text(self, schema: dict[str, Json], name: str) -> str:
+        text = _FORMATS.get(schema.get("format", "")) or f"{name}-{next(self._serial)}"
+        text = text.ljust(min(schema.get("minLength", 0), 1000), "x")[: schema.get("maxLength")]
+        candidates = [text, *matching(schema["pattern"])] if "pattern" in schema else []
+        rules = {key: schema[key] for key in schema.keys() & {"pattern", "minLength", "maxLength"}}
+        return next((each for each in candidates if not any(schemas.violations(rules, each))), text)
 
     def _number(self, schema: dict[str, Json], whole: bool) -> int | float:
         margin = 1 if whole else 0.01

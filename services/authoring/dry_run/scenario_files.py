@@ -13,17 +13,18 @@ from interlock.contracts.errors import ErrorCode, InterlockError
 from interlock.contracts.scenarios import SECTIONS, Scenario, ScenarioFile, World
 from interlock.contracts.values import Json
 from interlock.services.authoring.dry_run import coverage, expectations, mistakes
-from interlock.services.authoring.dry_run.comparisons import Comparison
-from interlock.services.authoring.dry_run.generation import Goal, Search, Trial
+from interlock.services.authoring.dry_run.generation import Search
 from interlock.services.authoring.dry_run.mutations import WorldFactory
 from interlock.services.authoring.dry_run.runner import DryRun, execute_dry_run
 from interlock.services.authoring.dry_run.scripted import Script
+from interlock.services.authoring.dry_run.trials import Edge, Goal, Goals, Trial
 from interlock.services.authoring.yaml_writer import as_yaml, write
 from interlock.services.client.specs import compile_in
 from interlock.services.project import Project, read_text
 
 _CODE: ErrorCode = "invalid_input"
 _TRIAL_MOVES = 60
+NOTHING_SUCCEEDS = "no run succeeds in any scenario, so they prove nothing about what the spec is for"
 _HEADER = """\
 # Generated. Each `expect` records what the spec did, not what it ought to do:
 # read them against your procedure before you keep them.
@@ -65,6 +66,7 @@ class Report(Struct, omit_defaults=True):
     scenarios: list[Verdict]
     coverage: Coverage
     generated: Generated | None = None
+    warning: str | None = None
 
 
 class DryRuns:
@@ -104,36 +106,35 @@ class DryRuns:
     async def run(self, files: Sequence[Path], on_verdict: Callable[[Verdict], None]) -> Report:
         verdicts, every = [], [(file, scenario) for file in files for scenario in self.read(file)]
         taken: set[coverage.BranchKey] = set()
+        succeeds = False
         for file, scenario in every:
             dry_run = await execute_dry_run(self._project, self._text, self._ir, Script(scenario), self._principal)
             problems = list(expectations.differences(scenario.expect, dry_run, self._order))
-            taken |= coverage.taken(self._ir, dry_run.events)
+            taken |= coverage.taken(self._ir, dry_run)
+            succeeds |= dry_run.run.status == "succeeded"
             verdicts.append(Verdict(scenario.name, str(file), not problems, problems))
             on_verdict(verdicts[-1])
         missing = [words for branch, words in self._branches.items() if branch not in taken]
         passed = sum(verdict.ok for verdict in verdicts)
         covered = Coverage(len(self._branches) - len(missing), len(self._branches), missing)
-        return Report(passed == len(verdicts) > 0, passed, len(verdicts) - passed, verdicts, covered)
+        warning = None if succeeds else NOTHING_SUCCEEDS
+        return Report(passed == len(verdicts) > 0, passed, len(verdicts) - passed, verdicts, covered, None, warning)
 
     async def generate(self, files: Sequence[Path], budget: int, on_trial: Callable[[], None]) -> Generated:
         """Generates scenarios into a new file, so as never to replace one that a person has reviewed or edited."""
         existing = [scenario for file in files for scenario in self.read(file)]
         found, search = await self.search(existing, budget, on_trial)
-        unreached = [
-            _describe_edge(each, side)
-            for each in search.thresholds
-            for side in (True, False)
-            if (each, side) not in search.reached
-        ]
+        unreached = [each.words for each in search.unreached_edges()]
         file = self._write([scenario for scenario, _ in found]) if found else None
         return Generated(str(file) if file else None, len(found), len(search.trials), list(dict.fromkeys(unreached)))
 
     async def search(
-        self, scenarios: Sequence[Scenario], budget: int, on_trial: Callable[[], None]
+        self, scenarios: Sequence[World], budget: int, on_trial: Callable[[], None], *, anew: bool = False
     ) -> tuple[list[tuple[dict[str, Json], Trial]], Search]:
         """Returns the new scenarios, each with its trial, and the finished search.
 
-        The new scenarios cover what the existing `scenarios` do not.
+        The new scenarios cover what the existing `scenarios` do not. With `anew`, those are only starting points,
+        and the new ones cover everything.
         """
 
         async def trial(world: World) -> DryRun:
@@ -146,25 +147,27 @@ class DryRuns:
             {key: {} for key in ("inputs", *SECTIONS)} | _as_data(each) for each in scenarios
         ]
         made_up = WorldFactory(self._ir, self._analysis, self._project.catalog)
-        search = Search(self._ir, made_up, trial, budget + len(seeds))
-        for seed in seeds:
+        goals = Goals(self._ir, self._analysis, self._branches)
+        search = Search(self._ir, made_up, goals, trial, budget + len(seeds))
+        for seed in () if anew else seeds:
             await search.trial(seed)
         covered = set(search.reached)
         search.clear_trials()
-        await search.explore(seeds, set(self._branches))
+        await search.explore(seeds)
         if not any(search.trials.values()):
             message = (
                 "no generated scenario could run the spec; write one that runs, and others will be derived from it"
             )
             raise InterlockError(_CODE, message)
         chosen = search.choose(covered)
-        if not chosen and not scenarios:
+        if not chosen and (anew or not scenarios):
             chosen = [(next(filter(None, search.trials.values())), set())]
         return [(self._scenario(*each), each[0]) for each in chosen], search
 
     def _scenario(self, trial: Trial, goals: set[Goal]) -> dict[str, Json]:
         reasons = [words.partition(": ")[2] for branch, words in self._branches.items() if branch in goals]
-        reasons += sorted({_describe_edge(goal[0], bool(goal[1])) for goal in goals if isinstance(goal[0], Comparison)})
+        reasons += sorted({goal.words for goal in goals if isinstance(goal, Edge)})
+        reasons = reasons or sorted({goal.words for goal in goals if not isinstance(goal, tuple)})
         used, world = trial.dry_run.script.used, dict(trial.world)
         for section in SECTIONS:
             kept = {name: entries for name, entries in world[section].items() if (section, name) in used}
@@ -189,11 +192,7 @@ def scenario_file(scenarios: list[dict[str, Json]]) -> str:
     return _HEADER + as_yaml({"scenarios": scenarios})
 
 
-def _describe_edge(comparison: Comparison, holds: bool) -> str:
-    return f"{comparison.text} {'just holds' if holds else 'just fails'}"
-
-
-def _as_data(scenario: Scenario) -> dict[str, Json]:
+def _as_data(scenario: World) -> dict[str, Json]:
     data = scenario.model_dump(by_alias=True, exclude_unset=True, exclude={"name", "expect"})
     for section, word in (("people", "does"), ("interrupts", "comes")):
         data[section] = {

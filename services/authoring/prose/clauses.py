@@ -1,127 +1,240 @@
-"""Splits a procedure into clauses, and resolves a step's `clause` citation. This module does no I/O."""
+"""Splits a procedure into clauses. Every word of the text is in one of them. This module does no I/O."""
 
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from interlock.services.authoring.prose.markdown import Kind, Line, lines_of
+
+OBLIGING = re.compile(r"\b(must|shall|never|always|unless)\b", re.IGNORECASE)
 
 _MARKER = re.compile(
     r"\s*(?:(#+)\s+)?(?:[-*+•]\s+)?\**(?:(\d+(?:\.\d+)*)(?:[.)]|(?<=\.\d)|(?<=\.\d\d))\s+|step\s+(\d+)\b[:.]?\s*)?",
     re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(r"(?<!\be\.g\.)(?<!\bi\.e\.)(?<=[.!?])\s+(?=[A-Z])")
+# With an article, as in "Check the scope", a heading is more likely an instruction.
 _BACKGROUND = re.compile(
-    r"purpose|scope|definition|background|overview|introduction|glossary|reference|^inputs?\b", re.IGNORECASE
+    r"^(?!.*\b(?:the|an?)\b).*\b(?:purpose|scope|definition|background|overview|introduction|glossary|reference)s?\b"
+    r"|^inputs?\b",
+    re.IGNORECASE,
 )
-_OBLIGING = re.compile(r"\b(must|shall|never|always|unless)\b", re.IGNORECASE)
-_SECTION = r"\d+(?:\.\d+)*"
+_MINOR_WORDS = ("and", "or", "of", "for", "in", "on", "to", "with")
 _LONGEST_TITLE_WORDS = 8
+_SHORTEST_WRAPPED_LINE = 61
+_TITLE_LEVEL = 10
+"""Numbered titles rank below all Markdown headings."""
 
 
 class Clause(Struct, frozen=True):
-    """One statement of a written procedure, which steps can cite."""
+    """One sentence, heading, table row or line of code in a written procedure, which steps can cite."""
 
     id: str
     """An id derived from the clause's words, so that an edit elsewhere in the procedure does not change the id."""
     line: int
+    last_line: int
     text: str
+    marker: str
+    """The indentation and the bullet or number that come before the text."""
     section: str
     """The clause's section number, such as `5.7` or `5.7 step 2`, if the procedure numbers its parts."""
-    title: str
+    titles: tuple[str, ...]
+    """The headings that the clause is under, outermost first. A heading is under itself."""
+    kind: Kind
     normative: bool
+    """Whether it may ask for something. Otherwise it is background, unless a step cites it."""
+    lead_in: int | None = None
+    """The index of the clause that introduces this one, such as "If they fail:" or a table's header."""
 
 
 def plain(text: str) -> str:
     return " ".join(re.sub(r"[\W_]+", " ", text.casefold()).split())
 
 
-def _paragraphs(text: str) -> Iterator[tuple[int, str]]:
-    """Yields each paragraph, list item or heading with its line number, and with its wrapped lines joined."""
-    start, held = 0, ""
-    for number, line in enumerate([*text.split("\n"), ""], 1):
-        marked = bool((found := _MARKER.match(line)) and found[0].strip(" \t*")) or line.lstrip().startswith(
-            ("* ", "|")
-        )
-        wraps = len(held) > 60 or line.lstrip()[:1].islower()
-        if held and (marked or not line.strip() or not wraps or held.lstrip().startswith(("#", "|"))):
-            yield start, held
-            held = ""
-        if re.search(r"\w", line) and not line.lstrip().startswith("```"):
-            start, held = (start, f"{held}\n{line.strip()}") if held else (number, line.rstrip())
+def id_of(text: str) -> str:
+    return "c" + hashlib.sha256(plain(text).encode()).hexdigest()[:5]
+
+
+def _marker(text: str) -> re.Match[str]:
+    found = _MARKER.match(text)
+    assert found is not None
+    return found
+
+
+def _continues(held: list[Line], line: Line) -> bool:
+    """Whether a line is the rest of the ones before it, and not the start of something new."""
+    first, last = held[0], held[-1]
+    if line.kind != first.kind or line.depth or not line.text.strip():
+        return False
+    if line.kind == "code":
+        return last.text.endswith("\\")
+    if line.kind == "front_matter":
+        return line.text[0] in " \t"
+    is_marked = _marker(line.text)[0].strip(" \t*") or line.text.lstrip().startswith(("* ", "|"))
+    is_long = len(held) > 1 and len("\n".join(each.text.strip() for each in held)) >= _SHORTEST_WRAPPED_LINE
+    wraps = is_long or len(first.text.rstrip()) >= _SHORTEST_WRAPPED_LINE or line.text.lstrip()[:1].islower()
+    return line.kind == "text" and wraps and not is_marked and not first.text.lstrip().startswith(("#", "|"))
+
+
+def _paragraphs(lines: list[Line]) -> Iterator[list[Line]]:
+    """Yields the lines of each paragraph, list item, heading, row or command."""
+    held: list[Line] = []
+    for line in lines:
+        if held and not _continues(held[:_SHORTEST_WRAPPED_LINE] if line.kind == "text" else held, line):
+            yield held
+            held = []
+        if re.search(r"\w", line.text) and not line.is_fence:
+            held.append(line)
+    if held:
+        yield held
+
+
+@dataclass
+class _Outline:
+    """Follows the numbers and headings of a text from top to bottom."""
+
+    number: str = ""
+    step: str = ""
+    chapter: str = ""
+    is_item: bool = False
+    """Whether `number` is that of a list's item, and so ends with the list."""
+    nested: dict[int, str] = field(default_factory=dict)
+    titles: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def section(self) -> str:
+        number = ".".join(filter(None, [self.number, *self.nested.values()]))
+        return f"{number} step {self.step}".strip() if self.step else number
+
+    def leave_lists(self, line: Line) -> None:
+        """Forgets the numbers of the items that end before a paragraph."""
+        if self.is_item and not line.in_list:
+            self.number, self.is_item = "", False
+        if line.depth or not line.text[0].isspace():
+            self.nested = {depth: each for depth, each in self.nested.items() if depth < line.depth}
+
+    def enter(self, line: Line, marker: re.Match[str], words: str, following: Line | None) -> bool:
+        """Moves on to a paragraph, and returns whether it is a heading."""
+        number, step, after = marker[2] or "", marker[3], following.text if following else ""
+        is_listed = bool(number) and "." not in number and bool("." in self.number or self.step)
+        is_short = len(words.split()) <= _LONGEST_TITLE_WORDS and not re.search(r"[.!?<>=]|: \S", words)
+        has_body = bool(after) and not re.match(r"\s*\d+[.)]\s", after)
+        is_nested = line.depth > 1 and line.text[0].isspace()
+        may_be_title = bool(number or step) and is_short and has_body and (words.istitle() or not is_listed)
+        may_be_title = line.kind == "heading" or (may_be_title and not is_nested)
+        if number and "." not in number and is_nested:
+            self.nested[line.depth] = "" if is_listed else number
+        elif number and (may_be_title or not is_listed):
+            self.number, self.step, self.is_item = (
+                number,
+                "",
+                bool(line.depth) and (not may_be_title or after[0] == " "),
+            )
+        self.step = step or self.step
+        # "5.4.1 Suspend the account" is an instruction, unless parts of it follow.
+        next_number = _marker(after)[2] or ""
+        is_named = all(word in _MINOR_WORDS or not word[0].islower() for word in words.split())
+        is_named |= bool(_BACKGROUND.search(words.partition(" ")[0]))
+        has_parts = bool(number) and next_number.startswith(f"{number}.")
+        is_heading = line.kind == "heading" or (may_be_title and (has_parts or (is_named and not next_number)))
+        if may_be_title and (line.kind == "heading" or (number and "." not in number)):
+            self.chapter = words if is_heading else ""
+        if is_heading:
+            level = line.level or _TITLE_LEVEL + (number.count(".") if number else _TITLE_LEVEL)
+            self.titles = {each: title for each, title in self.titles.items() if each < level} | {level: words}
+        return is_heading
+
+
+class _LeadIns:
+    """Finds the clause that introduces each list, table or block of code."""
+
+    def __init__(self) -> None:
+        self._of_list: dict[int, int | None] = {}
+        self._of_block: int | None = None
+
+    def of(self, line: Line, before: list[Clause]) -> int | None:
+        last = len(before) - 1 if before and before[-1].kind not in ("heading", "front_matter") else None
+        announced = last if last is not None and before[last].text.endswith(":") else None
+        if line.kind in ("code", "table_row"):
+            self._of_block = self._of_block if before and before[-1].kind == line.kind else last
+            return self._of_block
+        if not line.depth:
+            self._of_list = self._of_list if line.text[0].isspace() else {}
+            return announced
+        if line.opens_list or line.depth not in self._of_list:
+            self._of_list[line.depth] = last if line.depth > 1 else announced
+        return self._of_list[line.depth]
+
+
+def _may_ask(sentence: str, kind: Kind, chapter: str) -> bool:
+    if kind == "code":
+        return not (sentence.startswith(("#", "//")) or _BACKGROUND.search(chapter))
+    if kind == "table_header":
+        return False
+    if OBLIGING.search(sentence):
+        return True
+    if kind == "front_matter" or _BACKGROUND.search(chapter):
+        return False
+    # A heading or a lead-in only names what follows, unless it has a condition or a number of its own.
+    only_names = not sentence.endswith((".", "!")) if kind == "heading" else sentence.endswith(":")
+    return not only_names or (kind != "heading" and bool(re.search(r"\d|\bif\b", sentence, re.IGNORECASE)))
 
 
 def split(text: str) -> list[Clause]:
-    text = re.sub(
-        r"\A---\n.*?\n---\n",
-        lambda front: "\n" * front[0].count("\n"),
-        text.replace("\r\n", "\n").replace("\r", "\n"),
-        flags=re.DOTALL,
-    )
     clauses: list[Clause] = []
+    outline, lead_ins, paragraphs = _Outline(), _LeadIns(), list(_paragraphs(lines_of(text)))
+    named_last: set[int] = set()
+    for paragraph, following in zip_longest(paragraphs, paragraphs[1:]):
+        first, kind = paragraph[0], paragraph[0].kind
+        whole = "\n".join([first.text.rstrip(), *(each.text.strip() for each in paragraph[1:])])
+        prefix, words = whole[: len(whole) - len(whole.lstrip())], whole.strip()
+        outline.leave_lists(first)
+        if kind in ("text", "heading") and re.search(r"\w", whole[(marker := _marker(whole)).end() :]):
+            prefix, words = marker[0].replace("*", "") if "**" in marker[0] else marker[0], whole[marker.end() :]
+            words = words.replace("**", "")
+            kind = "heading" if outline.enter(first, marker, words, following[0] if following else None) else kind
+        lead_in, line = None if kind == "heading" else lead_ins.of(first, clauses), 0
+        for sentence in _SENTENCE_END.split(words) if kind != "front_matter" else [words]:
+            start = words.index(sentence, line)
+            first_line = paragraph[words.count("\n", 0, start)].number
+            line = start + len(sentence)
+            last_line, said = paragraph[words.count("\n", 0, line)].number, " ".join(sentence.split())
+            looks_like_title = bool(re.search(r"\d", prefix)) and said == words and not said.endswith(".")
+            if kind in ("heading", "front_matter", "code") or (
+                looks_like_title and following and not following[0].depth
+            ):
+                named_last.add(len(clauses))
+            place = outline.section, tuple(outline.titles.values())
+            normative = _may_ask(said, kind, outline.chapter)
+            clauses.append(Clause(id_of(said), first_line, last_line, said, prefix, *place, kind, normative, lead_in))
+            prefix = " " * len(prefix)
+    return _with_unique_ids(_with_bare_titles(clauses), named_last)
+
+
+def _with_bare_titles(clauses: list[Clause]) -> list[Clause]:
+    """A heading or a lead-in with nothing under it is all that the text says there, so it may ask for something."""
+    found = []
+    for each, after in zip_longest(clauses, clauses[1:]):
+        if each.kind == "heading":
+            is_bare = after is None or after.titles[: len(each.titles)] != each.titles
+        else:
+            is_bare = each.kind == "text" and each.text.endswith(":") and (after is None or after.kind == "heading")
+        asks = is_bare and not any(map(_BACKGROUND.search, each.titles))
+        found.append(replace(each, normative=True) if asks else each)
+    return found
+
+
+def _with_unique_ids(clauses: list[Clause], named_last: set[int]) -> list[Clause]:
+    """Numbers the clauses that have the same words. Sentences go first, so that a title cannot take one's id."""
     seen: Counter[str] = Counter()
-    number = step = title = chapter = ""
-    paragraphs = list(_paragraphs(text))
-    for index, (line, paragraph) in enumerate(paragraphs):
-        marker = _MARKER.match(paragraph)
-        assert marker is not None
-        words, following = (
-            paragraph[marker.end() :].replace("**", ""),
-            "".join(each for _, each in paragraphs[index + 1 : index + 2]),
-        )
-        listed = marker[2] and "." not in marker[2] and ("." in number or step)
-        is_short = len(words.split()) <= _LONGEST_TITLE_WORDS and not re.search(r"[.!?<>=]|: \S", words)
-        has_body = following.strip() and not re.match(r"\s*\d+[.)]\s", following)
-        is_title = bool(
-            marker[1] or ((marker[2] or marker[3]) and is_short and has_body and (words.istitle() or not listed))
-        )
-        if marker[2] and (is_title or not listed):
-            number, step = marker[2], ""
-        step = marker[3] or step
-        if is_title:
-            title, chapter = words, words if marker[1] or "." not in (marker[2] or ".") else chapter
-            if not re.search(r"\d", words):
-                continue
-        for sentence in _SENTENCE_END.split(words):
-            at = line + words[: words.index(sentence)].count("\n")
-            name = "c" + hashlib.sha256(plain(sentence).encode()).hexdigest()[:5]
-            seen[name] += 1
-            introduces = sentence.rstrip().endswith(":") and not re.search(r"\d|\bif\b", sentence, re.IGNORECASE)
-            normative = not introduces and bool(_OBLIGING.search(sentence) or not _BACKGROUND.search(chapter))
-            section = f"{number} step {step}".strip() if step else number
-            clauses.append(
-                Clause(
-                    name + f"-{seen[name]}" * (seen[name] > 1),
-                    at,
-                    " ".join(sentence.split()),
-                    section,
-                    title,
-                    normative,
-                )
-            )
+    for index in sorted(range(len(clauses)), key=named_last.__contains__):
+        name = clauses[index].id
+        seen[name] += 1
+        clauses[index] = replace(clauses[index], id=name + f"-{seen[name]}" * (seen[name] > 1))
     return clauses
-
-
-def cited(citation: str, clauses: Sequence[Clause]) -> list[Clause] | None:
-    """Returns the clauses that a citation names, or None if any part of the citation matches no clause.
-
-    A citation is an id, a section (`5.2`, `5.2 to 5.5`), a quotation, or several of these separated by commas.
-    """
-    parts = [_cited(part.strip(), clauses) for part in re.split("[,;]", citation)]
-    if all(parts):
-        return list(dict.fromkeys(clause for part in parts for clause in part))
-    quoted = plain(citation)
-    return [
-        each for each in clauses if len(quoted) > 8 and (quoted in plain(each.text) or plain(each.text) in quoted)
-    ] or None
-
-
-def _cited(part: str, clauses: Sequence[Clause]) -> list[Clause]:
-    if span := re.fullmatch(f"({_SECTION}) to ({_SECTION})", part):
-        first, last = _cited(span[1], clauses), _cited(span[2], clauses)
-        return list(clauses[clauses.index(first[0]) : clauses.index(last[-1]) + 1]) if first and last else []
-    part = part.casefold()
-    return [
-        each for each in clauses if part and (each.id == part or re.match(re.escape(part) + r"($|[. ])", each.section))
-    ]

@@ -9,9 +9,9 @@ from pathlib import Path
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.values import Json, text_digest
 from interlock.contracts.views import Usage
-from interlock.services.authoring.dry_run.scenario_files import scenario_file
+from interlock.services.authoring.dry_run.scenario_files import DryRuns, scenario_file
 from interlock.services.authoring.prose import clauses, report
-from interlock.services.authoring.prose.compiling import Compiling, Options, Outcome
+from interlock.services.authoring.prose.compiling import Options, Outcome, compile_procedure
 from interlock.services.authoring.prose.model_client import ModelClient
 from interlock.services.authoring.prose.report import Report
 from interlock.services.authoring.prose.review import Reviewer
@@ -36,15 +36,23 @@ class Job:
         self._started_at, text = time.monotonic(), read_text(self.prose, "invalid_input", _MAX_PROSE_BYTES)
         if "\0" in text:
             raise InterlockError("invalid_input", f"{self.prose} is not text; save it as Markdown or plain text")
-        self._model_client = (
+        self.model_client = (
             ModelClient(self.project, self.model, self.principal, self.budget, self.on_progress) if self.model else None
         )
-        self._reviewer = Reviewer(self.project, self.principal, text, clauses.split(text), self._model_client)
+        self._digest = text_digest(text)
+        self._reviewer = Reviewer(self.project, self.principal, clauses.split(text), self.model_client)
 
     async def verify(self, spec: Path, report_to: Path | None) -> Report:
-        review = await self._reviewer.review(read_text(spec, "invalid_spec"), thorough=True)
+        review = self._reviewer.check(read_text(spec, "invalid_spec"))
         if review.compiled.ir is None:
             raise InterlockError.from_diagnostics(review.compiled.diagnostics, source=str(spec))
+        runs, seeds = DryRuns(self.project, spec, self.principal), []
+        for file in runs.files():
+            try:
+                seeds += runs.read(file)
+            except InterlockError:
+                self.on_progress(f"{file} does not fit the spec, and is not used; `interlock test` says why")
+        await self._reviewer.run(review, seeds, thorough=True)
         return self._report(Outcome(review), report_to, [])
 
     async def compile(self, output: Path, answers: Json, options: Options, overwrite: bool) -> Report:
@@ -59,14 +67,13 @@ class Job:
             raise InterlockError("invalid_request", f"{taken} exists; pass --force to replace it, or --output")
         source = {
             "path": Path(os.path.relpath(self.prose, output.parent)).as_posix(),
-            "digest": text_digest(self._reviewer.prose),
+            "digest": self._digest,
         }
-        outcome = await Compiling(self._reviewer, source, self._answers(answers), options).run()
+        outcome = await compile_procedure(self._reviewer, source, self._answers(answers), options)
         review = outcome.review
-        if review.violations or outcome.questions:
+        if review.errors or outcome.questions:
             files = [write(output.with_name(f"{output.stem}.draft.yaml"), review.text)]
         else:
-            await self._reviewer.generate_scenarios(review)
             files = [
                 write(output, review.text),
                 write(scenarios, scenario_file([each for each, _ in review.scenarios])),
@@ -95,8 +102,9 @@ class Job:
             round(time.monotonic() - self._started_at, 1),
             [str(each) for each in (*files, file) if each],
         )
-        if self._model_client:
-            found.usage, found.cached = self._model_client.spent, self._model_client.reused
+        if self.model_client:
+            found.usage, found.cached = self.model_client.spent, self.model_client.reused
+            found.calls = self.model_client.calls
         if file:
             write(file, report.markdown(found, self.prose.name))
         return found

@@ -1,7 +1,6 @@
 """The prose compiler's access to a model."""
 
 import asyncio
-import json
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +10,7 @@ import msgspec
 from interlock.contracts import policy
 from interlock.contracts.errors import InterlockError, did_you_mean
 from interlock.contracts.json_schema import schemas
-from interlock.contracts.prompts import Message, Prompt, Reply
+from interlock.contracts.prompts import Message, Prompt, Reply, schema_instruction
 from interlock.contracts.tools import Context
 from interlock.contracts.values import Json, digest
 from interlock.contracts.views import Usage
@@ -20,7 +19,8 @@ from interlock.services.project import Project
 from interlock.services.verify import answers
 
 _TRIES = 3
-_TIMEOUT_S = 600.0
+# A whole spec is longer than an agent's answer, for which the settings' default is meant.
+_DEFAULT_MAX_TOKENS = 16_000
 
 
 class UnusableReply(InterlockError):
@@ -30,8 +30,14 @@ class UnusableReply(InterlockError):
         super().__init__("verification_failed", message)
 
 
+class CutOff(UnusableReply):
+    """Raised when the answer is longer than the model may write."""
+
+
 class ModelClient:
     """Calls a model. Each reply is checked against a schema, cached on disk, and counted against a budget."""
+
+    timeout_s = 600.0
 
     def __init__(
         self, project: Project, name: str, principal: str, budget: Usage, on_progress: Callable[[str], None]
@@ -49,17 +55,22 @@ class ModelClient:
         source = project.settings.models.get(name)
         self._identity = source.model_dump_json(include={"name", "base_url", "temperature"}) if source else name
         self._cache = project.folder / ".interlock" / "replies"
-        self.spent, self.reused = Usage(), Usage()
+        is_default = source is not None and "max_tokens" not in source.model_fields_set
+        self._max_tokens = _DEFAULT_MAX_TOKENS if is_default else self._model.capability.max_tokens
+        self.spent, self.reused, self.calls = Usage(), Usage(), 0
 
     async def ask(self, instructions: str, request: str, schema: Json) -> Json:
         """Returns an answer that fits the schema. Raises `UnusableReply`, `budget_exceeded`, or the model's failure."""
         messages, reason = (Message("user", request),), ""
+        instructions += f"\n\n{schema_instruction(schema)}"
         conversation: tuple[Message, ...] = messages
         for _ in range(2):
-            reply = await self._reply(Prompt(instructions, conversation, self._model.capability.max_tokens, schema))
+            reply = await self._reply(Prompt(instructions, conversation, self._max_tokens, schema))
+            if reply.finish == "truncated":
+                raise CutOff(f"the model's answer was cut off at {self._max_tokens:,} tokens; raise its `max_tokens`")
             try:
-                if reply.finish != "complete":
-                    raise UnusableReply("the answer was cut off")
+                if reply.finish == "refused":
+                    raise UnusableReply("the model declined to answer")
                 return schemas.conform(schema, answers.one_object(reply.text), "verification_failed", "answer")
             except InterlockError as error:
                 reason = error.message
@@ -71,6 +82,7 @@ class ModelClient:
         raise UnusableReply(f"the model's answer cannot be used: {reason}")
 
     async def _reply(self, prompt: Prompt) -> Reply:
+        self.calls += 1
         file = self._cache / digest(msgspec.json.encode((self._identity, prompt))).partition(":")[2]
         try:
             reply = msgspec.json.decode(file.read_bytes(), type=Reply)
@@ -101,10 +113,12 @@ class ModelClient:
                 step="compile",
                 principal=self._principal,
                 attempt=attempt,
-                deadline=time.time() + _TIMEOUT_S,
+                deadline=time.time() + self.timeout_s,
             )
             try:
-                reply: Reply = await read(self._model.capability.name, self._model.consult(prompt, context), _TIMEOUT_S)
+                reply: Reply = await read(
+                    self._model.capability.name, self._model.consult(prompt, context), self.timeout_s
+                )
                 return reply
             except ReadFailed as error:
                 if error.code != "transient_tool_error" or attempt == _TRIES:
@@ -124,12 +138,3 @@ def _write_cache(file: Path, data: bytes) -> None:
         file.write_bytes(data)
     except OSError as error:
         raise InterlockError("invalid_settings", f"cannot keep replies in {file.parent}: {error.strerror}") from None
-
-
-def compact(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def strict(**fields: Json) -> Json:
-    """Returns the schema of an object with exactly these fields, in this order."""
-    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}

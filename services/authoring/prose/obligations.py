@@ -1,172 +1,251 @@
-"""Checks a spec against its procedure without a model: citations, numbers, comparisons and outcomes."""
+"""Checks a spec against its procedure without a model: citations, numbers, comparisons, undos and outcomes.
+
+A check that matches words gives a warning, unless a second fact makes it sure.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
-
-from msgspec import Struct
+from decimal import Decimal
 
 from interlock.contracts import spec as s
-from interlock.contracts.errors import FieldPath, path_text
-from interlock.contracts.values import Json
-from interlock.services.authoring.dry_run.mutations import at
+from interlock.contracts.errors import path_text
+from interlock.services.authoring.prose import parts as p
 from interlock.services.authoring.prose import terms
-from interlock.services.authoring.prose.clauses import Clause, cited, plain
-from interlock.services.authoring.prose.terms import Terms
+from interlock.services.authoring.prose.citations import Citations
+from interlock.services.authoring.prose.clauses import OBLIGING, Clause, plain
+from interlock.services.authoring.prose.parts import Part, Standing
+from interlock.services.authoring.prose.quantities import Quantity, outcomes, quantities
+from interlock.services.authoring.prose.terms import Terms, Threshold
+from interlock.services.authoring.prose.violations import Violation
 from interlock.services.check import nesting
-from interlock.services.check.analysis import Analysis, Facts
+from interlock.services.check.analysis import Analysis
 
-Layer = Literal["compiler", "obligations", "judge", "dry_run"]
-
-_BLOCKS = ("then", "else", "default", "do", "try", "catch", "switch", "parallel")
-# These keys say how a step runs. The spec's author chooses them, so they are not compared with the text.
-_MECHANICS = ("id", "clause", "retry", "timeout", "max", "concurrency", "schema", "repairs", "min_confidence", "agent")
-_TURNS_ROUND = re.compile(r"\b(unless|except|otherwise|not|no|never|only|until)\b", re.IGNORECASE)
 _CONDITIONAL = re.compile(r"\b(if|when|unless|whether)\b", re.IGNORECASE)
-_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_AGAIN = re.compile(r"\b(retry|retries|retried|again|more times?|further)\b", re.IGNORECASE)
+_UNDO = re.compile(r"\b(undo|revert|roll(?:s|ed|ing)?(?: \w+){0,3} back|rollback)", re.IGNORECASE)
+_DENIED = re.compile(r"\b(no|not|never|cannot|without)\b[^.,;]*\b(undo|revert|roll)|n't \w* ?(undo|revert|roll)", re.I)
+_SAME_BOUNDARY = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_CONVERSIONS = {Decimal("0.01"), *map(Decimal, (7, 12, 24, 60, 100, 365, 1000, 1024, 3600, 86_400))}
+_LONGEST_OUTCOME_WORDS = 3
 
 
-class Violation(Struct, frozen=True):
-    """One way in which a spec fails to follow its procedure, with the layer of review that found it."""
-
-    layer: Layer
-    kind: str
-    message: str
-    clause: str | None = None
-    path: str | None = None
+def _found(kind: str, message: str, clause: Clause | None, part: Part | None, *, sure: bool) -> Violation:
+    place = clause.id if clause else None, path_text(part.path) if part else None
+    return Violation("obligations", kind, message, *place, "error" if sure else "warning")
 
 
-@dataclass
-class Part:
-    """A step, or one case of a switch, with the clauses that it cites."""
-
-    name: str
-    path: FieldPath
-    citation: str | None
-    """The part's own `clause` citation, or else the citation of the nearest enclosing step."""
-    clauses: list[Clause] | None
-    terms: Terms
-    idle: str | None = None
-    """Why the part has no influence on the run, or None. An idle part suggests that the draft left out another step."""
-    called: Terms = field(default_factory=Terms)
-    """The terms of the workflow that the step calls. They can meet a clause, and need no support from this text."""
+def _shown(number: Decimal) -> str:
+    return f"{number.normalize():f}"
 
 
-def parts_of(analysis: Analysis, document: Json, clauses: Sequence[Clause]) -> list[Part]:
-    parts: dict[FieldPath, Part] = {}
-    read = {name for _, reading in analysis.readings() for name in reading.names}
-    for path, facts in analysis.facts.items():
-        cases = range(len(facts.step.switch)) if isinstance(facts.step, s.SwitchStep) else ()
-        outer = next((parts[path[:end]].citation for end in range(len(path), 0, -1) if path[:end] in parts), None)
-        places: list[FieldPath] = [("switch", index) for index in cases]
-        for under in places or [()]:
-            raw = at(document, (*path, *under))
-            citation = raw.get("clause") or facts.step.clause or outer
-            found = cited(citation, clauses) if citation else None
-            here, idle = (*path, *under), _idle(facts.step, raw, read, found or [])
-            name = facts.step.id or path_text(here)
-            parts[here] = Part(
-                name, here, citation, found, terms.terms_of(facts, _own(raw), under), idle, _called(facts)
-            )
-        if cases:
-            # A switch's default handles whatever the cases do not, so the default may borrow the cases' citations.
-            of_cases = ", ".join(filter(None, (each.clause for each in getattr(facts.step, "switch", ()))))
-            citation = facts.step.clause or outer or of_cases or None
-            parts[path] = Part(path_text(path), path, citation, cited(citation, clauses) if citation else None, Terms())
-    return list(parts.values())
+def _agrees(quantity: Quantity, threshold: Threshold) -> bool:
+    """Whether a comparison divides cases where the text does. For whole numbers, "over 3" is also `>= 4`."""
+    operator = quantity.operator
+    if operator is None or threshold.operator not in _SAME_BOUNDARY:
+        return threshold.number in quantity.values
+    if threshold.operator in (operator, _SAME_BOUNDARY[operator]):
+        return threshold.number in quantity.values
+    return threshold.is_whole and threshold.number - (1 if operator in (">", "<=") else -1) in quantity.values
 
 
-def _own(raw: Json) -> Json:
-    return {key: value for key, value in raw.items() if key not in _BLOCKS and key not in _MECHANICS}
+def _passed_fields(part: Part) -> Iterator[tuple[str, str]]:
+    """Yields each argument of a tool that is given one field as it is, with that field's name."""
+    if isinstance(part.facts.step, s.CallStep | s.EffectStep):
+        for argument, value in part.facts.step.with_.items():
+            if isinstance(value, str) and (field := re.fullmatch(r"\$\{(?:\w+\.)*(\w+)\}", value)):
+                yield argument, field[1]
 
 
-def _called(facts: Facts) -> Terms:
-    together = Terms()
-    for callee in facts.callee.family() if facts.callee else ():
-        assert callee.call
-        for path, inner in callee.facts.items():
-            together.add(terms.terms_of(inner, _own(at(callee.call.callee.document.value, path))))
-    return together
+class Obligations:
+    """The checks of one spec. An answer of the procedure's owner counts as part of its clause's text."""
 
+    def __init__(
+        self,
+        analysis: Analysis,
+        parts: Sequence[Part],
+        header: Terms,
+        standings: Mapping[Clause, Standing],
+        cite: Citations,
+    ) -> None:
+        self._analysis, self._parts, self._header, self._standings = analysis, parts, header, standings
+        self._clauses, self._cite = list(standings), cite
+        answers = analysis.spec.source.answers if analysis.spec.source else {}
+        self._words = {each: f"{each.text} {answers.get(each.id, '')}".strip() for each in standings}
+        self._quantities = {each: quantities(text) for each, text in self._words.items()}
+        self._whole_text = f" {plain(' '.join(self._words.values()))} "
+        self._whole_spec = terms.together([header, *(each for part in parts for each in (part.terms, part.borrowed))])
+        self._used = {usage.capability for each in analysis.family() for _, usage in each.usages()}
+        self._read = {name for _, reading in analysis.readings() for name in reading.names}
+        self._strays = {part: self._unsupported_numbers(part, self._context(part)) for part in parts}
 
-def _idle(step: s.AnyStep, raw: Json, read: set[str], clauses: list[Clause]) -> str | None:
-    if raw.get("then") == [] and not raw.get("else"):
-        return "decides nothing: its branch is empty"
-    # An unused result of a read is reported only if the read has no checks, and cites a clause that states a condition.
-    decides = (
-        isinstance(step, s.CallStep) and not step.checks and any(_CONDITIONAL.search(each.text) for each in clauses)
-    )
-    is_used = nesting.artifact(step) in read or raw.get("labels")
-    if (decides or isinstance(step, s.SetStep | s.AskStep | s.AgentStep)) and not is_used:
-        return "gives a value that nothing uses"
-    return None
+    def violations(self) -> Iterator[Violation]:
+        yield from self._of_declarations()
+        for clause, (status, reason) in self._standings.items():
+            if status == "not_implemented" and reason is None:
+                message = f"no step cites line {clause.line}, and `source` does not say why"
+                yield _found("not_implemented", message, clause, None, sure=True)
+            elif status == "background" and reason and (word := OBLIGING.search(clause.text)):
+                message = f'line {clause.line} says "{word[0]}", and is declared to be background'
+                yield _found("obliges", message, clause, None, sure=False)
+            elif status == "implemented" and clause.kind != "code" and (own := p.citing(self._parts, clause)):
+                yield from self._of_clause(clause, own)
+        for part in self._parts:
+            yield from self._of_part(part)
 
+    def _of_declarations(self) -> Iterator[Violation]:
+        for citation, (status, reason) in p.declarations(self._analysis.spec.source):
+            if (cited := self._cite(citation)) is None:
+                yield _found(
+                    "no_clause", f"`source` cites {citation!r}, which is not in the text", None, None, sure=False
+                )
+            elif status == "by_tool" and not {name.strip() for name in (reason or "").split(",")} <= self._used:
+                message = f"line {next(iter(cited)).line} is left to {reason}, which is no capability that a step uses"
+                yield _found("no_tool", message, next(iter(cited)), None, sure=True)
 
-def citing(parts: list[Part], clause: Clause) -> list[Part]:
-    return [part for part in parts if clause in (part.clauses or ())]
+    def _context(self, part: Part) -> list[Clause]:
+        """Returns the clauses that a part cites, with those that introduce them."""
+        found = list(part.clauses or ())
+        for clause in found:
+            if clause.lead_in is not None and self._clauses[clause.lead_in] not in found:
+                found.append(self._clauses[clause.lead_in])
+        return found
 
+    def _unsupported_numbers(self, part: Part, clauses: Sequence[Clause]) -> set[Decimal]:
+        given = [each for clause in clauses for each in self._quantities[clause]]
+        compared = {each.number for each in part.terms.thresholds}
+        numbers = part.terms.numbers - {0, 1} - (_CONVERSIONS - compared)
+        numbers -= {value for each in given for value in each.values}
+        numbers -= {each.number for each in part.terms.thresholds if any(_agrees(said, each) for said in given)}
+        return numbers - {each.number + step for each in given if each.unit == "time" for step in (1, -1)}
 
-def violations(
-    parts: list[Part], clauses: Sequence[Clause], set_aside: Mapping[str, str], answers: Mapping[str, str]
-) -> Iterator[Violation]:
-    """Yields a violation for each clause that the spec does not meet, and each part that the text does not support.
+    def _of_clause(self, clause: Clause, own: list[Part]) -> Iterator[Violation]:
+        said = terms.together(each for part in own for each in (part.terms, part.borrowed))
+        found = [self._unmet(each, clause, own, said) for each in self._quantities[clause]]
+        found += [self._unnamed(each, clause, own) for each in outcomes(clause.text)]
+        for kind, message, sure in dict.fromkeys(filter(None, [*found, self._not_undone(clause, own)])):
+            yield _found(kind, f"line {clause.line} {message}", clause, own[0], sure=sure)
 
-    `answers` holds what the procedure's owner has added to each clause. An answer counts as part of the clause's text.
-    """
-    excused = {clause for citation in set_aside for clause in cited(citation, clauses) or ()}
-    words = {clause: f"{clause.text} {answers.get(clause.id, '')}" for clause in clauses}
-    for clause in (each for each in clauses if each.normative and each not in excused):
-        if not (own := citing(parts, clause)):
-            message = f"no step cites line {clause.line}, and it is not set aside"
-            yield Violation("obligations", "not_implemented", message, clause.id)
-            continue
-        together = Terms()
-        for part in own:
-            together.add(part.terms)
-            together.add(part.called)
-        yield from _unmet(clause, words[clause], together, path_text(own[0].path))
-    whole = f" {plain(' '.join(words.values()))} "
-    for part in parts:
-        yield from _unsupported_by_text(part, " ".join(words[clause] for clause in part.clauses or ()), whole)
+    def _unmet(self, quantity: Quantity, clause: Clause, own: list[Part], said: Terms) -> tuple[str, str, bool] | None:
+        """Returns the kind, the message and the certainty of a quantity's violation, if it has one."""
+        words = f"says {' '.join(filter(None, [quantity.subject, quantity.operator, quantity.written]))}"
+        # An answer may repeat the numbers that it rejects.
+        is_sure = quantity in quantities(clause.text)
+        if quantity.unit == "time" and said.bounds:
+            allowed = {quantity.number, *[quantity.number + 1] * bool(_AGAIN.search(self._words[clause]))}
+            counted = any(quantity.number - each.number in (0, 1) for each in said.thresholds if each.number)
+            if counted or allowed & said.bounds:
+                return None
+            limits = " and ".join(map(_shown, sorted(said.bounds)))
+            # The first try may come before the loop.
+            is_sure &= quantity.number - 1 not in said.bounds and quantity.number + 1 not in said.bounds
+            return "bound_differs", f"{words}, and its steps allow {limits}", is_sure
+        thresholds = said.thresholds | self._header.thresholds
+        if quantity.subject and (named := {each for each in said.thresholds if quantity.subject in each.names}):
+            if any(_agrees(quantity, each) for each in named):
+                return None
+            used = " and ".join(sorted(f"{each.operator} {_shown(each.number)}" for each in named))
+            return "comparison_differs", f"{words}, and its steps say {used}", is_sure
+        if any(_agrees(quantity, each) for each in thresholds):
+            if quantity.subject and quantity.subject not in said.names and self._is_field(quantity.subject):
+                is_sure &= quantity.subject not in self._whole_spec.names and bool(said.thresholds)
+                return "field_missing", f"{words}, and its steps do not read that field", is_sure
+            return None
+        if near := [each for each in said.thresholds if each.number in quantity.values]:
+            # "More than two are missing" may be a test of how many are present.
+            named_words = set(plain(" ".join(name for each in near for name in each.names)).split())
+            faces_same_way = any(each.operator[0] == (quantity.operator or " ")[0] for each in near)
+            is_sure &= faces_same_way or not named_words.isdisjoint(plain(clause.text).split())
+            used = " and ".join(sorted({each.operator for each in near}))
+            return "comparison_differs", f"{words}, and its steps say {used}", is_sure
+        if quantity.values & (said.every_number | self._header.every_number):
+            return None
+        is_limit = bool(quantity.operator or quantity.in_range)
+        if not is_limit and (quantity.in_code or quantity.number in (0, 1)):
+            return None
+        # It is sure if the steps hold some other threshold in its place.
+        replaced = any(self._strays[part] & {each.number for each in part.terms.thresholds} for part in own)
+        replaced |= any(part.borrowed.thresholds for part in own)
+        replaced |= quantity.subject is not None and self._is_field(quantity.subject) and bool(said.thresholds)
+        return "number_missing", f"{words}, which is in none of its steps", is_sure and is_limit and replaced
 
+    def _is_field(self, name: str) -> bool:
+        shapes = (*self._analysis.inputs.values(), *(facts.artifact for facts in self._analysis.facts.values()))
+        return name in self._analysis.inputs or any(name in each.fields for each in shapes)
 
-def _unmet(clause: Clause, text: str, said: Terms, path: str) -> Iterator[Violation]:
-    def violation(kind: str, message: str) -> Violation:
-        return Violation("obligations", kind, f"line {clause.line} {message}", clause.id, path)
-
-    for quantity in terms.quantities(text):
-        used = {operator for operator, number in said.comparisons if number in quantity.values}
-        allowed = {quantity.operator, _OPPOSITE.get(quantity.operator or "") if _TURNS_ROUND.search(text) else None}
-        if not quantity.values & said.numbers:
-            if quantity.operator or quantity.values - {0, 1}:
-                yield violation("number_missing", f"says {quantity.written}, which is in none of its steps")
-        elif quantity.operator and used and not used & allowed:
-            yield violation(
-                "comparison_differs",
-                f"says {quantity.operator} {quantity.written}, and its steps say {' and '.join(sorted(used))}",
-            )
-    written = f" {plain(' '.join(said.words))} "
-    for outcome in terms.outcomes(text):
-        if f" {plain(outcome)} " not in written:
-            yield violation("outcome_missing", f"names {outcome!r}, which is in none of its steps")
-
-
-def _unsupported_by_text(part: Part, text: str, whole: str) -> Iterator[Violation]:
-    def violation(kind: str, message: str) -> Violation:
-        clause = part.clauses[0].id if part.clauses else None
-        return Violation("obligations", kind, f"{part.name} {message}", clause, path_text(part.path))
-
-    if part.clauses is None:
-        yield violation(
-            "no_clause", f"cites {part.citation!r}, which is not in the text" if part.citation else "cites no clause"
+    def _unnamed(self, outcome: str, clause: Clause, own: list[Part]) -> tuple[str, str, bool] | None:
+        written = set(plain(" ".join(self._whole_spec.words)).split())
+        near = terms.together(
+            part.terms for part in self._parts if any(nesting.is_inside(part.path, o.path) for o in own)
         )
-        return
-    if part.idle:
-        yield violation("no_use", part.idle)
-    given = {value for quantity in terms.quantities(text) for value in quantity.values}
-    for number in sorted(part.terms.numbers - given - {0, 1}):
-        yield violation("number_invented", f"uses {number.normalize():f}, which its clauses do not give")
-    for ending in part.terms.endings:
-        if plain(ending) and f" {plain(ending)}" not in whole:
-            yield violation("outcome_invented", f"ends with {ending!r}, which the text does not name")
+        wanted = set(plain(outcome).split())
+        is_given_by_steps = wanted <= set(plain(" ".join(near.words)).split())
+        ends_as_told = not near.endings or not {*map(plain, near.endings)}.isdisjoint(map(plain, outcomes(clause.text)))
+        if is_given_by_steps or (wanted <= written and ends_as_told):
+            return None
+        is_sure = not wanted <= written and any(map(self._is_invented, near.endings))
+        return "outcome_missing", f"names {outcome!r}, which is in none of its steps", is_sure
+
+    def _is_invented(self, ending: str) -> bool:
+        return 0 < len(plain(ending).split()) <= _LONGEST_OUTCOME_WORDS and f" {plain(ending)}" not in self._whole_text
+
+    def _not_undone(self, clause: Clause, own: list[Part]) -> tuple[str, str, bool] | None:
+        text = self._words[clause]
+        if not (word := _UNDO.search(text)) or _DENIED.search(text):
+            return None
+        inside = [part for part in self._parts if any(nesting.is_inside(part.path, each.path) for each in own)]
+        effects = [each for part in inside for each in part.facts.effects().values()]
+        tools = [self._analysis.catalog[each.effect] for each in effects]
+        if any(isinstance(part.facts.step, s.UndoStep) or part.facts.callee for part in inside) or any(
+            _UNDO.search(plain(f"{tool.name} {tool.description}")) for tool in tools if not tool.can_undo
+        ):
+            return None
+        steps = [facts.step for each in self._analysis.family() for facts in each.facts.values()]
+        can_undo = any(isinstance(each, s.EffectStep) and each.rollback == "tool" for each in steps)
+        # An effect in a branch may be what makes up for an earlier one.
+        makes_up = any(isinstance(part.facts.step, s.EffectStep) and "then" in part.path for part in own)
+        is_sure = can_undo and not makes_up and not any(isinstance(each, s.UndoStep) for each in steps)
+        return "undo_missing", f'says "{word[0]}", and none of its steps is an `undo`', is_sure
+
+    def _must_be_used(self, part: Part) -> bool:
+        """A procedure may ask for a look-up or an acknowledgement, and decide nothing by it."""
+        step = part.facts.step
+        return isinstance(step, s.SetStep | s.AgentStep) or (isinstance(step, s.AskStep) and step.schema_ is not None)
+
+    def _odd_arguments(self, part: Part) -> Iterator[tuple[str, bool]]:
+        """Yields a message for each argument that is given another field, though one of its own name is at hand.
+
+        It is sure if the two names share no word, and every other step gives that argument its namesake.
+        """
+        for argument, field in _passed_fields(part):
+            if field != argument and "_" in argument and self._is_field(argument):
+                others = [each for other in self._parts if other is not part for each in _passed_fields(other)]
+                given = {each for name, each in others if name == argument}
+                is_sure = given == {argument} and set(argument.split("_")).isdisjoint(field.split("_"))
+                yield f"gives {field} as {argument}, though there is a field of that name", is_sure
+
+    def _of_part(self, part: Part) -> Iterator[Violation]:
+        def found(kind: str, message: str, *, sure: bool) -> Violation:
+            first = next((each for each in part.clauses or () if each.kind != "heading"), None)
+            return _found(kind, f"{part.name} {message}", first, part, sure=sure)
+
+        if part.clauses is None:
+            message = f"cites {part.citation!r}, which is not in the text" if part.citation else "cites no clause"
+            yield found("no_clause", message, sure=True)
+            return
+        step, written = part.facts.step, part.written
+        if written.get("then") == [] and "if" in written and not written.get("else"):
+            yield found("no_use", "decides nothing: its branch is empty", sure=True)
+        elif nesting.artifact(step) not in self._read and not written.get("labels"):
+            decides = any(_CONDITIONAL.search(each.text) for each in part.clauses) and isinstance(step, s.CallStep)
+            if (decides or isinstance(step, s.SetStep | s.AskStep | s.AgentStep)) and not written.get("checks"):
+                yield found("no_use", "gives a value that nothing uses", sure=self._must_be_used(part))
+        yield from (found("argument_differs", words, sure=sure) for words, sure in self._odd_arguments(part))
+        nowhere = self._unsupported_numbers(part, self._clauses) if self._strays[part] else set()
+        for number in sorted(self._strays[part]):
+            is_threshold = any(each.number == number for each in part.terms.thresholds)
+            source = "the text does not" if number in nowhere else "its clauses do not"
+            message = f"uses {_shown(number)}, which {source} give"
+            yield found("number_invented", message, sure=is_threshold and number in nowhere)
+        if any(outcomes(self._words[each]) for each in part.clauses):
+            for ending in filter(self._is_invented, sorted(part.terms.endings)):
+                yield found("outcome_invented", f"ends with {ending!r}, which the text does not name", sure=False)

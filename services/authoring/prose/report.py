@@ -1,15 +1,21 @@
-"""Builds the report of `interlock compile`, which lists each clause beside its steps, violations and scenarios."""
+"""Builds the report of `interlock compile`: what the spec decides, and what became of every line of the text."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
 from interlock.contracts.views import Burden, Usage
-from interlock.services.authoring.prose import obligations
-from interlock.services.authoring.prose.clauses import Clause, cited
+from interlock.services.authoring.prose import parts
+from interlock.services.authoring.prose.clauses import Clause
 from interlock.services.authoring.prose.compiling import Outcome
-from interlock.services.authoring.prose.obligations import Violation
+from interlock.services.authoring.prose.decisions import Decision
+from interlock.services.authoring.prose.parts import Standing, Status
+from interlock.services.authoring.prose.violations import Violation
+
+_STATUSES = {"implemented": "implemented", "background": "background", "by_tool": "done by a tool"}
+_MAX_QUOTED = 3
 
 
 class ClauseReport(Struct):
@@ -17,9 +23,12 @@ class ClauseReport(Struct):
 
     id: str
     line: int
+    last_line: int
     text: str
+    status: Status
     steps: list[str]
     set_aside: str | None
+    """For a clause that no step implements, the reason or the tool that the spec gives."""
     breaches: list[str]
     scenarios: list[str]
 
@@ -32,74 +41,120 @@ class Report(Struct):
     layers: list[str]
     questions: list[dict[str, str]]
     breaches: list[Violation]
+    warnings: list[Violation]
+    not_implemented: int
     clauses: list[ClauseReport]
+    decisions: list[Decision]
+    scenarios: int
+    compared: int
+    """How many of the scenarios a model decided from the text alone."""
     burden_before: Burden
     burden: Burden
     usage: Usage = Usage()
     cached: Usage = Usage()
+    calls: int = 0
+    """How many replies of the model were used, kept ones included."""
     seconds: float = 0.0
     files: list[str] = []
 
 
 def report(outcome: Outcome, clauses: Sequence[Clause]) -> Report:
-    review = outcome.review
-    source = review.compiled.analysis and review.compiled.analysis.spec.source
-    reasons = {
-        each: why
-        for citation, why in (source.set_aside if source else {}).items()
-        for each in cited(citation, clauses) or ()
-    }
-    rows = []
+    review, rows = outcome.review, []
+    through = {part: review.scenarios_through(part) for part in review.parts}
     for clause in clauses:
-        parts = obligations.citing(review.parts, clause)
-        scenarios = list(dict.fromkeys(name for part in parts for name in review.scenarios_through(part)))
-        breaches = [each.message for each in review.violations if each.clause == clause.id]
-        aside = reasons.get(clause) or (None if clause.normative else "background")
-        rows.append(
-            ClauseReport(clause.id, clause.line, clause.text, [part.name for part in parts], aside, breaches, scenarios)
+        status, reason = review.standings.get(clause) or Standing(
+            "not_implemented" if clause.normative else "background"
         )
-    ok = not review.violations and not outcome.questions
-    before, after = outcome.burden_before or review.compiled.burden, review.compiled.burden
-    return Report(ok, review.layers, outcome.questions, review.violations, rows, before, after)
+        own = parts.citing(review.parts, clause) if status == "implemented" else []
+        scenarios = list(dict.fromkeys(name for part in own for name in through[part]))
+        breaches = [each.message for each in review.errors if each.clause == clause.id]
+        aside, steps = reason or ("background" if status == "background" else None), [part.name for part in own]
+        place = clause.id, clause.line, clause.last_line
+        rows.append(ClauseReport(*place, clause.text, status, steps, aside, breaches, scenarios))
+    return Report(
+        ok=not review.errors and not outcome.questions,
+        layers=review.layers,
+        questions=outcome.questions,
+        breaches=review.errors,
+        warnings=[each for each in review.found if each.severity == "warning"],
+        not_implemented=sum(each.status == "not_implemented" for each in rows),
+        clauses=rows,
+        decisions=review.decisions,
+        scenarios=len(review.scenarios),
+        compared=review.compared,
+        burden_before=outcome.burden_before or review.compiled.burden,
+        burden=review.compiled.burden,
+    )
 
 
 def _cell(text: object) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&!#~])", r"\\\1", " ".join(str(text).split()))
+    return re.sub(r"([\\`*\[\]<>|&!#~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(str(text).split()))
+
+
+def _row(cells: Iterable[object]) -> str:
+    return f"| {' | '.join(map(_cell, cells))} |"
 
 
 def verdict(found: Report) -> str:
     if found.questions:
         return "it needs answers"
-    if not found.ok:
-        return "it is NOT shown to be faithful"
-    return f"it passed: {', '.join(found.layers).replace('_', ' ')}"
+    words = f"it passed: {', '.join(found.layers).replace('_', ' ')}" if found.ok else "it is NOT shown to be faithful"
+    if found.not_implemented and "obligations" in found.layers:
+        verb = "is" if found.not_implemented == 1 else "are"
+        words += f"; {found.not_implemented} of {len(found.clauses)} clauses {verb} NOT implemented"
+    if any(each.kind == "nothing_succeeds" for each in (*found.breaches, *found.warnings)):
+        words += "; no scenario succeeds"
+    return words
+
+
+def _decisions(found: Report) -> Iterator[str]:
+    yield from ("## What the spec decides", "", "Each row is a dry run. Read it against its clause.", "")
+    yield from ("| The text | In the spec | For example | The run then |", "|---|---|---|---|")
+    texts, last = {each.id: each for each in found.clauses}, None
+    for each in found.decisions:
+        quoted = " ".join(f"({texts[name].line}) {texts[name].text}" for name in each.clauses[:_MAX_QUOTED])
+        quoted += f" (and {len(each.clauses) - _MAX_QUOTED} more)" * (len(each.clauses) > _MAX_QUOTED)
+        yield _row(
+            ["" if quoted == last else quoted, each.branch, ", ".join(each.given), each.outcome or "NOT REACHED"]
+        )
+        last = quoted
+
+
+def _clauses(found: Report) -> Iterator[str]:
+    counts = Counter(_STATUSES.get(each.status, "not implemented") for each in found.clauses)
+    yield from ("## Every clause", "", ", ".join(f"{count} {status}" for status, count in counts.items()) + ".", "")
+    yield from ("| Line | Id | Clause | Status | Steps, or the reason | Scenarios |", "|--:|---|---|---|---|--:|")
+    for each in found.clauses:
+        lines = f"{each.line}-{each.last_line}" if each.last_line > each.line else each.line
+        why = ", ".join(each.steps) or (each.set_aside or "") * (each.set_aside != "background")
+        before, after = _row([lines, each.id, each.text]), _row([why, len(each.scenarios) or ""])
+        yield f"{before} {_STATUSES.get(each.status, '**not implemented**')} {after}"
+
+
+def _burden(found: Report) -> Iterator[str]:
+    yield from ("## Cost", "", "| Burden | First draft | Now |", "|---|--:|--:|")
+    for metric in ("cyclomatic", "context_tokens", "live_artifacts"):
+        both = (found.burden_before, found.burden)
+        heaviest = (max((getattr(step, metric) for step in each.steps), default=0) for each in both)
+        yield _row([f"{metric}, the workflow", *(getattr(each, metric) for each in both)])
+        yield _row([f"{metric}, its heaviest step", *heaviest])
+    cost = f"{found.calls} model calls: {found.usage.tokens:,} tokens (${found.usage.usd:.4f}), "
+    cost += f"and {found.cached.tokens:,} "
+    cost += (
+        f"from earlier replies, in {found.seconds:.0f}s. {found.compared} of {found.scenarios} scenarios were compared"
+    )
+    yield from ("", f"{cost} with a model's reading of the text.")
 
 
 def markdown(found: Report, title: str) -> str:
-    lines = [
-        f"# {_cell(title)}: {verdict(found)}",
-        "",
-        "| Line | Clause | Steps | Obligations | Scenarios |",
-        "|--:|---|---|---|---|",
-    ]
-    for each in found.clauses:
-        standing = "; ".join(each.breaches) or (
-            f"set aside: {each.set_aside}" if each.set_aside else "met" if each.steps else "not checked"
-        )
-        cells = (each.line, f"{each.id}: {each.text}", ", ".join(each.steps), standing, " / ".join(each.scenarios))
-        lines.append(f"| {' | '.join(map(_cell, cells))} |")
-    others = [f"- {each.layer}: {_cell(each.message)}" for each in found.breaches if each.clause is None]
-    others += [f"- {each['clause']}: {_cell(each['question'])}" for each in found.questions]
-    lines += ["", *others, *[""] * bool(others), "| Burden | Before | After |", "|---|--:|--:|"]
-    for metric in ("cyclomatic", "context_tokens", "live_artifacts"):
-        heaviest = [
-            max((getattr(step, metric) for step in each.steps), default=0)
-            for each in (found.burden_before, found.burden)
-        ]
-        lines.append(
-            f"| {metric}, the workflow | {getattr(found.burden_before, metric)} | {getattr(found.burden, metric)} |"
-        )
-        lines.append(f"| {metric}, its heaviest step | {heaviest[0]} | {heaviest[1]} |")
-    cost = f"{found.usage.tokens:,} tokens (${found.usage.usd:.4f}), "
-    cost += f"and {found.cached.tokens:,} from earlier replies, in {found.seconds:.0f}s."
-    return "\n".join([*lines, "", cost, ""])
+    blocks: list[Iterable[str]] = [[f"# {_cell(title)}: {verdict(found)}"]]
+    aside = [each for each in found.clauses if each.status == "not_implemented" and each.set_aside]
+    lists = {
+        "Questions": [f"{each['clause']}: {each['question']}" for each in found.questions],
+        "Errors": [f"{each.layer}: {each.message}" for each in found.breaches if not found.questions],
+        "Not implemented": [f"line {each.line}: {each.text} ({each.set_aside})" for each in aside],
+        "Warnings": [f"{each.layer}: {each.message}" for each in found.warnings],
+    }
+    blocks += [[f"## {name}", "", *(f"- {_cell(each)}" for each in items)] for name, items in lists.items() if items]
+    blocks += [*[_decisions(found)] * bool(found.decisions), _clauses(found), _burden(found)]
+    return "\n\n".join(map("\n".join, blocks)) + "\n"

@@ -1,26 +1,31 @@
-"""Reviews whether a spec follows its text, in three layers: obligations, a model as judge, and differential runs."""
+"""Reviews whether a spec follows its text: the compiler, obligations and scenarios, and then a model's two layers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from interlock.contracts import events as e
-from interlock.contracts.errors import FieldPath, InterlockError, path_text
-from interlock.contracts.types import shapes
+from interlock.contracts import policy
+from interlock.contracts.capabilities import Catalog
+from interlock.contracts.errors import Diagnostic, InterlockError, path_text
+from interlock.contracts.scenarios import World
 from interlock.contracts.values import Json
-from interlock.services.authoring.dry_run.generation import Trial
-from interlock.services.authoring.dry_run.mutations import at
-from interlock.services.authoring.dry_run.scenario_files import DryRuns
-from interlock.services.authoring.prose import differential, obligations, prompts
+from interlock.services.authoring.dry_run.scenario_files import NOTHING_SUCCEEDS, DryRuns
+from interlock.services.authoring.dry_run.trials import Trial
+from interlock.services.authoring.prose import decisions, differential, judging, parts, prompts
+from interlock.services.authoring.prose.citations import Citations
 from interlock.services.authoring.prose.clauses import Clause
-from interlock.services.authoring.prose.model_client import ModelClient, UnusableReply, compact
-from interlock.services.authoring.prose.obligations import Part, Violation
-from interlock.services.check import nesting
+from interlock.services.authoring.prose.decisions import Decision
+from interlock.services.authoring.prose.model_client import ModelClient
+from interlock.services.authoring.prose.obligations import Obligations
+from interlock.services.authoring.prose.parts import Part, Standing
+from interlock.services.authoring.prose.violations import Severity, Violation
 from interlock.services.check.compiler import Compilation
 from interlock.services.client.specs import compile_in
 from interlock.services.parse.stage import parse
 from interlock.services.project import Project
 
-_TRIALS = 300
+_TRIALS = 600
+_WORKFLOW_KEYS = ("intent", "inputs", "capabilities", "output")
 
 
 @dataclass
@@ -29,30 +34,37 @@ class Review:
 
     text: str
     compiled: Compilation
+    found: list[Violation]
     parts: list[Part] = field(default_factory=list)
-    violations: list[Violation] = field(default_factory=list)
+    standings: dict[Clause, Standing] = field(default_factory=dict)
     scenarios: list[tuple[dict[str, Json], Trial]] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
+    compared: int = 0
+    """How many scenarios were compared with what the model made of the text."""
     layers: list[str] = field(default_factory=lambda: ["compiler"])
     """The layers of review that have been applied."""
 
+    @property
+    def errors(self) -> list[Violation]:
+        return [each for each in self.found if each.severity == "error"]
+
     def scenarios_through(self, part: Part) -> list[str]:
         ir, prefix = self.compiled.ir, path_text(part.path)
-        names = []
-        for scenario, trial in self.scenarios if ir else ():
-            assert ir is not None
-            moves = [event for event in trial.dry_run.events if isinstance(event, e.NodeEntered) and event.node >= 0]
-            paths = [getattr(ir.nodes[move.node], "path", "") for move in moves]
-            paths += [ir.step(step.id).path for step in trial.dry_run.run.steps]
-            paths += [ir.step(name).path for move in moves for name in move.ready]
-            names += [scenario["name"]] if any(path.startswith(prefix) for path in paths) else []
-        return names
+        assert ir is not None
+        steps = {step.id for step in ir.steps.values() if f"{step.path}.".startswith(f"{prefix}.")}
+        nodes = {index for index, node in enumerate(ir.nodes) if getattr(node, "path", "") == prefix}
+        return [
+            scenario["name"]
+            for scenario, trial in self.scenarios
+            if steps & trial.steps or any(kind == "node" and index in nodes for kind, index, _ in trial.branches)
+        ]
 
 
-def _called_steps(review: Review, paths: list[FieldPath]) -> dict[str, Json]:
-    """Returns the steps of each workflow that is called, however deeply, from within these paths."""
-    calls = (each.call for each in (review.compiled.analysis.family() if review.compiled.analysis else ()) if each.call)
-    inside = (call for call in calls if any(nesting.is_inside(call.site, path) for path in paths))
-    return {call.callee.document.value["workflow"]: call.callee.document.value["steps"] for call in inside}
+def _from_compiler(found: Diagnostic) -> Violation:
+    message = f"spec line {found.line}: {found.message}" + f" ({found.hint})" * bool(found.hint)
+    return Violation(
+        "compiler", found.code, message, None, found.path, "error" if found.severity == "error" else "warning"
+    )
 
 
 @dataclass
@@ -61,90 +73,92 @@ class Reviewer:
 
     project: Project
     principal: str
-    prose: str
     clauses: Sequence[Clause]
     model_client: ModelClient | None
 
-    def compile(self, text: str) -> Review:
+    @cached_property
+    def cite(self) -> Citations:
+        return Citations(self.clauses)
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        """The capabilities that the principal may use. A model is shown no others."""
+        settings = self.project.settings
+        return {
+            name: tool
+            for name, tool in self.project.catalog.items()
+            if not policy.rule_on(settings, self.principal, name, {}, mutates=tool.kind == "effect").denial
+        }
+
+    @cached_property
+    def tools(self) -> str:
+        """What a spec can use, as a model is shown it."""
+        roles = sorted({role for each in self.project.settings.principals.values() for role in each.roles})
+        lines = [prompts.tools(self.catalog), f"The roles that people have: {', '.join(roles) or 'none yet'}"]
+        for name, workflow in sorted(self.project.workflows.library().workflows.items()):
+            header = {key: each for key, each in parse(workflow.text).value.items() if key in _WORKFLOW_KEYS}
+            lines.append(f"{name} (a workflow) {prompts.compact(header)}")
+        return "\n".join(lines)
+
+    def check(self, text: str) -> Review:
+        """Applies the compiler and the obligations, which run nothing."""
         compiled = compile_in(self.project, text, self.principal)
-        errors = [each for each in compiled.diagnostics if each.severity == "error"]
-        found = [
-            Violation("compiler", each.code, f"{each.message}" + f" ({each.hint})" * bool(each.hint), path=each.path)
-            for each in errors
-        ]
-        return Review(text, compiled, violations=found)
-
-    def check_obligations(self, review: Review) -> None:
-        analysis = review.compiled.analysis
-        assert analysis is not None
-        source = analysis.spec.source
-        review.parts = obligations.parts_of(analysis, parse(review.text).value, self.clauses)
-        review.violations += obligations.violations(
-            review.parts, self.clauses, source.set_aside if source else {}, source.answers if source else {}
-        )
-        review.layers.append("obligations")
-
-    async def generate_scenarios(self, review: Review) -> None:
-        """Generates scenarios that cover the spec's branches and thresholds, unless the review has some."""
-        if not review.scenarios:
-            try:
-                review.scenarios, _ = await DryRuns(self.project, review.text, self.principal).search(
-                    [], _TRIALS, lambda: None
-                )
-            except InterlockError as error:
-                review.violations.append(Violation("dry_run", "no_scenario", error.message))
-
-    async def judge(self, review: Review, answers: Mapping[str, str]) -> None:
-        assert self.model_client is not None
-        document = parse(review.text).value
-        for clause in (each for each in self.clauses if each.normative):
-            paths = [part.path for part in obligations.citing(review.parts, clause)]
-            outermost = [path for path in paths if not any(path[: len(other)] == other != path for other in paths)]
-            if outermost:
-                self.model_client.tell(f"judging line {clause.line}")
-                steps = compact([at(document, path) for path in outermost])
-                request = f"Clause {prompts.quoted([clause], answers)}\n\nSteps: {steps}"
-                for name, called in _called_steps(review, outermost).items():
-                    request += f"\n\nThe steps of the workflow {name}: {compact(called)}"
-                try:
-                    verdict = await self.model_client.ask(prompts.JUDGE, request, prompts.JUDGE_SCHEMA)
-                except UnusableReply as error:
-                    verdict = {"faithful": False, "reason": error.message}
-                if not verdict["faithful"]:
-                    message = f"line {clause.line} was judged not to be followed: {verdict['reason']}"
-                    review.violations.append(
-                        Violation("judge", "unfaithful", message, clause.id, path_text(outermost[0]))
-                    )
-        review.layers.append("judge")
-
-    async def compare_with_model(self, review: Review, answers: Mapping[str, str]) -> None:
-        ir, analysis = review.compiled.ir, review.compiled.analysis
-        assert self.model_client is not None and ir is not None and analysis is not None
-        await self.generate_scenarios(review)
-        output = shapes.join(facts.shapes["end"] for facts in analysis.facts.values() if "end" in facts.shapes)
-        prose = "\n".join([self.prose.strip(), *answers.values()])
-        for number, (_, trial) in enumerate(review.scenarios, 1):
-            self.model_client.tell(f"comparing scenario {number} of {len(review.scenarios)}")
-            failure = trial.dry_run.run.error
-            try:
-                found = await differential.differences(
-                    self.model_client, prose, self.project.catalog, ir, output, trial
-                )
-            except UnusableReply as error:
-                found = [error.message]
-            if failure and failure.code == "expression_error":
-                found.append(f"the spec fails: {failure.message}")
-            review.violations += [Violation("dry_run", "differs", each) for each in found]
-        review.layers.append("dry_run")
-
-    async def review(self, text: str, *, thorough: bool) -> Review:
-        """Applies the layers of review, cheapest first. Unless `thorough` is set, stops after one finds a violation."""
-        review = self.compile(text)
-        if review.compiled.ir is None or review.compiled.analysis is None:
-            return review
-        self.check_obligations(review)
-        source = review.compiled.analysis.spec.source
-        for layer in (self.judge, self.compare_with_model) if self.model_client else ():
-            if thorough or not review.violations:
-                await layer(review, source.answers if source else {})
+        found = [_from_compiler(each) for each in compiled.diagnostics if each.severity != "note"]
+        review, analysis = Review(text, compiled, found), compiled.analysis
+        if compiled.ir is not None and analysis is not None:
+            document = parse(text).value
+            review.parts = parts.parts_of(analysis, document, self.cite)
+            review.standings = parts.standings(self.clauses, review.parts, analysis.spec.source, self.cite)
+            header = parts.header_terms(analysis, document)
+            review.found += Obligations(analysis, review.parts, header, review.standings, self.cite).violations()
+            review.layers.append("obligations")
         return review
+
+    async def run(self, review: Review, seeds: Sequence[World], *, thorough: bool) -> None:
+        """Applies the other layers, cheapest first. Unless `thorough` is set, a layer with an error is the last.
+
+        `seeds` are cases from which the search for scenarios starts.
+        """
+        if review.compiled.ir is not None and (thorough or not review.errors):
+            await self._search(review, seeds)
+            if self.model_client and (thorough or not review.errors):
+                await self._consult(review, self.model_client)
+
+    async def _search(self, review: Review, seeds: Sequence[World]) -> None:
+        ir, analysis = review.compiled.ir, review.compiled.analysis
+        assert ir is not None and analysis is not None
+        runs, trials = DryRuns(self.project, review.text, self.principal), []
+        try:
+            review.scenarios, search = await runs.search(seeds, _TRIALS, lambda: None, anew=True)
+            trials = [each for each in search.trials.values() if each]
+        except InterlockError as error:
+            review.found.append(Violation("scenarios", "no_scenario", error.message, severity="warning"))
+        review.decisions = decisions.table(ir, analysis, review.parts, trials)
+        review.found += self._gaps(review, trials)
+
+    def _gaps(self, review: Review, trials: list[Trial]) -> Iterator[Violation]:
+        failures = [each.dry_run.run.error for each in trials if each.dry_run.run.error]
+        if not any(each.succeeded for each in trials):
+            message = NOTHING_SUCCEEDS + "".join(f"; one fails at {each.step}: {each.message}" for each in failures[:1])
+            # With no model, nothing rests on the scenarios, and it may be the search that fell short.
+            severity: Severity = "error" if self.model_client else "warning"
+            yield Violation("scenarios", "nothing_succeeds", message, severity=severity)
+        for failure in {each.step: each for each in failures if each.code == "expression_error"}.values():
+            message = f"with some made-up values, {failure.step} fails: {failure.message}"
+            yield Violation("scenarios", "expression_error", message, None, failure.path, "warning")
+        for each in (each for each in review.decisions if each.outcome is None):
+            message = f"no scenario was found in which {each.branch}"
+            yield Violation("scenarios", "not_reached", message, next(iter(each.clauses), None), each.path, "warning")
+
+    async def _consult(self, review: Review, model: ModelClient) -> None:
+        """The model follows the text blind, and then judges the spec, knowing where the two differed."""
+        ir, analysis = review.compiled.ir, review.compiled.analysis
+        assert ir is not None and analysis is not None
+        answers = analysis.spec.source.answers if analysis.spec.source else {}
+        text, trials = prompts.procedure(self.clauses, answers), [trial for _, trial in review.scenarios]
+        compared = await differential.compare(model, text, self.catalog, ir, trials)
+        doubts = [each.message for each in review.found if each.layer == "obligations" and each.severity == "warning"]
+        brief = judging.Brief(self.tools, review.text, analysis, review.standings, doubts, compared.differences)
+        review.found += [*await judging.judge(model, brief, self.cite), *compared.violations]
+        review.compared = compared.count
+        review.layers += ["judge", "dry_run"]

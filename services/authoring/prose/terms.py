@@ -1,137 +1,121 @@
-"""Extracts the numbers, comparisons and named outcomes from a clause, and from a step."""
+"""Extracts the numbers, comparisons and words from a step. This module does no I/O."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields
 from decimal import Decimal
+from typing import NamedTuple
 
 from interlock.contracts import durations
 from interlock.contracts.cel import syntax
 from interlock.contracts.values import Json
-from interlock.services.check.analysis import Facts
+from interlock.services.authoring.prose.quantities import quantities
+from interlock.services.check.expression_reader import Reading
 
-_SPELT = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
-_WORDS = {word: number for number, word in enumerate(_SPELT, 2)}
-_NUMBER = re.compile(
-    rf"(?<![\w.])(?<!\w-)([$€£])?(\d+(?:,\d{{3}})*(?:\.\d+)?|\b(?:{'|'.join(_WORDS)})\b)(?!\.?\d)"
-    r"\s*(%|percent|dollars|euros|weeks?|days?|hours?|minutes?)?",
-    re.IGNORECASE,
-)
-_REFERENCE = re.compile(
-    r"\b(?:section|step|clause|version|table|figure|tier|level)s? \d+(?:\.\d+)*|\b\d+\.\d+\.\d+\b", re.IGNORECASE
-)
-_SECONDS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60}
-# The words before a number that imply each operator. Order matters, since the first pattern that matches is used.
-_BEFORE = {
-    "<=": r"<=|≤|at most|up to|within|(?:no|not) (?:more|greater|higher|older|longer) than"
-    r"|not exceed(?:s|ing)?|less than or equal to",
-    ">=": r">=|≥|at least|(?:no|not) (?:less|fewer|lower) than|greater than or equal to",
-    ">": r">|\b(?:over|above|exceeds?|exceeding|(?:more|greater|higher|older|longer|larger) than)",
-    "<": r"<|\b(?:under|below|(?:less|fewer|lower|younger|shorter|smaller) than)",
-}
-_AFTER = {
-    ">=": r"\+|(?:\w+ )?or (?:more|over|above|higher|older)",
-    "<=": r"(?:\w+ )?or (?:less|fewer|under|below|lower)",
-}
-_OUTCOME = re.compile(r"[\"“`]([^\"”`]{2,40})[\"”`]|(?<!\w)'([^']{2,40})'(?!\w)|\b([A-Z]{2,}(?:_[A-Z]+)+)\b")
-MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+# The last argument of these is a position or a number of decimal places, and no quantity of the procedure's.
+_MECHANICAL = ("to_minor", "from_minor", "round_decimal", "substring", "charAt", "_[_]", "slice")
 
 
-@dataclass(frozen=True)
-class Quantity:
-    """A number in the text, with the comparison that the words around it imply."""
+class Threshold(NamedTuple):
+    """A comparison with a number, turned so that the number is on the right."""
 
-    written: str
-    values: frozenset[Decimal]
-    """The numbers that a spec could use for this quantity.
-
-    For example, a spec may write dollars as cents, a percentage as a fraction, or days as hours.
-    """
-    operator: str | None
-
-
-def quantities(text: str) -> list[Quantity]:
-    text = _REFERENCE.sub(" ", text)
-    found = []
-    for match in _NUMBER.finditer(text):
-        value, unit = (
-            Decimal(_WORDS.get(match[2].lower(), match[2].replace(",", ""))),
-            (match[3] or "").lower().removesuffix("s"),
-        )
-        values = {value}
-        if match[1] or unit in ("dollar", "euro"):
-            values.add(value * 100)
-        elif unit in ("%", "percent"):
-            values.add(value / 100)
-        elif unit in _SECONDS:
-            values.update(value * _SECONDS[unit] / each for each in (1, *_SECONDS.values()) if each <= _SECONDS[unit])
-        before, after = text[: match.start()].rstrip().lower(), text[match.end() :].lstrip().lower()
-        operators = [each for each, words in _BEFORE.items() if re.search(f"(?:{words})$", before)]
-        operators += [each for each, words in _AFTER.items() if re.match(words, after)]
-        found.append(Quantity(match[0].strip(), frozenset(values), operators[0] if operators else None))
-    return found
-
-
-def outcomes(text: str) -> list[str]:
-    return [next(filter(None, groups)) for groups in _OUTCOME.findall(text)]
+    operator: str
+    number: Decimal
+    is_whole: bool
+    names: frozenset[str]
+    """The fields and artifacts on the left."""
 
 
 @dataclass
 class Terms:
-    """The numbers, comparisons and words in one step or switch case, not counting the steps inside it."""
+    """What one step or switch case says, not counting the steps inside it."""
 
     numbers: set[Decimal] = field(default_factory=set)
-    comparisons: set[tuple[str, Decimal]] = field(default_factory=set)
-    words: list[str] = field(default_factory=list)
-    endings: list[str] = field(default_factory=list)
+    mentioned: set[Decimal] = field(default_factory=set)
+    """Numbers that can meet a clause, but need no support from one: those inside texts, and in options."""
+    thresholds: set[Threshold] = field(default_factory=set)
+    bounds: set[Decimal] = field(default_factory=set)
+    """The limits on repeats, such as a loop's `max`."""
+    names: set[str] = field(default_factory=set)
+    """The fields and artifacts that it reads."""
+    words: set[str] = field(default_factory=set)
+    endings: set[str] = field(default_factory=set)
     """The literal texts in the output, if the step ends the run."""
 
-    def add(self, other: "Terms") -> None:
-        self.numbers |= other.numbers
-        self.comparisons |= other.comparisons
-        self.words += other.words
+    @property
+    def every_number(self) -> set[Decimal]:
+        return self.numbers | self.mentioned | self.bounds
 
 
-def _number(value: object) -> Decimal | None:
-    return abs(Decimal(str(value))) if isinstance(value, int | float) and not isinstance(value, bool) else None
+def together(parts: Iterable[Terms]) -> Terms:
+    whole = Terms()
+    for part in parts:
+        for each in fields(Terms):
+            getattr(whole, each.name).update(getattr(part, each.name))
+    return whole
 
 
-def _literals(value: Json) -> Iterator[Json]:
+def literals(value: Json) -> Iterator[Json]:
     if isinstance(value, dict | list):
         for child in value.values() if isinstance(value, dict) else value:
-            yield from _literals(child)
+            yield from literals(child)
     else:
         yield value
 
 
-def _durations(text: object) -> set[Decimal]:
+def numbers_in(value: object) -> set[Decimal]:
+    """Returns a literal's size if it is a number, or its seconds if it is a duration."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return {abs(Decimal(str(value)))}
     try:
-        return {Decimal(str(durations.seconds(text)))}
+        return {Decimal(str(durations.seconds(value)))} if isinstance(value, str) else set()
     except ValueError:
         return set()
 
 
-def terms_of(facts: Facts, own: Json, under: tuple[str | int, ...] = ()) -> Terms:
-    """Extracts a step's terms.
+def _mentioned(text: str) -> set[Decimal]:
+    digits = re.findall(r"\d{1,18}(?:\.\d{1,18})?", text)
+    return {*map(Decimal, digits), *(each.number for each in quantities(text))}
 
-    `own` is the step's part of the document. `under` is a path within the step, which selects one switch case.
-    """
-    terms, path = Terms(), (*facts.path, *under)
-    for literal in _literals(own):
-        terms.numbers |= {*filter(None, [_number(literal)]), *_durations(literal)}
-        terms.words += [literal] if isinstance(literal, str) else []
-    terms.endings = [each for each in _literals(own.get("end")) if isinstance(each, str) and "${" not in each]
-    for reading in facts.all_readings:
-        nodes = list(syntax.walk(reading.tree)) if reading.tree and reading.path[: len(path)] == path else []
-        # A currency's number of decimal places is no quantity of the procedure's.
-        places = [
-            node.children[-1] for node in nodes if node.kind == "call" and node.name in ("to_minor", "from_minor")
-        ]
+
+def _constant(node: syntax.Node) -> Decimal | None:
+    """Returns the number that one side of a comparison is, such as `500`, `'99.50'` or `duration('3d')`."""
+    if node.kind == "call" and node.name in ("duration", "double") and node.children:
+        node = node.children[0]
+    if isinstance(node.value, str) and node.kind == "constant" and re.fullmatch(r"\d{1,18}\.\d{1,18}", node.value):
+        return Decimal(node.value)
+    return next(iter(numbers_in(node.value)), None) if node.kind == "constant" else None
+
+
+def _names(node: syntax.Node) -> frozenset[str]:
+    return frozenset(each.name for each in syntax.walk(node) if each.kind in ("ident", "select", "has"))
+
+
+def terms_of(written: Json, options: Json, readings: Iterable[Reading]) -> Terms:
+    """Extracts terms from a step's own part of the document, from its options, and from its expressions."""
+    terms = Terms()
+    for literal in literals(written):
+        terms.numbers |= numbers_in(literal)
+    for literal in literals(options):
+        terms.mentioned |= numbers_in(literal)
+    texts = [each for each in literals([written, options]) if isinstance(each, str)]
+    terms.words.update(texts)
+    for reading in (each for each in readings if each.tree):
+        assert reading.tree
+        nodes = list(syntax.walk(reading.tree))
+        texts = [each.replace(reading.source, " ") for each in texts]
+        texts += [node.value for node in nodes if node.kind == "constant" and isinstance(node.value, str)]
+        terms.names |= _names(reading.tree)
+        places = {id(node.children[-1]) for node in nodes if node.kind == "call" and node.name in _MECHANICAL}
         for node in nodes:
-            if node.kind == "constant" and node not in places:
-                terms.numbers |= {*([] if (n := _number(node.value)) is None else [n]), *_durations(node.value)}
-            elif node.kind == "call" and (operator := node.name.strip("_")) in MIRRORED:
-                for side, facing in zip(node.children, (MIRRORED[operator], operator), strict=True):
-                    if side.kind == "constant" and (number := _number(side.value)) is not None:
-                        terms.comparisons.add((facing, number))
+            if node.kind == "constant" and id(node) not in places:
+                terms.numbers |= numbers_in(node.value)
+            elif node.kind == "call" and (operator := node.name.strip("_")) in _MIRRORED:
+                left, right = node.children
+                for side, other, facing in ((right, left, operator), (left, right, _MIRRORED[operator])):
+                    if (number := _constant(side)) is not None:
+                        terms.numbers.add(number)
+                        terms.thresholds.add(Threshold(facing, number, isinstance(side.value, int), _names(other)))
+    terms.mentioned.update(*map(_mentioned, texts))
     return terms

@@ -1,7 +1,7 @@
 """The `compile` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -10,6 +10,9 @@ from interlock.contracts.views import StepBurden, Usage
 from interlock.services.cli import text
 from interlock.services.cli.invocation import Invocation, run_async
 from interlock.services.cli.terminal import DONE, FAILED, WAITING
+
+if TYPE_CHECKING:
+    from interlock.services.authoring.prose.report import Report
 
 _DEFAULT_MODEL = "model.default"
 _MAX_LISTED = 30
@@ -24,8 +27,8 @@ def compile_(
     answers: Annotated[str | None, Option(metavar="FILE", help="Answers to its questions, by clause.")] = None,
     force: Annotated[bool, Option("--force", help="Replace files that exist.")] = False,
     repairs: Annotated[int, Option(min=0, max=20, help="How many times the model may correct the spec.")] = 3,
-    max_cyclomatic: Annotated[int, Option(min=2, help="Split a step whose cyclomatic complexity is higher.")] = 6,
-    max_context: Annotated[int, Option(min=1, help="Split a step whose context has more tokens.")] = 2000,
+    max_cyclomatic: Annotated[int, Option(min=2, help="The cyclomatic complexity that a step should keep to.")] = 6,
+    max_context: Annotated[int, Option(min=1, help="The tokens of context that a step should keep to.")] = 2000,
     budget_tokens: Annotated[int, Option(min=0, help="The most tokens to use. 0 is no limit.")] = 500_000,
     budget_usd: Annotated[float, Option(min=0, help="The most dollars to spend. 0 is no limit.")] = 0,
 ) -> int:
@@ -57,17 +60,23 @@ def compile_(
                 output or prose.with_suffix(".yaml"), call.read_value(answers) if answers else None, options, force
             )
         )
-    rows: list[tuple[str, ...]] = [
-        (each.layer, each.clause or "", each.message) for each in found.breaches if not found.questions
-    ]
-    rows += [("question", each["clause"], each["question"]) for each in found.questions]
-    lines = [*text.table(rows[:_MAX_LISTED]), *[f"... and {len(rows) - _MAX_LISTED} more"] * (len(rows) > _MAX_LISTED)]
+    lines = _findings(found)
     lines += ["answer them in a file, as `CLAUSE: answer`, and pass it with --answers"] * bool(found.questions)
     cost = f"{text.count(found.usage.tokens, 'token')}, ${found.usage.usd:.4f}, {found.seconds:g}s"
     lines += [f"wrote {', '.join(found.files)}"] * bool(found.files)
     lines.append(f"{prose}: {report.verdict(found)}. {cost}")
     call.terminal.result(found, "\n".join(lines))
     return WAITING if found.questions else DONE if found.ok else FAILED
+
+
+def _findings(found: "Report") -> list[str]:
+    rows = [("question", each["clause"], each["question"]) for each in found.questions]
+    if not found.questions:
+        rows += [(each.layer, each.clause or "", each.message) for each in found.breaches]
+        aside = (each for each in found.clauses if each.status == "not_implemented" and each.set_aside)
+        rows += [("not implemented", each.id, f"line {each.line}: {each.set_aside}") for each in aside]
+        rows += [("warning", each.clause or "", each.message) for each in found.warnings]
+    return [*text.table(rows[:_MAX_LISTED]), *[f"... and {len(rows) - _MAX_LISTED} more"] * (len(rows) > _MAX_LISTED)]
 
 
 COMMANDS = (compile_,)

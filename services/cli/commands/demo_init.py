@@ -34,7 +34,7 @@ def init(
         str | None, Option(metavar="VARIABLE", help="With --mcp: the variable that holds the URL's bearer token.")
     ] = None,
 ) -> None:
-    """Start a project: a spec, its tools and settings."""
+    """Start a project: a spec, its tools and settings, and a guide for coding agents."""
     if mcp is not None:
         require_mcp_extra()
         from interlock.services.cli.guarding import init_from_server
@@ -42,9 +42,9 @@ def init(
         return init_from_server(call.terminal, folder, mcp, name, env or [], bearer_env)
     if name or env or bearer_env:
         raise InterlockError("invalid_request", "--name, --env and --bearer-env describe an MCP server; add --mcp")
-    from interlock.services.cli.examples import copy_example
+    from interlock.services.cli.examples import copy_example, write_guide
 
-    files = copy_example("starter", folder)
+    files = [*copy_example("starter", folder), *write_guide(folder)]
     steps = [f"cd {folder}"] * (folder != Path()) + [
         "interlock check workflow.yaml",
         "interlock run workflow.yaml --input input.json",

@@ -63,7 +63,8 @@ def _test_summary(report: "scenario_files.Report") -> str:
     lines.append(
         f"{report.passed} passed, {report.failed} failed; {covered.covered} of {covered.total} branches covered"
     )
-    return "\n".join([*lines, *(f"  not covered: {each}" for each in covered.missing)])
+    lines += [f"  not covered: {each}" for each in covered.missing]
+    return "\n".join([*lines, *([f"warning: {report.warning}"] if report.warning else [])])
 
 
 COMMANDS = (test,)

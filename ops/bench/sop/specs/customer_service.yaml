@@ -1,5 +1,12 @@
 version: 1
 workflow: customer_service
+source:
+  by_tool:
+    c4bb54, c4f3ea: sop.performTechnicalDiagnostics
+    c6c5fc, cedfb7: sop.createEscalation
+  set_aside:
+    ca4103, c77cba, c1b3b1, c0528d: No tool assigns a case or writes to a ticket.
+    ca37c4, ce3982, 6: The output has the final status, and no summary.
 intent:
   owner: sop-bench
   objective: Diagnose one reported service fault and give the case its final status.
@@ -25,7 +32,7 @@ capabilities:
   - {name: sop.executeTroubleshooting, scope: "args.session_token != ''"}
   - {name: sop.createEscalation, scope: args.escalation_required}
 steps:
-  - {id: identity, clause: "5.1", call: sop.validateAccount, with: {account_id: "${case.account_id}"}}
+  - {id: identity, clause: "4, 5.1", call: sop.validateAccount, with: {account_id: "${case.account_id}"}}
   - clause: "5.1"
     if: "!identity.is_account_id_valid"
     then: [{end: {final_resolution_status: FAILED}}]

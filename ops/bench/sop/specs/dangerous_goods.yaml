@@ -1,5 +1,12 @@
 version: 1
 workflow: dangerous_goods
+source:
+  set_aside:
+    c7fcc8, ce0e6b: No tool validates documents or holds the master list.
+    c5ec4c, 6.2 to 6.4: No tool writes to the registry. The journal is the only record.
+    "6.5": The output is JSON.
+  answers:   # A reading, since the procedure has no owner to ask.
+    cf88da: The classes are four equal bands, which meet at 8, 12 and 16.
 intent:
   owner: sop-bench
   objective: Give one product its hazard class.
@@ -21,7 +28,7 @@ capabilities:
   - sop.calculate_transportation_score
   - sop.calculate_disposal_score
 steps:
-  - clause: "4.1, 5"
+  - clause: "4.1, c6d78a, c76105"
     if: "!case.product_id.matches('^P_[0-9]{5}$')"
     then: [{end: {hazard_class: Unable to Decide, hazard_score: 0}}]
   - id: safety
@@ -41,7 +48,7 @@ steps:
     call: sop.calculate_disposal_score
     with: {product_id: "${case.product_id}", disposal_guidelines: "${case.disposal_guidelines}"}
   - id: present
-    clause: "5.6"
+    clause: "cd7746, cd7746-2, cd7746-3, c1bfd3, 5.6"
     set: >-
       ${[safety.sds_label_score, handling.handling_score, transport.transportation_score, disposal.disposal_score]
       .filter(score, score != null && score != 0)}
@@ -63,7 +70,7 @@ steps:
         with: {hazard_score: "${total}"}
         schema: {type: string, enum: [A, B, C, D]}
       - end: {hazard_class: "Hazard Class ${ruling}", hazard_score: "${total}"}
-  - clause: "5.7"
+  - clause: "5.7, 6.1"
     end:
       hazard_class: "Hazard Class ${total < 8 ? 'A' : total < 12 ? 'B' : total < 16 ? 'C' : 'D'}"
       hazard_score: "${total}"

@@ -1,5 +1,11 @@
 version: 1
 workflow: know_your_business
+source:
+  background:
+    c424d4, c46d68: These explain, and ask for nothing.
+  set_aside:
+    c9f2e8, 5.1.2, 5.4.2, 5.5.2: No tool gives the documents, a second opinion or the account's owner.
+    cc0f12, c8f7f2, c535d2, c49d82: The journal is the only record.
 intent:
   owner: sop-bench
   objective: Verify one business, and approve it, escalate it or ask it for more.
@@ -94,7 +100,7 @@ steps:
       - clause: "5.6.2"
         when: findings.adverse && !findings.incomplete && findings.contacts_match
         then: [{end: {escalation_status: escalate}}]
-      - clause: "5.2.2, 5.6.2"
+      - clause: "5.2.2, 5.6.2, c5b9c8"
         when: "!findings.adverse && findings.contacts_match && !owners.offshore_jurisdiction_flag"
         then: [{end: {escalation_status: approve}}]
     default:

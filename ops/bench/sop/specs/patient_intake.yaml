@@ -1,5 +1,11 @@
 version: 1
 workflow: patient_intake
+source:
+  by_tool:
+    c6094d to cab102: sop.calculateLifestyleRisk
+    c59c86 to c14ff7, c0a6f8, 6.2: sop.registerPatient
+  set_aside:
+    c49d82: The journal is the only record.
 intent:
   owner: sop-bench
   objective: Check one new patient's cover, risk and pharmacy, and submit the registration.

@@ -1,5 +1,12 @@
 version: 1
 workflow: referral_abuse_detection_v2
+source:
+  background:
+    c6668c, cdd0c0, c50649, cb6de6: These describe signs, which only the scores in 5.7 weigh.
+    cb0e17 to c7d80e: These are examples.
+  set_aside:
+    "5.6": No tool stores evidence or opens a ticket.
+    cefd6c, c0383d, c26001: The output is JSON.
 intent:
   owner: sop-bench
   objective: Choose the enforcement action for one referral account.
@@ -16,7 +23,7 @@ capabilities:
   - sop.get_financial_impact
   - sop.get_violation_history
 steps:
-  - {id: account, clause: "5.1", call: sop.investigate_account, with: {account_id: "${case.account_id}"}}
+  - {id: account, clause: "5.1, 5.3", call: sop.investigate_account, with: {account_id: "${case.account_id}"}}
   - {id: timing, clause: "5.2", call: sop.analyze_temporal_patterns, with: {account_id: "${case.account_id}"}}
   - {id: traffic, clause: "5.4", call: sop.analyze_traffic_patterns, with: {account_id: "${case.account_id}"}}
   - {id: money, clause: "5.4.6", call: sop.get_financial_impact, with: {account_id: "${case.account_id}"}}
@@ -118,7 +125,7 @@ steps:
           personal: {critical: Account Closure, high: Temporary Suspension, medium: Warning Issued, low: No Action}
           other:
             {critical: Permanent Account Closure, high: Account Closure, medium: Temporary Suspension, low: Warning Issued}
-      - clause: "5.7 step 4"
+      - clause: "5.7 step 4, 6.1"
         end: {final_decision: "${leaders[0] == 'personal' ? actions.personal[severity] : actions.other[severity]}"}
 acceptance:
   known_action: >-

@@ -1,5 +1,11 @@
 version: 1
 workflow: video_annotation
+source:
+  background:
+    "3": These define terms.
+    c728e7: This is the title.
+  set_aside:
+    9 to 32: These concern the running of the whole system, and no tool serves them.
 intent:
   owner: sop-bench
   objective: Decide whether one video's annotation is accepted.

@@ -10,9 +10,7 @@ from interlock.contracts import documents, prompts
 from interlock.contracts import ir as i
 from interlock.contracts.json_schema import schemas
 from interlock.contracts.prompts import Message, OfferedTool, Prompt
-from interlock.contracts.types import from_schema
-from interlock.services.authoring.prose import clauses
-from interlock.services.authoring.prose import prompts as prose
+from interlock.services.authoring.prose import differential, drafting, judging
 from interlock.services.check.compiler import compile_spec
 from interlock.services.project import Project
 from tests.support.provider_rules import answer_format, refusals
@@ -107,7 +105,7 @@ def test_the_rules_refuse_each_schema_that_is_not_enforced():
 @cache
 def example_prompts():
     """Every agent's and judge's schema in the examples, every tool's arguments, and what `compile` asks for."""
-    found = [asking(schema) for schema in (prompts.JUDGE_SCHEMA, prose.HEADER_SCHEMA, prose.JUDGE_SCHEMA)]
+    found = [asking(schema) for schema in (prompts.JUDGE_SCHEMA, drafting.SCHEMA, judging.SCHEMA, differential.SCHEMA)]
     for settings in sorted(EXAMPLES.glob("*/interlock.yaml")):
         if not (project := Project.load(settings)).settings.models:
             continue
@@ -121,9 +119,6 @@ def example_prompts():
         found.append(
             asking(None, *(OfferedTool(each.name.replace(".", "_"), "A tool.", each.arguments) for each in tools))
         )
-    found.append(asking(prose.steps_schema(project.catalog)))
-    found.append(asking(prose.section_schema(project.catalog, clauses.split("1. Look up the order."))))
-    found.append(asking(prose.differential_schema(project.catalog, from_schema.shape_of(having(TEXT)))))
     return found
 
 
