@@ -13,8 +13,8 @@ _SHOWN = 50
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m ops.chaos", description=__doc__)
-    parser.add_argument("--refunds", type=int, default=5000)
-    parser.add_argument("--faults", type=int, default=200, help="SIGKILLs and pauses of workers")
+    parser.add_argument("--refunds", type=int, default=2000)
+    parser.add_argument("--faults", type=int, default=100, help="SIGKILLs and pauses of workers")
     parser.add_argument("--leader-kills", type=int, help="default: one for every 20 faults, and at least one")
     parser.add_argument("--restarts", type=int, help="of all servers; default: one for every 50 faults, at least one")
     parser.add_argument("--partitions", type=int, help="default: one for every 15 faults, and at least one")

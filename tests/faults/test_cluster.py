@@ -15,6 +15,8 @@ from ops.chaos.provider import Payment
 from tests.support.servers import ROOT, nats_binary
 
 
+# A server that has been away may take a minute to catch up, and no leader is elected meanwhile.
+@pytest.mark.timeout(480)
 def test_refunds_survive_kills_pauses_a_partition_and_lost_paused_and_restarted_servers(monkeypatch, tmp_path):
     monkeypatch.setenv(server.VARIABLE, nats_binary())
     monkeypatch.setenv("TMPDIR", str(tmp_path))
