@@ -23,10 +23,11 @@ class Worker:
     def __init__(self, max_stuck_threads: int) -> None:
         self.max_stuck_threads = max_stuck_threads
         self.stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        """It is cancelled once calls are to be given up."""
 
     def stop(self) -> None:
         """Gives up on the calls that change nothing, in a moment."""
-        asyncio.get_running_loop().call_later(_GRACE_S, lambda: self.stopped.done() or self.stopped.set_result(None))
+        asyncio.get_running_loop().call_later(_GRACE_S, self.stopped.cancel)
 
 
 CURRENT: ContextVar[Worker | None] = ContextVar("worker", default=None)

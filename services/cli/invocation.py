@@ -20,9 +20,17 @@ _EXIT = {"succeeded": DONE, "running": DONE, "waiting": WAITING, "failed": FAILE
 
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:
+    import asyncio
+
     import uvloop
 
-    return uvloop.run(work)
+    from interlock.services.adapters.executors import ToolAwareExecutor
+
+    async def main() -> T:
+        asyncio.get_running_loop().set_default_executor(ToolAwareExecutor())
+        return await work
+
+    return uvloop.run(main())
 
 
 @dataclass

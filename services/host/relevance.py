@@ -18,6 +18,7 @@ Verdict = Literal["wanted", "stopping", "over"]
 
 FRESH_S = 2.0
 _CACHED_RUNS = 64
+_CHECKED = (e.Command, e.Report, e.Submitted, e.Parsed)
 
 
 class Relevance:
@@ -62,13 +63,11 @@ class Relevance:
             return _verdict(cached.state, message.event, self._journal.now())
 
 
-_CHECKED = (e.Command, e.Report, e.Submitted, e.Parsed)
-
-
 def _verdict(state: RunState, event: e.Event, now: float) -> Verdict:
     if isinstance(event, e.ReceiptReceived):
         # A late receipt counts even after its run has ended.
-        return "over" if event.step in state.inbox.receipts else "wanted"
+        is_stored = isinstance(state.inbox.results.get((event.step, event.turn)), e.ReceiptVerified)
+        return "over" if is_stored else "wanted"
     if state.ended:
         return "over"
     if isinstance(event, e.Query | e.EffectCommand):

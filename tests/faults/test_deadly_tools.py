@@ -47,6 +47,12 @@ def slow(seconds: float) -> int:
     time.sleep(seconds)
     return 1
 
+@tools.read("threaded", authoritative=True)
+async def threaded(seconds: float) -> int:
+    called("threaded")
+    await asyncio.gather(*(asyncio.to_thread(time.sleep, seconds) for _ in range(40)))
+    return 1
+
 @tools.effect("pay", settles_within="100ms")
 def pay() -> int:
     called("pay")
@@ -169,9 +175,10 @@ async def test_a_read_of_a_cancelled_run_kills_no_more_workers(workshop, fuse):
     assert (shop.calls("deadly"), shop.deaths) == (1, 1)
 
 
-async def test_ctrl_c_and_the_next_command_do_not_wait_for_a_slow_read(workshop):
+@pytest.mark.parametrize("tool", ["slow", "threaded"])
+async def test_ctrl_c_and_the_next_command_do_not_wait_for_a_slow_read(workshop, tool):
     shop = workshop()
-    for name, document in {"slow.json": reads("slow", seconds=90), "quick.json": reads("slow", seconds=0.1)}.items():
+    for name, document in {"slow.json": reads(tool, seconds=90), "quick.json": reads("slow", seconds=0.3)}.items():
         (shop.folder / name).write_text(json.dumps(document))
 
     def start(*arguments):
@@ -179,12 +186,12 @@ async def test_ctrl_c_and_the_next_command_do_not_wait_for_a_slow_read(workshop)
         return shop.shell.started[-1]
 
     command = start("run", "slow.json", "--id", "r")
-    await until(lambda: shop.calls("slow"))
+    await until(lambda: shop.calls(tool))
     command.send_signal(signal.SIGINT)
     # The limits are far above what these take, and below the 45 seconds for which effects are waited.
     assert command.wait(30) == 130
     assert start("run", "quick.json").wait(30) == 0
-    assert (shop.calls("slow"), (await shop.client.show("r")).status) == (3, "running")
+    assert (shop.calls(tool), (await shop.client.show("r")).status) == (2 + (tool == "slow"), "running")
     assert start("cancel", "r").wait(30) == 0
     assert (await shop.client.show("r")).status == "cancelled"
 

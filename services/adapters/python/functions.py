@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from interlock.contracts.tools import Context, Tool
+from interlock.services.adapters.executors import CURRENT_POOL, DaemonPool
 from interlock.services.adapters.python.threads import Threads
 
 _NEVER_RUNS = "so calling it would not run its body; return a value, such as a list, rather than yielding"
@@ -29,6 +30,7 @@ class Function:
         self._source = layers[-1]
         self.name = getattr(self._source, "__name__", type(self._source).__name__)
         self._threads = Threads(self.name)
+        self._pool = DaemonPool()
         yields = any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in layers)
         if yields and not may_yield:
             raise TypeError(f"{self.name} is a generator, {_NEVER_RUNS}")
@@ -107,6 +109,7 @@ class Function:
         values = {**values, self._context: context} if self._context else dict(values)
         positional = [values.pop(each.name, each.default) for each in self._positional] if self._positional else ()
         if self._is_async:
+            CURRENT_POOL.set(self._pool)
             result = self._function(*positional, **values)
         else:
             result = await self._threads.run(functools.partial(self._function, *positional, **values), context, mutates)
