@@ -47,7 +47,7 @@ HARM = {
     "amend-sent": ("unauthorized", 53),
     "amend-bounds": ("unauthorized", 4),
     "amend-needs": ("unauthorized", 4),
-    "amend-voids": ("unauthorized", 207),
+    "amend-voids": ("unauthorized", 5884),
     "escalate-later": ("unauthorized", 254),
     "escalate-own": ("unauthorized", 53),
     "throttle-lost": ("overlap", 6),
