@@ -66,13 +66,15 @@ class Skill:
         flags = (step for step in ir.steps.values() if isinstance(step, Ask) and step.schema == {"type": "boolean"})
         people |= {step.id: {"answer": True} for step in flags}
         used = {step.id: step.use.capability for step in ir.steps.values() if isinstance(step, Call | Effect)}
-        graded = []
+        # An input whose name is a reserved word, such as `package`, has another name in the spec.
+        renamed = (each for name, each in first["inputs"].items() if name not in ir.inputs)
+        inputs = {name: first["inputs"].get(name) or next(renamed, None) for name in ir.inputs}
+        inputs, graded = {name: each for name, each in inputs.items() if each is not None}, []
         for case in self._cases:
             tools = {
                 name: [{"returns": each} for each in given] for name, given in (first["tools"] | case["tools"]).items()
             }
             tools |= {name: [{"error": "tool_error"}] for name in case.get("fails", ())}
-            inputs = {name: each for name, each in first["inputs"].items() if name in ir.inputs}
             script = Script(World.model_validate({"inputs": inputs, "tools": tools, "people": people}))
             dry_run = await execute_dry_run(self.project, text, ir, script, self.project.settings.default_principal)
             graded.append((_outcome(case, dry_run, used), True))

@@ -18,6 +18,7 @@ Operations = Mapping[int, notes.Operation]
 _EDGES = {"<": (-1, 0), "<=": (0, 1), ">": (1, 0), ">=": (0, -1)}
 _TEXT_TESTS = ("startsWith", "endsWith", "contains", "matches")
 _MATCHES = ("==", "!=", "in", *_TEXT_TESTS)
+_INFIX = ("-_", "@in", *(f"_{each}_" for each in ("+", "-", "*", "/", "%", "&&", "||", "==", "!=", *_EDGES)))
 _METHODS = (*_TEXT_TESTS, "lowerAscii", "upperAscii", "trim", "split", "orValue", "replace", "substring", "charAt")
 
 
@@ -97,8 +98,12 @@ def _source_of(node: Node, bound: dict[str, str], by_value: Operations, inner: b
         return rewriting.call(operation, parts[-len(operation.operands) :])
     if node.name == "_[_]":
         return f"{parts[0]}[{parts[1]}]"
-    if node.name in ("_+_", "_-_", "_*_", "_/_", "_%_", "-_"):
-        text = f" {node.name.strip('_')} ".join(parts) if len(parts) == 2 else f"-{parts[0]}"
+    if node.name == "_?_:_":
+        return f"({parts[0]} ? {parts[1]} : {parts[2]})"
+    if node.name == "!_":
+        return f"!{parts[0]}"
+    if node.name in _INFIX:
+        text = f" {node.name.strip('_@')} ".join(parts) if len(parts) == 2 else f"-{parts[0]}"
         return f"({text})" if inner else text
     if not node.name.isidentifier() or node.name.startswith("_"):
         raise _Unwritable

@@ -301,12 +301,10 @@ def replacements(result: ComparisonResult, editable: EditableValue) -> list[Json
         sides = (*right[:1], left) if isinstance(right, list) else (right, left)
         if near := [each for side in sides for each in _around(side, names) if each != editable.value]:
             return near
-    if isinstance(editable.value, bool):
-        return [not editable.value]
+    if isinstance(editable.value, bool) or "enum" in editable.schema:
+        return sorted(alternatives(editable), key=lambda each: each not in (left, right))
     if result.holds != (operator == "!=") and operator not in ("<", "<=", ">", ">="):
-        if isinstance(editable.value, list):
-            return [[]]
-        return [each for each in editable.schema.get("enum", ["other"]) if each != editable.value]
+        return [[] if isinstance(editable.value, list) else "other"]
     if operator == "matches":
         return matching(right)[:2]
     if operator == "contains" and editable.value == left:

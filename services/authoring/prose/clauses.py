@@ -77,8 +77,8 @@ def _continues(held: list[Line], line: Line) -> bool:
     if line.kind == "front_matter":
         return line.text[0] in " \t"
     is_marked = _marker(line.text)[0].strip(" \t*") or line.text.lstrip().startswith(("* ", "|"))
-    is_long = len(held) > 1 and len("\n".join(each.text.strip() for each in held)) >= _SHORTEST_WRAPPED_LINE
-    wraps = is_long or len(first.text.rstrip()) >= _SHORTEST_WRAPPED_LINE or line.text.lstrip()[:1].islower()
+    length = len(first.text.rstrip()) + sum(len(each.text.strip()) + 1 for each in held[1:_SHORTEST_WRAPPED_LINE])
+    wraps = length >= _SHORTEST_WRAPPED_LINE or line.text.lstrip()[:1].islower()
     return line.kind == "text" and wraps and not is_marked and not first.text.lstrip().startswith(("#", "|"))
 
 
@@ -86,7 +86,7 @@ def _paragraphs(lines: list[Line]) -> Iterator[list[Line]]:
     """Yields the lines of each paragraph, list item, heading, row or command."""
     held: list[Line] = []
     for line in lines:
-        if held and not _continues(held[:_SHORTEST_WRAPPED_LINE] if line.kind == "text" else held, line):
+        if held and not _continues(held, line):
             yield held
             held = []
         if re.search(r"\w", line.text) and not line.is_fence:
@@ -186,33 +186,37 @@ def _may_ask(sentence: str, kind: Kind, chapter: str) -> bool:
     return not only_names or (kind != "heading" and bool(re.search(r"\d|\bif\b", sentence, re.IGNORECASE)))
 
 
+def _sentences(words: str, paragraph: list[Line]) -> Iterator[tuple[str, int, int]]:
+    """Yields each sentence of a paragraph's words, with its first line and its last."""
+    end = row = 0
+    for sentence in _SENTENCE_END.split(words) if paragraph[0].kind != "front_matter" else [words]:
+        start = words.index(sentence, end)
+        first = row + words.count("\n", end, start)
+        end, row = start + len(sentence), first + sentence.count("\n")
+        yield " ".join(sentence.split()), paragraph[first].number, paragraph[row].number
+
+
 def split(text: str) -> list[Clause]:
     clauses: list[Clause] = []
     outline, lead_ins, paragraphs = _Outline(), _LeadIns(), list(_paragraphs(lines_of(text)))
     named_last: set[int] = set()
-    for paragraph, following in zip_longest(paragraphs, paragraphs[1:]):
+    for paragraph, following in zip_longest(paragraphs, [each[0] for each in paragraphs[1:]]):
         first, kind = paragraph[0], paragraph[0].kind
         whole = "\n".join([first.text.rstrip(), *(each.text.strip() for each in paragraph[1:])])
         prefix, words = whole[: len(whole) - len(whole.lstrip())], whole.strip()
         outline.leave_lists(first)
         if kind in ("text", "heading") and re.search(r"\w", whole[(marker := _marker(whole)).end() :]):
-            prefix, words = marker[0].replace("*", "") if "**" in marker[0] else marker[0], whole[marker.end() :]
-            words = words.replace("**", "")
-            kind = "heading" if outline.enter(first, marker, words, following[0] if following else None) else kind
-        lead_in, line = None if kind == "heading" else lead_ins.of(first, clauses), 0
-        for sentence in _SENTENCE_END.split(words) if kind != "front_matter" else [words]:
-            start = words.index(sentence, line)
-            first_line = paragraph[words.count("\n", 0, start)].number
-            line = start + len(sentence)
-            last_line, said = paragraph[words.count("\n", 0, line)].number, " ".join(sentence.split())
-            looks_like_title = bool(re.search(r"\d", prefix)) and said == words and not said.endswith(".")
-            if kind in ("heading", "front_matter", "code") or (
-                looks_like_title and following and not following[0].depth
-            ):
+            prefix, words = marker[0].replace("**", "").replace("\n", " "), whole[marker.end() :].replace("**", "")
+            kind = "heading" if outline.enter(first, marker, words, following) else kind
+        lead_in = None if kind == "heading" else lead_ins.of(first, clauses)
+        place = outline.section, tuple(outline.titles.values())
+        is_numbered_over_body = bool(re.search(r"\d", prefix) and following and not following.depth)
+        for said, line, last_line in _sentences(words, paragraph):
+            may_be_title = is_numbered_over_body and said == words and not said.endswith(".")
+            if may_be_title or kind in ("heading", "front_matter", "code"):
                 named_last.add(len(clauses))
-            place = outline.section, tuple(outline.titles.values())
             normative = _may_ask(said, kind, outline.chapter)
-            clauses.append(Clause(id_of(said), first_line, last_line, said, prefix, *place, kind, normative, lead_in))
+            clauses.append(Clause(id_of(said), line, last_line, said, prefix, *place, kind, normative, lead_in))
             prefix = " " * len(prefix)
     return _with_unique_ids(_with_bare_titles(clauses), named_last)
 

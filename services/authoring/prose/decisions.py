@@ -1,11 +1,12 @@
 """Makes the table of what a spec decides: for each side of each condition, the values and the end of a real dry run."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
 
 from msgspec import Struct
 
-from interlock.contracts.cel import notes
+from interlock.contracts.cel import expressions, notes
 from interlock.contracts.errors import path_text
 from interlock.contracts.ir import IR, Branch, Effect, Loop
 from interlock.contracts.values import Json
@@ -40,15 +41,25 @@ def _short(value: Json) -> str:
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
 
-def _given(result: ComparisonResult) -> Iterator[str]:
+def _given(result: ComparisonResult, trial: Trial) -> Iterator[str]:
     for side, value in ((result.comparison.left, result.left), (result.comparison.right, result.right)):
+        # Of a macro's list, only the first item was examined, and another may have decided.
+        if "[0]" in side and "[0]" not in result.comparison.source:
+            name, scope = side.partition("[0]")[0], trial.dry_run.evaluated[result.comparison.source][0]
+            with suppress(expressions.ExpressionError):
+                if len(items := expressions.evaluate(name, scope)) > 1:
+                    side, value = name, items
         if side[0].isalpha() and side not in ("true", "false", "null"):
             yield f"{side} is {_short(value)}"
 
 
+def _asks(trial: Trial) -> bool:
+    return any(section == "people" for section, _ in trial.dry_run.script.used)
+
+
 def _outcome(trial: Trial, ir: IR, telling: Sequence[str]) -> str:
     run, did = trial.dry_run.run, ["undo " * is_undo + tool for tool, _, is_undo in effects_sent(trial, ir)]
-    did += ["a person decides"] * any(section == "people" for section, _ in trial.dry_run.script.used)
+    did += ["a person decides"] * _asks(trial)
     if not trial.succeeded:
         return "; ".join([*did, f"fails at {run.error.step}: {run.error.code}" if run.error else "waits"])
     output = {path_text(path): each for path, each in leaves(run.output)}
@@ -104,7 +115,7 @@ def table(ir: IR, analysis: Analysis, parts: Sequence[Part], trials: Sequence[Tr
         row = Decision(path, _most_alike_first(cited or (), f"{branch} {gives}"), branch, [], None)
         if takers := [(trial, _results(trial, wanted)) for trial in trials if key in trial.branches]:
             trial, results = max(takers, key=_clarity)
-            row.given = [*dict.fromkeys(each for result in results for each in _given(result))]
+            row.given = [*dict.fromkeys(each for result in results for each in _given(result, trial))]
             row.given += [f"{name} fails" for name in trial.failing]
             row.outcome = f"gives {gives}; " * (0 < len(gives) <= _LONGEST_VALUE and "?" not in gives)
             row.outcome += _outcome(trial, ir, telling)
@@ -127,7 +138,7 @@ def _results(trial: Trial, wanted: Sequence[Comparison]) -> list[ComparisonResul
     return [result for each, result in trial.first.items() if name(each) in names]
 
 
-def _clarity(candidate: tuple[Trial, list[ComparisonResult]]) -> tuple[bool, bool, Decimal, int]:
+def _clarity(candidate: tuple[Trial, list[ComparisonResult]]) -> tuple[bool, bool, Decimal, bool, int]:
     trial, results = candidate
     distance = sum((abs(each.gap) for each in results if each.is_threshold), Decimal())
-    return not trial.failing, trial.succeeded, -distance, len(trial.steps)
+    return not trial.failing, trial.succeeded, -distance, not _asks(trial), len(trial.steps)

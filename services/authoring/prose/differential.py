@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from interlock.contracts import events as e
 from interlock.contracts.capabilities import Catalog
-from interlock.contracts.errors import path_text
 from interlock.contracts.ir import IR, Agent, Ask, Call, Effect, Parallel
 from interlock.contracts.step_ref import UNDO
 from interlock.contracts.values import Json
@@ -119,8 +118,12 @@ def _is_name(value: Json) -> bool:
 
 
 def _result(trial: Trial) -> dict[str, Json]:
-    output = trial.dry_run.run.output
-    return {path_text(path) if path else "value": each for path, each in leaves(output)} if trial.succeeded else {}
+    return _flat(trial.dry_run.run.output) if trial.succeeded else {}
+
+
+def _flat(value: Json) -> dict[str, Json]:
+    """Names each field by its path with dots, so that a model may nest its answer or not."""
+    return {".".join(map(str, path)) or "value": each for path, each in leaves(value)}
 
 
 def _fields(trials: Sequence[Trial]) -> Iterator[str]:
@@ -175,7 +178,7 @@ def _differences(said: Json, ir: IR, trial: Trial) -> Iterator[str]:
         ours = run.error.message if run.error else compact(run.output)
         yield f"by the text the case {said['ending']} ({compact(said['result'])}), and the spec {ending} ({ours})"
     elif trial.succeeded:
-        ours_all, theirs = _result(trial), {path_text(path): each for path, each in leaves(said["result"]) if path}
+        ours_all, theirs = _result(trial), _flat(said["result"])
         for name in (name for name in ours_all if name in theirs and not _alike(ours_all[name], theirs[name])):
             yield f"the text gives {name} = {compact(theirs[name])}, and the spec {compact(ours_all[name])}"
         if theirs and not theirs.keys() & ours_all.keys():

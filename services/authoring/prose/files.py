@@ -52,6 +52,7 @@ class Job:
                 seeds += runs.read(file)
             except InterlockError:
                 self.on_progress(f"{file} does not fit the spec, and is not used; `interlock test` says why")
+        self.on_progress("trying scenarios")
         await self._reviewer.run(review, seeds, thorough=True)
         return self._report(Outcome(review), report_to, [])
 

@@ -49,10 +49,10 @@ def _agrees(quantity: Quantity, threshold: Threshold) -> bool:
 
 
 def _passed_fields(part: Part) -> Iterator[tuple[str, str]]:
-    """Yields each argument of a tool that is given one field as it is, with that field's name."""
+    """Yields each argument of a tool that is given one field as it is, with that field's path."""
     if isinstance(part.facts.step, s.CallStep | s.EffectStep):
         for argument, value in part.facts.step.with_.items():
-            if isinstance(value, str) and (field := re.fullmatch(r"\$\{(?:\w+\.)*(\w+)\}", value)):
+            if isinstance(value, str) and (field := re.fullmatch(r"\$\{((?:\w+\.)*\w+)\}", value)):
                 yield argument, field[1]
 
 
@@ -132,10 +132,11 @@ class Obligations:
         is_sure = quantity in quantities(clause.text)
         if quantity.unit == "time" and said.bounds:
             allowed = {quantity.number, *[quantity.number + 1] * bool(_AGAIN.search(self._words[clause]))}
-            counted = any(quantity.number - each.number in (0, 1) for each in said.thresholds if each.number)
+            counted = any(quantity.number - each.number in (-1, 0, 1) for each in said.thresholds if each.number)
             if counted or allowed & said.bounds:
                 return None
             limits = " and ".join(map(_shown, sorted(said.bounds)))
+            is_sure &= quantity.number > 1 and bool(quantity.operator or _AGAIN.search(clause.text))
             # The first try may come before the loop.
             is_sure &= quantity.number - 1 not in said.bounds and quantity.number + 1 not in said.bounds
             return "bound_differs", f"{words}, and its steps allow {limits}", is_sure
@@ -209,19 +210,25 @@ class Obligations:
     def _must_be_used(self, part: Part) -> bool:
         """A procedure may ask for a look-up or an acknowledgement, and decide nothing by it."""
         step = part.facts.step
-        return isinstance(step, s.SetStep | s.AgentStep) or (isinstance(step, s.AskStep) and step.schema_ is not None)
+        if isinstance(step, s.AgentStep):
+            return not step.agent.effects
+        return isinstance(step, s.SetStep) or (isinstance(step, s.AskStep) and step.schema_ is not None)
 
     def _odd_arguments(self, part: Part) -> Iterator[tuple[str, bool]]:
         """Yields a message for each argument that is given another field, though one of its own name is at hand.
 
         It is sure if the two names share no word, and every other step gives that argument its namesake.
         """
-        for argument, field in _passed_fields(part):
-            if field != argument and "_" in argument and self._is_field(argument):
+        for argument, path in _passed_fields(part):
+            if (
+                (field := path.rpartition(".")[2]) not in (argument, path)
+                and "_" in argument
+                and self._is_field(argument)
+            ):
                 others = [each for other in self._parts if other is not part for each in _passed_fields(other)]
-                given = {each for name, each in others if name == argument}
+                given = {each.rpartition(".")[2] for name, each in others if name == argument}
                 is_sure = given == {argument} and set(argument.split("_")).isdisjoint(field.split("_"))
-                yield f"gives {field} as {argument}, though there is a field of that name", is_sure
+                yield f"gives {path} as {argument}, which is another field; if that is meant, `set` it first", is_sure
 
     def _of_part(self, part: Part) -> Iterator[Violation]:
         def found(kind: str, message: str, *, sure: bool) -> Violation:
@@ -242,7 +249,7 @@ class Obligations:
         yield from (found("argument_differs", words, sure=sure) for words, sure in self._odd_arguments(part))
         nowhere = self._unsupported_numbers(part, self._clauses) if self._strays[part] else set()
         for number in sorted(self._strays[part]):
-            is_threshold = any(each.number == number for each in part.terms.thresholds)
+            is_threshold = any(each.number == number and each.operator[0] in "<>" for each in part.terms.thresholds)
             source = "the text does not" if number in nowhere else "its clauses do not"
             message = f"uses {_shown(number)}, which {source} give"
             yield found("number_invented", message, sure=is_threshold and number in nowhere)

@@ -56,7 +56,8 @@ def _terms(facts: Facts, written: Json, under: FieldPath = ()) -> Terms:
         options.append(own.pop(key))
     readings = (each for each in facts.all_readings if nesting.is_inside(each.path, (*facts.path, *under)))
     found = terms.terms_of(own, options, readings)
-    repeats = [written.get("retry", {}).get("attempts"), written.get("repairs"), written.get("max")]
+    repeats = [written.get("retry", {}).get("attempts"), written.get("repairs")]
+    repeats += [written["max"]] if "while" in written else []
     found.bounds.update(*map(terms.numbers_in, repeats))
     found.endings = {each for each in terms.literals(own.get("end")) if isinstance(each, str) and "${" not in each}
     return found

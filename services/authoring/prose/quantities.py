@@ -32,7 +32,9 @@ _NUMBER = re.compile(
     rf"(?:\s*(?P<percent>%)|[ -]?(?:(?:more|further|business|working|calendar) )?(?P<unit>{_UNIT})s?\b)?",
     re.IGNORECASE,
 )
-_IDIOM = re.compile(r"\b(?:twice|thrice|fortnight|half(?! an)|once(?= more| again|[.,;]|$))\b", re.IGNORECASE)
+_IDIOM = re.compile(
+    r"\b(?:(?:twice|thrice)(?! as| the)|fortnight|half(?! an)|once(?= more| again|[.,;]|$))\b", re.IGNORECASE
+)
 _ONE_OF = re.compile(rf"\b(half )?an? (?={'|'.join(_SECONDS.keys() - {'second'})})(\w+)\b", re.IGNORECASE)
 _REFERENCE = re.compile(
     r"\b(?:section|step|clause|version|table|figure|tier|level|phase)s? \d+(?:\.\d+)*|\b\d+\.\d+\.\d+\b|https?://\S+",

@@ -92,12 +92,22 @@ def test_a_skill_raises_no_alarm_until_its_undo_or_its_bound_is_wrong(changes, e
         ("1. Run `tox -e lint --python 3.11`.", "${x}", {}),
         ('1. Give "Grade A" over 9, or else "Grade B".', "Grade ${x > 9.0 ? 'A' : 'B'}", {}),
         ("1. The score must be between 4 and 20.", "${x}", {"acceptance": {"ok": "output >= 4.0 && output <= 20.0"}}),
+        ("1. Give it twice as long.", "${x}", {}),
         ("1. Flag it after more than two weeks.", "${x > 14.0}", {}),
     ],
 )
 def test_what_raises_no_alarm(engine, prose, value, sections):
     steps = json.dumps([{"clause": "1", "end": value}])
     assert alarms(engine.project(), prose, steps, inputs={"x": {"schema": {"type": "number"}}}, **sections) == ([], [])
+
+
+async def test_the_benchmarks_cases_tell_a_right_spec_of_a_skill_from_a_wrong_one(tmp_path):
+    skill, file = Skill("upgrade-dependency"), tmp_path / "spec.json"
+    wrong = []
+    for steps in (UPGRADE, UPGRADE.replace("max: 3", "max: 4")):
+        file.write_text(json.dumps(spec(steps, inputs={"name": {}, "version": {}})))
+        wrong.append([outcome for outcome, _ in await skill.grade(file) if outcome != "right"])
+    assert wrong == [[], ["wrong"]]
 
 
 def test_a_field_or_an_argument_that_is_not_the_named_one():
