@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from interlock.contracts import verbs
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.views import Run, RunStatus, RunSummary
+from interlock.journal.run.views import NO_WORKER
 from interlock.services.adapters.python.values import to_json
 from interlock.services.client.connection import Connection
 
@@ -89,7 +90,7 @@ class Steering(Connection):
 
     async def _finish_cancel(self, request: verbs.Cancel, view: Run) -> Run:
         """Cancels again if the run has come to wait for a tool that is gone, since that closes the tool's command."""
-        if view.status == "waiting" and view.waiting_for:
+        if view.status == "waiting" and any(each.startswith(NO_WORKER) for each in view.waiting_for):
             await self._ask(verbs.CANCEL, request)
             return await self._follow(request.run)
         return view
@@ -212,7 +213,7 @@ class Steering(Connection):
         return _report(list(outcomes.values()), dry_run)
 
     async def _matching(self, filters: Filters, statuses: Sequence[RunStatus]) -> list[RunSummary]:
-        """Lists every run that matches, oldest first. Acting on a run moves it in the list, so this comes first."""
+        """Lists every run that matches, oldest first. Acting on a run reorders the list, so this comes first."""
         labels = to_json(dict(wanted), "labels") if (wanted := filters.get("labels")) else None
         since, found = since_text(filters.get("since")), dict[str, RunSummary]()
         for status in statuses:
@@ -221,7 +222,7 @@ class Steering(Connection):
                 found |= {each.run: each for each in page}
                 if len(page) < _PAGE:
                     break
-                request = replace(request, before=page[-1].run)
+                request = replace(request, before=page[-1].cursor or page[-1].run)
         return sorted(found.values(), key=lambda each: (each.submitted_at, each.run))
 
 

@@ -49,7 +49,7 @@ class Chance(random.Random):
 
     def __init__(self, seed, loop, rates):
         super().__init__(seed)
-        self._loop = loop
+        self._loop, self.first_seed = loop, seed
         self.counts = Counter()
         share = self.choice((0.1, 0.3) if rates else (0.25, 0.45, 0.7))
         self._rates = {fault: most * self.uniform(0.3, 1) for fault, most in RATES.items() if self.random() < share}

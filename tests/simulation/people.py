@@ -34,6 +34,7 @@ class Act:
     """The policy of the worker whose gateway was asked."""
     answer: str = "none"
     """`accepted`, `none`, or the code of a refusal."""
+    message: str = ""
 
 
 class People:
@@ -205,7 +206,7 @@ async def _request(gateway, act):
     except Unavailable:
         pass
     except InterlockError as error:
-        act.answer = error.code
+        act.answer, act.message = error.code, error.message
     except Exception:
         act.answer = "internal_error"
         raise

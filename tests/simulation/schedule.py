@@ -18,6 +18,7 @@ from interlock.journal.store import Journal
 from interlock.services.adapters.throttling import throttles
 from interlock.services.check import stage as check
 from interlock.services.gateway import callees, erasure
+from interlock.services.gateway.upgrades import handler as upgrades
 from interlock.services.parse import stage as parse
 from tests.simulation import promises, rights
 from tests.simulation.chance import STORM_S, Chance
@@ -43,7 +44,12 @@ def _compile_once(document, offered, settings, principal, library):
     return _compiled[key]
 
 
+def _compile_text_once(text, *rest):
+    return _compile_once(parse.parse(text), *rest)
+
+
 _SHORTCUTS = (
+    (upgrades, "compile_text", _compile_text_once),
     (parse, "parse", cache(parse.parse)),
     (callees, "names_called", cache(callees.names_called)),
     (erasure, "needs_key", cache(erasure.needs_key)),

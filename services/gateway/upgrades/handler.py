@@ -140,6 +140,8 @@ class Upgrades:
         await self._journal.put_blob(text.encode())
         await self._journal.put_blob(ir.encode())
         resumed = [e.ResumeRequested(event.principal, state.round + 1)] if state.ended else []
+        async with self._runs.hold(state.run) as cached:
+            await index.wake(self._journal, cached.state)
         await self._journal.append("gateway", routing.PLAN, origin, [event, *resumed], lane)
         if resumed:
             async with self._runs.hold(state.run) as cached:

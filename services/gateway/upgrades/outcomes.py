@@ -152,10 +152,7 @@ def _own_requirement(pair: Pair, new: i.Effect, subject: dict[str, Json]) -> i.R
 
 
 def require_still_asked(task: e.TaskOpened, old: i.AnyStep, new: i.AnyStep | None, context: DecisionContext) -> None:
-    """Checks that the new revision puts to the same people what the spec had put to them.
-
-    So no upgrade gets a run past a person who has been asked, whether they have refused or have yet to decide.
-    """
+    """Checks that the step would ask the same people as it did, whether they have agreed, refused or yet to decide."""
     who = " or ".join(task.roles) or "the submitter"
     if task.kind == "approval":
         asked = _approval(old).requirement

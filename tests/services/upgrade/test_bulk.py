@@ -4,7 +4,7 @@ import pytest
 
 from interlock.contracts.errors import InterlockError
 from interlock.services.client import steering
-from tests.faults.payment_project import SPEC, PaymentProject
+from tests.faults.payment_project import SPEC, TOOLS, PaymentProject
 from tests.services.upgrade.test_upgrade import FIXED, FLOW, publish, start
 
 PAY = """
@@ -48,17 +48,17 @@ async def test_those_that_can_be_upgraded_are_and_the_rest_can_be_cancelled(eith
     assert (report.ok, report.counts, either.bank.moves) == (True, {"cancelled": 3}, ["pay tax", "undo tax"])
 
 
-async def test_a_call_that_was_cut_short_is_finished_by_the_next(engine, bank):
-    bank.script = ["refuse"] * 3
-    for number in range(3):
-        await start(engine, PAY, number, f"r{number}")
-    await engine.close()
-    bot = await engine.client()
-    bot._host_detached = False
-    await bot.resume("r0", detach=True)
-    await bot.resume_many(error="tool_error")
-    assert [each.status for each in await bot.runs()] == ["succeeded"] * 3
-    assert sorted(bank.moves) == ["pay r0", "pay r1", "pay r2"]
+def test_a_command_that_is_killed_is_finished_by_the_next(shell):
+    project, tools, runs = PaymentProject(shell), shell.folder / "tools.py", ["a", "b", "c"]
+    (shell.folder / "pay.yaml").write_text(SPEC.replace("120s", "500ms"))
+    outage = TOOLS.replace("import Toolbox", "import NotApplied, Toolbox")
+    tools.write_text(outage.replace("    with (HERE", "    raise NotApplied('down')\n    with (HERE"))
+    (shell.folder / "rows.csv").write_text("order,size\na,0\nb,0\nc,0\n")
+    shell("run", "pay.yaml", "--each", "rows.csv", "--id", "${order}", status=1)
+    tools.write_text(TOOLS)
+    shell("resume", "--error", "tool_error", env={"INTERLOCK_CRASH_AT": "after_provider"}, status=-9)
+    shell("resume", "--error", "tool_error")
+    assert ([each["status"] for each in shell.json("runs")["runs"]], project.paid()) == (["succeeded"] * 3, runs)
 
 
 @pytest.mark.parametrize("filters", [{}, {"labels": {}}, {"workflow": "", "since": "1h"}])

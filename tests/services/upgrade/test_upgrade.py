@@ -322,3 +322,64 @@ async def test_an_agent_keeps_its_conversation_and_the_effect_that_it_proposed(e
     run = await upgrade(engine, steps.replace("end: old", "{id: more, set: 1}\n    - end: '${fix}'"), **sections)
     assert run.tasks == before.tasks
     assert ((await approve(engine, run, "boss")).output, bank.moves) == ("paid", ["pay ann"])
+
+
+async def test_an_error_that_was_caught_is_part_of_the_history(engine, bank):
+    steps = """
+    - try: [{id: first, effect: pay, with: {to: closed, amount: 1}, key: a, rollback: none}]
+      catch: [{codes: [tool_error], then: [{id: go, wait: {signal: go}}, {end: "${error.code}"}]}]
+    - end: paid
+    """
+    await start(engine, steps)
+    assert "first has run, and its `call` has changed" in await refusal(upgrade(engine, steps.replace("closed", "ann")))
+    assert "not have caught" in await refusal(upgrade(engine, steps.replace("tool_error", "effect_conflict")))
+    nested = f"- try:{steps}  \n  catch: [{{then: [{{end: outer}}]}}]".replace("error.code", "error.step")
+    await upgrade(engine, nested)
+    assert ((await (await engine.client()).signal("r", "go")).output, bank.moves) == ("first", [])
+
+
+async def test_a_fix_to_a_called_workflow_reaches_only_the_items_that_failed(engine, bank):
+    pays = (
+        "- {id: paid, effect: pay, with: {to: '${to}', amount: 1}, key: '${to}', rollback: none}\n- end: '${paid.to}'"
+    )
+    steps = """
+    - id: all
+      for_each: [ann, closed, cy]
+      as: payee
+      concurrency: 1
+      do: [{id: one, workflow: payer, with: {to: "${payee}"}}]
+      collect: "${one}"
+    - end: "${all}"
+    """
+    engine.define("payer", pays, inputs={"to": {}})
+    assert (await start(engine, steps, capabilities=["pay"])).status == "failed"
+    await engine.close()
+    engine.define("payer", pays.replace("to: '${to}'", """to: '${to == "closed" ? "bea" : to}'"""), inputs={"to": {}})
+    run = await upgrade(engine, steps.replace("payee", "who"), capabilities=["pay"])
+    assert (run.output, bank.moves) == (["ann", "bea", "cy"], ["pay ann", "pay bea", "pay cy"])
+
+
+async def test_a_new_input_and_a_new_fresh_apply_from_then_on(engine, bank):
+    steps = """
+    - {id: quote, set: 5}
+    - {id: go, wait: {signal: go}}
+    - {id: paid, effect: pay, with: {to: ann, amount: "${quote}"}, key: k, rollback: none}
+    - end: done
+    """
+    await start(engine, steps)
+    engine.skip(7200)
+    fresh = steps.replace("set: 5", "set: 5, fresh: {as_of: run.started_at, max_age: 1h}")
+    await upgrade(engine, fresh)
+    assert "quote went stale" in (await (await engine.client()).signal("r", "go")).error.message
+    inputs = INPUTS | {"payee": {"schema": {"type": "string", "default": "bea"}}}
+    await upgrade(engine, steps.replace("ann", "'${payee}'"), inputs=inputs)
+    assert bank.moves == ["pay bea"]
+
+
+async def test_a_run_that_spent_its_time_budget_goes_on_without_one(engine):
+    steps = "- {id: go, wait: {signal: go}}\n- end: done"
+    await start(engine, steps, telemetry={"budget": {"time": "1h"}})
+    engine.skip(7200)
+    assert (await engine.ends("r")).error.code == "budget_exceeded"
+    await upgrade(engine, steps)
+    assert (await (await engine.client()).signal("r", "go")).output == "done"

@@ -7,8 +7,9 @@ from interlock.contracts import quorum
 from interlock.journal.run import fold_threads, interrupts
 from interlock.services.adapters.throttling import buckets, claims
 from interlock.services.commit import stage as commit
-from interlock.services.gateway import amendments
-from interlock.services.plan import decide, interruption, scheduler, stage, tasks, undo
+from interlock.services.gateway import amendments, decisions
+from interlock.services.gateway.upgrades import outcomes
+from interlock.services.plan import decide, interruption, lifecycle, scheduler, stage, tasks, undo
 from interlock.services.plan.steps import advance, effect
 from tests.simulation.composed.programs import ESCALATED_ROLE
 
@@ -77,7 +78,25 @@ def _a_permit_ends_with_its_worker(acquire, claim, needs, runs_for_s, **options)
     return acquire(claim, needs, 0, **options)
 
 
+def _any_mutation_is_the_same(_, pair):
+    return pair.recorded.mutation
+
+
+def _a_request_never_lapses(steer, program, state, now):
+    request = state.inbox.upgrade
+    if request and state.parked and request.revision not in state.revisions:
+        return decide.Decision(lifecycle._upgrade(state, request))
+    return steer(program, state, now)
+
+
+def _a_decision_ignores_an_upgrade(decide_task, caller, state, *args):
+    return decide_task(caller, replace(state, inbox=replace(state.inbox, upgrade=None)), *args)
+
+
 RULES = {
+    "upgrade-compares": [(outcomes, "require_same_mutation", _any_mutation_is_the_same)],
+    "upgrade-lapses": [(lifecycle, "steer", _a_request_never_lapses)],
+    "upgrade-decision": [(decisions, "decide_task", _a_decision_ignores_an_upgrade)],
     "interrupt-stops": [(interruption, "_finish_or_stop", _an_effect_goes_on)],
     "interrupt-unread": [(stage, "_racing_records", _always(0))],
     "interrupt-settles": [(interruption, "stop_step", _an_effect_in_flight_is_dropped)],

@@ -5,13 +5,18 @@ from tests.simulation.composed import history
 
 
 class Case:
-    def __init__(self, story, ir, program, provider, broker):
-        self.story, self.run, self.program, self.provider = story, story.run, program, provider
-        self.lanes_exclude, self._ir, self._stored_at = broker.lanes_exclude, ir, broker.stored_at
+    def __init__(self, story, irs, people, provider, broker):
+        self.story, self.run, self.program, self.provider = story, story.run, people.program, provider
+        self.lanes_exclude, self._irs, self._stored_at = broker.lanes_exclude, irs, broker.stored_at
+        self._revisions = people.revisions
         self.requests = [each for each in provider.requests if each.run == self.run]
 
     def moments(self):
-        return history.moments(self.story, self.program, self._ir, self._stored_at)
+        return history.moments(self.story, self.program, self._irs, self._stored_at)
+
+    def rekeyed(self, revision):
+        """The payments to which the revision with this digest gives new keys."""
+        return next((each.rekeyed for each in self._revisions if each.digest == revision), frozenset())
 
     def timed(self, kind):
         """The events of a kind, each after the time at which it was stored."""

@@ -1,6 +1,6 @@
 """A run's events in their stored order, each with the state just before it and the blocks that are under way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from interlock.contracts import events as e
@@ -41,10 +41,10 @@ class Moment(NamedTuple):
         return getattr(self.event, "ready", None) or getattr(self.event, "unlocks", ())
 
 
-def moments(story, program, ir, stored_at):
+def moments(story, program, irs, stored_at):
     """Yields each event of a run. A moment's `state` and `passes` hold only until the next is yielded."""
     state, passes = RunState(story.run), {}
-    paths = {step.path: program.step(name) for name, step in ir.steps.items()}
+    paths = {at: {step.path: program.step(name) for name, step in ir.steps.items()} for at, ir in irs.items()}
     for message in story.messages:
         sequence, events = message.record.sequence, message.envelope.events
         header = next((each for each in events if isinstance(each, e.DecisionHeader)), None)
@@ -53,7 +53,7 @@ def moments(story, program, ir, stored_at):
             fold.apply(state, event, message)
             match event:
                 case e.InterruptArmed():
-                    [block] = paths[f"{event.path}.catch[0].then[0]"].targets
+                    [block] = paths[state.ir][f"{event.path}.catch[0].then[0]"].targets
                     passes[event.thread, event.handler] = Pass(block, event)
                 case e.InterruptFired():
                     fired = passes[event.thread, event.handler]
@@ -62,9 +62,18 @@ def moments(story, program, ir, stored_at):
                     del passes[event.thread, event.handler]
                 case e.ErrorRaised() if own := raised_by(event, passes):
                     own.raised = True
+                case e.Upgraded():
+                    places = state.inbox.upgrade.threads
+                    moved = [(places[x.armed.thread].watches.get(x.armed.handler), x) for x in _live(passes, places)]
+                    passes.clear()
+                    passes.update({(new.thread, new.handler): replace(x, armed=new) for new, x in moved if new})
                 case e.Reopened():
                     for name in [name for name, each in passes.items() if each.raised]:
                         del passes[name]
+
+
+def _live(passes, threads):
+    return [each for each in passes.values() if each.armed.thread in threads]
 
 
 def raised_by(event, passes):

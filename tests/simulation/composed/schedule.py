@@ -3,13 +3,13 @@
 from interlock.contracts import events as e
 from interlock.journal.store import Journal
 from tests.simulation import promises, rights
-from tests.simulation.composed import interrupts, payments, themes, threads
+from tests.simulation.composed import interrupts, payments, themes, threads, upgrades
 from tests.simulation.composed.case import Case
 from tests.simulation.composed.people import ComposedPeople
 from tests.simulation.schedule import Schedule
 from tests.simulation.storage import SimulatedStorage
 
-_COUNTED = (e.TaskReminded, e.TaskEscalated, e.EffectAmended, e.SlotAcquired, e.Throttled, e.Reopened)
+_COUNTED = (e.TaskReminded, e.TaskEscalated, e.EffectAmended, e.SlotAcquired, e.Throttled, e.Reopened, e.Upgraded)
 
 
 class ComposedSchedule(Schedule):
@@ -17,9 +17,9 @@ class ComposedSchedule(Schedule):
 
     async def _read(self):
         tasks, keys = await super()._read()
-        journal, program = Journal(SimulatedStorage(self.broker), self.loop.time), self.people.program
+        journal = Journal(SimulatedStorage(self.broker), self.loop.time)
         self._cases = [
-            Case(story, await journal.ir(story.state.ir), program, self.provider, self.broker)
+            Case(story, {ir: await journal.ir(ir) for ir in story.state.irs}, self.people, self.provider, self.broker)
             for story in self.stories.values()
             if story.state.ir
         ]
@@ -36,13 +36,14 @@ class ComposedSchedule(Schedule):
         yield from rights.only_its_own_step_resends(self.provider)
         yield from promises.nothing_lost(self.provider, self.people, self.stories)
         yield from payments.throttles_hold(self.provider)
+        yield from upgrades.only_a_difference_refuses_an_upgrade(self.people)
         for story in self.stories.values():
             yield from promises.reports_are_true(self.provider, self.people, story)
             yield from rights.only_the_entitled_close(self.provider, self.people, story, self.broker.stored_at)
             yield from promises.nothing_stuck(story, self.stories)
             yield from promises.only_blocked_steps_poll(story, self.broker.timers.held)
         for case in self._cases:
-            for rule in (*interrupts.RULES, *threads.RULES, *payments.RULES):
+            for rule in (*interrupts.RULES, *threads.RULES, *payments.RULES, *upgrades.RULES):
                 yield from rule(case)
 
     def _count(self, story):
@@ -53,6 +54,8 @@ class ComposedSchedule(Schedule):
         counts.update(f"(interrupt by {'signal' if x.signal else 'time'})" for x in story.events(e.InterruptFired))
         counts["(catch told of a payment)"] += sum(bool(x.details.get("applied")) for x in story.events(e.NodeEntered))
         counts["(approval by an escalated role)"] += sum(bool(x.escalated_to) for x in story.events(e.TaskDecided))
+        counts["(upgrade lapsed)"] += len(story.events(e.UpgradeRequested)) - len(story.events(e.Upgraded))
+        counts["(task replaced)"] += sum(each.outcome == "replaced" for each in story.events(e.TaskClosed))
         counts["(amended payment sent)"] += sum(
             each.run == story.run and each.args["amount"] != self.people.runs[story.run].amount
             for each in self.provider.requests
@@ -60,4 +63,9 @@ class ComposedSchedule(Schedule):
 
     def timeline(self):
         program = self.people.program
-        return [program.text, *program.callees.values(), *super().timeline()]
+        return [
+            program.text,
+            *program.callees.values(),
+            *(each.text for each in self.people.revisions),
+            *super().timeline(),
+        ]

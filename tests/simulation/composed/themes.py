@@ -30,6 +30,7 @@ class Theme(NamedTuple):
     rolled_back_share: float = 0.1
 
 
+_UPGRADES_EVERY = 4
 _CALM = {"request refused": 0, "read fails its check": 0}
 _THEMES = (
     Theme("anything", {}, {}),
@@ -74,6 +75,12 @@ def theme_of(seed):
     return _THEMES[seed % len(_THEMES)]
 
 
+def has_upgrades(seed):
+    """Whether the schedule's people upgrade runs, as they do in some schedules of every theme."""
+    return seed // len(_THEMES) % _UPGRADES_EVERY == 2
+
+
 def seeds_like(seed, count):
-    """That seed, and the following seeds that have the same theme."""
-    return range(seed, seed + count * len(_THEMES), len(_THEMES))
+    """That seed, and the following seeds that have the same theme. If it has upgrades, so do they."""
+    step = len(_THEMES) * (_UPGRADES_EVERY if has_upgrades(seed) else 1)
+    return range(seed, seed + count * step, step)
