@@ -48,6 +48,14 @@ class BlobGone(Unavailable):
         super().__init__("a stored value was archived just as it was used again")
 
 
+class JournalClosed(Unavailable):
+    """A write was refused because `migrate` has closed the journal. Its code tells a client not to try again."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.code = "invalid_settings"
+
+
 # A handler returns True to acknowledge the delivery, or False to have it delivered again a little later.
 Handler = Callable[[Delivery], Awaitable[bool]]
 Clock = Callable[[], float]

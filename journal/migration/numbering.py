@@ -122,11 +122,7 @@ class Renumbered:
 
     async def consume(self, queue: Queue, handler: Handler, concurrency: int) -> None:
         async def deliver(delivery: Delivery) -> bool:
-            stored = delivery.record
-            if is_copied(self._arrival, stored.subject, stored.sequence):
-                # A worker of the old journal may have begun to handle it.
-                delivery = delivery._replace(redelivered=delivery.redelivered or not delivery.timer)
-            return await handler(delivery._replace(record=as_seen(self._arrival, stored)))
+            return await handler(delivery._replace(record=as_seen(self._arrival, delivery.record)))
 
         await self.backend.consume(queue, deliver, concurrency)
 

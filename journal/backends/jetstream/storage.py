@@ -34,7 +34,7 @@ from interlock.journal.backends.jetstream.broker import broker_with
 from interlock.journal.backends.jetstream.consumer import PullConsumer
 from interlock.journal.backends.jetstream.timer_room import TimerRoom
 from interlock.journal.migration import marks
-from interlock.journal.storage import Conflict, Delivery, Handler, Record
+from interlock.journal.storage import Conflict, Delivery, Handler, JournalClosed, Record
 from interlock.journal.subjects import Address, Queue
 
 log = logging.getLogger("interlock")
@@ -134,6 +134,8 @@ class JetStreamStorage:
                     return await self._groups[stream].store(write)
                 stored = await self._api.publish(address.subject, data, headers or None)
                 return self._note_at_leader(address.subject, stored["seq"])
+            except NoResponders as error:
+                raise (JournalClosed(reason) if (reason := await _why_closed(self._api)) else error) from None
             except Refused as refusal:
                 if refusal.number == WRONG_LAST_SEQUENCE:
                     raise Conflict from None
@@ -351,12 +353,19 @@ async def _provide(provisioner: provisioning.Provisioner, api: Api) -> int:
     try:
         return await provisioner.provide(None)
     except InterlockError as error:
-        if error.code == "invalid_settings":
-            with suppress(Unavailable):
-                row = await api.one(names.TABLES, last_by_subj=tables.subject(marks.TABLE, marks.DEPARTURE))
-                if departure := marks.departure_in(row.data if row else None):
-                    raise InterlockError("invalid_settings", departure.reason) from None
+        if error.code == "invalid_settings" and (reason := await _why_closed(api)):
+            raise InterlockError("invalid_settings", reason) from None
         raise
+
+
+async def _why_closed(api: Api) -> str | None:
+    """Says where the journal went, if `migrate` has closed it. It does not wait for a server that is down."""
+    with suppress(Unavailable, TimeoutError):
+        async with asyncio.timeout(0.5):
+            row = await api.one(names.TABLES, last_by_subj=tables.subject(marks.TABLE, marks.DEPARTURE))
+        if departure := marks.departure_in(row.data if row else None):
+            return departure.reason
+    return None
 
 
 def _require_room(client: Client) -> None:

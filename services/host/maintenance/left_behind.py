@@ -38,7 +38,10 @@ async def closed_error(project: Project) -> Diagnosis | None:
     contents: Contents | None
     if settings.on_nats:
         login = logins.connection_options(settings, project.folder, accounts.GATEWAY)
-        contents = await JetStreamContents.open(settings.journal, login)
+        try:
+            contents = await JetStreamContents.open(settings.journal, login)
+        except InterlockError:
+            return None  # The checks of the server say more about why.
     else:
         contents = await SqliteContents.open(file) if file.exists() else None
     if contents is None:

@@ -127,7 +127,7 @@ async def test_a_worker_that_stays_on_the_old_journal_stores_its_receipt_and_pay
     await asyncio.gather(site.copy(old, "new.db"), answer_once_closed())
     with pytest.raises(Unavailable):
         await storage.append(subjects.ledger_address("pay", "cy"), b"{}")
-    with pytest.raises(Unavailable):
+    with pytest.raises(Unavailable, match="moved it to"):
         await site.pay(stale, "cy")
     client = await site.client("new.db")
     assert (await site.ends(client, "ann")).status == "succeeded"
