@@ -98,7 +98,7 @@ class ListRuns(Request, frozen=True):
     since: str | None = None
     """The earliest time of submission: a duration before now, a date or a time."""
     search: Annotated[str, Meta(max_length=200)] | None = None
-    """Words that must each be part of the run's id or of its workflow's name, in any case."""
+    """Words that must each be part of the run's id, of its workflow's name or of a label's value, in any case."""
 
 
 class Reindex(Request, frozen=True):

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import Struct
+
 from interlock.contracts.events.base import Event
 from interlock.contracts.events.plan import Paused
 from interlock.contracts.events.upgrades import FanOutTerms, Revision, ThreadPlace
@@ -9,7 +11,20 @@ from interlock.contracts.values import Json
 from interlock.contracts.views import RunSummary
 
 
-class Request(Event, frozen=True):
+class TokenUse(Struct, frozen=True):
+    """The API token with which a request came. Whoever issued it has held it, and so could have sent the request."""
+
+    id: str
+    issued_by: str
+
+
+class _MaybeByToken(Event, frozen=True, kw_only=True):
+    """A class of its own makes `token` keyword-only, so that the other fields of a request keep their positions."""
+
+    token: TokenUse | None = None
+
+
+class Request(_MaybeByToken, frozen=True):
     """An event in which the gateway records what `principal` asked for, after authorizing the request."""
 
     principal: str

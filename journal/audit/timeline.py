@@ -58,6 +58,8 @@ def timeline(records: Iterable[OpenedRecord], *, brief: bool = False) -> Iterato
                 principal = event.principal if isinstance(event, e.Request | e.Seen) else None
                 names = _BRIEF if brief else [name for name in known if name not in _BRIEF_ONLY]
                 detail = {name: known[name] for name in names if known.get(name) not in (None, ())}
+                if isinstance(event, e.Request) and event.token:
+                    detail |= {"token": event.token.id, "issued_by": event.token.issued_by}
                 yield TimelineEntry(instant_text(record.envelope.at), kind, step, principal, detail)
 
 

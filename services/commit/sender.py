@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from interlock.contracts import ledger_entries, tools
 from interlock.contracts.errors import Unavailable
 from interlock.contracts.events import ReceiptReceived
+from interlock.contracts.step_ref import StepRef
 from interlock.contracts.values import Json
 from interlock.journal import ledger
 from interlock.journal.ledger import Ledger
@@ -114,7 +115,8 @@ def _outcome(request: EffectRequest, task: "asyncio.Task[Json]") -> Outcome | No
         return ledger_entries.Applied((request.name,), receipt.value, "tool", inexact=receipt.inexact)
     if not isinstance(error, tools.NotApplied):
         return None
-    message = f"{request.command.mutation.capability} was not applied: {describe(error)}"
+    outcome = "undone" if StepRef.parse(request.command.step).is_undo else "applied"
+    message = f"{request.command.mutation.capability} was not {outcome}: {describe(error)}"
     failure = request.failure("transient_tool_error" if error.retry else "tool_error", message)
     return ledger_entries.FoundNotApplied((request.name,), failure, "tool", retry_after_s=error.retry_after_s)
 

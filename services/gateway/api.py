@@ -73,7 +73,7 @@ class Gateway:
         self.schedules = Schedules(journal, settings, runs, folders, self._submit_scheduled)
         calls = Calls(journal, settings, runs, get_catalog, folders, submissions)
         self._console = ConsoleRequests(journal, settings, self.handle)
-        tokens = Tokens(journal, settings)
+        self._tokens = tokens = Tokens(journal, settings)
         descriptions = Descriptions(journal, submissions, folders)
         routes = (
             _route(verbs.SUBMIT, self._submit),
@@ -132,7 +132,7 @@ class Gateway:
             hint = did_you_mean(verb, VERBS) or f"the verbs are: {', '.join(VERBS)}"
             raise InterlockError("invalid_request", f"there is no verb {verb!r:.80}; {hint}")
         settings = await people.current(self._journal, self._settings, caller.name)
-        caller = Caller.named(caller.name, settings, caller.sees_all)
+        caller, body = await self._tokens.identify(Caller.named(caller.name, settings, caller.sees_all), body)
         return await self._handlers[verb](caller, VERBS[verb].read(body))
 
     async def _ir(self, state: RunState) -> IR | None:
@@ -177,7 +177,7 @@ class Gateway:
                 state = cached.state
                 if state.inbox.erased:
                     raise InterlockError("conflict", f"the run {run} has been {state.inbox.erased.words}")
-                events, was_ended = decide(state, await self._ir(state)), state.ended
+                events, was_ended = caller.with_token(decide(state, await self._ir(state))), state.ended
                 origin = Origin(run, state.ir, state.inbox.trace, key=state.inbox.key)
                 try:
                     if events:

@@ -20,6 +20,7 @@ from interlock.services.gateway import access, amendments
 from interlock.services.gateway.access import Caller
 from interlock.services.verify.gate import pass_value
 
+MAX_REASON_LENGTH = 20_000
 _VERBS = {
     "approved": "approve",
     "rejected": "reject",
@@ -37,9 +38,7 @@ def decision_of(caller: Caller, request: verbs.AboutTask) -> e.TaskDecided:
         case verbs.Approve():
             return e.TaskDecided(who, task, "approved", request.hash)
         case verbs.Reject():
-            return e.TaskDecided(
-                who, task, "rejected", request.hash, reason=request.reason and storable_text(request.reason)
-            )
+            return e.TaskDecided(who, task, "rejected", request.hash, reason=request.reason and _reason(request.reason))
         case verbs.Answer():
             require_storable(request.value, "invalid_input", "value")
             return e.TaskDecided(who, task, "answered", value=request.value)
@@ -53,6 +52,13 @@ def decision_of(caller: Caller, request: verbs.AboutTask) -> e.TaskDecided:
         return e.TaskDecided(who, task, "not_applied")
     require_storable(request.receipt, "invalid_input", "receipt")
     return e.TaskDecided(who, task, "applied", value=request.receipt)
+
+
+def _reason(text: str) -> str:
+    if len(text) > MAX_REASON_LENGTH:
+        message = f"the reason has {len(text):,} characters, and at most {MAX_REASON_LENGTH:,} are kept; shorten it"
+        raise InterlockError("invalid_input", message, path="reason")
+    return storable_text(text, MAX_REASON_LENGTH)
 
 
 def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.TaskDecided, now: float) -> list[e.Event]:

@@ -133,16 +133,23 @@ class Lists:
         """Returns a run with its labels if it passes the filter. A live run's summary is read from its journal."""
         # An entry with no revision is from an earlier release, which did not say whether a run has labels.
         summary, has_labels = entry.summary, entry.has_labels or entry.summary.revision is None
+        if wanted.request.search and has_labels and not (entry.is_moving or entry.waking):
+            # A search passes over many runs, and reading their labels costs less than reading their journals.
+            row = row or await label_index.row_of(self._journal, summary.run)
+            if not wanted.matches(summary, labels.words(await label_index.shown(self._journal, summary.run, row))):
+                return None
         if summary.status in index.LIVE_STATUSES:
             async with self._runs.hold(summary.run) as cached:
                 if not cached.state.exists:
                     return None
                 summary, has_labels = views.summary(cached.state), labels.has_labels(cached.state)
-        if not wanted.matches(summary):
+        if not wanted.matches(summary, None):
             return None
         if row is None and has_labels:
             row = await label_index.row_of(self._journal, summary.run)
         shown = await label_index.shown(self._journal, summary.run, row) if row else {}
+        if not wanted.matches(summary, labels.words(shown)):
+            return None
         return ListedRun(**asdict(summary), labels=shown, cursor=cursor_of(entry.position))
 
     async def _summary(self, run: str) -> RunSummary | None:

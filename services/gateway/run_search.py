@@ -44,15 +44,15 @@ class Filter(NamedTuple):
         since = 0 if request.since is None else run_filters.parse_since(request.since, now)
         return Filter(caller, request, pairs, since)
 
-    def matches(self, run: RunSummary) -> bool:
-        """Applies every filter but `labels`."""
-        name = f"{run.run} {run.workflow or ''}".lower()
+    def matches(self, run: RunSummary, labelled: str | None = "") -> bool:
+        """Applies every filter but `labels`. `labelled` has the run's labels' values, or is None if they are unread."""
+        name = f"{run.run} {run.workflow or ''} {labelled}".lower()
         return (
             self.request.status in (None, run.status)
             and self.request.workflow in (None, run.workflow)
             and self.request.error in (None, run.error)
             and (not self.since or datetime.fromisoformat(run.submitted_at).timestamp() >= self.since)
-            and all(word in name for word in (self.request.search or "").lower().split())
+            and (labelled is None or all(word in name for word in (self.request.search or "").lower().split()))
             and access.may_see(self.caller, run)
         )
 
@@ -90,10 +90,11 @@ class Sieve:
 
     async def passes(self, entry: index.Entry) -> bool:
         run, caller, request = entry.summary, self._wanted.caller, self._wanted.request
-        if self._wanted.matches(run):
+        labelled = None if entry.has_labels else ""
+        if self._wanted.matches(run, labelled):
             return True
         may_have_woken = entry.waking or (self._doubts_waiting and run.status == "waiting")
-        if may_have_woken and self._wanted.matches(replace(run, status="running")):
+        if may_have_woken and self._wanted.matches(replace(run, status="running"), labelled):
             return True
         # A run's submitter never changes, so a caller with no role sees no more than the row says.
         if not (entry.is_moving and (caller.roles or access.may_see(caller, run))):

@@ -91,9 +91,9 @@ class Submissions:
         # For a published workflow, the fingerprint uses the name and not the spec. So a repeated request gives the same
         # run even if a new revision was published in between.
         fingerprint = canonical_digest([caller.name, request.workflow or spec, inputs])
-        return await self.store(
-            run, Submitted(caller.name, spec, inputs, fingerprint, await self.callees.pin(spec), is_in_folder)
-        )
+        called = await self.callees.pin(spec)
+        event = Submitted(caller.name, spec, inputs, fingerprint, called, is_in_folder, token=caller.token)
+        return await self.store(run, event)
 
     async def named(self, workflow: str) -> tuple[str, bool]:
         """Returns the digest of the stored spec that a name refers to, and whether that is in a `workflows` folder."""

@@ -76,7 +76,13 @@ class _ToolSchema(GenerateJsonSchema):
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
         described = super().decimal_schema(schema)
-        described.get("anyOf", [described])[-1]["format"] = "decimal"
+        *number, text = described.get("anyOf", [described])
+        text["format"] = "decimal"
+        if number:
+            # With the type's limits here too, the gateway refuses an amendment that the tool could not take.
+            text |= {keyword: bound for keyword, bound in number[0].items() if keyword != "type"}
+            if (places := schema.get("decimal_places")) is not None:
+                text.setdefault("multipleOf", float(f"1e-{places}"))
         return described
 
     def float_schema(self, schema: core_schema.FloatSchema) -> JsonSchemaValue:

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from interlock.contracts import events as e
 from interlock.contracts import verbs
 from interlock.contracts.capabilities import Catalog
@@ -94,7 +96,7 @@ class Upgrades:
         except Difference as difference:
             raise _refusal(run, request.to, str(difference)) from None
         if not request.dry_run:
-            await self._store(origin, lane, event, retraced.recorded, text, program.ir)
+            await self._store(origin, lane, replace(event, token=caller.token), retraced.recorded, text, program.ir)
         return verbs.Upgrading(run, revision.spec, restarted=event.restarted)
 
     async def _unserved(self, state: RunState) -> Sequence[e.Command]:
