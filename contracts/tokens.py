@@ -11,6 +11,9 @@ from interlock.contracts.throttles import parse_rate
 from interlock.contracts.validation import Model
 from interlock.contracts.values import digest
 
+TOKEN_FIELD = "token_hash"
+"""The field that the HTTP API adds to every request, so that the gateway can record which token was used."""
+
 
 def new_token() -> str:
     """Returns 256 random bits, after a prefix by which a scanner for leaked secrets can know them."""

@@ -29,6 +29,16 @@ _READERS: dict[str, Callable[[str], Json]] = {
     "choice": typed_values.json_value,
     "json": typed_values.json_value,
 }
+# For each format that fits on one line, what it is called and a phone's keyboard for it.
+_ONE_LINE = {
+    "date": ("a date", ""),
+    "date-time": ("a date with a time", ""),
+    "time": ("a time of day", ""),
+    "duration": ("a duration", ""),
+    "email": ("an e-mail address", "email"),
+    "uri": ("a full address, such as https://example.com", "url"),
+    "uuid": ("a UUID", ""),
+}
 _SCALAR_KEYWORDS = (
     *("type", "enum", "format", "pattern", "minLength", "maxLength"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
@@ -50,6 +60,8 @@ class Field:
     """For a `choice`, each option's JSON and its caption."""
     keyboard: str = ""
     """The input's `inputmode`."""
+    is_one_line: bool = False
+    """Whether this is text, such as a date, whose format allows no line break."""
     children: dict[str | int, "Field"] = field(default_factory=dict)
     """An object's fields by property, or a list's items by id."""
     value: Json = UNSET
@@ -90,12 +102,13 @@ class Form:
         return not (self.is_reshaped or self.errors)
 
     def place(self, error: InterlockError, prefix: str = "") -> bool:
-        """Puts the gateway's refusal beside the field that it names. `prefix` is the gateway's name for the value."""
-        for path, each in self.root.paths((prefix,) if prefix else ()):
-            if each is not self.root and path_text(path) == error.path:
-                each.error = error.message
-                return True
-        return False
+        """Puts each of the gateway's refusals beside its field. `prefix` is the gateway's name for the value."""
+        messages = {each.path: each.message for each in error.diagnostics} or {error.path: error.message}
+        fields = {path_text(path): each for path, each in self.root.paths((prefix,) if prefix else ())}
+        named = [path for path, each in fields.items() if path in messages and each is not self.root]
+        for path in named:
+            fields[path].error = messages[path]
+        return bool(named)
 
 
 class _TooManyFields(Exception):
@@ -194,6 +207,9 @@ class _Builder:
         own = {keyword: flat.schema[keyword] for keyword in _SCALAR_KEYWORDS if keyword in flat.schema}
         if schemas.schema_problem(own):
             return ""
+        name = own.get("format")
+        if name in _ONE_LINE and schemas.violations({"format": name}, value, assert_formats=self.assert_formats):
+            return f"this is not {_ONE_LINE[name][0]}"
         return next((reason for _, reason in schemas.violations(own, value, assert_formats=self.assert_formats)), "")
 
     def _input(self, made: Field, flat: Flat, start: Json) -> None:
@@ -206,7 +222,10 @@ class _Builder:
             made.choices += [(shown, shown)] if shown and shown not in dict(made.choices) else []
         elif made.kind in ("integer", "number", "decimal") and not _may_be_negative(flat, shown):
             made.keyboard = "numeric" if made.kind == "integer" else "decimal"
-        made.value = made.text.strip() if "format" in flat.schema else made.text
+        elif made.kind == "text" and str(flat.schema.get("format")) in _ONE_LINE and "\n" not in shown:
+            made.is_one_line, made.keyboard = True, _ONE_LINE[flat.schema["format"]][1]
+        # A phone puts a space after a word. In an effect's key, that space would make a second payment.
+        made.value = made.text.strip() if made.is_one_line or shown == shown.strip() else made.text
         if made.is_edited and not made.is_blank and made.kind != "text":
             try:
                 made.value = _READERS[made.kind](made.text.strip())

@@ -33,7 +33,8 @@ def _amendment_schema(details: TaskDetails, start: dict[str, Json]) -> Json:
     declared, properties = flatten(whole, whole).schema.get("properties", {}), {}
     for name, bound in details.task.amendable.items():
         own = declared[name] if isinstance(declared.get(name), dict) else {}
-        hint = ". ".join(filter(None, (str(own.get("description", "")).rstrip("."), f"Allowed if {bound}")))
+        allowed = "" if bound == "true" else f"Allowed if {bound}"
+        hint = ". ".join(filter(None, (str(own.get("description", "")).rstrip("."), allowed)))
         properties[name] = own | {"title": name, "description": hint}
     definitions = {keyword: whole[keyword] for keyword in ("$defs", "definitions") if keyword in whole}
     return {"type": "object", "properties": properties, "required": list(start), **definitions}

@@ -18,11 +18,10 @@ from interlock.services.console.asking import ask, typed
 from interlock.services.console.forms import Form
 from interlock.services.console.outages import PatientRoute
 from interlock.services.console.request import READ, PageRequest, SignedIn, status_of, version_of
-from interlock.services.gateway import access, inbox_rows
+from interlock.services.gateway import access, decisions, inbox_rows
 
 router = APIRouter(route_class=PatientRoute)
 
-MAX_REASON_LENGTH = 2000
 _NEXT_PATIENCE_S = 2.0
 
 
@@ -63,11 +62,12 @@ async def _page(
         actions=actions.for_task(request.caller, task),
         row=inbox_rows.row(task),
         notes=task_forms.argument_notes(details),
+        repeats_args=canonical_digest(task.preview) == canonical_digest(task.args),
         form=form,
         error=None if has_errors else error,
         typed=partial(typed, request),
         receipt_digest=receipt_digest,
-        max_reason=MAX_REASON_LENGTH,
+        max_reason=decisions.MAX_REASON_LENGTH,
         following=await _following(request, task.id),
         query=partial(inbox.query_of, request),
     )
@@ -118,7 +118,7 @@ async def _send(request: PageRequest, details: TaskDetails, form: Form | None) -
             # The hash is the one that the page showed, never the task's current one.
             await client.approve(name, posted.get("hash", ""), detach=True)
         case "reject":
-            await client.reject(name, _reason(posted.get("reason", "")), detach=True)
+            await client.reject(name, typed_values.lines(posted.get("reason", "")).strip() or None, detach=True)
         case "answer":
             await client.answer(name, value, detach=True)
         case "amend":
@@ -130,10 +130,3 @@ async def _send(request: PageRequest, details: TaskDetails, form: Form | None) -
             await client.resolve(name, receipt=value, detach=True)
         case _:
             raise InterlockError("invalid_request", "a task is approved, amended, rejected, answered or resolved")
-
-
-def _reason(text: str) -> str | None:
-    if len(reason := typed_values.lines(text).strip()) > MAX_REASON_LENGTH:
-        message = f"the reason has {len(reason):,} characters, and at most {MAX_REASON_LENGTH:,} are kept; shorten it"
-        raise InterlockError("invalid_input", message, path="reason")
-    return reason or None

@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from interlock.contracts import visibility
 from interlock.contracts.errors import InterlockError
+from interlock.contracts.events import Event, Request, TokenUse
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import RunSummary, Task
 from interlock.journal.run.state import RunState
@@ -18,11 +21,17 @@ class Caller(NamedTuple):
     roles: frozenset[str]
     sees_all: bool = False
     """True if the caller opened an embedded journal without naming a principal, and so can read its file anyway."""
+    token: TokenUse | None = None
+    """The API token that the request came with. It is recorded with what the caller does to a run."""
 
     @staticmethod
     def named(name: str, settings: Settings, sees_all: bool = False) -> "Caller":
         """Returns the caller of that name, with the roles that the settings give it."""
         return Caller(name, frozenset(settings.roles_of(name)), sees_all)
+
+    def with_token(self, events: list[Event]) -> list[Event]:
+        """Returns the events, with the caller's token in each of those that record a request."""
+        return [replace(each, token=self.token) if isinstance(each, Request) else each for each in events]
 
 
 def may_see(caller: Caller, run: RunSummary) -> bool:

@@ -60,14 +60,14 @@ class Inboxes:
         """Returns the matching rows that the caller may decide, and the others. A hidden value matches no search."""
         own: list[InboxRow] = []
         others: list[InboxRow] = []
-        now = self._journal.now()
+        now, wanted = self._journal.now(), list(map(inbox_rows.spellings, words))
         for row, public, private in (each for run in runs if access.may_see(caller, run.summary) for each in run.rows):
             task = row.task
             if task.expires_at and datetime.fromisoformat(task.expires_at).timestamp() <= now:
                 continue
             is_addressed = is_addressed_to(caller, task)
             is_readable = is_addressed or sees_secrets(caller, task.submitter)
-            if all(word in public or (is_readable and word in private) for word in words):
+            if all(any(each in public or (is_readable and each in private) for each in word) for word in wanted):
                 is_own = is_addressed and caller.name not in task.approved_by
                 (own if is_own else others).append(row if is_readable else inbox_rows.hidden(row))
         return own, others

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 
 from msgspec.structs import replace
@@ -25,11 +25,20 @@ def row(task: Task, workflow: str | None = None, opened_at: str | None = None) -
     told = {amount.name, "currency" if amount.currency else None} if amount else set()
     scalars = [
         (_cut(name, _MAX_FACT_LENGTH), _cut(_text(value), _MAX_FACT_LENGTH))
-        for name, value in (values[0].items() if values else ())
+        for name, value in _own_then_nested(values[0] if values else {})
         if name not in told and isinstance(value, str | int | float) and value != ""
     ]
     brief = replace(_without_values(task), message=_cut(task.message, _MAX_MESSAGE_LENGTH), title=task.title)
     return InboxRow(task=brief, workflow=workflow, opened_at=opened_at, amount=amount, facts=dict(scalars[:_MAX_FACTS]))
+
+
+def _own_then_nested(values: dict[str, Json]) -> Iterator[tuple[str, Json]]:
+    """Yields the values, and then the fields of the objects among them. An object's `name` stands for that object."""
+    for name, value in values.items():
+        yield (name, value["name"]) if isinstance(value, dict) and "name" in value else (name, value)
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from ((f"{name}.{key}", each) for key, each in value.items() if key != "name")
 
 
 def hidden(shown: InboxRow) -> InboxRow:
@@ -63,6 +72,17 @@ def _amount(values: dict[str, Json]) -> Amount | None:
 def folded(text: str) -> str:
     """Returns text as a search compares it, without case and accents."""
     return "".join(each for each in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(each))
+
+
+def spellings(word: str) -> set[str]:
+    """Returns a search's word and, for a number such as `6,000.10` or `6.000,10`, the ways that it may be stored."""
+    if not re.fullmatch(r"[0-9][0-9.,]*[0-9]", word):
+        return {word}
+    return {word} | {
+        word.replace(group, "").replace(point, ".")
+        for group, point in (",.", ".,")
+        if re.fullmatch(rf"(\d+|\d{{1,3}}([{group}]\d{{3}})+)([{point}]\d+)?", word)
+    }
 
 
 def public_words(shown: InboxRow) -> str:

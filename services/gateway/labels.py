@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from interlock.contracts.run_filters import label_pairs
 from interlock.contracts.schedules import schedule_of
 from interlock.contracts.values import Json
 from interlock.contracts.views import Run
@@ -42,6 +43,11 @@ def public(state: RunState, redaction: Redaction) -> dict[str, Json]:
 
 def is_searchable(text: str) -> bool:
     return text != REDACTED
+
+
+def words(labels: Mapping[str, Json]) -> str:
+    """Returns the labels' values as one text, in which a search looks for its words."""
+    return " ".join(text for _, text in label_pairs(labels) if is_searchable(text))
 
 
 def abridged(labels: Mapping[str, Json]) -> dict[str, Json]:

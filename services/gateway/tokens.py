@@ -2,15 +2,17 @@
 
 import logging
 import re
+from contextlib import suppress
 from datetime import datetime
 
 import msgspec
 
 from interlock.contracts import durations, verbs
 from interlock.contracts.errors import InterlockError, did_you_mean
+from interlock.contracts.events import TokenUse
 from interlock.contracts.names import require_principal
 from interlock.contracts.settings import Settings
-from interlock.contracts.tokens import TokenChange, TokenList, TokenView, hash_of, new_token
+from interlock.contracts.tokens import TOKEN_FIELD, TokenChange, TokenList, TokenView, hash_of, new_token
 from interlock.journal import people
 from interlock.journal.store import Journal
 from interlock.services.gateway import access
@@ -19,6 +21,10 @@ from interlock.services.gateway.access import Caller
 log = logging.getLogger("interlock")
 
 TABLE = "tokens"
+
+
+class _NoSuchToken(InterlockError):
+    """A token is unknown, expired or revoked, or its principal is gone."""
 
 
 def _require_operator(caller: Caller) -> None:
@@ -87,7 +93,18 @@ class Tokens:
             is_expired = view.expires_at and self._journal.now() >= datetime.fromisoformat(view.expires_at).timestamp()
             if not is_expired and view.name in await self._principals(view.name):
                 return view
-        raise InterlockError("not_found", "no valid token has this hash")
+        raise _NoSuchToken("not_found", "no valid token has this hash")
+
+    async def identify(self, caller: Caller, body: object) -> tuple[Caller, object]:
+        """If a body names a token, returns the caller with that token, and the body without it."""
+        if not isinstance(body, dict) or TOKEN_FIELD not in body:
+            return caller, body
+        with suppress(_NoSuchToken):
+            view = await self.verify(caller, verbs.VerifyToken(str(body[TOKEN_FIELD])))
+            if view.name == caller.name:
+                rest = {name: value for name, value in body.items() if name != TOKEN_FIELD}
+                return caller._replace(token=TokenUse(view.id, view.issued_by)), rest
+        raise InterlockError("forbidden", f"that is not a valid token of {caller.name}")
 
     async def _principals(self, name: str) -> list[str]:
         """Returns the listed principals, and `name` too if the OpenID provider gives it a role."""

@@ -33,7 +33,12 @@ def findings(analysis: Analysis, settings: Settings, principal: str) -> Iterator
         for requirement in ruling.required:
             people = f"{requirement.count} people in " if requirement.count > 1 else ""
             message = f"{facts.name} may wait for approval by {people}{' or '.join(requirement.roles)}"
-            hint = f"the policy rule {', '.join(requirement.reasons)} asks for it"
+            rules = " and ".join(requirement.reasons)
+            hint = (
+                f"the policy rules {rules} ask for it"
+                if requirement.reasons[1:]
+                else f"the policy rule {rules} asks for it"
+            )
             yield Finding("approval_required", message, usage.path, hint, "note")
             yield from _escalation_overruled(facts, usage, requirement)
     for mistake in mistakes(settings, analysis.catalog):

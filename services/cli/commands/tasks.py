@@ -61,7 +61,13 @@ def amend(
 ) -> int:
     """Change arguments of an effect that awaits approval, within the spec's bounds."""
     given = call.read_value(value)
-    return exit_status(call.follow(lambda client: client.amend(task, given, hash, detach=detach)))
+    try:
+        return exit_status(call.follow(lambda client: client.amend(task, given, hash, detach=detach)))
+    except InterlockError as error:
+        # The message names every refused argument. Printed, a diagnostic would point to a line of a spec.
+        if error.code == "invalid_input" and not call.terminal.as_json:
+            error.diagnostics = ()
+        raise
 
 
 def resolve(

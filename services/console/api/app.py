@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from interlock.contracts import bus_replies, verbs
 from interlock.contracts.errors import ErrorCode, InterlockError, did_you_mean
 from interlock.contracts.throttles import parse_rate
-from interlock.contracts.tokens import Api, hash_of
+from interlock.contracts.tokens import TOKEN_FIELD, Api, hash_of
 from interlock.contracts.verbs import VERBS, Verb
 from interlock.services.client.transport import Transport
 from interlock.services.console import sessions
@@ -84,25 +84,25 @@ class HttpApi:
         name = request.scope["path"].removeprefix("/api/v1/")
         if name == _DOCUMENT and request.method in ("GET", "HEAD"):
             return _reply(_document())
-        principal = await self._admit(request)
+        principal, hashed = await self._admit(request)
         if name not in VERBS:
             hint = did_you_mean(name[:80], VERBS) or f"/api/v1/{_DOCUMENT} lists the verbs"
             raise InterlockError("not_found", f"there is no verb {name!r:.80}; {hint}")
         if request.method != "POST":
             raise _Refused(405, "invalid_request", "every verb takes POST", {"Allow": "POST"})
         verb = VERBS[name]
-        body = _prepared(verb, await _read(request))
+        body = _prepared(verb, await _read(request)) | {TOKEN_FIELD: hashed}
         reply = bus_replies.accepted(await self._transport.request(principal, name, body, verb.reply))
         return _reply(reply, 200 if reply["ok"] else status_of(reply["error"].code))
 
-    async def _admit(self, request: Request) -> str:
-        """Returns the token's principal, if the token is valid now and the principal is within its rate."""
+    async def _admit(self, request: Request) -> tuple[str, str]:
+        """Returns the token's principal and hash, if the token is valid now and the principal is within its rate."""
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         hashed = hash_of(token.strip()) if scheme.lower() == "bearer" else None
         if hashed and (principal := await self._principal_of(hashed)):
             if wait_s := self._requests.take(principal):
                 raise _too_many("requests", wait_s)
-            return principal
+            return principal, hashed
         # Behind a proxy all callers have one address. So this limit comes last, and never holds up a valid token.
         if wait_s := self._wrong_tokens.take(request.client.host if request.client else ""):
             raise _too_many("wrong tokens from this address", wait_s)

@@ -5,6 +5,8 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from interlock.contracts import effect_keys, verbs
 from interlock.contracts.capabilities import Capability, Catalog
 from interlock.contracts.errors import Diagnostic, InterlockError, did_you_mean
@@ -161,7 +163,7 @@ class Calls:
         called = await self._callees.pin(spec)
         fingerprint = secrets.token_hex(16)
         event = Submitted(caller.name, spec, submission.inputs, fingerprint, called, submission.is_published, True)
-        return (await self._submissions.store(run, event)).run
+        return (await self._submissions.store(run, replace(event, token=caller.token))).run
 
     async def _count_runs(self, first: str) -> int:
         """Returns how many runs a call has had. It doubles and then bisects, since an agent may retry without end."""

@@ -171,3 +171,16 @@ def test_a_large_value_is_json_and_a_huge_post_is_refused():
     assert posted(numbers, list(range(400)), {"value": "[1]"}).root.value == [1]
     with pytest.raises(InterlockError, match="at most 2,000 fields"):
         posted(numbers, [], {"value": " ".join(map(str, range(3000)))})
+
+
+def test_the_space_around_typed_text_is_dropped_unless_the_text_came_with_some():
+    text = {"type": "string"}
+    assert [posted(text, edits={"value": each}).root.value for each in ("77 ", " 77\r\n", "77\u00a0")] == ["77"] * 3
+    assert posted(text, edits={"value": "a\r\n b\r\n"}).root.value == "a\n b"
+    assert posted(text, "  x = 1\n", {"value": "  x = 2\r\n"}).root.value == "  x = 2\n"
+
+
+def test_an_address_has_one_line_and_an_error_in_plain_words():
+    form = posted({"type": "string", "format": "email"}, edits={"value": "ann"}, assert_formats=True)
+    assert (form.root.is_one_line, form.root.keyboard) == (True, "email")
+    assert errors(form) == {"Answer": "this is not an e-mail address"}

@@ -30,6 +30,13 @@ async def test_runs_are_found_by_id_label_and_part_of_a_workflows_name(engine, s
     assert (await site.open("admin", "/runs?q=ord-12")).url.endswith("/runs/ord-12")
     assert await found("q=ORD-1") == ["ord-13", "ord-12"]
     assert await found("q=invoice=4711") == await found("workflow=Invoice") == ["inv-4711"]
+    waits = "- {id: a, set: 1, labels: {invoice: RE-0815}}\n- {id: b, wait: {signal: go}}\n- end: done"
+    await engine.run(waits, id="w")
+    await engine.run("- {id: a, set: 1, labels: {invoices: RE-0815}}\n- end: done", id="e")
+    await engine.settles()
+    assert await found("q=re-0815") == await found("q=0815") == ["e", "w"]
+    assert (await found("q=0815&status=waiting"), await found("q=0815+orders")) == (["w"], [])
+    assert (await site.open("stranger", "/runs?q=0815")).part("runs").links("/runs/") == []
     assert await found("workflow=orders") == ["ord-12"]
     assert (await site.open("stranger", "/runs?q=ord-12")).part("runs").links("/runs/") == []
     assert (await site.open("admin", "/runs")).part("problems").links("/runs/") == ["ord-12"]
@@ -64,7 +71,7 @@ async def test_rollback_says_what_it_can_undo_and_is_not_offered_where_nothing_c
     bank.script = ["refuse"]
     page = await page.press("Roll back the run")
     assert "You asked to roll back this run" in page.text
-    page = await page.once("too late")
+    page = await page.once("pay was not undone: too late")
     first, second = page.part("effects").all("div", **{"class": "effect"})
     assert ("book pay still applied; undo failed" in first.text, "fee pay applied" in second.text) == (True, True)
     assert "applied; undo" in next(page.all("div", **{"data-step": "book"})).text

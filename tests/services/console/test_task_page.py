@@ -1,7 +1,8 @@
 """Tests of a task's page, and of deciding a task there."""
 
 import asyncio
-from datetime import datetime
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Annotated
 
 import pytest
@@ -102,7 +103,7 @@ async def test_a_payment_that_fails_after_approval_says_why_without_secrets(engi
     page = await (await page.press("Approve")).once("tool_error at pay")
     notice = next(page.part("decided").all("div"))
     assert ("bad" in notice["class"], "pay was not applied" in notice.text) == (True, True)
-    assert "the account [redacted] is frozen" in notice.text
+    assert "pay was not applied. the account [redacted] is frozen" in notice.text
     assert "hush" not in page.html.lower()
     assert "HUSH-77" not in (await site.open("boss", f"/tasks/{task.id}")).html
     for path in (f"/runs/{task.run}?decided={task.id}", f"/tasks/{task.id}"):
@@ -188,10 +189,37 @@ async def test_an_answer_that_is_sent_after_the_session_ended_comes_back_as_it_w
 
 async def test_a_reason_is_kept_as_typed_up_to_a_stated_limit(engine, site, bank):
     task = await payment(engine)
-    page = await (await site.open("boss", f"/tasks/{task.id}")).press("Reject", {"Reason to reject": "x" * 2600})
-    assert "2,600 characters, and at most 2,000" in page.text
-    assert page.field("Reason to reject").value == "x" * 2600
+    page = await (await site.open("boss", f"/tasks/{task.id}")).press("Reject", {"Reason to reject": "x" * 20_001})
+    assert "20,001 characters, and at most 20,000" in page.text
+    assert page.field("Reason to reject").value == "x" * 20_001
     reason = "<b>wrong</b> account\n" + "y" * 1900
     run = await page.press("Reject", {"Reason to reject": reason})
     assert ("U+000D" in run.html, reason in run.part("timeline").raw) == (False, True)
     assert reason in (await site.open("deputy", f"/tasks/{task.id}")).part("closed").raw
+
+
+async def test_every_fault_of_an_amendment_comes_at_once_and_one_that_the_tool_cannot_take_is_refused(engine, site):
+    @engine.tools.effect("pay")
+    def pay(vendor: dict, amount: Annotated[Decimal, Field(gt=0, decimal_places=2)], due: date) -> str:
+        return str(amount)
+
+    steps = """
+        - id: pay
+          effect: pay
+          rollback: none
+          with: {vendor: {iban: DE02, name: Acme}, amount: "6000.10", due: "2027-02-01"}
+          key: k
+          approval: {role: finance, amend: {amount: self <= args.amount, due: self >= args.due}}
+        - end: ${pay}
+        """
+    task = (await engine.run(steps)).tasks[0]
+    for query, is_found in (("6,000.10", True), ("6.000,10", True), ("6000,1", True), ("6,00.10", False)):
+        assert ("vendor Acme" in (await site.open("boss", f"/?q={query}")).text) == is_found
+    page = await site.open("boss", f"/tasks/{task.id}")
+    assert (page.part("preview"), "DE02" in page.part("args").text) == (None, True)
+    for amount, words in (("7000", "out of bounds"), ("12.3456", "multiples of 0.01"), ("0", "above 0")):
+        errors = (await page.press("Amend", {"amount": amount, "due": "2027-01-01"})).errors()
+        assert (words in errors["amount"], "out of bounds" in errors["due"]) == (True, True)
+    page = await (await page.press("Amend", {"amount": "19.990000"})).once("See the new task")
+    await (await page.follow("See the new task")).press("Approve")
+    assert Decimal((await engine.ends(task.run)).output) == Decimal("19.99")

@@ -114,6 +114,17 @@ async def test_each_token_approves_as_its_own_principal_and_sees_what_the_consol
     assert (await engine.ends("r")).status == "succeeded" and paid == ["DE02-1234"]
     for verb in ("details", "journal", "attestation", "audit", "prompts", "status"):
         await api("bot", verb, run="r")
+    issued = {each.id: each.name for each in await api.admin.tokens()}
+    timeline = (await api("bot", "details", run="r"))["timeline"]
+    assert sorted(
+        (each["kind"], each["principal"], issued[each["detail"]["token"]], each["detail"]["issued_by"])
+        for each in timeline
+        if "token" in each.get("detail", {})
+    ) == [
+        ("approved", "boss", "boss", "admin"),
+        ("approved", "deputy", "deputy", "admin"),
+        ("submitted", "bot", "bot", "admin"),
+    ]
     key = Ed25519PrivateKey.generate().public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
     assert (await api("bot", "audit", 422, run="r", key=key.decode()))["error"]["code"] == "audit_failed"
 
@@ -255,3 +266,16 @@ def test_a_rate_starts_afresh_after_its_period():
     for now[0] in (0, 1, 1.5, 59.9, 60, 61, 62):
         waits.append(limit.take("a"))
     assert waits == [0, 0, 59, 1, 0, 0, 58]
+
+
+async def test_a_long_reason_is_kept_whole_and_a_request_cannot_name_another_token(api, engine):
+    await api.start()
+    task = (await engine.run("- {id: n, ask: {role: finance, question: Why}, schema: {}}\n- end: done")).tasks[0]
+    others = hash_of(await api.token("deputy"))
+    with pytest.raises(InterlockError, match="not a valid token of boss"):
+        await api.transport.request("boss", "reject", {"task": task.id, "token_hash": others}, verbs.REJECT.reply)
+    refused = await api("boss", "reject", 422, task=task.id, reason="x" * 20_001)
+    assert (refused["error"]["path"], "at most 20,000" in refused["error"]["message"]) == ("reason", True)
+    await api("boss", "reject", task=task.id, reason="é" * 20_000, token_hash=None)
+    assert (await engine.ends(task.run)).error.message == "boss rejected the question: " + "é" * 20_000
+    assert "'issued_by': 'admin'" in str(await api("bot", "details", run=task.run))
