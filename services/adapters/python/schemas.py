@@ -14,6 +14,7 @@ from interlock.services.adapters.python import scalars, types
 from interlock.services.adapters.python.types import Config, Node
 
 _FORMATS = {"datetime": "date-time", "date": "date", "time": "time", "timedelta": "duration"}
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 # For each type, the other JSON type that a serializer with no return annotation is likely to produce.
 _OTHER_TYPE = dict.fromkeys(("int", "float", "bool"), "string") | dict.fromkeys(("decimal", *types.TEMPORALS), "number")
 
@@ -80,7 +81,7 @@ class _ToolSchema(GenerateJsonSchema):
         text["format"] = "decimal"
         if number:
             # With the type's limits here too, the gateway refuses an amendment that the tool could not take.
-            text |= {keyword: bound for keyword, bound in number[0].items() if keyword != "type"}
+            text |= {keyword: number[0][keyword] for keyword in _BOUNDS if keyword in number[0]}
             if (places := schema.get("decimal_places")) is not None:
                 text.setdefault("multipleOf", float(f"1e-{places}"))
         return described
