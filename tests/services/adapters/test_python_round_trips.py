@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from interlock.contracts import Context
@@ -45,7 +45,8 @@ async def round_trip(seed):
 
 
 # Shrinking is off, because a smaller seed does not give a simpler case.
-@settings(max_examples=250, phases=[Phase.generate])
+@settings(max_examples=250, phases=[Phase.explicit, Phase.generate])
+@example(248)  # A Decimal in a model that writes infinity as text.
 @given(st.integers(0, 2**32))
 def test_a_value_comes_back_equal_and_as_it_was_previewed(seed):
     asyncio.run(round_trip(seed))
