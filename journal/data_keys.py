@@ -68,7 +68,10 @@ class DataKeys:
             return None
         # A wrong master key must not look like an erased run. The run waits for a process with the right key.
         if (key := self._unwrapped(name, stored)[0]) is None:
-            raise Unavailable("a run's data key is stored under a master key that this process has not been given")
+            raise Unavailable(
+                "a run's data key is stored under a master key that this process has not been given. "
+                "If the journal is from before a rotation, name the old key in `fallback_master_key_env`"
+            )
         return self._cache.put(name, (key, time.monotonic()))[0]
 
     async def rewrap(self, name: str, *, dry_run: bool = False) -> KeyState:

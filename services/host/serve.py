@@ -68,7 +68,7 @@ async def serve(
     `on_ready` is called when the parts have started taking messages. Its argument is the URL of the metrics and probes,
     or None if `http` is not set.
     """
-    stop, faults, login = stop_signal(), crash_switch.from_environment(), accounts.login_for(parts)
+    faults, login = crash_switch.from_environment(), accounts.login_for(parts)
     async with AsyncExitStack() as stack:
         watchers: list[Watcher] = [Milestones()]
         metrics = Metrics()
@@ -83,6 +83,7 @@ async def serve(
 
             watchers.append(stack.enter_context(closing(Tracing(f"interlock-{login.removeprefix('service.')}"))))
         journal = await project.open_journal(login)
+        stop = stop_signal()  # Until now a signal just ends the process, which may be waiting for a gateway.
         journal.watchers = watchers
         stack.push_async_callback(journal.storage.close)
         bus = _bus(journal.backend) if project.settings.on_nats else None

@@ -57,6 +57,15 @@ class Stack:
             raise InterlockError("invalid_settings", f"{stage} did not start: {reason}")
         self.http[stage] = status["http"]
 
+    async def start_services(self, stages: Sequence[str]) -> None:
+        """Raises as soon as one fails: with logins, the others would go on waiting for a failed gateway."""
+        try:
+            async with asyncio.TaskGroup() as starting:
+                for stage in stages:
+                    starting.create_task(self.start_service(stage))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
     @asynccontextmanager
     async def serving_metrics(self, address: str) -> AsyncIterator[str]:
         """Serves the metrics and probes of all the services at one address, and yields its URL."""
@@ -116,9 +125,7 @@ async def running(
             raise InterlockError("invalid_settings", "`interlock up` is already running for this project") from None
         try:
             await stack.start_server(port)
-            for outcome in await asyncio.gather(*map(stack.start_service, stages), return_exceptions=True):
-                if outcome is not None:
-                    raise outcome
+            await stack.start_services(stages)
             yield stack
         finally:
             await children.stop(stack.services.values(), DRAIN_S + 5)
