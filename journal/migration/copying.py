@@ -101,6 +101,16 @@ class Copy:
                 self._others.put(f"data key {name}", digest(value))
             await self._write(self._put_secret, secrets)
 
+    async def drop_erased_keys(self, copy: Contents, arrival: Arrival) -> None:
+        """Destroys the data keys that an earlier attempt copied, and that the source has erased since."""
+        assert self._target is not None
+        erased = [name async for name in self._target.secret_names() if self._others.get(f"data key {name}") is None]
+        # If another command has finished the copy, these may be the keys of new runs.
+        if marks.arrival_in(await copy.mark(marks.ARRIVAL)) != arrival:
+            raise InterlockError("conflict", marks.RIVAL)
+        await self._write(lambda target, name: target.destroy_secret(name), erased)
+        await _through_outage(self._target.scrub_secrets)
+
     def _note_row(self, row: Row) -> bool:
         """Notes a row for the check, and returns whether to write it. The other `_note` methods do likewise."""
         if row.table == leftovers.TABLE and row.value:
@@ -175,8 +185,11 @@ class Copy:
         await target.put_blob(blob.value)
 
     async def _put_secret(self, target: Storage, secret: Named) -> None:
-        if await target.get_secret(secret.name) != secret.value:
+        """An earlier attempt may have copied the key before a rotation. Only replacing it overwrites that copy."""
+        if (found := await target.get_secret(secret.name)) is None:
             await target.put_secret(secret.name, secret.value)
+        else:
+            await target.replace_secret(secret.name, found, secret.value)
 
     async def _append(self, target: Storage, work: tuple[str, list[Entry]]) -> None:
         """Appends one history's entries. Compare-and-set keeps out a repeat, even a killed process's late write."""

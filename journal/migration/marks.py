@@ -7,6 +7,7 @@ from interlock.contracts.errors import InterlockError
 
 TABLE = "migration"
 ARRIVAL, DEPARTURE = "arrival", "departure"
+RIVAL = "another `interlock migrate` has been given this journal meanwhile"
 
 
 class Arrival(Struct, frozen=True):

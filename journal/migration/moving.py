@@ -30,6 +30,8 @@ class Target(Protocol):
     """The place that a journal is copied to."""
 
     name: str
+    files: str
+    """What to move away to make the place empty."""
 
     async def existing(self) -> Contents | None:
         """Opens what is there, if anything is, and creates nothing."""
@@ -141,7 +143,12 @@ async def _require_empty(target: Target, arrival: Arrival | None) -> None:
         message = f"{target.name} holds an unfinished copy of {arrival.source} that this command cannot finish"
         raise InterlockError("conflict", f"{message}; remove it, or name another journal")
     if found := await target.existing():
-        if arrival or await found.count_records() or await found.mark(DEPARTURE):
+        departure = marks.departure_in(await found.mark(DEPARTURE))
+        if departure and departure.is_complete:
+            held = f"the closed journal that was moved to {departure.target}" if departure.target else "a backup"
+            advice = f"move {target.files} away first, or name another journal"
+            raise InterlockError("conflict", f"{target.name} is not empty: it holds {held}; {advice}")
+        if arrival or departure or await found.count_records():
             raise InterlockError("conflict", f"{target.name} is not empty, and journals cannot be merged; name another")
         await _require_unused(found, target.name)
 
@@ -166,6 +173,7 @@ async def _copy(
     with closing(Scratch()) as scratch:
         copy = Copy(scratch, storage, progress)
         await copy.make(source.contents)
+        await copy.drop_erased_keys(written, arrival)
         complete = replace(arrival, is_complete=True, offset=copy.offset, last_copied=copy.last_copied)
         await copy.check(written, complete)
     await _require_unused(written, "the new journal")
@@ -175,7 +183,7 @@ async def _copy(
 async def _swap(journal: Contents, name: str, old: Arrival | Departure | None, new: Arrival | Departure | None) -> None:
     expected, value = (msgspec.json.encode(mark) if mark else b"" for mark in (old, new))
     if not await journal.swap_mark(name, expected or None, value):
-        raise InterlockError("conflict", "another `interlock migrate` has been given this journal meanwhile")
+        raise InterlockError("conflict", marks.RIVAL)
 
 
 async def _await_receipts(source: Contents) -> None:

@@ -132,8 +132,8 @@ class Runner:
             return Problem(item.line, None, f"the id {item.run} belongs to another principal's run", hint)
         cause = f"{error.message}: it was submitted by {found.principal} at {found.submitted_at}"
         hint = (
-            f"see `interlock show {item.run}`. Remove the row, or repeat it as it first ran: "
-            "with the same values and principal, and with SPEC as the same name or the same file"
+            f"see `interlock show {item.run}`. Remove the row or, unless that run is archived or erased, "
+            "repeat it as it first ran: with the same values and principal, and with SPEC as the same name or file"
         )
         if self._text is not None and found.revision not in (None, digest(self._text.encode())):
             cause = f"the id {item.run} belongs to a run of another spec, or of this one before it was edited"

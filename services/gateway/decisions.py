@@ -74,7 +74,8 @@ def decide_task(caller: Caller, state: RunState, ir: IR | None, decision: e.Task
     if verb not in view.takes:
         raise InterlockError("invalid_request", f"this {task.kind} takes no {verb}: {' or '.join(view.takes)} it")
     if task.kind == "approval" and decision.verdict == "approved" and decision.hash is None:
-        raise InterlockError("invalid_request", "an approval must name the hash of what it approves")
+        message = "an approval must name the hash of what it approves, which `tasks` and `show` give with the task"
+        raise InterlockError("invalid_request", message)
     if decision.hash is not None and decision.hash != task.hash:
         raise InterlockError("hash_mismatch", f"that is not the hash of what {task.id} shows; look at the task again")
     earlier = state.inbox.decisions.get(task.id)

@@ -17,6 +17,7 @@ log = logging.getLogger("interlock")
 PRESENCE_TTL_S = 30.0
 _RENEW_S = PRESENCE_TTL_S / 3
 _RETRY_S = 1.0
+_LOG_AGAIN_S = 60.0
 
 
 class ScheduleTimer:
@@ -33,6 +34,8 @@ class ScheduleTimer:
         digests = {name: canonical_digest(each.model_dump()) for name, each in schedules.defined.items()}
         self._presence = Presence(self._journal.now(), digests)
         self._announced_at: float | None = None
+        # For each schedule, and for None, the last fault that was logged and when.
+        self._logged: dict[str | None, tuple[str, float]] = {}
 
     async def fire_due(self) -> float:
         """Does the next thing that is due for each schedule. Returns the seconds to wait before the next call."""
@@ -54,15 +57,24 @@ class ScheduleTimer:
         try:
             return await self._schedules.fire(name, state_in(row))
         except Exception as error:
-            _log_fault(error, schedule=name)
+            self._log_fault(error, name)
             return self._journal.now() + _RETRY_S
 
     async def _try_firing(self) -> float:
         try:
             return await self.fire_due()
         except Exception as error:
-            _log_fault(error)
+            self._log_fault(error)
             return _RETRY_S
+
+    def _log_fault(self, error: Exception, schedule: str | None = None) -> None:
+        """A fault that lasts, such as a closed journal, is met every second and logged once a minute."""
+        reason = error.message if isinstance(error, InterlockError) else type(error).__name__
+        last, at = self._logged.get(schedule, (None, 0.0))
+        if reason != last or not 0 <= self._journal.now() - at < _LOG_AGAIN_S:
+            self._logged[schedule] = reason, self._journal.now()
+            facts = {"schedule": schedule} if schedule else {}
+            log.warning("schedules must wait", extra=facts | {"reason": reason})
 
     async def _keep_firing(self, pause_s: float) -> None:
         while True:
@@ -91,8 +103,3 @@ class ScheduleTimer:
             task.cancel()
             await asyncio.wait([task])
             await self.withdraw()
-
-
-def _log_fault(error: Exception, **facts: str) -> None:
-    reason = error.message if isinstance(error, InterlockError) else type(error).__name__
-    log.warning("schedules must wait", extra=facts | {"reason": reason})

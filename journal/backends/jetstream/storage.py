@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from faststream.nats import NatsBroker
@@ -36,6 +36,8 @@ from interlock.journal.backends.jetstream.timer_room import TimerRoom
 from interlock.journal.migration import marks
 from interlock.journal.storage import Conflict, Delivery, Handler, JournalClosed, Record
 from interlock.journal.subjects import Address, Queue
+
+T = TypeVar("T")
 
 log = logging.getLogger("interlock")
 
@@ -131,11 +133,9 @@ class JetStreamStorage:
             try:
                 if stream in self._api.batched:
                     write = Write(address.subject, data, headers, address.history, expect is not None)
-                    return await self._groups[stream].store(write)
-                stored = await self._api.publish(address.subject, data, headers or None)
+                    return await self._written(self._groups[stream].store(write))
+                stored = await self._written(self._api.publish(address.subject, data, headers or None))
                 return self._note_at_leader(address.subject, stored["seq"])
-            except NoResponders as error:
-                raise (JournalClosed(reason) if (reason := await _why_closed(self._api)) else error) from None
             except Refused as refusal:
                 if refusal.number == WRONG_LAST_SEQUENCE:
                     raise Conflict from None
@@ -286,17 +286,23 @@ class JetStreamStorage:
     def _put(self, table: str, key: str, value: bytes, ttl_s: float | None) -> Awaitable[object]:
         subject, headers = tables.subject(table, key), tables.expiry(ttl_s)
         if names.TABLES in self._api.batched:
-            return self._groups[names.TABLES].store(Write(subject, value, headers, subject, False))
-        return self._api.store(subject, value, headers or None)
+            return self._written(self._groups[names.TABLES].store(Write(subject, value, headers, subject, False)))
+        return self._written(self._api.store(subject, value, headers or None))
+
+    async def _written(self, write: Awaitable[T]) -> T:
+        try:
+            return await write
+        except NoResponders as error:
+            raise (JournalClosed(reason) if (reason := await _why_closed(self._api)) else error) from None
 
     async def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
-        return await self._api.with_retry(partial(tables.put_if_absent, self._api, table, key, value))
+        return await self._written(self._api.with_retry(partial(tables.put_if_absent, self._api, table, key, value)))
 
     async def put_if_unchanged(
         self, table: str, key: str, expected: bytes | None, value: bytes, ttl_s: float | None = None
     ) -> bool:
         put = partial(tables.put_if_unchanged, self._api, table, key, expected, value, ttl_s)
-        return await self._api.with_retry(put)
+        return await self._written(self._api.with_retry(put))
 
     async def get(self, table: str, key: str) -> bytes | None:
         record = await self._api.one(names.TABLES, last_by_subj=tables.subject(table, key))

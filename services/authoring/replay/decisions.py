@@ -37,7 +37,8 @@ class Replay:
         self.events = events = [event for message in self.messages for event in message.envelope.events]
         if not any(isinstance(event, e.Submitted) for event in events):
             gone = next((event for event in reversed(events) if isinstance(event, e.Erased)), None)
-            reason = f"it has been {gone.words}" if gone else "it has no readable submission; was it exported --sealed?"
+            unreadable = "its file is sealed or incomplete. An archived run's key is in its journal until it is erased"
+            reason = f"it has been {gone.words}" if gone else unreadable
             raise InterlockError("not_found", f"the run cannot be replayed: {reason}")
         self.state = RunState(self.messages[0].envelope.run)
         first = [event.ir for event in events if isinstance(event, e.Compiled)][:1]

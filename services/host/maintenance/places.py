@@ -23,9 +23,10 @@ UP = "up"
 class Place:
     """Where a journal is, or is to be. It is a `moving.Target`."""
 
-    def __init__(self, project: Project, name: str) -> None:
+    def __init__(self, project: Project, name: str, files: str) -> None:
         self.project = project
         self.name = name
+        self.files = files
         self.file = None if project.settings.on_nats else project.folder / project.settings.journal
         self._opened = AsyncExitStack()
         self._contents: Contents | None = None
@@ -76,12 +77,12 @@ async def place(project: Project, journal: str | None, **layout: int | None) -> 
         if settings.journal == MEMORY:
             raise InterlockError("invalid_request", "an in-memory journal does not outlast the command")
         if journal == UP:
-            name = "the server of `interlock up`"
+            name, files = "the server of `interlock up`", str(server.folder)
         elif settings.on_nats:
-            name = connection.without_credentials(settings.journal)
+            name, files = connection.without_credentials(settings.journal), "its streams"
         else:
-            name = str(project.folder / settings.journal)
-        found = Place(replace(project, settings=settings), name)
+            name, files = str(project.folder / settings.journal), "that file"
+        found = Place(replace(project, settings=settings), name, files)
         stack.push_async_callback(found.close)
         yield found
 

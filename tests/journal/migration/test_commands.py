@@ -36,6 +36,7 @@ async def test_a_project_with_logins_moves_to_the_server_of_up_and_is_archived_f
 
     done = shell.json("archive", "--from", "up", "--before", "0s", "--to", "archive", "--move-to", "small.db")
     assert (done["archived"], done["freed"], done["migration"]["copied"]["timers"]) == (2, True, copied["timers"])
+    assert "moved it to" in shell("up", "--port", "0", status=2).err
     shell.env["INTERLOCK_JOURNAL"] = "small.db"
     assert "archived to" in shell("show", "inv-0").out
     assert shell.json("audit", "archive/inv-0.jsonl", "--key", "public.pem")["ok"]

@@ -169,3 +169,15 @@ async def test_who_may_see_and_control_a_schedule(gateways):
     assert await refusal(bot.resume_schedule("hourly")) == "forbidden"
     assert await refusal(admin.pause_schedule("hourly.*")) == "not_found"
     assert await refusal(rival.run(ECHO, {"n": 1}, id="hourly--20990101T000000Z")) == "invalid_request"
+
+
+async def test_a_lasting_fault_is_logged_once_a_minute(gateways, logged, monkeypatch):
+    client = await gateways.start()
+
+    async def refuse(*_):
+        raise InterlockError("unavailable", "this journal is closed")
+
+    monkeypatch.setattr(client.gateway.schedules, "fire", refuse)
+    for _ in range(7):
+        await gateways.fire(client, after_s=10)
+    assert logged.messages.count("schedules must wait") == 2
