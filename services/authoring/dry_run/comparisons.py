@@ -1,8 +1,10 @@
 """Takes a comparison out of a CEL expression, so that it can be evaluated separately. This module does no I/O."""
 
 import json
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -19,6 +21,9 @@ _EDGES = {"<": (-1, 0), "<=": (0, 1), ">": (1, 0), ">=": (0, -1)}
 _TEXT_TESTS = ("startsWith", "endsWith", "contains", "matches")
 _MATCHES = ("==", "!=", "in", *_TEXT_TESTS)
 _INFIX = ("-_", "@in", *(f"_{each}_" for each in ("+", "-", "*", "/", "%", "&&", "||", "==", "!=", *_EDGES)))
+TIMES = formats.INSTANTS | {formats.DURATION}
+DAY_SECONDS = 86_400
+_TIMED = re.compile(r"\b(timestamp|duration|now)\(")
 _METHODS = (*_TEXT_TESTS, "lowerAscii", "upperAscii", "trim", "split", "orValue", "replace", "substring", "charAt")
 
 
@@ -55,19 +60,36 @@ class ComparisonResult(NamedTuple):
     holds: bool
 
     @property
+    def seconds(self) -> tuple[Decimal, Decimal] | None:
+        """Both sides in seconds, if the comparison puts two times or two durations in order."""
+        asked = self.comparison
+        if asked.operator not in _EDGES or not (TIMES.intersection(asked.formats) or _TIMED.search(asked.text)):
+            return None
+        left, right = seconds_of(self.left), seconds_of(self.right)
+        return None if left is None or right is None else (left, right)
+
+    @property
+    def has_gap(self) -> bool:
+        return (is_number(self.left) and is_number(self.right)) or self.seconds is not None
+
+    @property
     def is_threshold(self) -> bool:
-        return self.comparison.operator in _EDGES and is_number(self.left) and is_number(self.right)
+        return self.comparison.operator in _EDGES and self.has_gap
 
     @property
     def gap(self) -> Decimal:
-        return Decimal(str(self.left)) - Decimal(str(self.right))
+        left, right = self.seconds or (Decimal(str(self.left)), Decimal(str(self.right)))
+        return left - right
 
-    def gap_at_edge(self, holds: bool) -> Decimal:
+    def gap_at_edge(self, holds: bool, *, by_days: bool = True) -> Decimal:
         """Returns the value of `left - right` at which the comparison only just holds, or only just fails.
 
-        The smallest difference is 1 for integers, and 0.01 for other numbers.
+        The smallest difference is 1 for integers, and 0.01 for other numbers. For times it is a second or, with
+        `by_days`, a day if both sides are whole days.
         """
         unit = Decimal(1) if isinstance(self.left, int) and isinstance(self.right, int) else Decimal("0.01")
+        if sides := self.seconds:
+            unit = Decimal(DAY_SECONDS if by_days and not any(each % DAY_SECONDS for each in sides) else 1)
         return unit * _EDGES[self.comparison.operator][not holds]
 
     @property
@@ -77,6 +99,13 @@ class ComparisonResult(NamedTuple):
 
 def is_number(value: object) -> bool:
     return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+
+
+def seconds_of(value: Json) -> Decimal | None:
+    """Returns the length of a duration's text, or the seconds from 1970 to a time's."""
+    found = formats.read(value, TIMES) if isinstance(value, str) else None
+    found = found - datetime.fromtimestamp(0, UTC) if isinstance(found, datetime) else found
+    return Decimal(str(found.total_seconds())) if isinstance(found, timedelta) else None
 
 
 class _Unwritable(Exception):

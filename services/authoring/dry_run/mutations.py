@@ -5,9 +5,10 @@ A world is a scenario as plain data, without its name and expectations.
 
 import re
 from collections.abc import Collection, Hashable, Iterator
+from contextlib import suppress
 from copy import deepcopy
 from datetime import MAXYEAR, MINYEAR, datetime, timedelta
-from decimal import Decimal
+from decimal import ROUND_UP, Decimal
 from functools import reduce
 from operator import getitem
 from typing import NamedTuple
@@ -20,7 +21,14 @@ from interlock.contracts.scenarios import SECTIONS
 from interlock.contracts.signals import name_of
 from interlock.contracts.step_ref import StepRef, called_id, own_id
 from interlock.contracts.values import Json
-from interlock.services.authoring.dry_run.comparisons import ComparisonResult, as_decimal, is_number
+from interlock.services.authoring.dry_run.comparisons import (
+    DAY_SECONDS,
+    TIMES,
+    ComparisonResult,
+    as_decimal,
+    is_number,
+    seconds_of,
+)
 from interlock.services.authoring.dry_run.coverage import causes
 from interlock.services.authoring.dry_run.fields_read import MEANINGFUL_TEXTS, paths_read
 from interlock.services.authoring.dry_run.interruptions import blocks_around, takes_time
@@ -266,6 +274,22 @@ def shifted(editable: EditableValue, by: Decimal) -> Json:
     return (editable.value * _MAX_LIST)[:length] if editable.value and 0 <= length <= _MAX_LIST else None
 
 
+def delayed(editable: EditableValue, seconds: Decimal) -> str | None:
+    """Returns a time or a duration increased by `seconds`, or None if it would be out of range.
+
+    A date moves by whole days, rounded away from zero.
+    """
+    found = formats.read(editable.value, TIMES)
+    with suppress(OverflowError):
+        if isinstance(found, timedelta):
+            return formats.iso_duration(found + timedelta(seconds=round(seconds)))
+        assert isinstance(found, datetime)
+        if formats.fits(formats.DATE, editable.value):
+            return (found + timedelta(int((seconds / DAY_SECONDS).to_integral_value(ROUND_UP)))).date().isoformat()
+        return formats.write(found + timedelta(seconds=round(seconds)))
+    return None
+
+
 def likely_causes(result: ComparisonResult, editables: list[EditableValue]) -> list[EditableValue]:
     """Returns the values that might decide a comparison.
 
@@ -288,13 +312,22 @@ def likely_causes(result: ComparisonResult, editables: list[EditableValue]) -> l
 
     if is_number(result.left) and is_number(result.right):
         fitting = [editable for editable in editables if is_number(editable.compared) or is_measured(editable)]
+    elif result.seconds:
+        fitting = [editable for editable in editables if seconds_of(editable.value) is not None]
     else:
         fitting = [editable for editable in editables if not isinstance(editable.value, dict) and evidence(editable)[0]]
     return sorted(fitting, key=evidence, reverse=True)
 
 
 def replacements(result: ComparisonResult, editable: EditableValue) -> list[Json]:
-    """Returns new values that might reverse the outcome of a comparison whose operands are not numbers."""
+    """Returns new values, in the editable's format, that might reverse a comparison whose operands are not numbers."""
+    names, found = formats.declared_by(editable.schema), _guesses(result, editable)
+    if not names or formats.PLAIN in names:
+        return found
+    return [each for each in found if not isinstance(each, str) or formats.read(each, names) is not None]
+
+
+def _guesses(result: ComparisonResult, editable: EditableValue) -> list[Json]:
     left, right, operator = result.left, result.right, result.comparison.operator
     converted = frozenset({formats.DATE_TIME} if "timestamp(" in result.comparison.text else ())
     if names := formats.declared_by(editable.schema) or converted:

@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable
 from decimal import Decimal
 
 from interlock.contracts.errors import FieldPath
+from interlock.contracts.json_schema import formats
 from interlock.contracts.values import Json
-from interlock.services.authoring.dry_run import comparisons, conditions, mutations
+from interlock.services.authoring.dry_run import conditions, mutations
 from interlock.services.authoring.dry_run.comparisons import Comparison, ComparisonResult
 from interlock.services.authoring.dry_run.conditions import Formula, Logic
 from interlock.services.authoring.dry_run.mutations import Data, EditableValue, WorldFactory
@@ -50,7 +51,7 @@ class Steering:
         result, editables = trial.first[comparison], self._worlds.editables(trial.world, trial.dry_run.script.used)
         free = [each for each in editables if each.path not in pinned]
         for editable in mutations.likely_causes(result, free)[:_MAX_CAUSES_TRIED]:
-            if comparisons.is_number(result.left) and comparisons.is_number(result.right):
+            if result.has_gap:
                 if moved := await self._move(trial, result, holds, editable, pinned):
                     return moved
                 continue
@@ -63,19 +64,20 @@ class Steering:
     async def _move(
         self, trial: Trial, result: ComparisonResult, holds: bool, editable: EditableValue, pinned: Pinned
     ) -> Trial | None:
-        """Moves a number.
+        """Moves a number or a time.
 
         The first move assumes that `left - right` changes one for one with it. Later moves use the measured slope.
         """
         equal = holds != (result.comparison.operator == "!=")
-        target = result.gap_at_edge(holds) if result.is_threshold else Decimal(0 if equal else 1)
+        is_date = formats.fits(formats.DATE, str(editable.value))
+        target = result.gap_at_edge(holds, by_days=is_date) if result.is_threshold else Decimal(0 if equal else 1)
         move = (target - result.gap) * (-1 if editable.compared == result.right != result.left else 1)
         nearest = None
         for _ in range(_MAX_MOVES):
-            value = mutations.shifted(editable, move) if move else None
+            value = (mutations.delayed if result.seconds else mutations.shifted)(editable, move) if move else None
             other = None if value is None else await self._edited(trial, editable, value, result.comparison, pinned)
             after = other.first[result.comparison] if other else None
-            if after is None or not (comparisons.is_number(after.left) and comparisons.is_number(after.right)):
+            if after is None or not after.has_gap:
                 break
             if after.holds == holds and (after.at_edge or not after.is_threshold):
                 return other

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from interlock.services.authoring.prose.clauses import Clause, id_of, plain
+from interlock.services.authoring.prose.clauses import ITEM, Clause, id_of, plain
 
 _SHORTEST_QUOTATION = 9
 _MAX_JOINED = 30
@@ -69,11 +69,18 @@ class Citations:
 
     @cached_property
     def _joined(self) -> dict[str, list[Clause]]:
-        """The id of the words of each run of clauses. A citation thus survives when its clause is split in two."""
-        found: dict[str, list[Clause]] = {}
+        """The id of the words of each run of clauses. A citation thus survives when its clause is split in two.
+
+        Specs may also hold ids that were made from decomposed accents.
+        """
+        found = {id_of(each.text, "NFD"): [each] for each in self._clauses}
         for length in range(2, _MAX_JOINED):
             for start in range(len(self._clauses) - length + 1):
                 run = list(self._clauses[start : start + length])
-                if any(each.kind == "code" for each in run[:2]) or length <= 3:
+                if (
+                    any(each.kind == "code" for each in run[:2])
+                    or length <= 3
+                    or ITEM.match(run[1].marker + run[1].text)
+                ):
                     found.setdefault(id_of(" ".join(each.text for each in run)), run)
         return found

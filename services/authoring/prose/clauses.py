@@ -2,10 +2,12 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,10 +16,17 @@ from interlock.services.authoring.prose.markdown import Kind, Line, lines_of
 
 OBLIGING = re.compile(r"\b(must|shall|never|always|unless)\b", re.IGNORECASE)
 
+# Word's bullets are private characters of the Symbol and Wingdings fonts.
+_BULLET = r"[•◦▪▫■□●○‣·➢➤✓☐\N{EN DASH}\uf000-\uf0ff]"
+ITEM = re.compile(rf"\s*(?:{_BULLET}\s|\S\t|\(?(?:[a-z]|[ivx]+)[.)]\s|\((?:[A-Z]|\d+)\)\s)")
+"""The start of a list's item that Markdown does not know, such as `(a)` or a word processor's bullet."""
 _MARKER = re.compile(
-    r"\s*(?:(#+)\s+)?(?:[-*+•]\s+)?\**(?:(\d+(?:\.\d+)*)(?:[.)]|(?<=\.\d)|(?<=\.\d\d))\s+|step\s+(\d+)\b[:.]?\s*)?",
+    rf"\s*(?:(#+)\s+)?(?:(?:[-*+]|{_BULLET})\s+)?\**"
+    r"(?:(\d+(?:\.\d+)*)(?:[.)]|(?<=\.\d)|(?<=\.\d\d))\s+|step\s+(\d+)\b[:.]?\s*)?",
     re.IGNORECASE,
 )
+_MARKUP = re.compile(r"<!--((?!-->).)*-->|(</?\w+>\s*)+")
+_STATES_A_RULE = re.compile(r"\d|\bif\b|[\"“].+[\"”]", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<!\be\.g\.)(?<!\bi\.e\.)(?<=[.!?])\s+(?=[A-Z])")
 # With an article, as in "Check the scope", a heading is more likely an instruction.
 _BACKGROUND = re.compile(
@@ -53,12 +62,12 @@ class Clause(Struct, frozen=True):
     """The index of the clause that introduces this one, such as "If they fail:" or a table's header."""
 
 
-def plain(text: str) -> str:
-    return " ".join(re.sub(r"[\W_]+", " ", text.casefold()).split())
+def plain(text: str, form: Literal["NFC", "NFD"] = "NFC") -> str:
+    return " ".join(re.sub(r"[\W_]+", " ", unicodedata.normalize(form, text).casefold()).split())
 
 
-def id_of(text: str) -> str:
-    return "c" + hashlib.sha256(plain(text).encode()).hexdigest()[:5]
+def id_of(text: str, form: Literal["NFC", "NFD"] = "NFC") -> str:
+    return "c" + hashlib.sha256(plain(text, form).encode()).hexdigest()[:5]
 
 
 def _marker(text: str) -> re.Match[str]:
@@ -76,7 +85,9 @@ def _continues(held: list[Line], line: Line) -> bool:
         return last.text.endswith("\\")
     if line.kind == "front_matter":
         return line.text[0] in " \t"
-    is_marked = _marker(line.text)[0].strip(" \t*") or line.text.lstrip().startswith(("* ", "|"))
+    is_marked = (
+        _marker(line.text)[0].strip(" \t*") or line.text.lstrip().startswith(("* ", "|")) or ITEM.match(line.text)
+    )
     length = len(first.text.rstrip()) + sum(len(each.text.strip()) + 1 for each in held[1:_SHORTEST_WRAPPED_LINE])
     wraps = length >= _SHORTEST_WRAPPED_LINE or line.text.lstrip()[:1].islower()
     return line.kind == "text" and wraps and not is_marked and not first.text.lstrip().startswith(("#", "|"))
@@ -157,6 +168,7 @@ class _LeadIns:
     def __init__(self) -> None:
         self._of_list: dict[int, int | None] = {}
         self._of_block: int | None = None
+        self._of_items: int | None = None
 
     def of(self, line: Line, before: list[Clause]) -> int | None:
         last = len(before) - 1 if before and before[-1].kind not in ("heading", "front_matter") else None
@@ -165,8 +177,11 @@ class _LeadIns:
             self._of_block = self._of_block if before and before[-1].kind == line.kind else last
             return self._of_block
         if not line.depth:
+            is_next_item = announced is None and last is not None and ITEM.match(line.text)
             self._of_list = self._of_list if line.text[0].isspace() else {}
-            return announced
+            self._of_items = self._of_items if is_next_item else announced
+            return self._of_items
+        self._of_items = None
         if line.opens_list or line.depth not in self._of_list:
             self._of_list[line.depth] = last if line.depth > 1 else announced
         return self._of_list[line.depth]
@@ -179,11 +194,11 @@ def _may_ask(sentence: str, kind: Kind, chapter: str) -> bool:
         return False
     if OBLIGING.search(sentence):
         return True
-    if kind == "front_matter" or _BACKGROUND.search(chapter):
+    if kind == "front_matter" or _BACKGROUND.search(chapter) or _MARKUP.fullmatch(sentence):
         return False
-    # A heading or a lead-in only names what follows, unless it has a condition or a number of its own.
+    # A heading or a lead-in only names what follows, unless it has a condition, a number or an outcome of its own.
     only_names = not sentence.endswith((".", "!")) if kind == "heading" else sentence.endswith(":")
-    return not only_names or (kind != "heading" and bool(re.search(r"\d|\bif\b", sentence, re.IGNORECASE)))
+    return not only_names or (kind != "heading" and bool(_STATES_A_RULE.search(sentence)))
 
 
 def _sentences(words: str, paragraph: list[Line]) -> Iterator[tuple[str, int, int]]:

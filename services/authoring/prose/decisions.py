@@ -5,15 +5,17 @@ from contextlib import suppress
 from decimal import Decimal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from interlock.contracts.cel import expressions, notes
 from interlock.contracts.errors import path_text
 from interlock.contracts.ir import IR, Branch, Effect, Loop
+from interlock.contracts.json_schema import formats
 from interlock.contracts.values import Json
 from interlock.services.authoring.dry_run import conditions, coverage
-from interlock.services.authoring.dry_run.comparisons import Comparison, ComparisonResult
+from interlock.services.authoring.dry_run.comparisons import Comparison, ComparisonResult, is_number
 from interlock.services.authoring.dry_run.coverage import BranchKey
-from interlock.services.authoring.dry_run.trials import Trial, effects_sent, leaves
+from interlock.services.authoring.dry_run.trials import Decides, Trial, effects_sent, leaves
 from interlock.services.authoring.prose.clauses import Clause, plain
 from interlock.services.authoring.prose.parts import Part
 from interlock.services.authoring.prose.prompts import compact
@@ -21,6 +23,10 @@ from interlock.services.check.analysis import Analysis
 
 _LONGEST_VALUE = 60
 _MAX_FIELDS = 4
+_MAX_EXAMPLES = 4
+
+Taker = tuple[Trial, list[ComparisonResult]]
+"""A run that takes a branch, with the results of the comparisons that chose it."""
 
 
 class Decision(Struct):
@@ -57,8 +63,18 @@ def _asks(trial: Trial) -> bool:
     return any(section == "people" for section, _ in trial.dry_run.script.used)
 
 
+def _change(tool: str, args: Json, is_undo: bool) -> str:
+    """Names an effect, with its amounts."""
+    amounts = [
+        f"{path_text(path)} {each}"
+        for path, each in leaves(args)
+        if is_number(each) or (isinstance(each, str) and formats.fits(formats.DECIMAL, each))
+    ]
+    return f"undo {tool}" if is_undo else tool + f" ({', '.join(amounts[:_MAX_FIELDS])})" * bool(amounts)
+
+
 def _outcome(trial: Trial, ir: IR, telling: Sequence[str]) -> str:
-    run, did = trial.dry_run.run, ["undo " * is_undo + tool for tool, _, is_undo in effects_sent(trial, ir)]
+    run, did = trial.dry_run.run, [_change(*each) for each in effects_sent(trial, ir)]
     did += ["a person decides"] * _asks(trial)
     if not trial.succeeded:
         return "; ".join([*did, f"fails at {run.error.step}: {run.error.code}" if run.error else "waits"])
@@ -113,14 +129,25 @@ def table(ir: IR, analysis: Analysis, parts: Sequence[Part], trials: Sequence[Tr
         cited = max(around, key=lambda part: len(part.path)).clauses if around else None
         branch = words.partition(": ")[2]
         row = Decision(path, _most_alike_first(cited or (), f"{branch} {gives}"), branch, [], None)
-        if takers := [(trial, _results(trial, wanted)) for trial in trials if key in trial.branches]:
-            trial, results = max(takers, key=_clarity)
-            row.given = [*dict.fromkeys(each for result in results for each in _given(result, trial))]
-            row.given += [f"{name} fails" for name in trial.failing]
-            row.outcome = f"gives {gives}; " * (0 < len(gives) <= _LONGEST_VALUE and "?" not in gives)
-            row.outcome += _outcome(trial, ir, telling)
-        rows.append(row)
+        value, shown = f"gives {gives}; " * (0 < len(gives) <= _LONGEST_VALUE and "?" not in gives), {}
+        takers = [(trial, _results(trial, wanted)) for trial in trials if key in trial.branches]
+        for trial, results in _examples(takers, is_compound=len(sources) <= 1 < len(wanted)):
+            given = [*dict.fromkeys(each for result in results for each in _given(result, trial))]
+            given += [f"{name} fails" for name in trial.failing]
+            shown[tuple(given)] = replace(row, given=given, outcome=value + _outcome(trial, ir, telling))
+        rows += [*shown.values()][:_MAX_EXAMPLES] or [row]
     return rows
+
+
+def _examples(takers: Sequence[Taker], *, is_compound: bool) -> list[Taker]:
+    """Returns the clearest run. For `&&` and `||`, returns one for each comparison that decides the condition alone."""
+    found: dict[Comparison, Taker] = {}
+    ranked = sorted(takers, key=_clarity, reverse=True)
+    for trial, results in ranked if is_compound else ():
+        for each in results:
+            if Decides(each.comparison, each.holds) in trial.goals and not trial.failing:
+                found.setdefault(each.comparison, (trial, results))
+    return [*found.values()] or ranked[:1]
 
 
 def _most_alike_first(clauses: Iterable[Clause], branch: str) -> list[str]:
@@ -138,7 +165,7 @@ def _results(trial: Trial, wanted: Sequence[Comparison]) -> list[ComparisonResul
     return [result for each, result in trial.first.items() if name(each) in names]
 
 
-def _clarity(candidate: tuple[Trial, list[ComparisonResult]]) -> tuple[bool, bool, Decimal, bool, int]:
+def _clarity(candidate: Taker) -> tuple[bool, bool, Decimal, bool, int]:
     trial, results = candidate
     distance = sum((abs(each.gap) for each in results if each.is_threshold), Decimal())
     return not trial.failing, trial.succeeded, -distance, not _asks(trial), len(trial.steps)

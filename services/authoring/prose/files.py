@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from interlock.contracts import documents
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.values import Json, text_digest
 from interlock.contracts.views import Usage
 from interlock.services.authoring.dry_run.scenario_files import DryRuns, scenario_file
 from interlock.services.authoring.prose import clauses, report
+from interlock.services.authoring.prose.answers import by_clause
 from interlock.services.authoring.prose.compiling import Options, Outcome, compile_procedure
 from interlock.services.authoring.prose.model_client import ModelClient
 from interlock.services.authoring.prose.report import Report
@@ -70,9 +72,12 @@ class Job:
             "path": Path(os.path.relpath(self.prose, output.parent)).as_posix(),
             "digest": self._digest,
         }
-        outcome = await compile_procedure(self._reviewer, source, self._answers(answers), options)
+        given = by_clause(answers, [each.id for each in self._reviewer.clauses])
+        outcome = await compile_procedure(self._reviewer, source, given, options)
         review = outcome.review
-        if review.errors or outcome.questions:
+        if outcome.questions and not documents.load_value(review.text, "invalid_spec").get("steps"):
+            files = []
+        elif review.errors or outcome.questions:
             files = [write(output.with_name(f"{output.stem}.draft.yaml"), review.text)]
         else:
             files = [
@@ -80,22 +85,6 @@ class Job:
                 write(scenarios, scenario_file([each for each, _ in review.scenarios])),
             ]
         return self._report(outcome, output.with_name(f"{output.stem}.report.md"), files)
-
-    def _answers(self, given: Json) -> dict[str, str]:
-        """Reads the owner's answers.
-
-        They are given as a mapping from clause to answer, or as the list of questions with an `answer` added to each.
-        """
-        given = given.get("questions", given) if isinstance(given, dict) else given or {}
-        if isinstance(given, list) and all(
-            isinstance(each, dict) and {"clause", "answer"} <= each.keys() for each in given
-        ):
-            given = {str(each["clause"]): each["answer"] for each in given}
-        if not isinstance(given, dict):
-            raise InterlockError("invalid_input", "the answers must map each clause's id to its answer")
-        for unknown in given.keys() - {each.id for each in self._reviewer.clauses}:
-            raise InterlockError("invalid_input", f"the text has no clause {unknown!r}; has it been edited since?")
-        return {clause: str(answer) for clause, answer in given.items() if answer not in (None, "")}
 
     def _report(self, outcome: Outcome, file: Path | None, files: list[Path]) -> Report:
         found = report.report(outcome, self._reviewer.clauses)

@@ -1,5 +1,6 @@
 """Says what each line of a procedure is, as a Markdown parser reads it. This module does no I/O."""
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
@@ -36,7 +37,8 @@ class Line:
 
 
 def lines_of(text: str) -> list[Line]:
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     lines, depth = [Line(number, each) for number, each in enumerate(text.split("\n"), 1)], 0
     for token in _PARSER.parse(text):
         depth += token.nesting if token.type.startswith("list_item") else 0

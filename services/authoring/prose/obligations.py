@@ -1,4 +1,4 @@
-"""Checks a spec against its procedure without a model: citations, numbers, comparisons, undos and outcomes.
+"""Checks a spec against its procedure without a model: citations, numbers, comparisons and outcomes.
 
 A check that matches words gives a warning, unless a second fact makes it sure.
 """
@@ -9,12 +9,14 @@ from decimal import Decimal
 
 from interlock.contracts import spec as s
 from interlock.contracts.errors import path_text
+from interlock.contracts.settings import Settings
 from interlock.services.authoring.prose import parts as p
 from interlock.services.authoring.prose import terms
 from interlock.services.authoring.prose.citations import Citations
 from interlock.services.authoring.prose.clauses import OBLIGING, Clause, plain
 from interlock.services.authoring.prose.parts import Part, Standing
 from interlock.services.authoring.prose.quantities import Quantity, outcomes, quantities
+from interlock.services.authoring.prose.safeguards import Safeguards
 from interlock.services.authoring.prose.terms import Terms, Threshold
 from interlock.services.authoring.prose.violations import Violation
 from interlock.services.check import nesting
@@ -22,8 +24,6 @@ from interlock.services.check.analysis import Analysis
 
 _CONDITIONAL = re.compile(r"\b(if|when|unless|whether)\b", re.IGNORECASE)
 _AGAIN = re.compile(r"\b(retry|retries|retried|again|more times?|further)\b", re.IGNORECASE)
-_UNDO = re.compile(r"\b(undo|revert|roll(?:s|ed|ing)?(?: \w+){0,3} back|rollback)", re.IGNORECASE)
-_DENIED = re.compile(r"\b(no|not|never|cannot|without)\b[^.,;]*\b(undo|revert|roll)|n't \w* ?(undo|revert|roll)", re.I)
 _SAME_BOUNDARY = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _CONVERSIONS = {Decimal("0.01"), *map(Decimal, (7, 12, 24, 60, 100, 365, 1000, 1024, 3600, 86_400))}
 _LONGEST_OUTCOME_WORDS = 3
@@ -66,6 +66,7 @@ class Obligations:
         header: Terms,
         standings: Mapping[Clause, Standing],
         cite: Citations,
+        settings: Settings,
     ) -> None:
         self._analysis, self._parts, self._header, self._standings = analysis, parts, header, standings
         self._clauses, self._cite = list(standings), cite
@@ -75,6 +76,7 @@ class Obligations:
         self._whole_text = f" {plain(' '.join(self._words.values()))} "
         self._whole_spec = terms.together([header, *(each for part in parts for each in (part.terms, part.borrowed))])
         self._used = {usage.capability for each in analysis.family() for _, usage in each.usages()}
+        self._safeguards = Safeguards(analysis, self._whole_spec, settings)
         self._read = {name for _, reading in analysis.readings() for name in reading.names}
         self._strays = {part: self._unsupported_numbers(part, self._context(part)) for part in parts}
 
@@ -87,7 +89,7 @@ class Obligations:
             elif status == "background" and reason and (word := OBLIGING.search(clause.text)):
                 message = f'line {clause.line} says "{word[0]}", and is declared to be background'
                 yield _found("obliges", message, clause, None, sure=False)
-            elif status == "implemented" and clause.kind != "code" and (own := p.citing(self._parts, clause)):
+            elif status == "implemented" and clause.kind != "code" and (own := self._own(clause)):
                 yield from self._of_clause(clause, own)
         for part in self._parts:
             yield from self._of_part(part)
@@ -101,6 +103,14 @@ class Obligations:
             elif status == "by_tool" and not {name.strip() for name in (reason or "").split(",")} <= self._used:
                 message = f"line {next(iter(cited)).line} is left to {reason}, which is no capability that a step uses"
                 yield _found("no_tool", message, next(iter(cited)), None, sure=True)
+
+    def _own(self, clause: Clause) -> list[Part]:
+        """Returns the parts that cite a clause or, for a lead-in that none cites, those that cite its items."""
+        own = p.citing(self._parts, clause)
+        return own or [part for part in self._parts if clause.kind == "text" and clause in self._context(part)]
+
+    def _inside(self, own: Sequence[Part]) -> list[Part]:
+        return [part for part in self._parts if any(nesting.is_inside(part.path, each.path) for each in own)]
 
     def _context(self, part: Part) -> list[Clause]:
         """Returns the clauses that a part cites, with those that introduce them."""
@@ -122,7 +132,8 @@ class Obligations:
         said = terms.together(each for part in own for each in (part.terms, part.borrowed))
         found = [self._unmet(each, clause, own, said) for each in self._quantities[clause]]
         found += [self._unnamed(each, clause, own) for each in outcomes(clause.text)]
-        for kind, message, sure in dict.fromkeys(filter(None, [*found, self._not_undone(clause, own)])):
+        found += self._safeguards.missing(self._words[clause], own, self._inside(own))
+        for kind, message, sure in dict.fromkeys(filter(None, found)):
             yield _found(kind, f"line {clause.line} {message}", clause, own[0], sure=sure)
 
     def _unmet(self, quantity: Quantity, clause: Clause, own: list[Part], said: Terms) -> tuple[str, str, bool] | None:
@@ -163,6 +174,14 @@ class Obligations:
         is_limit = bool(quantity.operator or quantity.in_range)
         if not is_limit and (quantity.in_code or quantity.number in (0, 1)):
             return None
+        periods = {
+            each: text for part in own for each, text in part.terms.periods.items() if each in self._strays[part]
+        }
+        if periods and is_limit and (unit := quantity.unit_seconds):
+            # For dates, "over 30 days" is also `>= 31d`, and business days have no fixed length.
+            is_sure &= all(abs(each / unit - quantity.number) != 1 for each in periods)
+            is_sure &= not re.search("business|working", quantity.written, re.IGNORECASE)
+            return "number_missing", f"{words}, and its steps say {' and '.join(periods.values())}", is_sure
         # It is sure if the steps hold some other threshold in its place.
         replaced = any(self._strays[part] & {each.number for each in part.terms.thresholds} for part in own)
         replaced |= any(part.borrowed.thresholds for part in own)
@@ -175,37 +194,28 @@ class Obligations:
 
     def _unnamed(self, outcome: str, clause: Clause, own: list[Part]) -> tuple[str, str, bool] | None:
         written = set(plain(" ".join(self._whole_spec.words)).split())
-        near = terms.together(
-            part.terms for part in self._parts if any(nesting.is_inside(part.path, o.path) for o in own)
-        )
+        near = terms.together(part.terms for part in self._inside(own))
         wanted = set(plain(outcome).split())
         is_given_by_steps = wanted <= set(plain(" ".join(near.words)).split())
         ends_as_told = not near.endings or not {*map(plain, near.endings)}.isdisjoint(map(plain, outcomes(clause.text)))
         if is_given_by_steps or (wanted <= written and ends_as_told):
             return None
+        if other := self._swapped_with(outcome, near):
+            return "outcome_swapped", f"names {outcome!r}, and its steps have the outcome of line {other.line}", True
         is_sure = not wanted <= written and any(map(self._is_invented, near.endings))
         return "outcome_missing", f"names {outcome!r}, which is in none of its steps", is_sure
 
+    def _swapped_with(self, outcome: str, near: Terms) -> Clause | None:
+        """Returns a clause whose outcome is among the endings of `near`, and whose own steps give `outcome` instead."""
+        for other in self._clauses:
+            if theirs := {*map(plain, near.endings)}.intersection(map(plain, outcomes(other.text))):
+                given = {plain(each) for part in self._inside(self._own(other)) for each in part.terms.endings}
+                if plain(outcome) in given and theirs.isdisjoint(given):
+                    return other
+        return None
+
     def _is_invented(self, ending: str) -> bool:
         return 0 < len(plain(ending).split()) <= _LONGEST_OUTCOME_WORDS and f" {plain(ending)}" not in self._whole_text
-
-    def _not_undone(self, clause: Clause, own: list[Part]) -> tuple[str, str, bool] | None:
-        text = self._words[clause]
-        if not (word := _UNDO.search(text)) or _DENIED.search(text):
-            return None
-        inside = [part for part in self._parts if any(nesting.is_inside(part.path, each.path) for each in own)]
-        effects = [each for part in inside for each in part.facts.effects().values()]
-        tools = [self._analysis.catalog[each.effect] for each in effects]
-        if any(isinstance(part.facts.step, s.UndoStep) or part.facts.callee for part in inside) or any(
-            _UNDO.search(plain(f"{tool.name} {tool.description}")) for tool in tools if not tool.can_undo
-        ):
-            return None
-        steps = [facts.step for each in self._analysis.family() for facts in each.facts.values()]
-        can_undo = any(isinstance(each, s.EffectStep) and each.rollback == "tool" for each in steps)
-        # An effect in a branch may be what makes up for an earlier one.
-        makes_up = any(isinstance(part.facts.step, s.EffectStep) and "then" in part.path for part in own)
-        is_sure = can_undo and not makes_up and not any(isinstance(each, s.UndoStep) for each in steps)
-        return "undo_missing", f'says "{word[0]}", and none of its steps is an `undo`', is_sure
 
     def _must_be_used(self, part: Part) -> bool:
         """A procedure may ask for a look-up or an acknowledgement, and decide nothing by it."""
@@ -251,7 +261,7 @@ class Obligations:
         for number in sorted(self._strays[part]):
             is_threshold = any(each.number == number and each.operator[0] in "<>" for each in part.terms.thresholds)
             source = "the text does not" if number in nowhere else "its clauses do not"
-            message = f"uses {_shown(number)}, which {source} give"
+            message = f"uses {part.terms.periods.get(number) or _shown(number)}, which {source} give"
             yield found("number_invented", message, sure=is_threshold and number in nowhere)
         if any(outcomes(self._words[each]) for each in part.clauses):
             for ending in filter(self._is_invented, sorted(part.terms.endings)):

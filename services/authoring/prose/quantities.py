@@ -59,6 +59,8 @@ _SUBJECT = re.compile(r"\b([a-z][a-z0-9]*(?:_[a-z0-9]+)+)`?\s*(?:[<>]=?|[≤≥]
 _CODE = re.compile(r"`[^`]*`")
 _OUTCOME = re.compile(r"[\"“]([^\"”]{2,40})[\"”]|(?<!\w)'([^']{2,40})'(?!\w)")
 _CONSTANT = re.compile(r"`([A-Z]{2,}(?:_[A-Z]+)*)`|(?<![$\w])([A-Z]{2,}(?:_[A-Z]+)+)\b")
+_SPACED_MONEY = re.compile(r"([$€£]) ?(\d{1,3}(?: \d{3}\b)+|\d{1,3}(?:\.\d{3})+(?=,\d\d\b)|\d+)(?:,(\d\d)\b(?!,\d))?")
+_BAN = re.compile(r"\b(?:never|not|don't)\b[^.,;]*$")
 _CONTEXT = 40
 
 
@@ -74,6 +76,11 @@ class Quantity:
     """The field that the text compares with the number, where it writes one, as in `age_days < 30`."""
     in_range: bool = False
     in_code: bool = False
+
+    @property
+    def unit_seconds(self) -> Decimal | int | None:
+        """The length of its unit, if that is a time of fixed length."""
+        return None if self.unit in ("month", "year") else _SECONDS.get(self.unit)
 
     @property
     def values(self) -> set[Decimal]:
@@ -114,7 +121,13 @@ def _quantity(match: re.Match[str], text: str) -> Quantity:
     return Quantity(match[0].strip(), number, unit, next(iter(operators), None), subject and subject[1], False, in_code)
 
 
+def _plain_money(found: re.Match[str]) -> str:
+    """Writes "€ 1 500,00" and "€1.500,00" as "€1500.00"."""
+    return found[1] + re.sub(r"\D", "", found[2]) + (f".{found[3]}" if found[3] else "")
+
+
 def quantities(text: str) -> list[Quantity]:
+    text = _SPACED_MONEY.sub(_plain_money, text)
     text = _IDIOM.sub(lambda found: _IDIOMS[found[0].lower()], _REFERENCE.sub(" ", text))
     text = re.sub(r"(?<=\d)[x\N{MULTIPLICATION SIGN}](?=\d)", " by ", text)
     text = _ONE_OF.sub(lambda found: f"{0.5 if found[1] else 1} {found[2]}", text)
@@ -126,7 +139,14 @@ def quantities(text: str) -> list[Quantity]:
             # In "30-50%" and "$10 to 20", the one unit is that of both ends.
             found[index - 1] = replace(low, unit=low.unit or high.unit, in_range=True)
             found[index] = replace(high, unit=high.unit or low.unit, in_range=True)
-    return found
+    # "Never pay twice" sets no limit of two.
+    return [
+        each
+        for each, match in zip(found, matches, strict=True)
+        if each.written != _IDIOMS["twice"]
+        or each.operator
+        or not _BAN.search(text[: match.start()][-_CONTEXT:].lower())
+    ]
 
 
 def outcomes(text: str) -> list[str]:

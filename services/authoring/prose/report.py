@@ -16,6 +16,8 @@ from interlock.services.authoring.prose.violations import Violation
 
 _STATUSES = {"implemented": "implemented", "background": "background", "by_tool": "done by a tool"}
 _MAX_QUOTED = 3
+# The report is also read as plain text, so `a <= b && c` is left as it is.
+_MARKDOWN = re.compile(r"[\\`*\[\]|~]|<(?!=? )|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 
 
 class ClauseReport(Struct):
@@ -88,11 +90,19 @@ def report(outcome: Outcome, clauses: Sequence[Clause]) -> Report:
 
 
 def _cell(text: object) -> str:
-    return re.sub(r"([\\`*\[\]<>|&!#~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(str(text).split()))
+    return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(text).split()))
 
 
 def _row(cells: Iterable[object]) -> str:
     return f"| {' | '.join(map(_cell, cells))} |"
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _listed(found: Violation) -> str:
+    return found.layer.replace("_", " ") + f", {found.clause}" * bool(found.clause) + f": {found.message}"
 
 
 def verdict(found: Report) -> str:
@@ -104,6 +114,8 @@ def verdict(found: Report) -> str:
         words += f"; {found.not_implemented} of {len(found.clauses)} clauses {verb} NOT implemented"
     if any(each.kind == "nothing_succeeds" for each in (*found.breaches, *found.warnings)):
         words += "; no scenario succeeds"
+    if found.ok and found.warnings:
+        words += f"; {_counted(len(found.warnings), 'warning')} to read"
     return words
 
 
@@ -112,7 +124,8 @@ def _decisions(found: Report) -> Iterator[str]:
     yield from ("| The text | In the spec | For example | The run then |", "|---|---|---|---|")
     texts, last = {each.id: each for each in found.clauses}, None
     for each in found.decisions:
-        quoted = " ".join(f"({texts[name].line}) {texts[name].text}" for name in each.clauses[:_MAX_QUOTED])
+        shown = sorted(each.clauses[:_MAX_QUOTED], key=[*texts].index)
+        quoted = " ".join(f"({texts[name].line}) {texts[name].text}" for name in shown)
         quoted += f" (and {len(each.clauses) - _MAX_QUOTED} more)" * (len(each.clauses) > _MAX_QUOTED)
         yield _row(
             ["" if quoted == last else quoted, each.branch, ", ".join(each.given), each.outcome or "NOT REACHED"]
@@ -138,7 +151,7 @@ def _burden(found: Report) -> Iterator[str]:
         heaviest = (max((getattr(step, metric) for step in each.steps), default=0) for each in both)
         yield _row([f"{metric}, the workflow", *(getattr(each, metric) for each in both)])
         yield _row([f"{metric}, its heaviest step", *heaviest])
-    cost = f"{found.calls} model calls: {found.usage.tokens:,} tokens (${found.usage.usd:.4f}), "
+    cost = f"{_counted(found.calls, 'model call')}: {found.usage.tokens:,} tokens (${found.usage.usd:.4f}), "
     cost += f"and {found.cached.tokens:,} "
     cost += (
         f"from earlier replies, in {found.seconds:.0f}s. {found.compared} of {found.scenarios} scenarios were compared"
@@ -151,10 +164,11 @@ def markdown(found: Report, title: str) -> str:
     aside = [each for each in found.clauses if each.status == "not_implemented" and each.set_aside]
     lists = {
         "Questions": [f"{each['clause']}: {each['question']}" for each in found.questions],
-        "Errors": [f"{each.layer}: {each.message}" for each in found.breaches if not found.questions],
+        "Errors": [_listed(each) for each in found.breaches if not found.questions],
         "Not implemented": [f"line {each.line}: {each.text} ({each.set_aside})" for each in aside],
-        "Warnings": [f"{each.layer}: {each.message}" for each in found.warnings],
+        "Warnings": [_listed(each) for each in found.warnings],
     }
     blocks += [[f"## {name}", "", *(f"- {_cell(each)}" for each in items)] for name, items in lists.items() if items]
-    blocks += [*[_decisions(found)] * bool(found.decisions), _clauses(found), _burden(found)]
+    blocks += [*[_decisions(found)] * bool(found.decisions), _clauses(found)]
+    blocks += [_burden(found)] * bool(found.calls and found.burden.steps)
     return "\n\n".join(map("\n".join, blocks)) + "\n"

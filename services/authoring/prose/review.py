@@ -110,7 +110,10 @@ class Reviewer:
             review.parts = parts.parts_of(analysis, document, self.cite)
             review.standings = parts.standings(self.clauses, review.parts, analysis.spec.source, self.cite)
             header = parts.header_terms(analysis, document)
-            review.found += Obligations(analysis, review.parts, header, review.standings, self.cite).violations()
+            settings = self.project.settings
+            review.found += Obligations(
+                analysis, review.parts, header, review.standings, self.cite, settings
+            ).violations()
             review.layers.append("obligations")
         return review
 
@@ -144,7 +147,8 @@ class Reviewer:
             severity: Severity = "error" if self.model_client else "warning"
             yield Violation("scenarios", "nothing_succeeds", message, severity=severity)
         for failure in {each.step: each for each in failures if each.code == "expression_error"}.values():
-            message = f"with some made-up values, {failure.step} fails: {failure.message}"
+            name = next((part.name for part in review.parts if path_text(part.path) == failure.path), failure.step)
+            message = f"with some made-up values, {name} fails: {failure.message}"
             yield Violation("scenarios", "expression_error", message, None, failure.path, "warning")
         for each in (each for each in review.decisions if each.outcome is None):
             message = f"no scenario was found in which {each.branch}"

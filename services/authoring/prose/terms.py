@@ -37,6 +37,8 @@ class Terms:
     thresholds: set[Threshold] = field(default_factory=set)
     bounds: set[Decimal] = field(default_factory=set)
     """The limits on repeats, such as a loop's `max`."""
+    periods: dict[Decimal, str] = field(default_factory=dict)
+    """The durations inside comparisons by `<` or `>`: their seconds, and how they are written."""
     names: set[str] = field(default_factory=set)
     """The fields and artifacts that it reads."""
     words: set[str] = field(default_factory=set)
@@ -92,6 +94,10 @@ def _names(node: syntax.Node) -> frozenset[str]:
     return frozenset(each.name for each in syntax.walk(node) if each.kind in ("ident", "select", "has"))
 
 
+def _texts(node: syntax.Node) -> list[str]:
+    return [each.value for each in syntax.walk(node) if each.kind == "constant" and isinstance(each.value, str)]
+
+
 def terms_of(written: Json, options: Json, readings: Iterable[Reading]) -> Terms:
     """Extracts terms from a step's own part of the document, from its options, and from its expressions."""
     terms = Terms()
@@ -105,7 +111,8 @@ def terms_of(written: Json, options: Json, readings: Iterable[Reading]) -> Terms
         assert reading.tree
         nodes = list(syntax.walk(reading.tree))
         texts = [each.replace(reading.source, " ") for each in texts]
-        texts += [node.value for node in nodes if node.kind == "constant" and isinstance(node.value, str)]
+        # The 30 in '30h' does not meet "30 days".
+        texts += [text for text in _texts(reading.tree) if not numbers_in(text)]
         terms.names |= _names(reading.tree)
         places = {id(node.children[-1]) for node in nodes if node.kind == "call" and node.name in _MECHANICAL}
         for node in nodes:
@@ -113,6 +120,8 @@ def terms_of(written: Json, options: Json, readings: Iterable[Reading]) -> Terms
                 terms.numbers |= numbers_in(node.value)
             elif node.kind == "call" and (operator := node.name.strip("_")) in _MIRRORED:
                 left, right = node.children
+                if operator[0] in "<>":
+                    terms.periods |= {seconds: text for text in _texts(node) for seconds in numbers_in(text)}
                 for side, other, facing in ((right, left, operator), (left, right, _MIRRORED[operator])):
                     if (number := _constant(side)) is not None:
                         terms.numbers.add(number)

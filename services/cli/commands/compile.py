@@ -8,7 +8,7 @@ from typer import Argument, Option
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.views import StepBurden, Usage
 from interlock.services.cli import text
-from interlock.services.cli.invocation import Invocation, run_async
+from interlock.services.cli.invocation import Invocation, name_of, run_async
 from interlock.services.cli.terminal import DONE, FAILED, WAITING
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def compile_(
 ) -> int:
     """Turn a written procedure into a checked spec, with its scenarios and a report."""
     from interlock.services.authoring.prose import report
+    from interlock.services.authoring.prose.answers import parse as parse_answers
     from interlock.services.authoring.prose.compiling import Options
     from interlock.services.authoring.prose.files import Job
 
@@ -55,13 +56,17 @@ def compile_(
         options = Options(
             repairs, StepBurden(id="", cyclomatic=max_cyclomatic, context_tokens=max_context, live_artifacts=0)
         )
-        found = run_async(
-            job.compile(
-                output or prose.with_suffix(".yaml"), call.read_value(answers) if answers else None, options, force
-            )
-        )
+        try:
+            given = parse_answers(call.read_text(answers)) if answers else None
+        except InterlockError as error:
+            error.source = name_of(answers or "-")
+            raise
+        found = run_async(job.compile(output or prose.with_suffix(".yaml"), given, options, force))
     lines = _findings(found)
     lines += ["answer them in a file, as `CLAUSE: answer`, and pass it with --answers"] * bool(found.questions)
+    if found.ok and found.decisions and not found.compared:
+        where = "the report" if found.files else "the report, which --output writes"
+        lines.append(f"with no model, an inverted condition passes: read the table of decisions in {where}")
     cost = f"{text.count(found.usage.tokens, 'token')}, ${found.usage.usd:.4f}, {found.seconds:g}s"
     lines += [f"wrote {', '.join(found.files)}"] * bool(found.files)
     lines.append(f"{prose}: {report.verdict(found)}. {cost}")

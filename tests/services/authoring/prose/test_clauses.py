@@ -1,6 +1,7 @@
 """Splitting a text into clauses, citing them, and reading their quantities."""
 
 import re
+import unicodedata
 from decimal import Decimal
 
 import pytest
@@ -124,6 +125,11 @@ def test_the_forms_of_a_citation():
         ("5 days or more, within half an hour", [(">=", "120"), ("<=", "30")]),
         ("retry twice; once it passes, stop", [(None, "2")]),
         ("under 2 GB at 640x480", [("<", "2048"), (None, "640"), (None, "480")]),
+        (
+            "over € 1 500,00, under €2.000,50, $3,000 or $4, 500",
+            [(">", "1500"), ("<", "2000.5"), (None, "3000"), (None, "4"), (None, "500")],
+        ),
+        ("never pay twice, and do not ask more than twice", [(">", "2")]),
         ("see section 4.2, UTF-8, v1.2.3 and https://example.com/7", []),
     ],
 )
@@ -135,3 +141,23 @@ def test_ranges_units_and_number_words(text, expected):
 
 def test_a_command_in_backticks_is_no_outcome():
     assert outcomes('Run `git commit -m "fix"`, then say "done" or `FAILED`.') == ["done", "FAILED"]
+
+
+def test_a_word_processors_items_are_clauses_of_their_own_and_keep_their_released_id():
+    items = ["Pay the claim by bank transfer, on the same day if at all possible", "Say so", "File it", "Close it"]
+    text = "Then:\n" + "".join(
+        f"{mark}\t{item}\n" for mark, item in zip(["•", "\uf0b7", "o", "b)"], items, strict=True)
+    )
+    _, *found = every = clauses.split(text)
+    assert [(each.text, each.lead_in) for each in found] == [
+        (each, 0) for each in (*items[:2], "o File it", "b) Close it")
+    ]
+    assert list(Citations(every)(clauses.id_of(text.partition(":")[2]))) == found
+
+
+def test_decomposed_accents_and_non_breaking_spaces_change_nothing():
+    text = "# Café rules\n\n1. Say “périmé”.\n\n<!-- draft -->\n</details>\n"
+    found = clauses.split(text)
+    assert clauses.split(unicodedata.normalize("NFD", text).replace(" ", "\N{NO-BREAK SPACE}")) == found
+    assert [each.normative for each in found] == [False, True, False, False]
+    assert list(Citations(found)(clauses.id_of("Say pe rime"))) == [found[1]]

@@ -5,10 +5,11 @@ import re
 from functools import partial
 
 import pytest
+from markdown_it import MarkdownIt
 
 from interlock.contracts.errors import InterlockError
 from interlock.services.authoring.dry_run.scenario_files import DryRuns
-from interlock.services.authoring.prose import clauses
+from interlock.services.authoring.prose import answers, clauses
 from interlock.services.authoring.prose.guide import GUIDE
 from interlock.services.cli.examples import copy_example
 from tests.support.engine import spec
@@ -267,6 +268,25 @@ def test_the_command_exits_3_with_the_models_own_question_and_overwrites_nothing
     question = {"clause": clauses.split("Fax the <b>form</b> | today.")[0].id, "question": "Which tool sends a fax?"}
     model.says({"spec": {}, "questions": [question], "examples": []})
     assert shell.json("compile", "fax.md", status=3)["questions"] == [question]
-    assert r"Fax the \<b\>form\</b\> \| today." in (shell.folder / "fax.report.md").read_text()
+    shown = MarkdownIt("commonmark").enable("table").render((shell.folder / "fax.report.md").read_text())
+    assert "<td>Fax the &lt;b&gt;form&lt;/b&gt; | today.</td>" in shown
+    assert not (shell.folder / "fax.draft.yaml").exists()
+    (shell.folder / "answers.txt").write_text(f"{question['clause']}: None: see memo #4.\n")
+    model.says({"spec": {}, "questions": [question], "examples": []})
+    shell("compile", "fax.md", "--answers", "answers.txt", status=3)
+    assert "The owner adds: None: see memo #4.>>" in model.requests[-1]["messages"][1]["content"]
     assert "exists" in shell("compile", "fax.md", "--output", "support.yaml", status=2).err
     assert "cites no clause" in shell("compile", "--verify", "support.yaml", "fax.md", status=1).out
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("c41f0a: Yes: over 14, see #4\r\n\r\nc9b27e: no", {"c41f0a": "Yes: over 14, see #4", "c9b27e": "no"}),
+        ('# From Ann\nc41f0a:"Old" means\n14 days.\nc41f0a: >14', {"c41f0a": '"Old" means 14 days. >14'}),
+        ('c41f0a: "It\'s: 14"\nc9b27e: >\n  Two\n  lines.\n', {"c41f0a": "It's: 14", "c9b27e": "Two lines."}),
+        ('[{"clause": "c41f0a", "answer": 14}, {"clause": "c9b27e", "answer": ""}]', {"c41f0a": "14"}),
+    ],
+)
+def test_an_answer_is_kept_word_for_word(typed, meant):
+    assert answers.by_clause(answers.parse(typed), ["c41f0a", "c9b27e"]) == meant

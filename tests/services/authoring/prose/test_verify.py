@@ -2,10 +2,12 @@
 
 import json
 import re
+import unicodedata
 
 import pytest
 
 from interlock.contracts import documents
+from interlock.contracts.settings import Settings
 from interlock.services.authoring.prose import clauses
 from interlock.services.authoring.prose.guide import GUIDE
 from interlock.services.authoring.prose.review import Reviewer
@@ -131,7 +133,9 @@ async def test_the_verdict_counts_what_is_not_implemented_and_the_report_has_eve
     assert [(each.line, each.status) for each in report.clauses] == list(enumerate(statuses, 1))
     assert (report.ok, [each.kind for each in report.warnings], scripted.model.requests) == (True, ["obliges"], [])
     written = (scripted.engine.folder / "report.md").read_text()
-    assert written.splitlines()[0].endswith("it passed: compiler, obligations; 1 of 7 clauses is NOT implemented")
+    assert written.splitlines()[0].endswith(
+        "it passed: compiler, obligations; 1 of 7 clauses is NOT implemented; 1 warning to read"
+    )
     assert "| Phone the customer | **not implemented** | CANNOT BE EXPRESSED |" in written
 
     source["by_tool"]["5"] = "orders.find"
@@ -185,3 +189,100 @@ def test_init_writes_the_guide_and_keeps_one_that_exists(shell):
     shell("init")
     written = [(shell.folder / name).read_text() for name in ("new/AGENTS.md", "AGENTS.md", "INTERLOCK.md")]
     assert written == [GUIDE, "Ours.", GUIDE]
+
+
+CLAIMS = """1. Look up the claim. If it was lost more than thirty days ago, answer "périmé".
+2. It is "small" where:
+(a) it is under €1 500,00.
+3. Book a van, and reserve the money.
+4. Pay it. A supervisor must approve this. Never pay twice.
+5. If that fails, release the reserve, cancel the van and answer "unpaid". Otherwise answer "paid".
+"""
+APPROVAL, UNDO = ", approval: {role: supervisor}", "{undo: [van, reserve]}, "
+SETTLE = f"""
+    - {{clause: "1", id: claim, call: claims.get}}
+    - {{clause: "1", if: "now() > timestamp(claim.lost) + duration('30d')", then: [end: périmé]}}
+    - {{clause: it is under, if: claim.euros < 1500, then: [end: small]}}
+    - {{clause: "3", id: van, effect: vans.book, key: v, rollback: tool}}
+    - {{clause: "3", id: reserve, effect: ledger.reserve, key: r, rollback: tool}}
+    - clause: "5"
+      try: [{{clause: "4", id: pay, effect: bank.pay, key: p, rollback: none{APPROVAL}}}]
+      catch: [then: [{UNDO}end: unpaid]]
+    - {{clause: "5", end: paid}}
+"""
+
+
+def claims_project(*rules):
+    tools = {name: {"effect": "undoable", "gives": "string"} for name in ("vans.book", "ledger.reserve")}
+    tools["bank.pay"] = {"effect": "final", "gives": "string"}
+    project = project_with(tools | {"claims.get": {"gives": {"lost": "string", "euros": "integer"}}})
+    people = {"bot": {"roles": ["desk"]}, "boss": {"roles": ["supervisor"]}}
+    project.settings = Settings.model_validate({"principals": people, "policy": [{"name": "a", "allow": "*"}, *rules]})
+    return project
+
+
+@pytest.mark.parametrize(
+    ("changes", "errors", "warnings"),
+    [
+        ({}, [], []),
+        ({UNDO: ""}, ["undo_missing"], []),
+        ({"[van, reserve]": "[reserve]"}, [], ["undo_missing"]),
+        ({APPROVAL: ""}, ["approval_missing"], []),
+        ({"role: supervisor": "role: desk"}, [], ["role_differs"]),
+        ({"30d": "720h"}, [], []),
+        ({"30d": "30h"}, ["number_missing"], ["number_invented"]),
+        ({"30d": "31d", "now() >": "now() >="}, [], ["number_missing", "number_invented"]),
+        ({"end: périmé": "end: X", "end: small": "end: périmé", "X": "small"}, ["outcome_swapped"] * 2, []),
+    ],
+)
+def test_careless_edits_of_a_faithful_spec(changes, errors, warnings):
+    steps = SETTLE
+    for old, new in changes.items():
+        steps = steps.replace(old, new)
+    assert alarms(claims_project(), unicodedata.normalize("NFD", CLAIMS), steps) == (errors, warnings)
+
+
+def test_policy_may_ask_for_the_approval_and_cancelling_may_be_a_change_of_its_own():
+    rule = {"name": "b", "require_approval": "bank.*", "approvers": "supervisor"}
+    assert alarms(claims_project(rule), CLAIMS, SETTLE.replace(APPROVAL, "")) == ([], [])
+    by_effect = SETTLE.replace(UNDO, "{id: back, effect: vans.book, key: b, rollback: tool}, ")
+    assert alarms(claims_project(), CLAIMS, by_effect) == ([], [])
+
+
+async def test_the_table_shows_amounts_and_each_comparison_that_decides(scripted, engine):
+    @engine.tools.effect("bank.pay")
+    def pay(cents: int, note: str) -> None: ...
+
+    steps = """
+        - {clause: "1", if: x < 10 || x > 50, then: [end: no way]}
+        - {clause: "1", id: pay, effect: bank.pay, with: {cents: "${x}", note: hi}, key: k, rollback: none}
+        - {clause: "1", end: paid}
+    """
+    report = await scripted.verify("1. Pay 10 to 50.", steps, inputs={"x": {"schema": {"type": "integer"}}})
+    assert {each.given[0]: each.outcome for each in report.decisions} == {
+        "x is 9": '"no way"',
+        "x is 51": '"no way"',
+        "x is 10": 'bank.pay (cents 10); "paid"',
+        "x is 50": 'bank.pay (cents 50); "paid"',
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "condition", "edges"),
+    [
+        ("date", "now() - timestamp(x.at) > duration('30d')", {"2025-12-01", "2025-12-02"}),
+        ("date", "x.at >= '2025-06-01'", {"2025-06-01", "2025-05-31"}),
+        ("date-time", "timestamp(x.at) + duration('48h') < now()", {"2025-12-29T23:59:59Z", "2025-12-30T00:00:00Z"}),
+        ("duration", "x.at <= duration('90m')", {"PT1H30M", "PT1H30M1S"}),
+    ],
+)
+async def test_a_limit_in_time_is_tried_at_its_edge_and_every_value_keeps_its_format(scripted, kind, condition, edges):
+    formats = {"at": kind, "amount": "decimal"}
+    fields = {name: {"type": "string", "format": each} for name, each in formats.items()}
+    steps = [{"clause": "1", "if": each, "then": [{"end": each}]} for each in (condition, "x.amount > 5")]
+    inputs = {"x": {"schema": {"type": "object", "properties": fields, "required": [*fields]}}}
+    reviewer = Reviewer(scripted.engine.project(), "bot", clauses.split("1. Decide."), None)
+    review = reviewer.check(json.dumps(spec(json.dumps([*steps, {"clause": "1", "end": "no"}]), inputs=inputs)))
+    await reviewer.run(review, [], thorough=True)
+    assert edges <= {scenario["inputs"]["x"]["at"] for scenario, _ in review.scenarios}
+    assert [each for each in review.found if each.layer == "scenarios"] == []
