@@ -7,6 +7,10 @@ import yaml
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.values import Json
 
+_LONGEST_INLINE = 60
+_WIDTH = 2**20
+"""So wide that no text is folded."""
+
 
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: object) -> bool:
@@ -20,8 +24,18 @@ _Dumper.add_representer(
 )
 
 
+def _mapping(dumper: _Dumper, value: dict[str, Json]) -> yaml.MappingNode:
+    """Writes a mapping with one entry a line, unless all of it is short."""
+    node = dumper.represent_dict(value)
+    node.flow_style = node.flow_style and len(str(value)) <= _LONGEST_INLINE
+    return node
+
+
+_Dumper.add_representer(dict, _mapping)
+
+
 def as_yaml(value: Json) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=_WIDTH)
 
 
 def write(file: Path, text: str) -> Path:

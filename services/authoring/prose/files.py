@@ -42,7 +42,9 @@ class Job:
             ModelClient(self.project, self.model, self.principal, self.budget, self.on_progress) if self.model else None
         )
         self._digest = text_digest(text)
-        self._reviewer = Reviewer(self.project, self.principal, clauses.split(text), self.model_client)
+        self._reviewer = Reviewer(
+            self.project, self.principal, clauses.split(text), self.model_client, self.on_progress
+        )
 
     async def verify(self, spec: Path, report_to: Path | None) -> Report:
         review = self._reviewer.check(read_text(spec, "invalid_spec"))
@@ -54,7 +56,6 @@ class Job:
                 seeds += runs.read(file)
             except InterlockError:
                 self.on_progress(f"{file} does not fit the spec, and is not used; `interlock test` says why")
-        self.on_progress("trying scenarios")
         await self._reviewer.run(review, seeds, thorough=True)
         return self._report(Outcome(review), report_to, [])
 

@@ -1,8 +1,9 @@
 """Reviews whether a spec follows its text: the compiler, obligations and scenarios, and then a model's two layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 
 from interlock.contracts import policy
 from interlock.contracts.capabilities import Catalog
@@ -25,6 +26,7 @@ from interlock.services.parse.stage import parse
 from interlock.services.project import Project
 
 _TRIALS = 600
+_TRIALS_PER_NOTE = 50
 _WORKFLOW_KEYS = ("intent", "inputs", "capabilities", "output")
 
 
@@ -75,6 +77,7 @@ class Reviewer:
     principal: str
     clauses: Sequence[Clause]
     model_client: ModelClient | None
+    on_progress: Callable[[str], None] = lambda words: None
 
     @cached_property
     def cite(self) -> Citations:
@@ -131,8 +134,14 @@ class Reviewer:
         ir, analysis = review.compiled.ir, review.compiled.analysis
         assert ir is not None and analysis is not None
         runs, trials = DryRuns(self.project, review.text, self.principal), []
+        started = count()
+
+        def on_trial() -> None:
+            if (done := next(started)) % _TRIALS_PER_NOTE == 0:
+                self.on_progress("trying scenarios" + f": {done} of at most {_TRIALS + len(seeds)}" * bool(done))
+
         try:
-            review.scenarios, search = await runs.search(seeds, _TRIALS, lambda: None, anew=True)
+            review.scenarios, search = await runs.search(seeds, _TRIALS, on_trial, anew=True)
             trials = [each for each in search.trials.values() if each]
         except InterlockError as error:
             review.found.append(Violation("scenarios", "no_scenario", error.message, severity="warning"))

@@ -30,6 +30,7 @@ class Scripted:
         self.engine, self.model, self.drafts, self.follow = engine, model, [], follow
         self.verdict = {"reasoning": "I read it.", "findings": [], "differences": []}
         self.spec, self.asked = engine.folder / "returns.yaml", {"draft": [], "follow": [], "judge": []}
+        self.notes = []
         model.respond = self.respond
 
         @engine.tools.read("orders.get")
@@ -53,7 +54,7 @@ class Scripted:
 
     def job(self, prose, budget=0, model="llm"):
         (file := self.engine.folder / "returns.md").write_text(prose)
-        return Job(self.engine.project(), "bot", file, model, Usage(budget), lambda words: None)
+        return Job(self.engine.project(), "bot", file, model, Usage(budget), self.notes.append)
 
     async def compile(self, prose, *drafts, answers=None, budget=0, repairs=3):
         self.drafts += drafts

@@ -290,3 +290,11 @@ def test_the_command_exits_3_with_the_models_own_question_and_overwrites_nothing
 )
 def test_an_answer_is_kept_word_for_word(typed, meant):
     assert answers.by_clause(answers.parse(typed), ["c41f0a", "c9b27e"]) == meant
+
+
+async def test_the_search_tells_its_progress_and_each_reason_is_written_on_its_own_line(scripted, monkeypatch):
+    monkeypatch.setattr("interlock.services.authoring.prose.review._TRIALS_PER_NOTE", 2)
+    reasons = {"Returns": "It is the title.", "Purpose": "It only explains. " * 9 + "That is all."}
+    assert (await scripted.compile(PROSE, draft(source={"background": reasons}))).ok
+    assert {f"    {key}: {each}" for key, each in reasons.items()} <= {*scripted.spec.read_text().splitlines()}
+    assert scripted.notes[:3] == ["drafting", "trying scenarios", "trying scenarios: 2 of at most 600"]
