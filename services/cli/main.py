@@ -1,5 +1,6 @@
 """The entry point of the `interlock` program, which registers the commands and turns failures into exit statuses."""
 
+import faulthandler
 import gc
 import sys
 from importlib import import_module
@@ -48,6 +49,8 @@ def main() -> NoReturn:
 
         print(f"interlock {version('interlock')}")
         sys.exit(0)
+    # A tool that crashes the process is then named, by file and line, on standard error.
+    faulthandler.enable(2, all_threads=False)
     # Imports make many objects and no garbage, so collecting among them only slows the start.
     gc.disable()
     app = application()
