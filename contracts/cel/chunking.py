@@ -64,6 +64,11 @@ def chunked(serialized: bytes) -> bytes:
     return _each(_each(_expression, 2), 2)(serialized)
 
 
+def with_root(serialized: bytes, root: bytes) -> bytes:
+    """Replaces the whole tree of such a `ParsedExpr` with the `Expr` message `root`."""
+    return _each(_each(lambda _: root, 2), 2)(serialized)
+
+
 def _expression(data: bytes) -> bytes:
     return _edited(data, _CHILDREN)
 

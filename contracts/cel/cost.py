@@ -9,14 +9,16 @@ is counted, because the library frees little before the end.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
-from interlock.contracts.cel import chunking, patterns, rewriting
+from interlock.contracts.cel import chunking, operations, patterns, rewriting, spans
 from interlock.contracts.cel.notes import Operation
 from interlock.contracts.cel.sizes import SCALAR, SLOT, Fields, Items, Known, Part, Scalar, Size, Sum, Text, either
 from interlock.contracts.cel.syntax import MESSAGE, Node
+from interlock.contracts.cel.totals import Scope, Value
 
 MAX_TIME_NS, MAX_MEMORY_BYTES = 3e9, 160e6
 # These two limits are the library's.
@@ -24,6 +26,8 @@ _MAX_ITERATIONS, _MAX_RANGE = 10_000, 1_000_000
 _NODE_NS, _PYTHON_CALL_NS = 100, 5000
 # The nanoseconds for each unit of weight: to compare it, to hand it to Python, and to read it as decimals or times.
 _COMPARE_NS, _CONVERT_NS, _BY_VALUE_NS = 0.4, 6, 90
+# The same, to hand Python a list that it has parsed before.
+_SEARCH_NS = 12
 _LONGEST_SCALAR_TEXT, _LONGEST_FORMATTED_NUMBER = 64, 1400
 _MAX_NEEDLES = 20
 _ERROR_BYTES = 140
@@ -32,7 +36,7 @@ _COMPARISONS = frozenset({"_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "startsW
 _LOGICAL = frozenset({"_&&_", "_||_", "!_", "@not_strictly_false", "hasValue", "type", "optional.none", "none"})
 _UNCHANGED = frozenset({"dyn", "value", "of", "optional.of", "ofNonZeroValue", "-_", "abs"})
 _READS_TEXT = frozenset({"int", "uint", "double", "bool", "timestamp", "duration", "ceil", "floor", "round", "trunc"})
-_SAME_TEXT = frozenset({"trim", "substring", "charAt"})
+_SAME_TEXT = frozenset({"trim", "substring"})
 _IN_PYTHON = frozenset({"sum", "to_minor", "from_minor", "round_decimal", "_timestamp_", "_duration_"})
 
 
@@ -41,64 +45,40 @@ class Estimate(NamedTuple):
 
     time_ns: float
     memory_bytes: float
+    result_weight: float
     builds_long_list: bool
     """Whether the figures hold only for the expression's `chunking.chunked` form."""
+    loops_over_mapping: bool
+    """Whether the value may depend on the order of a mapping's keys, which is not fixed."""
 
     @property
     def is_within_limits(self) -> bool:
         return self.time_ns <= MAX_TIME_NS and self.memory_bytes <= MAX_MEMORY_BYTES
 
 
-class _Value(NamedTuple):
-    """What a node may give: at most `size` each time, and the weight `total` over all of its `runs`.
-
-    The total keeps one large item from counting as if every item were as large.
-    """
-
-    size: Size
-    total: float
-    runs: float
-
-    @property
-    def chars(self) -> float:
-        return min(self.runs * self.size.chars, self.total)
-
-    @property
-    def entries(self) -> float:
-        return min(self.runs * self.size.length, self.total / SLOT)
-
-
-class _Scope(NamedTuple):
-    """How often a node runs, and the macros' variables that it can read."""
-
-    runs: float
-    variables: Mapping[str, _Value]
-
-    def value(self, size: Size, total: float | None = None) -> _Value:
-        most = self.runs * size.weight
-        return _Value(size, most if total is None else min(total, most), self.runs)
-
-
 class _OverLimit(Exception):
     pass
 
 
-def estimate(tree: Node, size_of: Callable[[str], Size]) -> Estimate:
-    """Returns the most that evaluating the tree can take, given the size of each variable that it reads."""
-    estimator = _Estimator(size_of)
-    try:
-        result = estimator.value(tree, _Scope(1, {}))
-        estimator.spend(2 * _CONVERT_NS * result.total, 3 * result.total)
-    except _OverLimit:
-        pass
-    return Estimate(estimator.time_ns, estimator.memory_bytes, estimator.builds_long_list)
+def estimate(tree: Node, size_of: Callable[[str], Size], measured: Mapping[int, Size] | None = None) -> Estimate:
+    """Returns the most that evaluating the tree can take, given the size of each variable that it reads.
+
+    `measured` has the actual sizes of some of the tree's nodes, by their `id`.
+    """
+    found, weight = _Estimator(size_of, measured or {}), math.inf
+    with suppress(_OverLimit):
+        weight = found.value(tree, Scope(1, {})).total
+        found.spend(2 * _CONVERT_NS * weight, 3 * weight)
+    return Estimate(found.time_ns, found.memory_bytes, weight, found.builds_long_list, found.loops_over_mapping)
 
 
 class _Estimator:
-    def __init__(self, size_of: Callable[[str], Size]) -> None:
-        self._size_of = size_of
+    def __init__(self, size_of: Callable[[str], Size], measured: Mapping[int, Size]) -> None:
+        self._size_of, self._measured = size_of, measured
+        self._sizes: dict[int, Size] = {}
+        self._parsed_weight = 0.0
         self.time_ns = self.memory_bytes = 0.0
-        self.builds_long_list = False
+        self.builds_long_list = self.loops_over_mapping = False
 
     def spend(self, time_ns: float, memory_bytes: float = 0) -> None:
         self.time_ns += time_ns
@@ -106,7 +86,14 @@ class _Estimator:
         if self.time_ns > MAX_TIME_NS or self.memory_bytes > MAX_MEMORY_BYTES:
             raise _OverLimit
 
-    def value(self, node: Node, scope: _Scope) -> _Value:
+    def value(self, node: Node, scope: Scope) -> Value:
+        found = self._value(node, scope)
+        if size := self._measured.get(id(node)):
+            found = scope.value(size, repeats=scope.runs)
+        self._sizes[id(node)] = found.size
+        return found
+
+    def _value(self, node: Node, scope: Scope) -> Value:
         may_fail = node.kind in ("select", "call") and node.name not in _LOGICAL
         self.spend(scope.runs * (_NODE_NS + len(node.name)), scope.runs * (len(node.name) + _ERROR_BYTES * may_fail))
         if node.kind == "loop":
@@ -114,16 +101,20 @@ class _Estimator:
         if node.kind == "constant":
             return scope.value(Known([node.value]))
         if node.kind == "ident":
-            return scope.variables.get(node.name) or scope.value(self._size_of(node.name.lstrip(".")))
+            name = node.name
+            return scope.variables.get(name) or scope.value(self._size_of(name.lstrip(".")), repeats=scope.runs)
         values = [self.value(child, scope) for child in node.children]
         if node.kind == "call":
             return self._call(node, values, scope)
         if node.kind in ("select", "has"):
             return self._part(values[0], (node.name,), scope) if node.kind == "select" else scope.value(SCALAR)
-        if node.name == MESSAGE:
-            self.spend(math.inf)  # The tree does not hold a message's fields, so their cost is unknown.
         self.spend(0, scope.runs * 2 * SLOT * (1 + len(values)))
         total = scope.runs * SLOT + sum(each.total for each in values)
+        if node.name == MESSAGE:
+            # A message copies its fields. An `Any` is unpacked, and two of its bytes can become a whole value.
+            growth = SLOT if any(key.value == "type_url" for key in node.children[::2]) else 2
+            self.spend(scope.runs * _PYTHON_CALL_NS + _CONVERT_NS * growth * total, 3 * growth * total)
+            return scope.value(Size(growth * sum(each.size.weight for each in values)), growth * total)
         if node.kind == "list":
             weight = SLOT + sum(each.size.weight for each in values)
             return scope.value(Items(len(values), either(each.size for each in values), weight), total)
@@ -134,22 +125,27 @@ class _Estimator:
         self.spend(sum(each.chars for each in values[::2]))
         return scope.value(Fields([each.size for each in values[::2]], named, others), total)
 
-    def _part(self, whole: _Value, which: Part, scope: _Scope) -> _Value:
+    def _part(self, whole: Value, which: Part, scope: Scope) -> Value:
         self.spend(_NODE_NS * whole.size.breadth)  # The estimate's own work counts too.
-        return scope.value(whole.size.part(which), whole.total)
+        return scope.value(whole.size.part(which), whole.total, whole.repeats)
 
-    def _loop(self, node: Node, scope: _Scope) -> _Value:
+    def _loop(self, node: Node, scope: Scope) -> Value:
         over, start, condition, step, result = node.children
         if over.kind == "list" and not over.children and node.name == "#unused":
             # `sortBy` and `optMap` use a loop that never runs, to give a value a name.
-            return self.value(result, _Scope(scope.runs, {**scope.variables, node.value: self.value(start, scope)}))
+            return self.value(result, Scope(scope.runs, {**scope.variables, node.value: self.value(start, scope)}))
         items = self.value(over, scope)
         length = min(items.size.length, _MAX_ITERATIONS)
-        inner = _Scope(min(items.entries, _MAX_ITERATIONS), {})
-        variables = {name: inner.value(each.size, each.total * length) for name, each in scope.variables.items()}
+        inner = Scope(min(items.entries, _MAX_ITERATIONS), {})
+        variables = {
+            name: inner.value(each.size, each.total * length, each.repeats * max(length, 1))
+            for name, each in scope.variables.items()
+        }
         variables |= {node.name: self._part(items, "member", inner), node.value: inner.value(SCALAR)}
-        inner = _Scope(inner.runs, variables)
-        self.spend(_NODE_NS * (items.entries if items.size.length > items.size.listed else 0))
+        inner = Scope(inner.runs, variables)
+        if items.size.length > items.size.listed:
+            self.loops_over_mapping = True
+            self.spend(_NODE_NS * items.entries)
         self.value(condition, inner)
         if start.kind != "list":
             self.value(step, inner)
@@ -161,9 +157,9 @@ class _Estimator:
         self.builds_long_list |= length > 2 * chunking.CHUNK
         copied = inner.runs * SLOT * (4 + min(length / 2, chunking.CHUNK))
         self.spend(copied, copied)
-        return scope.value(Items(length, item.size, SLOT + item.total), scope.runs * SLOT + item.total)
+        return scope.value(Items(length, item.size, SLOT + item.total), scope.runs * SLOT + item.total, item.repeats)
 
-    def _call(self, node: Node, values: list[_Value], scope: _Scope) -> _Value:
+    def _call(self, node: Node, values: list[Value], scope: Scope) -> Value:
         name, last = node.name, values[-1] if values else scope.value(SCALAR)
         first = values[0] if values else last
         if name in _LOGICAL:
@@ -192,7 +188,15 @@ class _Estimator:
             case "_*_":
                 return scope.value(Scalar(first.size.number * last.size.number))
             case "_/_" | "_%_":
-                return scope.value(Scalar(first.size.number) if type(node.children[-1].value) is int else SCALAR)
+                by = node.children[-1].value if node.children[-1].kind == "constant" else None
+                if type(by) is not int:
+                    return scope.value(SCALAR)
+                return scope.value(Scalar(first.size.number / max(abs(by), 1) if name == "_/_" else abs(by)))
+            case "slice" | "substring" if len(values) == 3:
+                span = spans.longest(node.children[1], node.children[2], lambda each: self._sizes[id(each)].number)
+                return self._piece(name, first, span, scope)
+            case "charAt":
+                return self._piece(name, first, 1, scope)
             case "@in":
                 compared = min(last.total, first.total * last.size.listed) if last.size.listed else 0
                 self.spend(first.chars + _COMPARE_NS * compared)
@@ -205,16 +209,34 @@ class _Estimator:
             or self._other(name, values, scope)
         )
 
-    def _joined(self, first: _Value, second: _Value, scope: _Scope) -> _Value:
+    def _piece(self, name: str, whole: Value, span: float, scope: Scope) -> Value:
+        """Prices taking up to `span` items of a list, or characters of a text."""
+        size = whole.size
+        if name == "slice":
+            piece = scope.value(
+                Items(min(span, size.listed), size.part("item"), size.weight), whole.total, whole.repeats
+            )
+            self.spend(_NODE_NS * size.breadth + SLOT * piece.entries, SLOT * piece.entries)
+        else:
+            piece = scope.value(Text(min(4 * span, size.chars), size.count), whole.total)
+            self.spend(scope.runs * _PYTHON_CALL_NS * (name == "substring") + 3 * whole.total, 2 * piece.total)
+        return piece
+
+    def _joined(self, first: Value, second: Value, scope: Scope) -> Value:
         joined = scope.value(Sum(first.size, second.size), first.total + second.total)
         copied = 2 * joined.chars + SLOT * joined.entries
         self.spend(copied, copied)
         return joined
 
-    def _by_value(self, node: Node, operands: _Value, scope: _Scope) -> _Value:
+    def _by_value(self, node: Node, operands: Value, scope: Scope) -> Value:
         """Prices an operation on decimals or times, whose operands come as one list."""
-        self.spend(scope.runs * _PYTHON_CALL_NS + _BY_VALUE_NS * operands.total)
         operand, name = self._part(operands, "item", scope), _operation_name(node)
+        if name == "in" and (texts := self._parsed_once(node)):
+            rest = max(operands.total - scope.runs * texts.weight, 0)
+            self.spend(4 * scope.runs * _PYTHON_CALL_NS + _SEARCH_NS * operands.total)
+            self.spend(_BY_VALUE_NS * (texts.weight + rest + 4 * scope.runs * texts.part("item").chars))
+            return scope.value(SCALAR)
+        self.spend(scope.runs * _PYTHON_CALL_NS + _BY_VALUE_NS * operands.total)
         if name == "in":
             self.spend(2 * operand.entries * operand.size.chars)
         if name in ("==", "!=", "<", "<=", ">", ">=", "in"):
@@ -230,12 +252,22 @@ class _Estimator:
             return scope.value(size, operands.total + scope.runs * _LONGEST_SCALAR_TEXT)
         return scope.value(Size(operands.size.weight), operands.total)
 
-    def _of_lists(self, name: str, values: Sequence[_Value], scope: _Scope) -> _Value | None:
+    def _parsed_once(self, search: Node) -> Size | None:
+        """Returns the size of the list that `in` searches, if it is always the same texts, which can be kept parsed."""
+        if len(operands := search.children[-1].children) != 2 or search.children[-1].kind != "list":
+            return None
+        size = self._sizes[id(operands[1])]
+        if not (isinstance(size, Known) and size.breadth == 1 and size.listed and size.part("item").is_text):
+            return None
+        self._parsed_weight += size.weight
+        return size if self._parsed_weight <= operations.PARSED_WEIGHT / 4 else None
+
+    def _of_lists(self, name: str, values: Sequence[Value], scope: Scope) -> Value | None:
         match name, values:
             case "range", [_, count]:
                 length = min(count.size.number, _MAX_RANGE)
                 result = scope.value(Items(length, Scalar(length)))
-            case (("slice" | "reverse"), [result, *_]):
+            case "reverse", [result]:
                 self.spend(3 * result.chars, result.chars)
             case (("sort" | "@sortByAssociatedKeys"), [result, *_]):
                 self.spend(_COMPARE_NS * 30 * values[-1].total, 2 * SLOT * result.entries)
@@ -244,7 +276,8 @@ class _Estimator:
                 self.spend(result.total * (3 + _COMPARE_NS * pairs), SLOT * result.entries)
             case "flatten", [nested, *depth]:
                 outer = nested.size.part("item")
-                item = Size(outer.weight) if depth else either([outer, outer.part("item")])
+                items = [outer.part("item")] if isinstance(outer, Items) else [outer, outer.part("item")]
+                item = Size(outer.weight) if depth else either(items)
                 length = min(
                     nested.size.weight // SLOT, nested.size.length * (outer.weight if depth else max(outer.length, 1))
                 )
@@ -261,7 +294,7 @@ class _Estimator:
         self.spend(SLOT * result.entries, SLOT * result.entries)
         return result
 
-    def _of_text(self, name: str, values: Sequence[_Value], scope: _Scope) -> _Value | None:
+    def _of_text(self, name: str, values: Sequence[Value], scope: Scope) -> Value | None:
         match name, values:
             case (("contains" | "indexOf" | "lastIndexOf"), [text, needle, *_]):
                 self._search(text, needle)
@@ -312,10 +345,10 @@ class _Estimator:
         self.spend(3 * result.total, 2 * result.total)
         return result
 
-    def _search(self, text: _Value, needle: _Value) -> None:
+    def _search(self, text: Value, needle: Value) -> None:
         self.spend(text.chars * (3 + needle.size.chars / 50))
 
-    def _occurrences(self, text: _Value, needle: _Value) -> float:
+    def _occurrences(self, text: Value, needle: Value) -> float:
         """Prices a search, and returns how often the needle may be found: no more often than any of its characters."""
         self._search(text, needle)
         needles = needle.size.texts
@@ -330,7 +363,7 @@ class _Estimator:
         rare = (sorted(set(each[:100]), key=lambda character: (character.isalnum(), character))[:4] for each in needles)
         return min(most, max((min(map(text.size.count, characters)) for characters in rare), default=0))
 
-    def _other(self, name: str, values: Sequence[_Value], scope: _Scope) -> _Value:
+    def _other(self, name: str, values: Sequence[Value], scope: Scope) -> Value:
         """Prices a function that reads its arguments once."""
         total = sum(each.total for each in values)
         self.spend(scope.runs * _PYTHON_CALL_NS * (name in _IN_PYTHON or name.startswith("get")) + _CONVERT_NS * total)

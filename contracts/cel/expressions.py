@@ -18,8 +18,10 @@ from interlock.contracts.cel import (
     ir_version,
     large_values,
     limits,
+    measuring,
     notes,
     operations,
+    results,
     rewriting,
     shortcuts,
     syntax,
@@ -244,7 +246,9 @@ class _Program(NamedTuple):
         if estimate := self.limit.if_cheap(largest):
             return self._run(scope, sizes, estimate)
         with limits.timed():
-            return self._run(scope, sizes, self.limit.require(partial(_size_of, scope, sizes)))
+            size_of = cache(partial(_size_of, scope, sizes))
+            closer = partial(measuring.estimate, self.expression, _shared_environment(), scope, size_of)
+            return self._run(scope, sizes, self.limit.require(size_of, closer))
 
     def _run(self, scope: Scope, sizes: dict[str, int], estimate: Estimate) -> cel.Value:
         if sizes and (result := _LARGE_VALUES.evaluate(self.reading, scope, sizes)) is not None:
@@ -342,7 +346,7 @@ def evaluate(source: str, scope: Scope) -> Json:
         # CEL's own `timestamp()` and `duration()` are tried first, because they are faster and keep nanoseconds.
         if program.converts_times and result.type() == _ERROR and not ir_version.is_first():
             result = _program(source, lenient=True).run(scope)
-        value = _unwrapped(result) if program.may_make_optionals else result.plain_value()
+        value = results.unwrapped(result) if program.may_make_optionals else result.plain_value()
         # CEL returns most faults as values, which reach Python as ordinary strings.
         if isinstance(value, str) and result.type() == _ERROR:
             raise RuntimeError(value)
@@ -362,17 +366,6 @@ def holds(condition: str, scope: Scope) -> bool:
     if not isinstance(value, bool):
         raise ExpressionError(f"the condition `{notes.written(condition)}` is neither true nor false")
     return value
-
-
-def _unwrapped(result: Any) -> object:
-    """Converts a CEL result to Python.
-
-    This is slower than `plain_value`, but it raises on an optional, where `plain_value` could crash the process.
-    """
-    value = result.value()
-    if isinstance(value, dict):
-        return {key: _unwrapped(child) for key, child in value.items()}
-    return [_unwrapped(item) for item in value] if isinstance(value, list) else value
 
 
 def _to_json(value: object) -> Json:

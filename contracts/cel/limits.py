@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
-from functools import cache
 
 from interlock.contracts.cel import cost, sizes
 from interlock.contracts.cel.cost import Estimate
@@ -54,9 +53,11 @@ class Limit:
             self._if_cheap[bits] = found if is_cheap else None
         return self._if_cheap[bits]
 
-    def require(self, size_of: Callable[[str], sizes.Size]) -> Estimate:
-        """Returns the estimate for the actual variables, or raises `OverLimit`."""
-        found, budget = cost.estimate(self._tree, cache(size_of)), _BUDGET.get()
+    def require(self, size_of: Callable[[str], sizes.Size], closer: Callable[[], Estimate]) -> Estimate:
+        """Returns the estimate for the actual variables, or raises `OverLimit`. Before it refuses, it asks `closer`."""
+        found, budget = cost.estimate(self._tree, size_of), _BUDGET.get()
+        if not found.is_within_limits or (budget and budget.spent_ns + found.time_ns > MAX_SHARED_TIME_NS):
+            found = closer()
         if found.memory_bytes > cost.MAX_MEMORY_BYTES:
             raise OverLimit(f"with values of this size it could take over {cost.MAX_MEMORY_BYTES / 1e6:g} MB of memory")
         if found.time_ns > cost.MAX_TIME_NS:

@@ -7,6 +7,7 @@ since it may be secret.
 import decimal
 import operator
 import re
+import threading
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -14,11 +15,15 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from interlock.contracts.cel.notes import Operation, TextType
+from interlock.contracts.cel.sizes import weight_of
 from interlock.contracts.json_schema import formats
 from interlock.contracts.json_schema.formats import DECIMAL, DURATION, INSTANTS, TimeOfDay
+from interlock.contracts.sized_cache import SizedCache
 from interlock.contracts.values import INTEGER_LIMIT
 
 MAX_PLACES = 38
+PARSED_WEIGHT = 8_000_000
+"""The weight of the searched lists that are kept in parsed form."""
 # Turning a decimal into a fraction takes time that grows with the square of its digits.
 _MAX_MINOR_DIGITS = 1000
 _EXACT = decimal.Context(prec=100_000, traps=[decimal.Inexact, decimal.InvalidOperation, decimal.Overflow])
@@ -62,6 +67,14 @@ class Operand(NamedTuple):
         return [Operand(each, inner) for each in self.value]
 
 
+class _Parsed(threading.local):
+    def __init__(self) -> None:
+        self.lists: SizedCache[object, tuple[dict[Any, str], list[str]]] = SizedCache(PARSED_WEIGHT)
+
+
+_PARSED = _Parsed()
+
+
 def apply(operation: Operation, values: list[Any]) -> Any:
     """Performs the operation on `values`, and returns a storable result."""
     operands = [Operand(*pair) for pair in zip(values, operation.operands, strict=True)]
@@ -82,7 +95,7 @@ def _result(name: str, operands: list[Operand]) -> Any:
         case (("<" | "<=" | ">" | ">="), _):
             return _ORDERINGS[name](*_sort_keys(operands))
         case "in", [item, container]:
-            return _contains(container.parts(), item)
+            return _contains(_candidates(container, item), item)
         case (("+" | "-" | "*"), [first, second]):
             return _arithmetic(name, first, second)
         case (("-" | "abs"), [only]):
@@ -196,6 +209,31 @@ def _contains(options: list[Operand], item: Operand) -> bool:
     if failure:
         raise failure
     return False
+
+
+def _candidates(container: Operand, item: Operand) -> list[Operand]:
+    """Returns enough of the container's parts for `_contains` to give the answer that it would give for them all.
+
+    A macro may search one list of texts thousands of times, so its texts are parsed once. What can matter is a text
+    that equals the item, and one text of each kind, since whether two values can be compared depends on their kinds.
+    """
+    texts = container.value
+    if not isinstance(texts, list) or set(map(type, texts)) != {str}:
+        return container.parts()
+    inner = container.type.part()
+    names = _formats((item, Operand(None, inner)))
+    if (parsed := _PARSED.lists.get(key := (names, *texts))) is None:
+        parsed = _PARSED.lists.put(key, _parsed(texts, names), weight_of(texts))
+    by_value, of_each_kind = parsed
+    equal = None if isinstance(item.value, list | dict) else by_value.get(_read(item, names))
+    return [Operand(text, inner) for text in (equal, *of_each_kind) if text is not None]
+
+
+def _parsed(texts: list[str], names: frozenset[str]) -> tuple[dict[Any, str], list[str]]:
+    """Returns a text for each value, and the last text of each kind, in the list's order."""
+    values = [(_read(Operand(text, TextType()), names), text) for text in texts]
+    last = {type(value): at for at, (value, text) in enumerate(values) if text}
+    return dict(values), [texts[at] for at in sorted(last.values())]
 
 
 def _identity(operand: Operand) -> Any:

@@ -3,6 +3,7 @@
 A value's *weight* is about the bytes that it takes in memory: `SLOT` for it and for each of its parts, and its text.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
@@ -23,8 +24,12 @@ class Size:
     """Every text that the value may be, if they are known."""
     is_hashed = False
     """Whether it is text or a whole number for certain, which `distinct()` need not compare pair by pair."""
+    is_text = False
+    """Whether it is actual text for certain."""
     breadth = 1
     """How many values must be looked at to find one of this one's parts."""
+    combined_weight = math.inf
+    """The weight of all the values that it may be, together, if they are known."""
 
     def __init__(self, weight: float) -> None:
         self.weight = weight
@@ -170,12 +175,15 @@ class Known(Size):
     """A value that is one of these actual values."""
 
     def __init__(self, values: Sequence[Any]) -> None:
-        super().__init__(max(map(weight_of, values), default=SLOT))
+        weights = list(map(weight_of, values))
+        super().__init__(max(weights, default=SLOT))
+        self.combined_weight = sum(weights)
         self._values, self.breadth = values, len(values)
-        self.is_hashed = {str, int}.issuperset(map(type, values))
+        kinds = set(map(type, values))
+        self.is_hashed, self.is_text = kinds <= {str, int}, kinds == {str}
         self.chars = self.length = self.listed = self.number = 0
         for value in values:
-            if isinstance(value, str | bytes):
+            if isinstance(value, str | bytes | bytearray):
                 self.chars = max(self.chars, _bytes_in(value))
             elif isinstance(value, list | tuple):
                 self.listed = max(self.listed, len(value))
@@ -187,7 +195,7 @@ class Known(Size):
 
     @cached_property
     def texts(self) -> frozenset[str] | None:  # type: ignore[override]
-        if any(isinstance(each, bytes) for each in self._values):
+        if any(isinstance(each, bytes | bytearray) for each in self._values):
             return None
         return frozenset(each for each in self._values if isinstance(each, str))
 
@@ -202,15 +210,15 @@ class Known(Size):
         return self.chars if self.texts is None else max((each.count(character) for each in self.texts), default=0)
 
 
-def _bytes_in(text: str | bytes) -> int:
-    return len(text) if isinstance(text, bytes) or text.isascii() else len(text.encode(errors="replace"))
+def _bytes_in(text: str | bytes | bytearray) -> int:
+    return len(text) if not isinstance(text, str) or text.isascii() else len(text.encode(errors="replace"))
 
 
 def weight_of(value: Any) -> int:
     kind = type(value)
     if kind is int or kind is float:
         return SLOT
-    if isinstance(value, str | bytes):
+    if isinstance(value, str | bytes | bytearray):
         return SLOT + _bytes_in(value)
     if isinstance(value, dict):
         return SLOT + sum(map(weight_of, value)) + sum(map(weight_of, value.values()))

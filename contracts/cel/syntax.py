@@ -6,7 +6,7 @@ message. Importing a protobuf runtime would slow every command's start, so the w
 
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 # Identifiers that CEL itself defines: type names, and the namespaces of the extensions.
@@ -26,7 +26,8 @@ STRING_LITERAL = r"""(?<!\w)[bB]?[rR]('''|\"\"\"|'|").*?(?:\1|\Z)|('''|\"\"\"|'|
 # CEL's `substring` refuses a range that reaches the end of the text, so Interlock has its own version. Calls are
 # renamed to this alias, which has the same length so that no offset moves.
 SUBSTRING_ALIAS = "subs7ring"
-# The name of a map node that stands for a protobuf message, such as `google.protobuf.BoolValue{value: true}`.
+# The name of a map node that stands for a protobuf message, such as `google.protobuf.BoolValue{value: true}`. Its
+# keys are the names of the message's fields.
 MESSAGE = "(message)"
 _MAKE_OPTIONALS = ("_?._", "_[?_]", "of", "ofNonZeroValue", "none", "first", "last", "optional.of", "optional.none")
 
@@ -46,7 +47,7 @@ _EXPR_KINDS = {
     "struct": {2: "entries"},
     "comprehension": {1: "iter_var", 2: "range", 3: "accu_var", 4: "init", 5: "condition", 6: "step", 7: "result"},
 }
-_ENTRY = {3: "map_key", 4: "value", 5: "optional_entry"}
+_ENTRY = {2: "field_key", 3: "map_key", 4: "value", 5: "optional_entry"}
 _VARINT, _FIXED_64, _LENGTH_PREFIXED = 0, 1, 2
 _CONSTANTS: dict[str, Callable[[Any], Any]] = {
     "null": lambda _: None,
@@ -74,6 +75,8 @@ class Node:
     name: str = ""
     children: tuple["Node", ...] = ()
     value: Any = None
+    serialized: bytes = field(default=b"", compare=False, repr=False)
+    """The node as an `Expr` message, if `decode` was asked to keep it."""
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
@@ -120,13 +123,21 @@ def _variable(raw: bytes) -> str:
     return "loop" if name == LOOP_ALIAS else name
 
 
-def decode(serialized: bytes) -> Node:
+def decode(serialized: bytes, keeps_serialized: bool = False) -> Node:
     """The tree of a `ParsedExpr` that is wrapped in a `google.protobuf.Any`."""
     parsed = _fields(_fields(serialized, _ANY)["value"][0], _PARSED_EXPR)
     positions = _fields(parsed["source_info"][0], _SOURCE_INFO).get("positions", ())
     offsets = {each["id"][0]: each.get("offset", [0])[0] for each in (_fields(raw, _POSITION) for raw in positions)}
 
     def node(data: bytes) -> Node:
+        return replace(bare_node(data), serialized=data) if keeps_serialized else bare_node(data)
+
+    def key(entry: dict[str, list[Any]], offset: int) -> Node:
+        if "map_key" in entry:
+            return node(entry["map_key"][0])
+        return Node("constant", offset, value=entry["field_key"][0].decode())
+
+    def bare_node(data: bytes) -> Node:
         expr = _fields(data, _EXPR)
         offset = offsets.get(expr.pop("id", [0])[0], 0)
         [(kind, [body])] = expr.items()
@@ -152,11 +163,10 @@ def decode(serialized: bytes) -> Node:
                 return Node("list", offset, children=children("elements"), value=tuple(optional))
             case "struct":
                 pairs = [_fields(entry, _ENTRY) for entry in fields.get("entries", ())]
-                items = [node(pair[part][0]) for pair in pairs if "map_key" in pair for part in ("map_key", "value")]
+                items = [each for pair in pairs for each in (key(pair, offset), node(pair["value"][0]))]
                 optional = [2 * index + 1 for index, pair in enumerate(pairs) if "optional_entry" in pair]
-                return Node(
-                    "map", offset, MESSAGE if len(items) < 2 * len(pairs) else "", tuple(items), tuple(optional)
-                )
+                name = MESSAGE if any("field_key" in pair for pair in pairs) else ""
+                return Node("map", offset, name, tuple(items), tuple(optional))
         parts = children("range", "init", "condition", "step", "result")
         return Node("loop", offset, _variable(fields["iter_var"][0]), parts, fields["accu_var"][0].decode())
 

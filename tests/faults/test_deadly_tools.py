@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import signal
 
 import nats as nats_py
@@ -12,6 +13,7 @@ from interlock.journal.backends.sqlite.storage import SqliteStorage
 from interlock.journal.store import Journal
 from interlock.services.client import Client
 from interlock.services.host import relevance
+from interlock.services.host.doctor.checks import examine
 from interlock.services.host.observability.metrics import Metrics
 from tests.support import forked
 from tests.support.engine import spec, until
@@ -141,6 +143,8 @@ async def test_a_read_that_kills_its_worker_is_set_aside_and_the_run_beside_it_i
     await shop.reaches("beside", "succeeded")
     assert shop.calls("slow") > 1
     assert await until(lambda: shop.set_aside_gauge("deadly")) == 1
+    warnings = [each.message async for each in examine(shop.folder / "interlock.yaml") if each.check == "runs"]
+    assert warnings == ["a call of deadly is set aside, so these runs wait: deadly"]
     if fuse:
         assert (await shop.client.cancel("deadly", detach=True)).status != "waiting"
         assert (await shop.reaches("deadly", "cancelled")).waiting_for == ()
@@ -149,6 +153,13 @@ async def test_a_read_that_kills_its_worker_is_set_aside_and_the_run_beside_it_i
         await shop.client.resume("deadly", detach=True)
         assert (await shop.reaches("deadly", "succeeded")).output == 1
     assert (shop.calls("deadly"), shop.deaths) == (5, 4 + fuse)
+
+
+async def test_a_command_that_a_tool_crashes_names_the_tool(workshop):
+    shop = workshop()
+    (shop.folder / "deadly.json").write_text(json.dumps(reads("deadly", how="segfault")))
+    said = shop.shell("run", "deadly.json", status=-signal.SIGSEGV).err
+    assert re.search(r'tools\.py", line \d+ in deadly', said)
 
 
 async def test_an_effect_that_kills_its_worker_is_sent_once_and_holds_its_run_until_it_is_settled(workshop):

@@ -13,6 +13,7 @@ from interlock.services.commit.attest import load_signing_key
 from interlock.services.host.doctor.notice_checks import notice_diagnoses
 from interlock.services.host.doctor.policy_checks import policy_warnings
 from interlock.services.host.doctor.remote_tool_checks import remote_tool_warnings
+from interlock.services.host.doctor.set_aside_checks import set_aside_warnings
 from interlock.services.host.doctor.throttle_checks import throttle_warnings
 from interlock.services.host.maintenance import left_behind
 from interlock.services.host.open_runs import examine_project, look_first_warnings
@@ -46,7 +47,7 @@ async def examine(config: Path | None) -> AsyncIterator[Diagnosis]:
             yield _file_permissions("journal", file, "whoever can write it can act as any principal")
         else:
             yield Diagnosis("journal", "ok", f"{file} will be created on first use")
-        for found in await examine_project(project) if has_runs else ():
+        for found in [*await examine_project(project), *await set_aside_warnings(project)] if has_runs else ():
             yield found
     except InterlockError as error:
         yield Diagnosis("journal", "error", error.message, "fix this, then run doctor again for the remaining checks")

@@ -25,6 +25,7 @@ class JetStreamReport(Struct):
 
 async def report(address: str) -> JetStreamReport | None:
     """Returns the server's report, or None if the address is not a NATS monitoring port that answers."""
+    address = address if "://" in address else f"http://{address}"
     try:
         async with httpx2.AsyncClient(trust_env=False, timeout=5) as http:
             return msgspec.json.decode((await http.get(f"{address.rstrip('/')}/jsz")).content, type=JetStreamReport)

@@ -1,5 +1,6 @@
 """Costly expressions are refused before they run, and ordinary work on large values is not."""
 
+import itertools
 import json
 import resource
 import subprocess
@@ -7,8 +8,9 @@ import sys
 
 import pytest
 
-from interlock.contracts.cel import by_value, cost, expressions, templates
+from interlock.contracts.cel import by_value, cost, expressions, operations, templates
 from interlock.contracts.cel.expressions import ExpressionError, TooCostly, evaluate
+from interlock.contracts.cel.notes import PLAIN, TextType
 
 TENFOLD = ".replace('a', 'aaaaaaaaaa')"
 DECIMALS = {"type": "array", "items": {"type": "string", "format": "decimal"}}
@@ -40,6 +42,11 @@ COSTLY = [
     "lists.range(9000).all(i, !'1'.matches('\\\\pL{300}'))",
     "lists.range(9000).all(i, !text.contains(text.substring(100000) + 'c'))",
     "google.protobuf.BoolValue{value: size('a'" + TENFOLD * 9 + ") > 0}",
+    "size(lists.range(9000).map(i, google.protobuf.ListValue{values: numbers}))",
+    "size(lists.range(9000).map(i, numbers.slice(i, i + n * 40)))",
+    "size(lists.range(9000).map(i, numbers.slice(i, i * 5)))",
+    "size(lists.range(9000).map(i, numbers.slice(i, i + 1 > 50000 ? i + 1 : 50000)))",
+    "size(lists.range(9000).map(i, [text].map(t, t)[0] + 'a'))",
     "size(.text.replace('', .text))",
     by_value.by_value("lists.range(9000).all(i, !('0.5' in prices))", {"prices": DECIMALS}),
 ]
@@ -86,6 +93,9 @@ LARGE = {
     "body": "More words. " * 10_000,
     "csv": "\n".join(f"{n},name {n},1.50" for n in range(3000)),
     "prices": [f"{n}.25" for n in range(3000)],
+    "paid": [f"{n}.250" for n in range(0, 3000, 10)],
+    "notes": [row | {"note": "a few words " * (1000 if row["cents"] == 3 else 2)} for row in ROWS],
+    "n": 100,
 }
 
 
@@ -108,6 +118,20 @@ LARGE = {
         ("size(csv.split('\\n').map(line, line.split(',')[1].trim()))", 3000),
         ("page.matches('[A-Za-z0-9._]{1,64}@[a-z.]{1,255}')", False),
         (by_value.by_value("sum(prices.filter(p, p < '10'))", {"prices": DECIMALS}), "47.50"),
+        (by_value.by_value("size(prices.filter(p, p in paid))", {"prices": DECIMALS, "paid": DECIMALS}), 300),
+        ("google.protobuf.Duration{seconds: 5}", "5s"),
+        ("google.protobuf.Struct{fields: {'a': n}}", {"a": 100}),
+        ("rows.map(r, google.protobuf.Duration{seconds: r.cents})[7]", "7s"),
+        ("size(notes.map(r, r.note.split(' ')[0]))", 4000),
+        ("notes.map(r, r.note.split(' ')).flatten().distinct()", ["a", "few", "words", ""]),
+        ("size(lists.range(size(rows) / n).map(i, rows.slice(i * n, (i + 1) * n)))", 40),
+        ("size(lists.range(40).map(i, rows.slice(i * n, math.least(size(rows), i * n + n))))", 40),
+        ("size(lists.range(40).map(i, rows.slice(i * n, i * n + n > 4000 ? 4000 : i * n + n)))", 40),
+        ("size(lists.range(size(page) / 500).map(i, page.substring(i * 500, i * 500 + 500)))", 480),
+        ("size(lists.range(500).map(i, page.charAt(i)).join(''))", 500),
+        ("size(rows.filter(r, r.cents < 5).map(r, page.replace('{name}', r.id)))", 5),
+        ("[csv.split('\\n')].map(all, lists.range(size(all)).map(i, string(i) + all[i]))[0][1]", "11,name 1,1.50"),
+        ("rows.filter(r, r.cents < 5).map(r, n > 0 ? size(page + r.id) : size(rows[n / 0].id))[0]", 240_052),
     ],
 )
 def test_ordinary_work_on_large_values_is_allowed(source, expected):
@@ -130,6 +154,23 @@ def test_a_list_that_is_built_in_chunks_is_the_one_that_the_library_builds(sourc
     program, scope = expressions._program(source), {"x": list(range(length))}
     assert program.chunked().serialize() != program.expression.serialize()
     assert program.chunked().eval(None, scope).plain_value() == program.expression.eval(None, scope).plain_value()
+
+
+def test_a_search_of_parsed_texts_agrees_with_a_search_of_them_all():
+    def outcome(options, item):
+        try:
+            return operations._contains(options, item)
+        except (TypeError, ValueError) as error:
+            return repr(error)
+
+    texts = ["", "1", "1.0", "n/a", "2027-01-01", "2027-01-01T01:00:00+01:00", "09:00", "10:00:00+01:00", "60s"]
+    formats = [(), ("decimal",), ("date",), ("time",), (PLAIN, "decimal", "duration", "time")]
+    for pair, item, own, other in itertools.product(
+        itertools.combinations([*texts, "1"], 2), [*texts, 1, True, None, []], formats, formats[1:]
+    ):
+        options = operations.Operand(list(pair), TextType(rest=TextType(formats=other)))
+        item = operations.Operand(item, TextType(formats=own))
+        assert outcome(operations._candidates(options, item), item) == outcome(options.parts(), item)
 
 
 def test_a_cheap_expression_is_not_estimated_again(monkeypatch):

@@ -38,7 +38,7 @@ async def test_a_nats_deployment(shell, tmp_path):
     server.start()
     try:
         with (shell.folder / "interlock.yaml").open("a") as settings:
-            settings.write(f"journal: {server.url}\nnats: {{monitor: 'http://{monitor}'}}\n")
+            settings.write(f"journal: {server.url}\nnats: {{monitor: '{monitor}'}}\n")
         assert "does not exist" in complaints(shell, 1)
         everything = shell.start("serve", "all")
         worker = shell.start("serve", "parse", "check", "plan", "verify", "commit", "--http", "0")
