@@ -1,9 +1,11 @@
 """Holds expressions to the limits in `cost`, one at a time and together, at almost no cost to the cheap ones."""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token
+from weakref import WeakKeyDictionary
 
 from interlock.contracts.cel import cost, sizes
 from interlock.contracts.cel.cost import Estimate
@@ -14,7 +16,8 @@ _CHEAP_NS, _CHEAP_NS_PER_BYTE = 2e6, 4
 MAX_SHARED_TIME_NS = 2 * cost.MAX_TIME_NS
 
 _BUDGET: ContextVar["Budget | None"] = ContextVar("budget", default=None)
-_BUSY_S: ContextVar[float] = ContextVar("busy_s", default=0.0)
+# A context variable would not do: every task that a busy one starts would inherit its figure, and rest for it.
+_BUSY_S: WeakKeyDictionary[object, float] = WeakKeyDictionary()
 _REST_AFTER_S = 0.1
 
 
@@ -78,18 +81,21 @@ def timed() -> Iterator[None]:
     try:
         yield
     finally:
-        _BUSY_S.set(_BUSY_S.get() + time.thread_time() - began_at)
+        if task := _current_task():
+            _BUSY_S[task] = _BUSY_S.get(task, 0) + time.thread_time() - began_at
+
+
+def _current_task() -> object | None:
+    with suppress(RuntimeError):
+        return asyncio.current_task()
+    return None
 
 
 def needs_rest() -> bool:
     """Whether this task's costly expressions have held up the event loop for long enough to give others a turn."""
-    return _BUSY_S.get() > _REST_AFTER_S
+    return bool(_BUSY_S and (task := _current_task()) and _BUSY_S.get(task, 0) > _REST_AFTER_S)
 
 
 def take_rest_s() -> float:
     """Returns how long the task should now sleep, which is as long as those expressions took, and forgets that time."""
-    if not needs_rest():
-        return 0
-    busy_s = _BUSY_S.get()
-    _BUSY_S.set(0.0)
-    return busy_s
+    return _BUSY_S.pop(_current_task()) if needs_rest() else 0

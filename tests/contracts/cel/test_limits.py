@@ -1,5 +1,6 @@
 """Costly expressions are refused before they run, and ordinary work on large values is not."""
 
+import asyncio
 import itertools
 import json
 import resource
@@ -8,7 +9,7 @@ import sys
 
 import pytest
 
-from interlock.contracts.cel import by_value, cost, expressions, operations, templates
+from interlock.contracts.cel import by_value, cost, expressions, limits, operations, templates
 from interlock.contracts.cel.expressions import ExpressionError, TooCostly, evaluate
 from interlock.contracts.cel.notes import PLAIN, TextType
 
@@ -178,6 +179,17 @@ def test_a_cheap_expression_is_not_estimated_again(monkeypatch):
     assert evaluate(source, {"items": [{"cents": 1}], "name": "A"})
     monkeypatch.setattr(cost, "estimate", None)
     assert not evaluate(source, {"items": [{"cents": 0}], "name": "B"})
+
+
+async def test_only_the_task_that_was_busy_rests(monkeypatch):
+    async def rest_s():
+        return limits.take_rest_s()
+
+    monkeypatch.setattr(limits, "_REST_AFTER_S", 0)
+    evaluate("size(lists.range(9000).map(i, i))", {})
+    assert await asyncio.create_task(rest_s()) == 0
+    assert await rest_s() > 0
+    assert await rest_s() == 0
 
 
 def test_a_templates_expressions_share_the_limits():
