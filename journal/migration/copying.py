@@ -17,6 +17,7 @@ from msgspec import Struct
 from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.values import digest
 from interlock.journal import subjects
+from interlock.journal.concurrency import each_at_once
 from interlock.journal.migration import leftovers, marks, numbering
 from interlock.journal.migration.contents import Contents, Entry, Named, Row, Timer, queue_named
 from interlock.journal.migration.leftovers import Leftovers
@@ -248,22 +249,6 @@ class Copy:
         for name, value in found:
             if self._others.get(name) == value:
                 self._others.drop(name)
-
-
-async def each_at_once(work: Callable[[T], Awaitable[None]], items: Iterable[T], limit: int) -> None:
-    """Starts the work on the items in order, `limit` at a time. The first error stops the rest, and is raised."""
-    remaining = iter(items)
-
-    async def take_turns() -> None:
-        for item in remaining:
-            await work(item)
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(limit):
-                group.create_task(take_turns())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
 
 
 async def _through_outage(write: Callable[[], Awaitable[None]]) -> None:

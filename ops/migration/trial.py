@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.views import Run
-from interlock.journal.migration.copying import each_at_once
+from interlock.journal.concurrency import each_at_once
 from interlock.journal.migration.marks import DEPARTURE
 from interlock.services.client import Client
 from interlock.services.host.maintenance.places import place

@@ -1,6 +1,5 @@
 """The client's methods that upgrade a run, and that resume, cancel or upgrade many runs."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import date, datetime, timedelta
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from interlock.contracts import verbs
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.views import Run, RunStatus, RunSummary
+from interlock.journal.concurrency import each_at_once
 from interlock.journal.run.views import NO_WORKER
 from interlock.services.adapters.python.values import to_json
 from interlock.services.client.connection import Connection
@@ -202,12 +202,11 @@ class Steering(Connection):
                 if on_progress:
                     on_progress(done, total)
 
-            await _for_each(list(outcomes), attempt)
+            await each_at_once(attempt, list(outcomes), _AT_ONCE)
         if follows and is_embedded:
             # An earlier call that was killed has left its runs `running`, and no other process moves them.
-            await _for_each(
-                [each.run for each in await self._matching(filters | {"error": None}, ["running"])], self._follow
-            )
+            running = await self._matching(filters | {"error": None}, ["running"])
+            await each_at_once(self._follow, [each.run for each in running], _AT_ONCE)
         elif not dry_run and self._host_detached and self._opened:
             self._opened[0].host_soon()
         return _report(list(outcomes.values()), dry_run)
@@ -234,21 +233,6 @@ def _require_filter(filters: Filters) -> None:
         raise InterlockError("invalid_request", f"the filter {empty} is empty")
     if not any(filters.values()):
         raise InterlockError("invalid_request", "name a run, or choose runs by workflow, label, error, since or status")
-
-
-async def _for_each(runs: list[str], act: Callable[[str], Awaitable[object]]) -> None:
-    waiting = iter(runs)
-
-    async def work() -> None:
-        for run in waiting:
-            await act(run)
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(_AT_ONCE):
-                group.create_task(work())
-    except* InterlockError as errors:
-        raise errors.exceptions[0] from None
 
 
 def _report(runs: list[Steered], dry_run: bool) -> BulkReport:

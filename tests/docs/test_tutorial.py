@@ -20,6 +20,7 @@ def edited(text, lines):
 def follow(page, shell):
     """Writes the page's files and runs its commands. Returns how many lines of output it checked."""
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    shell.env["INTERLOCK_NATS_SERVER"] = env["INTERLOCK_NATS_SERVER"] = nats_binary()
     address, checked = None, 0
     for kind, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
         if kind == "sh":
@@ -31,9 +32,7 @@ def follow(page, shell):
             continue
         for command, *expected in (each.splitlines() for each in f"\n{block}".split("\n$ ")[1:]):
             if command == "interlock up":
-                address = shell.start("up", "--port", "0", env={"INTERLOCK_NATS_SERVER": nats_binary()}).ready[
-                    "journal"
-                ]
+                address = shell.start("up", "--port", "0").ready["journal"]
             elif command == f"export INTERLOCK_JOURNAL={ADDRESS}":
                 env["INTERLOCK_JOURNAL"] = address
             else:

@@ -17,9 +17,10 @@ from interlock.contracts.errors import InterlockError, Unavailable
 from interlock.contracts.events import Archived, Attested
 from interlock.journal import catalog, export
 from interlock.journal.audit.verify import audit
+from interlock.journal.concurrency import each_at_once
 from interlock.journal.export import Export
 from interlock.journal.migration import leftovers
-from interlock.journal.migration.copying import Progress, each_at_once
+from interlock.journal.migration.copying import Progress
 from interlock.journal.migration.leftovers import Leftover
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
