@@ -2,7 +2,7 @@
 
 import asyncio
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 from interlock.contracts.errors import Unavailable
 
@@ -30,7 +30,16 @@ class Worker:
         asyncio.get_running_loop().call_later(_GRACE_S, self.stopped.cancel)
 
 
+class Try(Protocol):
+    """A try of a command that may have killed a worker. A death while it is paused does not count against it."""
+
+    async def pause(self) -> None: ...
+
+    async def resume(self) -> None: ...
+
+
 CURRENT: ContextVar[Worker | None] = ContextVar("worker", default=None)
+CURRENT_TRY: ContextVar[Try | None] = ContextVar("try", default=None)
 
 
 async def wait_unless_stopped(future: "asyncio.Future[Any]", timeout_s: float | None = None) -> None:

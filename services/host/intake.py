@@ -41,6 +41,8 @@ class Intake:
     async def handle(self, queue: Queue, delivery: Delivery, message: OpenedRecord, work: Work) -> Sequence[Event]:
         """Does the work unless the run no longer needs it, and returns the events that it stored."""
         worker.CURRENT.set(self._model_calls if type(message.event) is CallModel else self._tool_calls)
+        # This task may have been started by another delivery's, and have a copy of its context.
+        worker.CURRENT_TRY.set(None)
         if queue == routing.PLAN:
             return await work(message, delivery.timer)
         if not isinstance(message.event, Query):

@@ -8,13 +8,14 @@ afterwards. A note that is still there counts a death. The more deaths a command
     two deaths  it runs alone
     three       it is set aside
 
-A first delivery costs nothing.
+A first delivery costs nothing. A try is paused while its command waits for a throttle, since it can kill nothing there.
 """
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 import msgspec
 
@@ -24,7 +25,7 @@ from interlock.journal.storage import Record
 from interlock.journal.store import Journal
 from interlock.journal.subjects import Queue
 from interlock.services.adapters import reads
-from interlock.services.adapters.worker import wait_unless_stopped
+from interlock.services.adapters.worker import CURRENT_TRY, wait_unless_stopped
 
 _TAKES_TURNS, _RUNS_ALONE, _SET_ASIDE = 1, 2, 3
 _NOTE_TTL_S = 7 * 86_400.0
@@ -35,6 +36,48 @@ _DRAIN_POLL_S = 0.05
 
 class KillsWorkers(InterlockError):
     """A command has had its last try. The caller sets it aside, and then has the quarantine `forget` it."""
+
+
+class _Try:
+    """One try of a command. While it is under way, its note counts one more death than the command has met."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        table: str,
+        key: str,
+        deaths: int,
+        writer: str,
+        company: Callable[[], AbstractAsyncContextManager[None]],
+    ) -> None:
+        self._tables, self._table, self._key = journal.tables, table, key
+        self._deaths, self._writer, self._company = deaths, writer, company
+        self._stack, self._is_paused = AsyncExitStack(), True
+
+    async def resume(self) -> None:
+        if self._is_paused:
+            await self._stack.enter_async_context(self._company())
+            self._is_paused = False
+            await self._note(self._deaths + 1, self._writer)
+
+    async def pause(self) -> None:
+        if not self._is_paused:
+            self._is_paused = True
+            await self.leave_company()
+            with suppress(Unavailable):
+                await self._note(self._deaths, "")
+
+    async def end(self) -> None:
+        """A command that left a throttle's line without a call keeps the deaths that it has met."""
+        if not (self._is_paused and self._deaths):
+            with suppress(Unavailable):
+                await self._tables.delete(self._table, self._key)
+
+    async def leave_company(self) -> None:
+        await self._stack.aclose()
+
+    async def _note(self, deaths: int, writer: str) -> None:
+        await self._tables.put(self._table, self._key, msgspec.json.encode((deaths, writer)), _NOTE_TTL_S)
 
 
 class Quarantine:
@@ -64,15 +107,19 @@ class Quarantine:
             raise KillsWorkers(
                 "set_aside", f"each worker that called {queue.pool} died; correct it, and resume the run"
             )
-        async with self._company(deaths):
-            await self._journal.tables.put(table, key, msgspec.json.encode((deaths + 1, self._name)), _NOTE_TTL_S)
+        attempt = _Try(self._journal, table, key, deaths, self._name, partial(self._company, deaths))
+        CURRENT_TRY.set(attempt)
+        try:
+            await attempt.resume()
             # A cancellation leaves the note: it is how the event loop ends when one of a tool's tasks calls exit().
             try:
                 yield
             except Exception:
-                await self.forget(queue, record)
+                await attempt.end()
                 raise
-            await self.forget(queue, record)
+            await attempt.end()
+        finally:
+            await attempt.leave_company()
 
     async def forget(self, queue: Queue, record: Record) -> None:
         with suppress(Unavailable):

@@ -77,10 +77,10 @@ def reads(tool, **arguments):
 class Workshop:
     """A project whose worker is started again whenever it dies."""
 
-    def __init__(self, shell, url, fuse=True):
+    def __init__(self, shell, url, fuse=True, throttle=()):
         self.shell, self.folder, self.url, self.worker, self.deaths = shell, shell.folder, url, None, 0
         settings = {"workers": {"lease": "400ms", "fuse": fuse}, "tools": [{"python": "tools.py"}]}
-        settings |= {"policy": [{"name": "all", "allow": ["*"]}], "journal": url or "journal.db"}
+        settings |= {"policy": [{"name": "all", "allow": ["*"]}], "journal": url or "journal.db", "throttle": throttle}
         for name, text in {"tools.py": TOOLS, "interlock.yaml": json.dumps(settings), "calls": ""}.items():
             (self.folder / name).write_text(text)
         # A gateway of its own answers while the worker is dead.
@@ -153,6 +153,32 @@ async def test_a_read_that_kills_its_worker_is_set_aside_and_the_run_beside_it_i
         await shop.client.resume("deadly", detach=True)
         assert (await shop.reaches("deadly", "succeeded")).output == 1
     assert (shop.calls("deadly"), shop.deaths) == (5, 4 + fuse)
+
+
+async def test_a_command_is_not_blamed_for_workers_that_die_while_it_waits_for_a_throttle(workshop):
+    shop = workshop(throttle=[{"capability": "slow", "rate": "1/h"}])
+    await shop.client.run(reads("slow", seconds=0), id="first", detach=True)
+    await shop.reaches("first", "succeeded")
+    await shop.client.run(reads("slow", seconds=0), id="patient", detach=True)
+    for _ in range(6):
+        shop.keep_worker()
+        shop.worker.stdout.readline()
+        await asyncio.sleep(0.8)  # The dead worker's lease runs out, and the command joins the line again.
+        shop.worker.kill()
+        shop.worker.wait()
+    shown = await shop.client.show("patient")
+    assert (shown.error, shown.waiting_for, shop.calls("slow")) == (None, ("the throttle slow 1/h (got)",), 1)
+
+
+async def test_a_throttled_read_that_kills_its_worker_is_set_aside_too(workshop):
+    shop = workshop(throttle=[{"capability": "deadly", "rate": "1/s"}])
+    await shop.client.run(reads("deadly", how="_exit"), id="r", detach=True)
+
+    async def error():
+        shop.keep_worker()
+        return (await shop.client.show("r")).error
+
+    assert ((await until(error)).code, shop.calls("deadly")) == ("set_aside", 4)
 
 
 async def test_a_command_that_a_tool_crashes_names_the_tool(workshop):

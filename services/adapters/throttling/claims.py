@@ -18,6 +18,7 @@ from interlock.services.adapters.adapter import UnstorableReceipt
 from interlock.services.adapters.python.threads import watch_threads
 from interlock.services.adapters.throttling.lines import Permit
 from interlock.services.adapters.throttling.throttles import MAX_WAITING, Need, Throttles
+from interlock.services.adapters.worker import CURRENT_TRY
 
 # A request is taken to have reached its provider when its call returns, or this long after the call began. Without the
 # second rule, slow calls could use only a small part of a rate.
@@ -98,6 +99,8 @@ class Claim:
             try:
                 for need in needs[len(self._permits) :]:
                     await self._wait_for(need, runs_for_s, settles)
+                if attempt := CURRENT_TRY.get():
+                    await attempt.resume()
             finally:
                 self._leave_waiting_room()
             await self._take_slot()
@@ -131,6 +134,8 @@ class Claim:
         waits.now += 1
         try:
             has_room = permit.state == "waiting" and self._enter_waiting_room()
+            if attempt := CURRENT_TRY.get():
+                await attempt.pause()
             await self._check(limit.words, settles)
             pause_s = _FIRST_CHECK_S
             while has_room and permit.state == "waiting":
