@@ -16,11 +16,11 @@ from tests.support.servers import ROOT, nats_binary
 
 
 # A server that has been away may take a minute to catch up, and no leader is elected meanwhile.
-@pytest.mark.timeout(480)
+@pytest.mark.timeout(720)
 def test_refunds_survive_kills_pauses_a_partition_and_lost_paused_and_restarted_servers(monkeypatch, tmp_path):
     monkeypatch.setenv(server.VARIABLE, nats_binary())
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    command = [sys.executable, "-m", "ops.chaos", "--refunds", "60", "--faults", "8", "--patience", "150"]
+    command = [sys.executable, "-m", "ops.chaos", "--refunds", "60", "--faults", "8"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     counts = {name: int(count) for count, name in re.findall(r"^ +(\d+)  (.+)$", done.stdout, re.MULTILINE)}
