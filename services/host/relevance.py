@@ -64,10 +64,16 @@ class Relevance:
 
 
 def _verdict(state: RunState, event: e.Event, now: float) -> Verdict:
-    if isinstance(event, e.ReceiptReceived):
+    if isinstance(event, e.Apply | e.ReceiptReceived):
+        if isinstance(state.inbox.results.get((event.step, event.turn)), e.ReceiptVerified):
+            # A fused receipt goes to no queue. If its planner died, and another released the command without having
+            # read the receipt, only a repeat of that outcome wakes a planner. The ledger keeps it from being sent.
+            step = state.steps.get(event.step)
+            is_awaited = step is not None and step.turn == event.turn and step.status == "running"
+            return "wanted" if is_awaited and not state.ended else "over"
         # A late receipt counts even after its run has ended.
-        is_stored = isinstance(state.inbox.results.get((event.step, event.turn)), e.ReceiptVerified)
-        return "over" if is_stored else "wanted"
+        if isinstance(event, e.ReceiptReceived):
+            return "wanted"
     if state.ended:
         return "over"
     if isinstance(event, e.Query | e.EffectCommand):
