@@ -45,6 +45,13 @@ def test_the_promises_hold_under_every_fault():
     assert [name for name in (*RATES, *OUTCOMES) if not counts[name]] == []
 
 
+def test_a_run_goes_on_if_its_command_is_released_past_a_fused_receipt():
+    schedule = Schedule(69900)
+    receipt, repeat = [n for n, line in enumerate(schedule.timeline()) if "r0 ReceiptVerified" in line][:2]
+    assert any("r0 DecisionHeader" in line and "Apply(" in line for line in [*schedule.timeline()][receipt:repeat])
+    assert not schedule.violations
+
+
 def test_a_seed_replays_exactly_in_another_process():
     command = [sys.executable, "-m", "tests.simulation", "--seed", "9", "--schedules", "18", "--timeline"]
     printed = subprocess.run(
