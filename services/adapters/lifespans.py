@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from interlock.contracts.tools import Lifespan
 from interlock.services.adapters.adapter import Adapter, describe, lifespans_of
 from interlock.services.adapters.reads import ReadFailed
+from interlock.services.adapters.watchdog import ToolCode
 from interlock.services.adapters.worker import wait_unless_stopped
 
 log = logging.getLogger("interlock")
@@ -67,7 +68,8 @@ class Lifespans:
         for lifespan in self._needed.get(capability, ()):
             try:
                 async with asyncio.timeout(timeout_s):
-                    await wait_unless_stopped(entered := (await self._use(lifespan)).entered)
+                    with ToolCode(timeout_s):
+                        await wait_unless_stopped(entered := (await self._use(lifespan)).entered)
                     reason = entered.result()
             except TimeoutError:
                 reason = f"it was not ready within {timeout_s:g}s"

@@ -11,6 +11,7 @@ from interlock.contracts.errors import ErrorCode, InterlockError
 from interlock.contracts.tools import NotApplied, TransientError
 from interlock.contracts.values import Json
 from interlock.services.adapters.adapter import UnstorableReceipt, describe
+from interlock.services.adapters.watchdog import ToolCode
 from interlock.services.adapters.worker import wait_unless_stopped
 
 log = logging.getLogger("interlock")
@@ -56,11 +57,12 @@ async def finishes(task: "asyncio.Task[Json]", timeout_s: float, mutates: bool =
     """
     deadline = (clock := asyncio.get_running_loop().time)() + timeout_s
     try:
-        # A call that never waits is done after one turn of the event loop, and needs no timer.
-        await asyncio.sleep(0)
-        if not task.done():
-            left_s = max(0, deadline - clock())
-            await (asyncio.wait([task], timeout=left_s) if mutates else wait_unless_stopped(task, left_s))
+        with ToolCode(timeout_s):
+            # A call that never waits is done after one turn of the event loop, and needs no timer.
+            await asyncio.sleep(0)
+            if not task.done():
+                left_s = max(0, deadline - clock())
+                await (asyncio.wait([task], timeout=left_s) if mutates else wait_unless_stopped(task, left_s))
     finally:
         if unfinished := task.cancel():
             task.add_done_callback(_take_error)

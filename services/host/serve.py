@@ -15,6 +15,7 @@ from interlock.journal.backends.jetstream import accounts
 from interlock.journal.storage import Storage
 from interlock.journal.store import Journal
 from interlock.journal.watchers import Watcher
+from interlock.services.adapters import watchdog
 from interlock.services.gateway.schedule_timer import ScheduleTimer
 from interlock.services.host.host import DRAIN_S, EVERY_PART, Host
 from interlock.services.host.local import crash_switch
@@ -75,6 +76,7 @@ async def serve(
         probes = Probes(metrics.registry)
         url = stack.enter_context(probes.listening(http)) if http else None
         stack.callback(asyncio.create_task(probes.beat()).cancel)
+        stack.callback(asyncio.create_task(watchdog.watch()).cancel)
         if url:
             watchers.append(metrics)
             logging.getLogger("interlock").addFilter(metrics)

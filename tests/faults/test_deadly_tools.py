@@ -43,6 +43,12 @@ async def deadly(how: str) -> int:
         await asyncio.gather(leave())
     return 1
 
+@tools.read("blocking", authoritative=True)
+async def blocking(seconds: float) -> int:
+    called("blocking")
+    time.sleep(seconds)
+    return 1
+
 @tools.read("slow", authoritative=True)
 def slow(seconds: float) -> int:
     called("slow")
@@ -70,8 +76,8 @@ def find() -> int | None:
 PAYS = "- {id: paid, effect: pay, key: '${run.id}', rollback: none, timeout: 100s}\n- end: ${paid}"
 
 
-def reads(tool, **arguments):
-    return spec(f"- {{id: got, call: {tool}, with: {json.dumps(arguments)}, timeout: 100s}}\n- end: ${{got}}")
+def reads(tool, timeout="100s", **arguments):
+    return spec(f"- {{id: got, call: {tool}, with: {json.dumps(arguments)}, timeout: {timeout}}}\n- end: ${{got}}")
 
 
 class Workshop:
@@ -153,6 +159,21 @@ async def test_a_read_that_kills_its_worker_is_set_aside_and_the_run_beside_it_i
         await shop.client.resume("deadly", detach=True)
         assert (await shop.reaches("deadly", "succeeded")).output == 1
     assert (shop.calls("deadly"), shop.deaths) == (5, 4 + fuse)
+
+
+async def test_a_read_that_blocks_the_event_loop_is_set_aside_only_if_it_outlasts_its_timeout(workshop, capfd):
+    shop = workshop(fuse=False)
+    short_grace = "from interlock.services.adapters import watchdog\nwatchdog.GRACE_S = 0.3\n"
+    (shop.folder / "tools.py").write_text(TOOLS + short_grace)
+    await shop.client.run(reads("blocking", seconds=1), id="in-time", detach=True)
+    await shop.reaches("in-time", "succeeded")
+    assert shop.deaths == 0
+    await shop.client.run(reads("blocking", "100ms", seconds=3600), id="stuck", detach=True)
+    assert (await shop.reaches("stuck", "waiting")).error.code == "set_aside"
+    await shop.client.run(reads("slow", seconds=0), id="next", detach=True)
+    await shop.reaches("next", "succeeded")
+    assert (shop.calls("blocking"), shop.deaths) == (1 + 4, 4)
+    assert re.search(r'tools\.py", line \d+ in blocking', capfd.readouterr().err)
 
 
 async def test_a_command_is_not_blamed_for_workers_that_die_while_it_waits_for_a_throttle(workshop):
