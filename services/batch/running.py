@@ -41,6 +41,9 @@ class Outcome(Struct, kw_only=True):
     """The ids of the run's open tasks."""
     waiting_for: tuple[str, ...] = ()
     labels: dict[str, Json] = {}
+    archived: str | None = None
+    """The file that the run was archived to. An archived or erased run has only its status left."""
+    erased: bool = False
 
 
 class Report(Struct, kw_only=True):
@@ -104,7 +107,7 @@ class Runner:
             raise InterlockError.from_diagnostics(compiled.report.diagnostics)
         return compiled.ir
 
-    async def find_existing(self, batch: Batch, on_row: Callable[[], None]) -> None:
+    async def find_existing(self, batch: Batch, workflow: str, on_row: Callable[[], None]) -> None:
         """Finds the rows that already have a run, and starts nothing. Raises if a row's id belongs to another run."""
         problems = []
 
@@ -112,8 +115,7 @@ class Runner:
             found = None
             try:
                 found = await self._ask(verbs.STATUS, verbs.AboutRun(item.run))
-                # The run exists, so this only has the gateway compare it with the row.
-                await self._ask(verbs.SUBMIT, verbs.Submit(item.run, self._text, self._name, item.inputs))
+                await self._compare(item, found, workflow)
                 self._existing.add(item.run)
             except InterlockError as error:
                 if error.code in ("conflict", "forbidden"):
@@ -126,14 +128,27 @@ class Runner:
         if problems:
             raise batch.refusal("conflict", problems)
 
+    async def _compare(self, item: Item, found: RunSummary, workflow: str) -> None:
+        """Raises `conflict` unless the run is the row's own. An archived or erased run has no inputs to compare."""
+        try:
+            # The run exists, so this only has the gateway compare it with the row.
+            await self._ask(verbs.SUBMIT, verbs.Submit(item.run, self._text, self._name, item.inputs))
+        except InterlockError as error:
+            principal = self._client.principal or self._transport.default_principal
+            if error.code != "conflict" or (found.principal, found.workflow) != (principal, workflow):
+                raise
+            view = await self._client.show(item.run)
+            if not (view.archived or view.erased):
+                raise
+
     def _conflict(self, item: Item, found: RunSummary | None, error: InterlockError) -> Problem:
         if found is None:
             hint = "if they ran this row, let them repeat the command; change --id only if theirs is other work"
             return Problem(item.line, None, f"the id {item.run} belongs to another principal's run", hint)
         cause = f"{error.message}: it was submitted by {found.principal} at {found.submitted_at}"
         hint = (
-            f"see `interlock show {item.run}`. Remove the row or, unless that run is archived or erased, "
-            "repeat it as it first ran: with the same values and principal, and with SPEC as the same name or file"
+            f"see `interlock show {item.run}`. Remove the row, or repeat it as it first ran: "
+            "with the same values and principal, and with SPEC as the same name or file"
         )
         if self._text is not None and found.revision not in (None, digest(self._text.encode())):
             cause = f"the id {item.run} belongs to a run of another spec, or of this one before it was edited"
@@ -166,6 +181,8 @@ class Runner:
                 tasks=tuple(task.id for task in view.tasks),
                 waiting_for=view.waiting_for,
                 labels=view.labels,
+                archived=view.archived,
+                erased=view.erased,
             )
 
         async def run_row(item: Item, release: Callable[[], None]) -> None:

@@ -42,7 +42,7 @@ def run_each(
             if batch.ignored:
                 call.terminal.note(text.one_line(f"ignored columns: {', '.join(batch.ignored):.400}"))
             with progress.bar("checking ids", len(batch.items)) as advance:
-                await runner.find_existing(batch, advance)
+                await runner.find_existing(batch, ir.workflow, advance)
             with progress.bar("submitting" if detach else "running", len(batch.items)) as advance:
                 return await runner.run(batch, ir.workflow, concurrency, detach, advance, _delays(call.terminal))
 
@@ -86,9 +86,20 @@ def _summary(report: Report, on_nats: bool) -> Iterator[str]:
     yield from text.table(
         ((each, f"{report.counts[each]:,}", _advice(report, each, on_nats)) for each in counted), "  "
     )
+    if gone := [each for each in report.runs if _is_gone(each)]:
+        yield "already done, and not run again; their values are gone, so they were not compared with the rows:"
+        yield from text.table(((f"line {x.line}", x.run, x.status, _reason(x)) for x in gone[:_MAX_LISTED]), "  ")
+        if len(gone) > _MAX_LISTED:
+            yield f"  ... and {len(gone) - _MAX_LISTED:,} more, which --json lists"
+
+
+def _is_gone(outcome: Outcome) -> bool:
+    return bool(outcome.archived or outcome.erased)
 
 
 def _reason(outcome: Outcome) -> str:
+    if _is_gone(outcome):
+        return f"archived to {outcome.archived}" if outcome.archived else "erased"
     if outcome.tasks:
         return f"{'task' if len(outcome.tasks) == 1 else 'tasks'} {', '.join(outcome.tasks):.200}"
     if error := outcome.error:
@@ -100,7 +111,7 @@ def _advice(report: Report, status: str, on_nats: bool) -> str:
     """Returns what to do next about the runs that have this status."""
     if status == "running":
         return "repeat the command without --detach to " + ("follow them" if on_nats else "run them")
-    if status == "failed":
+    if status == "failed" and not all(_is_gone(each) for each in report.runs if each.status == status):
         return "`interlock show RUN` says why, and `interlock resume RUN` tries again"
     if status == "refused":
         return "these have no run: correct the rows, and repeat the command"

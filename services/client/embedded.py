@@ -37,6 +37,7 @@ class Embedded:
         self.gateway = self._host.gateway
         self._starting = asyncio.Lock()
         self._delayed_start: asyncio.Task[None] | None = None
+        self.default_principal = project.settings.default_principal
         self._last_detached_at = 0.0
 
     async def _publish(self, subject: str, view: Run | Task) -> None:
@@ -47,7 +48,7 @@ class Embedded:
         gateway = self._host.gateway
         if verb == "key" and not self._host.queues:
             await self._host.attester()
-        caller = gateway.caller(principal or self._host.project.settings.default_principal, sees_all=principal is None)
+        caller = gateway.caller(principal or self.default_principal, sees_all=principal is None)
         result = await gateway.handle(caller, verb, body)
         is_polling = verb in ("status", "show") and self._host.queues
         fault = self._host.journal.storage.disk_fault

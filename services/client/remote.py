@@ -109,7 +109,7 @@ class Remote:
     def __init__(self, project: Project) -> None:
         self.changes = Changes(_POLL_S)
         self._project = project
-        self._default = logins.user_in_address(project.settings) or project.settings.default_principal
+        self.default_principal = logins.user_in_address(project.settings) or project.settings.default_principal
         self._connections: dict[str, _Connection] = {}
         self._connecting = asyncio.Lock()
 
@@ -125,7 +125,7 @@ class Remote:
     async def request(self, principal: str | None, verb: str, body: dict[str, Any], answer: type[T]) -> T:
         """Sends a request, and retries it after an outage or overload. Every request is safe to send again."""
         link = await self._connection_of(
-            CONSOLE if principal == CONSOLE else require_principal(principal or self._default)
+            CONSOLE if principal == CONSOLE else require_principal(principal or self.default_principal)
         )
         subject = f"interlock.submit.{link.token}" if verb == "submit" else f"interlock.api.{link.token}.{verb}"
         data = msgspec.json.encode(body | {"parts": True})

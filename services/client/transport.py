@@ -52,6 +52,8 @@ class Transport(Protocol):
     """A client's connection to a gateway. `Embedded` and `Remote` implement it."""
 
     changes: Changes
+    default_principal: str
+    """Who sends a request that names no principal."""
 
     async def request(self, principal: str | None, verb: str, body: dict[str, Any], answer: type[T]) -> T:
         """Sends a verb as `principal`, or as the default one, and returns the reply. Raises `InterlockError`."""

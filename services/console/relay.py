@@ -14,6 +14,7 @@ class Relay:
 
     def __init__(self, transport: Transport) -> None:
         self._transport, self.changes = transport, transport.changes
+        self.default_principal = transport.default_principal
 
     async def request(self, principal: str | None, verb: str, body: dict[str, Any], answer: type[T]) -> T:
         if principal and is_address(principal):

@@ -7,7 +7,9 @@ import subprocess
 import time
 from functools import partial
 
-from interlock.services.batch.checking import read_batch
+import pytest
+
+from interlock.services.batch.checking import BadRows, read_batch
 from interlock.services.batch.ids import IdTemplate
 from interlock.services.batch.running import Runner
 from interlock.services.cli.examples import copy_example
@@ -52,6 +54,18 @@ def test_a_bad_row_or_a_taken_id_starts_no_row(shell):
     assert [(each["code"], each["line"]) for each in refusal["diagnostics"]] == [("conflict", 3)]
     assert [each["run"] for each in shell.json("runs")["runs"]] == ["r-2"]
     assert ordered(shell) == []
+
+
+def test_an_archived_row_is_reported_as_done_and_the_others_go_on(shell):
+    starter(shell, "bolts,1")
+    command = ("run", "workflow.yaml", *EACH)
+    shell(*command)
+    shell("archive", "--before", "0s", "--to", "old")
+    write_rows(shell, "bolts,1", "bolts,2")
+    file = shell.folder.resolve() / "old/r-bolts-1.jsonl"
+    said = shell(*command).out
+    assert "2 rows, 1 started now, 1 before" in said and f"line 2  r-bolts-1  succeeded  archived to {file}" in said
+    assert ordered(shell) == ["restock:bolts:1", "restock:bolts:2"]
 
 
 def test_a_workflow_in_a_folder_runs_by_name_with_its_labels_and_a_wrong_name_is_explained(shell):
@@ -120,14 +134,26 @@ def test_a_client_with_only_an_address_runs_a_published_workflow_on_nats(shell, 
     assert ordered(shell) == ["restock:bolts:1", "restock:bolts:2"]
 
 
-async def run_rows(engine, steps, rows, concurrency):
+async def run_rows(engine, steps, rows, concurrency, principal="bot", **sections):
     file = engine.folder / "w.json"
-    file.write_text(json.dumps(spec(steps, inputs={"n": {"schema": {"type": "integer"}}})))
-    client = await engine.client()
+    file.write_text(json.dumps(spec(steps, inputs={"n": {"schema": {"type": "integer"}}}, **sections)))
+    client = await engine.client(principal)
     runner = Runner(client, await client._transport(), file)
     text = "\n".join(["n", *map(str, range(rows))])
-    batch = read_batch(text, "f", await runner.compile(), IdTemplate("r${n}"), {})
-    return await runner.run(batch, "trial", concurrency, False, lambda: None, lambda run: None)
+    batch = read_batch(text, "f", ir := await runner.compile(), IdTemplate("r${n}"), {})
+    await runner.find_existing(batch, ir.workflow, lambda: None)
+    return await runner.run(batch, ir.workflow, concurrency, False, lambda: None, lambda run: None)
+
+
+async def test_an_erased_run_is_a_rows_own_only_if_its_workflow_and_principal_are(engine):
+    engine.settings["encrypt"], steps = "all", '[end: "${n}"]'
+    await run_rows(engine, steps, 1, 1)
+    await (await engine.client("admin")).erase("r0")
+    for other in ({"principal": "admin"}, {"workflow": "other"}):
+        with pytest.raises(BadRows):
+            await run_rows(engine, steps, 2, 1, **other)
+    runs = (await run_rows(engine, steps, 2, 1)).runs
+    assert [(each.erased, each.started, each.output) for each in runs] == [(True, False, None), (False, True, 1)]
 
 
 async def test_only_so_many_runs_work_at_once(engine):
