@@ -10,6 +10,8 @@ from interlock.journal.store import Journal
 from interlock.journal.subjects import Queue, escape
 
 PRESENCE_TTL_S = 15
+NO_ROOM = Queue("storage", "_full")
+"""A worker announces this among its queues while the store refuses its other writes."""
 
 
 async def announce(journal: Journal, capability: Capability) -> None:

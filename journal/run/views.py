@@ -22,7 +22,7 @@ from interlock.journal.subjects import ATTEST, Queue
 
 _MAX_SUCCESS_STEPS, _MAX_SUCCESS_BYTES = 100, 16 * 1024
 _MAX_KEPT_SIGNALS = 100
-NO_WORKER = "a worker for"
+NO_WORKER, NO_ROOM = "a worker for", "room to write"
 
 
 def status(state: RunState) -> RunStatus:

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from interlock.contracts import verbs
 from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import IR
 from interlock.contracts.values import Json, digest
 from interlock.contracts.views import Run, RunStatus, RunSummary
+from interlock.journal.run.views import NO_ROOM
 from interlock.services.batch.checking import Batch, Item, Problem
 from interlock.services.client import Client
 from interlock.services.client.specs import text_of
@@ -95,6 +97,7 @@ class Runner:
         self._text = text_of(spec) if isinstance(spec, Path) else None
         self._name = None if isinstance(spec, Path) else spec
         self._existing: set[str] = set()
+        self._followed: dict[str, None] = {}
 
     async def _ask(self, verb: verbs.Verb[verbs.RequestT, verbs.ReplyT], request: verbs.RequestT) -> verbs.ReplyT:
         return await self._transport.request(self._client.principal, verb.name, verbs.body_of(request), verb.reply)
@@ -166,7 +169,8 @@ class Runner:
     ) -> Report:
         """Starts the missing runs, and follows every run until it ends or waits.
 
-        `on_slow` is called about once a second with each run that holds its slot for that long.
+        `on_slow` is called about once a second with each run that holds its slot for that long, and with any one
+        run while the store is full.
         """
         outcomes: dict[str, Outcome] = {}
 
@@ -188,7 +192,7 @@ class Runner:
         async def run_row(item: Item, release: Callable[[], None]) -> None:
             watcher = asyncio.create_task(self._release_when_paused(item.run, release, on_slow))
             try:
-                record(item, await self._advance(item, detach))
+                record(item, await self._follow(item.run, self._advance(item, detach)))
             except InterlockError as error:
                 if error.code not in _ROW_ERRORS:
                     raise
@@ -201,8 +205,9 @@ class Runner:
             on_row()
 
         async def look_again(item: Item, _: Callable[[], None]) -> None:
-            record(item, await self._client.wait(item.run))
+            record(item, await self._follow(item.run, self._client.wait(item.run)))
 
+        store_watcher = asyncio.create_task(self._report_full_store(on_slow))
         try:
             await _for_each(batch.items, concurrency, run_row)
             # A run that was waiting may have been approved, or woken, while the later rows ran.
@@ -211,6 +216,8 @@ class Runner:
         except InterlockError as error:
             done = f"{len(outcomes):,} of {len(batch.items):,} rows are done; repeat the command to go on with the rest"
             raise InterlockError(error.code, f"{error.message}. {done}") from None
+        finally:
+            store_watcher.cancel()
         runs = [outcomes[item.run] for item in batch.items]
         counts: Counter[str] = Counter(each.status for each in runs)
         return Report(
@@ -227,6 +234,23 @@ class Runner:
         if item.run in self._existing:
             return await (self._client.show if detach else self._client.wait)(item.run)
         return await self._client.run(self._text, item.inputs, workflow=self._name, id=item.run, detach=detach)
+
+    async def _follow(self, run: str, following: Awaitable[Run]) -> Run:
+        self._followed[run] = None
+        try:
+            return await following
+        finally:
+            del self._followed[run]
+
+    async def _report_full_store(self, on_slow: Callable[[Run], None]) -> None:
+        """Watches the run that has been followed for longest, since a full store also holds runs that have no slot."""
+        while True:
+            await asyncio.sleep(_SLOW_S)
+            if run := next(iter(self._followed), None):
+                with suppress(InterlockError):
+                    view = await self._client.show(run)
+                    if reasons := tuple(each for each in view.waiting_for if each.startswith(NO_ROOM)):
+                        on_slow(replace(view, waiting_for=reasons))
 
     async def _release_when_paused(self, run: str, release: Callable[[], None], on_slow: Callable[[Run], None]) -> None:
         """Frees a run's slot once the run pauses. A run whose pause is short still has the status `running`."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from interlock.contracts.values import Json
 from interlock.contracts.views import Run
+from interlock.journal.run.views import NO_ROOM
 from interlock.services.authoring.rows.tables import refuse_workbook
 from interlock.services.batch.checking import BadRows, read_batch
 from interlock.services.batch.ids import IdTemplate
@@ -60,12 +61,12 @@ def run_each(
 
 
 def _delays(terminal: Terminal) -> Callable[[Run], None]:
-    """Returns a function that prints why runs are slow. It prints each of the first few reasons once."""
+    """Returns a function that prints why runs are slow. It prints the first few reasons, and a full store, once."""
     reported: set[str] = set()
 
     def report(run: Run) -> None:
         for reason in run.waiting_for:
-            if reason not in reported and len(reported) < _MAX_NOTES:
+            if reason not in reported and (len(reported) < _MAX_NOTES or reason.startswith(NO_ROOM)):
                 reported.add(reason)
                 terminal.note(f"{run.run} is waiting for {reason}")
 

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import msgspec
+from msgspec.structs import replace
 
 from interlock.contracts import verbs
 from interlock.contracts.errors import InterlockError
@@ -15,6 +16,7 @@ from interlock.journal.run.cache import RunCache
 from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.run.model_calls import exchanges
 from interlock.journal.store import Journal
+from interlock.journal.subjects import Queue
 from interlock.services.gateway import access, labels, stranded
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.disclosure import Disclosure
@@ -46,11 +48,21 @@ class RunQueries:
             state = cached.state
             await self._disclosure.record_seen(caller, state)
             workers = set(await catalog.workers(self._journal)) if views.status(state) == "running" else None
+            fault = None if workers is None else self._store_fault(workers)
+            if fault and not workers:
+                workers = None  # The store refuses heartbeats too, so the workers may well be alive.
             view = views.run_view(state, await self._journal.ir(state.ir) if state.ir else None, workers)
+            if fault:
+                view = replace(view, waiting_for=(f"{views.NO_ROOM} ({fault})", *view.waiting_for))
             view = await stranded.shown(self._journal, state, view, workers or ())
             if self._disclosure.hides_from(caller, state.principal, request.redact):
                 view = (await self._disclosure.redaction(state)).run(view)
             return labels.with_schedule(view)
+
+    def _store_fault(self, workers: set[Queue]) -> str | None:
+        """Returns why the store has lately refused writes, from this process or from a live worker, if it has."""
+        told = "the store refuses a worker's writes; `interlock doctor` says why"
+        return self._journal.storage.disk_fault or (told if catalog.NO_ROOM in workers else None)
 
     async def prompts(self, caller: Caller, request: verbs.AboutRun) -> verbs.ModelCalls:
         async with self.visible(caller, request.run) as cached:

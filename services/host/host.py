@@ -175,8 +175,9 @@ class Host:
     async def _stay_present(self) -> None:
         while True:
             await asyncio.sleep(catalog.PRESENCE_TTL_S / 3)
+            faults = [catalog.NO_ROOM] if self.journal.storage.disk_fault else []
             with suppress(Unavailable):
-                await catalog.announce_presence(self.journal, self._name, [*self.queues, *self._markers])
+                await catalog.announce_presence(self.journal, self._name, [*self.queues, *self._markers, *faults])
 
     async def stop(self, timeout_s: float, finish_model_calls: bool = True) -> None:
         """Stops taking messages, and gives those in progress `timeout_s` seconds to finish. Reads are given up."""

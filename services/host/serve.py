@@ -105,7 +105,7 @@ async def serve(
         if url:
             for survey in _surveys(project, metrics, journal.backend, "gateway" in parts):
                 stack.callback(asyncio.create_task(_repeat(survey, journal)).cancel)
-        probes.is_ready = lambda: journal.storage.connected and not journal.storage.disk_fault and not stop.is_set()
+        probes.why_not_ready = lambda: "it is stopping" if stop.is_set() else _storage_fault(journal.storage)
         _tune_garbage_collector()
         on_ready(url)
         while not stop.is_set():
@@ -113,6 +113,10 @@ async def serve(
                 raise Unavailable(f"{bus.why_down}; start this service again")
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 1)
+
+
+def _storage_fault(storage: Storage) -> str | None:
+    return storage.disk_fault or (None if storage.connected else "the connection to NATS is down")
 
 
 def _surveys(project: Project, metrics: Metrics, storage: Storage, is_gateway: bool) -> list[Survey]:

@@ -18,20 +18,29 @@ class ServiceMetrics(Collector):
         self._urls = urls
         self._http = httpx2.Client(trust_env=False, timeout=_TIMEOUT_S)
 
-    def _get(self, service: str, path: str) -> str | None:
+    def _scrape(self, service: str) -> str | None:
         try:
-            return self._http.get(url + path).raise_for_status().text if (url := self._urls[service]) else None
+            return self._http.get(f"{url}/metrics").raise_for_status().text if (url := self._urls[service]) else None
         except httpx2.HTTPError:
             return None
 
-    def are_ready(self) -> bool:
-        return all(self._get(service, "/readyz") for service in self._urls)
+    def why_not_ready(self) -> str | None:
+        """Names the first service that is not ready, with its reason."""
+        for service, url in list(self._urls.items()):
+            try:
+                if url is None:
+                    return f"{service}: it is starting"
+                if not (response := self._http.get(f"{url}/readyz")).is_success:
+                    return f"{service}: {response.text.strip()}"
+            except httpx2.HTTPError:
+                return f"{service}: it does not answer"
+        return None
 
     def collect(self) -> Iterator[Metric]:
         answering = GaugeMetricFamily("interlock_service_up", "1 if the service answers.", labels=["service"])
         families: dict[str, Metric] = {answering.name: answering}
         for service in self._urls:
-            text = self._get(service, "/metrics")
+            text = self._scrape(service)
             answering.add_metric([service], text is not None)
             for family in text_string_to_metric_families(text or ""):
                 joined = families.setdefault(family.name, Metric(family.name, family.documentation, family.type))

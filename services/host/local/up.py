@@ -73,7 +73,7 @@ class Stack:
             registry = CollectorRegistry()
             registry.register(services)
             probes = Probes(registry)
-            probes.is_ready = services.are_ready
+            probes.why_not_ready = services.why_not_ready
             with probes.listening(address) as url:
                 beating = asyncio.create_task(probes.beat())
                 try:

@@ -14,6 +14,7 @@ from prometheus_client import CollectorRegistry, make_wsgi_app
 from interlock.contracts.errors import InterlockError
 
 _STUCK_S = 30.0
+_UNAVAILABLE = "503 Service Unavailable"
 
 
 class _Server(ThreadingMixIn, WSGIServer):
@@ -34,7 +35,7 @@ class Probes:
     """
 
     def __init__(self, registry: CollectorRegistry) -> None:
-        self.is_ready: Callable[[], bool] = lambda: False
+        self.why_not_ready: Callable[[], str | None] = lambda: "it is starting"
         self.beat_at = time.monotonic()
         self._metrics = make_wsgi_app(registry)
 
@@ -47,11 +48,18 @@ class Probes:
     def __call__(self, environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         if (path := environ["PATH_INFO"]) == "/metrics":
             return list(self._metrics(environ, start))
-        alive = time.monotonic() - self.beat_at < _STUCK_S
-        passing = alive and self.is_ready() if path == "/readyz" else alive if path == "/healthz" else None
-        status = "404 Not Found" if passing is None else "200 OK" if passing else "503 Service Unavailable"
-        start(status, [("Content-Type", "text/plain")])
-        return [status[4:].encode() + b"\n"]
+        status, body = self._probe(path)
+        start(status, [("Content-Type", "text/plain; charset=utf-8")])
+        return [f"{body}\n".encode()]
+
+    def _probe(self, path: str) -> tuple[str, str]:
+        """Returns a probe's status and body. The body of one that fails says why."""
+        if path not in ("/healthz", "/readyz"):
+            return "404 Not Found", "Not Found"
+        if time.monotonic() - self.beat_at >= _STUCK_S:
+            return _UNAVAILABLE, f"its event loop has not run for {_STUCK_S:g} seconds"
+        reason = self.why_not_ready() if path == "/readyz" else None
+        return (_UNAVAILABLE, reason) if reason else ("200 OK", "OK")
 
     @contextmanager
     def listening(self, address: str) -> Iterator[str]:

@@ -2,13 +2,21 @@
 
 import asyncio
 import time
+from contextlib import closing
 
+import httpx2
 import pytest
 
 from interlock.contracts.errors import InterlockError, Unavailable
+from interlock.journal import catalog
 from interlock.journal.backends.jetstream import limits, names, usage
 from interlock.journal.store import Origin
 from interlock.journal.subjects import Queue
+from interlock.services.batch import running
+from interlock.services.batch.checking import read_batch
+from interlock.services.batch.ids import IdTemplate
+from interlock.services.host.host import EVERY_PART
+from interlock.services.host.local.scraping import ServiceMetrics
 from tests.ops.composed import fetch
 from tests.support.engine import until
 
@@ -115,10 +123,40 @@ async def test_a_worker_on_a_full_store_is_not_ready_and_its_payment_ends_once_t
     await storage.close()
     site.hold.unlink()
     await until(lambda: not fetch(f"{http}/readyz"))
+    full = "the store on NATS is full: the server has reached its max_file_store"
+    assert httpx2.get(f"{http}/readyz", trust_env=False).text == f"{full}\n"
+    with closing(ServiceMetrics({"commit": http})) as services:
+        assert services.why_not_ready() == f"commit: {full}"
+    assert site.shell.json("show", "a")["waiting_for"][0] == f"room to write ({full})"
     assert "interlock_storage_full 1.0" in fetch(f"{http}/metrics")
     site.start()
     await until(lambda: site.shell.json("show", "a")["status"] == "succeeded")
     assert site.paid() == ["a"]
+
+
+async def test_a_batch_says_that_a_stream_is_full_though_only_a_worker_has_found_that(site, monkeypatch):
+    monkeypatch.setattr(catalog, "PRESENCE_TTL_S", 1)
+    monkeypatch.setattr(running, "_SLOW_S", 0.05)
+    site.start()
+    site.hold.touch()
+    workers = [part for part in EVERY_PART if part != "gateway"]
+    async with site.serving(("service.all", ["gateway"]), ("service.all", workers)) as client:
+        runner, reasons = running.Runner(client, await client._transport(), site.folder / "pay.yaml"), set()
+        batch = read_batch("order,size\na,0", "f", await runner.compile(), IdTemplate("${order}"), {})
+        work = runner.run(batch, "pay", 1, False, lambda: None, lambda run: reasons.update(run.waiting_for))
+        report = asyncio.create_task(work)
+        await until(site.paid)
+        api, stream = site.journal.storage.api, "INTERLOCK_JOURNAL_0"
+        info = await api.call(f"STREAM.INFO.{stream}")
+        await api.call(
+            f"STREAM.UPDATE.{stream}", info["config"] | {"max_bytes": info["state"]["bytes"] + 1, "discard": "new"}
+        )
+        site.hold.unlink()
+        await until(
+            lambda: "room to write (the store refuses a worker's writes; `interlock doctor` says why)" in reasons
+        )
+        await api.call(f"STREAM.UPDATE.{stream}", info["config"])
+        assert ((await report).counts, site.paid()) == ({"succeeded": 1}, ["a"])
 
 
 async def test_timers_are_refused_before_a_stream_with_a_size_would_drop_any(site):
