@@ -47,6 +47,18 @@ def set_aside(state: RunState) -> list[tuple[str, e.SetAside]]:
     return [(stage, aside) for stage, aside in found if aside.command is None or is_awaited(*aside.command)]
 
 
+def statuses(state: RunState) -> dict[str, str]:
+    """Returns each step's status, corrected for what the plan stage has not recorded."""
+    found: dict[str, str] = {name: step.status for name, step in state.steps.items()}
+    for stage, aside in set_aside(state):
+        if aside.command and aside.command[0] in found:
+            found[aside.command[0]] = "waiting"
+        elif stage != "plan" and len(state.in_flight) == 1:
+            # The note about a result that could not be verified names no step.
+            found |= dict.fromkeys(state.in_flight, "waiting")
+    return found
+
+
 def error(state: RunState) -> Failure | None:
     if state.ended and state.finished:
         return state.finished.failure
@@ -91,7 +103,11 @@ def run_view(state: RunState, ir: IR | None, attended: set[Queue] | None = None)
         error=error(state),
         tasks=tuple(task_view(state, ir, task) for task in open_tasks(state)) if ir else (),
         effects=tuple(_effects(state)),
-        steps=tuple(_step(step) for step in state.steps.values() if not StepRef.parse(step.name).is_generated),
+        steps=tuple(
+            _step(state.steps[name], own)
+            for name, own in statuses(state).items()
+            if not StepRef.parse(name).is_generated
+        ),
         kept_signals=tuple(islice(_kept_signals(state), _MAX_KEPT_SIGNALS)),
         waiting_for=(*_pauses(state), *(_worker(queue) for queue in missing)),
         diagnostics=checked.diagnostics if isinstance(checked, e.Rejected) else (),
@@ -196,9 +212,9 @@ def _worker(queue: Queue) -> str:
     return f"{NO_WORKER} {queue.stage}" if queue.pool.startswith("_") else f"{NO_WORKER} {queue.stage} {queue.pool}"
 
 
-def _step(step: StepState) -> StepView:
-    shown = {"ready": "running", "deferred": "running", "paused": "waiting"}.get(step.status, step.status)
-    failure = step.failures[-1] if step.status == "failed" and step.failures[-1].step == step.name else None
+def _step(step: StepState, own: str) -> StepView:
+    shown = {"ready": "running", "deferred": "running", "paused": "waiting"}.get(own, own)
+    failure = step.failures[-1] if own == "failed" and step.failures[-1].step == step.name else None
     return StepView(id=step.name, status=shown, attempts=step.attempts, error=failure)
 
 

@@ -38,7 +38,7 @@ def details(
         erased_by=state.inbox.erased.principal if state.inbox.erased else None,
         inputs=inputs_of(state),
         artifacts={name: value for name, value in held.items() if name in written},
-        statuses={name: step.status for name, step in state.steps.items()},
+        statuses=views.statuses(state),
         timeline=list(_timeline(state, records)),
         audit=None,
         acts=_acts(caller, state, ir, view),

@@ -146,6 +146,7 @@ async def test_a_read_that_kills_its_worker_is_set_aside_and_the_run_beside_it_i
     aside = await shop.reaches("deadly", "waiting")
     assert (aside.error.code, shop.calls("deadly")) == ("set_aside", 4 + fuse)
     assert "each worker that called deadly died" in aside.error.message
+    assert [(step.id, step.status) for step in aside.steps] == [("got", "waiting")]
     await shop.reaches("beside", "succeeded")
     assert shop.calls("slow") > 1
     assert await until(lambda: shop.set_aside_gauge("deadly")) == 1
