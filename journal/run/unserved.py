@@ -5,9 +5,10 @@ none serves a capability, the capability is taken to be gone. That alone changes
 its queue until a worker comes, or a person cancels or upgrades the run.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from interlock.contracts import events as e
+from interlock.contracts import ir as i
 from interlock.journal import routing
 from interlock.journal.run.state import RunState
 from interlock.journal.subjects import Queue
@@ -38,3 +39,18 @@ def is_stranded(state: RunState, attended: Collection[Queue]) -> bool:
         return False
     is_closing = any((each.step, each.turn) in state.inbox.abandoned for each in commands)
     return len(commands) == len(state.in_flight) and not is_closing
+
+
+def may_strand(ir: i.IR, attended: Collection[Queue]) -> bool:
+    """Whether a workflow uses a capability that is gone."""
+    served = {queue.pool for queue in attended}
+    return EVERY_TOOL in served and any(use.capability not in served for x in ir.steps.values() for use in _uses(x))
+
+
+def _uses(step: i.Step) -> Iterator[i.Use]:
+    if isinstance(step, i.Call | i.Effect):
+        yield step.use
+    elif isinstance(step, i.Agent):
+        yield from (step.oracle.use, *(each.use for each in step.tools))
+    yield from (each.use for each in step.assessors if isinstance(each, i.Evaluator))
+    yield from (each.oracle.use for each in step.assessors if isinstance(each, i.Judge))

@@ -22,6 +22,7 @@ from interlock.services.gateway.access import Caller
 from interlock.services.gateway.disclosure import Disclosure, is_addressed_to
 from interlock.services.gateway.label_index import LabelIndex
 from interlock.services.gateway.run_search import Filter, RunSearch, Sieve, cursor_of, read_cursor
+from interlock.services.gateway.stranded import Summaries
 
 RowT = TypeVar("RowT")
 ItemT = TypeVar("ItemT")
@@ -79,7 +80,8 @@ class Lists:
         before = read_cursor(request.before)[0] if request.before else None
         async with self.limited(caller):
             tables = await self.search.tables(wanted)
-            sieve = Sieve(self._runs, wanted, not await self.search.backfill.is_done())
+            summaries = Summaries(self._journal, self._runs)
+            sieve = Sieve(self._runs, summaries, wanted, not await self.search.backfill.is_done())
             if wanted.labels:
                 return verbs.RunList(await self._by_labels(wanted, tables, sieve, before))
             return verbs.RunList(await self._shown(self.search.entries(wanted, tables), wanted, sieve))
@@ -91,7 +93,8 @@ class Lists:
 
         async def listed(entry: index.Entry) -> ListedRun | None:
             row = await label_index.row_of(self._journal, entry.summary.run) if terms else None
-            return await self._listed(entry, wanted, row) if row is None or row.terms.issuperset(terms) else None
+            has_terms = row is None or row.terms.issuperset(terms)
+            return await self._listed(entry, wanted, sieve.summaries, row) if has_terms else None
 
         async def shown(batch: list[index.Entry]) -> list[ListedRun]:
             return list(filter(None, await asyncio.gather(*map(listed, batch))))
@@ -129,7 +132,9 @@ class Lists:
         """Returns the latest runs whose rows may be behind their journals."""
         return [run for run, _ in await self._journal.tables.page(index.RUNNING, _RECENT_RUNS)]
 
-    async def _listed(self, entry: index.Entry, wanted: Filter, row: label_index.Row | None = None) -> ListedRun | None:
+    async def _listed(
+        self, entry: index.Entry, wanted: Filter, summaries: Summaries, row: label_index.Row | None = None
+    ) -> ListedRun | None:
         """Returns a run with its labels if it passes the filter. A live run's summary is read from its journal."""
         # An entry with no revision is from an earlier release, which did not say whether a run has labels.
         summary, has_labels = entry.summary, entry.has_labels or entry.summary.revision is None
@@ -142,7 +147,7 @@ class Lists:
             async with self._runs.hold(summary.run) as cached:
                 if not cached.state.exists:
                     return None
-                summary, has_labels = views.summary(cached.state), labels.has_labels(cached.state)
+                summary, has_labels = await summaries.of(cached.state), labels.has_labels(cached.state)
         if not wanted.matches(summary, None):
             return None
         if row is None and has_labels:

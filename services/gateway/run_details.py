@@ -37,6 +37,9 @@ class RunDetails:
             built = details.details(caller, state, ir, records, redaction)
             workers = await catalog.workers(self._journal) if built.view.status == "running" else ()
             view = labels.with_schedule(await stranded.shown(self._journal, state, built.view, set(workers)))
+            if view.status != built.view.status:
+                statuses = built.statuses | dict.fromkeys(state.in_flight, "waiting")
+                built = replace(built, summary=replace(built.summary, status=view.status), statuses=statuses)
             audits = state.ended and not view.archived and (request.audit or len(cached.links) <= _MAX_RECORDS_TO_AUDIT)
             await self._disclosure.record_seen(caller, state)
         built = replace(built, view=view, timeline_pages=pages)

@@ -17,6 +17,7 @@ from interlock.journal.store import Journal
 from interlock.services.gateway import access, index
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.index_backfill import Backfill
+from interlock.services.gateway.stranded import Summaries
 
 _MAX_LABELS = 20
 # How far apart the clocks of two gateways may be, without `since` missing a run.
@@ -80,9 +81,10 @@ def sees_every_run(caller: Caller) -> bool:
 class Sieve:
     """Says which rows of one list are worth a read of their run."""
 
-    def __init__(self, runs: RunCache, wanted: Filter, doubts_waiting: bool) -> None:
+    def __init__(self, runs: RunCache, summaries: Summaries, wanted: Filter, doubts_waiting: bool) -> None:
         """Set `doubts_waiting` if the rows of waiting runs do not yet say whether they may have woken."""
         self._runs = runs
+        self.summaries = summaries
         self._wanted = wanted
         self._doubts_waiting = doubts_waiting
         self._doubts = 0
@@ -102,6 +104,12 @@ class Sieve:
         self._doubts += 1
         if self._doubts <= _MAX_DOUBTS:
             return True
+        if request.status == "waiting" and request.error is None:
+            # No row says that a run waits for a tool which has been removed.
+            if not await self.summaries.may_be_stranded(run):
+                return False
+            named = run if run.workflow else await self._once_compiled(run)
+            return self._wanted.matches(replace(named, status="waiting"), None)
         may_pass = run.workflow is None and request.status in (None, "running") and request.error is None
         return may_pass and self._wanted.matches(await self._once_compiled(run))
 

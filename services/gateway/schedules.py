@@ -20,7 +20,7 @@ from interlock.journal import workflows
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
 from interlock.journal.store import Journal
-from interlock.services.gateway import access, index, ticks
+from interlock.services.gateway import access, index, stranded, ticks
 from interlock.services.gateway.access import Caller
 from interlock.services.gateway.ticks import Claim, Pause, ScheduleState
 from interlock.services.parse.folders import WorkflowFolders
@@ -185,11 +185,10 @@ class Schedules:
 
     async def _with_status(self, tick: Tick) -> Tick:
         entry = await index.entry_of(self.journal, tick.run) if tick.run else None
-        run = (
-            entry.summary
-            if entry and entry.summary.status not in index.LIVE_STATUSES
-            else await self._summary(tick.run)
-        )
+        run = entry.summary if entry else None
+        if tick.run and (run is None or run.status in index.LIVE_STATUSES):
+            async with self._runs.hold(tick.run) as cached:
+                run = await stranded.summary(self.journal, cached.state) if cached.state.exists else None
         return replace(tick, status=run.status, error=run.error) if run else tick
 
     async def list_all(self, caller: Caller, request: verbs.Request) -> verbs.ScheduleList:

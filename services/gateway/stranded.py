@@ -1,5 +1,6 @@
 """What the gateway shows and does for a run that waits for a tool which has been removed."""
 
+import asyncio
 from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
@@ -20,8 +21,41 @@ async def attended(journal: Journal, state: RunState) -> set[Queue]:
 
 
 async def summary(journal: Journal, state: RunState) -> RunSummary:
+    return _summary(state, await attended(journal, state))
+
+
+def _summary(state: RunState, workers: Collection[Queue]) -> RunSummary:
     brief = views.summary(state)
-    return replace(brief, status="waiting") if unserved.is_stranded(state, await attended(journal, state)) else brief
+    return replace(brief, status="waiting") if unserved.is_stranded(state, workers) else brief
+
+
+class Summaries:
+    """Gives the summaries of one list's runs. It reads the table of live workers at most once."""
+
+    def __init__(self, journal: Journal, runs: RunCache) -> None:
+        self._journal, self._runs = journal, runs
+        self._workers: set[Queue] | None = None
+        self._reading = asyncio.Lock()
+        self._may_strand: dict[str, bool] = {}
+
+    async def _attended(self) -> set[Queue]:
+        async with self._reading:
+            if self._workers is None:
+                self._workers = set(await catalog.workers(self._journal))
+            return self._workers
+
+    async def of(self, state: RunState) -> RunSummary:
+        return _summary(state, await self._attended() if unserved.unanswered(state) else ())
+
+    async def may_be_stranded(self, row: RunSummary) -> bool:
+        """Whether a run's workflow uses a tool that is gone. It reads one run of each revision."""
+        if (known := self._may_strand.get(row.revision or "")) is None:
+            async with self._runs.hold(row.run) as cached:
+                ir = await self._journal.ir(cached.state.ir) if cached.state.ir else None
+            known = ir is not None and unserved.may_strand(ir, await self._attended())
+            if row.revision and ir:
+                self._may_strand[row.revision] = known
+        return known
 
 
 async def shown(journal: Journal, state: RunState, view: Run, workers: Collection[Queue]) -> Run:
@@ -36,7 +70,8 @@ async def shown(journal: Journal, state: RunState, view: Run, workers: Collectio
             if ledger.command_name(state.run, command.step, command.turn) not in history.started:
                 unsent.add(command.step)
     effects = (replace(x, state="previewed") if x.step in unsent and x.state == "sending" else x for x in view.effects)
-    return replace(view, status="waiting", effects=tuple(effects))
+    steps = (replace(step, status="waiting") if step.id in state.in_flight else step for step in view.steps)
+    return replace(view, status="waiting", effects=tuple(effects), steps=tuple(steps))
 
 
 async def release(journal: Journal, runs: RunCache, principal: str, cancelled: Run) -> None:

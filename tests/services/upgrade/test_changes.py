@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
-from interlock.contracts import Toolbox
+from interlock.contracts import Toolbox, verbs
 from interlock.contracts.errors import InterlockError
+from interlock.services.gateway import run_search
 from interlock.services.host.open_runs import examine_runs, look_first_warnings
 from tests.faults.payment_project import SPEC, TOOLS, PaymentProject
 from tests.services.upgrade.test_upgrade import approve, start, upgrade
@@ -41,6 +42,23 @@ def test_a_removed_tool_strands_no_run(shell, backend):
     [task] = shell.json("upgrade", "large-2", "--to", "pay", status=3)["tasks"]
     shell("approve", task["id"], "--hash", task["hash"], "--as", "boss")
     assert (task["capability"], project.paid()) == ("wire", ["large-2"])
+
+
+async def test_every_view_shows_a_run_whose_tool_is_removed_as_waiting(engine, bank, monkeypatch):
+    monkeypatch.setattr(run_search, "_MAX_DOUBTS", 0)
+    bank.script = ["hang"]
+    await engine.run(PAY, id="r", detach=True)
+    await engine.reaches("r", lambda _: bank.calls)
+    await (await engine.client())._opened[0]._host.stop(0)
+    await engine.close()
+    engine.tools = Toolbox()
+    engine.skip(3600)
+    bot = await engine.client()
+    shown, details = await bot.wait("r"), await bot._ask(verbs.DETAILS, verbs.Inspect("r"))
+    assert {shown.status, shown.steps[0].status, details.summary.status, details.statuses["paid"]} == {"waiting"}
+    for filters in ({}, {"status": "waiting"}, {"status": "waiting", "workflow": "trial"}):
+        assert [(each.run, each.status) for each in await bot.runs(**filters)] == [("r", "waiting")]
+    assert not await bot.runs(status="running")
 
 
 async def test_a_removed_tool_s_attempt_in_doubt_goes_to_a_person(engine, bank):
