@@ -56,6 +56,10 @@ def statuses(state: RunState) -> dict[str, str]:
         elif stage != "plan" and len(state.in_flight) == 1:
             # The note about a result that could not be verified names no step.
             found |= dict.fromkeys(state.in_flight, "waiting")
+    if state.finished and state.wanted_round > state.round and not state.cancel_in(state.wanted_round):
+        # The run has been resumed, and these steps start again as soon as it is reopened.
+        active = (name for thread in state.threads.values() for name in thread.active)
+        found |= {name: "ready" for name in active if found[name] in ("failed", "cancelled")}
     return found
 
 

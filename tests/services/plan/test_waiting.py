@@ -108,3 +108,21 @@ async def test_a_message_that_a_stage_cannot_handle_is_set_aside_until_resume(en
     assert "secret" not in run.error.message
     assert [step.status for step in run.steps] == ["waiting"]
     assert (await (await engine.client()).resume(run.run)).output == "done"
+
+
+async def test_a_resumed_run_no_longer_shows_the_failure_that_it_will_retry(engine):
+    @engine.tools.read("broken")
+    def broken() -> int:
+        raise ValueError("no")
+
+    steps = """
+    - {try: [{id: caught, call: broken}], catch: [{then: [{id: noted, set: 1}]}]}
+    - {id: last, call: broken}
+    - end: 1
+    """
+    assert (await engine.run(steps, id="r")).status == "failed"
+    await engine.close()
+    run = await (await engine.client()).resume("r", detach=True)
+    shown = {step.id: (step.status, bool(step.error)) for step in run.steps}
+    assert (run.status, run.error) == ("running", None)
+    assert (shown["caught"], shown["last"]) == (("failed", True), ("running", False))
