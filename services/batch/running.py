@@ -15,6 +15,7 @@ from interlock.contracts.errors import Failure, InterlockError
 from interlock.contracts.ir import IR
 from interlock.contracts.values import Json, digest
 from interlock.contracts.views import Run, RunStatus, RunSummary
+from interlock.journal.concurrency import each_at_once
 from interlock.journal.run.views import NO_ROOM
 from interlock.services.batch.checking import Batch, Item, Problem
 from interlock.services.client import Client
@@ -62,11 +63,10 @@ class Report(Struct, kw_only=True):
     runs: list[Outcome]
 
 
-async def _for_each(items: Iterable[T], limit: int, work: Callable[[T, Callable[[], None]], Awaitable[None]]) -> None:
-    """Calls `work` for the items in order, `limit` at a time. The first error stops them all.
-
-    `work` is also given a function that frees its slot early.
-    """
+async def _each_in_slot(
+    work: Callable[[T, Callable[[], None]], Awaitable[None]], items: Iterable[T], limit: int
+) -> None:
+    """Like `each_at_once`, but `work` is also given a function that frees its slot while it goes on."""
     slots = asyncio.Semaphore(limit)
 
     async def in_slot(item: T) -> None:
@@ -114,7 +114,7 @@ class Runner:
         """Finds the rows that already have a run, and starts nothing. Raises if a row's id belongs to another run."""
         problems = []
 
-        async def look_up(item: Item, _: Callable[[], None]) -> None:
+        async def look_up(item: Item) -> None:
             found = None
             try:
                 found = await self._ask(verbs.STATUS, verbs.AboutRun(item.run))
@@ -127,7 +127,7 @@ class Runner:
                     raise
             on_row()
 
-        await _for_each(batch.items, _LOOK_UPS_AT_ONCE, look_up)
+        await each_at_once(look_up, batch.items, _LOOK_UPS_AT_ONCE)
         if problems:
             raise batch.refusal("conflict", problems)
 
@@ -204,15 +204,15 @@ class Runner:
                 watcher.cancel()
             on_row()
 
-        async def look_again(item: Item, _: Callable[[], None]) -> None:
+        async def look_again(item: Item) -> None:
             record(item, await self._follow(item.run, self._client.wait(item.run)))
 
         store_watcher = asyncio.create_task(self._report_full_store(on_slow))
         try:
-            await _for_each(batch.items, concurrency, run_row)
+            await _each_in_slot(run_row, batch.items, concurrency)
             # A run that was waiting may have been approved, or woken, while the later rows ran.
             waiting = [item for item in batch.items if outcomes[item.run].status == "waiting" and not detach]
-            await _for_each(waiting, _LOOK_UPS_AT_ONCE, look_again)
+            await each_at_once(look_again, waiting, _LOOK_UPS_AT_ONCE)
         except InterlockError as error:
             done = f"{len(outcomes):,} of {len(batch.items):,} rows are done; repeat the command to go on with the rest"
             raise InterlockError(error.code, f"{error.message}. {done}") from None
