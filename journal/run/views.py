@@ -50,12 +50,9 @@ def set_aside(state: RunState) -> list[tuple[str, e.SetAside]]:
 def statuses(state: RunState) -> dict[str, str]:
     """Returns each step's status, corrected for what the plan stage has not recorded."""
     found: dict[str, str] = {name: step.status for name, step in state.steps.items()}
-    for stage, aside in set_aside(state):
+    for _, aside in set_aside(state):
         if aside.command and aside.command[0] in found:
             found[aside.command[0]] = "waiting"
-        elif stage != "plan" and len(state.in_flight) == 1:
-            # The note about a result that could not be verified names no step.
-            found |= dict.fromkeys(state.in_flight, "waiting")
     if state.finished and state.wanted_round > state.round and not state.cancel_in(state.wanted_round):
         # The run has been resumed, and these steps start again as soon as it is reopened.
         active = (name for thread in state.threads.values() for name in thread.active)

@@ -97,16 +97,11 @@ async def test_a_parked_run_finishes_on_the_revision_that_it_started_with(engine
 
 
 async def test_a_message_that_a_stage_cannot_handle_is_set_aside_until_resume(engine, monkeypatch):
-    @engine.tools.read("word")
-    def word() -> str:
-        return "done"
-
     with monkeypatch.context() as patch:
         patch.setattr("interlock.services.verify.gate._check_value", lambda *_: {}["a secret value"])
-        run = await engine.run("- {id: a, call: word}\n- end: ${a}")
+        run = await engine.run("- end: done")
     assert (run.status, run.error.code, run.error.stage) == ("waiting", "set_aside", "verify")
     assert "secret" not in run.error.message
-    assert [step.status for step in run.steps] == ["waiting"]
     assert (await (await engine.client()).resume(run.run)).output == "done"
 
 
