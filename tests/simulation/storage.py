@@ -92,6 +92,7 @@ class SimulatedStorage:
     """One worker's connection to the broker. The checkers use one with no worker, which has no faults."""
 
     shards = 1
+    disk_fault = None
 
     def __init__(self, broker, worker=None):
         self._broker, self._worker, self._chance, self._loop = broker, worker, broker.chance, broker.loop
