@@ -262,11 +262,15 @@ def _renew(state: RunState, at: float) -> None:
 
 
 def _forget_rollback(state: RunState) -> None:
-    """Removes the last rollback's thread, so that a new rollback can take over the undos that were abandoned."""
+    """Removes the last rollback's thread, so that a new rollback can take over the undos that were abandoned.
+
+    An undo that it took from another thread goes back there, since only a step's own thread can stop it.
+    """
     if state.threads.pop(ROLLBACK, None):
+        owners = {name: thread.name for thread in state.threads.values() for name in thread.active}
         for step in state.steps.values():
             if step.thread == ROLLBACK:
-                step.thread = ROOT
+                step.thread = owners.get(step.name, ROOT)
 
 
 def _reopen(state: RunState, thread: Thread) -> None:

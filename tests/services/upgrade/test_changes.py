@@ -118,6 +118,22 @@ async def test_an_undo_whose_review_was_rejected_is_tried_again(either, undoes):
     assert (run.status, run.error, either.bank.moves) == ("cancelled", None, ["pay ann", "undo ann"])
 
 
+@pytest.mark.parametrize(
+    "block", ["{parallel: {a: [STEPS], b: [{id: other, set: 1}]}}", "{id: each, for_each: [1], as: n, do: [STEPS]}"]
+)
+async def test_an_undo_in_a_branch_or_an_item_that_a_rollback_gave_up_is_tried_again(engine, bank, block):
+    steps = "{id: paid, effect: pay, with: {to: ann, amount: 1}, key: KEY, rollback: tool}, {undo: [paid]}"
+    steps = steps.replace("KEY", "'k${n}'" if "for_each" in block else "k")
+    bot, bank.script = await engine.client(), ["pay", "refuse", "refuse"]
+    assert (await engine.run(f"- {block.replace('STEPS', steps)}\n- end: 1", id="r")).tasks
+    [task] = (await bot.cancel("r", rollback=True)).tasks
+    assert (await bot.reject(task.id)).error
+    assert bank.moves == ["pay ann"]
+    run = await bot.cancel("r", rollback=True)
+    assert (run.status, run.error, bank.moves) == ("cancelled", None, ["pay ann", "undo ann"])
+    assert (await bot.audit("r")).ok
+
+
 @pytest.mark.parametrize("fuse", [True, False])
 async def test_look_first_takes_the_receipt_of_what_the_journal_never_saw(either, fuse):
     either.settings |= {"look_first": ["p*"], "workers": {"fuse": fuse}}
