@@ -14,29 +14,27 @@ from typing import NamedTuple
 
 import msgspec
 
-from interlock.contracts.cel import chunking, operations, patterns, rewriting, spans
+from interlock.contracts.cel import chunking, operations, rewriting, spans, text_cost
 from interlock.contracts.cel.notes import Operation
 from interlock.contracts.cel.sizes import SCALAR, SLOT, Fields, Items, Known, Part, Scalar, Size, Sum, Text, either
-from interlock.contracts.cel.syntax import MESSAGE, Node
+from interlock.contracts.cel.syntax import MESSAGE, NO_VARIABLE, Node
+from interlock.contracts.cel.tally import MAX_MEMORY_BYTES, MAX_TIME_NS, NODE_NS, Exceeded, Tally
+from interlock.contracts.cel.text_cost import LONGEST_SCALAR_TEXT
 from interlock.contracts.cel.totals import Scope, Value
 
-MAX_TIME_NS, MAX_MEMORY_BYTES = 3e9, 160e6
 # These two limits are the library's.
 _MAX_ITERATIONS, _MAX_RANGE = 10_000, 1_000_000
-_NODE_NS, _PYTHON_CALL_NS = 100, 5000
+_PYTHON_CALL_NS = 5000
 # The nanoseconds for each unit of weight: to compare it, to hand it to Python, and to read it as decimals or times.
 _COMPARE_NS, _CONVERT_NS, _BY_VALUE_NS = 0.4, 6, 90
 # The same, to hand Python a list that it has parsed before.
 _SEARCH_NS = 12
-_LONGEST_SCALAR_TEXT, _LONGEST_FORMATTED_NUMBER = 64, 1400
-_MAX_NEEDLES = 20
 _ERROR_BYTES = 140
 
 _COMPARISONS = frozenset({"_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "startsWith", "endsWith"})
 _LOGICAL = frozenset({"_&&_", "_||_", "!_", "@not_strictly_false", "hasValue", "type", "optional.none", "none"})
 _UNCHANGED = frozenset({"dyn", "value", "of", "optional.of", "ofNonZeroValue", "-_", "abs"})
 _READS_TEXT = frozenset({"int", "uint", "double", "bool", "timestamp", "duration", "ceil", "floor", "round", "trunc"})
-_SAME_TEXT = frozenset({"trim", "substring"})
 _IN_PYTHON = frozenset({"sum", "to_minor", "from_minor", "round_decimal", "_timestamp_", "_duration_"})
 
 
@@ -56,35 +54,25 @@ class Estimate(NamedTuple):
         return self.time_ns <= MAX_TIME_NS and self.memory_bytes <= MAX_MEMORY_BYTES
 
 
-class _OverLimit(Exception):
-    pass
-
-
 def estimate(tree: Node, size_of: Callable[[str], Size], measured: Mapping[int, Size] | None = None) -> Estimate:
     """Returns the most that evaluating the tree can take, given the size of each variable that it reads.
 
     `measured` has the actual sizes of some of the tree's nodes, by their `id`.
     """
     found, weight = _Estimator(size_of, measured or {}), math.inf
-    with suppress(_OverLimit):
+    with suppress(Exceeded):
         weight = found.value(tree, Scope(1, {})).total
         found.spend(2 * _CONVERT_NS * weight, 3 * weight)
     return Estimate(found.time_ns, found.memory_bytes, weight, found.builds_long_list, found.loops_over_mapping)
 
 
-class _Estimator:
+class _Estimator(Tally):
     def __init__(self, size_of: Callable[[str], Size], measured: Mapping[int, Size]) -> None:
+        super().__init__()
         self._size_of, self._measured = size_of, measured
         self._sizes: dict[int, Size] = {}
         self._parsed_weight = 0.0
-        self.time_ns = self.memory_bytes = 0.0
         self.builds_long_list = self.loops_over_mapping = False
-
-    def spend(self, time_ns: float, memory_bytes: float = 0) -> None:
-        self.time_ns += time_ns
-        self.memory_bytes += memory_bytes
-        if self.time_ns > MAX_TIME_NS or self.memory_bytes > MAX_MEMORY_BYTES:
-            raise _OverLimit
 
     def value(self, node: Node, scope: Scope) -> Value:
         found = self._value(node, scope)
@@ -95,7 +83,7 @@ class _Estimator:
 
     def _value(self, node: Node, scope: Scope) -> Value:
         may_fail = node.kind in ("select", "call") and node.name not in _LOGICAL
-        self.spend(scope.runs * (_NODE_NS + len(node.name)), scope.runs * (len(node.name) + _ERROR_BYTES * may_fail))
+        self.spend(scope.runs * (NODE_NS + len(node.name)), scope.runs * (len(node.name) + _ERROR_BYTES * may_fail))
         if node.kind == "loop":
             return self._loop(node, scope)
         if node.kind == "constant":
@@ -126,13 +114,12 @@ class _Estimator:
         return scope.value(Fields([each.size for each in values[::2]], named, others), total)
 
     def _part(self, whole: Value, which: Part, scope: Scope) -> Value:
-        self.spend(_NODE_NS * whole.size.breadth)  # The estimate's own work counts too.
+        self.spend_estimating(NODE_NS * whole.size.breadth)
         return scope.value(whole.size.part(which), whole.total, whole.repeats)
 
     def _loop(self, node: Node, scope: Scope) -> Value:
         over, start, condition, step, result = node.children
-        if over.kind == "list" and not over.children and node.name == "#unused":
-            # `sortBy` and `optMap` use a loop that never runs, to give a value a name.
+        if node.name == NO_VARIABLE:
             return self.value(result, Scope(scope.runs, {**scope.variables, node.value: self.value(start, scope)}))
         items = self.value(over, scope)
         length = min(items.size.length, _MAX_ITERATIONS)
@@ -145,7 +132,7 @@ class _Estimator:
         inner = Scope(inner.runs, variables)
         if items.size.length > items.size.listed:
             self.loops_over_mapping = True
-            self.spend(_NODE_NS * items.entries)
+            self.spend(NODE_NS * items.entries)
         self.value(condition, inner)
         if start.kind != "list":
             self.value(step, inner)
@@ -205,7 +192,7 @@ class _Estimator:
                 return self._by_value(node, last, scope)
         return (
             self._of_lists(name, values, scope)
-            or self._of_text(name, values, scope)
+            or text_cost.price(self, name, values, scope)
             or self._other(name, values, scope)
         )
 
@@ -216,7 +203,8 @@ class _Estimator:
             piece = scope.value(
                 Items(min(span, size.listed), size.part("item"), size.weight), whole.total, whole.repeats
             )
-            self.spend(_NODE_NS * size.breadth + SLOT * piece.entries, SLOT * piece.entries)
+            self.spend_estimating(NODE_NS * size.breadth)
+            self.spend(SLOT * piece.entries, SLOT * piece.entries)
         else:
             piece = scope.value(Text(min(4 * span, size.chars), size.count), whole.total)
             self.spend(scope.runs * _PYTHON_CALL_NS * (name == "substring") + 3 * whole.total, 2 * piece.total)
@@ -247,9 +235,9 @@ class _Estimator:
         if name == "sortBy":
             return scope.value(Items(operand.size.length, operand.size.part("item").part("item")), operand.total)
         if name in ("+", "-", "*", "sum", "abs", "least", "greatest"):
-            longest = 2 * max(operand.size.chars, operand.size.part("item").chars) + _LONGEST_SCALAR_TEXT
+            longest = 2 * max(operand.size.chars, operand.size.part("item").chars) + LONGEST_SCALAR_TEXT
             size = either([Text(longest), Sum(operand.size, operand.size)]) if name == "+" else Text(longest)
-            return scope.value(size, operands.total + scope.runs * _LONGEST_SCALAR_TEXT)
+            return scope.value(size, operands.total + scope.runs * LONGEST_SCALAR_TEXT)
         return scope.value(Size(operands.size.weight), operands.total)
 
     def _parsed_once(self, search: Node) -> Size | None:
@@ -294,75 +282,6 @@ class _Estimator:
         self.spend(SLOT * result.entries, SLOT * result.entries)
         return result
 
-    def _of_text(self, name: str, values: Sequence[Value], scope: Scope) -> Value | None:
-        match name, values:
-            case (("contains" | "indexOf" | "lastIndexOf"), [text, needle, *_]):
-                self._search(text, needle)
-                return scope.value(Scalar(text.size.chars))
-            case "matches", [text, pattern]:
-                states, compile_ns = patterns.cost(pattern.size)
-                self.spend(scope.runs * compile_ns + 6 * states * text.chars + _NODE_NS * pattern.size.breadth)
-                return scope.value(SCALAR)
-            case "replace", [text, old, new, *_]:
-                times, before, after = self._occurrences(text, old), text.size, new.size
-                size: Size = Text(
-                    before.chars + times * after.chars, lambda each: before.count(each) + times * after.count(each)
-                )
-                result = scope.value(size, text.total + min(text.total * after.chars, times * new.total))
-                self.spend(30 * min(scope.runs * times, text.total))
-            case "split", [text, separator, *_]:
-                pieces, piece = self._occurrences(text, separator) + 1, Text(text.size.chars, text.size.count)
-                size = Items(pieces, piece, text.size.weight + SLOT * pieces)
-                result = scope.value(size, 2 * text.total + SLOT * min(scope.runs * pieces, text.chars))
-            case "join", [texts, *separator]:
-                item, length = texts.size.part("item"), texts.size.length
-                between = separator[0].size if separator else SCALAR
-                chars = min(texts.size.weight, length * item.chars) + length * between.chars
-                size = Text(chars, lambda each: length * (item.count(each) + between.count(each)))
-                result = scope.value(size, texts.total + texts.entries * between.chars)
-                self.spend(SLOT * texts.entries)
-            case "format", [form, given]:
-                numbers = _LONGEST_FORMATTED_NUMBER if form.size.count(".") else _LONGEST_FORMATTED_NUMBER / 4
-                padding = min(form.size.count("%"), given.size.length) * numbers
-                size = Text(form.size.chars + 2 * given.size.weight + padding)
-                result = scope.value(size, form.total + 2 * given.total + scope.runs * padding)
-            case (("lowerAscii" | "upperAscii"), [text]):
-                source = text.size
-                size = Text(source.chars, lambda each: sum(map(source.count, {each, each.swapcase()})))
-                result = scope.value(size, text.total)
-            case _, [text, *_] if name in _SAME_TEXT:
-                result = scope.value(Text(text.size.chars, text.size.count), text.total)
-            case (("string" | "bytes"), [only]):
-                source, digits = only.size, _LONGEST_SCALAR_TEXT
-                size = Text(
-                    max(source.chars, digits), lambda each: max(source.count(each), digits * (each not in "{\\"))
-                )
-                result = scope.value(size, only.total + scope.runs * digits)
-            case "quote", [_, text]:
-                result = scope.value(Text(3 * text.size.chars + 2), 3 * text.total)
-            case _:
-                return None
-        self.spend(3 * result.total, 2 * result.total)
-        return result
-
-    def _search(self, text: Value, needle: Value) -> None:
-        self.spend(text.chars * (3 + needle.size.chars / 50))
-
-    def _occurrences(self, text: Value, needle: Value) -> float:
-        """Prices a search, and returns how often the needle may be found: no more often than any of its characters."""
-        self._search(text, needle)
-        needles = needle.size.texts
-        if needles is None or "" in needles:
-            return text.size.chars + 1
-        most = text.size.chars // min(map(len, needles), default=1)
-        if len(needles) > _MAX_NEEDLES:
-            return most
-        self.spend(
-            len(needles) * (text.size.chars + _NODE_NS) * min(text.size.breadth, 1) + _NODE_NS * text.size.breadth
-        )
-        rare = (sorted(set(each[:100]), key=lambda character: (character.isalnum(), character))[:4] for each in needles)
-        return min(most, max((min(map(text.size.count, characters)) for characters in rare), default=0))
-
     def _other(self, name: str, values: Sequence[Value], scope: Scope) -> Value:
         """Prices a function that reads its arguments once."""
         total = sum(each.total for each in values)
@@ -373,7 +292,7 @@ class _Estimator:
             numbers = (each.size.part("item") if each.size.length else each.size for each in values)
             return scope.value(Scalar(max(each.number for each in numbers)))
         if name in ("from_minor", "round_decimal"):
-            return scope.value(Text(max((each.size.chars for each in values), default=0) + 6 * _LONGEST_SCALAR_TEXT))
+            return scope.value(Text(max((each.size.chars for each in values), default=0) + 6 * LONGEST_SCALAR_TEXT))
         if name in ("unwrap", "unwrapOpt") and values:
             self.spend(0, SLOT * values[-1].entries)
             return values[-1]

@@ -7,13 +7,13 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token
 from weakref import WeakKeyDictionary
 
-from interlock.contracts.cel import cost, sizes
+from interlock.contracts.cel import cost, sizes, tally
 from interlock.contracts.cel.cost import Estimate
 from interlock.contracts.cel.syntax import Node
 
 # An expression is cheap if it takes no longer than this, or than converting its largest variable does.
 _CHEAP_NS, _CHEAP_NS_PER_BYTE = 2e6, 4
-MAX_SHARED_TIME_NS = 2 * cost.MAX_TIME_NS
+MAX_SHARED_TIME_NS = 2 * tally.MAX_TIME_NS
 
 _BUDGET: ContextVar["Budget | None"] = ContextVar("budget", default=None)
 # A context variable would not do: every task that a busy one starts would inherit its figure, and rest for it.
@@ -61,10 +61,12 @@ class Limit:
         found, budget = cost.estimate(self._tree, size_of), _BUDGET.get()
         if not found.is_within_limits or (budget and budget.spent_ns + found.time_ns > MAX_SHARED_TIME_NS):
             found = closer()
-        if found.memory_bytes > cost.MAX_MEMORY_BYTES:
-            raise OverLimit(f"with values of this size it could take over {cost.MAX_MEMORY_BYTES / 1e6:g} MB of memory")
-        if found.time_ns > cost.MAX_TIME_NS:
-            raise OverLimit(f"with values of this size it could take over {cost.MAX_TIME_NS / 1e9:g} seconds")
+        if found.memory_bytes > tally.MAX_MEMORY_BYTES:
+            raise OverLimit(
+                f"with values of this size it could take over {tally.MAX_MEMORY_BYTES / 1e6:g} MB of memory"
+            )
+        if found.time_ns > tally.MAX_TIME_NS:
+            raise OverLimit(f"with values of this size it could take over {tally.MAX_TIME_NS / 1e9:g} seconds")
         if budget:
             if budget.spent_ns + found.time_ns > MAX_SHARED_TIME_NS:
                 raise OverLimit(

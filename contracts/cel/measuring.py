@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from cel_expr_python import cel
 
-from interlock.contracts.cel import chunking, cost, results, syntax
+from interlock.contracts.cel import chunking, cost, editing, results, syntax
 from interlock.contracts.cel.sizes import Known, Size
 from interlock.contracts.cel.syntax import Node
 from interlock.contracts.values import Json
@@ -29,7 +29,9 @@ def estimate(
     blank = env.compile("0", disable_check=True).serialize()
 
     def evaluate(part: Node) -> object:
-        result = env.deserialize(chunking.chunked(chunking.with_root(blank, part.serialized))).eval(None, scope)
+        result = env.deserialize(chunking.chunked(editing.with_root(blank, lambda _: part.serialized))).eval(
+            None, scope
+        )
         if result.type() == cel.Type.ERROR:
             raise ValueError("the part has no value")
         return results.unwrapped(result)

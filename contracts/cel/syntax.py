@@ -29,6 +29,8 @@ SUBSTRING_ALIAS = "subs7ring"
 # The name of a map node that stands for a protobuf message, such as `google.protobuf.BoolValue{value: true}`. Its
 # keys are the names of the message's fields.
 MESSAGE = "(message)"
+# The variable of a loop that never runs. `sortBy` and `optMap` use such a loop to give a value a name.
+NO_VARIABLE = "#unused"
 _MAKE_OPTIONALS = ("_?._", "_[?_]", "of", "ofNonZeroValue", "none", "first", "last", "optional.of", "optional.none")
 
 
