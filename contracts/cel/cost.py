@@ -12,10 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-import msgspec
-
-from interlock.contracts.cel import chunking, operations, rewriting, spans, text_cost
-from interlock.contracts.cel.notes import Operation
+from interlock.contracts.cel import chunking, hoisting, operations, patterns, rewriting, spans, text_cost
 from interlock.contracts.cel.sizes import SCALAR, SLOT, Fields, Items, Known, Part, Scalar, Size, Sum, Text, either
 from interlock.contracts.cel.syntax import MESSAGE, NO_VARIABLE, Node
 from interlock.contracts.cel.tally import MAX_MEMORY_BYTES, MAX_TIME_NS, NODE_NS, Exceeded, Tally
@@ -30,6 +27,11 @@ _COMPARE_NS, _CONVERT_NS, _BY_VALUE_NS = 0.4, 6, 90
 # The same, to hand Python a list that it has parsed before.
 _SEARCH_NS = 12
 _ERROR_BYTES = 140
+# What a `SearchIndex` takes for each item, for each unit of weight that it reads, and for each that searches reach.
+_ITEM_NS, _INDEX_NS, _BRANCH_NS = 12_000, 200, 400
+_ITEM_BYTES, _INDEX_BYTES, _BRANCH_BYTES = 1200, 8, 28
+# The estimate's own work on one node.
+_ESTIMATE_NS = 20_000
 
 _COMPARISONS = frozenset({"_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "startsWith", "endsWith"})
 _LOGICAL = frozenset({"_&&_", "_||_", "!_", "@not_strictly_false", "hasValue", "type", "optional.none", "none"})
@@ -48,35 +50,61 @@ class Estimate(NamedTuple):
     """Whether the figures hold only for the expression's `chunking.chunked` form."""
     loops_over_mapping: bool
     """Whether the value may depend on the order of a mapping's keys, which is not fixed."""
+    estimating_ns: float
+    """What making this estimate took."""
 
     @property
     def is_within_limits(self) -> bool:
         return self.time_ns <= MAX_TIME_NS and self.memory_bytes <= MAX_MEMORY_BYTES
 
 
-def estimate(tree: Node, size_of: Callable[[str], Size], measured: Mapping[int, Size] | None = None) -> Estimate:
+class Learned:
+    """What the estimates for one evaluation share."""
+
+    def __init__(self) -> None:
+        self.sizes: dict[int, Size] = {}
+        """The actual sizes of some of the tree's nodes, by their `id`."""
+        self.patterns: patterns.Read = {}
+
+
+def estimate(
+    tree: Node,
+    size_of: Callable[[str], Size],
+    learned: Learned | None = None,
+    most_runs: Mapping[int, float] | None = None,
+) -> Estimate:
     """Returns the most that evaluating the tree can take, given the size of each variable that it reads.
 
-    `measured` has the actual sizes of some of the tree's nodes, by their `id`.
+    With `most_runs`, the estimate is for an evaluation in which `metering` lets the nodes with those `id`s run only so
+    often.
     """
-    found, weight = _Estimator(size_of, measured or {}), math.inf
+    found, weight = _Estimator(size_of, learned or Learned(), most_runs or {}), math.inf
     with suppress(Exceeded):
         weight = found.value(tree, Scope(1, {})).total
         found.spend(2 * _CONVERT_NS * weight, 3 * weight)
-    return Estimate(found.time_ns, found.memory_bytes, weight, found.builds_long_list, found.loops_over_mapping)
+    return Estimate(
+        found.time_ns, found.memory_bytes, weight, found.builds_long_list, found.loops_over_mapping, found.estimating_ns
+    )
 
 
 class _Estimator(Tally):
-    def __init__(self, size_of: Callable[[str], Size], measured: Mapping[int, Size]) -> None:
+    def __init__(self, size_of: Callable[[str], Size], learned: Learned, most_runs: Mapping[int, float]) -> None:
         super().__init__()
-        self._size_of, self._measured = size_of, measured
+        self._size_of, self._learned, self._most_runs = size_of, learned, most_runs
+        self.estimating_ns += NODE_NS * len(most_runs)
         self._sizes: dict[int, Size] = {}
-        self._parsed_weight = 0.0
+        self._parsed_weight = self._indexed_weight = 0.0
         self.builds_long_list = self.loops_over_mapping = False
 
     def value(self, node: Node, scope: Scope) -> Value:
+        self.estimating_ns += _ESTIMATE_NS
+        if (most_runs := self._most_runs.get(id(node))) is not None:
+            self.spend(scope.runs * _PYTHON_CALL_NS, scope.runs * _ERROR_BYTES)
+            scope = scope.at_most(most_runs)
+            if not scope.runs:
+                return scope.value(Known([]))
         found = self._value(node, scope)
-        if size := self._measured.get(id(node)):
+        if size := self._learned.sizes.get(id(node)):
             found = scope.value(size, repeats=scope.runs)
         self._sizes[id(node)] = found.size
         return found
@@ -133,6 +161,8 @@ class _Estimator(Tally):
         if items.size.length > items.size.listed:
             self.loops_over_mapping = True
             self.spend(NODE_NS * items.entries)
+        if self._most_runs and items.size.may_be_mapping:
+            self.spend(scope.runs * _PYTHON_CALL_NS + 2 * _CONVERT_NS * items.total, 2 * items.total)
         self.value(condition, inner)
         if start.kind != "list":
             self.value(step, inner)
@@ -140,9 +170,11 @@ class _Estimator(Tally):
         if step.name == "_?_:_":
             self.value(step.children[0], inner)
             step = step.children[1]
-        item = self.value(step.children[1].children[0], inner)
+        [added] = step.children[1].children
+        item, kept = self.value(added, inner), self._most_runs.get(id(added), math.inf)
+        length = min(length, kept)
         self.builds_long_list |= length > 2 * chunking.CHUNK
-        copied = inner.runs * SLOT * (4 + min(length / 2, chunking.CHUNK))
+        copied = min(inner.runs, kept) * SLOT * (4 + min(length / 2, chunking.CHUNK))
         self.spend(copied, copied)
         return scope.value(Items(length, item.size, SLOT + item.total), scope.runs * SLOT + item.total, item.repeats)
 
@@ -190,9 +222,11 @@ class _Estimator(Tally):
                 return scope.value(SCALAR)
             case rewriting.FUNCTION:
                 return self._by_value(node, last, scope)
+            case hoisting.INDEX | hoisting.SEARCH:
+                return self._indexed(name, last, scope)
         return (
             self._of_lists(name, values, scope)
-            or text_cost.price(self, name, values, scope)
+            or text_cost.price(self, name, values, scope, self._learned.patterns)
             or self._other(name, values, scope)
         )
 
@@ -218,7 +252,8 @@ class _Estimator(Tally):
 
     def _by_value(self, node: Node, operands: Value, scope: Scope) -> Value:
         """Prices an operation on decimals or times, whose operands come as one list."""
-        operand, name = self._part(operands, "item", scope), _operation_name(node)
+        operand, operation = self._part(operands, "item", scope), rewriting.operation_of(node)
+        name = operation.name if operation else None
         if name == "in" and (texts := self._parsed_once(node)):
             rest = max(operands.total - scope.runs * texts.weight, 0)
             self.spend(4 * scope.runs * _PYTHON_CALL_NS + _SEARCH_NS * operands.total)
@@ -239,6 +274,18 @@ class _Estimator(Tally):
             size = either([Text(longest), Sum(operand.size, operand.size)]) if name == "+" else Text(longest)
             return scope.value(size, operands.total + scope.runs * LONGEST_SCALAR_TEXT)
         return scope.value(Size(operands.size.weight), operands.total)
+
+    def _indexed(self, name: str, operands: Value, scope: Scope) -> Value:
+        """Prices building a `SearchIndex`, or searching one."""
+        self.spend(scope.runs * 4 * _PYTHON_CALL_NS + _INDEX_NS * operands.total)
+        if name == hoisting.INDEX:
+            items = self._part(operands, "item", scope).entries
+            self._indexed_weight += operands.total
+            self.spend(_ITEM_NS * items, _ITEM_BYTES * items + _INDEX_BYTES * operands.total)
+        else:
+            reached = min(operands.total, self._indexed_weight)
+            self.spend(_BRANCH_NS * reached, _BRANCH_BYTES * reached)
+        return scope.value(SCALAR)
 
     def _parsed_once(self, search: Node) -> Size | None:
         """Returns the size of the list that `in` searches, if it is always the same texts, which can be kept parsed."""
@@ -301,10 +348,3 @@ class _Estimator(Tally):
         # A newer library may have functions that are not listed here.
         self.spend(0, total)
         return scope.value(Size(SLOT + sum(each.size.weight for each in values)))
-
-
-def _operation_name(node: Node) -> str | None:
-    try:
-        return msgspec.json.decode(node.children[0].value, type=Operation).name
-    except (msgspec.MsgspecError, TypeError, IndexError):
-        return None

@@ -3,9 +3,9 @@
 A node is an `Expr` message. The field numbers are those in `syntax`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from interlock.contracts.cel.syntax import NO_VARIABLE, wire_fields
+from interlock.contracts.cel.syntax import NO_VARIABLE, Node, wire_fields
 
 Edit = Callable[[bytes], bytes]
 
@@ -53,6 +53,21 @@ def with_children(node: bytes, edit: Edit) -> bytes:
         LOOP: _each(edit, RANGE, INITIAL, CONDITION, STEP, RESULT),
     }
     return edited(node, children)
+
+
+def with_edits(serialized: bytes, edits: Iterable[tuple[Node, Edit]]) -> bytes:
+    """Applies each edit to its node of a `ParsedExpr`, innermost first. The ids in a node's bytes make them unique."""
+    by_node: dict[bytes, list[Edit]] = {}
+    for node, edit in edits:
+        by_node.setdefault(node.serialized, []).append(edit)
+
+    def visit(node: bytes) -> bytes:
+        result = with_children(node, visit)
+        for edit in by_node.get(node, ()):
+            result = edit(result)
+        return result
+
+    return with_root(serialized, visit)
 
 
 def call(function: str, *arguments: bytes) -> bytes:

@@ -15,10 +15,10 @@ from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional,
 
 from interlock.contracts.cel import (
     chunking,
+    costly,
     ir_version,
     large_values,
     limits,
-    measuring,
     notes,
     operations,
     results,
@@ -108,7 +108,8 @@ def _substring(text: str, start: int, end: int | None = None) -> str:
     return text[start:end]
 
 
-_operation = lru_cache(maxsize=4096)(msgspec.json.Decoder(notes.Operation).decode)
+def _by_value(operation: str, operands: list[Any]) -> Any:
+    return operations.apply(rewriting.decoded(operation), operands)
 
 
 def _function(name: str, impl: Callable[..., Any], result: cel.Type, *signatures: list[cel.Type]) -> cel.FunctionDecl:
@@ -147,7 +148,7 @@ def _environment(names: Iterable[str], extensions: list[Any], functions: list[ce
             _function("_timestamp_", operations.to_timestamp, time, [text], [time], [whole]),
             _function("_duration_", operations.to_duration, duration, [text], [duration]),
             _function(syntax.SUBSTRING_ALIAS, _substring, text, [text, whole], [text, whole, whole]),
-            _function(rewriting.FUNCTION, lambda op, args: operations.apply(_operation(op), args), dyn, [text, items]),
+            _function(rewriting.FUNCTION, _by_value, dyn, [text, items]),
         ],
     )
 
@@ -157,9 +158,10 @@ _shared_environment = cache(environment)
 
 @cache
 def _binding_environment() -> cel.Env:
-    """The environment for `large_values`. It is a separate one, so that no spec can use what it adds."""
-    fetch = cel.Overload(large_values.FETCH, cel.Type.DYN, [cel.Type.STRING])
-    return _environment((), [ext_bindings.ExtBindings()], [cel.FunctionDecl(large_values.FETCH, [fetch])])
+    """The environment for `large_values` and `costly`. It is a separate one, so that no spec can use what it adds."""
+    signatures = {large_values.FETCH: [cel.Type.STRING], **costly.SIGNATURES}
+    functions = [cel.FunctionDecl(name, [cel.Overload(name, cel.Type.DYN, each)]) for name, each in signatures.items()]
+    return _environment((), [ext_bindings.ExtBindings()], functions)
 
 
 def _chunked(env: cel.Env, expression: cel.Expression) -> cel.Expression:
@@ -240,6 +242,7 @@ class _Program(NamedTuple):
     limit: limits.Limit
     chunked: Callable[[], cel.Expression]
     """Returns the form of the expression that can build long lists."""
+    costly: Callable[[], costly.Form]
 
     def run(self, scope: Scope) -> cel.Value:
         largest, sizes = _LARGE_VALUES.measure(self.reading, scope)
@@ -247,8 +250,7 @@ class _Program(NamedTuple):
             return self._run(scope, sizes, estimate)
         with limits.timed():
             size_of = cache(partial(_size_of, scope, sizes))
-            closer = partial(measuring.estimate, self.expression, _shared_environment(), scope, size_of)
-            return self._run(scope, sizes, self.limit.require(size_of, closer))
+            return self.costly().run(scope, size_of, partial(self._run, scope, sizes))
 
     def _run(self, scope: Scope, sizes: dict[str, int], estimate: Estimate) -> cel.Value:
         if sizes and (result := _LARGE_VALUES.evaluate(self.reading, scope, sizes)) is not None:
@@ -294,6 +296,7 @@ def _program(source: str, lenient: bool = False) -> _Program:
         converts_times,
         limits.Limit(tree),
         cache(partial(_chunked, _shared_environment(), expression)),
+        cache(lambda: costly.Form(expression.serialize(), _binding_environment)),
     )
 
 

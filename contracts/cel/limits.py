@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token
 from weakref import WeakKeyDictionary
@@ -40,7 +40,7 @@ class Budget:
 
 
 class Limit:
-    """The check that comes before each evaluation of one expression."""
+    """The check that spares a cheap expression an estimate for each evaluation."""
 
     def __init__(self, tree: Node) -> None:
         self._tree = tree
@@ -56,24 +56,26 @@ class Limit:
             self._if_cheap[bits] = found if is_cheap else None
         return self._if_cheap[bits]
 
-    def require(self, size_of: Callable[[str], sizes.Size], closer: Callable[[], Estimate]) -> Estimate:
-        """Returns the estimate for the actual variables, or raises `OverLimit`. Before it refuses, it asks `closer`."""
-        found, budget = cost.estimate(self._tree, size_of), _BUDGET.get()
-        if not found.is_within_limits or (budget and budget.spent_ns + found.time_ns > MAX_SHARED_TIME_NS):
-            found = closer()
-        if found.memory_bytes > tally.MAX_MEMORY_BYTES:
-            raise OverLimit(
-                f"with values of this size it could take over {tally.MAX_MEMORY_BYTES / 1e6:g} MB of memory"
-            )
-        if found.time_ns > tally.MAX_TIME_NS:
-            raise OverLimit(f"with values of this size it could take over {tally.MAX_TIME_NS / 1e9:g} seconds")
-        if budget:
-            if budget.spent_ns + found.time_ns > MAX_SHARED_TIME_NS:
-                raise OverLimit(
-                    f"with the step's other expressions it could take over {MAX_SHARED_TIME_NS / 1e9:g} seconds"
-                )
-            budget.spent_ns += found.time_ns
-        return found
+
+def why_refused(estimate: Estimate) -> str | None:
+    """Returns the limit that an evaluation with this estimate could pass, if there is one."""
+    if estimate.memory_bytes > tally.MAX_MEMORY_BYTES:
+        return f"with values of this size it could take over {tally.MAX_MEMORY_BYTES / 1e6:g} MB of memory"
+    if not estimate.is_within_limits:
+        return f"with values of this size it could take over {tally.MAX_TIME_NS / 1e9:g} seconds"
+    if (budget := _BUDGET.get()) and budget.spent_ns + estimate.time_ns > MAX_SHARED_TIME_NS:
+        return f"with the step's other expressions it could take over {MAX_SHARED_TIME_NS / 1e9:g} seconds"
+    return None
+
+
+def would_use_half(estimate: Estimate) -> bool:
+    """Whether charging the estimate would leave the step's other expressions less than half of their shared time."""
+    return bool((budget := _BUDGET.get()) and budget.spent_ns + estimate.time_ns > MAX_SHARED_TIME_NS / 2)
+
+
+def charge(estimate: Estimate) -> None:
+    if budget := _BUDGET.get():
+        budget.spent_ns += estimate.time_ns
 
 
 @contextmanager

@@ -91,7 +91,7 @@ def apply(operation: Operation, values: list[Any]) -> Any:
 def _result(name: str, operands: list[Operand]) -> Any:
     match name, operands:
         case (("==" | "!="), [first, second]):
-            return _equal(first, second) == (name == "==")
+            return equal(first, second) == (name == "==")
         case (("<" | "<=" | ">" | ">="), _):
             return _ORDERINGS[name](*_sort_keys(operands))
         case "in", [item, container]:
@@ -140,6 +140,11 @@ def _read(operand: Operand, names: frozenset[str]) -> Any:
     return value if found is None else found
 
 
+def read_for(operand: Operand, other: TextType) -> Any:
+    """Parses a value as `equal` does when it compares the value with one of the type `other`."""
+    return _read(operand, formats.comparable(frozenset(operand.type.formats + other.formats)))
+
+
 def _require_valid(operand: Operand, read: Any) -> None:
     if isinstance(read, str) and operand.type.is_certain:
         raise ValueError(f"text that should be a {' or a '.join(operand.type.formats)} is not one")
@@ -172,13 +177,14 @@ def _sorted_by(items: list[Any], by: list[Operand]) -> list[Any]:
     return [item for _, item in sorted(zip(_sort_keys(by), items, strict=True), key=operator.itemgetter(0))]
 
 
-def _equal(first: Operand, second: Operand) -> bool:
+def equal(first: Operand, second: Operand) -> bool:
+    """Whether two values are equal. Raises at the first pair of parts that cannot be compared."""
     left, right = first.value, second.value
     if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and all(map(_equal, first.parts(), second.parts()))
+        return len(left) == len(right) and all(map(equal, first.parts(), second.parts()))
     if isinstance(left, dict) and isinstance(right, dict):
         return left.keys() == right.keys() and all(
-            _equal(Operand(left[key], first.type.part(key)), Operand(right[key], second.type.part(key)))
+            equal(Operand(left[key], first.type.part(key)), Operand(right[key], second.type.part(key)))
             for key in sorted(left, key=str)
         )
     if type(left) is type(right) and left == right:
@@ -202,7 +208,7 @@ def _contains(options: list[Operand], item: Operand) -> bool:
     failure = None
     for option in options:
         try:
-            if _equal(item, option):
+            if equal(item, option):
                 return True
         except (TypeError, ValueError) as error:
             failure = error
@@ -225,8 +231,8 @@ def _candidates(container: Operand, item: Operand) -> list[Operand]:
     if (parsed := _PARSED.lists.get(key := (names, *texts))) is None:
         parsed = _PARSED.lists.put(key, _parsed(texts, names), weight_of(texts))
     by_value, of_each_kind = parsed
-    equal = None if isinstance(item.value, list | dict) else by_value.get(_read(item, names))
-    return [Operand(text, inner) for text in (equal, *of_each_kind) if text is not None]
+    same = None if isinstance(item.value, list | dict) else by_value.get(_read(item, names))
+    return [Operand(text, inner) for text in (same, *of_each_kind) if text is not None]
 
 
 def _parsed(texts: list[str], names: frozenset[str]) -> tuple[dict[Any, str], list[str]]:

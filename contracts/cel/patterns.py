@@ -15,12 +15,17 @@ _TOKEN = re.compile(
 # Longer patterns are not read, since that would itself take long.
 _MAX_CHARS_TO_READ = 200_000
 
+Read = dict[frozenset[str], tuple[float, float]]
+"""For each set of patterns that has been read, the most atoms and the most Unicode classes in any of them."""
 
-def cost(pattern: Size) -> tuple[float, float]:
+
+def cost(pattern: Size, read: Read) -> tuple[float, float]:
     """Returns how many states a match may have to follow for each byte of text, and the nanoseconds to compile."""
     if pattern.texts is not None and sum(map(len, pattern.texts)) <= _MAX_CHARS_TO_READ:
-        measured = [(0.0, 0.0), *map(_measure, pattern.texts)]
-        states, classes = max(each[0] for each in measured), max(each[1] for each in measured)
+        if pattern.texts not in read:
+            measured = [(0.0, 0.0), *map(_measure, pattern.texts)]
+            read[pattern.texts] = max(each[0] for each in measured), max(each[1] for each in measured)
+        states, classes = read[pattern.texts]
     else:
         repeat = _MAX_REPEAT if pattern.count("{") else 1
         states = repeat * pattern.chars

@@ -7,11 +7,14 @@ has already been parsed, so its brackets are balanced.
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
+
+import msgspec
 
 from interlock.contracts.cel import notes
 from interlock.contracts.cel.notes import Operation
-from interlock.contracts.cel.syntax import STRING_LITERAL
+from interlock.contracts.cel.syntax import STRING_LITERAL, Node
 
 FUNCTION = "_by_value_"
 
@@ -28,6 +31,17 @@ _PRECEDENCE = {
     **dict.fromkeys(("*", "/", "%"), 3),
     "!": _UNARY,
 }
+
+
+decoded = lru_cache(maxsize=4096)(msgspec.json.Decoder(Operation).decode)
+
+
+def operation_of(node: Node) -> Operation | None:
+    """Returns the operation that the node performs, if it is a call of `FUNCTION`."""
+    try:
+        return decoded(node.children[0].value) if node.kind == "call" and node.name == FUNCTION else None
+    except (msgspec.MsgspecError, TypeError, IndexError):
+        return None
 
 
 def _opening(operation: Operation) -> str:

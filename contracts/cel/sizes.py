@@ -26,6 +26,7 @@ class Size:
     """Whether it is text or a whole number for certain, which `distinct()` need not compare pair by pair."""
     is_text = False
     """Whether it is actual text for certain."""
+    may_be_mapping = True
     breadth = 1
     """How many values must be looked at to find one of this one's parts."""
     combined_weight = math.inf
@@ -63,6 +64,8 @@ class Size:
 class Scalar(Size):
     """A number, a boolean, a time or null."""
 
+    may_be_mapping = False
+
     def __init__(self, number: float = ANY_NUMBER) -> None:
         super().__init__(SLOT)
         self.number = min(number, ANY_NUMBER)
@@ -81,6 +84,8 @@ def within_json(size_bytes: int) -> Size:
 class Text(Size):
     """A computed text. `count` bounds how often a character occurs in it."""
 
+    may_be_mapping = False
+
     def __init__(self, chars: float, count: Callable[[str], float] | None = None) -> None:
         super().__init__(SLOT + chars)
         self.length = self.listed = 0
@@ -95,6 +100,8 @@ class Text(Size):
 
 class Items(Size):
     """A computed list."""
+
+    may_be_mapping = False
 
     def __init__(self, length: float, item: Size, weight: float | None = None) -> None:
         most = SLOT + length * item.weight
@@ -131,6 +138,7 @@ class Either(Size):
         self.listed = max(each.listed for each in options)
         self.number = max(each.number for each in options)
         self.is_hashed = all(each.is_hashed for each in options)
+        self.may_be_mapping = any(each.may_be_mapping for each in options)
         self.breadth = sum(each.breadth + 10 for each in options)
 
     @cached_property
@@ -181,6 +189,7 @@ class Known(Size):
         self._values, self.breadth = values, len(values)
         kinds = set(map(type, values))
         self.is_hashed, self.is_text = kinds <= {str, int}, kinds == {str}
+        self.may_be_mapping = any(issubclass(kind, dict) for kind in kinds)
         self.chars = self.length = self.listed = self.number = 0
         for value in values:
             if isinstance(value, str | bytes | bytearray):

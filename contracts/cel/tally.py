@@ -12,7 +12,7 @@ class Tally:
     def __init__(self) -> None:
         self.time_ns = self.memory_bytes = 0.0
         self.estimating_ns = 0.0
-        """The part of `time_ns` that is the estimate's own work."""
+        """The estimate's own work, which `metering` pays for each time that it asks for one."""
 
     def spend(self, time_ns: float, memory_bytes: float = 0) -> None:
         self.time_ns += time_ns
@@ -21,5 +21,6 @@ class Tally:
             raise Exceeded
 
     def spend_estimating(self, time_ns: float) -> None:
+        """Counts work of the estimate's own that grows with the values, and so must stop at the limit too."""
         self.estimating_ns += time_ns
         self.spend(time_ns)

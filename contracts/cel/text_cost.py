@@ -9,17 +9,20 @@ from interlock.contracts.cel.totals import Scope, Value
 
 LONGEST_SCALAR_TEXT, _LONGEST_FORMATTED_NUMBER = 64, 1400
 _MAX_NEEDLES = 20
+# The estimate's own work to list one of the texts that a value may be.
+_TEXT_NS = 400
 _SAME_TEXT = frozenset({"trim", "substring"})
 
 
-def price(tally: Tally, name: str, values: Sequence[Value], scope: Scope) -> Value | None:
+def price(tally: Tally, name: str, values: Sequence[Value], scope: Scope, read: patterns.Read) -> Value | None:
     """Adds a call to the tally, and returns what it gives. Returns None if the function is not one on text."""
     match name, values:
         case (("contains" | "indexOf" | "lastIndexOf"), [text, needle, *_]):
             _search(tally, text, needle)
             return scope.value(Scalar(text.size.chars))
         case "matches", [text, pattern]:
-            states, compile_ns = patterns.cost(pattern.size)
+            states, compile_ns = patterns.cost(pattern.size, read)
+            tally.estimating_ns += _TEXT_NS * len(pattern.size.texts or ())
             tally.spend_estimating(NODE_NS * pattern.size.breadth)
             tally.spend(scope.runs * compile_ns + 6 * states * text.chars)
             return scope.value(SCALAR)
@@ -72,6 +75,7 @@ def _occurrences(tally: Tally, text: Value, needle: Value) -> float:
     """Prices a search, and returns how often the needle may be found: no more often than any of its characters."""
     _search(tally, text, needle)
     needles = needle.size.texts
+    tally.estimating_ns += _TEXT_NS * len(needles or ())
     if needles is None or "" in needles:
         return text.size.chars + 1
     most = text.size.chars // min(map(len, needles), default=1)

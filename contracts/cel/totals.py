@@ -38,3 +38,9 @@ class Scope(NamedTuple):
         # A look-up that fails still gives something: an error, or an empty optional.
         known = max(repeats, 1) * (size.combined_weight + 1) + self.runs * SLOT
         return Value(size, min(total, self.runs * size.weight, known), self.runs, repeats)
+
+    def at_most(self, runs: float) -> "Scope":
+        """Returns the scope of a node that runs in this one, but no more often than `runs`."""
+        fewer = Scope(min(self.runs, runs), {})
+        variables = {name: fewer.value(each.size, each.total, each.repeats) for name, each in self.variables.items()}
+        return Scope(fewer.runs, variables)

@@ -49,7 +49,7 @@ COSTLY = [
     "size(lists.range(9000).map(i, numbers.slice(i, i + 1 > 50000 ? i + 1 : 50000)))",
     "size(lists.range(9000).map(i, [text].map(t, t)[0] + 'a'))",
     "size(.text.replace('', .text))",
-    by_value.by_value("lists.range(9000).all(i, !('0.5' in prices))", {"prices": DECIMALS}),
+    by_value.by_value("lists.range(9000).all(i, !('0.5' in prices + [string(i)]))", {"prices": DECIMALS}),
 ]
 UNDER_CAPS = """
 import json, sys
@@ -193,8 +193,8 @@ async def test_only_the_task_that_was_busy_rests(monkeypatch):
 
 
 def test_a_templates_expressions_share_the_limits():
-    # The estimate cannot know that the first item ends the search.
-    slow = "${lists.range(9000).exists(i, i in numbers)}"
+    # The estimate cannot know that each search ends at the first number.
+    slow = "${lists.range(9000).all(i, 0 in numbers)}"
     scope = {"numbers": list(range(20_000)), "text": "x" * 2**20}
     assert templates.render([slow] * 2, scope) == [True] * 2
     with pytest.raises(TooCostly, match="with the step's other expressions"):
