@@ -32,12 +32,13 @@ def locked(folder: Path) -> Iterator[None]:
 def write(folder: Path, run: str, export: Export) -> tuple[Path, Export]:
     """Stores the export durably. Returns its file, and what that file holds when it is read back.
 
-    A file of another run is never replaced. Its id may be the same in another journal, or differ only in case.
+    A file is replaced only by one that has all its records. Another journal may have a run with the same id, ids may
+    differ only in case, and a restored run may have gone another way.
     """
     data, file, draft = export.encode(), folder / f"{run}.jsonl", folder / f".{run}.{export.records[0].hash[-12:]}.part"
     with _file_faults(folder):
-        if file.exists() and _first_line(file) != data.partition(b"\n")[0]:
-            file = folder / f"{run}.{export.records[0].hash[-12:]}.jsonl"
+        if file.exists() and not _continues(export, file):
+            file = folder / f"{run}.{export.records[-1].hash[-12:]}.jsonl"
         draft.touch(0o600)
         with draft.open("wb") as output:
             output.write(data)
@@ -48,9 +49,12 @@ def write(folder: Path, run: str, export: Export) -> tuple[Path, Export]:
         return file, Export.decode(file.read_bytes().decode())
 
 
-def _first_line(file: Path) -> bytes:
-    with file.open("rb") as lines:
-        return lines.readline().rstrip(b"\r\n")
+def _continues(export: Export, file: Path) -> bool:
+    try:
+        earlier = Export.decode(file.read_bytes().decode()).records
+    except (InterlockError, UnicodeError):
+        return False
+    return export.records[: len(earlier)] == earlier
 
 
 def _sync_folder(folder: Path) -> None:

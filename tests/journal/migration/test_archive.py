@@ -11,7 +11,7 @@ from interlock.contracts.errors import InterlockError
 from interlock.journal import routing
 from interlock.journal.audit.verify import audit
 from interlock.journal.export import Export
-from interlock.journal.migration import leftovers
+from interlock.journal.migration import leftovers, moving
 from interlock.services.authoring.replay.decisions import Replay
 from interlock.services.host.maintenance import archive_files
 from interlock.services.host.maintenance.archiving import Archiver
@@ -168,3 +168,20 @@ async def test_a_damaged_run_is_left_and_another_runs_file_is_never_replaced(sit
     assert (tally.archived, list(tally.problems), (await client.show("bob")).archived) == (1, ["bob"], None)
     assert exported(site, "ann") == theirs
     assert audit(Export.decode(Path((await client.show("ann")).archived).read_text()), await client.keys()).ok
+
+
+async def test_a_restored_run_that_went_another_way_gets_a_file_of_its_own(site):
+    client = await site.client("old.db")
+    await site.pay(client, "ann", "wait")
+    await site.copy("old.db", "backup.db", moving.back_up)
+    assert (await client.signal("ann", "go", 1)).status == "succeeded"
+    await archive(site, "old.db")
+    paid = exported(site, "ann")
+    await site.copy("backup.db", "new.db")
+    restored = await site.client("new.db")
+    await restored.cancel("ann")
+    assert (await archive(site, "new.db", reopenable=True)).archived == 1
+    cancelled = Export.decode(Path((await restored.show("ann")).archived).read_text())
+    assert exported(site, "ann") == paid
+    assert cancelled.records[0] == paid.records[0]
+    assert cancelled.records[-1] != paid.records[-1]
