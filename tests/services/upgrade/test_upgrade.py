@@ -338,6 +338,24 @@ async def test_an_error_that_was_caught_is_part_of_the_history(engine, bank):
     assert ((await (await engine.client()).signal("r", "go")).output, bank.moves) == ("first", [])
 
 
+async def test_an_item_that_failed_while_another_waited_takes_the_fix_on_resume(engine, bank):
+    steps = """
+- id: each
+  for_each: [1, 0]
+  as: n
+  concurrency: 2
+  do:
+    - {id: share, set: "${price / n}"}
+    - {id: paid, effect: pay, with: {to: "p${n}", amount: "${share}"}, key: "k${n}", rollback: tool,
+       approval: {role: finance, when: n == 1}}
+- end: 1
+"""
+    await start(engine, steps)
+    run = await approve(engine, await upgrade(engine, steps.replace("price / n", "n == 0 ? 1 : price / n")), "boss")
+    assert (run.error.code, bank.moves) == ("expression_error", ["pay p1"])
+    assert ((await (await engine.client()).resume("r")).status, bank.moves) == ("succeeded", ["pay p1", "pay p0"])
+
+
 async def test_a_fix_to_a_called_workflow_reaches_only_the_items_that_failed(engine, bank):
     pays = (
         "- {id: paid, effect: pay, with: {to: '${to}', amount: 1}, key: '${to}', rollback: none}\n- end: '${paid.to}'"
