@@ -19,9 +19,10 @@ from interlock.contracts.values import Json
 from interlock.contracts.views import Run, Task
 from interlock.journal.backends.sqlite.database import MEMORY
 from interlock.journal.backends.sqlite.storage import SqliteStorage
+from interlock.journal.ledger import Ledger
 from interlock.journal.run import views
 from interlock.journal.run.state import RunState
-from interlock.journal.store import Journal
+from interlock.journal.store import Journal, Origin
 from interlock.services.authoring.dry_run import clock
 from interlock.services.authoring.dry_run.interruptions import Interruptions
 from interlock.services.authoring.dry_run.people import People
@@ -104,6 +105,9 @@ class _Runner:
         self.host = Host(self.project, self.journal, _ignore_notification)
         problems: list[str] = []
         try:
+            for address, entry in self.script.ledger:
+                await (ledger := Ledger(self.journal, address, Origin(self.run))).refresh()
+                await ledger.append(entry)
             await self.host.start()
             what = {"spec": spec}
             if published := self.world.published:

@@ -13,12 +13,14 @@ from interlock.contracts.cel import templates
 from interlock.contracts.errors import InterlockError, path_text
 from interlock.contracts.ir import IR
 from interlock.contracts.json_schema import formats, schemas
+from interlock.contracts.ledger_entries import Entry
 from interlock.contracts.scenarios import Interruption, Reply, World
 from interlock.contracts.step_ref import UNDO, StepRef
 from interlock.contracts.tools import Context, NotApplied, ToolError, TransientError
 from interlock.contracts.types import from_schema
 from interlock.contracts.types.shapes import Shape
 from interlock.contracts.values import Json
+from interlock.journal.subjects import Address
 from interlock.services.adapters.adapter import Arguments
 from interlock.services.adapters.reads import ReadFailed
 from interlock.services.authoring.dry_run.samples import Samples, receipt_for
@@ -63,6 +65,8 @@ class Script:
         """Is awaited before each reply, with the step's name and whether the call sends an effect."""
         self.horizon = inf
         """The time past which the clock moves only for a retry."""
+        self.ledger: list[tuple[Address, Entry]] = []
+        """The entries that the effect ledger holds when the run starts."""
         self._uses: Counter[tuple[str, str]] = Counter()
 
     def signals(self) -> list[PlannedSignal]:

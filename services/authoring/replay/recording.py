@@ -16,6 +16,7 @@ from interlock.services.authoring.dry_run.interruptions import can_come, takes_t
 from interlock.services.authoring.dry_run.scripted import PlannedSignal, Script, prompt_text
 from interlock.services.authoring.replay.decisions import Replay
 from interlock.services.authoring.replay.likeness import Likeness
+from interlock.services.authoring.replay.used_keys import earlier_entries
 from interlock.services.plan.lifecycle import SHORT_PAUSE_S
 
 _TOOL_ERRORS = ("tool_error", "transient_tool_error")
@@ -30,6 +31,7 @@ class Recording(Script):
         self._interrupted_by: dict[int, Arrival] = {}
         """The recorded signal behind each entry of the world's `interrupts`, by the entry's `id`."""
         super().__init__(self._world(revised))
+        self.ledger = list(earlier_entries(replay.state.run, replay.events))
         if not replay.state.ended:
             self.horizon = replay.messages[-1].envelope.at + SHORT_PAUSE_S
         self._replies: dict[str, list[Reply]] = {}

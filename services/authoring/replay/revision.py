@@ -16,6 +16,7 @@ from interlock.services.authoring.replay.decisions import Replay
 from interlock.services.authoring.replay.folders import Overlaid
 from interlock.services.authoring.replay.likeness import Likeness
 from interlock.services.authoring.replay.recording import Recording, stopped_steps
+from interlock.services.authoring.replay.used_keys import answered_by_ledger
 from interlock.services.client.specs import compile_in
 from interlock.services.parse.folders import WorkflowFile
 from interlock.services.project import Project
@@ -61,8 +62,11 @@ def _steps(old: Run, new: Run, so_far: bool = False) -> Iterator[str]:
 
 
 def _effects(old: list[e.Event], new: list[e.Event], likeness: Likeness) -> Iterator[str]:
+    # A step may learn that its key is in use before or after its `Apply`, and sends nothing either way.
+    unsent = answered_by_ledger(old) & answered_by_ledger(new)
     before, after = (
-        {each.step: each.mutation for each in events if isinstance(each, e.Apply)} for events in (old, new)
+        {each.step: each.mutation for each in events if isinstance(each, e.Apply) and each.step not in unsent}
+        for events in (old, new)
     )
     for step, mutation in after.items():
         was = before.get(step)

@@ -72,6 +72,28 @@ async def test_interlocks_own_wording_is_no_decision(recorded, wording):
     assert (wording in text, Replay(Export.decode(text.replace(wording, "in other words"))).problem) == (True, None)
 
 
+@pytest.mark.parametrize("approval", ["", ", approval: {role: finance}"])
+async def test_a_key_that_another_run_applied_is_still_applied(engine, approval):
+    bank, boss = Bank(engine.tools), await engine.client("boss")
+    step = f"effect: pay, with: {{to: a, amount: 1}}, key: k, rollback: tool{approval}"
+    same = f"[{{id: paid, {step}}}, {{id: again, {step}}}, end: '${{paid}}']"
+    other, new_key = same.replace("amount: 1", "amount: 2"), same.replace("key: k", "key: new")
+    first, rival = await engine.run(same), await engine.run(same)
+    for task in (*first.tasks, *rival.tasks):
+        await boss.approve(task.id, task.hash)
+    reused, refused = await engine.run(same), await engine.run(other)
+    assert (reused.status, refused.error.code, bank.calls) == ("succeeded", "effect_conflict", 1)
+
+    async def differences(run, steps):
+        replay = Replay(await (await engine.client()).journal(run.run))
+        return await divergences(replay, engine.project(), spec_text(spec(steps)))
+
+    for run, steps in [(first, same), (rival, same), (reused, same), (refused, other)]:
+        assert await differences(run, steps) == []
+    assert "failed (effect_conflict), not succeeded" in (await differences(reused, other))[-1]
+    assert ("waited for a person" if approval else "paid would have sent") in str(await differences(reused, new_key))
+
+
 async def test_nor_is_the_wording_of_a_failure(engine):
     Bank(engine.tools)
     paying = (
