@@ -167,6 +167,15 @@ class Cancel(AboutRun, frozen=True):
     rollback: bool = False
     overrule_reuse: bool = False
     """Whether to roll back even the effects whose receipts other runs have reused. Only an operator may set it."""
+    dry_run: bool = False
+    """Whether only to find out if the request would be accepted. The reply then has none of the run's values."""
+
+
+class Resume(AboutRun, frozen=True):
+    """A request to continue a run."""
+
+    dry_run: bool = False
+    """As in `Cancel`."""
 
 
 class Upgrade(AboutRun, frozen=True):
@@ -423,7 +432,7 @@ AMEND = Verb("amend", Amend, Run, "Changes arguments of an effect that awaits ap
 RESOLVE = Verb("resolve", Resolve, Run, "Says whether an effect with an unknown outcome was applied.")
 SIGNAL = Verb("signal", Signal, Run, "Sends a run a signal, which is kept until a step waits for it.")
 CANCEL = Verb("cancel", Cancel, Run, "Stops a run, and with `rollback` undoes its effects.")
-RESUME = Verb("resume", AboutRun, Run, "Continues an interrupted run, or retries a failed run's step.")
+RESUME = Verb("resume", Resume, Run, "Continues an interrupted run, or retries a failed run's step.")
 UPGRADE = Verb("upgrade", Upgrade, Upgrading, "Moves a waiting or failed run to a new revision of its workflow.")
 ERASE = Verb("erase", AboutRun, Run, "Destroys an ended run's data key, so that its values cannot be read.")
 JOURNAL = Verb("journal", Export, ExportLines, "Exports a run's records, with the ledgers and blobs that they name.")

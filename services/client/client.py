@@ -190,7 +190,7 @@ class Client(Steering):
 
     async def resume(self, run: str, *, detach: bool = False) -> Run:
         """Continues an interrupted run, or retries the step at which a run failed."""
-        return await self._advance(verbs.RESUME, verbs.AboutRun(run), detach)
+        return await self._advance(verbs.RESUME, verbs.Resume(run), detach)
 
     async def cancel(
         self, run: str, *, rollback: bool = False, overrule_reuse: bool = False, detach: bool = False

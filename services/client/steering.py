@@ -65,7 +65,8 @@ class Steering(Connection):
 
     A method that ends in `_many` needs at least one filter. It stores a request for every matching run, and only then
     follows them. A run that is refused does not stop the others, and the call is safe to interrupt and repeat.
-    `on_progress` is called with the work done so far and the total. With `dry_run`, nothing is stored.
+    `on_progress` is called with the work done so far and the total. With `dry_run`, nothing is stored, and the
+    same runs are refused as would be without it.
     """
 
     async def upgrade(self, run: str, to: str, *, dry_run: bool = False, detach: bool = False) -> Run:
@@ -107,8 +108,7 @@ class Steering(Connection):
         statuses: list[RunStatus] = ["waiting" if filters.get("error") == "set_aside" else "failed"]
 
         async def ask(run: str) -> None:
-            if not dry_run:
-                await self._ask(verbs.RESUME, verbs.AboutRun(run))
+            await self._ask(verbs.RESUME, verbs.Resume(run, dry_run))
 
         return await self._steer(filters, statuses, ask, self._follow, dry_run, detach, on_progress)
 
@@ -130,8 +130,7 @@ class Steering(Connection):
         statuses += ["failed"] if rollback and filters.get("error") else []
 
         async def ask(run: str) -> None:
-            if not dry_run:
-                await self._ask(verbs.CANCEL, verbs.Cancel(run, rollback, overrule_reuse))
+            await self._ask(verbs.CANCEL, verbs.Cancel(run, rollback, overrule_reuse, dry_run))
 
         async def follow(run: str) -> Run:
             return await self._finish_cancel(verbs.Cancel(run, rollback, overrule_reuse), await self._follow(run))

@@ -119,7 +119,7 @@ async def choose(request: SignedIn) -> Response:
 async def resume(request: SignedIn) -> Response:
     """Resumes the ticked runs, and no run that has come to match the filters since they were shown."""
     sent = await for_each(
-        ticked(request, "run", MAX_RESUMED), lambda run: ask(request, verbs.RESUME, verbs.AboutRun(run))
+        ticked(request, "run", MAX_RESUMED), lambda run: ask(request, verbs.RESUME, verbs.Resume(run))
     )
     refusals = {run: error for run, error in sent.items() if isinstance(error, InterlockError)}
     resumed = [run for run in sent if run not in refusals]

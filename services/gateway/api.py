@@ -19,6 +19,7 @@ from interlock.contracts.verbs import VERBS, ReplyT, RequestT, Verb
 from interlock.contracts.views import AuditReport, Run, RunSummary
 from interlock.journal import catalog, export, people, routing
 from interlock.journal.audit.verify import audit
+from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
 from interlock.journal.run.state import RunState
 from interlock.journal.storage import Conflict
@@ -164,12 +165,18 @@ class Gateway:
         return await self._lists.tasks(caller, request)
 
     async def _append(
-        self, caller: Caller, request: verbs.AboutRun, decide: Callable[[RunState, IR | None], list[e.Event]]
+        self,
+        caller: Caller,
+        request: verbs.AboutRun,
+        decide: Callable[[RunState, IR | None], list[e.Event]],
+        dry_run: bool = False,
     ) -> Run:
         """Appends to a run the events that `decide` returns, and returns the updated run.
 
         The append is a compare-and-set on the gateway's lane. If another request appends first, `decide` is called
         again with the new state, so the second of two conflicting decisions is refused.
+
+        A dry run stores nothing. It returns none of the run's values, since seeing them would have to be recorded.
         """
         run = request.run
         while True:
@@ -178,6 +185,16 @@ class Gateway:
                 if state.inbox.erased:
                     raise InterlockError("conflict", f"the run {run} has been {state.inbox.erased.words}")
                 events, was_ended = caller.with_token(decide(state, await self._ir(state))), state.ended
+                if dry_run:
+                    now = views.summary(state)
+                    return Run(
+                        run=run,
+                        workflow=now.workflow,
+                        status=now.status,
+                        principal=now.principal,
+                        submitted_at=now.submitted_at,
+                        truncated=True,
+                    )
                 origin = Origin(run, state.ir, state.inbox.trace, key=state.inbox.key)
                 try:
                     if events:
@@ -219,12 +236,15 @@ class Gateway:
         return await self._append(caller, request, lambda state, ir: decisions.signal(caller, state, ir, request))
 
     async def _cancel(self, caller: Caller, request: verbs.Cancel) -> Run:
-        view = await self._append(caller, request, lambda state, _: decisions.cancel(caller, state, request))
-        await stranded.release(self._journal, self._runs, caller.name, view)
+        view = await self._append(
+            caller, request, lambda state, _: decisions.cancel(caller, state, request), request.dry_run
+        )
+        if not request.dry_run:
+            await stranded.release(self._journal, self._runs, caller.name, view)
         return view
 
-    async def _resume(self, caller: Caller, request: verbs.AboutRun) -> Run:
-        return await self._append(caller, request, lambda state, _: decisions.resume(caller, state))
+    async def _resume(self, caller: Caller, request: verbs.Resume) -> Run:
+        return await self._append(caller, request, lambda state, _: decisions.resume(caller, state), request.dry_run)
 
     async def _erase(self, caller: Caller, request: verbs.AboutRun) -> Run:
         if not access.is_operator(caller):

@@ -48,6 +48,25 @@ async def test_those_that_can_be_upgraded_are_and_the_rest_can_be_cancelled(eith
     assert (report.ok, report.counts, either.bank.moves) == (True, {"cancelled": 3}, ["pay tax", "undo tax"])
 
 
+async def test_a_dry_run_refuses_what_the_command_would_and_stores_nothing(engine, bank):
+    await start(engine, FLOW, 10, "waits")
+    await start(engine, PAY, "free", "rejected")
+    await publish(engine, FIXED)
+    bot, boss, admin = [await engine.client(name) for name in ("bot", "boss", "admin")]
+    before = (await bot.journal("waits")).records
+    for report, code in [
+        (await boss.cancel_many(status="waiting", dry_run=True), "forbidden"),
+        (await boss.resume_many(status="waiting", dry_run=True), "forbidden"),
+        (await boss.upgrade_many("trial", status="waiting", dry_run=True), "forbidden"),
+        (await bot.cancel_many(status="waiting", rollback=True, overrule_reuse=True, dry_run=True), "forbidden"),
+        (await bot.resume_many(status="failed", dry_run=True), "conflict"),
+    ]:
+        assert (report.ok, [(each.status, each.error.code) for each in report.runs]) == (False, [("refused", code)])
+    for act in (admin.cancel_many, admin.resume_many):
+        assert (await act(status="waiting", dry_run=True)).counts == {"waiting": 1}
+    assert (await bot.journal("waits")).records == before
+
+
 def test_a_command_that_is_killed_is_finished_by_the_next(shell):
     project, tools, runs = PaymentProject(shell), shell.folder / "tools.py", ["a", "b", "c"]
     (shell.folder / "pay.yaml").write_text(SPEC.replace("120s", "500ms"))
