@@ -1,5 +1,6 @@
 """`Invocation`, through which a command reaches its project, its client and the terminal."""
 
+import os
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
@@ -47,6 +48,20 @@ class Invocation:
         from interlock.services.project import Project
 
         return Project.load(self.config)
+
+    def project_for_operator(self, act: str) -> tuple["Project", str]:
+        """Loads the project for a command that works on the journal itself, and returns who is acting.
+
+        The journal's file or a service's login grants such a command. A principal who is named must be an operator too.
+        """
+        from interlock.contracts.names import as_principal
+        from interlock.contracts.visibility import OPERATOR
+
+        project, named = self.project(), self.principal or os.environ.get("INTERLOCK_PRINCIPAL")
+        principal = as_principal(named) or named
+        if principal and OPERATOR not in project.settings.roles_of(principal):
+            raise InterlockError("forbidden", f"{principal} may not {act}; the role {OPERATOR} may")
+        return project, principal or project.settings.default_principal
 
     def ask(self, request: "Callable[[Client], Awaitable[T]]", *, redact: bool = False) -> T:
         """Opens a client, calls `request` with it, and closes the client."""

@@ -20,7 +20,7 @@ def rotate_master_key(
     dry_run: Annotated[bool, Option("--dry-run", help="Count the keys that would move, and change nothing.")] = False,
 ) -> int:
     """Encrypt every data key under the master key, while workers run. It is safe to stop and to repeat."""
-    project = call.project()
+    project, _ = call.project_for_operator("rotate the master key")
     if project.settings.master_key_env is None:
         hint = "name the new key's variable in `master_key_env`, and any old key's in `fallback_master_key_env`"
         raise InterlockError("invalid_settings", f"there is no master key to move to; {hint}")

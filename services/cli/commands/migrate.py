@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from interlock.journal.migration.moving import Source
     from interlock.services.host.maintenance.archiving import Tally
     from interlock.services.host.maintenance.places import Place
-    from interlock.services.project import Project
 
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]
 FromJournal = Annotated[
@@ -53,7 +52,7 @@ def migrate(
         raise InterlockError("invalid_request", "give either --to JOURNAL, or --abandon by itself")
     if backup and to and (to == UP or "://" in to):
         raise InterlockError("invalid_request", "a backup is a file; `migrate --from FILE` restores it to any journal")
-    project = _project(call)
+    project, _ = call.project_for_operator("move the journal")
 
     async def work() -> _Report:
         async with AsyncExitStack() as stack:
@@ -137,8 +136,8 @@ def archive(
         age_s = durations.seconds(before)
     except ValueError as error:
         raise InterlockError("invalid_request", f"--before: {error}") from None
-    project, folder = _project(call), to.expanduser().absolute()
-    principal = call.principal or project.settings.default_principal
+    project, principal = call.project_for_operator("archive runs")
+    folder = to.expanduser().absolute()
 
     async def work() -> tuple[Tally, _Report]:
         async with AsyncExitStack() as stack:
@@ -193,16 +192,6 @@ def _tallied(tally: "Tally", folder: Path, dry_run: bool) -> list[str]:
         *(f"left {text.count(count, 'run')} {why}" for why, count in left.items() if count),
         *(f"  {run}: {problem}" for run, problem in tally.problems.items()),
     ]
-
-
-def _project(call: Invocation) -> "Project":
-    """Loads the project. The file or the login grants these commands, but an `--as` must name an operator."""
-    from interlock.contracts.visibility import OPERATOR
-
-    project = call.project()
-    if call.principal and OPERATOR not in project.settings.roles_of(call.principal):
-        raise InterlockError("forbidden", f"{call.principal} may not move or archive runs; the role {OPERATOR} may")
-    return project
 
 
 COMMANDS = (migrate, archive)

@@ -3,6 +3,8 @@
 import json
 import os
 
+import pytest
+
 from ops.migration import fill, trial
 from tests.support import forked, servers
 
@@ -48,3 +50,10 @@ async def test_doctor_points_to_migrate_when_an_embedded_journal_would_be_left_b
     await fill.fill(shell.folder, 1, 0)
     checks = shell.json("doctor", status=1, env={"INTERLOCK_JOURNAL": nats.url})["checks"]
     assert "interlock migrate --from .interlock/journal.db" in json.dumps(checks)
+
+
+@pytest.mark.parametrize("command", ["migrate --to new.db", "archive --before 0s --to old", "rotate-master-key"])
+def test_a_principal_who_is_named_must_be_an_operator(shell, command):
+    (shell.folder / "interlock.yaml").write_text("principals: {eve: {roles: []}}")
+    assert "eve may not" in shell(*command.split(), "--as", "eve", status=1).err
+    assert "eve may not" in shell(*command.split(), env={"INTERLOCK_PRINCIPAL": "eve"}, status=1).err
