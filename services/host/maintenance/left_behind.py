@@ -51,5 +51,9 @@ async def closed_error(project: Project) -> Diagnosis | None:
         departure = marks.departure_in(await contents.mark(marks.DEPARTURE))
     finally:
         await contents.close()
+    if departure is None:
+        return None
     fix = "name the journal that is in use in `journal:` or INTERLOCK_JOURNAL"
-    return Diagnosis("journal", "error", departure.reason, fix) if departure else None
+    if not departure.is_complete:
+        fix = "let `interlock migrate` finish, or repeat it with the same --to; `--abandon` reopens this journal"
+    return Diagnosis("journal", "error", departure.reason, fix)

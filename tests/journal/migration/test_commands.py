@@ -3,8 +3,12 @@
 import json
 import os
 
+import msgspec
 import pytest
 
+from interlock.journal.migration import marks
+from interlock.services.host.maintenance import left_behind
+from interlock.services.host.maintenance.places import place
 from ops.migration import fill, trial
 from tests.support import forked, servers
 
@@ -35,6 +39,7 @@ async def test_a_project_with_logins_moves_to_the_server_of_up_and_is_archived_f
     assert (copied["runs"], copied["timers"] > 0) == (5, True)
     [closed] = [each for each in shell.json("doctor", status=1)["checks"] if each["status"] == "error"]
     assert "moved it to the server of `interlock up`" in closed["message"]
+    assert "name the journal that is in use" in closed["fix"]
 
     done = shell.json("archive", "--from", "up", "--before", "0s", "--to", "archive", "--move-to", "small.db")
     assert (done["archived"], done["freed"], done["migration"]["copied"]["timers"]) == (2, True, copied["timers"])
@@ -57,3 +62,11 @@ def test_a_principal_who_is_named_must_be_an_operator(shell, command):
     (shell.folder / "interlock.yaml").write_text("principals: {eve: {roles: []}}")
     assert "eve may not" in shell(*command.split(), "--as", "eve", status=1).err
     assert "eve may not" in shell(*command.split(), env={"INTERLOCK_PRINCIPAL": "eve"}, status=1).err
+
+
+async def test_doctor_says_to_repeat_a_migration_that_did_not_finish(site):
+    await site.pay(await site.client("old.db"), "ann")
+    async with place(project := site.project("old.db"), None) as here:
+        mark = msgspec.json.encode(marks.Departure("id", "new.db"))
+        assert await (await here.existing()).swap_mark(marks.DEPARTURE, None, mark)
+    assert "repeat it with the same --to" in (await left_behind.closed_error(project)).fix
