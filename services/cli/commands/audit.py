@@ -1,7 +1,6 @@
 """The auditor's commands: `journal`, `attestation`, `key`, `audit`, `replay` and `erase`."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -156,11 +155,20 @@ def _exported(subject: str) -> "Export | None":
 
 
 def _with_key(call: Invocation, export: "Export | None") -> "Export | None":
-    """Gives an archived run's sealed file its data key, if the project's journal will hand that out."""
-    if export and (run := export.sealed_run):
-        with suppress(InterlockError):
-            found = call.ask(lambda client: client.journal(run))
-            export.keys |= found.keys if found.archived else {}
+    """Gives an archived run's sealed file its data key, or says why the project's journal does not hand that out."""
+    from interlock.contracts.events import Erased
+
+    if not (export and (run := export.sealed_run)) or any(type(each.event) is Erased for each in export.messages()):
+        return export
+    try:
+        found = call.ask(lambda client: client.journal(run))
+    except InterlockError as error:
+        message = f"{run} cannot be replayed: its file is sealed, and the journal did not give its key: {error.message}"
+        raise InterlockError(error.code, message) from None
+    if (archived := found.archived) and not archived.is_erased:
+        export.keys |= found.keys
+    elif any(isinstance(each.event, Erased) for each in found.messages()):
+        raise InterlockError("not_found", f"{run} cannot be replayed: it has been erased, so its file has no key")
     return export
 
 

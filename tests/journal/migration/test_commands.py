@@ -10,6 +10,7 @@ from interlock.journal.migration import marks
 from interlock.services.host.maintenance import left_behind
 from interlock.services.host.maintenance.places import place
 from ops.migration import fill, trial
+from tests.faults.payment_project import SETTINGS, PaymentProject
 from tests.support import forked, servers
 
 
@@ -70,3 +71,13 @@ async def test_doctor_says_to_repeat_a_migration_that_did_not_finish(site):
         mark = msgspec.json.encode(marks.Departure("id", "new.db"))
         assert await (await here.existing()).swap_mark(marks.DEPARTURE, None, mark)
     assert "repeat it with the same --to" in (await left_behind.closed_error(project)).fix
+
+
+def test_replay_says_why_an_archived_file_stays_sealed(shell):
+    project = PaymentProject(shell)
+    (shell.folder / "interlock.yaml").write_text(f"{SETTINGS}encrypt: all")
+    shell(*project.command("r"))
+    shell("archive", "--before", "0s", "--to", "old")
+    assert "boss has no role that may see the run r" in shell("replay", "old/r.jsonl", "--as", "boss", status=1).err
+    shell("erase", "r")
+    assert "it has been erased" in shell("replay", "old/r.jsonl", status=1).err
