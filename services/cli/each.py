@@ -101,11 +101,7 @@ def _is_gone(outcome: Outcome) -> bool:
 def _reason(outcome: Outcome) -> str:
     if _is_gone(outcome):
         return f"archived to {outcome.archived}" if outcome.archived else "erased"
-    if outcome.tasks:
-        return f"{'task' if len(outcome.tasks) == 1 else 'tasks'} {', '.join(outcome.tasks):.200}"
-    if error := outcome.error:
-        return f"{error.code}{f' in {error.step}' if error.step else ''}: {error.message:.200}"
-    return f"for {', '.join(outcome.waiting_for):.200}" if outcome.waiting_for else ""
+    return text.reason(outcome.tasks, outcome.error, outcome.waiting_for)
 
 
 def _advice(report: Report, status: str, on_nats: bool) -> str:

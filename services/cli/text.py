@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from interlock.contracts import signals
+from interlock.contracts.errors import Failure
 from interlock.contracts.views import AuditReport, CheckReport, Exchange, ListedRun, Run, StepView, Task
 from interlock.services.cli import diagnostics
 
@@ -60,6 +61,15 @@ def labels(found: Mapping[str, Any], most: int = _MAX_ROWS) -> str:
         return ",".join(map(word, item[:most])) + ",…" * (len(item) > most)
 
     return " ".join(f"{word(name)}={words(item)}" for name, item in found.items())
+
+
+def reason(tasks: Sequence[str], error: Failure | None, waiting_for: Sequence[str]) -> str:
+    """Says in brief why one of many runs has stopped: its tasks, or else its error, or else what it waits for."""
+    if tasks:
+        return f"{'task' if len(tasks) == 1 else 'tasks'} {', '.join(tasks):.200}"
+    if error:
+        return f"{error.code}{f' in {error.step}' if error.step else ''}: {error.message:.400}"
+    return f"for {', '.join(waiting_for):.200}" if waiting_for else ""
 
 
 def run(view: Run, source: str = "spec", *, with_revision: bool = False) -> str:

@@ -39,6 +39,9 @@ class Steered(Struct, frozen=True):
     run: str
     status: RunStatus | Literal["refused"]
     error: Failure | None = None
+    tasks: tuple[str, ...] = ()
+    """The ids of the run's open tasks. This and `waiting_for` are empty unless the run was followed."""
+    waiting_for: tuple[str, ...] = ()
 
 
 class BulkReport(Struct, frozen=True):
@@ -184,7 +187,9 @@ class Steering(Connection):
         async def finish(run: str) -> None:
             if outcomes[run].status != "refused":
                 view = await follow(run)
-                outcomes[run] = Steered(run, view.status, view.error)
+                outcomes[run] = Steered(
+                    run, view.status, view.error, tuple(task.id for task in view.tasks), view.waiting_for
+                )
 
         # On an embedded journal, following starts the stages. A run that has yet to be asked must not move meanwhile.
         for act in (request, finish) if follows else (request,):

@@ -142,8 +142,9 @@ def _many(
 
 
 def _summary(report: "BulkReport", verb: str) -> Iterator[str]:
-    listed = sorted((each for each in report.runs if each.error or report.dry_run), key=lambda each: not each.error)
-    rows = ((x.status, x.run, f"{x.error.code}: {x.error.message:.400}" if x.error else "") for x in listed)
+    notable = (each for each in report.runs if each.error or each.status == "waiting" or report.dry_run)
+    listed = sorted(notable, key=lambda each: not each.error)
+    rows = ((each.status, each.run, text.reason(each.tasks, each.error, each.waiting_for)) for each in listed)
     yield from text.table(list(rows)[:_MAX_LISTED])
     if len(listed) > _MAX_LISTED:
         yield f"... and {len(listed) - _MAX_LISTED:,} more, which --json lists"

@@ -97,5 +97,6 @@ def test_the_commands_print_a_summary_and_exit_accordingly(shell):
     assert "2 runs, 2 refused" in shell("upgrade", "--to", "pay", "--status", "waiting", status=1).out
     assert "not both" in shell("cancel", "large-1", "--workflow", "pay", status=2).err
     assert shell("cancel", "--workflow", "pay", "--dry-run").out.endswith("would cancel 2 runs\n")
+    assert "waiting  large-2  task large-2.1\n" in shell("resume", "--status", "waiting", status=3).out
     assert shell.json("cancel", "--workflow", "pay")["counts"] == {"cancelled": 2}
     assert (shell("resume", "--since", "1h").out, project.paid()) == ("resume: 0 runs matched\n", [])
