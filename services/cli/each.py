@@ -116,8 +116,10 @@ def _advice(report: Report, status: str, on_nats: bool) -> str:
         return ""
     waiting = [each for each in report.runs if each.status == status]
     advice = ["`interlock tasks` lists what people must decide"] * any(each.tasks for each in waiting)
-    if not all(each.tasks for each in waiting):
-        advice.append(
-            "`interlock show RUN` says for what" if on_nats else "timers fire while `interlock serve all` runs"
-        )
+    set_aside = {each.run for each in waiting if each.error and each.error.code == "set_aside"}
+    if set_aside:
+        advice.append("correct what was set aside, then `interlock resume --error set_aside`")
+    if any(not each.tasks for each in waiting if each.run not in set_aside):
+        advice.append("`interlock show RUN` says for what")
+        advice += ["any timers fire while `interlock serve all` runs"] * (not on_nats)
     return "; ".join(advice)
