@@ -22,10 +22,14 @@ _EXIT = {"succeeded": DONE, "running": DONE, "waiting": WAITING, "failed": FAILE
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:
     import asyncio
+    import logging
 
     import uvloop
 
     from interlock.services.adapters.executors import ToolAwareExecutor
+    from interlock.services.cli.warning_lines import WarningLines
+
+    logging.lastResort = WarningLines()
 
     async def main() -> T:
         asyncio.get_running_loop().set_default_executor(ToolAwareExecutor())
