@@ -44,8 +44,7 @@ def test_a_removed_tool_strands_no_run(shell, backend):
     assert (task["capability"], project.paid()) == ("wire", ["large-2"])
 
 
-async def test_every_view_shows_a_run_whose_tool_is_removed_as_waiting(engine, bank, monkeypatch):
-    monkeypatch.setattr(run_search, "_MAX_DOUBTS", 0)
+async def remove_the_tool_during_its_call(engine, bank):
     bank.script = ["hang"]
     await engine.run(PAY, id="r", detach=True)
     await engine.reaches("r", lambda _: bank.calls)
@@ -53,7 +52,12 @@ async def test_every_view_shows_a_run_whose_tool_is_removed_as_waiting(engine, b
     await engine.close()
     engine.tools = Toolbox()
     engine.skip(3600)
-    bot = await engine.client()
+    return await engine.client()
+
+
+async def test_every_view_shows_a_run_whose_tool_is_removed_as_waiting(engine, bank, monkeypatch):
+    monkeypatch.setattr(run_search, "_MAX_DOUBTS", 0)
+    bot = await remove_the_tool_during_its_call(engine, bank)
     shown, details = await bot.wait("r"), await bot._ask(verbs.DETAILS, verbs.Inspect("r"))
     assert {shown.status, shown.steps[0].status, details.summary.status, details.statuses["paid"]} == {"waiting"}
     for filters in ({}, {"status": "waiting"}, {"status": "waiting", "workflow": "trial"}):
@@ -62,14 +66,7 @@ async def test_every_view_shows_a_run_whose_tool_is_removed_as_waiting(engine, b
 
 
 async def test_a_removed_tool_s_attempt_in_doubt_goes_to_a_person(engine, bank):
-    bank.script = ["hang"]
-    await engine.run(PAY, id="r", detach=True)
-    await engine.reaches("r", lambda _: bank.calls)
-    await (await engine.client())._opened[0]._host.stop(0)
-    await engine.close()
-    engine.tools = Toolbox()
-    engine.skip(3600)
-    bot = await engine.client()
+    bot = await remove_the_tool_during_its_call(engine, bank)
     assert (await bot.wait("r")).effects[0].state == "sending"
     [task] = (await bot.cancel("r")).tasks
     await bot.resolve(task.id, not_applied=True)
