@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 _REPLY_TIMEOUT_S = 20.0
 _TRIES = 6
+# A gateway refuses requests past 2,048, so a principal's further ones wait here, however slow the gateway is.
+_REQUESTS_AT_ONCE = 256
 # This leaves a request enough tries for two moves.
 _FAILOVER_S = 0.25
 # A submitter is sent a notice whichever process moves the run, so it seldom needs to poll.
@@ -39,6 +41,7 @@ class _Connection:
     def __init__(self, principal: str, changes: Changes) -> None:
         self.principal, self._changes = principal, changes
         self.token = principal_token(principal)
+        self.slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._numbers = count()
         self._replies: dict[str, asyncio.Queue[Msg | InterlockError]] = {}
 
@@ -132,7 +135,8 @@ class Remote:
         attempt = 0
         while True:
             try:
-                return bus_replies.read(await link.exchange(subject, data), answer)
+                async with link.slots:
+                    return bus_replies.read(await link.exchange(subject, data), answer)
             except InterlockError as error:
                 attempt += 1
                 if error.code not in ("unavailable", "overloaded") or attempt == _TRIES:

@@ -181,6 +181,15 @@ async def test_a_flood_is_refused_as_overloaded_and_what_was_accepted_is_stored(
     assert set() < {reply["run"] for reply in replies if reply["ok"]} <= runs
 
 
+async def test_a_client_never_overloads_the_gateway_by_itself(payments, client, monkeypatch):
+    payments.shell.start("serve", "gateway")
+    monkeypatch.setattr(remote, "_TRIES", 1)
+    await client.run(SPEC, {"order": "a", "size": 0}, detach=True)
+    ids = [f"r{n}" for n in range(3000)]
+    runs = await asyncio.gather(*(client.run(SPEC, {"order": "a", "size": 0}, id=id, detach=True) for id in ids))
+    assert [run.run for run in runs] == ids
+
+
 async def test_a_client_asks_again_as_soon_as_its_connection_is_lost(client, plain, server, monkeypatch):
     monkeypatch.setattr(remote, "_REPLY_TIMEOUT_S", 3600)
     unanswered = await plain.subscribe("interlock.api.bot.runs")
