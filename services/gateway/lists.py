@@ -80,7 +80,7 @@ class Lists:
         before = read_cursor(request.before)[0] if request.before else None
         async with self.limited(caller):
             tables = await self.search.tables(wanted)
-            summaries = Summaries(self._journal, self._runs)
+            summaries = Summaries(self._journal)
             sieve = Sieve(self._runs, summaries, wanted, not await self.search.backfill.is_done())
             if wanted.labels:
                 return verbs.RunList(await self._by_labels(wanted, tables, sieve, before))

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -24,6 +25,8 @@ _MAX_LABELS = 20
 _CLOCK_SKEW_S = 300
 # The index lags a moment behind the journal. So this many moving runs are looked at even if their rows do not match.
 _MAX_DOUBTS = 50
+# After a burst, thousands of runs may wait to be compiled. A list reads only a sample of those.
+_FIRST_TRIES, _LATER_TRY_EVERY = 10, 50
 
 
 class Filter(NamedTuple):
@@ -78,6 +81,14 @@ def sees_every_run(caller: Caller) -> bool:
     return access.is_operator(caller) or access.AUDITOR in caller.roles
 
 
+class _Compiled(NamedTuple):
+    """What the runs of one revision have in common once they are compiled."""
+
+    workflow: str | None
+    roles: tuple[str, ...]
+    ir: str
+
+
 class Sieve:
     """Says which rows of one list are worth a read of their run."""
 
@@ -88,7 +99,8 @@ class Sieve:
         self._wanted = wanted
         self._doubts_waiting = doubts_waiting
         self._doubts = 0
-        self._compiled: dict[str, tuple[str, str | None]] = {}
+        self._compiled: dict[str, _Compiled] = {}
+        self._tries: Counter[str] = Counter()
 
     async def passes(self, entry: index.Entry) -> bool:
         run, caller, request = entry.summary, self._wanted.caller, self._wanted.request
@@ -104,24 +116,29 @@ class Sieve:
         self._doubts += 1
         if self._doubts <= _MAX_DOUBTS:
             return True
-        if request.status == "waiting" and request.error is None:
-            # No row says that a run waits for a tool which has been removed.
-            if not await self.summaries.may_be_stranded(run):
-                return False
-            named = run if run.workflow else await self._once_compiled(run)
-            return self._wanted.matches(replace(named, status="waiting"), None)
-        may_pass = run.workflow is None and request.status in (None, "running") and request.error is None
-        return may_pass and self._wanted.matches(await self._once_compiled(run))
+        may_be_stranded = request.status == "waiting"  # No row says that a run waits for a tool which has been removed.
+        may_lack_name = run.workflow is None and request.status in (None, "running")
+        if request.error or not (may_be_stranded or may_lack_name) or not (compiled := await self._once_compiled(run)):
+            return False
+        if may_be_stranded and not await self.summaries.may_strand(compiled.ir):
+            return False
+        run = run if run.workflow else replace(run, workflow=compiled.workflow, roles=compiled.roles)
+        if may_be_stranded:
+            return self._wanted.matches(replace(run, status="waiting"), None)
+        return self._wanted.matches(run)
 
-    async def _once_compiled(self, run: RunSummary) -> RunSummary:
-        """Adds the workflow and the escalation role, which a new run's row lacks. It reads one run of each revision."""
-        if (known := self._compiled.get(run.revision or "")) is None:
-            async with self._runs.hold(run.run) as cached:
-                checked = cached.state.inbox.checked
-                known = (checked and checked.workflow) or "", cached.state.escalation
-            if run.revision and checked:
-                self._compiled[run.revision] = known
-        return replace(run, workflow=known[0] or None, roles=tuple(filter(None, known[1:])))
+    async def _once_compiled(self, run: RunSummary) -> _Compiled | None:
+        """Returns what a new run's row lacks. It reads one compiled run of each revision, and a few that are not."""
+        revision = run.revision or run.run
+        if revision not in self._compiled:
+            self._tries[revision] += 1
+            if self._tries[revision] <= _FIRST_TRIES or self._tries[revision] % _LATER_TRY_EVERY == 0:
+                async with self._runs.hold(run.run) as cached:
+                    state = cached.state
+                    if state.ir and (checked := state.inbox.checked):
+                        roles = (state.escalation,) if state.escalation else ()
+                        self._compiled[revision] = _Compiled(checked.workflow, roles, state.ir)
+        return self._compiled.get(revision)
 
 
 class RunSearch:

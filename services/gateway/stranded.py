@@ -32,8 +32,8 @@ def _summary(state: RunState, workers: Collection[Queue]) -> RunSummary:
 class Summaries:
     """Gives the summaries of one list's runs. It reads the table of live workers at most once."""
 
-    def __init__(self, journal: Journal, runs: RunCache) -> None:
-        self._journal, self._runs = journal, runs
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._workers: set[Queue] | None = None
         self._reading = asyncio.Lock()
         self._may_strand: dict[str, bool] = {}
@@ -47,15 +47,11 @@ class Summaries:
     async def of(self, state: RunState) -> RunSummary:
         return _summary(state, await self._attended() if unserved.unanswered(state) else ())
 
-    async def may_be_stranded(self, row: RunSummary) -> bool:
-        """Whether a run's workflow uses a tool that is gone. It reads one run of each revision."""
-        if (known := self._may_strand.get(row.revision or "")) is None:
-            async with self._runs.hold(row.run) as cached:
-                ir = await self._journal.ir(cached.state.ir) if cached.state.ir else None
-            known = ir is not None and unserved.may_strand(ir, await self._attended())
-            if row.revision and ir:
-                self._may_strand[row.revision] = known
-        return known
+    async def may_strand(self, ir: str) -> bool:
+        """Whether the IR with this digest uses a tool that is gone."""
+        if ir not in self._may_strand:
+            self._may_strand[ir] = unserved.may_strand(await self._journal.ir(ir), await self._attended())
+        return self._may_strand[ir]
 
 
 async def shown(journal: Journal, state: RunState, view: Run, workers: Collection[Queue]) -> Run:

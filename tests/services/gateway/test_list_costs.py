@@ -115,6 +115,18 @@ async def test_a_backlog_of_new_runs_is_filtered_by_reading_one_run_of_each_revi
     assert reads.counts["read"] == 4
 
 
+@pytest.mark.parametrize("filters", [{"status": "waiting"}, {"workflow": "trial"}])
+async def test_a_list_reads_only_a_sample_of_the_runs_that_wait_to_be_compiled(engine, monkeypatch, filters):
+    monkeypatch.setattr(run_search, "_MAX_DOUBTS", 0)
+    client = await engine.client("admin")
+    monkeypatch.setattr(client._opened[0], "host_soon", lambda: None)
+    for number in range(100):
+        await client.run(spec("- end: 1"), id=f"r{number}", detach=True)
+    reads = Reads(client, monkeypatch)
+    assert await client.runs(**filters) == []
+    assert 0 < reads.counts["head"] + reads.counts["read"] < 20
+
+
 async def test_a_cursor_keeps_its_place_when_its_run_changes_or_leaves_the_list(engine):
     for number in range(6):
         await engine.run(ASKS % "finance", id=f"r{number}")
