@@ -30,7 +30,8 @@ ItemT = TypeVar("ItemT")
 # The index lags a moment behind the journal. So for this many of the latest runs, tasks are read from the journal,
 # and labels are indexed before a search.
 _RECENT_RUNS = 10
-_READS_AT_ONCE = 25
+# Each batch waits for a turn of the event loop, which is slow in a process that is also working off a backlog.
+_READS_AT_ONCE = 100
 LISTS_AT_ONCE = 4
 # A client on NATS waits for 20 seconds, and the gateway is not told when one leaves.
 TIME_LIMIT_S = 15.0
