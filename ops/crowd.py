@@ -19,6 +19,7 @@ from typing import Protocol
 
 import uvloop
 
+from interlock.contracts.errors import InterlockError
 from interlock.contracts.views import RunStatus
 from interlock.services.client import Client
 from interlock.services.host.local import children
@@ -48,14 +49,26 @@ def write_project(folder: Path, journal: str | None) -> None:
     (folder / "interlock.yaml").write_text(json.dumps(settings | {"journal": journal or "journal.db"}))
 
 
+async def _listed(client: Client, status: RunStatus) -> set[str]:
+    """Returns the runs that have a status, or those listed before the gateway gave up on passing over a backlog."""
+    runs: set[str] = set()
+    before = None
+    try:
+        while page := await client.runs(status=status, limit=_PAGE, before=before):
+            runs |= {each.run for each in page}
+            before = page[-1].cursor
+    except InterlockError as error:
+        if error.code != "too_large":
+            raise
+        print(f"A list of the {status} runs was refused after {len(runs)} of them: {error.message}", flush=True)
+    return runs
+
+
 async def _await_all(client: Client, runs: set[str], statuses: tuple[RunStatus, ...], patience_s: float) -> None:
     async with asyncio.timeout(patience_s):
         while True:
             for status in statuses:
-                before = None
-                while page := await client.runs(status=status, limit=_PAGE, before=before):
-                    runs -= {each.run for each in page}
-                    before = page[-1].cursor
+                runs -= await _listed(client, status)
             if not runs:
                 return
             await asyncio.sleep(0.1 + len(runs) / 2000)
