@@ -174,14 +174,24 @@ async def entry_of(journal: Journal, run: str, table: str = ALL) -> Entry | None
 
 
 async def newest(
-    journal: Journal, tables: str | Sequence[str], after: Position | None = None, first_page: int = PAGE
+    journal: Journal,
+    tables: str | Sequence[str],
+    after: Position | None = None,
+    first_page: int = PAGE,
+    skims: str | None = None,
 ) -> AsyncIterator[Entry]:
-    """Yields the entries of a table, or of several, most recently changed first, starting after a position."""
+    """Yields the entries of a table, or of several, most recently changed first, starting after a position.
+
+    If `skims` names one of several tables, only the newest page of that one is read.
+    """
     if isinstance(tables, str):
         async for entry in _from(journal, tables, after, first_page):
             yield entry
         return
-    sources = [_from(journal, table, after, first_page) for table in dict.fromkeys(tables)]
+    sources = [
+        _skim(journal, table, after) if table == skims else _from(journal, table, after, first_page)
+        for table in dict.fromkeys(tables)
+    ]
     firsts = await asyncio.gather(*(anext(source, None) for source in sources))
     heads = {source: entry for source, entry in zip(sources, firsts, strict=True) if entry}
     seen = set()
@@ -192,6 +202,13 @@ async def newest(
             yield entry
         if following := await anext(source, None):
             heads[source] = following
+
+
+async def _skim(journal: Journal, table: str, after: Position | None) -> AsyncIterator[Entry]:
+    for _, row in await journal.tables.page(table, PAGE):
+        entry = decode(row)
+        if after is None or entry.position < after:
+            yield entry
 
 
 async def _from(journal: Journal, table: str, after: Position | None, first_page: int) -> AsyncIterator[Entry]:

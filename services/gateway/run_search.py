@@ -188,7 +188,10 @@ class RunSearch:
                 copy = None if last.written_at else await index.entry_of(self._journal, run, own)
                 after = (copy or last).position
         source = tables[0] if len(tables) == 1 else tables
-        async for entry in index.newest(self._journal, source, after, wanted.request.limit):
+        # Running rows are in a list of ended runs only because the index lags, so a backlog need not be passed over.
+        has_ended = wanted.request.status not in (None, *index.LIVE_STATUSES)
+        skims = index.RUNNING if has_ended else None
+        async for entry in index.newest(self._journal, source, after, wanted.request.limit, skims):
             if 0 < entry.written_at < wanted.since - _CLOCK_SKEW_S:
                 return
             yield entry

@@ -115,6 +115,16 @@ async def test_a_backlog_of_new_runs_is_filtered_by_reading_one_run_of_each_revi
     assert reads.counts["read"] == 4
 
 
+async def test_a_list_of_ended_runs_does_not_pass_over_a_backlog(engine, monkeypatch):
+    await engine.run("- end: 1", id="done")
+    summary = (await indexed(engine.journal, "done", "succeeded")).summary
+    for number in range(CROWD):
+        await index.add(engine.journal, msgspec.structs.replace(summary, run=f"new{number}", status="running"))
+    reads = Reads(client := await engine.client("admin"), monkeypatch)
+    assert [run.run for run in await client.runs(status="succeeded")] == ["done"]
+    assert reads.counts["page"] < CROWD / 2
+
+
 @pytest.mark.parametrize("filters", [{"status": "waiting"}, {"workflow": "trial"}])
 async def test_a_list_reads_only_a_sample_of_the_runs_that_wait_to_be_compiled(engine, monkeypatch, filters):
     monkeypatch.setattr(run_search, "_MAX_DOUBTS", 0)
