@@ -161,7 +161,17 @@ class RunSearch:
         ]
         if not (narrow := list(filter(None, choices))):
             return [index.ALL]
+        if len(narrow) > 1 and request.status and await self._one_page_is_enough(wanted, narrow[-1][0]):
+            return [*narrow[-1], index.RUNNING]
         return [*await self.smallest(narrow), index.RUNNING]
+
+    async def _one_page_is_enough(self, wanted: Filter, table: str) -> bool:
+        """Whether the table's newest rows give the whole list. Asking costs far less than comparing tables' sizes."""
+        request = wanted.request
+        if request.before or wanted.labels or request.limit > index.PAGE:
+            return False
+        rows = await self._journal.tables.page(table, request.limit)
+        return all(wanted.matches(index.decode(row).summary) for _, row in rows)
 
     async def smallest(self, choices: Sequence[Sequence[str]]) -> Sequence[str]:
         """Returns the tables with the fewest rows, or the first choice if each has more than a page of them."""

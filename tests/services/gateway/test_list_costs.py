@@ -115,6 +115,14 @@ async def test_a_backlog_of_new_runs_is_filtered_by_reading_one_run_of_each_revi
     assert reads.counts["read"] == 4
 
 
+async def test_a_list_that_one_page_of_its_status_fills_reads_no_other_table(engine, monkeypatch):
+    await engine.run("- fail: unlucky", id="r")
+    await crowd(engine.journal, await indexed(engine.journal, "r", "failed"))
+    reads = Reads(client := await engine.client(), monkeypatch)
+    assert len(await client.runs(status="failed", limit=5)) == 5
+    assert reads.counts["page"] < 20
+
+
 async def test_a_list_of_ended_runs_does_not_pass_over_a_backlog(engine, monkeypatch):
     await engine.run("- end: 1", id="done")
     summary = (await indexed(engine.journal, "done", "succeeded")).summary
