@@ -60,6 +60,11 @@ def ledger_address(capability: str, key: str) -> Address:
     return Address(history, f"{history}.commit", f"{history}.*")
 
 
+def is_queued(subject: str) -> bool:
+    """Whether a run's record is addressed to a queue."""
+    return not subject.endswith(f".{NOBODY}.{NOBODY}")
+
+
 def run_of(subject: str) -> str:
     return subject.split(".")[3]
 

@@ -97,6 +97,8 @@ class Finished(PlanEvent, frozen=True, tag="finished"):
 
     round: int
     failure: Failure | None = None
+    lease: int | None = None
+    """If the planner has the run attested in its own process, the sequence of the record whose delivery it keeps."""
 
 
 class Reopened(PlanEvent, frozen=True, tag="reopened"):

@@ -12,12 +12,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from interlock.contracts.errors import InterlockError
 from interlock.contracts.events import AbandonRequested, Attested, Finished
-from interlock.journal import attestation, catalog, export, routing
+from interlock.journal import attestation, catalog, export, fused_ends, routing
 from interlock.journal.run.cache import RunCache
 from interlock.journal.run.cached_run import CachedRun
 from interlock.journal.stage import Outcome
 from interlock.journal.storage import Conflict
 from interlock.journal.store import Journal, OpenedRecord, Origin
+from interlock.journal.subjects import Queue
 from interlock.services.commit.abandoning import abandon
 from interlock.services.commit.settled import SettledKeys
 
@@ -50,15 +51,25 @@ class Attest:
         return self._loaded[1]
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
-        """Signs the run as far as it is cached. The append's compare-and-set proves that the cache was up to date."""
-        finished, run, through = message.event, message.envelope.run, message.record.sequence
+        finished = message.event
         if isinstance(finished, AbandonRequested):  # It comes to this queue because it needs no tool either.
             return await abandon(self._journal, self._runs, message)
+        assert isinstance(finished, Finished)
+        if not await self.sign(message, routing.GATEWAY) and finished.lease:
+            await fused_ends.hand_over(self._journal, message.envelope.run, Attested, message.record.sequence)
+        return Outcome()
+
+    async def sign(self, message: OpenedRecord, queue: Queue | None = None) -> OpenedRecord | None:
+        """Stores and returns the attestation that a `Finished` asks for, addressed to `queue`, unless there is one.
+
+        It signs the run as far as it is cached. The append's compare-and-set proves that the cache was up to date.
+        """
+        finished, run, through = message.event, message.envelope.run, message.record.sequence
         assert isinstance(finished, Finished)
         while True:
             async with self._runs.hold(run, through, or_later=True) as cached:
                 if finished.round in cached.state.inbox.attestations:
-                    return Outcome()
+                    return None
                 attested = Attested(
                     finished.round, attestation.sign(await self._claim(cached, finished), await self.key())
                 )
@@ -66,12 +77,11 @@ class Attest:
                 if message.envelope.success and cached.position == message.record.sequence:
                     origin = origin._replace(follows=cached.position)
                 with suppress(Conflict):
-                    record = await self._journal.append(
-                        "commit", routing.GATEWAY, origin, [attested], cached.position, whole_run=True
-                    )
+                    record = await self._journal.append("commit", queue, origin, [attested], cached.position, True)
+                    stored = await self._journal.open(record)
                     if self._journal.storage.lanes_exclude:
-                        cached.read(record, await self._journal.open(record))
-                    return Outcome()
+                        cached.read(record, stored)
+                    return stored
             through = 0
 
     async def _claim(self, cached: CachedRun, finished: Finished) -> attestation.Claim:

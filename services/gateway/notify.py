@@ -12,7 +12,7 @@ from interlock.contracts.names import principal_token
 from interlock.contracts.schedules import schedule_of
 from interlock.contracts.settings import Settings
 from interlock.contracts.views import Run, Task
-from interlock.journal import people
+from interlock.journal import people, subjects
 from interlock.journal.lru import LruCache
 from interlock.journal.run import views
 from interlock.journal.run.cache import RunCache
@@ -64,6 +64,8 @@ class Notify:
         self._backfill = Backfill(journal)
 
     async def __call__(self, message: OpenedRecord, timer: bool) -> Outcome:
+        # A timer on a record that went to no queue stands in for its first delivery (see `fused_ends`).
+        timer = timer and subjects.is_queued(message.record.subject)
         await self._backfill.ensure()
         async with self._runs.lock(message.envelope.run):
             if isinstance(message.event, LabelsAnnounced):

@@ -114,8 +114,8 @@ class Host:
         }
         stages = {Queue(part): stage for part, stage in simple.items() if part in parts}
         stages |= await self._pools(parts, capabilities)
-        if "attest" in parts:
-            stages[ATTEST] = await self.attester()
+        if attest := await self.attester() if "attest" in parts else None:
+            stages[ATTEST] = attest
         slots = dict.fromkeys(stages, settings.workers.concurrency)
         throttled = [queue for queue, stage in stages.items() if isinstance(stage, ThrottledStage)]
         # A waiting call keeps its delivery. The stage itself holds the working ones to `workers.concurrency`.
@@ -125,7 +125,7 @@ class Host:
         if settings.workers.fuse:
             read = self._execute.answer if self._execute else None
             preview = self._commit.preview_unread if self._commit else None
-            direct = Direct(judge, read, preview, partial(self._faults, "before_ack"))
+            direct = Direct(judge, read, preview, partial(self._faults, "before_ack"), attest.sign if attest else None)
             unfused = {*self.project.models, *(queue.pool for queue in throttled)}
             self._local_stages = fuse(journal, self.runs, stages, slots, unfused, self._watchers, skips, direct)
         if self._local_stages:

@@ -8,6 +8,7 @@ again delivers every record that it ever had, and those are all old.
 from typing import Literal
 
 from interlock.contracts import events as e
+from interlock.journal import fused_ends
 from interlock.journal.run.cache import RunCache
 from interlock.journal.run.state import RunState
 from interlock.journal.storage import Delivery
@@ -53,13 +54,13 @@ class Relevance:
                 aside.record == sequence for _, aside in cached.state.inbox.set_aside.values()
             ):
                 return "over"
-            # If the plan stage compiled the run itself, this delivery may be a fused command's lease.
-            if (
-                isinstance(message.event, e.Submitted | e.Parsed)
-                and cached.state.inbox.checked
-                and cached.lanes.get("check")
-            ):
-                return "over"
+            # If the plan stage compiled the run itself, this delivery may be the lease of a fused command or end.
+            if isinstance(message.event, e.Submitted | e.Parsed):
+                if (finished := cached.state.finished) and finished.lease:
+                    await fused_ends.hand_over(self._journal, run, e.Finished, finished.lease)
+                    return "over"
+                if cached.state.inbox.checked and cached.lanes.get("check"):
+                    return "over"
             return _verdict(cached.state, message.event, self._journal.now())
 
 

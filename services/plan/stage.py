@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 
 from interlock.contracts import events as e
 from interlock.contracts.cel import limits
-from interlock.journal import routing
+from interlock.contracts.program import Program
+from interlock.journal import fused_ends, routing
 from interlock.journal.run import fold, views
 from interlock.journal.run.cache import RunCache
 from interlock.journal.run.cached_run import CachedRun
@@ -66,6 +67,8 @@ class Plan:
                     cached, scheduler = await self._plan(delivery, lock)
         finally:
             self._fuser.release(delivery)
+        if lease := delivery.abandoned_end(cached.state):
+            await fused_ends.hand_over(self._journal, message.envelope.run, e.Finished, lease)
         return Outcome()
 
     async def _plan(self, delivery: Delivery, lock: asyncio.Lock) -> tuple[CachedRun, Scheduler]:
@@ -100,9 +103,12 @@ class Plan:
             state.seen = header.seen
             for event in opening.events:
                 fold.apply(state, event, delivery.message)
-        events, done = await self._decide(state, scheduler, header, delivery.message)
+        program = await self._journal.program(state.ir) if state.ir else None
+        events, done = await self._decide(program, state, scheduler, header, delivery.message)
         records = list(leases.records([*opening.events, *events]))
-        fused = self._fuser.lease(state, delivery, records) if opening.may_lease and done else None
+        fused = (
+            self._fuser.lease(state, program.ir, delivery, records) if program and opening.may_lease and done else None
+        )
         # Where lanes do not exclude each other, planners must all use their own lane, and read back what they store.
         may_follow = self._journal.storage.lanes_exclude
         origin = Origin(state.run, state.ir, state.inbox.trace, key=state.inbox.key)
@@ -117,12 +123,16 @@ class Plan:
         return done
 
     async def _decide(
-        self, state: RunState, scheduler: Scheduler, header: e.DecisionHeader, cause: OpenedRecord
+        self,
+        program: Program | None,
+        state: RunState,
+        scheduler: Scheduler,
+        header: e.DecisionHeader,
+        cause: OpenedRecord,
     ) -> tuple[list[e.Event], bool]:
         """Returns the run's next events, already applied to its state, and whether nothing is left to decide."""
-        program = await self._journal.program(ir) if (ir := state.ir) else None
         events: list[e.Event] = []
-        moves = 0
+        ir, moves = state.ir, 0
         for move in islice(scheduler.moves(program, state, header), _MOVES_PER_DECISION):
             events += move
             moves += 1

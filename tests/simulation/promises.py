@@ -123,6 +123,11 @@ def nothing_stuck(story, stories):
         yield Violation("stuck", f"{story.run} is {story.view.status} with nothing to wait for: {steps}")
 
 
+def an_end_is_announced(story, announced):
+    if story.state.ended and (story.run, story.view.status) not in announced:
+        yield Violation("unannounced", f"{story.run} {story.view.status}, and no notice said so")
+
+
 def only_blocked_steps_poll(story, held):
     polled = {record.sequence for _, record in held}
     blocked = [step.command for step in story.blocked_steps()]

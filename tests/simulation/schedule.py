@@ -11,7 +11,7 @@ from unittest.mock import patch
 from interlock.contracts import events as e
 from interlock.contracts.ledger_entries import Undone
 from interlock.contracts.values import digest
-from interlock.journal import catalog, export
+from interlock.journal import catalog, export, subjects
 from interlock.journal.run import snapshots, views
 from interlock.journal.run.snapshot_store import SnapshotStore
 from interlock.journal.store import Journal
@@ -133,6 +133,7 @@ class Schedule:
             return [Violation("stuck", "whatever people decide, the runs only ever ask for more")]
         for story in self.stories.values():
             found += promises.history_holds(story, keys)
+            found += promises.an_end_is_announced(story, self.fleet.announced)
             self._count(story)
         return found
 
@@ -151,6 +152,9 @@ class Schedule:
             counts[f"(fused {noun} handed over)"] += sum(
                 (*name, False) in commands for *name, fused in commands if fused
             )
+        if story.state.finished and story.state.finished.lease:
+            attested = (each.record.subject for each in story.messages if isinstance(each.event, e.Attested))
+            counts["(fused end handed over)" if any(map(subjects.is_queued, attested)) else "(end fused)"] += 1
         unstored = {(each.step, each.turn) for each in story.events(e.Prepare) if not each.lease}
         counts["(preview answered at once)"] += sum(
             (each.step, each.turn) in unstored for each in story.events(e.FusedPreviewVerified)

@@ -1,7 +1,13 @@
 """The simulator can fail: with any one ledger rule broken, it reports the harm that the rule prevents."""
 
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
 import pytest
 
+from interlock.services.commit import attest
+from interlock.services.host import relevance
+from interlock.services.plan import stage
 from interlock.services.plan.fusion import leases
 from tests.simulation.broken_rules import RULES, broken
 from tests.simulation.schedule import Schedule
@@ -54,6 +60,17 @@ def test_a_broken_rule_is_caught(rule):
 def test_a_fused_read_that_no_one_takes_over_is_caught(monkeypatch):
     monkeypatch.setattr(leases, "takes_over", lambda *_: False)
     seed = next((seed for seed in seeds_like(10, 600) if "stuck" in dict(Schedule(seed).violations)), None)
+    monkeypatch.undo()
+    assert seed is not None
+    assert Schedule(seed).violations == []
+
+
+@pytest.mark.parametrize(
+    ("module", "harm", "first"), [(stage, "unannounced", 563), (attest, "unannounced", 563), (relevance, "stuck", 1633)]
+)
+def test_a_fused_end_that_is_not_handed_over_is_caught(monkeypatch, module, harm, first):
+    monkeypatch.setattr(module, "fused_ends", SimpleNamespace(hand_over=AsyncMock()))
+    seed = next((seed for seed in seeds_like(first, 600) if harm in dict(Schedule(seed).violations)), None)
     monkeypatch.undo()
     assert seed is not None
     assert Schedule(seed).violations == []

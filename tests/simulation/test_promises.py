@@ -30,6 +30,8 @@ OUTCOMES = (
     "(schedule as on a cluster)",
     *(f"({noun} fused)" for noun in ("read", "preview", "effect")),
     *(f"(fused {noun} handed over)" for noun in ("read", "preview", "effect")),
+    "(end fused)",
+    "(fused end handed over)",
     "(preview answered at once)",
     "(result that follows)",
     "(run restored from a snapshot)",

@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+from interlock.contracts.views import Run
 from interlock.journal.store import Journal
 from interlock.services.host.host import EVERY_PART, Host
 from interlock.services.project import Project
@@ -25,6 +26,7 @@ class Fleet:
         self.workers = []
         self.skewed = self.chance.random() < 0.25
         self.listener = None
+        self.announced = set()
 
     def add(self, parts=EVERY_PART):
         self.workers.append(Worker(self, parts))
@@ -38,6 +40,8 @@ class Fleet:
                 self.loop.outside(self.chance.span(20), worker.restart)
 
     async def publish(self, subject, view):
+        if isinstance(view, Run):
+            self.announced.add((view.run, view.status))
         self.listener(view)
 
 

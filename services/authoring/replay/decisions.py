@@ -127,7 +127,7 @@ def _is_planned(message: OpenedRecord) -> bool:
 
 
 def _without_lease(event: e.Event) -> e.Event:
-    return leases.released(event) if isinstance(event, e.Fusable) else event
+    return leases.released(event) if isinstance(event, leases.Leasable) else event
 
 
 def _agree(decided: Events, stored: list[e.Event]) -> bool:

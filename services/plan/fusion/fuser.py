@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from interlock.contracts import events as e
+from interlock.contracts.ir import IR
 from interlock.journal.routing import Draft
 from interlock.journal.run import fold
 from interlock.journal.run.cached_run import CachedRun
@@ -42,6 +43,15 @@ class Delivery:
     answer: Answer = field(default_factory=Answer)
     """What the local stages made of `call`, or of the delivered submission."""
 
+    @property
+    def _sequence(self) -> int | None:
+        return None if self.timer else self.message.record.sequence
+
+    def abandoned_end(self, state: RunState) -> int | None:
+        """Returns the lease of the run's fused `Finished`, if this delivery means that its planner may be gone."""
+        finished = None if self.answer.is_last else state.finished
+        return finished.lease if finished and leases.takes_over(finished, self.message.event, self._sequence) else None
+
     def opening(self, cached: CachedRun) -> Opening:
         """Starts a decision with the local stages' answer, or by handing an unanswered fused command to its queue."""
         state, pending, is_current = cached.state, leases.pending(cached.state), not cached.applied
@@ -53,7 +63,7 @@ class Delivery:
                 return Opening()
             events = self.answer.events
             return Opening(events, is_current, is_current) if events else Opening([leases.released(pending)])
-        event, sequence = self.message.event, None if self.timer else self.message.record.sequence
+        event, sequence = self.message.event, self._sequence
         is_cancelled_read = isinstance(pending, e.Invoke) and state.cancel_in(state.round)
         if pending and leases.takes_over(pending, event, sequence) and not is_cancelled_read:
             return Opening([leases.released(pending)])
@@ -81,31 +91,35 @@ class Fuser:
         receive_result(state, result)
         return [result]
 
-    def lease(self, state: RunState, delivery: Delivery, records: list[Draft]) -> e.Fusable | None:
-        """Fuses the command that ends a decision, if that is the run's only work and its stage is here and has room.
+    def lease(self, state: RunState, ir: IR, delivery: Delivery, records: list[Draft]) -> leases.Leasable | None:
+        """Fuses the event that ends a decision, if that is the run's only work and its stage is here and has room.
 
-        Returns the fused command, which also takes the place of the original in `records` and in the state.
+        Returns the fused event, which also takes the place of the original in `records` and in the state.
         """
-        if self.stages is None or not len(records) == len(state.in_flight) == 1:
+        if self.stages is None or len(records) != 1:
             return None
-        queue, events = records[0]
+        [(queue, (*earlier, last))], lease = records, delivery.message.record.sequence
         may_keep = delivery in self._kept or len(self._kept) < self.max_leases
-        if not (
-            may_keep and queue and isinstance(command := events[-1], e.Fusable) and self.stages.has_room(queue.pool)
-        ):
+        fused: leases.Leasable
+        if isinstance(last, e.Finished) and self.stages.can_finish and leases.may_fuse_end(state, ir):
+            fused = state.finished = replace(last, lease=lease)
+        elif isinstance(last, e.Fusable) and may_keep and len(state.in_flight) == 1:
+            if not (queue and self.stages.has_room(queue.pool)):
+                return None
+            self._kept.add(delivery)
+            fused = replace(last, lease=lease)
+            fold.advance(state, fused)
+        else:
             return None
-        self._kept.add(delivery)
-        fused = replace(command, lease=delivery.message.record.sequence)
-        fold.advance(state, fused)
-        records[0] = None, [*events[:-1], fused]
+        records[0] = None, [*earlier, fused]
         return fused
 
     async def call(self, delivery: Delivery) -> None:
         """Has the delivery's fused command answered, and keeps the answer for the next decision."""
         assert self.stages is not None and delivery.call is not None
-        delivery.answer = await self.stages.call(delivery.message, delivery.call)
-        # An answer that has gone to a queue comes back as a delivery of its own, so this one has nothing left to do.
-        if delivery.answer.is_queued:
+        answer = self.stages.finish if isinstance(delivery.call.command, e.Finished) else self.stages.call
+        delivery.answer = await answer(delivery.message, delivery.call)
+        if delivery.answer.is_last:
             delivery.call = None
         elif delivery.answer.stored:
             delivery.through = delivery.answer.stored.record.sequence

@@ -4,16 +4,23 @@ A fused command is stored, but addressed to no queue. It names its lease: the re
 unacknowledged until the run is handed off, parked or finished. After a crash that record is delivered again, and the
 planner that gets it stores the command again, addressed to its stage. If the first planner was only slow, its next
 compare-and-set then fails. To the commit stage, the second copy of a command is an ordinary redelivery.
+
+A run's `Finished` may be fused under the same lease. `journal/fused_ends.py` says how that is recovered.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from interlock.contracts import events as e
+from interlock.contracts.ir import IR
 from interlock.journal import routing
 from interlock.journal.run.state import OVERTIME, RunState
 from interlock.journal.subjects import Queue
+
+Leasable = e.Fusable | e.Finished
+_Leased = TypeVar("_Leased", bound=Leasable)
 
 
 def pending(state: RunState) -> e.Fusable | None:
@@ -37,14 +44,22 @@ def may_lease(state: RunState, event: e.Event) -> bool:
     return isinstance(event, e.Submitted | e.Compiled) and state.began is None
 
 
-def takes_over(command: e.Fusable, event: e.Event, sequence: int | None) -> bool:
+def may_fuse_end(state: RunState, ir: IR) -> bool:
+    """Whether a run that has just finished may be attested and announced in the planner's process.
+
+    Only a success may, since no round can follow it. A run with a retention needs the gateway's timer for its erasure.
+    """
+    return state.halted is not None and state.halted.status == "succeeded" and ir.telemetry.retention_s is None
+
+
+def takes_over(command: Leasable, event: e.Event, sequence: int | None) -> bool:
     """Whether this delivery means that the fused command's planner may be gone. `sequence` is None for a timer."""
     # If a submission is redelivered to a process with no plan stage, it reaches a planner as a second `Compiled`.
     recompiled = isinstance(event, e.Compiled | e.Rejected)
     return sequence == command.lease or recompiled or (isinstance(event, e.ResumeRequested) and bool(event.retried))
 
 
-def released(command: e.Fusable) -> e.Fusable:
+def released(command: _Leased) -> _Leased:
     """Returns the same command without its lease, to be addressed to its stage."""
     return replace(command, lease=None)
 

@@ -12,11 +12,13 @@ from msgspec.structs import astuple, replace
 from interlock.contracts import events as e
 from interlock.contracts.ir import IR
 from interlock.contracts.program import Program
+from interlock.journal.routing import GATEWAY
 from interlock.journal.stage import Outcome, Stage
 from interlock.journal.storage import Conflict, Record
 from interlock.journal.store import Journal, OpenedRecord, Origin
-from interlock.journal.subjects import Queue
+from interlock.journal.subjects import ATTEST, Queue
 from interlock.journal.watchers import Handled, Watcher
+from interlock.services.plan.fusion.leases import Leasable
 
 log = logging.getLogger("interlock")
 
@@ -63,12 +65,14 @@ class Direct(NamedTuple):
     """The commit stage's answer to a `Prepare`, where that needs no tool and no read."""
     after_apply: Callable[[str], Awaitable[None]]
     """A hook that is given the capability's name once the answer to a fused `Apply` is stored."""
+    sign: Callable[[OpenedRecord], Awaitable[OpenedRecord | None]] | None
+    """The attester's answer to a `Finished`: its record, stored for no queue, or None if another attester was first."""
 
 
 class Call(NamedTuple):
     """A fused command, the record that holds it, and the digest of its run's IR."""
 
-    command: e.Fusable
+    command: Leasable
     record: Record
     ir: str | None
 
@@ -80,8 +84,8 @@ class Answer(NamedTuple):
     """Events for the planner to store with its next decision."""
     stored: OpenedRecord | None = None
     """The verify stage's record of a receipt. It directly follows the command, and is addressed to no queue."""
-    is_queued: bool = False
-    """Whether the answer has been stored in the usual way, addressed to the stage that must act on it."""
+    is_last: bool = False
+    """Whether the delivery has nothing left to do: the run has ended, or the answer has gone to its stage's queue."""
 
 
 class LocalStages:
@@ -95,6 +99,7 @@ class LocalStages:
         self._pools = {queue.pool: (queue, each) for queue, each in stages.items() if isinstance(each, LimitedStage)}
         self._direct = direct
         self._watchers = watchers
+        self.can_finish = direct.sign is not None and GATEWAY in stages and journal.storage.lanes_exclude
         self.stopping = False
         self.is_paused: Callable[[], bool] = bool
 
@@ -154,7 +159,7 @@ class LocalStages:
     async def call(self, cause: OpenedRecord, call: Call) -> Answer:
         """Passes a stored command to the commit stage, and that stage's report to the gate."""
         command, program = call.command, await self._journal.program(call.ir)
-        assert not isinstance(command, e.Invoke)
+        assert not isinstance(command, e.Invoke | e.Finished)
         message = _message(OpenedRecord(call.record, cause.envelope), call.ir, command)
         queue, pool = self._pools[command.mutation.capability]
         if not await pool.take_slot():
@@ -173,7 +178,7 @@ class LocalStages:
             return Answer([verdict])
         else:
             await self._journal.hand_off("commit", Origin.of(message), reports)
-            answer = Answer(is_queued=True)
+            answer = Answer(is_last=True)
         if isinstance(command, e.Apply):
             await self._direct.after_apply(command.mutation.capability)
         return answer
@@ -187,7 +192,24 @@ class LocalStages:
                 record = await self._journal.append("verify", None, origin, [receipt], message.record.sequence, True)
                 return Answer(stored=OpenedRecord(record, replace(message.envelope, events=(receipt,))))
         await self._journal.hand_off("verify", origin, [receipt])
-        return Answer(is_queued=True)
+        return Answer(is_last=True)
+
+    async def finish(self, cause: OpenedRecord, call: Call) -> Answer:
+        """Has a finished run attested and announced. If a stage fails, its queue gets the record."""
+        assert self._direct.sign is not None
+        queue, message = ATTEST, _message(OpenedRecord(call.record, cause.envelope), call.ir, call.command)
+        try:
+            started_at = self._journal.now()
+            attested = await self._direct.sign(message)
+            self._report(queue, cause, call.command, (), started_at)
+            if attested:
+                queue, message, started_at = GATEWAY, attested, self._journal.now()
+                await self._stages[queue](message, False)
+                self._report(queue, cause, message.event, (), started_at)
+        except Exception as error:
+            _log_fault(queue, error)
+            await self._journal.queues.schedule(queue, message.record, self._journal.now())
+        return Answer(is_last=True)
 
     def _judge(self, cause: OpenedRecord, program: Program, event: e.Event) -> e.Result | None:
         """Runs the gate. Returns None if the verify stage fails."""

@@ -20,7 +20,7 @@ from tests.support.counting import Counting
 FUSED = {
     "step": {"appends": 1},
     "effect": {"appends": 4},
-    "run": {"appends": 3, "deliveries": 3, "table reads": 1, "table writes": 7},
+    "run": {"appends": 3, "deliveries": 1, "table reads": 1, "table writes": 7},
     "bytes": {"step": 1070, "effect": 3880},
 }
 APART = {

@@ -5,9 +5,12 @@ import asyncio
 import pytest
 
 from interlock.contracts import Context
+from interlock.contracts.errors import Unavailable
 from interlock.contracts.events import Finished, Invoke
+from interlock.journal import attestation
 from interlock.journal.run.cache import RunCache
 from interlock.services.commit.attest import Attest
+from interlock.services.gateway import index
 from tests.support.engine import until
 
 TWO_READS = """
@@ -120,3 +123,28 @@ async def test_a_run_whose_end_is_delivered_again_is_attested_once(engine):
     assert isinstance(messages[-2].event, Finished)
     assert not (await Attest(engine.journal, runs, None)(messages[-2], False)).events
     assert len(await engine.journal.read_fresh(engine.journal.history("r"))) == len(messages)
+
+
+@pytest.mark.parametrize(
+    ("steps", "sections", "is_fused"),
+    [("- end: 1", {}, True), ("- fail: no", {}, False), ("- end: 1", {"telemetry": {"retention": "1d"}}, False)],
+)
+async def test_only_the_end_of_a_success_with_no_retention_is_fused(engine, steps, sections, is_fused):
+    await engine.run(steps, id="r", **sections)
+    *_, finished, _ = (await (await engine.client()).journal("r")).messages()
+    assert (finished.event.lease is not None) == is_fused
+
+
+@pytest.mark.parametrize(("owner", "function"), [(attestation, "sign"), (index, "update")])
+async def test_a_fused_end_that_meets_a_fault_goes_to_its_queue(engine, monkeypatch, owner, function):
+    def fail_once(*_):
+        monkeypatch.undo()
+        raise Unavailable("not now")
+
+    await engine.client()
+    monkeypatch.setattr(owner, function, fail_once)
+    assert (await engine.run("- end: 1", id="r")).output == 1
+    await until(lambda: index.entry_of(engine.journal, "r", index.OF_STATUS["succeeded"]))
+    assert getattr(owner, function) is not fail_once
+    report = await (await engine.client()).audit("r")
+    assert (report.ok, report.unattested) == (True, 0)
