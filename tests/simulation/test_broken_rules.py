@@ -66,7 +66,7 @@ def test_a_fused_read_that_no_one_takes_over_is_caught(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("module", "harm", "first"), [(stage, "unannounced", 563), (attest, "unannounced", 563), (relevance, "stuck", 1633)]
+    ("module", "harm", "first"), [(stage, "unannounced", 563), (attest, "unannounced", 563), (relevance, "stuck", 2165)]
 )
 def test_a_fused_end_that_is_not_handed_over_is_caught(monkeypatch, module, harm, first):
     monkeypatch.setattr(module, "fused_ends", SimpleNamespace(hand_over=AsyncMock()))

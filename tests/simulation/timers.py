@@ -1,5 +1,6 @@
 """The broker's timers. A poll that keeps finding nothing is held back, so that the event loop can go quiet."""
 
+from interlock.journal import subjects
 from interlock.journal.storage import Delivery
 
 # Longer than anything that a handler waits out by polling: a deadline, and commit's patience after it.
@@ -22,7 +23,8 @@ class Timers:
         self._set.remove(name)
         queue, sequence, _ = name
         fired_at = self._fired_at.setdefault((queue, sequence), [])
-        if fired_at and fired_at[-1] - fired_at[0] >= _IDLE_S:
+        # A fused end's timer is no poll: each late copy of its lease sets one. If it were, the loop would not go quiet.
+        if subjects.is_queued(record.subject) and fired_at and fired_at[-1] - fired_at[0] >= _IDLE_S:
             self.held.append((queue, record))
         else:
             fired_at.append(self._loop.now)
