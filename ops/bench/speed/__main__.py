@@ -30,6 +30,8 @@ ENGINES = {
     "Interlock effects, JetStream, six processes": ("ours", "six-effects"),
     "Floor, SQLite": ("floor", "sqlite"),
     "Floor, JetStream": ("floor", "jetstream"),
+    "Floor, JetStream, with hops": ("floor", "jetstream-hops"),
+    "Floor of effects, SQLite": ("floor", "sqlite-effects"),
 }
 _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "LANGSMITH_TRACING": "false", "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
 
