@@ -234,7 +234,8 @@ class Settings(Model):
 
     def refresh_principals(self) -> None:
         """Brings `principals` up to date with their file. No other setting changes while a process runs."""
-        if refresh := self._refresh:
+        # This runs for every step, and pydantic's own look-up of a private attribute takes longer than the refresh.
+        if refresh := (self.__pydantic_private__ or {}).get("_refresh"):
             refresh()
 
     def with_roles(self, roles: Mapping[str, Iterable[str]]) -> Self:
