@@ -173,7 +173,8 @@ def cancel(caller: Caller, state: RunState, request: verbs.Cancel) -> list[e.Eve
         return [e.CancelRequested(caller.name, current, rollback, overrule)]
     if halted and halted.status == "succeeded":
         outcome = "rolled back; reverse its effects in a new run" if rollback else "cancelled"
-        raise InterlockError("conflict", f"the run {state.run} has already succeeded, so it cannot be {outcome}")
+        left = "" if state.ended else "; it ends once it is attested"
+        raise InterlockError("conflict", f"the run {state.run} has already succeeded, so it cannot be {outcome}{left}")
     undo_given_up = halted and halted.rollback and state.finished and state.finished.failure
     repeated = earlier and (halted is None or halted.status == "cancelled") and (earlier.rollback or not rollback)
     if repeated and not (rollback and undo_given_up):

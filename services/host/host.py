@@ -188,7 +188,7 @@ class Host:
         if self.throttles:
             self.throttles.stop_waiting()
         if self.outbox:
-            await self.outbox.stop()
+            await self.outbox.stop(lambda: bool(self._local_stages and self._local_stages.finishing))
         await self.journal.queues.drain(timeout_s)
         if self._commit:
             await self._commit.sender.abandon_late_calls()

@@ -8,6 +8,7 @@ the row lists, and after a failure sets the timer again. So a slow endpoint hold
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -233,11 +234,14 @@ class Outbox:
                 open=task.id in state.open_tasks and task.id not in state.inbox.decisions,
             )
 
-    async def stop(self) -> None:
-        """Gives the notices that are due a few seconds, and then ends the tries in progress. They stay stored."""
+    async def stop(self, is_finishing: Callable[[], bool]) -> None:
+        """Gives the notices that are due a few seconds, and then ends the tries in progress. They stay stored.
+
+        `is_finishing` says whether this process is announcing a run's end that went through no queue.
+        """
         with suppress(TimeoutError, Unavailable):
             async with asyncio.timeout(_EXIT_GRACE_S):
-                while self._sending or (self._is_embedded and await self._has_backlog()):  # noqa: ASYNC110
+                while self._sending or (self._is_embedded and (is_finishing() or await self._has_backlog())):  # noqa: ASYNC110
                     await asyncio.sleep(0.02)
         self._is_stopping = True
         for limit in self._sending:

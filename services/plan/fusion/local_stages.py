@@ -101,6 +101,8 @@ class LocalStages:
         self._watchers = watchers
         self.can_finish = direct.sign is not None and GATEWAY in stages and journal.storage.lanes_exclude
         self.stopping = False
+        self.finishing = 0
+        """How many runs are being attested and announced here. No queue's backlog counts them."""
         self.is_paused: Callable[[], bool] = bool
 
     def has_room(self, capability: str) -> bool:
@@ -198,6 +200,7 @@ class LocalStages:
         """Has a finished run attested and announced. If a stage fails, its queue gets the record."""
         assert self._direct.sign is not None
         queue, message = ATTEST, _message(OpenedRecord(call.record, cause.envelope), call.ir, call.command)
+        self.finishing += 1
         try:
             started_at = self._journal.now()
             attested = await self._direct.sign(message)
@@ -209,6 +212,8 @@ class LocalStages:
         except Exception as error:
             _log_fault(queue, error)
             await self._journal.queues.schedule(queue, message.record, self._journal.now())
+        finally:
+            self.finishing -= 1
         return Answer(is_last=True)
 
     def _judge(self, cause: OpenedRecord, program: Program, event: e.Event) -> e.Result | None:

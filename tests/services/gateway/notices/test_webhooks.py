@@ -1,5 +1,6 @@
 """Which notices a webhook gets, and what happens when it does not take them."""
 
+import asyncio
 import json
 import logging
 
@@ -178,6 +179,22 @@ async def test_an_endpoint_that_hangs_holds_up_no_run_no_other_endpoint_and_no_e
     await engine.settles()
     await until(lambda: len(hooks.taken("/slow")) == 20)
     assert {each["id"] for each in hooks.taken("/slow")} == {each["id"] for each in hooks.taken("/")}
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+async def test_a_process_that_exits_as_its_run_ends_sends_the_notice_first(engine, hooks, monkeypatch, fuse):
+    add = outbox.Outbox.add
+
+    async def add_late(*args):
+        await asyncio.sleep(0.3)
+        await add(*args)
+
+    monkeypatch.setattr(outbox.Outbox, "add", add_late)
+    monkeypatch.setattr(outbox, "_EXIT_GRACE_S", 60)
+    engine.settings |= {"workers": {"fuse": fuse}, "notify": [hooks.entry("/", "run_succeeded")]}
+    await engine.settles()
+    await engine.close()
+    assert types(hooks.taken("/")) == ["run_succeeded"]
 
 
 async def test_a_process_without_the_key_leaves_the_notice_for_one_that_has_it(engine, hooks, monkeypatch, caplog):
