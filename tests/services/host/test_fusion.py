@@ -6,9 +6,10 @@ import pytest
 
 from interlock.contracts import Context
 from interlock.contracts.errors import Unavailable
-from interlock.contracts.events import Finished, Invoke
+from interlock.contracts.events import Finished, Invoke, Signalled, Verified
 from interlock.journal import attestation
 from interlock.journal.run.cache import RunCache
+from interlock.journal.store import Origin
 from interlock.services.commit.attest import Attest
 from interlock.services.gateway import index
 from tests.support.engine import until
@@ -61,6 +62,27 @@ async def test_a_cancel_does_not_wait_for_the_read(engine, look):
     look.open.set()
     await engine.close()
     assert (look.calls, await fused(engine, "r")) == (1, [True])
+
+
+@pytest.mark.parametrize("lanes_exclude", [True, False])
+async def test_a_signal_that_another_planner_let_go_still_wakes_the_run(engine, look, lanes_exclude):
+    await engine.client()
+    journal, append = engine.journal, engine.journal.append
+
+    async def signal_first(sender, queue, origin, events, *args, **options):
+        """Stores a signal just before the read's answer. This process gets no delivery of it."""
+        if any(isinstance(event, Verified) for event in events):
+            journal.append = append
+            submitted, *_ = await journal.read_fresh(journal.history("r"))
+            await append("gateway", None, Origin("r"), [Signalled("bot", "go", 7, "s")], submitted.sequence)
+        return await append(sender, queue, origin, events, *args, **options)
+
+    journal.append, journal.storage.lanes_exclude = signal_first, lanes_exclude
+    look.open.set()
+    steps = "[{id: a, call: look, with: {n: 1}}, {id: w, wait: {signal: go}}, {end: '${w}'}]"
+    await engine.run(steps, id="r", detach=True)
+    assert (await engine.ends("r")).output == 7
+    assert (await fused(engine, "r"))[0]
 
 
 async def test_the_time_budget_ends_a_run_during_the_read(engine, look):
