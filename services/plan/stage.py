@@ -119,9 +119,9 @@ class Plan:
         guarded = max(whole_run, _racing_records(state, records) if may_follow else 0)
         record = await self._append(cached, origin, header, records, guarded)
         delivery.call = Call(fused, record, state.ir) if fused and record else None
-        # Until now the opening was known only here, so another planner may have found nothing to do about a request,
+        # Until now the answer was known only here, so another planner may have found nothing to do about a request,
         # and acknowledged it. Unless the append proved that there is no such request, this planner must look.
-        reads_back = bool(opening.events) and not (fused or (may_follow and guarded))
+        reads_back = opening.is_answer and not (fused or (may_follow and guarded))
         delivery.answer = _UNANSWERED
         delivery.through = record.sequence if record and (fused or reads_back) else cached.position
         return done and not reads_back

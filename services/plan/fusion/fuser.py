@@ -28,6 +28,8 @@ class Opening(NamedTuple):
     """Whether to store the decision as the run's very next record, which saves reading it back."""
     compiles: bool = False
     """Whether `events` are those of the parse and check stages, which another process could be storing too."""
+    is_answer: bool = False
+    """Whether `events` come from the local stages, so that no other planner could work them out from the journal."""
 
 
 @dataclass(slots=True, eq=False)
@@ -61,15 +63,16 @@ class Delivery:
         if self.call:
             if pending is None or pending != self.call.command:
                 return Opening()
-            events = self.answer.events
-            return Opening(events, is_current, is_current) if events else Opening([leases.released(pending)])
+            if events := self.answer.events:
+                return Opening(events, is_current, is_current, is_answer=True)
+            return Opening([leases.released(pending)])
         event, sequence = self.message.event, self._sequence
         is_cancelled_read = isinstance(pending, e.Invoke) and state.cancel_in(state.round)
         if pending and leases.takes_over(pending, event, sequence) and not is_cancelled_read:
             return Opening([leases.released(pending)])
         may_lease = is_current and cached.position == sequence and leases.may_lease(state, event)
         compiled = self.answer.events if state.inbox.checked is None and not state.inbox.erased else ()
-        return Opening(compiled, may_lease, compiles=is_current and bool(compiled))
+        return Opening(compiled, may_lease, compiles=is_current and bool(compiled), is_answer=bool(compiled))
 
 
 @dataclass
